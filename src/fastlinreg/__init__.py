@@ -1,0 +1,1 @@
+"""Linear regressions by the million."""

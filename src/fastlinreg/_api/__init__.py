@@ -1,0 +1,1 @@
+"""One thin module for each public function: the stages in order, and nothing numerical."""

@@ -1,0 +1,1 @@
+"""Plain records that every stage shares. They import nothing else of the package."""

@@ -1,0 +1,166 @@
+"""The rows to fit, as checked views of the caller's memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .typing import AnyArray, Flags, Floats
+
+EPS = float(np.finfo(np.float64).eps)
+ALL = slice(None)
+Pick: TypeAlias = slice | AnyArray
+_NARROW_FLOAT_EPS = {"e": 2.0**-10, "f": 2.0**-23}
+
+
+def rounding_of(dtype: np.dtype[Any]) -> float:
+    """The relative rounding that values of this type carry once they are float64."""
+    return _NARROW_FLOAT_EPS.get(dtype.char, EPS)
+
+
+def _numbers(pick: Pick, length: int) -> AnyArray:
+    return np.arange(*pick.indices(length)) if isinstance(pick, slice) else pick
+
+
+class Array:
+    """A real NumPy array of shape (*batch, rows, *columns), of any type and strides."""
+
+    __slots__ = ("mask", "row_axis", "values")
+
+    def __init__(self, values: AnyArray, row_axis: int, mask: Flags | None = None) -> None:
+        self.values = values
+        self.row_axis = row_axis
+        self.mask = mask  # shaped like values; True where a value is missing
+
+    @property
+    def n_columns(self) -> int:
+        return math.prod(self.values.shape[self.row_axis + 1 :])
+
+    @property
+    def rounding(self) -> Floats:
+        return np.full(self.n_columns, rounding_of(self.values.dtype))
+
+    def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        """Return a new float64 block (problems, rows, columns), with NaN for missing values.
+
+        Problems and columns are numbered in C order over their axes.
+        """
+        block = np.array(self._take(self.values, problems, rows, columns), dtype=np.float64)
+        if self.mask is not None:
+            block[self._take(self.mask, problems, rows, columns)] = np.nan
+        return block
+
+    def _take(self, array: AnyArray, problems: Pick, rows: Pick, columns: Pick) -> AnyArray:
+        batch = array.shape[: self.row_axis] or (1,)
+        across = array.shape[self.row_axis + 1 :] or (1,)
+        n_rows = array.shape[self.row_axis]
+        array = array.reshape(*batch, n_rows, *across)  # only adds axes, so never a copy
+        picks = (problems, rows, columns)
+        if array.ndim == 3 and sum(not isinstance(pick, slice) for pick in picks) <= 1:
+            return array[picks]
+        # Flattening several strided axes would copy the whole array.
+        before = np.unravel_index(_numbers(problems, math.prod(batch)), batch)
+        after = np.unravel_index(_numbers(columns, math.prod(across)), across)
+        index = (*(i[:, None, None] for i in before), _numbers(rows, n_rows)[:, None], *after)
+        return array[index]
+
+
+class Chunk(NamedTuple):
+    """A stretch of a frame's column. Nulls come as a mask, as an Arrow bitmap, or as NaN."""
+
+    values: AnyArray  # 1-D, real, of any stride
+    mask: Flags | None = None  # True where null
+    validity: AnyArray | None = None  # uint8 bitmap, lowest bit first; 0 where null
+    bit_offset: int = 0  # the bit of the first value
+
+    def read(self, rows: AnyArray) -> Floats:
+        values = self.values[rows].astype(np.float64, copy=False)
+        if self.mask is not None:
+            values[self.mask[rows]] = np.nan
+        if self.validity is not None:
+            bits = rows + self.bit_offset
+            values[(self.validity[bits >> 3] >> (bits & 7)) & 1 == 0] = np.nan
+        return values
+
+
+class Table:
+    """Columns of equal length, each of its own type and in one or more chunks."""
+
+    __slots__ = ("columns", "n_rows")
+
+    def __init__(self, columns: list[list[Chunk]], n_rows: int) -> None:
+        self.columns = columns
+        self.n_rows = n_rows
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    @property
+    def rounding(self) -> Floats:
+        return np.array([rounding_of(chunks[0].values.dtype) for chunks in self.columns])
+
+    def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        """As ``Array.read``. A table holds one problem."""
+        wanted = _numbers(rows, self.n_rows).astype(np.int64, copy=False)
+        picked = _numbers(columns, self.n_columns)
+        block = np.empty((len(picked), len(wanted)))
+        for out, column in zip(block, picked, strict=True):
+            chunks = self.columns[column]
+            if len(chunks) == 1:
+                out[:] = chunks[0].read(wanted)
+                continue
+            starts = np.cumsum([0, *(len(chunk.values) for chunk in chunks)])
+            homes = np.searchsorted(starts, wanted, side="right") - 1
+            for home in np.flatnonzero(np.bincount(homes)):
+                here = homes == home
+                out[here] = chunks[home].read(wanted[here] - starts[home])
+        return block.T[None][problems]
+
+
+class Sparse:
+    """A SciPy CSR matrix without duplicate entries. Only X can be sparse."""
+
+    __slots__ = ("matrix",)
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def rounding(self) -> Floats:
+        return np.full(self.n_columns, rounding_of(self.matrix.dtype))
+
+    def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        """As ``Array.read``, for small blocks: the block is dense."""
+        block: Floats = self.matrix[rows][:, columns].toarray().astype(np.float64, copy=False)
+        return block[None][problems]
+
+
+Dense: TypeAlias = Array | Table
+Operand: TypeAlias = Array | Table | Sparse
+
+
+@dataclass(slots=True)
+class Data:
+    """X, y and weights whose shapes agree. All have the same batch axes and rows."""
+
+    X: Operand
+    y: Dense
+    weights: Dense | None  # one column for all targets, or one for each
+    batch_shape: tuple[int, ...]
+    target_shape: tuple[int, ...]
+    n_rows: int
+    n_features: int
+
+    @property
+    def n_problems(self) -> int:
+        return math.prod(self.batch_shape)
+
+    @property
+    def n_targets(self) -> int:
+        return math.prod(self.target_shape)

@@ -1,0 +1,102 @@
+"""Polynomial terms, and the change of basis that keeps them accurate.
+
+Powers of a feature far from zero are nearly dependent, so fits are made in the *local*
+basis: the same products, of x - origin. A vector of parameters has *slots*: the constant
+first, then one for each term.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from .typing import Floats, RowIndex
+
+
+def count_terms(n_features: int, degree: int) -> int:
+    """The number of terms besides the constant, without building them."""
+    return n_features if degree == 1 else math.comb(n_features + degree, degree) - 1
+
+
+class Terms:
+    """All products of the features up to a degree, ordered as by PolynomialFeatures."""
+
+    def __init__(self, n_features: int, degree: int) -> None:
+        self.n_features = n_features
+        self.degree = degree
+        self.count = count_terms(n_features, degree)
+
+    @cached_property
+    def factors(self) -> list[tuple[int, ...]]:
+        """The features that each term multiplies, ascending."""
+        features = range(self.n_features)
+        return [
+            term
+            for degree in range(1, self.degree + 1 if features else 1)
+            for term in combinations_with_replacement(features, degree)
+        ]
+
+    @cached_property
+    def _slots(self) -> dict[tuple[int, ...], int]:
+        return {term: slot for slot, term in enumerate([(), *self.factors])}
+
+    @cached_property
+    def products(self) -> RowIndex:
+        """A row (earlier term, feature) for each term past the features: their product."""
+        higher = self.factors[self.n_features :]
+        pairs = [(self._slots[term[:-1]] - 1, term[-1]) for term in higher]
+        return np.array(pairs, dtype=np.int32).reshape(-1, 2)
+
+    @cached_property
+    def shifts(self) -> RowIndex:
+        """Rows (lower, higher, feature) of a Taylor shift by synthetic division.
+
+        Running ``slots[lower] -= origin[feature] * slots[higher]`` over them in order turns
+        parameters in the local basis into parameters in the caller's.
+        """
+        steps = []
+        for term, slot in self._slots.items():
+            for feature, power in Counter(term).items():
+                at = term.index(feature)
+                lower = self._slots[term[:at] + term[at + 1 :]]
+                steps += [(feature, sweep, -power, lower, slot) for sweep in range(power)]
+        ordered = [(lower, slot, feature) for feature, _, _, lower, slot in sorted(steps)]
+        return np.array(ordered, dtype=np.int32).reshape(-1, 3)
+
+    def names(self, features: Sequence[str]) -> list[str]:
+        """Names such as ``size^2 age``."""
+        return [
+            " ".join(
+                features[feature] + (f"^{power}" if power > 1 else "")
+                for feature, power in Counter(term).items()
+            )
+            for term in self.factors
+        ]
+
+    def expand(self, features: Floats) -> Floats:
+        """Turn (..., features) into (..., terms)."""
+        if self.degree == 1:
+            return features
+        terms = np.empty((self.count, *features.shape[:-1]))
+        terms[: self.n_features] = np.moveaxis(features, -1, 0)
+        for term, (earlier, feature) in enumerate(self.products, self.n_features):
+            terms[term] = terms[earlier] * terms[feature]
+        return np.moveaxis(terms, 0, -1)
+
+    def shift(self, slots: Floats, origin: Floats) -> Floats:
+        """Turn local parameters (..., 1 + terms) about origin (..., features) into plain ones."""
+        slots = slots.copy()
+        if self.degree == 1:
+            slots[..., 0] -= (slots[..., 1:] * origin).sum(axis=-1)
+            return slots
+        for lower, higher, feature in self.shifts:
+            slots[..., lower] -= origin[..., feature] * slots[..., higher]
+        return slots
+
+
+@lru_cache(maxsize=32)
+def terms_of(n_features: int, degree: int) -> Terms:
+    return Terms(n_features, degree)

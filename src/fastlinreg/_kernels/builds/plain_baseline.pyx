@@ -1,0 +1,3 @@
+include "../vec.pxi"
+include "../plain.pxi"
+include "../least_squares.pxi"

@@ -1,0 +1,100 @@
+# `num` on the careful rung: the unevaluated sum of two float64 in each lane, about 106 bits.
+# The error-free steps below need a compiler that does not contract them (see setup.py).
+
+ctypedef struct num:
+    vec hi
+    vec lo
+
+cdef enum:
+    DOUBLED = 1
+    NUM_TILE = 2
+
+
+cdef inline num join(vec hi, vec lo) noexcept nogil:
+    cdef num out
+    out.hi = hi
+    out.lo = lo
+    return out
+
+
+cdef inline num widen(vec a) noexcept nogil:
+    return join(a, splat(0))
+
+
+cdef inline vec rounded(num a) noexcept nogil:
+    return a.hi
+
+
+cdef inline vec remainder(num a) noexcept nogil:
+    return a.lo
+
+
+cdef inline num exact_sum(vec a, vec b) noexcept nogil:
+    cdef vec total = a + b
+    cdef vec from_b = total - a
+    return join(total, (a - (total - from_b)) + (b - from_b))
+
+
+cdef inline num renormalized(vec hi, vec lo) noexcept nogil:
+    cdef vec total = hi + lo
+    return join(total, lo - (total - hi))
+
+
+cdef inline vec upper_half(vec a) noexcept nogil:
+    cdef vec spread = a * splat(134217729.0)  # 2^27 + 1
+    return spread - (spread - a)
+
+
+cdef inline num raw_product(num a, num b) noexcept nogil:
+    cdef vec product = a.hi * b.hi
+    cdef vec error, a1, a2, b1, b2
+    if HAS_FMA:
+        error = fused(a.hi, b.hi, -product)
+    else:
+        a1 = upper_half(a.hi)
+        b1 = upper_half(b.hi)
+        a2 = a.hi - a1
+        b2 = b.hi - b1
+        error = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+    return join(product, fused(a.hi, b.lo, fused(a.lo, b.hi, error)))
+
+
+cdef inline num difference(vec a, vec b) noexcept nogil:
+    return exact_sum(a, -b)
+
+
+cdef inline num add(num a, num b) noexcept nogil:
+    cdef num total = exact_sum(a.hi, b.hi)
+    return renormalized(total.hi, total.lo + (a.lo + b.lo))
+
+
+cdef inline num mul(num a, num b) noexcept nogil:
+    cdef num product = raw_product(a, b)
+    return renormalized(product.hi, product.lo)
+
+
+cdef inline num mul_add(num a, num b, num c) noexcept nogil:
+    return add(raw_product(a, b), c)
+
+
+cdef inline num accumulate(num a, num b, num total) noexcept nogil:
+    """total + a * b, left unnormalised: settle() the total every few dozen terms."""
+    cdef num product = raw_product(a, b)
+    cdef num summed = exact_sum(total.hi, product.hi)
+    return join(summed.hi, total.lo + (summed.lo + product.lo))
+
+
+cdef inline num settle(num total) noexcept nogil:
+    return exact_sum(total.hi, total.lo)
+
+
+cdef inline num inverse(num a) noexcept nogil:
+    cdef vec guess = splat(1) / a.hi
+    cdef num missed = mul_add(a, widen(-guess), widen(splat(1)))
+    return renormalized(guess, missed.hi * guess)
+
+
+cdef inline num root_of(num a) noexcept nogil:
+    cdef vec guess = square_root(a.hi)
+    cdef num missed = mul_add(widen(guess), widen(-guess), a)
+    return renormalized(guess, keep(less(splat(0), guess), missed.hi / (guess + guess)))

@@ -1,0 +1,49 @@
+# Operations on `num` that read the same in both precisions.
+
+cdef inline num constant(double a) noexcept nogil:
+    return widen(splat(a))
+
+
+cdef inline num negated(num a) noexcept nogil:
+    return join(-rounded(a), -remainder(a))
+
+
+cdef inline num sub(num a, num b) noexcept nogil:
+    return add(a, negated(b))
+
+
+cdef inline num scaled(num a, vec power_of_two) noexcept nogil:
+    return join(rounded(a) * power_of_two, remainder(a) * power_of_two)
+
+
+cdef inline num kept(mask where, num a) noexcept nogil:
+    return join(keep(where, rounded(a)), keep(where, remainder(a)))
+
+
+cdef inline num chosen(mask where, num a, num b) noexcept nogil:
+    return join(choose(where, rounded(a), rounded(b)), choose(where, remainder(a), remainder(b)))
+
+
+cdef inline num inverse_or_zero(num a) noexcept nogil:
+    return kept(~at_most(rounded(a), splat(0)), inverse(a))
+
+
+cdef inline num dot(const num* a, const num* b, Py_ssize_t count) noexcept nogil:
+    cdef num total = constant(0)
+    cdef Py_ssize_t i
+    for i in range(count):
+        total = accumulate(a[i], b[i], total)
+    return settle(total)
+
+
+cdef inline void add_multiple(
+    num* target, num factor, const num* source, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] = mul_add(factor, source[i], target[i])
+
+
+cdef inline Py_ssize_t triangle(Py_ssize_t row) noexcept nogil:
+    """Where a row starts in a lower triangle stored row after row."""
+    return (row * (row + 1)) >> 1

@@ -1,0 +1,21 @@
+cdef class Arena:
+    cdef list blocks
+    cdef char* next
+    cdef Py_ssize_t left
+    cdef void* take(self, Py_ssize_t n_bytes) except NULL
+
+
+ctypedef struct Pulse:
+    double work  # start it at 0
+
+
+cdef int poll() except -1 nogil
+
+
+cdef inline int beat(Pulse* pulse, double operations) except -1 nogil:
+    """Count vector operations, and every so often give Ctrl-C its chance."""
+    pulse.work += operations
+    if pulse.work < 1e8:
+        return 0
+    pulse.work = 0
+    return poll()

@@ -1,0 +1,197 @@
+/* One vector type for every instruction set, and the few operations that C has no operator for.
+ *
+ * Cython sees `vec` as a double and emits ordinary arithmetic on it. Compilers without vector
+ * extensions, and builds with FLR_SCALAR, get a plain double: one lane.
+ */
+#ifndef FLR_VEC_H
+#define FLR_VEC_H
+
+#include <math.h>
+#include <string.h>
+
+#if defined(FLR_SCALAR) || !(defined(__GNUC__) || defined(__clang__))
+#define LANES 1
+#define TILE 3
+#elif defined(__AVX512F__)
+#define LANES 8
+#define TILE 5 /* the side of a square of sums that fits in the registers */
+#elif defined(__AVX2__)
+#define LANES 4
+#define TILE 3
+#elif defined(__aarch64__)
+#define LANES 2
+#define TILE 4
+#else
+#define LANES 2
+#define TILE 3
+#endif
+
+#if LANES == 1
+#define FLR_INLINE static inline
+typedef double vec;
+typedef long long mask;
+#define FLR_TEST(comparison) (-(mask)(comparison))
+#define prefetch(address) ((void)(address))
+#else
+#define FLR_INLINE static inline __attribute__((always_inline))
+typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
+typedef long long mask __attribute__((vector_size(8 * LANES), aligned(8)));
+typedef float narrow_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+#define FLR_TEST(comparison) ((mask)(comparison))
+#define prefetch(address) __builtin_prefetch(address, 0, 2)
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define FLR_X86 1
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define FLR_NEON 1
+#endif
+#endif
+
+/* FLR_PICK(name) is the x86 intrinsic of that name for this width. */
+#if LANES == 8
+#define FLR_PICK(name) _mm512_##name##_pd
+#elif LANES == 4
+#define FLR_PICK(name) _mm256_##name##_pd
+#else
+#define FLR_PICK(name) _mm_##name##_pd
+#endif
+
+#if LANES > 2 || defined(FLR_NEON)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
+
+FLR_INLINE vec splat(double x) { vec zero = {0}; return x - zero; }
+FLR_INLINE vec load(const void *from) { vec v; memcpy(&v, from, sizeof v); return v; }
+FLR_INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+FLR_INLINE mask flr_bits(vec v) { mask m; memcpy(&m, &v, sizeof m); return m; }
+FLR_INLINE vec flr_from_bits(mask m) { return load(&m); }
+
+FLR_INLINE mask less(vec a, vec b) { return FLR_TEST(a < b); }
+FLR_INLINE mask at_most(vec a, vec b) { return FLR_TEST(a <= b); }
+FLR_INLINE mask equal(vec a, vec b) { return FLR_TEST(a == b); }
+FLR_INLINE mask no_lanes(void) { mask none = {0}; return none; }
+FLR_INLINE vec keep(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
+FLR_INLINE vec choose(mask m, vec a, vec b) {
+    return flr_from_bits((m & flr_bits(a)) | (~m & flr_bits(b)));
+}
+FLR_INLINE vec absolute(vec a) { return flr_from_bits(flr_bits(a) & 0x7FFFFFFFFFFFFFFFLL); }
+
+/* Bit l is set where lane l of the mask is. */
+FLR_INLINE int lane_bits(mask m) {
+#if LANES == 8
+    return _mm512_movepi64_mask((__m512i)m);
+#elif defined(FLR_X86)
+    return FLR_PICK(movemask)(flr_from_bits(m));
+#elif LANES == 2
+    return (int)((m[0] & 1) | (m[1] & 2));
+#else
+    return (int)(m & 1);
+#endif
+}
+
+/* Both give b where either is NaN. */
+#ifdef FLR_X86
+FLR_INLINE vec larger(vec a, vec b) { return FLR_PICK(max)(a, b); }
+FLR_INLINE vec smaller(vec a, vec b) { return FLR_PICK(min)(a, b); }
+#else
+FLR_INLINE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
+FLR_INLINE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
+#endif
+
+/* a * b + c, rounded once where HAS_FMA. */
+FLR_INLINE vec fused(vec a, vec b, vec c) {
+#if LANES > 2
+    return FLR_PICK(fmadd)(a, b, c);
+#elif defined(FLR_NEON)
+    return (vec)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+#else
+    return a * b + c;
+#endif
+}
+
+FLR_INLINE vec square_root(vec a) {
+#ifdef FLR_X86
+    return FLR_PICK(sqrt)(a);
+#elif defined(FLR_NEON)
+    return (vec)vsqrtq_f64((float64x2_t)a);
+#elif LANES == 2
+    return (vec){sqrt(a[0]), sqrt(a[1])};
+#else
+    return sqrt(a);
+#endif
+}
+
+/* The power of two that brings a >= 0 into [1, 2), kept well inside the range of a double. */
+FLR_INLINE vec unit_scale(vec a) {
+    mask exponent = flr_bits(smaller(larger(a, splat(0x1p-960)), splat(0x1p1000)));
+    return flr_from_bits(0x7FE0000000000000LL - (exponent & 0x7FF0000000000000LL));
+}
+
+FLR_INLINE vec load_narrow(const void *from) {
+#if LANES == 8
+    return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from));
+#elif LANES == 4
+    return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from));
+#elif LANES == 2
+    narrow_vec v;
+    memcpy(&v, from, sizeof v);
+    return (vec){v[0], v[1]};
+#else
+    float v;
+    memcpy(&v, from, sizeof v);
+    return v;
+#endif
+}
+
+FLR_INLINE double lane_sum(vec a) {
+#if LANES == 8
+    return _mm512_reduce_add_pd(a);
+#elif LANES == 4
+    return (a[0] + a[2]) + (a[1] + a[3]);
+#elif LANES == 2
+    return a[0] + a[1];
+#else
+    return a;
+#endif
+}
+
+/* Transpose LANES vectors in place. */
+FLR_INLINE void transpose(vec *v) {
+#if LANES == 8
+    vec s[8], t[8];
+    for (int i = 0; i < 8; i += 2) {
+        s[i] = _mm512_unpacklo_pd(v[i], v[i + 1]);
+        s[i + 1] = _mm512_unpackhi_pd(v[i], v[i + 1]);
+    }
+    for (int i = 0; i < 8; i += 4)
+        for (int j = i; j < i + 2; j++) {
+            t[j] = _mm512_shuffle_f64x2(s[j], s[j + 2], 0x88);
+            t[j + 2] = _mm512_shuffle_f64x2(s[j], s[j + 2], 0xDD);
+        }
+    for (int j = 0; j < 4; j++) {
+        v[j] = _mm512_shuffle_f64x2(t[j], t[j + 4], 0x88);
+        v[j + 4] = _mm512_shuffle_f64x2(t[j], t[j + 4], 0xDD);
+    }
+#elif LANES == 4
+    vec s[4];
+    for (int i = 0; i < 4; i += 2) {
+        s[i] = _mm256_unpacklo_pd(v[i], v[i + 1]);
+        s[i + 1] = _mm256_unpackhi_pd(v[i], v[i + 1]);
+    }
+    for (int j = 0; j < 2; j++) {
+        v[j] = _mm256_permute2f128_pd(s[j], s[j + 2], 0x20);
+        v[j + 2] = _mm256_permute2f128_pd(s[j], s[j + 2], 0x31);
+    }
+#elif LANES == 2
+    vec first = {v[0][0], v[1][0]}, second = {v[0][1], v[1][1]};
+    v[0] = first;
+    v[1] = second;
+#else
+    (void)v;
+#endif
+}
+
+#endif

@@ -1,0 +1,48 @@
+# The vector type of vec.h. Cython takes it for a double, so a number becomes one only through
+# splat(), and comparisons go through less(), at_most() and equal().
+
+cimport cython
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from fastlinreg._kernels.support cimport Arena, Pulse, beat
+
+cdef extern from "vec.h" nogil:
+    ctypedef double vec
+    ctypedef long long mask
+    enum:
+        LANES
+        TILE
+        HAS_FMA
+
+    vec splat(double x)
+    vec load(const void* source)
+    vec load_narrow(const void* source)
+    void store(void* target, vec v)
+    mask less(vec a, vec b)
+    mask at_most(vec a, vec b)
+    mask equal(vec a, vec b)
+    mask no_lanes()
+    int lane_bits(mask m)
+    vec keep(mask m, vec a)
+    vec choose(mask m, vec a, vec b)
+    vec absolute(vec a)
+    vec larger(vec a, vec b)
+    vec smaller(vec a, vec b)
+    vec fused(vec a, vec b, vec c)
+    vec square_root(vec a)
+    vec unit_scale(vec a)
+    double lane_sum(vec a)
+    void transpose(vec* v)
+    void prefetch(const void* address)
+
+n_lanes = LANES
+
+
+cdef inline double* lanes_of(const void* v) noexcept nogil:
+    return <double*>v
+
+
+cdef inline mask is_finite(vec a) noexcept nogil:
+    return less(absolute(a), splat(INFINITY))

@@ -1,0 +1,166 @@
+"""A pool of Python threads over kernels that release the GIL.
+
+OpenMP is avoided because it hangs after ``fork`` and clashes with other wheels' runtimes.
+Callers cut work by the data's shape alone, so results never depend on the number of threads.
+"""
+
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def thread_count(threads: int | None = None) -> int:
+    """The given number, else the environment's, else the CPUs that this process may use."""
+    if threads is not None:
+        return threads
+    ours = os.environ.get("FASTLINREG_THREADS", "").strip()
+    if ours:
+        if not ours.isdecimal() or int(ours) < 1:
+            raise ValueError(f"FASTLINREG_THREADS must be a positive integer, got {ours!r}")
+        return int(ours)
+    # OpenMP allows a list, one number for each level of nesting.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if openmp.isdecimal() and int(openmp) > 0:
+        return int(openmp)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _AbandonedError(Exception):
+    """Ends a task whose call has failed, or was interrupted, on another thread."""
+
+
+class _Current(threading.local):
+    call: "_Call[Any, Any] | None" = None
+
+
+_current = _Current()
+
+
+def poll() -> None:
+    """Let a long task be interrupted. Kernels call this every few hundredths of a second.
+
+    On the main thread, entering Python is enough to raise a pending ``KeyboardInterrupt``.
+    """
+    if _current.call is not None and _current.call.error is not None:
+        raise _AbandonedError
+
+
+class _Call(Generic[Task, Result]):
+    """Tasks that any thread may take, one after another."""
+
+    def __init__(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> None:
+        self.work: Callable[[Task], Result] | None = work
+        self.tasks = tasks
+        self.results: list[Any] = [None] * len(tasks)
+        self.error: BaseException | None = None
+        self.tickets = itertools.count()
+        self.helpers: list[threading.Lock] = []  # each is held while its thread works
+
+    def drain(self) -> None:
+        work, tasks = self.work, self.tasks
+        _current.call = self
+        try:
+            while work and self.error is None and (ticket := next(self.tickets)) < len(tasks):
+                self.results[ticket] = work(tasks[ticket])
+        except BaseException as error:
+            self.error = self.error or error
+        finally:
+            _current.call = None
+
+    def help(self) -> None:
+        busy = threading.Lock()
+        with busy:
+            self.helpers.append(busy)
+            self.drain()
+
+    def wait(self) -> None:
+        for busy in self.helpers:
+            # A timeout, because Ctrl-C cannot interrupt a plain wait on Windows.
+            while not busy.acquire(timeout=0.1):
+                pass
+            busy.release()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.calls: queue.SimpleQueue[_Call[Any, Any]] = queue.SimpleQueue()
+        self.size = 0
+
+    def invite(self, call: _Call[Any, Any], helpers: int) -> None:
+        while self.size < helpers:
+            threading.Thread(target=self.serve, name="fastlinreg", daemon=True).start()
+            self.size += 1
+        for _ in range(helpers):
+            self.calls.put(call)
+
+    def serve(self) -> None:
+        while True:
+            self.calls.get().help()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)  # a child inherits no threads
+
+
+def run(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None) -> list[Result]:
+    """Return ``[work(task) for task in tasks]``, computed on several threads.
+
+    The caller's thread works too, so a busy pool delays nobody, and a call from within a
+    task stays on its thread. Keep tasks to a few milliseconds, or have them ``poll``.
+    """
+    if len(tasks) < 2 or _current.call is not None or (threads := thread_count(threads)) < 2:
+        return [work(task) for task in tasks]
+    call = _Call(work, tasks)
+    try:
+        _pool.invite(call, min(threads, len(tasks)) - 1)
+        call.drain()
+        call.wait()
+    except BaseException as error:
+        call.error = error
+        call.wait()
+        raise
+    finally:
+        call.work, call.tasks = None, ()  # a queued invitation must not keep the data alive
+    if call.error is not None:
+        raise call.error
+    return call.results
+
+
+def slices(total: int, step: int) -> list[slice]:
+    """Cut range(total) into slices of at most ``step``."""
+    return [slice(start, min(start + step, total)) for start in range(0, total, step)]
+
+
+def no_progress(done: int) -> None:
+    """What stands in for a bar when none is wanted."""
+
+
+@contextmanager
+def progress_bar(show: bool, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """Yield a function that any thread may call with the amount it has just done."""
+    if not show:
+        yield no_progress
+        return
+    from tqdm.auto import tqdm
+
+    lock = threading.Lock()
+    with tqdm(total=total, unit=unit, unit_scale=True) as bar:
+
+        def advance(done: int) -> None:
+            with lock:
+                bar.update(done)
+
+        yield advance

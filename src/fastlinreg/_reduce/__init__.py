@@ -1,0 +1,1 @@
+"""Ways to turn the rows of each layout into summaries."""

@@ -1,0 +1,1 @@
+"""Consumers of summaries: the ladder of the normal equation, and gradient descent."""
