@@ -1,0 +1,40 @@
+"""Fixtures and settings that all tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fastlinreg import _kernels
+
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    # `kernel` holds for all of a test's examples, which is what we want.
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+# For a hunt: pytest --hypothesis-profile=thorough
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=_kernels.AVAILABLE)
+def kernel(request, monkeypatch):
+    """Run the test once on each build of the kernels that this CPU supports."""
+    monkeypatch.setattr(_kernels, "active", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of public data, with nist/*.dat, real/gapminder.tsv and real/grunfeld.csv."""
+    folder = os.environ.get("FASTLINREG_DATA")
+    if not folder:
+        pytest.skip("FASTLINREG_DATA is not set to the folder of public data")
+    return Path(folder)
