@@ -1,1 +1,1 @@
-"""``Fit``, and all that it derives, prints, draws and saves."""
+"""The result of a fit: its figures, predictions, tables, plots and files."""

@@ -1,0 +1,311 @@
+"""The arrays of a ``Fit``, shaped for the caller and derived on first use."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core.estimates import Estimates
+from .._core.memory import require_memory
+from .._core.options import Options
+from .._core.status import Status
+from .._core.terms import Terms
+from .._core.typing import AnyArray, Flags, Floats, Ints
+from .._inputs.labels import Labels
+from . import inference
+from .naming import distinct_names
+
+if TYPE_CHECKING:
+    from .._inputs.keys import Keys
+
+_HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
+
+
+class Figures:
+    """The state of a ``Fit``, which the other modules of this folder read, and its arrays.
+
+    The entries of the estimates run in C order over (*rates, *batch, *targets).
+    """
+
+    _estimates: Estimates
+    _shape: tuple[int, ...]
+    _n_target_axes: int
+    _options: Options
+    _terms: Terms
+    _labels: Labels
+    _layout: str  # "stack", "groups" or "rolling"
+    _keys: "Keys | None"
+    _solver: str
+    _n_rate_axes: int
+
+    def __init__(
+        self,
+        estimates: Estimates,
+        shape: tuple[int, ...],
+        n_target_axes: int,
+        options: Options,
+        terms: Terms,
+        labels: Labels,
+        *,
+        layout: str = "stack",
+        keys: "Keys | None" = None,
+        solver: str = "normal",
+        n_rate_axes: int = 0,
+    ) -> None:
+        if labels.index is not None and layout != "rolling":
+            labels = Labels(labels.features, labels.targets, labels.library)
+        state = self.__dict__
+        state["_estimates"] = estimates
+        state["_shape"] = shape
+        state["_n_target_axes"] = n_target_axes
+        state["_options"] = options
+        state["_terms"] = terms
+        state["_labels"] = labels
+        state["_layout"] = layout
+        state["_keys"] = keys if layout == "groups" else None
+        state["_solver"] = solver
+        state["_n_rate_axes"] = n_rate_axes
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # An assigned coef would reach neither predict nor the figures derived from it.
+        raise AttributeError(f"cannot set {name!r}: a Fit is read-only")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what can be derived again."""
+        return {name: self.__dict__[name] for name in Figures.__annotations__}
+
+    def _shaped(self, flat: AnyArray) -> Any:
+        """A read-only view with the fit's shape in place of the axis of entries, or a scalar."""
+        view = flat.reshape(self._shape + flat.shape[1:])
+        view.setflags(write=False)
+        return view if view.ndim else view[()]
+
+    @property
+    def _rate_shape(self) -> tuple[int, ...]:
+        return self._shape[: self._n_rate_axes]
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self._shape[self._n_rate_axes : len(self._shape) - self._n_target_axes]
+
+    @property
+    def _target_shape(self) -> tuple[int, ...]:
+        return self._shape[len(self._shape) - self._n_target_axes :]
+
+    @cached_property
+    def _solved(self) -> Flags:
+        solved: Flags = _HAS_SOLUTION[self._estimates.status]
+        return solved
+
+    @cached_property
+    def _df(self) -> Ints:
+        return self._estimates.n_obs - self._estimates.rank
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        features = self._labels.features or [f"x{i}" for i in range(self._terms.n_features)]
+        terms = self._terms.names(features) if self._terms.degree > 1 else list(features)
+        if not self._options.intercept:
+            return tuple(distinct_names(terms))
+        *terms, intercept = distinct_names([*terms, "intercept"])  # the caller's names stay
+        return (intercept, *terms)
+
+    def _root(self, wanted: str) -> Floats:
+        if self._estimates.root is not None:
+            return self._estimates.root
+        if self._solver == "descent":
+            raise ValueError(
+                f"{wanted} needs the covariance of the parameters, which a descent does not "
+                "give; use fit(..., solver='normal')"
+            )
+        raise ValueError(
+            f"{wanted} needs the whole covariance matrix, which this fit did not keep; "
+            "fit again with full_cov=True"
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """``(*rates, *batch, *targets)``: one entry for each problem, ``()`` for a single one."""
+        return self._shape
+
+    @property
+    def names(self) -> list[str]:
+        """The k names of ``params``. Features without names are ``x0``, ``x1``, ..."""
+        return list(self._names)
+
+    @property
+    def keys(self) -> Any:
+        """The key of each group, aligned with the first axis. None unless fitted by group."""
+        if self._keys is None:
+            return None
+        view = self._keys.values.view()
+        view.setflags(write=False)
+        return view
+
+    @property
+    def solver(self) -> str:
+        """``"normal"`` for the normal equation, or ``"descent"``."""
+        return self._solver
+
+    @cached_property
+    def params(self) -> Any:
+        """``(*shape, k)``: the intercept, where there is one, then ``coef``."""
+        return self._shaped(self._estimates.params)
+
+    @cached_property
+    def coef(self) -> Any:
+        """``(*shape, terms)``: the coefficient of each feature, or of each polynomial term."""
+        return self._shaped(self._estimates.params[:, int(self._options.intercept) :])
+
+    @cached_property
+    def intercept(self) -> Any:
+        """The constant term, or 0 where none is fitted."""
+        params = self._estimates.params
+        return self._shaped(params[:, 0] if self._options.intercept else np.zeros(len(params)))
+
+    @cached_property
+    def stderr(self) -> Any:
+        """``(*shape, k)``: standard errors, of the kind that ``cov_type`` asked for.
+
+        NaN for an aliased column, without residual degrees of freedom, with a penalty, and
+        for a descent.
+        """
+        return self._shaped(self._estimates.stderr)
+
+    @cached_property
+    def tvalue(self) -> Any:
+        """``(*shape, k)``: ``params / stderr``."""
+        with np.errstate(all="ignore"):
+            return self._shaped(self._estimates.params / self._estimates.stderr)
+
+    @cached_property
+    def pvalue(self) -> Any:
+        """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_resid``."""
+        tvalue = self.tvalue.reshape(self._estimates.params.shape)
+        return self._shaped(inference.two_sided_p(tvalue, self._df))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Return confidence intervals for ``params``, from the t distribution.
+
+        Parameters
+        ----------
+        level : float
+            The coverage, between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (*shape, k, 2)
+            Lower and upper ends. NaN where ``stderr`` is.
+        """
+        params, stderr = self._estimates.params, self._estimates.stderr
+        half = inference.critical_t(level, self._df)[:, None] * stderr
+        ends = np.stack([params - half, params + half], axis=-1)
+        return ends.reshape(self._shape + ends.shape[1:])
+
+    @cached_property
+    def cov(self) -> Any:
+        """``(*shape, k, k)``: the covariance of ``params``. A batch needs ``full_cov=True``.
+
+        NaN in the rows and columns whose ``stderr`` is NaN.
+        """
+        root = self._root("cov")
+        require_memory(2 * root.nbytes, "cov", "take it from a slice of the fit")
+        origin = self._estimates.origin if self._options.intercept else None
+        return self._shaped(inference.covariance(root, origin, self._estimates.stderr, self._terms))
+
+    @cached_property
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals, without any penalty."""
+        with np.errstate(all="ignore"):
+            return self._shaped(self._estimates.resid_norm**2)
+
+    @cached_property
+    def cost(self) -> Any:
+        """J, which is ``rss / (2 * n_obs)``."""
+        norm = self._estimates.resid_norm
+        with np.errstate(all="ignore"):
+            return self._shaped(norm * (norm / (2 * self._estimates.n_obs)))
+
+    @cached_property
+    def sigma(self) -> Any:
+        """The residual standard deviation, ``sqrt(rss / df_resid)``."""
+        share = inference.per_degree_of_freedom(self._df)
+        return self._shaped(self._estimates.resid_norm * np.sqrt(share))
+
+    @cached_property
+    def r2(self) -> Any:
+        """The share of y's variance explained; uncentred without an intercept.
+
+        NaN where y has no spread.
+        """
+        return self._shaped(1 - self._estimates.unexplained)
+
+    @cached_property
+    def adj_r2(self) -> Any:
+        """``r2``, adjusted for the degrees of freedom used."""
+        df_total = self._estimates.n_obs - self._options.intercept
+        share = inference.per_degree_of_freedom(self._df)
+        return self._shaped(1 - self._estimates.unexplained * (df_total * share))
+
+    @cached_property
+    def n_obs(self) -> Any:
+        """The number of rows used. Dropped rows and rows of weight 0 do not count."""
+        return self._shaped(self._estimates.n_obs)
+
+    @cached_property
+    def rank(self) -> Any:
+        """The rank of the design, counting the intercept; 0 where there is no solution."""
+        return self._shaped(self._estimates.rank)
+
+    @cached_property
+    def df_resid(self) -> Any:
+        """The residual degrees of freedom, ``n_obs - rank``."""
+        return self._shaped(self._df)
+
+    @cached_property
+    def cond(self) -> Any:
+        """An upper bound on the condition number of the centred, scaled design.
+
+        It is 1 for orthogonal columns, exact for two columns, and infinite if singular.
+        """
+        return self._shaped(inference.condition_bound(self._estimates.inflation, self._terms.count))
+
+    @cached_property
+    def status(self) -> Any:
+        """The code of each problem's ``Status``; the ``Status`` itself for a single one."""
+        status = self._shaped(self._estimates.status)
+        return status if self._shape else Status(int(status))
+
+    @cached_property
+    def ok(self) -> Any:
+        """``status == Status.OK``."""
+        return self._shaped(self._estimates.status == Status.OK.value)
+
+    @cached_property
+    def aliased(self) -> Any:
+        """``(*shape, terms)``: the columns that take part in a linear dependence."""
+        return self._shaped(self._estimates.aliased)
+
+    @cached_property
+    def ridge(self) -> Any:
+        """The penalty of each problem: the one given, or the one chosen from a list."""
+        entries = len(self._estimates.status)
+        return self._shaped(np.broadcast_to(np.asarray(self._estimates.ridge, float), entries))
+
+    @cached_property
+    def n_iter(self) -> Any:
+        """The number of steps that a descent took. None for the normal equation."""
+        steps = self._estimates.n_iter
+        return None if steps is None else self._shaped(steps)
+
+    @cached_property
+    def learning_rate(self) -> Any:
+        """The rate that a descent used. None for the normal equation."""
+        rate = self._estimates.learning_rate
+        return None if rate is None else self._shaped(rate)
+
+    @cached_property
+    def cost_history(self) -> Any:
+        """``(*shape, steps + 1)``: J after each step, NaN once stopped. None unless kept."""
+        history = self._estimates.cost_history
+        return None if history is None else self._shaped(history)

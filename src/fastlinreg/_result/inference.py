@@ -1,0 +1,58 @@
+"""Formulas on flat arrays with one entry for each problem and target."""
+
+from numbers import Real
+
+import numpy as np
+
+from .._core.terms import Terms
+from .._core.typing import Floats, Ints
+
+
+def per_degree_of_freedom(df: Ints) -> Floats:
+    """1 / df, and NaN where no degree of freedom is left."""
+    return 1 / np.where(df > 0, df, np.nan)
+
+
+def condition_bound(inflation: Floats, n_terms: int) -> Floats:
+    """Bound the condition number c of the scaled design, from its inflation factors.
+
+    The Frobenius condition number is sqrt(n * inflation), and is at least n - 2 + c + 1/c.
+    """
+    if n_terms == 0:
+        return np.where(np.isnan(inflation), np.nan, 1.0)
+    half = np.maximum(np.sqrt(n_terms) * np.sqrt(inflation) - n_terms + 2, 2) / 2
+    bound: Floats = half + np.sqrt(half - 1) * np.sqrt(half + 1)
+    return bound
+
+
+def two_sided_p(tvalue: Floats, df: Ints) -> Floats:
+    from scipy.special import stdtr
+
+    pvalue: Floats = 2 * stdtr(np.where(df > 0, df, np.nan)[:, None], -np.abs(tvalue))
+    return pvalue
+
+
+def critical_t(level: float, df: Ints) -> Floats:
+    """The half-width, in standard errors, of a two-sided interval."""
+    from scipy.special import stdtrit
+
+    if not isinstance(level, Real):
+        raise TypeError(f"level must be a number such as 0.95, got {level!r}")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, got {level!r}")
+    # The quantile is found by iteration, and a batch has few distinct values of df.
+    distinct = np.unique(df)
+    quantiles: Floats = -stdtrit(np.where(distinct > 0, distinct, np.nan), (1 - float(level)) / 2)
+    return quantiles[np.searchsorted(distinct, df)]
+
+
+def covariance(root: Floats, origin: Floats | None, stderr: Floats, terms: Terms) -> Floats:
+    """The covariance of the caller's parameters, from its root in the local basis."""
+    with np.errstate(all="ignore"):
+        if origin is not None:
+            root = terms.shift(root, origin[:, None, :])
+        cov: Floats = root.transpose(0, 2, 1) @ root
+    undefined = np.isnan(stderr)
+    cov[undefined] = np.nan
+    cov.transpose(0, 2, 1)[undefined] = np.nan
+    return cov

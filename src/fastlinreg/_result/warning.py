@@ -1,0 +1,106 @@
+"""The one warning of a call, and the diagnosis that ``summary`` repeats."""
+
+import sys
+import warnings
+from types import FrameType
+
+import numpy as np
+
+from .._core.status import FitWarning, Status
+from .._core.typing import Flags
+from .figures import Figures
+from .naming import counted, describe_entry, listing
+
+_PROBLEMS_NAMED = 3
+_COLUMNS_NAMED = 8
+_EXPLANATIONS = {
+    Status.NONFINITE: (
+        "the data hold an infinity or the solution overflows, so the parameters are NaN. "
+        "Replace infinities with NaN to have missing='drop' leave those rows out."
+    ),
+    Status.NOT_CONVERGED: (
+        "the descent stopped short of the least cost. Raise max_iter, use "
+        "learning_rate='auto' with scale='standard', or use method='conjugate'."
+    ),
+    Status.DIVERGED: "the cost rose, so the parameters are NaN. Use a smaller learning_rate.",
+}
+
+
+def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -> None:
+    """Emit a ``FitWarning`` if any entry is not OK, other than those marked ``exempt``."""
+    status = fit._estimates.status
+    if not np.count_nonzero(status):
+        return
+    troubled = status != Status.OK.value
+    if exempt is not None:
+        troubled &= ~exempt.reshape(-1)
+    if not troubled.any():
+        return
+    lines = diagnose(fit, troubled)
+    if fit.shape:
+        count = int(np.count_nonzero(troubled))
+        total = counted(len(status), "fit")
+        lines.insert(0, f"{count:,} of {total} did not end OK; see Fit.status.")
+    if advice:
+        lines.append(advice)
+    warnings.warn("\n".join(lines), FitWarning, stacklevel=_levels_to_caller())
+
+
+def diagnose(fit: Figures, among: Flags) -> list[str]:
+    """One line for each status of these entries: how many, the first few, why, what to do."""
+    lines = []
+    for status in list(Status)[1:]:
+        affected = (fit._estimates.status == status.value) & among
+        entries = np.flatnonzero(affected)
+        if not len(entries):
+            continue
+        heading = status.name
+        if fit.shape:
+            first = [describe_entry(fit, entry) for entry in entries[:_PROBLEMS_NAMED]]
+            heading = f"{len(entries):,} {heading} ({listing(first, len(entries), '; ')})"
+        lines.append(f"{heading}: {_explain(fit, status, affected)}")
+    return lines
+
+
+def _explain(fit: Figures, status: Status, affected: Flags) -> str:
+    if status is Status.RANK_DEFICIENT:
+        return _explain_dependence(fit, affected)
+    if status is Status.TOO_FEW_ROWS:
+        least = fit._options.min_rows
+        if least > 1:
+            return (
+                f"fewer than min_rows={least} usable rows, so the parameters are NaN. "
+                "Lower min_rows to fit what there is."
+            )
+        return "no usable rows, so the parameters are NaN. Check for missing values and weights."
+    return _EXPLANATIONS[status]
+
+
+def _explain_dependence(fit: Figures, affected: Flags) -> str:
+    estimates, intercept = fit._estimates, int(fit._options.intercept)
+    columns = np.flatnonzero(estimates.aliased[affected].any(axis=0))
+    names = listing(
+        [repr(fit._names[c + intercept]) for c in columns[:_COLUMNS_NAMED]], len(columns)
+    )
+    if len(columns) == 1:
+        cause = f"column {names} is {'constant' if intercept else 'all zeros'}"
+    else:
+        cause = f"columns {names} are" if len(columns) else "the columns are"
+        cause += " linearly dependent"
+    remedy = "Drop a redundant column, or use ridge=."
+    k = estimates.params.shape[1]
+    short = estimates.n_obs[affected] < k
+    if short.any():
+        where = "" if short.all() else f"in {np.count_nonzero(short):,} of them "
+        cause += f" ({where}there are fewer rows than the {k:,} parameters)"
+        remedy = "Add rows, drop columns, or use ridge=."
+    return f"{cause}, so this is the smallest of many solutions. {remedy}"
+
+
+def _levels_to_caller() -> int:
+    """The ``stacklevel``, for the function that asks, of the first line outside this package."""
+    frame: FrameType | None = sys._getframe(1)
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastlinreg":
+        frame, level = frame.f_back, level + 1
+    return level
