@@ -1,0 +1,97 @@
+"""Array-likes as real NumPy arrays: viewed where they are numbers, converted where objects."""
+
+import reprlib
+import sys
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._core.typing import AnyArray, Flags, Floats
+
+REAL_KINDS = "fiub"
+_CONTENTS = {
+    **dict.fromkeys("UST", "text"),
+    "M": "dates",
+    "m": "spans of time",
+    "c": "complex numbers",
+    "V": "records",
+}
+_REMEDIES = {
+    "text": "parse it, or encode it as indicator columns",
+    "categories": "encode them as indicator columns, or pass them as groups to fit_groups",
+    "dates": "convert them to numbers, such as days since a start",
+    "spans of time": "divide them by a unit of time",
+    "complex numbers": "pass the real and imaginary parts as columns of their own",
+    "records": "pass a data frame, or a plain array of the fields",
+}
+
+
+def not_numbers(what: str, contents: str, dtype: object) -> TypeError:
+    remedy = f"; {_REMEDIES[contents]}" if contents in _REMEDIES else ""
+    return TypeError(f"{what} must hold real numbers, but holds {contents} ({dtype}){remedy}")
+
+
+def null_types() -> set[type]:
+    """The types whose only values stand for a missing one."""
+    nulls: set[type] = {type(None), type(np.ma.masked)}
+    if pandas := sys.modules.get("pandas"):
+        nulls |= {type(pandas.NA), type(pandas.NaT)}
+    return nulls
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def as_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
+    """Any array-like as a plain array of any type, and its mask if it has one."""
+    if hasattr(value, "__dask_graph__"):
+        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+    try:
+        # np.asarray would drop the masks of a list's items.
+        if isinstance(value, list | tuple) and any(
+            issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))
+        ):
+            value = np.ma.stack(value)
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{what} must be rectangular, with rows of one length: {error}") from None
+    if isinstance(value, np.ma.MaskedArray) and value.mask is not np.ma.nomask:
+        return array, np.asarray(value.mask)
+    return array, None
+
+
+def real_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
+    """As ``as_array``, for values that must be real numbers."""
+    array, mask = as_array(value, what)
+    if array.dtype.kind in REAL_KINDS:
+        return array, mask
+    if array.dtype.kind != "O":
+        raise not_numbers(what, _CONTENTS.get(array.dtype.kind, "other values"), array.dtype)
+    return _from_objects(
+        array if mask is None else np.where(mask, np.array(None), array), what
+    ), None
+
+
+def _is_real(kind: type) -> bool:
+    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+
+
+def _from_objects(array: AnyArray, what: str) -> Floats:
+    # NumPy's own cast would parse text.
+    kinds, nulls = set(map(type, array.flat)), null_types()
+    if wrong := {kind for kind in kinds - nulls if not _is_real(kind)}:
+        at, item = next(pair for pair in enumerate(array.flat) if type(pair[1]) in wrong)
+        if array.ndim == 0:
+            raise TypeError(f"{what} must be an array of real numbers, got {type(item).__name__}")
+        place = ", ".join(map(str, np.unravel_index(at, array.shape)))
+        contents = "text" if isinstance(item, str | bytes) else f"{type(item).__name__} objects"
+        raise not_numbers(what, contents, f"{reprlib.repr(item)} at [{place}]")
+    items = (np.nan if type(item) in nulls else item for item in array.flat)
+    try:
+        return np.fromiter(items, np.float64, array.size).reshape(array.shape)
+    except OverflowError:
+        raise ValueError(f"{what} holds a number too large for float64; rescale it") from None

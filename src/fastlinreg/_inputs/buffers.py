@@ -1,0 +1,146 @@
+"""The memory of frame columns as NumPy views."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.data import Chunk
+from .._core.typing import AnyArray, Flags
+from .._kernels import arrow
+from .arrays import REAL_KINDS, not_numbers, real_array
+from .frames import Frame, Series
+
+_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+_ARROW_FORMATS = {
+    **dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True)),  # noqa: SIM905
+    **{f"ts{letter}": f"M8[{unit}]" for letter, unit in _UNITS.items()},
+    **{f"tD{letter}": f"m8[{unit}]" for letter, unit in _UNITS.items()},
+    "b": "?",
+    "tdD": "i4",  # days
+    "tdm": "M8[ms]",
+}
+
+
+class _Borrowed:
+    """Memory that NumPy can view, and that keeps its loan alive."""
+
+    def __init__(self, loan: arrow.Loan, address: int, dtype: str, length: int) -> None:
+        self.loan = loan
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": np.dtype(dtype).str,
+            "shape": (length,),
+        }
+
+
+def _unpack(bitmap: AnyArray, start: int, length: int) -> Flags:
+    bits = np.unpackbits(bitmap[start >> 3 :], count=(start & 7) + length, bitorder="little")
+    return bits[start & 7 :].view(np.bool_)
+
+
+def nulls_of(chunk: Chunk) -> Flags | None:
+    if chunk.validity is None:
+        return chunk.mask
+    return ~_unpack(chunk.validity, chunk.bit_offset, len(chunk.values))
+
+
+def arrow_chunks(column: Any) -> list[Chunk]:
+    """View a fixed-width Polars or Arrow column. Only booleans, which are bits, are unpacked."""
+    code, loans = arrow.borrow(column)
+    dtype = _ARROW_FORMATS[code.partition(":")[0]]
+    chunks = []
+    for loan in loans:
+        end = loan.offset + loan.length
+        n_bytes = (end + 7) // 8
+        if dtype == "?":
+            bits = np.asarray(_Borrowed(loan, loan.values, "u1", n_bytes))
+            values = _unpack(bits, loan.offset, loan.length)
+        else:
+            values = np.asarray(_Borrowed(loan, loan.values, dtype, end))[loan.offset :]
+        if loan.validity:
+            validity = np.asarray(_Borrowed(loan, loan.validity, "u1", n_bytes))
+            chunks.append(Chunk(values, None, validity, loan.offset))
+        else:
+            chunks.append(Chunk(values))
+    return chunks or [Chunk(np.empty(0, dtype))]
+
+
+def arrow_of(series: Series) -> Any:
+    """The chunked array behind a series, or None if it has none."""
+    if series.library == "pandas":
+        import pandas
+
+        array = series.native.array
+        backed = isinstance(array, pandas.arrays.ArrowExtensionArray)
+        return array.__arrow_array__() if backed else None
+    return series.native if series.library == "pyarrow" else None
+
+
+def nullable_chunk(series: Any) -> Chunk | None:
+    """View a pandas series of a type such as Int64. pandas has no public way to do so."""
+    from pandas.arrays import BooleanArray, FloatingArray, IntegerArray
+
+    array = series.array
+    if isinstance(array, BooleanArray | FloatingArray | IntegerArray):
+        return Chunk(array._data, array._mask if array._mask.any() else None)
+    return None
+
+
+def real_chunks(series: Series, what: str) -> list[Chunk]:
+    """View a column that must hold real numbers."""
+    if (column := arrow_of(series)) is not None:
+        return _real_arrow(column, what)
+    if series.library == "polars":
+        return _real_polars(series.native, what)
+    dtype = series.native.dtype
+    if dtype.name == "category":
+        raise not_numbers(what, "categories", dtype)
+    if dtype.kind == "M":
+        raise not_numbers(what, "dates", dtype)
+    return [nullable_chunk(series.native) or Chunk(real_array(series.native.to_numpy(), what)[0])]
+
+
+def _real_arrow(column: Any, what: str) -> list[Chunk]:
+    import pyarrow
+    from pyarrow import types
+
+    kind = column.type
+    if types.is_decimal(kind) or types.is_null(kind):
+        return arrow_chunks(column.cast(pyarrow.float64()))
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return arrow_chunks(column)
+    if types.is_dictionary(kind):
+        raise not_numbers(what, "categories", kind)
+    if types.is_temporal(kind):
+        raise not_numbers(what, "spans of time" if types.is_duration(kind) else "dates", kind)
+    is_text = kind in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
+    raise not_numbers(what, "text" if is_text else "other values", kind)
+
+
+def _real_polars(series: Any, what: str) -> list[Chunk]:
+    import polars
+
+    kind = series.dtype
+    if kind.is_decimal() or kind == polars.Null or str(kind).endswith("Int128"):
+        return arrow_chunks(series.cast(polars.Float64))
+    if kind.is_numeric() or kind == polars.Boolean:
+        return arrow_chunks(series)
+    if kind in (polars.Categorical, polars.Enum):
+        raise not_numbers(what, "categories", kind.base_type())
+    if kind.is_temporal():
+        raise not_numbers(what, "spans of time" if kind == polars.Duration else "dates", kind)
+    raise not_numbers(what, "text" if kind == polars.String else "other values", kind)
+
+
+def single_block(frame: Frame) -> AnyArray | None:
+    """A pandas frame as one array, if it is stored as one. That spares a look at each column."""
+    if frame.library != "pandas" or not frame.is_whole or not frame.native.size:
+        return None
+    # to_numpy() gives a view of one block, and a copy of several: try it on one row.
+    head = frame.native.iloc[:1]
+    row = head.to_numpy()
+    plain = isinstance(head.dtypes.iloc[0], np.dtype) and row.dtype.kind in REAL_KINDS
+    if plain and np.may_share_memory(row, head.iloc[:, 0].to_numpy()):
+        return np.asarray(frame.native.to_numpy())
+    return None

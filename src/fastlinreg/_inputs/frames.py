@@ -1,0 +1,190 @@
+"""Recognising data frames and series, and finding their columns by name."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+_NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
+
+
+@dataclass(slots=True)
+class Series:
+    """A pandas or Polars series, or an Arrow chunked array."""
+
+    native: Any
+    library: str
+    name: str | None
+
+    @property
+    def index(self) -> Any:
+        return self.native.index if self.library == "pandas" else None
+
+
+class Frame:
+    """Some columns of a pandas or Polars frame, or of an Arrow table."""
+
+    def __init__(self, native: Any, library: str, picked: Sequence[int] | None = None) -> None:
+        self.native = native
+        self.library = library
+        self.labels = list(native.column_names if library == "pyarrow" else native.columns)
+        self.picked = range(len(self.labels)) if picked is None else picked
+
+    @property
+    def index(self) -> Any:
+        return self.native.index if self.library == "pandas" else None
+
+    @property
+    def is_whole(self) -> bool:
+        return list(self.picked) == list(range(len(self.labels)))
+
+    def names(self, what: str) -> tuple[str, ...]:
+        names = tuple(str(self.labels[at]) for at in self.picked)
+        if len(set(names)) < len(names):
+            raise _repeated(what, Counter(names).most_common(1)[0][0])
+        return names
+
+    def columns(self) -> list[Series]:
+        return [self._column(at) for at in self.picked]
+
+    def _column(self, at: int) -> Series:
+        if self.library == "pandas":
+            native = self.native.iloc[:, at]
+        else:
+            native = self.native.to_series(at) if self.library == "polars" else self.native[at]
+        return Series(native, self.library, str(self.labels[at]))
+
+    def select(self, wanted: Sequence[Any], what: str, owner: str = "data") -> "Frame":
+        """The columns with these labels. Labels are compared as text, as a Fit keeps them."""
+        homes: dict[str, list[int]] = {}
+        for at, label in enumerate(self.labels):
+            homes.setdefault(str(label), []).append(at)
+        for name in map(str, wanted):
+            if name not in homes:
+                close = get_close_matches(name, homes, n=1)
+                listed = ", ".join(map(repr, list(homes)[:12])) + ", ..." * (len(homes) > 12)
+                hint = f"did you mean {close[0]!r}?" if close else f"it has {listed or 'none'}"
+                raise ValueError(f"{what} needs the column {name!r}, which {owner} lacks; {hint}")
+            if len(homes[name]) > 1:
+                raise _repeated(owner, name)
+        return Frame(self.native, self.library, [homes[str(name)][0] for name in wanted])
+
+    def has(self, label: Any) -> bool:
+        """Whether this is a label, as opposed to values. Text always is meant as one."""
+        if isinstance(label, tuple):
+            return all(isinstance(part, Hashable) for part in label) and label in self.labels
+        return isinstance(label, str) or (isinstance(label, Hashable) and label in set(self.labels))
+
+
+def _repeated(what: str, name: str) -> ValueError:
+    return ValueError(f"{what} has more than one column named {name!r}; drop or rename the others")
+
+
+def recognise(value: Any, what: str) -> Any:
+    """A ``Frame`` or a ``Series`` if the value is one, else the value."""
+    if isinstance(value, (*_NEVER_FRAMES, Frame, Series)):
+        return value
+    import narwhals as nw
+    from narwhals import dependencies as known
+
+    if isinstance(value, nw.DataFrame | nw.LazyFrame | nw.Series):
+        value = value.to_native()
+    if known.is_pandas_dataframe(value):
+        return Frame(value, "pandas")
+    if known.is_pandas_series(value):
+        return Series(value, "pandas", None if value.name is None else str(value.name))
+    if known.is_polars_dataframe(value):
+        return Frame(value, "polars")
+    if known.is_polars_series(value):
+        return Series(value, "polars", value.name or None)
+    if arrow := known.get_pyarrow():
+        if isinstance(value, arrow.Table | arrow.RecordBatch):
+            return Frame(arrow.table(value), "pyarrow")
+        if isinstance(value, arrow.Array | arrow.ChunkedArray):
+            chunked = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
+            return Series(chunked, "pyarrow", None)
+    if hasattr(value, "__dask_graph__"):
+        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+    if isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame):
+        raise TypeError(
+            f"{what} is a lazy frame ({type(value).__name__}); collect() it first, "
+            "or feed its batches to an Accumulator"
+        )
+    pandas = known.get_pandas()
+    if pandas and isinstance(value, pandas.MultiIndex):
+        return value.to_frame(index=False, allow_duplicates=True).pipe(_Unindexed, "pandas")
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        name = getattr(value, "name", None)
+        name = None if name is None else str(name)
+        return _UnindexedSeries(pandas.Series(value, copy=False), "pandas", name)
+    return value
+
+
+class _UnindexedSeries(Series):
+    """A pandas index or array: it pairs with other arguments by position."""
+
+    @property
+    def index(self) -> None:
+        return None
+
+
+class _Unindexed(Frame):
+    """The levels of a pandas MultiIndex, likewise."""
+
+    @property
+    def index(self) -> None:
+        return None
+
+
+def read_frame(data: Any) -> Frame | None:
+    """The argument ``data=``."""
+    if data is None:
+        return None
+    frame = recognise(data, "data")
+    if not isinstance(frame, Frame):
+        raise TypeError(f"data must be a pandas, Polars or Arrow frame, got {type(data).__name__}")
+    return frame
+
+
+def resolve(value: Any, frame: Frame | None, what: str) -> Any:
+    """As ``recognise``, with a column's name standing for a series and a list for a frame."""
+    value = recognise(value, what)
+    if frame is None:
+        if isinstance(value, str):
+            raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
+        return value
+    if isinstance(value, Series) and value.index is None and value.library == "pandas":
+        # frame.columns[:3] is an index, and a list of names.
+        names = value.native
+        if len(names) != len(frame.native) and all(map(frame.has, names)):
+            return frame.select(list(names), what)
+    if isinstance(value, Frame | Series):
+        return value
+    if frame.has(value):
+        return frame.select([value], what).columns()[0]
+    if isinstance(value, list | tuple) and _are_labels(value, frame):
+        return frame.select(value, what)
+    return value
+
+
+def _are_labels(values: Sequence[Any], frame: Frame) -> bool:
+    if len(values) == len(frame.native) > 0 and isinstance(values[0], str):
+        # One word for each row: these are keys, unless some word names a column.
+        return not set(map(str, frame.labels)).isdisjoint(map(str, values))
+    return all(map(frame.has, values))
+
+
+def check_index(index: Any, other: Any, what: str, others: str) -> Any:
+    """Refuse to pair the rows of pandas objects by position if their labels differ."""
+    if index is None or other is None:
+        return other if index is None else index
+    if index is not other and not index.equals(other):
+        raise ValueError(
+            f"the pandas index of {what} differs from that of {others}, so their rows may not "
+            f"belong together; align them with reindex(), or pass {what}.to_numpy() to pair "
+            "rows by position"
+        )
+    return index

@@ -1,0 +1,7 @@
+class Loan:
+    length: int
+    offset: int
+    validity: int
+    values: int
+
+def borrow(column: object) -> tuple[str, list[Loan]]: ...

@@ -1,0 +1,77 @@
+"""A reader of the Arrow C stream interface, by which Polars and PyArrow lend their buffers.
+
+Polars has no other public way to show a column with nulls without copying it or needing PyArrow.
+"""
+
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.stdint cimport int64_t
+
+# The three structures are laid out by the Arrow specification.
+cdef struct ArrowSchema:
+    const char* format
+    const char* name
+    const char* metadata
+    int64_t flags
+    int64_t n_children
+    void* children
+    void* dictionary
+    void (*release)(ArrowSchema*) noexcept nogil
+    void* private_data
+
+cdef struct ArrowArray:
+    int64_t length
+    int64_t null_count
+    int64_t offset
+    int64_t n_buffers
+    int64_t n_children
+    const void** buffers
+    void* children
+    void* dictionary
+    void (*release)(ArrowArray*) noexcept nogil
+    void* private_data
+
+cdef struct ArrowStream:
+    int (*get_schema)(ArrowStream*, ArrowSchema*) noexcept nogil
+    int (*get_next)(ArrowStream*, ArrowArray*) noexcept nogil
+    const char* (*get_last_error)(ArrowStream*) noexcept nogil
+    void (*release)(ArrowStream*) noexcept nogil
+    void* private_data
+
+
+cdef class Loan:
+    """One chunk of a fixed-width column. Its addresses hold for as long as this object lives."""
+
+    cdef ArrowArray array
+    cdef readonly int64_t length, offset
+    cdef readonly size_t validity  # 0 where there are no nulls
+    cdef readonly size_t values
+
+    def __dealloc__(self):
+        if self.array.release != NULL:
+            self.array.release(&self.array)
+
+
+def borrow(column):
+    """Return the Arrow format string of a fixed-width column, and a loan of each chunk."""
+    capsule = column.__arrow_c_stream__()
+    cdef ArrowStream* stream = <ArrowStream*>PyCapsule_GetPointer(capsule, "arrow_array_stream")
+    cdef ArrowSchema schema
+    cdef Loan loan
+    if stream.get_schema(stream, &schema):
+        raise OSError("the column's Arrow stream gave no type")
+    code = schema.format.decode()
+    schema.release(&schema)
+    loans = []
+    while True:
+        loan = Loan()
+        if stream.get_next(stream, &loan.array):
+            raise OSError("the column's Arrow stream broke off")
+        if loan.array.release == NULL:
+            return code, loans
+        if loan.array.n_buffers != 2:
+            raise TypeError(f"the Arrow type {code!r} is not of fixed width")
+        loan.length, loan.offset = loan.array.length, loan.array.offset
+        loan.validity = <size_t>loan.array.buffers[0] if loan.array.null_count else 0
+        loan.values = <size_t>loan.array.buffers[1]
+        if loan.length:
+            loans.append(loan)
