@@ -19,21 +19,22 @@ _DIGITS = decimal.Context(prec=150)
 _known = {}
 
 
-def exact_fit(X, y, *, intercept=True, weights=None, ridge=0, degree=1, scale=None):
+def exact_fit(X, y, *, intercept=True, weights=None, ridge=0, degree=1, scale=None, repeats=1):
     """The exact fit of one problem: X is (m, n) or (m,), and y is (m,).
 
-    Rows of weight 0 are left out; the others must be finite. Results are remembered, so a test
-    that runs on three kernels pays once.
+    Rows of weight 0 are left out; the others must be finite. Each counts ``repeats`` times.
+    Results are remembered, so a test that runs on three kernels pays once.
     """
     X, y = np.asarray(X, np.float64), np.asarray(y, np.float64)
     X = X[:, None] if X.ndim == 1 else X
     weights = np.broadcast_to(np.asarray(1 if weights is None else weights, np.float64), y.shape)
     rows = np.column_stack([X, y, weights])[weights != 0]
-    key = (hashlib.sha1(rows.tobytes()).digest(), rows.shape, intercept, ridge, degree, scale)
+    options = (intercept, ridge, degree, scale, repeats)
+    key = (hashlib.sha256(rows.tobytes()).digest(), rows.shape, options)
     if key not in _known:
         if not (len(rows) and np.isfinite(rows).all()):
             raise ValueError("the exact solver needs at least one row, and finite values")
-        _known[key] = ExactFit(rows, intercept, ridge, degree, scale)
+        _known[key] = ExactFit(rows, *options)
     return _known[key]
 
 
@@ -49,12 +50,11 @@ def standardised_error(params, exact):
     if not np.isfinite(params).all():
         return math.inf
     errors = np.abs(params - exact.params)
-    size = np.max(np.abs(exact.coef) * exact.spreads, initial=exact.y_spread)
     worst = np.max(errors[exact.has_intercept :] * exact.spreads, initial=0.0)
     if exact.has_intercept:
         beyond_rounding = max(errors[0] - 4 * np.spacing(abs(exact.params[0])), 0.0)
         worst = max(worst, beyond_rounding / (1 + np.sum(np.abs(exact.means) / exact.spreads)))
-    return float(worst / (size or abs(exact.intercept) or 1.0))
+    return float(worst / exact.size)
 
 
 class ExactFit:
@@ -63,13 +63,14 @@ class ExactFit:
     A singular problem gets the smallest coefficients, with the intercept left free.
     """
 
-    def __init__(self, rows, intercept, ridge, degree, scale):
+    def __init__(self, rows, intercept, ridge, degree, scale, repeats):
         self.has_intercept, self.ridge, self.degree = bool(intercept), ridge, degree
-        self.n_obs = len(rows)
+        self.n_obs = len(rows) * repeats
         # Columns are [1, terms, y]; each stands for its integers times its unit.
         columns, units = _expand(rows[:, :-2], degree)
         target, y_unit = _integers(rows[:, -2])
         weights, weight_unit = _integers(rows[:, -1])
+        weight_unit *= repeats
         columns, units = [*columns, target], [*units, y_unit]
         gram = np.empty((len(columns), len(columns)), object)
         for i, column in enumerate(columns):
@@ -95,6 +96,8 @@ class ExactFit:
         self.params = np.array([_float(b) for b in self.rational])
         self.coef = self.params[self.has_intercept :]
         self.intercept = self.params[0] if intercept else 0.0
+        size = np.max(np.abs(self.coef) * self.spreads, initial=self.y_spread)
+        self.size = size or abs(self.intercept) or 1.0  # what errors are relative to
         self.aliased = self._undetermined[self.has_intercept :]
         self.singular = bool(self._factor.free)
         self.rank = min(len(self.params), self.n_obs) if ridge else len(self._factor.pivots)
@@ -108,7 +111,9 @@ class ExactFit:
         self.r2 = float(1 - rss / tss) if tss else math.nan
         self._rss = rss * y_unit**2 * weight_unit
         self.rss = _float(self._rss)
+        self.residual_spread = _root(self._rss / (gram[0, 0] * weight_unit))
         self.sigma = _root(self._rss / self.df_resid) if self.df_resid else math.nan
+        self.weight_sum = _float(gram[0, 0] * weight_unit)
 
     def _describe(self, gram, units):
         """Keep the means and spreads that errors are measured in, and return the variances."""

@@ -1,0 +1,99 @@
+"""What it means for a Fit to be right, and problems to try that on."""
+
+import warnings
+
+import numpy as np
+from exact import exact_fit, standardised_error
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastlinreg as flr
+
+STORED = ("params", "stderr", "rss", "r2", "cond", "n_obs", "rank", "status", "aliased")
+# Residuals this much smaller than the fit's terms are only the rounding of those terms.
+PERFECT = 1e-14
+
+
+def quietly(function, *args, **options):
+    """Call with FitWarning ignored, and any other warning an error."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", flr.FitWarning)
+        return function(*args, **options)
+
+
+def assert_exact(fit, exact):
+    """Hold the Fit of one problem to the accuracy promise."""
+    deficient = exact.singular and not exact.ridge
+    status = flr.Status.RANK_DEFICIENT if deficient else flr.Status.OK
+    assert (fit.status, fit.rank, fit.n_obs) == (status, exact.rank, exact.n_obs), (
+        f"status, rank, n_obs: {fit.status, fit.rank, fit.n_obs}, "
+        f"not {status, exact.rank, exact.n_obs}"
+    )
+    error = standardised_error(fit.params, exact)
+    assert error <= (1e-8 if deficient else 1e-10), f"{error=:.2g}: {fit.params}, {exact.params}"
+    assert_array_equal(fit.aliased, exact.aliased, "aliased")
+    assert_allclose(fit.r2, exact.r2, rtol=0, atol=1e-9, err_msg="r2")
+
+    undefined = np.isnan(exact.stderr)
+    # Beside a constant column, the intercept is pinned by the rule that gives that column 0.
+    first = int(exact.has_intercept and deficient and undefined[0])
+    assert_array_equal(np.isnan(fit.stderr)[first:], undefined[first:], "NaN in stderr")
+    if exact.df_resid and exact.residual_spread <= PERFECT * exact.size:
+        spread = fit.sigma * np.sqrt(exact.df_resid / exact.weight_sum)
+        assert 0 <= spread <= PERFECT * exact.size, f"sigma of a perfect fit is {fit.sigma}"
+    else:
+        assert_allclose(fit.sigma, exact.sigma, rtol=1e-6, err_msg="sigma")
+        assert_allclose(fit.stderr[first:], exact.stderr[first:], rtol=1e-6, err_msg="stderr")
+
+
+def assert_unsolved(fit, status):
+    assert np.all(fit.status == status), f"status is {fit.status}, not {status!r}"
+    for name in ("params", "stderr", "sigma", "r2"):
+        assert np.isnan(getattr(fit, name)).all(), f"{name} is {getattr(fit, name)}"
+
+
+def assert_fits_rows(fit, X, y, weights=None, *, min_rows=1, **options):
+    """Compare with the exact fit of these rows, under the rules of missing="drop"."""
+    weights = np.ones(len(y)) if weights is None else weights
+    rows = np.column_stack([X, y, weights])
+    usable = (weights != 0) & ~np.isnan(rows).any(axis=1)
+    if np.isinf(rows[usable]).any():
+        assert_unsolved(fit, flr.Status.NONFINITE)
+    elif usable.sum() < min_rows:
+        assert_unsolved(fit, flr.Status.TOO_FEW_ROWS)
+        assert fit.n_obs == usable.sum()
+    else:
+        assert_exact(fit, exact_fit(X[usable], y[usable], weights=weights[usable], **options))
+
+
+def assert_same_bits(fit, other):
+    for name in STORED:
+        assert_array_equal(getattr(fit, name), getattr(other, name), name, strict=True)
+
+
+def ordinary(shape, targets=(), *, seed=0, noise=0.5):
+    """X of this shape with non-zero means, and y that depends on it."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape) + rng.uniform(-3, 3, shape[-1])
+    y = 1.5 + X @ rng.normal(size=(shape[-1], int(np.prod(targets))))
+    return X, (y + noise * rng.normal(size=y.shape)).reshape(*shape[:-1], *targets)
+
+
+def conditioned(rows, width, cond, *, seed=0, noise=0.1):
+    """A problem whose centred design has about this condition number.
+
+    The seed also picks how the singular values are spread, and which directions y follows.
+    """
+    rng = np.random.default_rng([seed, rows, width])
+    centred = rng.normal(size=(rows, width))
+    left = np.linalg.qr(centred - centred.mean(axis=0))[0] * np.sqrt(rows)
+    right = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    steps = np.linspace(0, 1, width)
+    values = float(cond) ** -[steps, steps == 1, steps > 0][seed % 3].astype(float)
+    X = left * values @ right + rng.uniform(-1, 1, width)
+    signal = left * (values if seed % 2 else 1) @ rng.normal(size=width)
+    return X, 2 + signal + noise * rng.normal(size=rows)
+
+
+def with_gaps(values, share, *, seed=0, fill=np.nan):
+    return np.where(np.random.default_rng(seed).random(values.shape) < share, fill, values)

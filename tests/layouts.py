@@ -1,0 +1,138 @@
+"""One problem, placed among others in each of the ways that lead to a different route.
+
+A placing takes (X, y, weights, rng, options) and returns the Fit of that problem alone.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from checks import assert_exact, quietly
+from exact import exact_fit
+
+import fastlinreg as flr
+
+
+def _noise(rng, shape, like):
+    return (rng.random(shape) * 4 - 1).astype(like.dtype)
+
+
+def _among(rng, values, count, at, axis):
+    others = _noise(rng, (count, *values.shape), values)
+    others[at] = values
+    return np.ascontiguousarray(np.moveaxis(others, 0, axis))
+
+
+def _between(rng, X, y, weights, before, after):
+    """Add unrelated rows before and after the problem's."""
+
+    def pad(values):
+        ends = [_noise(rng, (count, *values.shape[1:]), values) for count in (before, after)]
+        return np.concatenate([ends[0], values, ends[1]])
+
+    ones = None if weights is None else np.r_[np.ones(before), weights, np.ones(after)]
+    return pad(X), pad(y), ones
+
+
+def _alone(X, y, weights, rng, options):
+    return flr.fit(X, y, weights=weights, **options)
+
+
+def _stack(count, X, y, weights, rng, options):
+    at = count // 2
+    X, y = _among(rng, X, count, at, 0), _among(rng, y, count, at, 0)
+    return flr.fit(X, y, weights=weights, **options)[at]
+
+
+def _targets(count, X, y, weights, rng, options):
+    return flr.fit(X, _among(rng, y, count, count - 2, -1), weights=weights, **options)[count - 2]
+
+
+def _targets_with_gaps(count, X, y, weights, rng, options, *, foreign):
+    """The design has two more rows, on which the problem's target is missing."""
+    wider, y, weights = _between(rng, X, y, weights, 1, 1)
+    if not foreign:
+        wider[[0, -1]] = X[[-1, len(X) // 2]]
+    Y = _among(rng, y, count, 1, -1)
+    Y[[0, -1], 1] = np.nan
+    Y[:, 2:][rng.random((len(Y), count - 2)) < 0.05] = np.nan
+    return flr.fit(wider, Y, weights=weights, missing="drop", **options)[1]
+
+
+def _group(X, y, weights, rng, options, *, shuffled):
+    before, after = [3, 70, 1, len(y), 2100], [len(y), 17, 40, 9]
+    sizes = [*before, len(y), *after]
+    keys = np.repeat(np.arange(len(sizes)), sizes)
+    X, y, weights = _between(rng, X, y, weights, sum(before), sum(after))
+    if shuffled:
+        # Each group's rows keep their order, so that a bad first row stays first.
+        mixed = rng.permutation(keys)
+        rows = np.argsort(np.argsort(mixed, kind="stable"))
+        X, y, keys, weights = X[rows], y[rows], mixed, None if weights is None else weights[rows]
+    return flr.fit_groups(X, y, keys, weights=weights, **options)[len(before)]
+
+
+def _window(kind, X, y, weights, rng, options):
+    length = len(y)
+    usable = length if weights is None else int(np.count_nonzero(weights))
+    # An odd lead, so that the window straddles whatever blocks the rows are cut into.
+    before = 0 if kind == "expanding" else length // 3 + 6
+    X, y, weights = _between(rng, X, y, weights, before, 3)
+    window = {"rows": length, "span": np.timedelta64(length, "s"), "expanding": None}[kind]
+    time = np.arange(len(y)).astype("datetime64[s]") if kind == "span" else None
+    fit = flr.fit_rolling(X, y, window, time=time, weights=weights, min_rows=usable, **options)
+    return fit[before + length - 1]
+
+
+class Layout(NamedTuple):
+    place: Callable
+    least_rows: int = 1  # the problem's rows are repeated to reach this many
+
+    def repeats(self, y):
+        return -(-self.least_rows // len(y))
+
+    def fit(self, X, y, *, weights=None, ridge=0, **options):
+        """The problem's Fit. The penalty grows with the repeats, so the parameters stay."""
+        X, y = (np.asarray(a, getattr(a, "dtype", np.float64)) for a in (X, y))
+        repeats = self.repeats(y)
+        X, y = np.tile(X.reshape(len(y), -1), (repeats, 1)), np.tile(y, repeats)
+        weights = None if weights is None else np.tile(weights, repeats)
+        options["ridge"] = ridge * repeats
+        return quietly(self.place, X, y, weights, np.random.default_rng(99), options)
+
+    def exact(self, X, y, *, ridge=0, **options):
+        repeats = self.repeats(y)
+        return exact_fit(X, y, ridge=ridge * repeats, repeats=repeats, **options)
+
+    def check(self, X, y, **options):
+        """Fit, hold the result to the accuracy promise, and return it."""
+        fit = self.fit(X, y, **options)
+        assert_exact(fit, self.exact(X, y, **options))
+        return fit
+
+
+LAYOUTS = {
+    "alone": Layout(_alone),
+    "tall": Layout(_alone, 40_000),
+    "stack": Layout(partial(_stack, 19)),
+    "stack_of_blocks": Layout(partial(_stack, 11), 1_900),
+    "few_targets": Layout(partial(_targets, 5)),
+    "many_targets": Layout(partial(_targets, 21)),
+    "many_long_targets": Layout(partial(_targets, 17), 2_500),
+    "targets_with_gaps": Layout(partial(_targets_with_gaps, 21, foreign=False)),
+    "targets_with_foreign_rows": Layout(partial(_targets_with_gaps, 21, foreign=True)),
+    "group": Layout(partial(_group, shuffled=True)),
+    "long_group": Layout(partial(_group, shuffled=False), 2_500),
+    "window": Layout(partial(_window, "rows")),
+    "long_window": Layout(partial(_window, "rows"), 600),
+    "span": Layout(partial(_window, "span")),
+    "expanding": Layout(partial(_window, "expanding"), 300),
+}
+
+
+def in_layouts(*names):
+    """Run a test in the named layouts, or in all, as its argument ``layout``."""
+    names = names or list(LAYOUTS)
+    return pytest.mark.parametrize("layout", [LAYOUTS[name] for name in names], ids=names)

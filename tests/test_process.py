@@ -1,0 +1,184 @@
+"""Promises about the process: the same bits on any threads, little memory, and good manners."""
+
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from calls import CALLS, through_every_call
+from checks import assert_same_bits, ordinary, quietly, with_gaps
+
+import fastlinreg as flr
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and interval timers")
+
+
+def run_script(*parts):
+    """Run code in a fresh interpreter, and return what it prints."""
+    header = "import numpy as np, fastlinreg as flr, warnings; warnings.simplefilter('ignore')"
+    code = "\n".join([header, *map(textwrap.dedent, parts)])
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def _uneven_groups(X, y, **options):
+    keys = np.random.default_rng(0).zipf(1.5, len(y)) % 5000
+    return flr.fit_groups(X, y, keys, **options)
+
+
+def _spans(X, y, **options):
+    time = np.random.default_rng(0).integers(0, len(y), len(y)).astype("datetime64[s]")
+    span, groups = np.timedelta64(2000, "s"), np.arange(len(y)) % 3
+    return flr.fit_rolling(X, y, span, time=time, groups=groups, lag=1, **options)
+
+
+def _expanding(X, y, **options):
+    return flr.fit_rolling(X, y, None, halflife=500, **options)
+
+
+ROUTES = CALLS | {"uneven groups": _uneven_groups, "spans": _spans, "expanding": _expanding}
+
+
+@pytest.mark.parametrize("call", ROUTES.values(), ids=ROUTES)
+@pytest.mark.parametrize("hard", [False, True], ids=["easy", "hard"])
+def test_the_bits_do_not_depend_on_threads(kernel, call, hard):
+    X, y = ordinary((60_000, 3) if call is not flr.fit else (600_000, 3))
+    if hard:
+        X[:, 2] = X[:, 0] + 1e-5 * X[:, 2]
+        X[9000:11000, 1] = 0.1
+        y = with_gaps(y, 0.01)
+    one = quietly(call, X, y, missing="drop", threads=1)
+    for threads in (2, 5):
+        assert_same_bits(quietly(call, X, y, missing="drop", threads=threads), one)
+
+
+@pytest.mark.parametrize(("rows", "targets"), [(40, 20_000), (30_000, 20), (100_000, 4)])
+@pytest.mark.parametrize("gaps", [0, 0.02])
+def test_the_bits_of_many_targets_do_not_depend_on_threads(kernel, rows, targets, gaps):
+    X, y = ordinary((rows, 3), (targets,))
+    y = with_gaps(y, gaps)
+    one = flr.fit(X, y, missing="drop", threads=1)
+    assert_same_bits(flr.fit(X, y, missing="drop", threads=3), one)
+
+
+def test_calls_from_several_threads():
+    X, y = ordinary((100_000, 3))
+    calls = list(CALLS.values()) * 3
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda call: call(X, y, threads=2), calls))
+    for call, fit in zip(calls, fits, strict=True):
+        assert_same_bits(fit, call(X, y, threads=1))
+
+
+@through_every_call
+def test_a_fit_keeps_no_reference_to_the_data(call):
+    X, y = (part.copy() for part in ordinary((100_000, 2)))
+    references = [weakref.ref(X), weakref.ref(y)]
+    fit = call(X, y, threads=2)
+    del X, y
+    gc.collect()
+    assert [reference() is None for reference in references] == [True, True]
+    assert np.any(fit.ok)
+
+
+@posix_only
+def test_a_forked_child_can_fit():
+    printed = run_script("""
+        import os, signal
+        X, y = np.random.default_rng(0).random((2, 400_000, 4))
+        parent = flr.fit(X, y[:, 0], threads=3).params
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(int(not np.array_equal(flr.fit(X, y[:, 0], threads=3).params, parent)))
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert printed.split() == ["0"]
+
+
+# Each would run for far longer than a second. The arrays are views of one row, so they take no memory.
+ENDLESS = {
+    "tall": "fit(rows(10**11, 8), rows(10**11)",
+    "stack": "fit(rows(10**5, 2000, 60), rows(10**5, 2000)",
+    "targets": "fit(rows(10**6, 8), rows(10**6, 10**5)",
+    "groups": "fit_groups(rows(10**7, 64), rows(10**7), np.zeros(10**7, 'i1')",
+    "rolling": "fit_rolling(rows(300_000, 60), rows(300_000), 5000, min_rows=1",
+    "expanding": "fit_rolling(rows(300_000, 60), rows(300_000), None",
+}
+
+
+@posix_only
+@pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
+def test_ctrl_c_stops_a_call(call):
+    # The clock counts this process's own work, so a busy machine does not disturb it.
+    printed = run_script(f"""
+        import signal, time
+        def rows(*shape):
+            return np.broadcast_to(1.5, shape)
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        for threads in (1, 2):
+            due = time.process_time() + 0.3
+            signal.setitimer(signal.ITIMER_PROF, 0.3)
+            try:
+                flr.{call}, threads=threads)
+            except KeyboardInterrupt:
+                print(time.process_time() - due < threads)
+        print(flr.fit(np.arange(10**6), np.arange(10**6), threads=2).ok)
+    """)
+    assert printed.split() == ["True"] * 3
+
+
+def peak_growth(setup, call):
+    """The megabytes by which a call raises the peak of resident memory."""
+    printed = run_script(
+        """
+        import re
+        from pathlib import Path
+        def kilobytes(name):
+            return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+        rng = np.random.default_rng(0)
+        def random(*shape):
+            return rng.random(shape, np.float32)
+        """,
+        setup,
+        "Path('/proc/self/clear_refs').write_text('5')  # forget the peak so far",
+        "before = kilobytes('VmRSS')",
+        call,
+        "print(kilobytes('VmHWM') - before)",
+    )
+    return int(printed) * 1024 / 1e6
+
+
+# The set-up, the call, and the megabytes of the result and of one index for each row.
+WORKLOADS = {
+    "400 MB in Fortran order": ("X, y = random(20, 5_000_000).T, random(5_000_000)", "fit(X, y", 0),
+    "ill-conditioned, weighted, with gaps": (
+        "X, y = random(5_000_000, 4), random(5_000_000); X[:, 1] = X[:, 0]; y[::9] = np.nan",
+        "fit(X, y, weights=X[:, 2], missing='drop'",
+        0,
+    ),
+    "a strided stack": ("X = random(8, 500, 50, 100).T; y = X[..., 0]", "fit(X[..., 1:], y", 1),
+    "an image": ("X, y = random(2000, 3), random(2000, 120, 200)[:, :, ::2]", "fit(X, y", 2),
+    "polynomial terms": ("X, y = random(1_000_000, 3), random(1_000_000)", "fit(X, y, degree=3", 0),
+    "shuffled groups": (
+        "X, y = random(5_000_000, 4), random(5_000_000); keys = rng.integers(0, 999, len(y))",
+        "fit_groups(X, y, keys",
+        40,
+    ),
+    "a long window": (
+        "X, y = random(1_000_000, 4), random(1_000_000)",
+        "fit_rolling(X, y, 400_000",
+        125,
+    ),
+}
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/clear_refs"), reason="needs Linux's /proc")
+@pytest.mark.parametrize(("setup", "call", "needed"), WORKLOADS.values(), ids=WORKLOADS)
+def test_memory_beyond_input_and_result(setup, call, needed):
+    assert peak_growth(setup, f"flr.{call}, threads=2)") < needed + 35
