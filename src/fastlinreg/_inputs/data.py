@@ -105,10 +105,7 @@ def read_design(
 ) -> tuple[Operand, tuple[int, ...], int]:
     """View X alone, as a fit with these features needs it: (X, batch shape, rows)."""
     frame = read_frame(frame)
-    if X is None and frame is not None:
-        X = frame
-    else:
-        X = resolve(X, frame, "X")
+    X = frame if X is None and frame is not None else resolve(X, frame, "X")
     if isinstance(X, Frame) and names is not None:
         if not X.is_whole and set(X.names("X")) != set(names):
             raise ValueError(f"X names the columns {X.names('X')}, but the fit has {names}")
@@ -200,11 +197,10 @@ def _as_design(X: _Argument) -> tuple[Operand, tuple[int, ...], int, int]:
 
 
 def _as_weights(weights: _Argument, rows: tuple[int, ...], y: _Argument) -> Dense:
-    if weights.shape == y.shape != rows and weights.names and y.names != weights.names:
-        if set(weights.names) == set(y.names or ()):
-            raise ValueError(
-                f"weights has the columns of y in another order: {weights.names} for {y.names}"
-            )
+    if weights.names != y.names and set(weights.names or ()) == set(y.names or ()):
+        raise ValueError(
+            f"weights has the columns of y in another order: {weights.names} for {y.names}"
+        )
     if weights.shape in (rows, y.shape):
         return weights.dense(len(rows) - 1)
     try:

@@ -1,0 +1,211 @@
+"""A column of keys or times, from any library, as NumPy values or as codes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.data import Chunk
+from .._core.typing import AnyArray, Flags, RowIndex
+from .._kernels import grouping
+from .._parallel import run, thread_count
+from .arrays import as_array
+from .buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of
+from .frames import Frame, Series
+from .objects import narrow, rank_objects
+from .sorting import Piece, cut, dense_range, hash_values, is_plain_integer, rank_values
+
+
+class Origin(NamedTuple):
+    """The type that a column had in its frame library."""
+
+    library: str
+    dtype: Any  # the library's own object; after loading, a list that describes it
+
+
+@dataclass(slots=True)
+class KeyColumn:
+    """Values of one fixed-width type or, with ``levels``, one chunk of codes into those."""
+
+    chunks: list[Chunk]
+    levels: AnyArray | None = None  # distinct and ascending; the code -1 is a missing value
+    aware: bool = False  # the values are instants in UTC
+    origin: Origin | None = None
+
+    def __len__(self) -> int:
+        return sum(len(chunk.values) for chunk in self.chunks)
+
+    @property
+    def arrays(self) -> list[AnyArray]:
+        return [chunk.values for chunk in self.chunks]
+
+    def nulls(self) -> Flags | None:
+        """The rows that a mask or a bitmap marks as missing, if there are any."""
+        masks = [nulls_of(chunk) for chunk in self.chunks]
+        if not any(mask is not None and mask.any() for mask in masks):
+            return None
+        return np.concatenate(
+            [
+                np.zeros(len(values), np.bool_) if mask is None else mask
+                for mask, values in zip(masks, self.arrays, strict=True)
+            ]
+        )
+
+    def encode(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
+        """Return new codes, -1 where missing, and ascending levels, of which some may not occur."""
+        arrays = self.arrays
+        if self.levels is not None:
+            return arrays[0].astype(np.int32), self.levels
+        if is_plain_integer(arrays) and (span := dense_range(arrays, threads)):
+            codes, low = np.empty(len(self), np.int32), arrays[0].dtype.type(span.start)
+
+            def subtract(piece: Piece) -> None:
+                # The difference is small, so that any wrapping of either side cancels.
+                np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
+
+            run(subtract, [piece for share in cut(arrays, threads) for piece in share], threads)
+            levels = np.arange(len(span)).astype(low.dtype) + low
+        else:
+            codes, levels = hash_values(arrays, threads)
+        if (nulls := self.nulls()) is not None:
+            codes[nulls] = -1
+        return codes, levels
+
+
+def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
+    """Read a ``Series`` or an array-like."""
+    if isinstance(value, Frame):
+        raise TypeError(f"{what} must be one column, got a frame")
+    if not isinstance(value, Series):
+        return _from_array(value, what)
+    if (arrow := arrow_of(value)) is not None:
+        column = _from_arrow(arrow, what, threads)
+    elif value.library == "polars":
+        column = _from_polars(value.native, what)
+    else:
+        column = _from_pandas(value.native, what)
+    dtype = value.native.type if value.library == "pyarrow" else value.native.dtype
+    column.origin = Origin(value.library, dtype)
+    return column
+
+
+def _from_array(value: Any, what: str) -> KeyColumn:
+    if isinstance(value, list | tuple):
+        return _from_objects(value, what)
+    array, mask = as_array(value, what)
+    if array.ndim != 1:
+        came = f"shape {array.shape}" if array.ndim else type(value).__name__
+        raise ValueError(f"{what} must hold one value for each row, in one dimension; got {came}")
+    if array.dtype.kind in "OT" or not array.dtype.itemsize:
+        items = array.astype(object, copy=False)
+        return _from_objects(items if mask is None else np.where(mask, np.array(None), items), what)
+    if array.dtype.kind in "cV":
+        raise TypeError(f"{what} must hold values of a sortable type, got {array.dtype}")
+    return KeyColumn([Chunk(array, mask)])
+
+
+def _from_objects(items: Any, what: str) -> KeyColumn:
+    codes, levels = rank_objects(items, what)
+    return KeyColumn([Chunk(codes)], *narrow(levels))
+
+
+def _from_codes(chunks: list[Chunk], ranks: RowIndex, levels: KeyColumn) -> KeyColumn:
+    """Turn a library's codes into ranks among the levels."""
+    codes = np.empty(sum(len(chunk.values) for chunk in chunks), np.int32)
+    row = 0
+    for chunk in chunks:
+        out = codes[row : row + len(chunk.values)]
+        grouping.translate(chunk.values, ranks, out)
+        if (nulls := nulls_of(chunk)) is not None:
+            out[nulls] = -1
+        row += len(out)
+    return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
+
+
+def _ranked(dictionary: KeyColumn) -> tuple[RowIndex, KeyColumn]:
+    """The rank of each entry of a dictionary, and the dictionary with its sorted levels."""
+    if dictionary.levels is not None:
+        return dictionary.encode(1)[0], dictionary
+    ranks, levels = rank_values(np.concatenate(dictionary.arrays))
+    if (nulls := dictionary.nulls()) is not None:
+        ranks[nulls] = -1
+    return ranks, KeyColumn([], levels, dictionary.aware)
+
+
+def _from_pandas(series: Any, what: str) -> KeyColumn:
+    import pandas
+
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return _from_array(series.to_numpy(), what)
+    if chunk := nullable_chunk(series):
+        return KeyColumn([chunk])
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return KeyColumn([Chunk(series.to_numpy(f"datetime64[{dtype.unit}]"))], aware=True)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = series.array.codes
+        categories = Series(pandas.Series(dtype.categories), "pandas", None)
+        ranks, levels = _ranked(read_key_column(categories, what, 1))
+    else:
+        codes, distinct = series.factorize()
+        ranks, levels = _ranked(_from_objects(distinct.tolist(), what))
+    if np.array_equal(ranks, np.arange(len(ranks))):
+        return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
+    return _from_codes([Chunk(codes)], ranks, levels)
+
+
+def _from_polars(series: Any, what: str) -> KeyColumn:
+    import polars
+
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"{what} must hold values of a sortable type, got {dtype}")
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        distinct = series.unique().drop_nulls()
+        if dtype == polars.String:
+            distinct = distinct.sort()
+            series, distinct = (one.cast(polars.Enum(distinct)) for one in (series, distinct))
+        ranks, levels = _ranked(_from_objects(distinct.to_list(), what))
+        physical = distinct.to_physical().to_numpy()
+        table = np.full(int(physical.max(initial=0)) + 1, -1, np.int32)
+        table[physical] = ranks
+        return _from_codes(arrow_chunks(series.to_physical()), table, levels)
+    if dtype == polars.Date:
+        return _days(arrow_chunks(series))
+    machine_number = (dtype.is_integer() or dtype.is_float()) and not str(dtype).endswith("128")
+    if machine_number or dtype in (polars.Boolean, polars.Datetime, polars.Duration):
+        return KeyColumn(arrow_chunks(series), aware=bool(getattr(dtype, "time_zone", None)))
+    return _from_objects(series.to_list(), what)
+
+
+def _days(chunks: list[Chunk]) -> KeyColumn:
+    return KeyColumn([chunk._replace(values=chunk.values.astype("M8[D]")) for chunk in chunks])
+
+
+def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
+    import pyarrow
+    from pyarrow import types
+
+    kind = column.type
+    if types.is_date(kind):
+        return _days(arrow_chunks(column))
+    fixed = (types.is_integer, types.is_floating, types.is_boolean, types.is_duration)
+    if types.is_timestamp(kind) or any(test(kind) for test in fixed):
+        return KeyColumn(arrow_chunks(column), aware=bool(getattr(kind, "tz", None)))
+    if types.is_nested(kind):
+        raise TypeError(f"{what} must hold values of a sortable type, got {kind}")
+    if not len(column) or types.is_null(kind) or isinstance(kind, pyarrow.BaseExtensionType):
+        return _from_objects(column.to_pylist(), what)
+    if not types.is_dictionary(kind):
+        size = max(-(-len(column) // thread_count(threads)), 2**17)
+        shares = [column.slice(start, size) for start in range(0, len(column), size)]
+        encoded = run(lambda share: share.dictionary_encode().chunks, shares, threads)
+        column = pyarrow.chunked_array([chunk for chunks in encoded for chunk in chunks])
+    column = column.unify_dictionaries()
+    dictionary = column.chunk(0).dictionary
+    if types.is_primitive(dictionary.type) and not types.is_time(dictionary.type):
+        ranks, levels = _ranked(_from_arrow(pyarrow.chunked_array([dictionary]), what, 1))
+    else:
+        ranks, levels = _ranked(_from_objects(dictionary.to_pylist(), what))
+    indices = pyarrow.chunked_array([chunk.indices for chunk in column.chunks])
+    return _from_codes(arrow_chunks(indices), ranks, levels)

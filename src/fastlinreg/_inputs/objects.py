@@ -1,0 +1,102 @@
+"""Keys that come as Python objects, and comparing keys of different types."""
+
+import datetime as dt
+from collections.abc import Collection
+from decimal import Decimal
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._core.typing import AnyArray, RowIndex
+from .arrays import null_types
+
+
+def object_array(items: Collection[Any]) -> AnyArray:
+    """One element for each item. ``np.array`` would unpack tuples, and turn numbers to text."""
+    return np.fromiter(items, object, len(items))
+
+
+def rank_objects(items: Collection[Any], what: str) -> tuple[RowIndex, AnyArray]:
+    """Return each item's rank among the distinct ones, -1 if it is missing, and those."""
+    nulls = null_types()
+
+    def is_null(item: Any) -> bool:
+        if isinstance(item, tuple):
+            return any(map(is_null, item))
+        return type(item) in nulls or bool(item != item)
+
+    try:
+        ranks = dict.fromkeys(items, -1)
+        levels = sorted([item for item in ranks if type(item) is str or not is_null(item)])
+    except TypeError as error:
+        raise TypeError(f"{what} must hold values of one sortable type: {error}") from None
+    ranks.update(zip(levels, range(len(levels)), strict=True))
+    return np.fromiter(map(ranks.__getitem__, items), np.int32, len(items)), object_array(levels)
+
+
+def narrow(items: AnyArray) -> tuple[AnyArray, bool]:
+    """Objects as a NumPy type that holds them exactly, if any; and whether they are zone-aware."""
+    kinds = set(map(type, items))
+
+    def all_are(*wanted: type) -> bool:
+        return bool(kinds) and all(issubclass(kind, wanted) for kind in kinds)
+
+    if all_are(dt.date, np.datetime64) or all_are(dt.timedelta, np.timedelta64):
+        aware = getattr(items[0], "tzinfo", None) is not None
+        return np.array([numpy_time(item) for item in items]), aware
+    if all_are(bool, np.bool_):
+        return items.astype(np.bool_), False
+    if all_are(Integral, float, np.floating):
+        numbers = [int(item) if isinstance(item, Integral) else float(item) for item in items]
+        exact = object_array(numbers)
+        if max(map(abs, numbers)) < 2**63 or all_are(float, np.floating):
+            typed = exact.astype(np.int64 if all_are(Integral) else np.float64)
+            return (typed if typed.tolist() == numbers else exact), False
+        return exact, False
+    return items, False
+
+
+def numpy_time(item: Any) -> Any:
+    """A date, an instant or a span as a NumPy scalar. Zone-aware instants come in UTC."""
+    if isinstance(item, np.generic):
+        return item
+    if hasattr(item, "to_numpy"):  # pandas' scalars have nanoseconds
+        return item.to_numpy()
+    if isinstance(item, dt.timedelta):
+        return np.timedelta64(item)
+    if isinstance(item, dt.datetime) and item.tzinfo is not None:
+        item = item.astimezone(dt.UTC).replace(tzinfo=None)
+    return np.datetime64(item)
+
+
+def contents(values: AnyArray) -> str:
+    """What keys hold, in words. Keys can be compared only where these agree."""
+    kind = values.dtype.kind
+    if kind != "O":
+        named = {"U": "text", "S": "bytes", "M": "dates", "m": "spans of time"}
+        return named.get(kind, "numbers")
+    if isinstance(values[0], int | float | Decimal):
+        return "numbers"
+    if isinstance(values[0], str | bytes):
+        return "text" if isinstance(values[0], str) else "bytes"
+    return f"{type(values[0]).__name__} objects"
+
+
+def comparable(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Two arrays of like contents in one type that loses nothing of either."""
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if ours.dtype == theirs.dtype:
+        return ours, theirs
+    common = np.dtype(object) if "O" in kinds else np.result_type(ours, theirs)
+    if common.kind == "f" and any(
+        values.dtype.kind in "iu" and max(-int(values.min()), int(values.max())) > 2**53
+        for values in (ours, theirs)
+    ):
+        common = np.dtype(object)
+    cast = ours.astype(common, copy=False), theirs.astype(common, copy=False)
+    if common.kind in "mM":
+        for before, after in zip((ours, theirs), cast, strict=True):
+            if after is not before and (after.astype(before.dtype) != before).any():
+                raise ValueError(f"keys of {before.dtype} lie outside the range of {common}")
+    return cast
