@@ -1,11 +1,21 @@
-"""Build the Cython kernels: each family once for every instruction set of the platform."""
+"""Build the Cython kernels: each family once for every instruction set of the platform.
+
+Two environment variables change the build. Remove ``build/`` when you change the second.
+
+FASTLINREG_BUILD_KERNELS  a subset of baseline,avx2,avx512, for a quicker build
+FASTLINREG_BUILD          "scalar": a plain double for a vector, which is what MSVC gets;
+                          "checked": bounds checks, AddressSanitizer and UBSan
+"""
 
 import os
+import shutil
+import sys
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/fastlinreg/_kernels")
 INSTRUCTION_SETS = {
@@ -15,16 +25,23 @@ INSTRUCTION_SETS = {
 }
 # Contraction would break the error-free sums and products of doubled precision.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
-MACROS = [
-    ("Py_LIMITED_API", "0x030B0000"),
-    # Tiles become registers only when inlined into a caller that knows their size.
-    ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
-]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+MODE = os.environ.get("FASTLINREG_BUILD") or "release"
+if MODE not in ("release", "scalar", "checked"):
+    sys.exit(f"FASTLINREG_BUILD must be release, scalar or checked, got {MODE!r}")
+CHECKED = MODE == "checked"
+
+# On Windows, clang-cl has the vector extensions that MSVC lacks, and takes MSVC's options.
+WINDOWS = sys.platform == "win32"
+WINDOWS_COMPILER = os.environ.get("CC") or shutil.which("clang-cl") or "cl"
+MSVC = WINDOWS and "clang" not in WINDOWS_COMPILER
+
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": CHECKED,
     "wraparound": False,
-    "initializedcheck": False,
+    "initializedcheck": CHECKED,
     "cdivision": True,
     "auto_pickle": False,
 }
@@ -33,30 +50,77 @@ DIRECTIVES = {
 def wanted_sets() -> list[str]:
     if chosen := os.environ.get("FASTLINREG_BUILD_KERNELS"):
         return chosen.split(",")
-    return list(INSTRUCTION_SETS) if "x86_64" in sysconfig.get_platform() else ["baseline"]
+    x86 = sysconfig.get_platform().endswith(("x86_64", "amd64")) and sys.maxsize > 2**32
+    return list(INSTRUCTION_SETS) if x86 and not MSVC and MODE != "scalar" else ["baseline"]
 
 
-def extension(source: Path, flags: list[str]) -> Extension:
+def macros() -> list[tuple[str, str]]:
+    defined = [("Py_LIMITED_API", "0x030B0000")]
+    if MODE == "scalar":
+        defined.append(("FLR_SCALAR", "1"))
+    if CHECKED:
+        defined.append(("FLR_CHECKED", "1"))
+    elif not MSVC:
+        # Tiles become registers only when inlined into a caller that knows their size.
+        defined.append(("CYTHON_INLINE", "inline __attribute__((always_inline))"))
+    return defined
+
+
+def compiler_flags(instruction_set: str) -> list[str]:
+    if MSVC:
+        return ["/fp:precise"]
+    flags = FLAGS + INSTRUCTION_SETS[instruction_set]
+    if CHECKED:
+        flags += ["-O1", "-g1", "-fno-wrapv", "-fno-omit-frame-pointer", *SANITIZERS]
+    return [f"/clang:{flag}" for flag in flags] if WINDOWS else flags
+
+
+def extension(source: Path, instruction_set: str) -> Extension:
     return Extension(
         ".".join(source.relative_to("src").with_suffix("").parts),
         [source.as_posix()],
         include_dirs=[KERNELS.as_posix()],
         depends=[header.as_posix() for header in KERNELS.glob("*.h")],
-        define_macros=MACROS,
-        extra_compile_args=FLAGS + flags,
+        define_macros=macros(),
+        extra_compile_args=compiler_flags(instruction_set),
+        extra_link_args=SANITIZERS if CHECKED else [],
         py_limited_api=True,
     )
 
 
-extensions = [
-    extension(source, INSTRUCTION_SETS[name])
-    for name in wanted_sets()
-    for source in sorted(KERNELS.glob(f"builds/*_{name}.pyx"))
-] + [extension(source, []) for source in sorted(KERNELS.glob("*.pyx"))]
+class BuildKernels(build_ext):
+    """Run Cython only when compiling, so that metadata and the sdist come at once."""
 
-setup(
-    ext_modules=cythonize(
-        extensions, build_dir="build/cython", include_path=["src"], compiler_directives=DIRECTIVES
-    ),
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
-)
+    def build_extensions(self) -> None:
+        translated = cythonize(
+            self.extensions,
+            build_dir="build/cython",
+            include_path=["src"],
+            compiler_directives=DIRECTIVES,
+            nthreads=self.parallel,
+        )
+        sources = {module.name: module.sources for module in translated}
+        for module in self.extensions:
+            module.sources = sources[module.name]
+        if WINDOWS:
+            self.compiler.initialize()  # once, before the threads that share it
+            if not MSVC:
+                self.compiler.cc = WINDOWS_COMPILER
+        super().build_extensions()
+
+
+if __name__ == "__main__":
+    builds = [
+        extension(source, name)
+        for name in wanted_sets()
+        for source in sorted(KERNELS.glob(f"builds/*_{name}.pyx"))
+    ]
+    others = [extension(source, "baseline") for source in sorted(KERNELS.glob("*.pyx"))]
+    setup(
+        ext_modules=builds + others,
+        cmdclass={"build_ext": BuildKernels},
+        options={
+            "bdist_wheel": {"py_limited_api": "cp311"},
+            "build_ext": {"parallel": os.cpu_count()},
+        },
+    )
