@@ -77,7 +77,7 @@ def real_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
 
 
 def _is_real(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+    return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
 
 def _from_objects(array: AnyArray, what: str) -> Floats:

@@ -32,7 +32,7 @@ class _Argument:
         """The values as one array. A table is copied: only a stack's y or weights need that."""
         if isinstance(self.values, np.ndarray):
             return self.values
-        return self.values.read()[0].reshape(self.shape)
+        return self.values.read().reshape(self.shape)
 
     def dense(self, row_axis: int) -> Dense:
         if isinstance(self.values, Table) and row_axis == 0:

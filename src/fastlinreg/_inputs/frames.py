@@ -1,14 +1,18 @@
 """Recognising data frames and series, and finding their columns by name."""
 
+import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 _NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
+_LABEL_TYPES = (int, float, tuple, np.generic, date)  # besides text, which is always meant as one
 
 
 @dataclass(slots=True)
@@ -18,24 +22,20 @@ class Series:
     native: Any
     library: str
     name: str | None
-
-    @property
-    def index(self) -> Any:
-        return self.native.index if self.library == "pandas" else None
+    index: Any = None  # the pandas index of its rows, which other arguments must share
 
 
 class Frame:
     """Some columns of a pandas or Polars frame, or of an Arrow table."""
 
-    def __init__(self, native: Any, library: str, picked: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, native: Any, library: str, index: Any = None, picked: Sequence[int] | None = None
+    ) -> None:
         self.native = native
         self.library = library
+        self.index = index
         self.labels = list(native.column_names if library == "pyarrow" else native.columns)
         self.picked = range(len(self.labels)) if picked is None else picked
-
-    @property
-    def index(self) -> Any:
-        return self.native.index if self.library == "pandas" else None
 
     @property
     def is_whole(self) -> bool:
@@ -55,7 +55,7 @@ class Frame:
             native = self.native.iloc[:, at]
         else:
             native = self.native.to_series(at) if self.library == "polars" else self.native[at]
-        return Series(native, self.library, str(self.labels[at]))
+        return Series(native, self.library, str(self.labels[at]), self.index)
 
     def select(self, wanted: Sequence[Any], what: str, owner: str = "data") -> "Frame":
         """The columns with these labels. Labels are compared as text, as a Fit keeps them."""
@@ -70,13 +70,16 @@ class Frame:
                 raise ValueError(f"{what} needs the column {name!r}, which {owner} lacks; {hint}")
             if len(homes[name]) > 1:
                 raise _repeated(owner, name)
-        return Frame(self.native, self.library, [homes[str(name)][0] for name in wanted])
+        picked = [homes[str(name)][0] for name in wanted]
+        return Frame(self.native, self.library, self.index, picked)
+
+    @cached_property
+    def _label_set(self) -> set[Any]:
+        return set(self.labels)
 
     def has(self, label: Any) -> bool:
-        """Whether this is a label, as opposed to values. Text always is meant as one."""
-        if isinstance(label, tuple):
-            return all(isinstance(part, Hashable) for part in label) and label in self.labels
-        return isinstance(label, str) or (isinstance(label, Hashable) and label in set(self.labels))
+        parts = label if isinstance(label, tuple) else [label]
+        return all(isinstance(part, Hashable) for part in parts) and label in self._label_set
 
 
 def _repeated(what: str, name: str) -> ValueError:
@@ -93,9 +96,9 @@ def recognise(value: Any, what: str) -> Any:
     if isinstance(value, nw.DataFrame | nw.LazyFrame | nw.Series):
         value = value.to_native()
     if known.is_pandas_dataframe(value):
-        return Frame(value, "pandas")
+        return Frame(value, "pandas", value.index)
     if known.is_pandas_series(value):
-        return Series(value, "pandas", None if value.name is None else str(value.name))
+        return Series(value, "pandas", _name_of(value), value.index)
     if known.is_polars_dataframe(value):
         return Frame(value, "polars")
     if known.is_polars_series(value):
@@ -115,28 +118,15 @@ def recognise(value: Any, what: str) -> Any:
         )
     pandas = known.get_pandas()
     if pandas and isinstance(value, pandas.MultiIndex):
-        return value.to_frame(index=False, allow_duplicates=True).pipe(_Unindexed, "pandas")
+        return Frame(value.to_frame(index=False, allow_duplicates=True), "pandas")
     if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
-        name = getattr(value, "name", None)
-        name = None if name is None else str(name)
-        return _UnindexedSeries(pandas.Series(value, copy=False), "pandas", name)
+        return Series(pandas.Series(value, copy=False), "pandas", _name_of(value))
     return value
 
 
-class _UnindexedSeries(Series):
-    """A pandas index or array: it pairs with other arguments by position."""
-
-    @property
-    def index(self) -> None:
-        return None
-
-
-class _Unindexed(Frame):
-    """The levels of a pandas MultiIndex, likewise."""
-
-    @property
-    def index(self) -> None:
-        return None
+def _name_of(value: Any) -> str | None:
+    name = getattr(value, "name", None)
+    return None if name is None else str(name)
 
 
 def read_frame(data: Any) -> Frame | None:
@@ -151,30 +141,25 @@ def read_frame(data: Any) -> Frame | None:
 
 def resolve(value: Any, frame: Frame | None, what: str) -> Any:
     """As ``recognise``, with a column's name standing for a series and a list for a frame."""
-    value = recognise(value, what)
     if frame is None:
         if isinstance(value, str):
             raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
-        return value
-    if isinstance(value, Series) and value.index is None and value.library == "pandas":
-        # frame.columns[:3] is an index, and a list of names.
-        names = value.native
-        if len(names) != len(frame.native) and all(map(frame.has, names)):
-            return frame.select(list(names), what)
-    if isinstance(value, Frame | Series):
-        return value
-    if frame.has(value):
+    elif isinstance(value, str) or (isinstance(value, _LABEL_TYPES) and frame.has(value)):
         return frame.select([value], what).columns()[0]
-    if isinstance(value, list | tuple) and _are_labels(value, frame):
-        return frame.select(value, what)
-    return value
+    elif _are_labels(value, frame, what):
+        return frame.select(list(value), what)
+    return recognise(value, what)
 
 
-def _are_labels(values: Sequence[Any], frame: Frame) -> bool:
-    if len(values) == len(frame.native) > 0 and isinstance(values[0], str):
-        # One word for each row: these are keys, unless some word names a column.
-        return not set(map(str, frame.labels)).isdisjoint(map(str, values))
-    return all(map(frame.has, values))
+def _are_labels(values: Any, frame: Frame, what: str) -> bool:
+    """Whether this lists columns, as opposed to holding a value for each row."""
+    pandas = sys.modules.get("pandas")
+    if not (isinstance(values, list | tuple) or (pandas and isinstance(values, pandas.Index))):
+        return False
+    if all(map(frame.has, values)):
+        return len(values) != len(frame.native) or len(set(values)) == len(values)
+    may_be_text = what in ("groups", "time") and len(values) == len(frame.native)
+    return not may_be_text and all(isinstance(value, str) for value in values)
 
 
 def check_index(index: Any, other: Any, what: str, others: str) -> Any:

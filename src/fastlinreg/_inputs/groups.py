@@ -25,21 +25,21 @@ class Key(NamedTuple):
 class Rows(NamedTuple):
     """What a column of keys or times must agree with, and how to read it."""
 
-    count: int | None = None
+    n_rows: int | None = None
     pandas_index: Any = None
     drop: bool = True
     threads: int | None = None
 
     def read(self, value: Any, what: str) -> tuple[KeyColumn, "Rows"]:
         """Read one more column. Later ones must agree with it too."""
-        if (self.count or 0) > MAX_SORTED_ROWS:
+        if (self.n_rows or 0) > MAX_SORTED_ROWS:
             raise ValueError(
                 f"{what} can order at most {MAX_SORTED_ROWS:,} rows in a call, got "
-                f"{self.count:,}; split them, or feed them to an Accumulator"
+                f"{self.n_rows:,}; split them, or feed them to an Accumulator"
             )
         column = read_key_column(value, what, self.threads)
-        if self.count not in (None, len(column)):
-            raise ValueError(f"{what} has {len(column)} values, but there are {self.count} rows")
+        if self.n_rows not in (None, len(column)):
+            raise ValueError(f"{what} has {len(column)} values, but there are {self.n_rows} rows")
         index = value.index if isinstance(value, Series) else None
         index = check_index(self.pandas_index, index, what, "the other arguments")
         return column, Rows(len(column), index, self.drop, self.threads)

@@ -8,12 +8,14 @@ import numpy as np
 from .._core.data import Chunk
 from .._core.typing import AnyArray, Flags, RowIndex
 from .._kernels import grouping
-from .._parallel import run, thread_count
+from .._parallel import run, slices, thread_count
 from .arrays import as_array
 from .buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of
 from .frames import Frame, Series
 from .objects import narrow, rank_objects
 from .sorting import Piece, cut, dense_range, hash_values, is_plain_integer, rank_values
+
+_LEAST_ENCODED = 2**17  # rows of text that repay a thread and a dictionary of its own
 
 
 class Origin(NamedTuple):
@@ -81,7 +83,7 @@ def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
     if (arrow := arrow_of(value)) is not None:
         column = _from_arrow(arrow, what, threads)
     elif value.library == "polars":
-        column = _from_polars(value.native, what)
+        column = _from_polars(value.native, what, threads)
     else:
         column = _from_pandas(value.native, what)
     dtype = value.native.type if value.library == "pyarrow" else value.native.dtype
@@ -109,11 +111,11 @@ def _from_objects(items: Any, what: str) -> KeyColumn:
     return KeyColumn([Chunk(codes)], *narrow(levels))
 
 
-def _from_codes(chunks: list[Chunk], ranks: RowIndex, levels: KeyColumn) -> KeyColumn:
-    """Turn a library's codes into ranks among the levels."""
-    codes = np.empty(sum(len(chunk.values) for chunk in chunks), np.int32)
+def _from_codes(chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn) -> KeyColumn:
+    """Turn a library's codes into ranks among the levels, each chunk by its own table."""
+    codes = np.empty(sum(len(chunk.values) for chunk, _ in chunks), np.int32)
     row = 0
-    for chunk in chunks:
+    for chunk, ranks in chunks:
         out = codes[row : row + len(chunk.values)]
         grouping.translate(chunk.values, ranks, out)
         if (nulls := nulls_of(chunk)) is not None:
@@ -151,31 +153,38 @@ def _from_pandas(series: Any, what: str) -> KeyColumn:
         ranks, levels = _ranked(_from_objects(distinct.tolist(), what))
     if np.array_equal(ranks, np.arange(len(ranks))):
         return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
-    return _from_codes([Chunk(codes)], ranks, levels)
+    return _from_codes([(Chunk(codes), ranks)], levels)
 
 
-def _from_polars(series: Any, what: str) -> KeyColumn:
+def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
     import polars
 
     dtype = series.dtype
     if dtype.is_nested():
         raise TypeError(f"{what} must hold values of a sortable type, got {dtype}")
     if dtype in (polars.String, polars.Categorical, polars.Enum):
-        distinct = series.unique().drop_nulls()
-        if dtype == polars.String:
-            distinct = distinct.sort()
-            series, distinct = (one.cast(polars.Enum(distinct)) for one in (series, distinct))
-        ranks, levels = _ranked(_from_objects(distinct.to_list(), what))
-        physical = distinct.to_physical().to_numpy()
-        table = np.full(int(physical.max(initial=0)) + 1, -1, np.int32)
-        table[physical] = ranks
-        return _from_codes(arrow_chunks(series.to_physical()), table, levels)
+        if dtype == polars.String:  # categories of its own, so that the global ones do not grow
+            series = series.cast(polars.Categorical(polars.Categories.random()))
+        return _from_polars_categories(series, what, threads)
     if dtype == polars.Date:
         return _days(arrow_chunks(series))
     machine_number = (dtype.is_integer() or dtype.is_float()) and not str(dtype).endswith("128")
     if machine_number or dtype in (polars.Boolean, polars.Datetime, polars.Duration):
         return KeyColumn(arrow_chunks(series), aware=bool(getattr(dtype, "time_zone", None)))
     return _from_objects(series.to_list(), what)
+
+
+def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyColumn:
+    # Categories may be shared with other columns, so read each code's text from a row that has it.
+    codes, physical = KeyColumn(arrow_chunks(series.to_physical())).encode(threads)
+    rows = np.full(len(physical) + 1, -1)  # the last takes the code of missing values
+    for part in slices(len(codes), 2**16):
+        rows[codes[part]] = np.arange(part.start, part.stop)
+    used = np.flatnonzero(rows[:-1] >= 0)
+    ranks = np.full(len(physical), -1, np.int32)
+    ranks[used], levels = rank_objects(series.gather(rows[used]).to_list(), what)
+    grouping.translate(codes, ranks, codes)
+    return KeyColumn([Chunk(codes)], levels)
 
 
 def _days(chunks: list[Chunk]) -> KeyColumn:
@@ -196,16 +205,39 @@ def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
         raise TypeError(f"{what} must hold values of a sortable type, got {kind}")
     if not len(column) or types.is_null(kind) or isinstance(kind, pyarrow.BaseExtensionType):
         return _from_objects(column.to_pylist(), what)
-    if not types.is_dictionary(kind):
-        size = max(-(-len(column) // thread_count(threads)), 2**17)
-        shares = [column.slice(start, size) for start in range(0, len(column), size)]
-        encoded = run(lambda share: share.dictionary_encode().chunks, shares, threads)
-        column = pyarrow.chunked_array([chunk for chunks in encoded for chunk in chunks])
-    column = column.unify_dictionaries()
-    dictionary = column.chunk(0).dictionary
-    if types.is_primitive(dictionary.type) and not types.is_time(dictionary.type):
-        ranks, levels = _ranked(_from_arrow(pyarrow.chunked_array([dictionary]), what, 1))
-    else:
-        ranks, levels = _ranked(_from_objects(dictionary.to_pylist(), what))
-    indices = pyarrow.chunked_array([chunk.indices for chunk in column.chunks])
-    return _from_codes(arrow_chunks(indices), ranks, levels)
+    if types.is_dictionary(kind):
+        return _from_arrow_dictionaries(column.chunks, what)
+    size = max(-(-len(column) // thread_count(threads)), _LEAST_ENCODED)
+    shares = [column.slice(start, size) for start in range(0, len(column), size)]
+    encoded = run(lambda share: share.dictionary_encode().chunks, shares, threads)
+    chunks = [chunk for share in encoded for chunk in share]
+    if len(shares) > 1:
+        return _from_arrow_dictionaries(chunks, what)
+    ranks, levels = _ranked(_from_objects(chunks[-1].dictionary.to_pylist(), what))
+    return _from_codes([(_indices(chunk), ranks) for chunk in chunks], levels)
+
+
+def _from_arrow_dictionaries(chunks: list[Any], what: str) -> KeyColumn:
+    """Chunks may each have a dictionary, or share them. Their entries are ranked together."""
+    import pyarrow
+
+    dictionaries: list[Any] = []
+    homes = []
+    for chunk in chunks:
+        if not dictionaries or _memory_of(chunk.dictionary) != _memory_of(dictionaries[-1]):
+            dictionaries.append(chunk.dictionary)
+        homes.append(len(dictionaries) - 1)
+    ranks, levels = _ranked(_from_arrow(pyarrow.chunked_array(dictionaries), what, 1))
+    tables = np.split(ranks, np.cumsum([len(dictionary) for dictionary in dictionaries]))
+    pairs = zip(chunks, homes, strict=True)
+    return _from_codes([(_indices(chunk), tables[home]) for chunk, home in pairs], levels)
+
+
+def _memory_of(array: Any) -> list[Any]:
+    return [array.offset, len(array), *(buffer and buffer.address for buffer in array.buffers())]
+
+
+def _indices(chunk: Any) -> Chunk:
+    import pyarrow
+
+    return arrow_chunks(pyarrow.chunked_array([chunk.indices]))[0]

@@ -129,7 +129,7 @@ def _native_dtype(origin: Origin) -> Any:
     return None
 
 
-def _subclasses(base: type) -> list[type]:
+def _subclasses(base: Any) -> list[Any]:
     return [kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))]
 
 

@@ -1,14 +1,18 @@
 """Keys that come as Python objects, and comparing keys of different types."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Collection
 from decimal import Decimal
+from itertools import count
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from .._core.typing import AnyArray, RowIndex
+from .._kernels import grouping
+from .._parallel import slices
 from .arrays import null_types
 
 
@@ -26,13 +30,18 @@ def rank_objects(items: Collection[Any], what: str) -> tuple[RowIndex, AnyArray]
             return any(map(is_null, item))
         return type(item) in nulls or bool(item != item)
 
+    seen: dict[Any, int] = defaultdict(count().__next__)
+    numbers, codes = map(seen.__getitem__, items), np.empty(len(items), np.int32)
     try:
-        ranks = dict.fromkeys(items, -1)
-        levels = sorted([item for item in ranks if type(item) is str or not is_null(item)])
+        for part in slices(len(codes), 2**18):  # between which Ctrl-C has its chance
+            codes[part] = np.fromiter(numbers, np.int32, part.stop - part.start)
+        levels = sorted([item for item in seen if type(item) is str or not is_null(item)])
     except TypeError as error:
         raise TypeError(f"{what} must hold values of one sortable type: {error}") from None
-    ranks.update(zip(levels, range(len(levels)), strict=True))
-    return np.fromiter(map(ranks.__getitem__, items), np.int32, len(items)), object_array(levels)
+    ranks = np.full(len(seen), -1, np.int32)
+    ranks[list(map(seen.__getitem__, levels))] = np.arange(len(levels))
+    grouping.translate(codes, ranks, codes)
+    return codes, object_array(levels)
 
 
 def narrow(items: AnyArray) -> tuple[AnyArray, bool]:
