@@ -29,9 +29,9 @@ def read_options(
     if type(missing) is not str or missing != "raise":
         read_choice(missing, "missing", ("raise", "drop"))
     if type(cov_type) is not str or cov_type != "classical":
-        # statsmodels spells these in capitals.
-        spelled = cov_type.lower() if isinstance(cov_type, str) else cov_type
-        cov_type = read_choice(spelled if spelled in COV_TYPES else cov_type, "cov_type", COV_TYPES)
+        if isinstance(cov_type, str) and cov_type.lower() in COV_TYPES:
+            cov_type = cov_type.lower()  # statsmodels spells these in capitals
+        read_choice(cov_type, "cov_type", COV_TYPES)
     return Options(
         intercept is True or read_flag(intercept, "intercept"),
         ridge if type(ridge) is float and ridge == 0.0 else _read_ridge(ridge),
