@@ -121,6 +121,17 @@ def read_design(
     return design, batch, n_rows
 
 
+def read_alone(
+    value: Any, frame: Any, what: str, names: tuple[str, ...] | None = None
+) -> tuple[Dense, tuple[int, ...]]:
+    """View y or weights alone, with its shape. A frame's columns are matched to ``names``."""
+    value = resolve(value, read_frame(frame), what)
+    if isinstance(value, Frame) and names is not None:
+        value = value.select(names, "the fit", what)
+    given = _read(value, what)
+    return given.dense(0), given.shape
+
+
 def index_of(value: Any, frame: Any) -> Any:
     """The pandas index that an argument brings, or None."""
     value = (
