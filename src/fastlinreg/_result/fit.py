@@ -1,10 +1,21 @@
 """``Fit``: the methods that users call. Each hands its work to a module of this folder."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from . import selection
+from .._core.typing import Floats
+from .._inputs.options import read_count
+from . import export, plots, prediction, selection, storage
 from .figures import Figures
+from .files import FilePath
+from .new_data import Observed, read_new_weights, read_points
+from .report import as_summary
+from .summary import summarize
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ROWS_IN_REPR = 20
 
 
 class Fit(Figures):
@@ -32,6 +43,12 @@ class Fit(Figures):
     def __bool__(self) -> bool:
         return True  # else `if fit:` would ask for the length
 
+    def __repr__(self) -> str:
+        return summarize(self, 0.95, _ROWS_IN_REPR).text()
+
+    def _repr_html_(self) -> str:
+        return summarize(self, 0.95, _ROWS_IN_REPR).html()
+
     def get(self, key: Any) -> "Fit":
         """Return the fit of one group.
 
@@ -57,3 +74,189 @@ class Fit(Figures):
         rates is returned as it is.
         """
         return selection.best_rates(self)
+
+    def predict(
+        self, X: Any = None, *, groups: Any = None, unknown: str = "raise", data: Any = None
+    ) -> Floats:
+        """Return the fitted values at the rows of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame or column names
+            The original features, ``(m, n)``; a 1-D X is one feature. A stack of fits takes
+            one design for all, or ``(*batch, m, n)``. A rolling fit applies row i's fit to
+            row i. Frames are matched by column name, and may be given as ``data`` alone.
+        groups : array-like or column names
+            The key of each row, for a fit by group.
+        unknown : {"raise", "nan"}
+            What to do with a key that is missing, or that the fit has not seen.
+        data : frame, optional
+            The frame that column names refer to.
+
+        Returns
+        -------
+        ndarray of shape (*batch, m, *targets)
+            Shaped like y, after any axis of learning rates. NaN for a row with a missing
+            value and for a problem without a solution.
+        """
+        return prediction.predict(self, read_points(self, X, groups, unknown, data))
+
+    def residuals(
+        self, X: Any, y: Any, *, groups: Any = None, unknown: str = "raise", data: Any = None
+    ) -> Floats:
+        """Return ``y - predict(X)``, without weights.
+
+        Parameters
+        ----------
+        X, groups, unknown, data
+            As for ``predict``.
+        y : array-like, frame or column names
+            ``(*batch, m, *targets)``. With one design for all, it may be one y for all.
+
+        Returns
+        -------
+        ndarray of shape (*batch, m, *targets)
+        """
+        points = read_points(self, X, groups, unknown, data)
+        return Observed(self, points, y, data).minus(prediction.predict(self, points))
+
+    def predict_interval(
+        self,
+        X: Any = None,
+        level: float = 0.95,
+        kind: str = "observation",
+        *,
+        weights: Any = None,
+        groups: Any = None,
+        unknown: str = "raise",
+        data: Any = None,
+    ) -> tuple[Floats, Floats]:
+        """Return intervals about ``predict(X)``. A batch needs ``full_cov=True``.
+
+        Parameters
+        ----------
+        X, groups, unknown, data
+            As for ``predict``.
+        level : float
+            The coverage, between 0 and 1.
+        kind : {"observation", "mean"}
+            Whether to cover a new observation, or the mean of y at that row.
+        weights : array-like, optional
+            The precision weights of the new observations, shaped as in ``fit``. 1 by default.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (*batch, m, *targets)
+            NaN for a singular or penalised fit, and without residual degrees of freedom.
+        """
+        points = read_points(self, X, groups, unknown, data)
+        precision = read_new_weights(self, points, kind, weights, data)
+        return prediction.predict_interval(self, points, level, precision)
+
+    def summary(self, level: float = 0.95, *, max_rows: int | None = 100) -> str:
+        """Return a coefficient table for one problem, or an overview of many.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of the table's confidence intervals.
+        max_rows : int or None
+            The most parameters to list.
+
+        Returns
+        -------
+        str
+            Text, which a notebook shows as HTML.
+        """
+        limit = None if max_rows is None else read_count(max_rows, "max_rows", least=0)
+        return as_summary(summarize(self, level, limit))
+
+    def to_frame(
+        self,
+        *,
+        long: bool = False,
+        stats: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        library: str | None = None,
+    ) -> Any:
+        """Return a frame with a row for each problem: its keys, parameters and statistics.
+
+        A name that is already taken gets an underscore appended. Keys keep their names
+        first, then features.
+
+        Parameters
+        ----------
+        long : bool
+            Give a row for each parameter of each problem instead: a coefficient table.
+        stats : sequence of {"stderr", "tvalue", "pvalue", "lower", "upper"}, optional
+            What to give for each parameter. By default ``stderr``, or all five if ``long``.
+        level : float
+            The coverage of ``lower`` and ``upper``.
+        library : {"pandas", "polars", "pyarrow"}, optional
+            By default that of the input, or else the first of these that is installed.
+        """
+        return export.to_frame(self, long, stats, level, library)
+
+    def plot_cost(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw J against the step of a descent, with a labelled curve for each learning rate.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure. The axes are returned.
+        """
+        return plots.plot_cost(self, ax)
+
+    def plot_residuals(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        unknown: str = "raise",
+        data: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw residuals against fitted values. The problems of a batch are pooled.
+
+        Parameters
+        ----------
+        X, y, groups, unknown, data
+            As for ``residuals``.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure. The axes are returned.
+        """
+        points = read_points(self, X, groups, unknown, data)
+        observed = Observed(self, points, y, data)
+        fitted = prediction.predict(self, points)
+        return plots.plot_residuals(self, fitted, observed.minus(fitted.copy()), ax)
+
+    def plot_coef(
+        self,
+        names: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw coefficients: intervals for one fit, paths for windows, spreads for a batch.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            Which of ``Fit.names`` to draw; by default all but the intercept.
+        level : float
+            The coverage of the intervals and bands.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure. The axes are returned.
+        """
+        return plots.plot_coef(self, names, level, ax)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fit to one file, which ``fastlinreg.load`` reads.
+
+        Parameters
+        ----------
+        path : str or Path
+            Used as given: no suffix is added. If saving fails, an earlier file stays whole.
+        """
+        storage.save(self, path)

@@ -1,0 +1,143 @@
+"""A fit as a data frame."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from .._core.memory import require_memory
+from .._core.status import Status
+from .._core.typing import AnyArray, Floats
+from .._inputs.options import read_choice, read_flag
+from .figures import Figures
+from .naming import batch_noun, distinct_names, target_names
+
+_LIBRARIES = ("pandas", "polars", "pyarrow")
+_OF_PARAMETERS = ("stderr", "tvalue", "pvalue", "lower", "upper")
+_OF_PROBLEMS = ("r2", "adj_r2", "sigma", "rss", "n_obs", "rank", "df_resid", "cond")
+
+Column = tuple[str, Any]  # a name, and an array or a narwhals series
+
+
+def to_frame(
+    fit: Figures, long: bool, stats: str | Sequence[str] | None, level: float, library: str | None
+) -> Any:
+    import narwhals as nw
+
+    long = read_flag(long, "long")
+    if stats is None:
+        stats = _OF_PARAMETERS if long else ["stderr"]
+    stats = [stats] if isinstance(stats, str) else list(stats)
+    for stat in stats:
+        read_choice(stat, "each of stats", _OF_PARAMETERS)
+    backend = _choose_library(fit, library)
+    params, names = fit._estimates.params, fit._names
+    require_memory(2 * params.nbytes * (len(stats) + 1 + 2 * long), "the frame")
+    figures = {stat: _of_parameters(fit, stat, level).reshape(params.shape) for stat in stats}
+
+    shape = (*fit.shape, len(names)) if long else fit.shape
+    keys, places, index = _places(fit, shape, backend)
+    if long:
+        named: list[Column] = []
+        ours = [("name", _text(names, _along(shape, len(shape) - 1), backend))]
+        ours += [(stat, values.ravel()) for stat, values in {"estimate": params, **figures}.items()]
+    else:
+        named = list(zip(names, params.T, strict=True))
+        ours = [
+            (f"{name}_{stat}", column)
+            for stat, values in figures.items()
+            for name, column in zip(names, values.T, strict=True)
+        ]
+        ours += _of_problems(fit, backend)
+
+    # Where names collide, the keys keep theirs for the join, and then the features.
+    by_priority = [*keys, *named, *places, *ours]
+    titles = distinct_names(name for name, _ in by_priority)
+    columns = [
+        # A copy, since a frame may be written to and the fit may not.
+        (title, np.array(values) if isinstance(values, np.ndarray) else values)
+        for title, (_, values) in zip(titles, by_priority, strict=True)
+    ]
+    first, second, third = np.cumsum([len(keys), len(named), len(places)])
+    ordered = [*columns[:first], *columns[second:third], *columns[first:second], *columns[third:]]
+    frame = nw.from_dict(dict(ordered), backend=backend).to_native()
+    return frame if index is None else frame.set_axis(index)
+
+
+def _choose_library(fit: Figures, library: str | None) -> Any:
+    read_choice(library, "library", (None, *_LIBRARIES))
+    library = library or fit._labels.library or (None if fit._keys is None else fit._keys.library)
+    wanted = [library] if library else _LIBRARIES
+    for name in wanted:
+        if find_spec(name):
+            return name
+    raise ImportError(f"to_frame needs {' or '.join(wanted)}: pip install {wanted[0]}")
+
+
+def _of_parameters(fit: Figures, stat: str, level: float) -> Floats:
+    if stat in ("lower", "upper"):
+        return fit.conf_int(level)[..., int(stat == "upper")]
+    values: Floats = getattr(fit, stat)
+    return values
+
+
+def _of_problems(fit: Figures, backend: Any) -> list[Column]:
+    names = list(_OF_PROBLEMS)
+    if fit._options.ridge:
+        names.append("ridge")
+    if fit.n_iter is not None:
+        names += ["cost", "n_iter"]
+    if fit.learning_rate is not None and not fit._n_rate_axes:
+        names.append("learning_rate")
+    status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
+    return [*((name, np.ravel(getattr(fit, name))) for name in names), ("status", status)]
+
+
+def _places(
+    fit: Figures, shape: tuple[int, ...], backend: Any
+) -> tuple[list[Column], list[Column], Any]:
+    """What says whose each row is: the keys, other columns, and a pandas index or None."""
+    keys: list[Column] = []
+    places: list[Column] = []
+    index = None
+    if fit._n_rate_axes:
+        rates = fit.learning_rate.reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
+        places.append(("learning_rate", np.broadcast_to(rates, shape).ravel()))
+
+    def number(noun: str, first_axis: int, n_axes: int) -> None:
+        for at in range(n_axes):
+            places.append((noun if n_axes == 1 else f"{noun}{at}", _along(shape, first_axis + at)))
+
+    if fit._keys is not None:
+        groups = _along(shape, fit._n_rate_axes)
+        keys = [(name, _take(key, groups)) for name, key in fit._keys.to_series(backend).items()]
+    elif fit._labels.index is not None and backend == "pandas":
+        one_each = int(np.prod(shape)) == len(fit._labels.index)
+        index = fit._labels.index if one_each else fit._labels.index.take(_along(shape, 0))
+    else:
+        number(batch_noun(fit), fit._n_rate_axes, len(fit._batch_shape))
+    first_target = len(fit.shape) - fit._n_target_axes
+    if names := target_names(fit):
+        places.append(("target", _text(names, _along(shape, first_target), backend)))
+    else:
+        number("target", first_target, fit._n_target_axes)
+    return keys, places, index
+
+
+def _along(shape: tuple[int, ...], axis: int) -> AnyArray:
+    """Each element's position along one axis, in C order."""
+    return np.broadcast_to(np.indices(shape, sparse=True)[axis], shape).ravel()
+
+
+def _text(words: Sequence[str], codes: AnyArray, backend: Any) -> Any:
+    import narwhals as nw
+
+    return _take(nw.new_series("", list(words), nw.String, backend=backend), codes)
+
+
+def _take(series: Any, positions: AnyArray) -> Any:
+    import narwhals as nw
+
+    # pandas would align the columns on the repeated labels that taking leaves.
+    return nw.maybe_reset_index(series[positions])

@@ -1,0 +1,123 @@
+"""The container that results are saved in: a ZIP of one JSON header and ``.npy`` arrays.
+
+docs/saving.md describes the format. Nothing in a file is ever executed or unpickled.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .._core.memory import require_memory
+from .._core.typing import AnyArray
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+VERSION = 1
+_HEADER = "fastlinreg.json"
+
+
+def write_file(
+    path: FilePath, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, AnyArray]
+) -> None:
+    """Write a file. If anything goes wrong, an earlier file of that name stays as it was."""
+    import zipfile
+
+    header = json.dumps({"version": VERSION, "kind": kind, "meta": meta})
+    with _replacing(_checked(path)) as file, zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo carries no clock time, so equal results give equal files.
+        archive.writestr(zipfile.ZipInfo(_HEADER), header)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]:
+    """Return (kind, meta, arrays), or raise a ``ValueError`` with the file and the cause."""
+    import zipfile
+
+    name = _checked(path)
+    with open(name, "rb") as file:
+        start = file.read(4)
+        if not start:
+            raise unreadable(name, "it is empty")
+        if not b"PK\x03\x04".startswith(start):
+            raise unreadable(name, "it is not a fastlinreg file")
+        with checking(name):
+            archive = zipfile.ZipFile(file)
+        if _HEADER not in archive.namelist():
+            raise unreadable(name, f"it is not a fastlinreg file: the archive has no {_HEADER}")
+        require_memory(sum(info.file_size for info in archive.infolist()), f"loading {name!r}")
+        with checking(name):
+            header = json.loads(archive.read(_HEADER))
+            newer = header["version"] > VERSION
+        if newer:
+            raise unreadable(
+                name,
+                f"it has format version {header['version']}, newer than the version {VERSION} "
+                "that this release reads; upgrade fastlinreg",
+            )
+        with checking(name):
+            members = [member for member in archive.namelist() if member != _HEADER]
+            arrays = {m.removesuffix(".npy"): _read_array(archive, m) for m in members}
+            return str(header["kind"]), dict(header["meta"]), arrays
+
+
+def unreadable(path: FilePath, cause: str) -> ValueError:
+    return ValueError(f"cannot load {os.fspath(path)!r}: {cause}")
+
+
+@contextmanager
+def checking(path: FilePath) -> Iterator[None]:
+    """Report a failure to make sense of a file's contents as damage to that file."""
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:  # zipfile, json and NumPy each have errors of many types
+        cause = f"it is truncated or damaged ({type(error).__name__}: {error})"
+        raise unreadable(path, cause) from error
+
+
+def _checked(path: FilePath) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a string or a Path, got {type(path).__name__}")
+    return os.fspath(path)
+
+
+def _read_array(archive: "ZipFile", name: str) -> AnyArray:
+    with archive.open(name) as member:
+        array: AnyArray = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # the checksum is compared only at the end of a member
+            raise ValueError(f"{name} is longer than its shape")
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """Yield a new file that takes the place of ``path`` once it is whole and on disk."""
+    target = Path(os.path.realpath(path))  # write through a link, as open() does
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot save to {path!r}: it exists and is not a regular file")
+    draft = target.with_name(f".fastlinreg-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:  # name the caller's file, not the draft
+        raise OSError(error.errno, error.strerror or str(error), path) from error
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,133 @@
+"""The arguments of ``predict`` and its kin, checked against the fit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.data import ALL, Array
+from .._core.typing import Floats, Ints
+from .._inputs.data import index_of, read_alone, read_design
+from .._inputs.frames import Frame, Series, check_index, read_frame, recognise
+from .._inputs.groups import split_keys
+from .._inputs.options import read_choice
+from .._parallel import slices
+from .figures import Figures
+from .naming import target_names
+from .prediction import Points
+
+_BLOCK_VALUES = 2**17
+
+
+def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
+    read_choice(unknown, "unknown", ("raise", "nan"))
+    design, batch, n_rows = read_design(X, data, fit._terms.n_features, fit._labels.features)
+    index = None if type(X) is np.ndarray else index_of(X, data)
+    if groups is not None and fit._layout != "groups":
+        raise ValueError("groups= is for fits by group, and this one has no keys; leave it out")
+    if fit._layout == "stack":
+        if batch and fit._batch_shape not in (batch, ()):
+            raise ValueError(
+                f"X is a stack of {batch} designs, but the fit is one of {fit._batch_shape} "
+                "problems; pass one design for each, or one of shape (rows, features) for all"
+            )
+        return Points(design, bool(batch), batch or fit._batch_shape, n_rows, None, index)
+    if batch:
+        raise ValueError(
+            f"X must have shape (rows, features) for groups and windows, got a stack of {batch}"
+        )
+    if fit._layout == "groups":
+        # The keys may be a column of X itself.
+        own_column = data is None and isinstance(groups, str)
+        frame = X if own_column and isinstance(recognise(X, "X"), Frame) else data
+        owners = _locate(fit, groups, frame, index, n_rows, unknown)
+        return Points(design, False, (), n_rows, owners, index)
+    if (n_rows,) != fit._batch_shape:
+        raise ValueError(
+            f"a rolling fit applies row i's fit to row i, so X needs {fit._batch_shape[0]:,} "
+            f"rows, got {n_rows:,}; for new rows, use the last window: fit[-1].predict(X)"
+        )
+    index = check_index(fit._labels.index, index, "X", "the rolling fit")
+    return Points(design, False, (), n_rows, None, index)
+
+
+def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unknown: str) -> Ints:
+    if groups is None or fit._keys is None:
+        raise ValueError(
+            "a fit by group needs groups=, the key of each row of X; "
+            "for one group, use fit.get(key).predict(X)"
+        )
+    owners = fit._keys.locate(groups, frame, index)
+    if len(owners) != n_rows:
+        raise ValueError(f"groups has {len(owners):,} keys, but X has {n_rows:,} rows")
+    if unknown == "raise" and n_rows and owners.min() < 0:
+        rows = np.flatnonzero(owners < 0)
+        columns = split_keys(groups, read_frame(frame))
+        key = ", ".join(_item(column, int(rows[0])) for column in columns)
+        raise ValueError(
+            f"no group has the key {key}, in row {rows[0]} of groups ({len(rows):,} of {n_rows:,} "
+            "rows have an unknown or missing key); pass unknown='nan' to predict NaN there"
+        )
+    return owners
+
+
+def _item(column: Any, row: int) -> str:
+    values = column.native if isinstance(column, Series) else column
+    item = getattr(values, "iloc", values)[row]
+    return repr(str(item)) if isinstance(item, str) else str(item)
+
+
+class Observed:
+    """The y of ``residuals``: shaped like the predictions, or one for all of a stack."""
+
+    def __init__(self, fit: Figures, points: Points, y: Any, data: Any) -> None:
+        self.values, self.shape = read_alone(y, data, "y", target_names(fit))
+        one_problem = (points.n_rows, *fit._target_shape)
+        expected = (*points.batch_shape, *one_problem)
+        if self.shape != expected and (points.stacked or self.shape != one_problem):
+            raise ValueError(f"y must have shape {expected}, as X and the fit do, got {self.shape}")
+        if not (points.batch_shape and self.shape == expected):  # else a frame's rows are problems
+            check_index(points.index, index_of(y, data), "y", "X")
+
+    def minus(self, fitted: Floats) -> Floats:
+        """Overwrite ``fitted`` with y - fitted."""
+        y = self.values
+        with np.errstate(all="ignore"):
+            if isinstance(y, Array):
+                np.subtract(y.values, fitted, out=fitted)
+                if y.mask is not None:
+                    np.copyto(fitted, np.nan, where=y.mask)
+            elif fitted.size:
+                table = fitted.reshape(-1, y.n_rows, y.n_columns)
+                for rows in slices(y.n_rows, _BLOCK_VALUES // y.n_columns or 1):
+                    np.subtract(y.read(ALL, rows), table[:, rows], out=table[:, rows])
+        return fitted
+
+
+def read_new_weights(fit: Figures, points: Points, kind: str, weights: Any, data: Any) -> Any:
+    """The weights of the observations that an interval is for, to broadcast to the output."""
+    if read_choice(kind, "kind", ("observation", "mean")) == "mean":
+        if weights is not None:
+            raise ValueError("weights are those of new observations; kind='mean' takes none")
+        return math.inf
+    if weights is None:
+        return 1.0
+    given, shape = read_alone(weights, data, "weights", target_names(fit))
+    if isinstance(given, Array):
+        values = np.array(given.values, np.float64)
+        if given.mask is not None:
+            values[given.mask] = np.nan
+    else:
+        values = given.read()[0].reshape(shape)
+    if (values < 0).any():
+        raise ValueError(f"weights must not be negative, got {np.nanmin(values):g}")
+    check_index(points.index, index_of(weights, data), "weights", "X")
+    rows = (*points.batch_shape, points.n_rows)
+    if shape == (*rows, *fit._target_shape):
+        return values
+    try:
+        return np.broadcast_to(values, rows).reshape(rows + (1,) * fit._n_target_axes)
+    except ValueError:
+        raise ValueError(
+            f"weights has shape {shape}, which must broadcast to {rows} or be that of y"
+        ) from None

@@ -1,0 +1,232 @@
+"""Pictures of a fit, on matplotlib axes."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core.status import Status
+from .._core.typing import Floats, Ints
+from .figures import Figures
+from .naming import batch_noun, counted, describe_entry
+from .selection import select
+from .summary import quantiles
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Beyond these a picture gains nothing but drawing time. Its title says what was left out.
+_MOST_CURVES = 10
+_MOST_PROBLEMS = 30
+_MOST_COEFFICIENTS = 30
+_MOST_POINTS = 20_000
+_MOST_WINDOWS = 5_000
+_ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+
+
+def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
+    history = fit._estimates.cost_history
+    if history is None:
+        remedy = "history=True" if fit.solver == "descent" else "gradient_descent"
+        raise ValueError(f"this fit has no cost_history to plot; fit again with {remedy}")
+    ax = _axes(ax)
+    n_rates = fit.shape[0] if fit._n_rate_axes else 1
+    n_problems = len(history) // max(n_rates, 1)
+    problems = _evenly(n_problems, _MOST_PROBLEMS)
+    # Each curve has its own colour and label if they are few, and otherwise each rate.
+    if len(history) <= _MOST_CURVES:
+        families = list(np.arange(len(history))[:, None])
+    else:
+        families = [rate * n_problems + problems for rate in range(n_rates)]
+    legend = []
+    for colour, entries in enumerate(families):
+        for entry in entries:
+            line = _draw_descent(ax, fit, history, entry, f"C{colour}", alone=len(entries) == 1)
+        line.set_label(_plain(_name_descents(fit, entries)))
+        legend.append(line)
+
+    costs = history[np.concatenate(families)] if families else history
+    starts, positive = costs[:, 0][np.isfinite(costs[:, 0])], costs[costs > 0]
+    if len(starts) and starts.max() > 0:
+        # Neither a cost that explodes nor one that reaches rounding may flatten the others.
+        top = min(positive.max(), 30 * starts.max())
+        bottom = max(positive.min(), 1e-12 * starts[starts > 0].min())
+        margin = max(top / bottom, 2) ** 0.05
+        ax.set_ylim(bottom / margin, top * margin)
+        ax.set_yscale("log")
+    if history.shape[1] > 200:  # rates differ by factors, and so do their numbers of steps
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ax.set_xlim(left=0)
+    ax.set(xlabel="step", ylabel="cost J")
+    if len(problems) < n_problems:
+        ax.set_title(f"{len(problems)} of {n_problems:,} problems")
+    _legend(ax, legend)
+    return ax
+
+
+def _draw_descent(
+    ax: "Axes", fit: Figures, history: Floats, entry: int, colour: str, alone: bool
+) -> Any:
+    steps = np.flatnonzero(np.isfinite(history[entry]))
+    diverged = fit._estimates.status[entry] == Status.DIVERGED
+    return ax.plot(
+        steps,
+        history[entry, steps],
+        color=colour,
+        linestyle="--" if diverged else "-",
+        linewidth=1.6 if alone else 0.8,
+        marker="X" if diverged else "o",
+        markersize=(8 if diverged else 4) if alone else 3,
+        markevery=[len(steps) - 1] if len(steps) else None,
+    )[0]
+
+
+def _name_descents(fit: Figures, entries: Ints) -> str:
+    status, rates = fit._estimates.status[entries], fit._estimates.learning_rate
+    rate = "" if rates is None or np.isnan(rates[entries[0]]) else f"rate {rates[entries[0]]:.3g}"
+    if len(entries) == 1:
+        name = describe_entry(fit, entries[0]) if fit.shape else rate or "descent"
+    else:
+        name = rate if fit._n_rate_axes else "each problem"
+    for code, words in (Status.DIVERGED, "diverged"), (Status.NOT_CONVERGED, "not converged"):
+        if count := np.count_nonzero(status == code):
+            name += f" ({words})" if count == len(entries) else f" ({count} {words})"
+    return name
+
+
+def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | None") -> "Axes":
+    ax = _axes(ax)
+    fitted, residuals = fitted.ravel(), residuals.ravel()
+    shown = np.flatnonzero(np.isfinite(residuals))
+    if len(shown) > _MOST_POINTS:
+        # A sample alone would hide the outliers that one is looking for.
+        total, extremes = len(shown), _MOST_POINTS // 100
+        largest = np.argpartition(np.abs(residuals[shown]), -extremes)[-extremes:]
+        sample = np.random.default_rng(0).choice(total, _MOST_POINTS - extremes, replace=False)
+        shown = shown[np.union1d(sample, largest)]
+        ax.set_title(f"a sample of {total:,} residuals, with the {extremes} largest")
+    crowded = len(shown) > 1000
+    size, alpha = (5, 0.4) if crowded else (18, 0.8)
+    ax.scatter(fitted[shown], residuals[shown], s=size, alpha=alpha, linewidths=0)
+    ax.axhline(0, **_ZERO_LINE)
+    targets = fit._labels.targets
+    target = targets[0] if targets and len(targets) == 1 else "value"
+    ax.set(xlabel=_plain(f"fitted {target}"), ylabel="residual")
+    return ax
+
+
+def plot_coef(
+    fit: Figures, names: str | Sequence[str] | None, level: float, ax: "Axes | None"
+) -> "Axes":
+    wanted = _columns(fit, names)
+    rolling = fit._layout == "rolling"
+    columns = wanted[: _MOST_CURVES if rolling else _MOST_COEFFICIENTS] if names is None else wanted
+    if rolling:
+        ax, title = _draw_paths(fit, columns, level, ax)
+    else:
+        ax, title = _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
+        ax.axvline(0, **_ZERO_LINE)
+        ax.set_yticks(range(len(columns)), [_plain(fit._names[column]) for column in columns])
+        ax.set(xlabel="coefficient", ylim=(max(len(columns), 1) - 0.5, -0.5))
+    if len(columns) < len(wanted):
+        title += f"\nthe first {len(columns)} of {len(wanted):,} coefficients"
+    ax.set_title(title)
+    return ax
+
+
+def _columns(fit: Figures, names: str | Sequence[str] | None) -> list[int]:
+    """The positions in ``params`` to draw. An intercept's size would dwarf the slopes."""
+    if names is None:
+        return list(range(fit._options.intercept and len(fit._names) > 1, len(fit._names)))
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        if name not in fit._names:
+            raise ValueError(f"names must be among Fit.names, {fit.names[:12]}, got {name!r}")
+    return [fit._names.index(name) for name in names]
+
+
+def _draw_one(
+    fit: Figures, columns: list[int], level: float, ax: "Axes | None"
+) -> tuple["Axes", str]:
+    lower, upper = fit.conf_int(level)[columns].T
+    ax = _axes(ax)
+    ax.hlines(range(len(columns)), lower, upper, color="C0")
+    ax.plot(fit.params[columns], range(len(columns)), "o", color="C0")
+    intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(lower).any())
+    return ax, f"estimates{intervals}"
+
+
+def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple["Axes", str]:
+    shares, params = [0.05, 0.25, 0.5, 0.75, 0.95], fit._estimates.params
+    spreads = np.array([quantiles(params[:, column], shares) for column in columns])
+    low, lower, median, upper, high = spreads.reshape(-1, len(shares)).T
+    ax = _axes(ax)
+    ax.hlines(range(len(columns)), low, high, color="C0")
+    ax.hlines(range(len(columns)), lower, upper, color="C0", linewidth=7)
+    ax.plot(median, range(len(columns)), "o", color="white", markeredgecolor="C0")
+    noun = batch_noun(fit) if fit.shape == fit._batch_shape else "fit"
+    solved = counted(int(np.count_nonzero(fit._solved)), noun)
+    return ax, f"median, middle 50% and 90% of {solved}"
+
+
+def _draw_paths(
+    fit: Figures, columns: list[int], level: float, ax: "Axes | None"
+) -> tuple["Axes", str]:
+    n_targets, index = int(np.prod(fit._target_shape)), fit._labels.index
+    if n_targets > 1 and n_targets * len(columns) > _MOST_CURVES:
+        raise ValueError(
+            f"{n_targets:,} targets with {counted(len(columns), 'coefficient')} are too many "
+            "paths for one picture; pick a target, as in fit[:, 0].plot_coef(), or use names="
+        )
+    rows = places = _evenly(fit.shape[0], _MOST_WINDOWS)
+    xlabel = "row"
+    if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
+        rows = index.argsort(kind="stable")[rows]
+        places, xlabel = index[rows], str(index.name or "index")
+    part = select(fit, rows)
+    by_target = (len(rows), n_targets, len(fit._names))
+    params, ends = part.params.reshape(by_target), part.conf_int(level).reshape(*by_target, 2)
+    ax = _axes(ax)
+    lines = []
+    for column in columns:
+        for target in range(n_targets):
+            which = f", {describe_entry(select(part, 0), target)}" if n_targets > 1 and len(rows) else ""
+            label = _plain(fit._names[column] + which)
+            lines += ax.plot(places, params[:, target, column], linewidth=1.2, label=label)
+            lower, upper = ends[:, target, column].T
+            ax.fill_between(places, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
+    ax.axhline(0, **_ZERO_LINE)
+    ax.set(xlabel=_plain(xlabel), ylabel="coefficient")
+    if index is not None and index.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), index.tz))
+    _legend(ax, lines)
+    title = "estimates" + f" with {100 * level:g}% confidence bands" * bool(np.isfinite(ends).any())
+    if len(rows) < fit.shape[0]:
+        title += f"\nat {len(rows):,} of {fit.shape[0]:,} rows"
+    return ax, title
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("plots need matplotlib: pip install 'fastlinreg[plot]'") from error
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _legend(ax: "Axes", lines: list[Any]) -> None:
+    if lines:  # passed by hand, or matplotlib would skip a name that starts with "_"
+        ax.legend(lines, [line.get_label() for line in lines], fontsize="small")
+
+
+def _evenly(total: int, most: int) -> Ints:
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
+
+
+def _plain(text: str) -> str:
+    """Keep matplotlib from reading a name's dollars as a formula."""
+    return text.replace("$", r"\$")

@@ -1,0 +1,194 @@
+"""Predictions and their intervals, block by block.
+
+Output is held as (rates, problems, rows, targets). A stack applies each problem to every row.
+Groups and windows apply one problem to each row, so their output has one "problem", and a
+block of rows is evaluated as a block of problems with one row each.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.data import ALL, Operand, Pick, Sparse
+from .._core.memory import require_memory
+from .._core.typing import AnyArray, Floats, Ints
+from .._parallel import run, slices
+from . import inference
+from .figures import Figures
+
+_BLOCK_VALUES = 2**17
+_ROWS_FOR_BLAS = 64  # with many targets, cut the targets before the rows get fewer than this
+
+
+@dataclass(slots=True)
+class Points:
+    """Where to evaluate a fit, checked against it."""
+
+    design: Operand
+    stacked: bool  # whether the design has batch axes of its own
+    batch_shape: tuple[int, ...]  # that of the output
+    n_rows: int
+    owners: Ints | None  # the group of each row, or -1
+    index: Any  # the pandas index of the rows
+
+
+def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
+    return (*fit._rate_shape, *points.batch_shape, points.n_rows, *fit._target_shape)
+
+
+def predict(fit: Figures, points: Points) -> Floats:
+    evaluator = _Evaluator(fit, points)
+    evaluator.run()
+    return evaluator.mean.reshape(output_shape(fit, points))
+
+
+def predict_interval(
+    fit: Figures, points: Points, level: float, weights: Floats | float
+) -> tuple[Floats, Floats]:
+    """Intervals for new observations of these weights. An infinite weight leaves the mean's."""
+    estimates, shape = fit._estimates, output_shape(fit, points)
+    root = fit._root("predict_interval")
+    # A singular fit does not know which points its data determine, so it vouches for none.
+    reach = np.where(estimates.status, np.nan, inference.critical_t(level, fit._df))
+    evaluator = _Evaluator(fit, points, _Spread(root, np.reshape(fit.sigma, -1), reach))
+    evaluator.weights = np.broadcast_to(weights, shape).reshape(evaluator.mean.shape)
+    evaluator.run()
+    lower, upper = evaluator.mean.reshape(shape), evaluator.upper.reshape(shape)
+    return lower, upper
+
+
+@dataclass(slots=True)
+class _Spread:
+    """What intervals need of each entry."""
+
+    root: Floats
+    sigma: Floats
+    reach: Floats  # the half-width in standard errors
+
+
+class _Evaluator:
+    """Fills ``mean``; with a spread, it puts the lower ends there and the others in ``upper``."""
+
+    def __init__(self, fit: Figures, points: Points, spread: _Spread | None = None) -> None:
+        self.fit, self.points, self.spread = fit, points, spread
+        self.paired = fit._layout != "stack"
+        self.entry_shape = tuple(
+            map(math.prod, (fit._rate_shape, fit._batch_shape, fit._target_shape))
+        )
+        rates, _, targets = self.entry_shape
+        shape = (rates, math.prod(points.batch_shape), points.n_rows, targets)
+        require_memory(8 * math.prod(shape) * (2 if spread else 1), "the predictions")
+        self.mean = np.empty(shape)
+        self.upper = np.empty(shape if spread else 0)
+        self.weights: Floats = np.empty(0)
+        # Subtracting the origin would fill a sparse design.
+        self.sparse = (
+            isinstance(points.design, Sparse)
+            and fit._terms.degree == 1
+            and not (self.paired or spread)
+        )
+        estimates = fit._estimates
+        local = None if self.sparse else estimates.local
+        self.params = estimates.params if local is None else local
+        self.origin = None if local is None or not fit._options.intercept else estimates.origin
+
+    def run(self) -> None:
+        if not (self.mean.size and len(self.params)):  # with no groups, every key is unknown
+            self.mean[...] = self.upper[...] = np.nan
+            return
+        calls_blas = not self.paired and (self.spread or self.mean.shape[-1] > 1)
+        run(self._fill, self._blocks(), 1 if calls_blas else self.fit._options.threads)
+
+    def _blocks(self) -> list[tuple[int, slice, slice, slice]]:
+        rates, problems, rows, targets = self.mean.shape
+        design, k = self.points.design, self.params.shape[1]
+        each_row = self.fit._terms.count + 1
+        if self.sparse and isinstance(design, Sparse):
+            each_row = design.matrix.nnz // rows + 1
+        each_value = k + 1 if self.paired or self.spread or self.origin is not None else 1
+        if self.paired and self.spread:
+            each_value *= k + 1
+        target_step = min(targets, _BLOCK_VALUES // (each_value * min(rows, _ROWS_FOR_BLAS)) or 1)
+        each_row += target_step * each_value
+        row_step = min(rows, _BLOCK_VALUES // each_row or 1)
+        problem_step = 1 if self.sparse else _BLOCK_VALUES // (row_step * each_row) or 1
+        cuts = slices(problems, problem_step), slices(rows, row_step), slices(targets, target_step)
+        return list(itertools.product(range(rates), *cuts))
+
+    def _fill(self, block: tuple[int, slice, slice, slice]) -> None:
+        rate, problems, rows, targets = block
+        points = self.points
+        owners: Pick = problems if self.fit._batch_shape else ALL
+        if self.paired:
+            owners = rows if points.owners is None else points.owners[rows]
+
+        def of_block(flat: AnyArray) -> AnyArray:
+            """The block's part of an array over entries, as (problems, targets, ...)."""
+            array = flat.reshape(self.entry_shape + flat.shape[1:])[rate]
+            if isinstance(owners, slice) or not array[:, targets].flags.c_contiguous:
+                return array[owners, targets]
+            return array[:, targets].take(owners, axis=0)  # several times as fast as indexing
+
+        def view(output: Floats) -> Floats:
+            return output[block].swapaxes(0, 1) if self.paired else output[block]
+
+        params, mean = of_block(self.params), view(self.mean)
+        intercept = int(self.fit._options.intercept)
+        with np.errstate(all="ignore"):
+            if self.sparse and isinstance(points.design, Sparse):
+                mean[0] = points.design.matrix[rows] @ params[0, :, intercept:].T
+            else:
+                x = points.design.read(problems if points.stacked else ALL, rows)
+                origin = None if self.origin is None else of_block(self.origin)
+                terms = self._terms(x.swapaxes(0, 1) if self.paired else x, origin)
+                _combine(terms, params[..., intercept:], mean)
+            if intercept:
+                mean += params[:, None, :, 0]
+            # NaN parameters are not enough: an empty sparse row never meets them.
+            known = of_block(self.fit._solved)
+            if not isinstance(owners, slice):
+                known = known & (owners >= 0)[:, None]
+            if not known.all():
+                np.copyto(mean, np.nan, where=~known[:, None, :])
+            if self.spread:
+                root, sigma = of_block(self.spread.root), of_block(self.spread.sigma)
+                half = _standard_error(terms, root, sigma, view(self.weights))
+                half *= of_block(self.spread.reach)[:, None, :]
+                np.add(mean, half, out=view(self.upper))
+                mean -= half
+
+    def _terms(self, x: Floats, origin: Floats | None) -> Floats:
+        """Turn (problems, rows, features) into (problems, targets or 1, rows, terms)."""
+        x = x[:, None]
+        if origin is not None:
+            if origin.shape[1] > 1 and (origin == origin[:, :1]).all():
+                origin = origin[:, :1]
+            x = x - origin[:, :, None, :]
+        return self.fit._terms.expand(x)
+
+
+def _combine(terms: Floats, coef: Floats, out: Floats) -> None:
+    """Sum the terms times coef (problems, targets, terms) into (problems, rows, targets)."""
+    if terms.shape[1] == 1 < coef.shape[1] and terms.shape[2] > 1:
+        np.matmul(terms[:, 0], coef.swapaxes(1, 2), out=out)
+    else:
+        np.einsum("ptrn,ptn->prt", terms, coef, out=out)
+
+
+def _standard_error(terms: Floats, root: Floats, sigma: Floats, weights: Floats) -> Floats:
+    """sqrt(|root @ [1, terms]|^2 + sigma^2 / weight), as (problems, rows, targets)."""
+    intercept = root.shape[-1] - terms.shape[-1]
+    if terms.shape[2] == 1:
+        parts = np.einsum("ptrn,ptjn->ptrj", terms, root[..., intercept:])
+    else:
+        parts = terms @ root[..., intercept:].swapaxes(2, 3)
+    if intercept:
+        parts += root[:, :, None, :, 0]
+    unit = np.where(sigma > 0, sigma, 1)  # squares of y's own units can leave the range
+    parts /= unit[:, :, None, None]
+    variance = np.einsum("ptrj,ptrj->prt", parts, parts) + (sigma / unit)[:, None] ** 2 / weights
+    error: Floats = np.sqrt(variance) * unit[:, None]
+    return error

@@ -1,0 +1,127 @@
+"""A fit as the header and arrays of a file, and back. docs/saving.md lists them."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._core.estimates import Estimates
+from .._core.status import Status
+from .._core.terms import Terms, terms_of
+from .._core.typing import AnyArray
+from .._inputs.keys import Keys
+from .._inputs.labels import Labels
+from .._inputs.options import read_choice, read_count, read_options
+from .figures import Figures
+from .files import FilePath, write_file
+from .row_index import index_from_stored, index_to_stored
+
+AnyFit = TypeVar("AnyFit", bound=Figures)
+
+KIND = "fit"
+
+
+def save(fit: Figures, path: FilePath) -> None:
+    options, labels = fit._options, fit._labels
+    fields = {f.name: getattr(fit._estimates, f.name) for f in dataclasses.fields(Estimates)}
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    meta = {
+        "shape": list(map(int, fit.shape)),
+        "n_rate_axes": fit._n_rate_axes,
+        "n_target_axes": fit._n_target_axes,
+        "layout": fit._layout,
+        "solver": fit.solver,
+        "n_features": fit._terms.n_features,
+        "options": {
+            "intercept": options.intercept,
+            "ridge": options.ridge,
+            "scale": options.scale,
+            "degree": options.degree,
+            "missing": "drop" if options.drop else "raise",
+            "min_rows": options.min_rows,
+            "cov_type": options.cov_type,
+            "full_cov": options.full_cov,
+        },
+        "features": labels.features,
+        "targets": labels.targets,
+        "library": labels.library,
+        "ridge": None if "ridge" in arrays else float(fit._estimates.ridge),
+        "keys": None,
+        "index": None if labels.index is None else index_to_stored(labels.index, "index", arrays),
+    }
+    if fit._keys is not None:
+        meta["keys"], key_arrays = fit._keys.to_stored()
+        arrays |= key_arrays
+    write_file(path, KIND, meta, arrays)
+
+
+def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]) -> AnyFit:
+    """Build the fit, checking that its parts agree, so that a bad file fails here and now."""
+    options = read_options(**meta["options"])
+    shape = tuple(read_count(length, "shape", least=0) for length in meta["shape"])
+    n_features = read_count(meta["n_features"], "n_features", least=0)
+    width = arrays["params"].shape[1]
+    _require(n_features == 0 or max(n_features, options.degree) <= width, "the number of terms")
+    terms = terms_of(n_features, options.degree)
+    estimates = _restore_estimates(arrays, math.prod(shape), terms, options.intercept)
+    if meta["ridge"] is not None:
+        estimates.ridge = float(meta["ridge"])
+
+    features, targets = (
+        None if names is None else tuple(map(str, names))
+        for names in (meta["features"], meta["targets"])
+    )
+    library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
+    index = None if meta["index"] is None else index_from_stored(meta["index"], "index", arrays)
+    keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
+    fit = cls(
+        estimates,
+        shape,
+        read_count(meta["n_target_axes"], "n_target_axes", least=0),
+        options,
+        terms,
+        Labels(features, targets, library, index),
+        layout=read_choice(meta["layout"], "layout", ("stack", "groups", "rolling")),
+        keys=keys,
+        solver=read_choice(meta["solver"], "solver", ("normal", "descent")),
+        n_rate_axes=read_count(meta["n_rate_axes"], "n_rate_axes", least=0),
+    )
+    _require(fit._n_rate_axes + fit._n_target_axes <= len(shape), "the number of axes")
+    _require(features is None or len(features) == n_features, "the names of the features")
+    _require(not targets or len(targets) == math.prod(fit._target_shape), "the names of targets")
+    _require(fit._layout == "stack" or len(fit._batch_shape) == 1, "the layout")
+    _require((keys is not None) == (fit._layout == "groups"), "the layout")
+    _require(keys is None or (len(keys),) == fit._batch_shape, "the number of keys")
+    _require(index is None or (len(index),) == fit._batch_shape, "the length of the index")
+    return fit
+
+
+def _restore_estimates(
+    arrays: dict[str, AnyArray], entries: int, terms: Terms, intercept: bool
+) -> Estimates:
+    k = terms.count + intercept
+    layouts = {  # each array's type, and its shape after the axis of entries
+        **dict.fromkeys(["params", "stderr", "local"], ("f8", (k,))),
+        **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
+        **dict.fromkeys(["ridge", "learning_rate"], ("f8", ())),
+        **dict.fromkeys(["n_obs", "n_iter"], ("i8", ())),
+        "rank": ("i4", ()),
+        "status": ("i1", ()),
+        "aliased": ("?", (terms.count,)),
+        "origin": ("f8", (terms.n_features,)),
+        "root": ("f8", (k, k)),
+        "cost_history": ("f8", arrays.get("cost_history", np.empty(0)).shape[-1:]),
+    }
+    found: dict[str, Any] = {name: arrays[name] for name in layouts if name in arrays}
+    for name, array in found.items():
+        dtype, trailing = layouts[name]
+        _require((array.dtype, array.shape) == (dtype, (entries, *trailing)), f"array {name!r}")
+    _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")
+    _require(("local" in found) == ("origin" in found), "the local basis")
+    return Estimates(**found)
+
+
+def _require(agrees: bool, what: str) -> None:
+    if not agrees:
+        raise ValueError(f"{what} does not agree with the rest")

@@ -1,0 +1,135 @@
+"""What a fit says of itself: a coefficient table for one problem, an overview for many."""
+
+import numpy as np
+
+from .._core.status import Status
+from .._core.typing import AnyArray, Floats
+from .figures import Figures
+from .naming import batch_noun, counted
+from .report import Report, Table
+from .warning import diagnose
+
+_MOST_RATES = 20
+
+
+def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
+    shown = len(fit._names[:max_rows])
+    notes = diagnose(fit, fit._estimates.status != Status.OK.value)
+    if shown < len(fit._names):
+        notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
+    if fit.shape:
+        tables = [_spreads(fit, shown), *([_rates(fit)] if fit._n_rate_axes else [])]
+        return Report(_title(fit), [_settings(fit), _tally(fit._estimates.status)], tables, notes)
+    return Report(
+        _title(fit), [_settings(fit), _statistics(fit)], [_coefficients(fit, level, shown)], notes
+    )
+
+
+def quantiles(values: AnyArray, shares: list[float]) -> Floats:
+    """Quantiles of the finite values; NaN if there are none."""
+    ordered = values[np.isfinite(values)].astype(np.float64, copy=False)
+    if not len(ordered):
+        return np.full(len(shares), np.nan)
+    ordered.sort()  # NumPy's vectorised sort beats the partitions of np.quantile
+    at = np.array(shares) * (len(ordered) - 1)
+    below, above = np.floor(at).astype(int), np.ceil(at).astype(int)
+    between: Floats = ordered[below] * (1 - (at - below)) + ordered[above] * (at - below)
+    return between
+
+
+def _title(fit: Figures) -> str:
+    if not fit.shape:
+        target = f" of {fit._labels.targets[0]}" if fit._labels.targets else ""
+        return f"Fit{target}: {fit.status.name}"
+    noun = "window" if fit._layout == "rolling" else batch_noun(fit)
+    axes = [(fit._rate_shape, "learning rate"), (fit._batch_shape, noun)]
+    axes.append((fit._target_shape, "target"))
+    sizes = [counted(int(np.prod(shape)), noun) for shape, noun in axes if shape]
+    return f"Fit of {' x '.join(sizes)}, shape {fit.shape}"
+
+
+def _settings(fit: Figures) -> str:
+    options = fit._options
+    words = [counted(len(fit._names), "parameter")]
+    words.append("gradient descent" if fit.solver == "descent" else "normal equation")
+    if not options.intercept:
+        words.append("no intercept")
+    if options.degree > 1:
+        words.append(f"degree {options.degree}")
+    if isinstance(options.ridge, tuple):
+        chosen = "" if fit.shape else f" {fit.ridge:g}"
+        words.append(f"ridge{chosen} chosen from {counted(len(options.ridge), 'value')}")
+    elif options.ridge:
+        words.append(f"ridge {options.ridge:g}")
+    if options.cov_type != "classical":
+        words.append(f"{options.cov_type.upper()} standard errors")
+    if not fit.shape and fit.n_iter is not None:
+        words.append(counted(fit.n_iter, "step"))
+        if fit.learning_rate is not None and np.isfinite(fit.learning_rate):
+            words[-1] += f" at rate {fit.learning_rate:.3g}"
+    return ", ".join(words)
+
+
+def _statistics(fit: Figures) -> str:
+    return (
+        f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {fit.df_resid:,}, "
+        f"sigma {fit.sigma:.6g}, r2 {fit.r2:.6g}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
+    )
+
+
+def _tally(status: AnyArray) -> str:
+    counts = [(np.count_nonzero(status == code.value), code.name) for code in Status]
+    return ", ".join(f"{count:,} {name}" for count, name in counts if count) or "empty"
+
+
+def _coefficients(fit: Figures, level: float, shown: int) -> Table:
+    ends, tail = fit.conf_int(level), 50 * (1 - level)
+    columns = [("estimate", fit.params, ".6g")]
+    if not np.isnan(fit.stderr).all():
+        columns += [("stderr", fit.stderr, ".4g"), ("t", fit.tvalue, ".4g")]
+        columns += [("p", fit.pvalue, ".3g"), (f"{tail:g}%", ends[:, 0], ".5g")]
+        columns += [(f"{100 - tail:g}%", ends[:, 1], ".5g")]
+    header = ["", *(title for title, _, _ in columns)]
+    rows = [
+        [name, *(format(values[at], spec) for _, values, spec in columns)]
+        for at, name in enumerate(fit._names[:shown])
+    ]
+    if fit.aliased.any():
+        header.append("")
+        for row, aliased in zip(rows, [False] * fit._options.intercept + [*fit.aliased], strict=False):
+            row.append("aliased" if aliased else "")
+    return Table(header, rows)
+
+
+def _spreads(fit: Figures, shown: int) -> Table:
+    estimates = fit._estimates
+    figures = [(name, estimates.params[:, at]) for at, name in enumerate(fit._names[:shown])]
+    figures += [("(r2)", fit.r2), ("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
+    if isinstance(fit._options.ridge, tuple):
+        figures.append(("(ridge)", fit.ridge))
+    if fit.n_iter is not None:
+        figures.append(("(n_iter)", fit.n_iter))
+    rows = [
+        [name, *(f"{value:.5g}" for value in quantiles(values, [0, 0.25, 0.5, 0.75, 1]))]
+        for name, values in figures
+    ]
+    return Table(["", "min", "25%", "median", "75%", "max"], rows)
+
+
+def _rates(fit: Figures) -> Table:
+    def median(values: AnyArray) -> str:
+        return f"{quantiles(np.ravel(values), [0.5])[0]:.6g}"
+
+    rows = [
+        [
+            median(fit.learning_rate[at]),
+            median(fit.n_iter[at]),
+            median(fit.cost[at]),
+            _tally(fit.status[at]),
+        ]
+        for at in range(min(fit.shape[0], _MOST_RATES))
+    ]
+    if fit.shape[0] > _MOST_RATES:
+        rows.append(["..."] * 4)
+    typical = "median " if len(fit.shape) > 1 else ""
+    return Table(["learning rate", f"{typical}steps", f"{typical}cost", "status"], rows)
