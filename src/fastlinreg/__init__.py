@@ -1,5 +1,6 @@
 """Linear regressions by the million."""
 
+from ._api.load import load
 from ._core.status import FitWarning, Status
 from ._result.fit import Fit
 
@@ -7,4 +8,5 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Status",
+    "load",
 ]

@@ -124,7 +124,9 @@ def plot_coef(
     if rolling:
         ax, title = _draw_paths(fit, columns, level, ax)
     else:
-        ax, title = _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
+        ax, title = (
+            _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
+        )
         ax.axvline(0, **_ZERO_LINE)
         ax.set_yticks(range(len(columns)), [_plain(fit._names[column]) for column in columns])
         ax.set(xlabel="coefficient", ylim=(max(len(columns), 1) - 0.5, -0.5))
@@ -190,7 +192,11 @@ def _draw_paths(
     lines = []
     for column in columns:
         for target in range(n_targets):
-            which = f", {describe_entry(select(part, 0), target)}" if n_targets > 1 and len(rows) else ""
+            which = (
+                f", {describe_entry(select(part, 0), target)}"
+                if n_targets > 1 and len(rows)
+                else ""
+            )
             label = _plain(fit._names[column] + which)
             lines += ax.plot(places, params[:, target, column], linewidth=1.2, label=label)
             lower, upper = ends[:, target, column].T
@@ -200,7 +206,8 @@ def _draw_paths(
     if index is not None and index.dtype.kind == "M":
         from matplotlib.dates import ConciseDateFormatter
 
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), index.tz))
+        locator, zone = ax.xaxis.get_major_locator(), getattr(index.dtype, "tz", None)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     _legend(ax, lines)
     title = "estimates" + f" with {100 * level:g}% confidence bands" * bool(np.isfinite(ends).any())
     if len(rows) < fit.shape[0]:

@@ -127,7 +127,7 @@ class _Evaluator:
 
         def of_block(flat: AnyArray) -> AnyArray:
             """The block's part of an array over entries, as (problems, targets, ...)."""
-            array = flat.reshape(self.entry_shape + flat.shape[1:])[rate]
+            array: AnyArray = flat.reshape(self.entry_shape + flat.shape[1:])[rate]
             if isinstance(owners, slice) or not array[:, targets].flags.c_contiguous:
                 return array[owners, targets]
             return array[:, targets].take(owners, axis=0)  # several times as fast as indexing

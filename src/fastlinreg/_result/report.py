@@ -57,9 +57,7 @@ def _printable(text: str) -> str:
 
 
 def _wrapped(note: str) -> str:
-    return textwrap.fill(
-        _printable(note), _WIDTH, subsequent_indent="  ", break_on_hyphens=False
-    )
+    return textwrap.fill(_printable(note), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _text_table(table: Table) -> str:

@@ -96,7 +96,9 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
     ]
     if fit.aliased.any():
         header.append("")
-        for row, aliased in zip(rows, [False] * fit._options.intercept + [*fit.aliased], strict=False):
+        for row, aliased in zip(
+            rows, [False] * fit._options.intercept + [*fit.aliased], strict=False
+        ):
             row.append("aliased" if aliased else "")
     return Table(header, rows)
 
