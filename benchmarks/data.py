@@ -1,0 +1,70 @@
+"""Seeded data for the benchmarks, with noise and non-zero means."""
+
+import numpy as np
+
+BLOCK = 32_768  # values made at a time, so that making data leaves no peak of memory behind
+
+
+def generator(seed=0):
+    return np.random.Generator(np.random.SFC64(seed))
+
+
+def uniform(rng, shape):
+    """Values of mean 0 and variance 1. Normal ones take several times as long to draw."""
+    values = rng.random(shape)
+    values -= 0.5
+    values *= 12**0.5
+    return values
+
+
+def regression(*shape, seed=0):
+    """X of this shape, and a y that depends on every feature."""
+    rng, n = generator(seed), shape[-1]
+    X, y = np.empty(shape), np.empty(shape[:-1])
+    rows, targets = X.reshape(-1, n), y.reshape(-1)
+    step = max(BLOCK // n, 1)
+    means = np.tile(np.linspace(1, 3, n), (step, 1))
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        np.add(uniform(rng, block.shape), means[: len(block)], out=block)
+        signal = np.einsum("ij,j->i", block, true_coef(n))  # not BLAS, whose threads then spin
+        targets[start : start + step] = 2 + signal + uniform(rng, len(block))
+    return {"X": X, "y": y}
+
+
+def true_coef(n):
+    return np.linspace(1, -0.5, n)
+
+
+def singular(*shape):
+    data = regression(*shape)
+    np.multiply(data["X"][..., 0], 2, out=data["X"][..., -1])
+    return data
+
+
+def ill_conditioned(*shape):
+    """Full rank, with two columns that agree to six digits."""
+    data = regression(*shape)
+    data["X"][..., -1] = data["X"][..., 0] + 1e-6 * data["X"][..., -1]
+    return data
+
+
+def many_targets(m, n, targets, missing=0.0):
+    rng = generator(1)
+    data = regression(m, n)
+    Y, gains = np.empty((m, targets)), 1 + rng.random(targets)
+    for row, signal in zip(Y, data["y"], strict=True):
+        row[:] = signal * gains + uniform(rng, targets)
+        if missing:
+            row[rng.random(targets) < missing] = np.nan
+    return {"X": data["X"], "y": Y}
+
+
+def grouped(m, n, keys, shuffled=True):
+    """Groups of uneven size, under integer keys that are not just 0, 1, 2..."""
+    groups = generator(2).integers(keys, size=m)
+    groups *= 7
+    groups += 1000
+    if not shuffled:
+        groups.sort()
+    return regression(m, n) | {"groups": groups}

@@ -1,0 +1,107 @@
+"""What robust errors and data in pieces may cost."""
+
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+
+import fastlinreg as flr
+
+from . import data
+from .measure import best_time, best_times, peak_allocation, require_agreement
+from .peers import with_ones
+from .report import Check, duration, megabytes
+from .workloads import WORKLOADS
+
+PIECE = 250_000  # rows
+
+
+def against(ours, other):
+    return f"{duration(ours)} against {duration(other)}", ours / other
+
+
+def robust_errors():
+    for name in ["stack-tiny", "stack-small", "stack-medium"]:
+        arguments = WORKLOADS[name].make()
+        default, robust = (
+            partial(flr.fit, **arguments),
+            partial(flr.fit, **arguments, cov_type="hc3"),
+        )
+        require_agreement("HC3", default().params, robust().params)
+        seconds = best_times(robust, default, seconds=0.6)
+        yield Check(f"{name}: time with HC3 over the default's", *against(*seconds), 3)
+        extra, size = peak_allocation(robust) - peak_allocation(default), arguments["X"].nbytes
+        measured = f"{megabytes(max(extra, 0))} beside {megabytes(size)}"
+        yield Check(f"{name}: HC3's extra memory over X's", measured, max(extra, 0) / size, 0.1)
+
+
+def stream(rows):
+    """Fit fresh pieces of 10 features. Return the time in `update`, and the process's peak."""
+    import resource
+
+    accumulator, seconds = flr.Accumulator(), 0.0
+    for seed in range(rows // PIECE):
+        piece = data.regression(PIECE, 10, seed=seed)
+        start = time.perf_counter()
+        accumulator.update(**piece)
+        seconds += time.perf_counter() - start
+    fit = accumulator.fit()
+    require_agreement("the stream", data.true_coef(10), fit.coef, tolerance=6 * fit.stderr.max())
+    unit = 1 if sys.platform == "darwin" else 1024
+    return seconds, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def streaming():
+    def in_own_process(rows):
+        # A child of the fork server, since our own children inherit our peak.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            return pool.submit(stream, rows).result()
+
+    (_, small_peak), (seconds, peak) = in_own_process(10**7), in_own_process(10**8)
+    measured = f"{megabytes(peak)}; {duration(seconds)} in update"
+    yield Check("streaming 100,000,000 x 10: the process's peak in MB", measured, peak / 1e6, 300)
+    measured = f"{megabytes(peak)} against {megabytes(small_peak)}"
+    yield Check("that peak over the peak at a tenth of the rows", measured, peak / small_peak, 1.05)
+
+
+def accumulate(X, y, rows):
+    accumulator = flr.Accumulator()
+    for start in range(0, len(X), rows):
+        accumulator.update(X[start : start + rows], y[start : start + rows])
+    return accumulator
+
+
+def updates():
+    arguments = data.regression(2_000_000, 10)
+    whole = partial(flr.fit, **arguments)
+    for rows in [2_000_000, 100_000]:
+        in_pieces = partial(accumulate, **arguments, rows=rows)
+        require_agreement("update", whole().params, in_pieces().fit().params, 1e-10)
+        seconds = best_times(in_pieces, whole, seconds=0.6)
+        yield Check(f"2,000,000 x 10: update by {rows:,} rows over fit", *against(*seconds), 5)
+
+
+def dask_tall():
+    import dask.array as da
+
+    import fastlinreg.dask
+
+    X, y = data.regression(4_000_000, 20).values()
+    X, A, y = (
+        da.from_array(array, chunks=(PIECE, -1)[: array.ndim], name=False).persist()
+        for array in (X, with_ones(X), y)
+    )
+
+    def theirs():
+        return np.asarray(da.linalg.lstsq(A, y)[0])
+
+    ours = partial(fastlinreg.dask.fit, X, y)
+    require_agreement("Dask", ours().params, theirs())
+    measured = against(best_time(theirs), best_time(ours, 1))
+    yield Check("4,000,000 x 20: dask.array's lstsq over ours", *measured, 3, at_least=True)
+
+
+EXTRAS = {"hc3": robust_errors, "streaming": streaming, "update": updates, "dask": dask_tall}

@@ -1,0 +1,292 @@
+"""The same answers from other libraries, each at its best.
+
+The comparison is tilted their way: they return coefficients only, and whatever a function here
+does before it returns its `Run` (a column of ones, a frame, scaling, compiling) is not timed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    call: Callable[[], object]
+    read: Callable[[object], np.ndarray] = np.asarray  # from its answer to our `params`
+    sample: int | None = None  # if it fits only this many of the leading problems
+
+
+def with_ones(X):
+    return np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
+
+
+def normal_equation(A, y):
+    return np.linalg.solve(A.mT @ A, A.mT @ y[..., None])[..., 0]
+
+
+def numpy_solve(X, y):
+    return Run("NumPy solve", partial(normal_equation, with_ones(X), y))
+
+
+def numpy_pinv(X, y):
+    # With centred columns, pinv leaves the intercept free, as we do.
+    means = X.mean(axis=-2)
+    A = with_ones(X - means[..., None, :])
+
+    def read(params):
+        params = params[..., 0]
+        params[..., 0] -= (params[..., 1:] * means).sum(axis=-1)
+        return params
+
+    return Run("NumPy pinv", lambda: np.linalg.pinv(A, rcond=1e-12) @ y[..., None], read)
+
+
+def numpy_lstsq(X, y):
+    A = with_ones(X)
+    return Run("NumPy lstsq", lambda: np.linalg.lstsq(A, y)[0])
+
+
+def scipy_lstsq(X, y, sample=2_000):
+    from scipy.linalg import lstsq
+
+    A, b = with_ones(X[:sample]), y[:sample, :, None]
+    return Run("SciPy lstsq", lambda: lstsq(A, b)[0], lambda params: params[..., 0], sample)
+
+
+@cache
+def compiled_loop():
+    import numba
+
+    @numba.njit(parallel=True, fastmath=True)
+    def loop(A, y):
+        params = np.empty((A.shape[0], A.shape[2]))
+        for i in numba.prange(A.shape[0]):
+            params[i] = np.linalg.solve(A[i].T @ A[i], A[i].T @ y[i])
+        return params
+
+    loop(np.eye(2)[None], np.ones((1, 2)))
+    return loop
+
+
+def numba_loop(X, y):
+    from threadpoolctl import ThreadpoolController
+
+    A, loop, pools = with_ones(X), compiled_loop(), ThreadpoolController()
+
+    def call():
+        with pools.limit(limits=1, user_api="blas"):  # the loop already fills every core
+            return loop(A, y)
+
+    return Run("numba", call)
+
+
+def params_of(model):
+    return np.concatenate([np.asarray(model.intercept_)[..., None], model.coef_], axis=-1)
+
+
+def intelex(X, y):
+    from sklearnex.linear_model import LinearRegression
+
+    return Run("intelex", lambda: LinearRegression().fit(X, y), params_of)
+
+
+def sklearn_fit(X, y, **_):
+    from sklearn.linear_model import LinearRegression
+
+    return Run("scikit-learn", lambda: LinearRegression().fit(X, y), params_of)
+
+
+def sklearn_loop(problems, sample):
+    from sklearn.linear_model import LinearRegression
+
+    def call():
+        return [params_of(LinearRegression().fit(*problem)) for problem in problems()]
+
+    return Run("scikit-learn loop", call, sample=sample)
+
+
+def sklearn_stack(X, y, sample=500):
+    return sklearn_loop(lambda: zip(X[:sample], y[:sample], strict=True), sample)
+
+
+def pinv_product(X, y, **_):
+    A = with_ones(X)
+    return Run("NumPy pinv", lambda: np.linalg.pinv(A) @ y, np.transpose)
+
+
+def masked_products(X, y, **_):
+    A = with_ones(X)
+    m, k = A.shape
+
+    def call():
+        present = ~np.isnan(y)
+        products = (A[:, :, None] * A[:, None, :]).reshape(m, k * k)
+        grams = (present.T.astype(float) @ products).reshape(-1, k, k)
+        moments = np.where(present, y, 0).T @ A
+        return np.linalg.solve(grams, moments[..., None])[..., 0]
+
+    return Run("NumPy masked solve", call)
+
+
+def sklearn_masked(X, y, sample=500, **_):
+    def problems():
+        for target in y.T[:sample]:
+            present = ~np.isnan(target)
+            yield X[present], target[present]
+
+    return sklearn_loop(problems, sample)
+
+
+def bincounts(X, y, groups):
+    import pandas as pd
+
+    columns = [*np.ascontiguousarray(X.T), y]
+    k = len(columns)
+
+    def call():
+        codes, keys = pd.factorize(groups)
+        sums = np.empty((len(keys), k + 1, k + 1))
+        sums[:, 0, 0] = np.bincount(codes)
+        for i, column in enumerate(columns, 1):
+            sums[:, 0, i] = sums[:, i, 0] = np.bincount(codes, column)
+            for j, other in enumerate(columns[: min(i, k - 1)], 1):
+                sums[:, j, i] = sums[:, i, j] = np.bincount(codes, column * other)
+        return keys, np.linalg.solve(sums[:, :k, :k], sums[:, :k, k:])[..., 0]
+
+    return Run("NumPy bincount", call, lambda answer: answer[1][answer[0].argsort()])
+
+
+def columns_of(X, y):
+    features = {f"x{j}": np.ascontiguousarray(column) for j, column in enumerate(X.T)}
+    return list(features), features | {"y": y}
+
+
+def bias_first(coefficients):
+    width = coefficients.list.len().max()
+    return np.roll(coefficients.list.to_array(width).to_numpy(), 1, axis=1)
+
+
+def polars_groups(X, y, groups):
+    import polars as pl
+    import polars_ds as pds
+
+    names, columns = columns_of(X, y)
+    frame = pl.DataFrame(columns | {"key": groups})
+    if frame["key"].is_sorted():
+        frame = frame.set_sorted("key")
+    fit = pds.lin_reg(*names, target="y", add_bias=True, solver="cholesky", null_policy="ignore")
+    return Run(
+        "polars-ds",
+        lambda: frame.group_by("key").agg(params=fit),
+        lambda answer: bias_first(answer.sort("key")["params"]),
+    )
+
+
+def pandas_groups(X, y, groups, sample=300):
+    import pandas as pd
+
+    names, columns = columns_of(X, y)
+    frame = pd.DataFrame(columns | {"key": groups})
+    frame = frame[frame["key"] <= np.unique(groups)[sample - 1]]
+    return sklearn_loop(lambda: ((g[names], g["y"]) for _, g in frame.groupby("key")), sample)
+
+
+def polars_rolling(X, y, window):
+    import polars as pl
+    import polars_ds as pds
+
+    names, columns = columns_of(X, y)
+    frame = pl.DataFrame(columns)
+    fit = pds.rolling_lin_reg(*names, target="y", window_size=window, add_bias=True)
+
+    def read(answer):
+        full = bias_first(answer.to_series().struct.field("coeffs")[window - 1 :])
+        return np.concatenate([np.full((window - 1, full.shape[1]), np.nan), full])
+
+    return Run("polars-ds", lambda: frame.select(fit), read)
+
+
+def statsmodels_rolling(X, y, window, sample=20_000):
+    from statsmodels.regression.rolling import RollingOLS
+
+    A, b = with_ones(X[:sample]), y[:sample]
+    return Run(
+        "RollingOLS", lambda: RollingOLS(b, A, window).fit(params_only=True).params, sample=sample
+    )
+
+
+def standardised(X):
+    """The scaled design with its ones, and the way from its parameters to the user's units."""
+    means, spreads = X.mean(axis=-2, keepdims=True), X.std(axis=-2, keepdims=True)
+
+    def read(theta):
+        coef = theta[..., 1:] / spreads[..., 0, :]
+        shift = (coef * means[..., 0, :]).sum(axis=-1, keepdims=True)
+        return np.concatenate([theta[..., :1] - shift, coef], axis=-1)
+
+    return with_ones((X - means) / spreads), read
+
+
+def textbook_descent(X, y, learning_rate, max_iter, **_):
+    Z, read = standardised(X)
+
+    def call():
+        theta = np.zeros(Z.shape[1])
+        for _ in range(max_iter):
+            theta -= learning_rate / len(Z) * (Z.T @ (Z @ theta - y))
+        return theta
+
+    return Run("NumPy loop", call, read)
+
+
+def gram_descent(X, y, learning_rate, max_iter, **_):
+    Z, read = standardised(X)
+
+    def call():
+        step = learning_rate / Z.shape[1]
+        grams, moments = step * (Z.mT @ Z), step * (Z.mT @ y[..., None])
+        theta = np.zeros_like(moments)
+        for _ in range(max_iter):
+            theta -= grams @ theta - moments
+        return theta[..., 0]
+
+    return Run("NumPy matmul loop", call, read)
+
+
+def gram_descent_across(X, y, learning_rate, max_iter, **_):
+    """The same with the problems on the last axis, along which einsum vectorises."""
+    Z, read = standardised(X)
+
+    def call():
+        step = learning_rate / Z.shape[1]
+        grams = np.ascontiguousarray((step * (Z.mT @ Z)).T)
+        moments = np.ascontiguousarray(step * (Z.mT @ y[..., None])[..., 0].T)
+        theta = np.zeros_like(moments)
+        for _ in range(max_iter):
+            theta -= np.einsum("ijb,jb->ib", grams, theta) - moments
+        return theta.T
+
+    return Run("NumPy einsum loop", call, read)
+
+
+# For each workload: the fastest ways found, then what most people run.
+PEERS = {
+    "stack-tiny": ([numpy_solve, numba_loop], [sklearn_stack, scipy_lstsq]),
+    "stack-small": ([numpy_solve, numba_loop], [sklearn_stack, scipy_lstsq]),
+    "stack-medium": ([numpy_solve, numba_loop], [sklearn_stack, partial(scipy_lstsq, sample=500)]),
+    "stack-singular": ([numpy_pinv], [sklearn_stack]),
+    "tall": ([numpy_solve, intelex], [sklearn_fit]),
+    "tall-200": ([numpy_solve, intelex], [sklearn_fit]),
+    "one-small": ([sklearn_fit], [numpy_lstsq]),
+    "targets": ([pinv_product], [sklearn_fit]),
+    "targets-missing": ([masked_products], [sklearn_masked]),
+    "groups-shuffled": ([bincounts, polars_groups], [pandas_groups]),
+    "groups-sorted": ([bincounts, polars_groups], [pandas_groups]),
+    "rolling": ([polars_rolling], [statsmodels_rolling]),
+    "descent-tall": ([textbook_descent], []),
+    "descent-stack": ([gram_descent, gram_descent_across], []),
+    "descent-wide": ([textbook_descent], []),
+}

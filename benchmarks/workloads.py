@@ -1,0 +1,107 @@
+"""The workloads, shared by the comparison with peers, the hunt for cliffs and asv."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import fastlinreg as flr
+
+from . import data
+
+RATE = 0.1  # the learning rate of every descent; it is stable on all three
+WINDOW = 252
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    size: str
+    must: float  # the fastest peer's time over ours that we hold ourselves to
+    make: Callable[[], dict]  # the arguments of the call
+    function: str  # the public function that takes them
+    flops: float  # the arithmetic that no method avoids
+    calls: int = 1  # in one timing, where a single call is too short for the clock
+
+    def run(self, arguments, **options):
+        return getattr(flr, self.function)(**arguments, **options)
+
+
+def expect_singular_problems():
+    warnings.simplefilter("ignore", flr.FitWarning)
+
+
+def gram_flops(rows, n):
+    """One triangle of the products of n features and y, and their sums."""
+    return rows * (n + 1) * (n + 3)
+
+
+def solve_flops(n):
+    """A Cholesky factor, its inverse for the standard errors, and two triangular solves."""
+    return 2 * n**3 / 3 + 2 * n**2
+
+
+def dimensions(*shape):
+    return " x ".join(f"{length:,}" for length in shape)
+
+
+def plain(name, must, *shape, make=data.regression, calls=1):
+    problems, m, n = (1, *shape)[-3:]
+    flops = problems * (gram_flops(m, n) + solve_flops(n))
+    return Workload(name, dimensions(*shape), must, partial(make, *shape), "fit", flops, calls)
+
+
+def targets(name, must, m, n, count, missing=0.0):
+    def make():
+        return data.many_targets(m, n, count, missing) | {"missing": "drop" if missing else "raise"}
+
+    each = 2 * m * (n + 2) + 2 * n**2
+    if missing:
+        each += gram_flops(missing * m, n) + solve_flops(n)
+    return Workload(name, f"{dimensions(m, n)}, {count:,} targets", must, make, "fit", count * each)
+
+
+def groups(name, must, m, n, keys, shuffled):
+    make = partial(data.grouped, m, n, keys, shuffled)
+    flops = gram_flops(m, n) + keys * solve_flops(n)
+    return Workload(name, f"{dimensions(m, n)}, {keys:,} keys", must, make, "fit_groups", flops)
+
+
+def rolling(name, must, m, n):
+    def make():
+        return data.regression(m, n) | {"window": WINDOW}
+
+    flops = 2 * gram_flops(m, n) + m * solve_flops(n)  # each row enters a window, and leaves one
+    return Workload(name, f"{dimensions(m, n)}, window {WINDOW}", must, make, "fit_rolling", flops)
+
+
+def descent(name, must, steps, *shape):
+    def make():
+        return data.regression(*shape) | {"learning_rate": RATE, "max_iter": steps, "tol": 0}
+
+    problems, m, n = (1, *shape)[-3:]
+    flops = problems * min(gram_flops(m, n) + steps * 2 * n**2, steps * 4 * m * n)
+    size = f"{dimensions(*shape)}, {steps} steps"
+    return Workload(name, size, must, make, "gradient_descent", flops)
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        plain("stack-tiny", 8, 1_000_000, 16, 3),
+        plain("stack-small", 3, 100_000, 64, 8),
+        plain("stack-medium", 1.3, 4_000, 500, 32),
+        plain("stack-singular", 3, 50_000, 64, 8, make=data.singular),
+        plain("tall", 1.5, 2_000_000, 20),
+        plain("tall-200", 1, 200_000, 200),
+        plain("one-small", 15, 50, 2, calls=500),
+        targets("targets", 1, 500, 10, 100_000),
+        targets("targets-missing", 5, 500, 10, 100_000, missing=0.05),
+        groups("groups-shuffled", 4, 4_000_000, 5, 50_000, shuffled=True),
+        groups("groups-sorted", 8, 4_000_000, 5, 50_000, shuffled=False),
+        rolling("rolling", 10, 1_000_000, 5),
+        descent("descent-tall", 100, 500, 100_000, 50),
+        descent("descent-stack", 10, 500, 10_000, 100, 8),
+        descent("descent-wide", 1.5, 50, 3_000, 12_000),
+    ]
+}
