@@ -4,10 +4,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BASE ?= main
+MACHINE ?= $(shell uname -n)
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
-.PHONY: demo test lint docs bench cliffs nist regressions track-check clean
+.PHONY: demo test lint docs bench cliffs nist regressions record track-check clean
 .PRECIOUS: $(VENV)/group-%
 
 demo: $(VENV)/package
@@ -38,6 +39,12 @@ nist: $(VENV)/package $(VENV)/group-test
 
 regressions: $(VENV)/group-track
 	$(BIN)/python benchmarks/regressions.py $(BASE) HEAD $(ARGS)
+
+record: $(VENV)/group-track
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv machine --machine $(MACHINE) > /dev/null
+	$(BIN)/asv run --machine $(MACHINE) --show-stderr 'HEAD^!' $(ARGS)
+	$(BIN)/asv publish
 
 track-check: $(VENV)/package $(VENV)/group-track
 	$(BIN)/asv machine --yes > /dev/null

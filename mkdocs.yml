@@ -1,0 +1,59 @@
+site_name: fastlinreg
+site_description: "Linear regressions by the million: fast, and right by default."
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  anchors: warn
+  omitted_files: warn
+
+nav:
+  - index.md
+  - Fitting:
+      - stacks.md
+      - groups.md
+      - rolling.md
+      - descent.md
+      - wide.md
+      - pieces.md
+  - Results:
+      - results.md
+      - saving.md
+  - Guides:
+      - textbook.md
+      - migrating.md
+  - Measurements:
+      - accuracy.md
+      - speed.md
+  - reference.md
+  - Working on it:
+      - architecture.md
+      - development.md
