@@ -1,0 +1,104 @@
+# Kernels for problems too wide for one lane each: here a vector runs along a row of a matrix.
+# A doubled matrix comes as two float64 arrays, its high and its low parts.
+
+include "doubled.pxi"
+include "num.pxi"
+
+
+cdef int require(bint shapes_agree) except -1:
+    if not shapes_agree:
+        raise ValueError("the arrays passed to a matrix kernel do not agree in shape")
+    return 0
+
+
+cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    """Up to LANES values, `stride` bytes apart. Lanes past `count` hold 0."""
+    cdef vec out = splat(0)
+    cdef Py_ssize_t lane
+    if count >= LANES and stride == 8:
+        return load(source)
+    if stride != 0 or (<const double*>source)[0] != 0:  # absent low parts are a broadcast 0
+        for lane in range(min(count, <Py_ssize_t>LANES)):
+            lanes_of(&out)[lane] = (<const double*>(<const char*>source + lane * stride))[0]
+    return out
+
+
+cdef inline void store_some(double* target, vec values, Py_ssize_t count) noexcept nogil:
+    cdef vec spilled
+    if count >= LANES:
+        store(target, values)
+    else:
+        spilled = values
+        memcpy(target, &spilled, 8 * count)
+
+
+cdef inline num read(const double* hi, const double* lo, Py_ssize_t count) noexcept nogil:
+    return join(gather(hi, 8, count), gather(lo, 8, count))
+
+
+cdef inline void write(double* hi, double* lo, num values, Py_ssize_t count) noexcept nogil:
+    store_some(hi, values.hi, count)
+    store_some(lo, values.lo, count)
+
+
+cdef inline num repeated(double hi, double lo) noexcept nogil:
+    return join(splat(hi), splat(lo))
+
+
+cdef inline double first(vec values) noexcept nogil:
+    return lanes_of(&values)[0]
+
+
+cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:
+    return (count + LANES - 1) // LANES
+
+
+def multiply_add(const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] total):
+    """total += a * b, element by element. Each is (2, n)."""
+    cdef Py_ssize_t n = total.shape[1], v, i
+    cdef num product
+    require(a.shape[0] == b.shape[0] == total.shape[0] == 2 and a.shape[1] == b.shape[1] == n)
+    with nogil:
+        for v in range(vectors_for(n)):
+            i = v * LANES
+            product = mul_add(
+                read(&a[0, i], &a[1, i], n - i),
+                read(&b[0, i], &b[1, i], n - i),
+                read(&total[0, i], &total[1, i], n - i),
+            )
+            write(&total[0, i], &total[1, i], product, n - i)
+
+
+def centre(
+    const double[:, :] hi,
+    const double[:, :] lo,
+    const double[::1] scale,
+    const double[::1] origin,
+    const double[:, :] roots,
+    double[:, :, :] out,
+):
+    """out = (values * scale - origin) * roots, with a power of two and an origin for each column.
+
+    `roots` is (2, rows), and `out` is (2, rows, columns) with contiguous rows.
+    """
+    cdef Py_ssize_t m = hi.shape[0], n = hi.shape[1], i, v, j
+    cdef num value
+    require(lo.shape[0] == roots.shape[1] == out.shape[1] == m)
+    require(lo.shape[1] == scale.shape[0] == origin.shape[0] == out.shape[2] == n)
+    require(roots.shape[0] == out.shape[0] == 2 and (n < 2 or out.strides[2] == 8))
+    with nogil:
+        for i in range(m):
+            for v in range(vectors_for(n)):
+                j = v * LANES
+                value = join(
+                    gather(&hi[i, j], hi.strides[1], n - j), gather(&lo[i, j], lo.strides[1], n - j)
+                )
+                value = scaled(value, gather(&scale[j], 8, n - j))
+                value = add(value, widen(-gather(&origin[j], 8, n - j)))
+                value = mul(value, repeated(roots[0, i], roots[1, i]))
+                write(&out[0, i, j], &out[1, i, j], value, n - j)
+
+
+include "matrix_product.pxi"
+include "matrix_gram.pxi"
+include "matrix_eliminate.pxi"

@@ -1,0 +1,159 @@
+# Matrix products in doubled precision, dense and sparse.
+
+cdef enum:
+    DEPTH = 64  # terms summed before a total is settled
+    TILE_ROWS = TILE - 1
+    TILE_VECTORS = 2
+
+
+cdef inline void multiply_tile(
+    const double* left, const num* right, Py_ssize_t depth, num* out, int height
+) noexcept nogil:
+    """`left` is laid out [depth][TILE_ROWS][hi, lo], and `right` [depth][TILE_VECTORS]."""
+    cdef num sums[TILE_ROWS * TILE_VECTORS]
+    cdef num factor
+    cdef Py_ssize_t d, i, v
+    for i in range(height * TILE_VECTORS):
+        sums[i] = constant(0)
+    for d in range(depth):
+        for i in range(height):
+            factor = repeated(left[2 * (d * TILE_ROWS + i)], left[2 * (d * TILE_ROWS + i) + 1])
+            for v in range(TILE_VECTORS):
+                sums[i * TILE_VECTORS + v] = accumulate(
+                    factor, right[d * TILE_VECTORS + v], sums[i * TILE_VECTORS + v]
+                )
+    for i in range(height * TILE_VECTORS):
+        out[i] = settle(sums[i])
+
+
+def add_product(
+    const double[:, :] a_hi,
+    const double[:, :] a_lo,
+    const double[:, :] b_hi,
+    const double[:, :] b_lo,
+    double[:, :, :] out,
+    Py_ssize_t reach,
+):
+    """out += a @ b, in the first `reach + i` columns of row i. `out` has contiguous rows."""
+    cdef Py_ssize_t p = a_hi.shape[0], n = a_hi.shape[1], q = b_hi.shape[1]
+    require(a_lo.shape[0] == out.shape[1] == p and b_lo.shape[1] == out.shape[2] == q)
+    require(a_lo.shape[1] == b_hi.shape[0] == b_lo.shape[0] == n)
+    require(out.shape[0] == 2 and (q < 2 or out.strides[2] == 8))
+    cdef Arena arena = Arena()
+    cdef double* left = <double*>arena.take(16 * DEPTH * (p + TILE_ROWS))
+    cdef num* right = <num*>arena.take(sizeof(num) * DEPTH * TILE_VECTORS)
+    cdef num sums[TILE_ROWS * TILE_VECTORS]
+    cdef Py_ssize_t stage, start, depth, strip, tile, top, height, d, i, j, v, count
+    cdef double* packed
+    cdef num total
+    cdef Pulse pulse
+    pulse.work = 0
+    with nogil:
+        for stage in range((n + DEPTH - 1) // DEPTH):
+            start = stage * DEPTH
+            depth = min(n - start, <Py_ssize_t>DEPTH)
+            for i in range(p):
+                packed = left + 2 * (i // TILE_ROWS * TILE_ROWS * DEPTH + i % TILE_ROWS)
+                for d in range(depth):
+                    packed[2 * TILE_ROWS * d] = a_hi[i, start + d]
+                    packed[2 * TILE_ROWS * d + 1] = a_lo[i, start + d]
+            for strip in range((vectors_for(min(q, reach + p)) + 1) // TILE_VECTORS):
+                for v in range(TILE_VECTORS):
+                    j = (strip * TILE_VECTORS + v) * LANES
+                    for d in range(depth):
+                        right[d * TILE_VECTORS + v] = constant(0) if j >= q else join(
+                            gather(&b_hi[start + d, j], b_hi.strides[1], q - j),
+                            gather(&b_lo[start + d, j], b_lo.strides[1], q - j),
+                        )
+                for tile in range((p + TILE_ROWS - 1) // TILE_ROWS):
+                    top = tile * TILE_ROWS
+                    height = min(p - top, <Py_ssize_t>TILE_ROWS)
+                    if reach + top + height <= strip * TILE_VECTORS * LANES:
+                        continue
+                    packed = left + 2 * top * DEPTH
+                    if height == TILE_ROWS:
+                        multiply_tile(packed, right, depth, sums, TILE_ROWS)
+                    else:
+                        for i in range(height):
+                            multiply_tile(packed + 2 * i, right, depth, sums + i * TILE_VECTORS, 1)
+                    for i in range(top, top + height):
+                        for v in range(TILE_VECTORS):
+                            j = (strip * TILE_VECTORS + v) * LANES
+                            count = min(q, reach + i) - j
+                            if count > 0:
+                                total = read(&out[0, i, j], &out[1, i, j], count)
+                                total = add(total, sums[(i - top) * TILE_VECTORS + v])
+                                write(&out[0, i, j], &out[1, i, j], total, count)
+                beat(&pulse, 12 * TILE_VECTORS * depth * p)
+
+
+@cython.final
+cdef class SparseRows:
+    """A checked CSR matrix whose complex values stand for hi + i * lo."""
+
+    cdef const int64_t[::1] starts
+    cdef const int64_t[::1] columns
+    cdef const double[::1] values
+    cdef Py_ssize_t height, width
+
+    def __cinit__(self, matrix):
+        matrix.check_format(full_check=True)
+        require(matrix.format == "csr" and matrix.dtype == "complex128")
+        self.starts = matrix.indptr.astype("int64", copy=False)
+        self.columns = matrix.indices.astype("int64", copy=False)
+        self.values = matrix.data.view("float64")
+        self.height, self.width = matrix.shape
+
+    cdef inline num value(self, Py_ssize_t at) noexcept nogil:
+        return repeated(self.values[2 * at], self.values[2 * at + 1])
+
+
+def add_sparse_product(
+    SparseRows a not None, Py_ssize_t top, const double[:, :, ::1] b, double[:, :, :] out
+):
+    """out += a[top : top + len(out)] @ b. `out` has contiguous rows."""
+    cdef Py_ssize_t q = b.shape[2], i, at, row, v, j
+    cdef num total
+    cdef Pulse pulse
+    require(0 <= top <= a.height - out.shape[1] and b.shape[1] == a.width and out.shape[2] == q)
+    require(b.shape[0] == out.shape[0] == 2 and (q < 2 or out.strides[2] == 8))
+    pulse.work = 0
+    with nogil:
+        for i in range(out.shape[1]):
+            for v in range(vectors_for(q)):
+                j = v * LANES
+                total = read(&out[0, i, j], &out[1, i, j], q - j)
+                for at in range(a.starts[top + i], a.starts[top + i + 1]):
+                    row = a.columns[at]
+                    total = mul_add(a.value(at), read(&b[0, row, j], &b[1, row, j], q - j), total)
+                write(&out[0, i, j], &out[1, i, j], total, q - j)
+                beat(&pulse, 50 * (a.starts[top + i + 1] - a.starts[top + i]))
+
+
+def add_sparse_gram(
+    SparseRows a not None,
+    SparseRows transposed not None,
+    Py_ssize_t top,
+    Py_ssize_t bottom,
+    double[:, :, ::1] out,
+):
+    """Add rows top to bottom of the lower triangle of a @ a.T. `transposed` has sorted rows."""
+    cdef Py_ssize_t i, j, at, other, shared
+    cdef num total
+    cdef Pulse pulse
+    require(a.height == transposed.width == out.shape[1] == out.shape[2] and out.shape[0] == 2)
+    require(a.width == transposed.height and 0 <= top <= bottom <= a.height)
+    pulse.work = 0
+    with nogil:
+        for i in range(top, bottom):
+            for at in range(a.starts[i], a.starts[i + 1]):
+                shared = a.columns[at]
+                for other in range(transposed.starts[shared], transposed.starts[shared + 1]):
+                    j = transposed.columns[other]
+                    if j > i:
+                        break
+                    total = repeated(out[0, i, j], out[1, i, j])
+                    total = mul_add(a.value(at), transposed.value(other), total)
+                    out[0, i, j] = first(total.hi)
+                    out[1, i, j] = first(total.lo)
+                beat(&pulse, 10 * (transposed.starts[shared + 1] - transposed.starts[shared]))

@@ -1,0 +1,188 @@
+"""The columns of one large problem, served in scaled, centred and weighted blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import _parallel
+from .._core.data import ALL, Array, Operand, Pick
+from .._core.terms import Terms
+from .._core.typing import AnyArray, Floats
+from .matrix import DOUBLED, PLAIN, Matrix, halves, kernels, multiply_add, transposed
+
+BLOCK = 2**16  # values
+_SAMPLE = 256  # rows
+
+
+@dataclass
+class Rows:
+    """The rows that one fit uses. A *part* is a slice of them."""
+
+    problem: int
+    index: range | AnyArray
+    threads: int | None
+    weights: Floats | None = None  # positive; the caller's are these times 4**exponent
+    exponent: int = 0
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    def pick(self, part: slice) -> Pick:
+        index = self.index[part]
+        return slice(index.start, index.stop, index.step) if isinstance(index, range) else index
+
+    def weights_of(self, part: slice) -> Floats:
+        return np.ones(len(self.index[part])) if self.weights is None else self.weights[part]
+
+    def roots(self, part: slice, parts: int) -> Floats:
+        """The square roots of the weights, (parts, rows)."""
+        weights = self.weights_of(part)[None]
+        roots = np.zeros((parts, weights.size))
+        roots[:1] = high = np.sqrt(weights)
+        if parts == DOUBLED and self.weights is not None:
+            np.divide(multiply_add(high, -high, weights)[:1], 2 * high, roots[1:], where=high > 0)
+        return roots
+
+
+def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
+    """As ``operand.read`` for one problem, but without a copy where none is needed."""
+    if isinstance(operand, Array) and operand.mask is None:
+        values, axis = operand.values, operand.row_axis
+        if values.ndim == axis + 2 and values.dtype == np.float64 and values.flags.aligned:
+            matrix = values[np.unravel_index(problem, values.shape[:axis])]
+            if not isinstance(rows, slice) and not isinstance(columns, slice):
+                rows = rows[:, None]
+            return np.asarray(matrix[rows, columns])
+    return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
+
+
+def compact(numbers: AnyArray) -> Pick:
+    """Ascending numbers as a slice, if they have no gap."""
+    gapless = len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
+    return slice(int(numbers[0]), int(numbers[-1]) + 1) if gapless else numbers
+
+
+class Columns:
+    """Some columns of an operand, each as (values / 2**exponent - origin) * sqrt(weights).
+
+    ``survey`` comes first. The origin is only near the mean: a column of the weights' roots, or a
+    projection, does the exact centring. ``low``, ``high`` and ``mean`` are in scaled units too.
+    """
+
+    sparse = False
+
+    def __init__(self, operand: Operand, rows: Rows, numbers: AnyArray, centred: bool) -> None:
+        self.operand, self.rows, self.numbers, self.centred = operand, rows, numbers, centred
+        self.count = len(numbers)
+
+    def values(self, part: slice, parts: int, columns: Pick = ALL) -> Floats:
+        """The values as they came, (parts or 1, rows, columns)."""
+        picked = compact(self.numbers[columns])
+        return view(self.operand, self.rows.problem, self.rows.pick(part), picked)[None]
+
+    def height(self, beside: int = 0) -> int:
+        """The rows in a block, when so many other columns are at hand too."""
+        return max(BLOCK // (self.count + beside + 1), 64)
+
+    def width(self) -> int:
+        """The columns in a block of all rows."""
+        return max(BLOCK // len(self.rows), min(len(self.rows), 1024))
+
+    def survey(self, sample: bool = False) -> None:
+        """Choose scales and origins, from all rows or from an even sample of them."""
+        step = max(len(self.rows) // _SAMPLE, 1) if sample else 1
+        self.sampled = step > 1
+        low, high, mean = self._extent(step)
+        self.finite = np.isfinite(low) & np.isfinite(high)
+        mean = np.clip(mean, low, high)  # exact for a constant
+        origin = self._origin(mean)
+        reach = np.maximum(high / 2 - origin / 2, origin / 2 - low / 2)
+        self.exponent = np.frexp(np.where(reach > 0, reach, origin))[1].clip(-1000, 1000)
+        self.scale = np.ldexp(1.0, -self.exponent)
+        self.low, self.high, self.mean, self.origin = self.scale * [low, high, mean, origin]
+
+    def _origin(self, mean: Floats) -> Floats:
+        return mean if self.centred else np.zeros(self.count)
+
+    def _extent(self, step: int) -> tuple[Floats, Floats, Floats]:
+        low, high, mean = np.repeat([[np.inf], [-np.inf], [0.0]], self.count, axis=1)
+        weights = self.rows.weights
+        total = len(self.rows.index[::step]) if weights is None else weights[::step].sum()
+        for part in _parallel.slices(len(self.rows), step * self.height()):
+            part = slice(part.start, part.stop, step)
+            for columns in _parallel.slices(self.count, BLOCK // 8):
+                values = self.values(part, PLAIN, columns)[0]
+                np.minimum(low[columns], values.min(axis=0), out=low[columns])
+                np.maximum(high[columns], values.max(axis=0), out=high[columns])
+                mean[columns] += (self.rows.weights_of(part) / total) @ values
+        return low, high, mean
+
+    def move_origin_to_a_row(self) -> None:
+        """Take the heaviest row as origin, so that the centred rows are *exactly* dependent."""
+        row = int(self.rows.weights_of(ALL).argmax())
+        if self.centred:
+            self.origin = self.values(slice(row, row + 1), PLAIN)[0, 0] * self.scale
+
+    def block(self, part: slice, parts: int, columns: Pick = ALL, constant: int = 0) -> Matrix:
+        """(parts, rows, columns), after a column of the weights' roots if ``constant``."""
+        return self._block(self.rows.roots(part, parts), part, columns, constant)
+
+    def _block(self, roots: Floats, part: slice, columns: Pick, constant: int) -> Floats:
+        values = self.values(part, len(roots), columns)
+        out = np.empty((*roots.shape, constant + values.shape[2]))
+        out[:, :, :constant] = roots[:, :, None]
+        scale, origin, body = self.scale[columns], self.origin[columns], out[:, :, constant:]
+        if len(roots) == DOUBLED:
+            kernels().centre(*halves(values), scale, origin, roots, body)
+        else:
+            np.multiply(values, scale, out=body)
+            body -= origin
+            if (roots != 1).any():
+                body *= roots[:, :, None]
+        return out
+
+    def squares(self, about: Floats) -> Floats:
+        """Each column's weighted sum of squares about a point in scaled units."""
+        total = np.zeros(self.count)
+        for part in _parallel.slices(len(self.rows), self.height()):
+            for columns in _parallel.slices(self.count, BLOCK // 8):
+                values = self.values(part, PLAIN, columns)[0] * self.scale[columns]
+                values -= about[columns]
+                total[columns] += self.rows.weights_of(part) @ np.square(values, out=values)
+        return total
+
+
+class Products(Columns):
+    """Polynomial terms of surveyed features. They are not scaled again."""
+
+    def __init__(self, features: Columns, terms: Terms, centred: bool) -> None:
+        super().__init__(features.operand, features.rows, np.arange(terms.count), centred)
+        self.features = features
+        # Each term's features, padded with -1.
+        self.factors = np.array([(-1,) * (terms.degree - len(t)) + t for t in terms.factors])
+
+    def values(self, part: slice, parts: int, columns: Pick = ALL) -> Floats:
+        unweighted = np.zeros((parts, len(self.rows.index[part])))
+        unweighted[0] = 1
+        features = self.features._block(unweighted, part, ALL, constant=1)
+        features = np.ascontiguousarray(transposed(features))
+        first, *others = self.factors[columns].T + 1
+        product = features[:, first]
+        for factor in others:
+            if parts == DOUBLED:
+                product = multiply_add(product, features[:, factor])
+            else:
+                product *= features[:, factor]
+        return product.swapaxes(1, 2)
+
+    def survey(self, sample: bool = False) -> None:
+        super().survey(sample)
+        unscaled = np.array([self.low, self.high, self.mean, self.origin]) / self.scale
+        self.low, self.high, self.mean, self.origin = unscaled
+        self.scale = np.ones(self.count)
+        self.exponent = np.append(self.features.exponent, 0)[self.factors].sum(axis=1)

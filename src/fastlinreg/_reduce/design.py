@@ -1,0 +1,131 @@
+"""The design matrix of one large problem, and the units and basis it is fitted in.
+
+A vector of parameters has *slots*: the constant if there is one, then the terms. In scaled units,
+slot j is the caller's parameter times 2**(exponent[j] - the target's exponent).
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._core.data import ALL, Operand, Pick, Sparse
+from .._core.terms import Terms
+from .._core.typing import AnyArray, Flags, Floats
+from .dense import Columns, Products, Rows
+from .matrix import Matrix, multiply
+from .sparse import SparseColumns
+
+
+class Units(NamedTuple):
+    """A slot times mantissa * 2**exponent is what the norm of the coefficients measures."""
+
+    mantissa: Floats  # 0 for the constant
+    exponent: AnyArray
+
+
+class Basis(Protocol):
+    """Columns that the normal equations can be solved for."""
+
+    rows: Rows
+    constant: int
+    width: int
+    sparse: bool
+
+    def height(self, beside: int) -> int: ...
+    def block(self, part: slice, parts: int) -> Matrix: ...
+    def noise(self, sums: Floats, squares: Floats) -> Floats: ...
+    def units(self, scale: str | None) -> Units: ...
+    def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats: ...
+
+
+class Design:
+    """The constant and the terms. If ``local``, polynomials are expanded about the mean."""
+
+    def __init__(self, X: Operand, rows: Rows, terms: Terms, intercept: bool, local: bool) -> None:
+        self.rows, self.terms, self.rounding = rows, terms, X.rounding
+        self.constant = int(intercept)
+        self.width = terms.count + intercept
+        self.polynomial = terms.count > terms.n_features
+        self.shifted = self.polynomial and intercept and local
+        numbers = np.arange(terms.n_features)
+        self.columns: Columns
+        if self.polynomial:
+            self.features = Columns(X, rows, numbers, self.shifted)
+            self.features.survey()
+            self.columns = Products(self.features, terms, intercept)
+        elif isinstance(X, Sparse):
+            self.features = self.columns = SparseColumns(X, rows, intercept)
+        else:
+            self.features = self.columns = Columns(X, rows, numbers, intercept)
+        self.sparse = self.columns.sparse
+
+    def per_slot(self, of_terms: AnyArray) -> AnyArray:
+        """Put a 0 for the constant before values for the terms."""
+        return np.concatenate([np.zeros(self.constant, of_terms.dtype), of_terms])
+
+    @property
+    def exponent(self) -> AnyArray:
+        return self.per_slot(self.columns.exponent)
+
+    @property
+    def without_spread(self) -> Flags:
+        """The slots of terms whose features are all constant, beside an intercept."""
+        flat = (self.features.low == self.features.high) & bool(self.constant)
+        if isinstance(self.columns, Products):
+            flat = np.append(flat, True)[self.columns.factors].all(axis=1)
+        return self.per_slot(flat)
+
+    def height(self, beside: int) -> int:
+        return self.columns.height(beside)
+
+    def block(self, part: slice, parts: int) -> Matrix:
+        return self.columns.block(part, parts, constant=self.constant)
+
+    def noise(self, sums: Floats, squares: Floats) -> Floats:
+        """The sum of squares, in each slot, that the rounding of the input could explain.
+
+        ``sums`` and ``squares`` are each slot's weighted sums about its origin.
+        """
+        origin, weight = self.per_slot(self.columns.origin), self.rows.total_weight
+        uncentred = np.abs(squares + origin * (2 * sums + origin * weight))[self.constant :]
+        relative = self.rounding**2
+        if isinstance(self.columns, Products):
+            # Rounding is relative to a feature's size, and so larger beside its spread.
+            spread = uncentred[: self.terms.n_features]
+            offset = self.features.origin**2 * weight
+            relative = relative * (1 + offset / np.where(spread > 0, spread, np.inf))
+            relative = np.append(relative, 0.0)[self.columns.factors].sum(axis=1)
+        return self.per_slot(16 * self.terms.count * relative * uncentred)
+
+    def units(self, scale: str | None) -> Units:
+        columns = self.columns
+        if scale == "standard":
+            size = np.sqrt(columns.squares(columns.mean) / self.rows.total_weight)
+        elif scale == "range":
+            size = columns.high - columns.low
+        elif scale == "max":
+            size = np.maximum(columns.high, -columns.low)
+        else:
+            size = np.zeros(columns.count)
+        mantissa, exponent = np.frexp(np.where(size > 0, size, 1.0))
+        exponent = exponent - np.where(size > 0, 0, columns.exponent)
+        return Units(self.per_slot(mantissa), self.per_slot(exponent))
+
+    def at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
+        """Move the constant of (parts, q, slots of these terms) to where the terms are 0."""
+        slots = slots.copy()
+        if self.constant:
+            point = np.append(1.0, -self.columns.origin[terms])[None, :, None]
+            slots[:, :, :1] = multiply(slots, point, self.rows.threads)
+        return slots
+
+    def local(self, slots: Floats) -> Floats:
+        """Slots (parts, q, width) in the basis that ``Estimates.local`` uses, as (q, width)."""
+        return np.asarray((self.at_zero(slots) if self.polynomial else slots)[0])
+
+    def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats:
+        """Slots (parts, q, width) in the caller's basis, still scaled."""
+        slots = self.at_zero(slots)
+        if self.shifted:
+            slots = self.terms.shift(np.asfortranarray(slots[0]), self.features.origin)[None]
+        return slots[:, :, wanted]

@@ -1,0 +1,125 @@
+"""Passes over the rows of one large problem. Sums have an order that the shape alone fixes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import _parallel
+from .._core.typing import Floats
+from .dense import BLOCK, Columns
+from .design import Basis, Design
+from .matrix import DOUBLED, PLAIN, Matrix, add, add_outer, kernels, multiply, transposed
+
+Result = TypeVar("Result")
+Advance = Callable[[int], object]  # takes a number of rows
+_PIECE = 4096  # rows that a thread sums by itself
+_SHARED_WIDTH = 512  # from here on, threads share one Gram matrix instead of the rows
+_FUSED_TARGETS = 32
+
+
+class Moments(NamedTuple):
+    """What the residuals of t targets have in common with the design, and with themselves."""
+
+    cross: Floats  # (parts, t, width)
+    squares: Floats  # (t,)
+
+
+def _in_waves(
+    work: Callable[[slice], Result], pieces: Sequence[slice], threads: int | None
+) -> Iterator[Result]:
+    """Yield results in order, holding only a few for each thread."""
+    for wave in _parallel.slices(len(pieces), 8 * _parallel.thread_count(threads)):
+        yield from _parallel.run(work, pieces[wave], threads)
+
+
+def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floats, Moments | None]:
+    """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments."""
+    columns, rows, constant = design.columns, design.rows, design.constant
+    n_targets = targets.count if targets.count <= _FUSED_TARGETS else 0
+    lanes = kernels().n_lanes
+    start = -(-columns.count // lanes) * lanes  # of the constant and the targets
+    side = start + -(-(constant + n_targets) // lanes) * lanes
+    height = max(4 * BLOCK // side // 128, 1) * 128
+
+    def add_rows(out: Floats, piece: slice, share: int = 0, shares: int = 1) -> Floats:
+        for top in range(piece.start, piece.stop, height):
+            part = slice(top, min(top + height, piece.stop))
+            x, roots = columns.values(part, PLAIN)[0], rows.roots(part, PLAIN)[0]
+            extra = targets.block(part, PLAIN, slice(n_targets), constant)[0]
+            kernels().add_gram(x, columns.scale, columns.origin, roots, extra, out, share, shares)
+            _parallel.poll()
+            if share == 0:
+                advance(len(x))
+        return out
+
+    shape = (side, side)
+    total = np.zeros(shape)
+    if side <= _SHARED_WIDTH:
+        pieces = _parallel.slices(len(rows), _PIECE)
+        for sums in _in_waves(lambda p: add_rows(np.zeros(shape), p), pieces, rows.threads):
+            total += sums
+    else:
+        shares = min(_parallel.thread_count(rows.threads), side // 128)
+        whole = slice(0, len(rows))
+        _parallel.run(lambda i: add_rows(total, whole, i, shares), range(shares), rows.threads)
+
+    gram = np.zeros((PLAIN, design.width, design.width))
+    gram[0, constant:, constant:] = total[: columns.count, : columns.count]
+    slots = np.r_[start : start + constant, : columns.count]
+    if constant:
+        gram[0, :, 0] = total[start, slots]
+    if not n_targets:
+        return gram, None
+    of_targets = slice(start + constant, start + constant + n_targets)
+    return gram, Moments(total[None, of_targets, slots], total.diagonal()[of_targets].copy())
+
+
+def doubled_gram(basis: Basis, advance: Advance) -> Floats:
+    """The lower triangle of the Gram matrix, (2, width, width)."""
+    rows, shape = basis.rows, (DOUBLED, basis.width, basis.width)
+
+    def add_rows(out: Floats, piece: slice) -> Floats:
+        for top in range(piece.start, piece.stop, basis.height(0)):
+            part = slice(top, min(top + basis.height(0), piece.stop))
+            add_outer(transposed(basis.block(part, DOUBLED)), out, rows.threads)
+            _parallel.poll()
+            advance(part.stop - part.start)
+        return out
+
+    if basis.sparse or basis.width > _SHARED_WIDTH // 2:
+        return add_rows(np.zeros(shape), slice(0, len(rows)))
+    total, pieces = np.zeros(shape), _parallel.slices(len(rows), _PIECE)
+    for sums in _in_waves(lambda piece: add_rows(np.zeros(shape), piece), pieces, rows.threads):
+        total = add(total, sums)
+    return total
+
+
+def residuals(
+    block: Matrix, part: slice, targets: Columns | None, slots: Floats, threads: int | None
+) -> Floats:
+    """Weighted residuals (2, t, rows) at slots (parts, t, width). No targets means zeros."""
+    values = None if targets is None else transposed(targets.block(part, DOUBLED))
+    return multiply(-slots, transposed(block), threads, values)
+
+
+def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+    """The moments of the targets, or with ``slots`` of their residuals in doubled precision."""
+    threads = basis.rows.threads
+
+    def work(part: slice) -> Moments:
+        block = basis.block(part, parts)
+        if slots is not None:
+            values = residuals(block, part, targets, slots, threads)
+        else:
+            assert targets is not None
+            values = transposed(targets.block(part, parts))
+        return Moments(multiply(values, block, threads), np.square(values[0]).sum(axis=1))
+
+    count = slots.shape[1] if slots is not None else targets.count if targets else 0
+    pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256))
+    cross, squares = np.zeros((parts, count, basis.width)), np.zeros(count)
+    # Plain products go to BLAS, which has threads of its own.
+    for piece in _in_waves(work, pieces, threads) if parts == DOUBLED else map(work, pieces):
+        cross, squares = add(cross, piece.cross), squares + piece.squares
+    return Moments(cross, squares)

@@ -1,0 +1,144 @@
+"""The normal equations of one large problem, and their solution by iterative refinement."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import EPS
+from ..._core.memory import require_memory
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._reduce import passes
+from ..._reduce.dense import Columns
+from ..._reduce.design import Basis, Design
+from ..._reduce.matrix import DOUBLED, PLAIN, add, multiply, multiply_add, transposed
+from ..._reduce.passes import Advance, Moments
+
+TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
+RSS_SHARE = 3e-8  # of the sums it is a difference of, for RSS to keep 7 digits
+_PERFECT = 2.0**-200  # a share this small is the rounding of doubled residuals
+_MAX_PASSES = 8
+
+
+class Equations:
+    """Gram matrices and moments, each reduced when it is first needed."""
+
+    def __init__(self, basis: Basis, targets: Columns, advance: Advance) -> None:
+        require_memory(64 * basis.width**2, f"a direct fit of {basis.width:,} columns")
+        self.basis, self.threads = basis, basis.rows.threads
+        self._first: tuple[Columns, Moments | None] = (targets, None)
+        if isinstance(basis, Design) and not basis.sparse:
+            self._gram, moments = passes.plain_gram(basis, targets, advance)
+            self._first = (targets, moments)
+        else:
+            self._gram = passes.doubled_gram(basis, advance)
+
+    def gram(self, parts: int) -> Floats:
+        """Valid in its lower triangle."""
+        if parts > len(self._gram):
+            self._gram = passes.doubled_gram(self.basis, _parallel.no_progress)
+        return self._gram[:parts]
+
+    @cached_property
+    def squares(self) -> Floats:
+        return np.array(self._gram[0].diagonal())
+
+    @cached_property
+    def sums(self) -> Floats:
+        return self._gram[0, :, 0] * self.basis.constant
+
+    @cached_property
+    def centred_squares(self) -> Floats:
+        return self.squares - self.sums**2 / self.basis.rows.total_weight
+
+    def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        if slots is None and parts == PLAIN and targets is self._first[0] and self._first[1]:
+            return self._first[1]
+        return passes.moments(self.basis, targets, slots, DOUBLED if self.basis.sparse else parts)
+
+
+@dataclass
+class Factor:
+    """The inverse of the penalised Gram matrix, on the slots that are not null."""
+
+    root: Floats  # (parts, rank, width): root.T @ root is the inverse
+    penalty: Floats  # (width,)
+    diagonal: Floats  # (width,), with the penalty
+    noise: Floats  # (width,): a combination v of the columns is null up to v**2 @ noise
+    inverse_norm: float  # on a unit diagonal
+    nulls: Floats  # (nulls, width): each is 1 in its own slot, and 0 in the other null slots
+    null_slots: AnyArray
+
+    @property
+    def rounding(self) -> float:
+        return EPS ** len(self.root)
+
+    @property
+    def error(self) -> float:
+        """The relative error of one solve."""
+        return self.inverse_norm * self.rounding
+
+    @cached_property
+    def variances(self) -> Floats:
+        return squared_norms(self.root)
+
+    @cached_property
+    def takes_part(self) -> Flags:
+        """The entries of the null vectors that are larger than noise could have made them."""
+        return np.abs(self.nulls) > self.blur(self.variances)
+
+    def blur(self, variances: Floats) -> Floats:
+        """How far noise could move each null vector, in parameters of these variances."""
+        return np.outer(np.sqrt(self.nulls**2 @ self.noise), np.sqrt(variances))
+
+
+def squared_norms(matrix: Floats) -> Floats:
+    """Of the columns of a dense (parts, rows, columns)."""
+    return np.asarray(np.einsum("ij,ij->j", matrix[0], matrix[0]))
+
+
+@dataclass
+class Solution:
+    slots: Floats  # (2, t, width)
+    rss: Floats
+    tss: Floats
+
+
+def solve(
+    equations: Equations,
+    factor: Factor,
+    targets: Columns | None,
+    tolerance: float,
+    start: Floats | None = None,
+    exact: bool = False,
+) -> Solution:
+    """Solve, then correct by doubled residuals until both the slots and the RSS can be trusted.
+
+    Null slots keep their values from ``start``. ``exact`` says that the RSS is known to be 0.
+    """
+    parts, threads, penalty = len(factor.root), equations.threads, factor.penalty
+    cross, squares = equations.moments(targets, start, parts if start is None else DOUBLED)
+    slots = np.zeros((DOUBLED, *cross.shape[1:])) if start is None else start
+    total, tss = squares, squares
+    if equations.basis.constant:
+        tss = squares - cross[0, :, 0] ** 2 / equations.squares[0]
+    for _ in range(_MAX_PASSES):
+        if penalty.any():
+            cross = multiply_add(slots, -penalty[None, None], cross)
+        explained = multiply(cross[:parts], transposed(factor.root), threads)
+        step = multiply(explained, factor.root, threads)
+        rss = squares - np.square(explained[0]).sum(axis=1)
+        rss -= (step[0] * (2 * slots[0] + step[0])) @ penalty
+        slots = add(slots, step)
+
+        moved, size = step[0] ** 2 @ factor.diagonal, total + slots[0] ** 2 @ factor.diagonal
+        largest = np.maximum(total, (slots[0] ** 2 * equations.squares).max(axis=1, initial=0))
+        settled = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
+        perfect = exact | (squares <= _PERFECT * size)
+        rss = np.where(perfect, 0.0, np.maximum(rss, 0))
+        known = perfect | (rss > RSS_SHARE * (squares + moved * factor.rounding / EPS))
+        if (known & (settled <= tolerance**2 * largest)).all():
+            break
+        cross, squares = equations.moments(targets, slots, DOUBLED)
+    return Solution(slots, rss, tss)

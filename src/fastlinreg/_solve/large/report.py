@@ -1,0 +1,78 @@
+"""From scaled slots to the entries of ``Estimates``, in the caller's units."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..._core.estimates import Estimates
+from ..._core.status import Status
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._reduce.dense import Columns
+from ..._reduce.design import Design
+from ..._reduce.matrix import add
+
+
+@dataclass
+class Outcome:
+    """The fit of some targets of one design, in scaled units."""
+
+    slots: Floats  # (parts, t, width)
+    rss: Floats
+    tss: Floats
+    ridge: Floats | float
+    rank: int
+    undetermined: Flags  # (width,)
+    inflation: float
+    stderr: Floats | None = None  # (t, width)
+    root: Floats | None = None  # (t, rank, width), in the local basis
+    shrink: AnyArray | int = 0  # powers of two by which the slots are too large
+
+
+@dataclass
+class Report:
+    """Writes the outcomes of one design. Target j is entry ``first + j``."""
+
+    estimates: Estimates
+    first: int
+    design: Design
+    scores: dict[int, Floats] = field(default_factory=dict)
+
+    def better(self, targets: Columns, score: Floats) -> Flags:
+        """The targets for which this is the lowest score so far."""
+        best = self.scores.get(int(targets.numbers[0]))
+        self.scores[int(targets.numbers[0])] = score if best is None else np.minimum(best, score)
+        return np.ones(len(score), np.bool_) if best is None else score < best
+
+    def write(self, targets: Columns, outcome: Outcome, which: Flags | slice = slice(None)) -> None:
+        out, design, rows = self.estimates, self.design, self.design.rows
+        entries = self.first + targets.numbers[which]
+        y_exponent = targets.exponent[which]
+        exponent = y_exponent[:, None] - design.exponent - outcome.shrink
+        slots = outcome.slots[:, which].copy()
+        if design.constant:
+            slots[:, :, 0] = add(slots[:, :, 0], targets.origin[None, which])
+        plain = np.where(design.without_spread, 0.0, design.plain(slots)[0])
+        out.params[entries] = np.ldexp(plain, exponent)
+        out.stderr[entries] = (
+            np.nan if outcome.stderr is None else np.ldexp(outcome.stderr[which], exponent)
+        )
+        rss, tss = outcome.rss[which], outcome.tss[which]
+        out.resid_norm[entries] = np.ldexp(np.sqrt(rss), y_exponent + rows.exponent)
+        out.unexplained[entries] = np.where(tss > 0, np.minimum(rss / tss, 1), np.nan)
+        out.inflation[entries] = outcome.inflation
+
+        ridge = np.broadcast_to(outcome.ridge, targets.count)[which]
+        deficient = (ridge == 0) & (outcome.rank < design.width)
+        out.rank[entries] = np.where(ridge == 0, outcome.rank, min(design.width, len(rows)))
+        out.status[entries] = np.where(deficient, Status.RANK_DEFICIENT, Status.OK)
+        out.aliased[entries] = np.outer(deficient, outcome.undetermined[design.constant :])
+        if isinstance(out.ridge, np.ndarray):
+            out.ridge[entries] = ridge
+
+        if out.origin is not None and out.local is not None:
+            out.origin[entries] = np.ldexp(design.features.origin, design.features.exponent)
+            out.local[entries] = np.ldexp(design.local(slots), exponent)
+        if out.root is not None:
+            out.root[entries] = np.nan if outcome.root is None else 0.0
+            if outcome.root is not None:
+                out.root[entries, : outcome.rank] = np.ldexp(outcome.root[which], exponent[:, None])

@@ -1,0 +1,136 @@
+"""Fitting on the side of the columns: one factor for each penalty, shared by all targets."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.options import Options
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._reduce.dense import Columns
+from ..._reduce.design import Units
+from ..._reduce.matrix import PLAIN
+from . import leverage
+from .compressed import Compressed
+from .dependence import Dependence
+from .equations import TOLERANCE, Equations, solve, squared_norms
+from .factors import factorize
+from .report import Outcome, Report
+
+_MAX_PENALTY = 400  # as a power of two
+
+
+def candidates(options: Options) -> tuple[float, ...]:
+    return options.ridge if isinstance(options.ridge, tuple) else (options.ridge,)
+
+
+def fit_tall(
+    equations: Equations, tiles: Sequence[Columns], report: Report, options: Options
+) -> None:
+    ridges = candidates(options)
+    for ridge in ridges:
+        model = _Model(equations, ridge, report, options)
+        for targets in tiles:
+            model.fit(targets)
+
+
+def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, AnyArray]:
+    """The penalty of each slot, and the powers of two taken out of it to keep it in range.
+
+    Where a penalty dwarfs its column, the coefficient is inversely proportional to it.
+    """
+    mantissa, exponent = np.frexp(ridge)
+    exponents = exponent + 2 * (units.exponent - weight_exponent)
+    excess = np.maximum(exponents - _MAX_PENALTY, 0) * (ridge * units.mantissa > 0)
+    return np.ldexp(mantissa * units.mantissa**2, exponents - excess), excess
+
+
+class _Model:
+    """One design with one penalty."""
+
+    def __init__(self, equations: Equations, ridge: float, report: Report, options: Options):
+        self.equations, self.ridge, self.report, self.options = equations, ridge, report, options
+        self.basis = basis = equations.basis
+        units = basis.units(options.scale if ridge else None)
+        penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
+        self.factor = factorize(equations, penalty, units)
+        self.tolerance = TOLERANCE
+        self.choosing = len(candidates(options)) > 1
+        if self.choosing or (options.cov_type in ("hc2", "hc3") and not ridge):
+            self.slack = leverage.slack(basis, self.factor)
+            if len(self.factor.root) == PLAIN and self.slack.min() < 1e7 * self.factor.error:
+                self.factor = factorize(equations, penalty, units, careful=True)
+                self.slack = leverage.slack(basis, self.factor)
+            self.tolerance *= self.slack[self.slack > 0].min(initial=1.0)
+        if isinstance(basis, Compressed):
+            self.tolerance *= 1e-10  # its columns hide the condition number
+        self.dependence = Dependence(basis, self.factor, units)
+        self.rank = self.factor.root.shape[1]
+        self.df = 0 if ridge else len(basis.rows) - self.rank
+
+    @cached_property
+    def undetermined(self) -> Flags:
+        if self.ridge:
+            return np.zeros(self.report.design.width, np.bool_)
+        if isinstance(self.basis, Compressed):
+            return self.basis.undetermined(self.dependence)
+        return self.dependence.undetermined()
+
+    @cached_property
+    def inflation(self) -> float:
+        if self.rank < self.report.design.width or isinstance(self.basis, Compressed):
+            return np.inf
+        terms = slice(self.basis.constant, None)
+        squares = self.equations.centred_squares + self.factor.penalty
+        return float(self.factor.variances[terms] @ squares[terms])
+
+    def fit(self, targets: Columns) -> None:
+        exact = not self.ridge and not self.df
+        found = solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
+        which: Flags | slice = slice(None)
+        if self.choosing:
+            score = leverage.leave_one_out(self.basis, targets, found.slots, self.slack)
+            which = self.report.better(targets, score)
+        slots, shrink = self.dependence.smallest(found.slots), self.excess
+        if isinstance(self.basis, Compressed):
+            slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
+        outcome = Outcome(
+            slots, found.rss, found.tss, self.ridge, self.rank, self.undetermined, self.inflation
+        )
+        outcome.shrink = shrink
+        if self.df and (self.report.estimates.root is not None or not self.undetermined.all()):
+            self._add_errors(outcome, targets, found.slots)
+        self.report.write(targets, outcome, which)
+
+    @cached_property
+    def _plain_root(self) -> Floats:
+        return self.basis.plain(self.factor.root, np.flatnonzero(~self.undetermined))
+
+    @cached_property
+    def _local_root(self) -> Floats:
+        root = self.dependence.smallest(self.factor.root)
+        root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
+        return self.report.design.local(root)
+
+    def _add_errors(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
+        kind, n_rows = self.options.cov_type, len(self.basis.rows)
+        with_roots = self.report.estimates.root is not None
+        if kind == "classical":
+            variance = outcome.rss / self.df
+            variances = np.outer(variance, squared_norms(self._plain_root))
+            if with_roots:
+                outcome.root = np.sqrt(variance)[:, None, None] * self._local_root
+        else:
+            if kind in ("hc0", "hc1"):
+                boost = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)
+            elif self.slack.all():
+                boost = self.slack ** (-1 if kind == "hc2" else -2)
+            else:
+                return  # a row of leverage 1 makes these 0 / 0
+            variances, roots = leverage.sandwich(
+                self.basis, self.factor, targets, slots, boost, self._plain_root, with_roots
+            )
+            if roots is not None:
+                outcome.root = roots @ self._local_root
+        outcome.stderr = np.full(outcome.slots.shape[1:], np.nan)
+        outcome.stderr[:, ~self.undetermined] = np.sqrt(variances)
