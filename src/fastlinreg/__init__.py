@@ -1,12 +1,22 @@
 """Linear regressions by the million."""
 
+from ._api.fit import fit
+from ._api.groups import fit_groups
 from ._api.load import load
+from ._api.rolling import fit_rolling
+from ._api.runtime import runtime_info
 from ._core.status import FitWarning, Status
 from ._result.fit import Fit
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Fit",
     "FitWarning",
     "Status",
+    "fit",
+    "fit_groups",
+    "fit_rolling",
     "load",
+    "runtime_info",
 ]

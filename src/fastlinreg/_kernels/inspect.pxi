@@ -1,0 +1,209 @@
+# The second pass over the rows, for what no summary holds: robust errors, leave-one-out errors,
+# and the RSS of a nearly perfect fit. Its results are sums, so pieces of a problem add up.
+
+from fastlinreg._kernels.model cimport CLASSICAL, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
+
+cdef enum:  # the sums of one target
+    SUM_RSS
+    SUM_SCORE
+    SUM_LEVERED  # rows whose leverage is too near 1 for this precision
+    SUM_VARIANCES  # one for each slot; then, for a covariance, the triangle of the sandwich's meat
+
+cdef enum:
+    STRIP = 8 - 4 * DOUBLED  # rows that combine() holds in registers
+
+ctypedef struct Inspector:
+    Py_ssize_t n_sums  # for each target
+    bint keep_meat
+    vec* sums
+    num* whitened  # the block in the orthonormal basis
+    num* influence  # of a unit residual in each row on each parameter
+    num* residual
+    num* meat
+    num* ignored
+    vec* slack  # 1 - leverage
+    vec* pull
+
+
+cdef inline Py_ssize_t count_sums(const ModelView* model, bint keep_meat) noexcept nogil:
+    cdef Py_ssize_t slots = model.n_terms + 1
+    return SUM_VARIANCES + slots + (triangle(slots) if keep_meat else 0)
+
+
+cdef inline bint is_robust(const ModelView* model) noexcept nogil:
+    return model.errors in (HC0, HC1, HC2, HC3)
+
+
+cdef int make_inspector(
+    Inspector* inspector, const ModelView* model, bint keep_root, Arena arena
+) except -1:
+    cdef Py_ssize_t slots = model.n_terms + 1, column = (BLOCK_ROWS | 1) * sizeof(num)
+    inspector.keep_meat = keep_root and is_robust(model)
+    inspector.n_sums = count_sums(model, inspector.keep_meat)
+    inspector.sums = <vec*>arena.take(model.tile * inspector.n_sums * sizeof(vec))
+    inspector.residual = <num*>arena.take(column)
+    inspector.ignored = <num*>arena.take(model.width * sizeof(num))
+    if model.errors != CLASSICAL:
+        inspector.whitened = <num*>arena.take(slots * column)
+        inspector.influence = <num*>arena.take(slots * column)
+        inspector.meat = <num*>arena.take(triangle(slots) * sizeof(num))
+        inspector.slack = <vec*>arena.take(2 * BLOCK_ROWS * sizeof(vec))
+        inspector.pull = inspector.slack + BLOCK_ROWS
+    return 0
+
+
+cdef inline void combine_strip(
+    num* out, const num* factors, Py_ssize_t step, const num* columns, Py_ssize_t n_columns,
+    int height,
+) noexcept nogil:
+    cdef num sums[8]
+    cdef Py_ssize_t j
+    cdef int i
+    for i in range(height):
+        sums[i] = constant(0)
+    for j in range(n_columns):
+        for i in range(height):
+            sums[i] = accumulate(factors[j * step], columns[j * (BLOCK_ROWS | 1) + i], sums[i])
+    for i in range(height):
+        out[i] = settle(sums[i])
+
+
+cdef void combine(
+    num* out, const num* factors, Py_ssize_t step, const num* columns, Py_ssize_t n_columns,
+    Py_ssize_t count,
+) noexcept nogil:
+    """out = the sum over j of factors[j * step] times the block's column j."""
+    cdef Py_ssize_t row = 0
+    while row + STRIP <= count:
+        combine_strip(out + row, factors, step, columns + row, n_columns, STRIP)
+        row += STRIP
+    while row < count:
+        combine_strip(out + row, factors, step, columns + row, n_columns, 1)
+        row += 1
+
+
+cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
+    """Fill the slots from a packed block, in the scales and about the origin of a solution."""
+    cdef Py_ssize_t row
+    if DOUBLED:
+        apply_scales(reducer, &solver.summary)
+    centre_block(reducer, solver.origin, ignored)
+    if reducer.block.uniform:
+        for row in range(reducer.block.count):
+            reducer.slots[row] = constant(1)
+
+
+cdef void measure_leverage(
+    Inspector* inspector, const Reducer* reducer, const Solver* solver
+) noexcept nogil:
+    cdef Py_ssize_t k, row, slots = solver.n_slots
+    cdef Py_ssize_t stride = reducer.block.stride, count = reducer.block.count
+    cdef num* leverage = inspector.residual
+    cdef num* column
+    for row in range(count):
+        leverage[row] = constant(0)
+    for k in range(slots):
+        column = inspector.whitened + k * stride
+        combine(column, solver.local_basis + k * slots, 1, reducer.slots, k + 1, count)
+        for row in range(count):
+            leverage[row] = mul_add(column[row], column[row], leverage[row])
+    for row in range(count):
+        inspector.slack[row] = rounded(sub(constant(1), leverage[row]))
+    if is_robust(solver.model):
+        for k in range(slots):
+            combine(
+                inspector.influence + k * stride, solver.plain_basis + k * slots + k, slots,
+                inspector.whitened + k * stride, slots - k, count,
+            )
+
+
+cdef void sum_robust(
+    Inspector* inspector, const Solver* solver, vec* sums, Py_ssize_t count
+) noexcept nogil:
+    cdef int errors = solver.model.errors
+    cdef Py_ssize_t j, row, slots = solver.n_slots, stride = BLOCK_ROWS | 1
+    cdef vec* pull = inspector.pull
+    cdef vec slack, part, total
+    cdef mask alone, any_alone = no_lanes()
+    for row in range(count):
+        pull[row] = rounded(inspector.residual[row])
+        if errors in (HC2, HC3, LEAVE_ONE_OUT):
+            slack = inspector.slack[row]
+            alone = less(slack, splat(1e-20 if DOUBLED else 1e-4))
+            any_alone |= alone
+            pull[row] = keep(~alone, pull[row] / (square_root(slack) if errors == HC2 else slack))
+        sums[SUM_SCORE] = fused(pull[row], pull[row], sums[SUM_SCORE])
+    sums[SUM_LEVERED] += keep(any_alone, splat(1))
+    if errors == LEAVE_ONE_OUT:
+        return
+    for j in range(slots):
+        total = splat(0)
+        for row in range(count):
+            part = rounded(inspector.influence[j * stride + row]) * pull[row]
+            total += part * part
+        if DOUBLED and lane_bits(any_alone):
+            # A row that the fit must pass through says nothing of its own error.
+            for row in range(count):
+                part = rounded(inspector.influence[j * stride + row])
+                alone = less(inspector.slack[row], splat(1e-20))
+                alone &= less(solver.variance[j] * splat(1e-20), part * part)
+                total = choose(alone, splat(NAN), total)
+        sums[SUM_VARIANCES + j] += total
+
+
+cdef void sum_meat(
+    Inspector* inspector, Py_ssize_t slots, vec* sums, Py_ssize_t count, num* scratch
+) noexcept nogil:
+    cdef Py_ssize_t j, row, stride = BLOCK_ROWS | 1
+    for j in range(slots):
+        for row in range(count):
+            scratch[j * stride + row] = mul(
+                inspector.whitened[j * stride + row], widen(inspector.pull[row])
+            )
+    cross_products(scratch, slots, stride, count, inspector.meat)
+    for j in range(triangle(slots)):
+        sums[SUM_VARIANCES + slots + j] += rounded(inspector.meat[j])
+
+
+cdef int inspect_rows(
+    Inspector* inspector, Reducer* reducer, const Solver* solver, const Lanes* lanes, Pulse* pulse
+) except -1 nogil:
+    """Needs the solver's basis unless the errors are classical."""
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t done = 0, length = longest(lanes), count, row, target, slots = solver.n_slots
+    cdef num* residual = inspector.residual
+    cdef vec* sums
+    cdef vec total
+    memset(inspector.sums, 0, model.tile * inspector.n_sums * sizeof(vec))
+    while done < length:
+        count = min(length - done, BLOCK_ROWS)
+        pack(&reducer.block, lanes, done, count)
+        centre_for(reducer, solver, inspector.ignored)
+        if model.errors != CLASSICAL:
+            measure_leverage(inspector, reducer, solver)
+        for target in range(model.tile):
+            sums = inspector.sums + target * inspector.n_sums
+            combine(residual, solver.local + target * slots, 1, reducer.slots, slots, count)
+            total = splat(0)
+            for row in range(count):
+                residual[row] = sub(slot_of(reducer, model.n_terms + target)[row], residual[row])
+                total += rounded(residual[row]) * rounded(residual[row])
+            sums[SUM_RSS] += total
+            if model.errors != CLASSICAL:
+                sum_robust(inspector, solver, sums, count)
+            if inspector.keep_meat:
+                # A covariance has a summary for each target, so the slots are free by now.
+                sum_meat(inspector, slots, sums, count, reducer.slots)
+        done += count
+        beat(pulse, 3 * block_cost(model))
+    return 0
+
+
+cdef inline mask is_inspection_accurate(
+    const Inspector* inspector, const ModelView* model
+) noexcept nogil:
+    cdef vec levered = splat(0)
+    cdef Py_ssize_t target
+    for target in range(model.tile):
+        levered += inspector.sums[target * inspector.n_sums + SUM_LEVERED]
+    return equal(levered, splat(0))

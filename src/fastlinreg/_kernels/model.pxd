@@ -1,0 +1,88 @@
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+
+cdef enum:
+    STATUS_OK = 0
+    STATUS_RANK_DEFICIENT = 1
+    STATUS_TOO_FEW_ROWS = 2
+    STATUS_NONFINITE = 3
+
+cdef enum:
+    UNSCALED
+    SCALE_STANDARD
+    SCALE_RANGE
+    SCALE_MAX
+
+cdef enum:
+    CLASSICAL
+    HC0
+    HC1
+    HC2
+    HC3
+    LEAVE_ONE_OUT
+
+ctypedef struct Product:
+    int32_t earlier
+    int32_t feature
+
+ctypedef struct Shift:
+    int32_t lower
+    int32_t higher
+    int32_t feature
+
+ctypedef struct ModelView:
+    Py_ssize_t n_features
+    Py_ssize_t n_terms
+    Py_ssize_t tile  # targets in a summary
+    Py_ssize_t width  # terms and tile
+    bint intercept
+    bint polynomial
+    bint ranges
+    const Product* products
+    const Shift* shifts
+    Py_ssize_t n_shifts
+    const double* rounding  # of each feature
+    double min_rows
+    int scale
+    int errors  # what a second pass over the rows measures; CLASSICAL for no pass
+
+ctypedef struct OutputView:
+    Py_ssize_t n_entries
+    Py_ssize_t n_params
+    Py_ssize_t n_terms
+    Py_ssize_t n_features
+    double* params
+    double* errors
+    double* resid_norm
+    double* unexplained
+    double* inflation
+    int64_t* n_obs
+    int32_t* rank
+    int8_t* status
+    uint8_t* aliased
+    double* origin  # this and the rest may be NULL
+    double* local
+    double* root
+    double* score
+    const double* ridges
+    double ridge
+
+ctypedef struct SpansView:
+    Py_ssize_t count
+    Py_ssize_t first_unit
+    const int64_t* units  # NULL: consecutive, from first_unit
+    const int64_t* starts  # NULL: all rows
+    const int64_t* stops
+    const int64_t* nows  # NULL: weights do not fade
+
+
+cdef class Model:
+    cdef ModelView view
+    cdef list held
+
+
+cdef class Output:
+    cdef OutputView view
+    cdef list held
+
+
+cdef int read_spans(SpansView* view, spans, Py_ssize_t n_units, Py_ssize_t n_positions) except -1

@@ -1,0 +1,21 @@
+from .._core.estimates import Estimates
+from .._core.terms import Terms
+from .._core.typing import Floats
+
+class Model:
+    def __init__(
+        self,
+        terms: Terms,
+        tile: int,
+        intercept: bool,
+        rounding: Floats,
+        ranges: bool = False,
+        scale: str | None = None,
+        min_rows: float = 1,
+        errors: str = "classical",
+    ) -> None: ...
+
+class Output:
+    def __init__(
+        self, estimates: Estimates, model: Model, ridge: float | Floats, score: Floats | None = None
+    ) -> None: ...

@@ -1,0 +1,122 @@
+"""Checked, GIL-free views of what to fit (`Model`), where (`Spans`) and into what (`Output`)."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+
+SCALES = {None: UNSCALED, "standard": SCALE_STANDARD, "range": SCALE_RANGE, "max": SCALE_MAX}
+ERRORS = {
+    "classical": CLASSICAL, "hc0": HC0, "hc1": HC1, "hc2": HC2, "hc3": HC3,
+    "leave-one-out": LEAVE_ONE_OUT,
+}
+
+
+cdef void* contents(array, Py_ssize_t count, Py_ssize_t item_size, list held) except? NULL:
+    """The address of a contiguous array of exactly that size, or NULL for None.
+
+    A typed memoryview checks the same, at a cost that a dozen of them make felt in a small fit.
+    """
+    cdef Py_buffer buffer
+    if array is None:
+        return NULL
+    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
+    cdef void* address = buffer.buf
+    cdef bint fits = buffer.itemsize == item_size and buffer.len == count * item_size
+    PyBuffer_Release(&buffer)
+    if not fits:
+        raise ValueError(f"expected {count} items of {item_size} bytes, got shape {array.shape}")
+    if held is not None:
+        held.append(array)
+    return address
+
+
+@cython.final
+cdef class Model:
+    """The terms of a fit, and the options that summaries and their solver need."""
+
+    def __cinit__(
+        self, terms, Py_ssize_t tile, bint intercept, rounding, bint ranges=False, scale=None,
+        double min_rows=1, errors="classical",
+    ):
+        cdef ModelView* view = &self.view
+        self.held = held = []
+        view.n_features = terms.n_features
+        view.n_terms = terms.count
+        view.tile = tile
+        view.width = view.n_terms + tile
+        view.intercept = intercept
+        view.polynomial = view.n_terms > view.n_features
+        view.ranges = ranges
+        view.scale = SCALES[scale]
+        view.min_rows = max(min_rows, 1)
+        view.errors = ERRORS[errors]
+        if tile < 1 or (view.scale in (SCALE_RANGE, SCALE_MAX) and not ranges):
+            raise ValueError("a model needs a target, and ranges to scale by them")
+        view.rounding = <double*>contents(rounding, view.n_features, 8, held)
+        view.products = <Product*>contents(
+            terms.products, 2 * (view.n_terms - view.n_features), 4, held
+        )
+        view.n_shifts = len(terms.shifts)
+        view.shifts = <Shift*>contents(terms.shifts, 3 * view.n_shifts, 4, held)
+
+
+@cython.final
+cdef class Output:
+    """Where solutions go, and the penalty of each. `score` takes leave-one-out errors."""
+
+    def __cinit__(self, estimates, Model model not None, ridge, score=None):
+        cdef OutputView* view = &self.view
+        cdef Py_ssize_t entries = len(estimates.status)
+        cdef Py_ssize_t k = model.view.n_terms + model.view.intercept
+        self.held = held = []
+        view.n_entries = entries
+        view.n_params = k
+        view.n_terms = model.view.n_terms
+        view.n_features = model.view.n_features
+        view.params = <double*>contents(estimates.params, entries * k, 8, held)
+        view.errors = <double*>contents(estimates.stderr, entries * k, 8, held)
+        view.resid_norm = <double*>contents(estimates.resid_norm, entries, 8, held)
+        view.unexplained = <double*>contents(estimates.unexplained, entries, 8, held)
+        view.inflation = <double*>contents(estimates.inflation, entries, 8, held)
+        view.n_obs = <int64_t*>contents(estimates.n_obs, entries, 8, held)
+        view.rank = <int32_t*>contents(estimates.rank, entries, 4, held)
+        view.status = <int8_t*>contents(estimates.status, entries, 1, held)
+        view.aliased = <uint8_t*>contents(estimates.aliased, entries * view.n_terms, 1, held)
+        view.origin = <double*>contents(estimates.origin, entries * view.n_features, 8, held)
+        view.local = <double*>contents(estimates.local, entries * k, 8, held)
+        view.root = <double*>contents(estimates.root, entries * k * k, 8, held)
+        view.score = <double*>contents(score, entries, 8, held)
+        if isinstance(ridge, (float, int)):
+            view.ridge = ridge
+        elif model.view.tile == 1:
+            view.ridges = <double*>contents(ridge, entries, 8, held)
+        else:
+            raise ValueError("targets that share a summary must share their penalty")
+
+
+cdef int read_spans(SpansView* view, spans, Py_ssize_t n_units, Py_ssize_t n_positions) except -1:
+    """Check that the spans stay within these units and positions. The caller keeps them alive."""
+    cdef Py_ssize_t i
+    cdef bint inside = True
+    units, starts, stops, nows = spans
+    view.count = len(units)
+    view.first_unit = 0
+    view.units = NULL
+    if isinstance(units, range):
+        view.first_unit = units.start
+        inside = units.step == 1 and 0 <= view.first_unit <= n_units - view.count
+    else:
+        view.units = <int64_t*>contents(units, view.count, 8, None)
+        for i in range(view.count):
+            inside &= 0 <= view.units[i] < n_units
+    view.starts = <int64_t*>contents(starts, view.count, 8, None)
+    view.stops = <int64_t*>contents(stops, view.count, 8, None)
+    view.nows = <int64_t*>contents(nows, view.count, 8, None)
+    if (starts is None) != (stops is None):
+        raise ValueError("spans need both their starts and their stops")
+    for i in range(view.count if view.starts else 0):
+        inside &= 0 <= view.starts[i] <= view.stops[i] <= n_positions
+    for i in range(view.count if view.nows else 0):
+        inside &= 0 <= view.nows[i] < n_positions
+    if not inside:
+        raise ValueError("a span lies outside the data")
+    return 0

@@ -1,0 +1,276 @@
+# Rows to summaries: each block is centred on its own mean, multiplied out, and merged.
+
+cdef enum:
+    BLOCK_ROWS = 64
+    SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
+
+ctypedef struct Reducer:
+    const ModelView* model
+    Block block
+    # The block as the products see it, times the root of each row's weight: a column of ones,
+    # the terms about the origin, the targets. In plain precision it overwrites the block.
+    num* slots
+    vec* plain_terms
+    Merger merger
+    Summary part
+    Summary spread
+
+
+cdef int make_reducer(
+    Reducer* reducer, const RowsView* rows, const ModelView* model, Arena arena
+) except -1:
+    if rows.X.n_columns != model.n_features:
+        raise ValueError("the model and the rows differ in their features")
+    reducer.model = model
+    make_block(&reducer.block, rows, model.tile, BLOCK_ROWS, arena)
+    reducer.slots = <num*>reducer.block.weight
+    if DOUBLED:
+        reducer.slots = <num*>arena.take((1 + model.width) * reducer.block.stride * sizeof(num))
+    if model.ranges:
+        reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
+    make_merger(&reducer.merger, model, arena)
+    make_summary(&reducer.part, model, arena)
+    make_summary(&reducer.spread, model, arena)
+    return 0
+
+
+cdef inline vec* values_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
+    """The packed values of a summary's column that is a feature or a target."""
+    cdef const ModelView* model = reducer.model
+    if DOUBLED and column >= model.n_terms:
+        column -= model.n_terms - model.n_features
+    return reducer.block.values + column * reducer.block.stride
+
+
+cdef inline num* slot_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
+    return reducer.slots + (1 + column) * reducer.block.stride
+
+
+cdef inline bint has_origin(const ModelView* model, Py_ssize_t column) noexcept nogil:
+    # Without an intercept, shifted powers would span another space.
+    return not (DOUBLED and model.polynomial) or column >= model.n_terms or (
+        model.intercept and column < model.n_features
+    )
+
+
+cdef inline vec scale_of(const vec* values, Py_ssize_t count) noexcept nogil:
+    cdef vec most = splat(0)
+    cdef Py_ssize_t row
+    for row in range(count):
+        most = larger(absolute(values[row]), most)
+    return unit_scale(most)
+
+
+cdef inline void multiply_all(vec* values, Py_ssize_t count, vec factor) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(count):
+        values[row] *= factor
+
+
+cdef inline vec weighted_sum(const vec* values, const vec* weight, Py_ssize_t count) noexcept nogil:
+    cdef vec sums[4]  # independent, so that no addition waits for the last
+    cdef Py_ssize_t row = 0
+    cdef int i
+    for i in range(4):
+        sums[i] = splat(0)
+    while row + 4 <= count:
+        for i in range(4):
+            sums[i] = (
+                fused(values[row + i], weight[row + i], sums[i])
+                if weight else sums[i] + values[row + i]
+            )
+        row += 4
+    while row < count:
+        sums[0] += values[row] * weight[row] if weight else values[row]
+        row += 1
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef void widen_ranges(
+    const Reducer* reducer, const Summary* s, Py_ssize_t row, mask present
+) noexcept nogil:
+    """Take a row into each term's least and greatest value, which are in the caller's units."""
+    cdef const ModelView* model = reducer.model
+    cdef vec* terms = reducer.plain_terms
+    cdef Py_ssize_t j
+    for j in range(model.n_terms):
+        if is_product(model, j):
+            terms[j] = terms[product_of(model, j).earlier] * terms[product_of(model, j).feature]
+        else:
+            terms[j] = values_of(reducer, j)[row]
+        s.low[j] = choose(present, smaller(terms[j], s.low[j]), s.low[j])
+        s.high[j] = choose(present, larger(terms[j], s.high[j]), s.high[j])
+
+
+cdef inline void clear_ranges(const ModelView* model, const Summary* s) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(model.n_terms):
+        s.low[j] = splat(INFINITY)
+        s.high[j] = splat(-INFINITY)
+
+
+cdef inline mask is_present(const Block* block, Py_ssize_t row) noexcept nogil:
+    return ~no_lanes() if block.uniform else ~equal(block.weight[row], splat(0))
+
+
+cdef void apply_scales(Reducer* reducer, const Summary* s) noexcept nogil:
+    cdef Block* block = &reducer.block
+    cdef Py_ssize_t j
+    if not block.uniform:
+        multiply_all(block.weight, block.count, s.weight_scale[0])
+    for j in range(reducer.model.width):
+        if not is_product(reducer.model, j):
+            multiply_all(values_of(reducer, j), block.count, s.scale[j])
+
+
+cdef inline num centre_column(
+    num* out, const vec* values, vec origin, const num* roots, Py_ssize_t count, bint weighted
+) noexcept nogil:
+    """Write the centred column (or, without values, weigh it), and return its weighted sum."""
+    cdef num sums[2]
+    cdef num value
+    cdef Py_ssize_t row = 0
+    cdef int i
+    sums[0] = sums[1] = constant(0)
+    while row < count:
+        for i in range(2):
+            if row < count:
+                value = difference(values[row], origin) if values else out[row]
+                if weighted:
+                    value = mul(value, roots[row])
+                    sums[i] = accumulate(value, roots[row], sums[i])
+                else:
+                    sums[i] = add(value, sums[i])
+                out[row] = value
+                row += 1
+    return add(settle(sums[0]), settle(sums[1]))
+
+
+cdef void centre_block(Reducer* reducer, const vec* origin, num* sums) noexcept nogil:
+    """Fill the slots from a scaled block, and give each column's weighted sum."""
+    cdef const ModelView* model = reducer.model
+    cdef Block* block = &reducer.block
+    cdef Py_ssize_t row, j, count = block.count
+    cdef num* roots = reducer.slots
+    cdef num* out
+    cdef const num* earlier
+    cdef const num* feature
+    if not block.uniform:
+        for row in range(count):
+            roots[row] = root_of(widen(block.weight[row]))
+    if DOUBLED and model.polynomial:
+        for j in range(model.width):
+            out = slot_of(reducer, j)
+            if is_product(model, j):
+                earlier = slot_of(reducer, product_of(model, j).earlier)
+                feature = slot_of(reducer, product_of(model, j).feature)
+                for row in range(count):
+                    out[row] = mul(earlier[row], feature[row])
+            else:
+                centre_column(out, values_of(reducer, j), origin[j], NULL, count, False)
+        for j in range(model.width):
+            out = slot_of(reducer, j)
+            sums[j] = centre_column(out, NULL, origin[j], roots, count, not block.uniform)
+    elif block.uniform:
+        for j in range(model.width):
+            out = slot_of(reducer, j)
+            sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, False)
+    else:
+        for j in range(model.width):
+            out = slot_of(reducer, j)
+            sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, True)
+
+
+cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
+    cdef const ModelView* model = reducer.model
+    cdef Block* block = &reducer.block
+    cdef Py_ssize_t row, j, count = block.count
+    cdef num weight = constant(count), reciprocal, total
+    cdef vec present = splat(count)
+    if model.ranges:
+        clear_ranges(model, s)
+        for row in range(count):
+            widen_ranges(reducer, s, row, is_present(block, row))
+    if not block.uniform:
+        present = splat(0)
+        for row in range(count):
+            present += keep(is_present(block, row), splat(1))
+    if DOUBLED:
+        s.weight_scale[0] = splat(1) if block.uniform else scale_of(block.weight, count)
+        for j in range(model.width):
+            if not is_product(model, j):
+                s.scale[j] = scale_of(values_of(reducer, j), count)
+        apply_scales(reducer, s)
+    if not block.uniform:
+        weight = constant(0)
+        for row in range(count):
+            weight = add(weight, widen(block.weight[row]))
+    reciprocal = inverse_or_zero(weight)
+    s.count[0] = present
+    s.depth[0] = splat(0)
+    s.weight[0] = weight
+
+    for j in range(model.width):
+        if not has_origin(model, j):
+            s.origin[j] = splat(0)
+        elif block.uniform:
+            s.origin[j] = weighted_sum(values_of(reducer, j), NULL, count) * rounded(reciprocal)
+        else:
+            s.origin[j] = (
+                weighted_sum(values_of(reducer, j), block.weight, count) * rounded(reciprocal)
+            )
+    centre_block(reducer, s.origin, s.mean)
+    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram)
+    # The origin missed the mean by a rounding; take that out of the products.
+    for j in range(model.width):
+        total = s.mean[j]
+        s.mean[j] = mul(total, reciprocal)
+        add_multiple(s.gram + triangle(j), negated(total), s.mean, j + 1)
+
+
+cdef inline double block_cost(const ModelView* model) noexcept nogil:
+    return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLED)
+
+
+cdef int summarize_lanes(
+    Reducer* reducer, const Lanes* lanes, const Summary* out, Pulse* pulse
+) except -1 nogil:
+    cdef Py_ssize_t done = 0, length = longest(lanes), count, blocks
+    if length == 0:
+        clear_summary(reducer.model, out)
+    while done < length:
+        # Blocks of even size: a last one of a few rows would cost a whole merge.
+        blocks = (length - done + BLOCK_ROWS - 1) // BLOCK_ROWS
+        count = (length - done + blocks - 1) // blocks if 1 < blocks < 4 else length - done
+        count = min(count, BLOCK_ROWS)
+        pack(&reducer.block, lanes, done, count)
+        summarize_block(reducer, <const Summary*>&reducer.part if done else out)
+        if done:
+            merge(&reducer.merger, out, out, &reducer.part)
+        done += count
+        beat(pulse, block_cost(reducer.model))
+    return 0
+
+
+cdef int summarize_problems(
+    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
+) except -1 nogil:
+    """Summarise one problem in each of the first lanes; the other lanes repeat the first.
+
+    Few or uneven problems would leave lanes idle, so each is then spread over all lanes in turn.
+    """
+    cdef Lanes parts
+    cdef Py_ssize_t total = 0
+    cdef int lane
+    for lane in range(used):
+        total += lanes.length[lane]
+    if longest(lanes) <= total // LANES + used * SPREAD_COST:
+        return summarize_lanes(reducer, lanes, out, pulse)
+    for lane in range(used):
+        spread_over_lanes(&parts, lanes, lane)
+        summarize_lanes(reducer, &parts, &reducer.spread, pulse)
+        fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
+        copy_lane(reducer.model, out, lane, &reducer.spread, 0)
+    for lane in range(used, LANES):
+        copy_lane(reducer.model, out, lane, out, 0)
+    return 0

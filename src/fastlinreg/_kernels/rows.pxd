@@ -1,0 +1,75 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+cdef enum:
+    MAX_AXES = 64
+
+ctypedef struct Axes:  # several strided axes, numbered as one in C order
+    int count
+    Py_ssize_t shape[MAX_AXES]
+    Py_ssize_t strides[MAX_AXES]
+
+ctypedef struct Stretch:  # rows start to stop of one column
+    Py_ssize_t start
+    Py_ssize_t stop
+    const char* values
+    Py_ssize_t stride
+    char kind  # NumPy's: b, i, u or f
+    int size
+    bint swapped
+    const char* mask
+    Py_ssize_t mask_stride
+    const uint8_t* validity
+    Py_ssize_t bit_offset
+    bint direct  # native float32 or float64, whole and without nulls: vectors can load it
+
+ctypedef struct Source:
+    Py_ssize_t n_columns
+    Stretch* stretches  # an array has one, which the axes below move about
+    Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
+    Axes batch
+    Axes columns
+    Axes mask_batch
+    Axes mask_columns
+
+ctypedef struct RowsView:
+    Source X
+    Source y
+    Source weights
+    bint weighted
+    bint drop
+    bint stacked  # problems are batch entries, rather than ranges of one table's rows
+    Py_ssize_t n_batch
+    Py_ssize_t n_rows
+    Py_ssize_t n_positions
+    const int32_t* order  # position -> row, or NULL
+    const int64_t* clock  # row -> ticks, or NULL where time is the position
+    double decay  # halvings of a row's weight for each unit of time; 0 for none
+
+
+cdef class Rows:
+    cdef RowsView view
+    cdef list held
+    cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1
+    cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1
+    cdef void* allocate(self, Py_ssize_t n_bytes) except NULL
+
+
+cdef void read_column(
+    const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
+    Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil
+
+cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil
+
+
+cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept nogil:
+    cdef Py_ssize_t offset = 0
+    cdef int axis
+    for axis in range(axes.count - 1, 0, -1):
+        offset += index % axes.shape[axis] * axes.strides[axis]
+        index //= axes.shape[axis]
+    return offset + index * axes.strides[0]
+
+
+cdef inline Py_ssize_t row_at(const RowsView* rows, Py_ssize_t position) noexcept nogil:
+    return rows.order[position] if rows.order else position

@@ -1,0 +1,301 @@
+"""The kernels' view of the caller's memory, and a reader for every type it can hold."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_AsString
+from libc.math cimport INFINITY, NAN, exp2, ldexp
+from libc.stdint cimport int8_t, int16_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from fastlinreg._core.data import Array, Sparse
+
+ctypedef long double longdouble
+
+ctypedef fused stored:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    double
+    longdouble
+
+
+cdef inline double from_half(uint16_t bits) noexcept nogil:
+    cdef int exponent = (bits >> 10) & 31
+    cdef int fraction = bits & 1023
+    cdef double size
+    if exponent == 31:
+        size = NAN if fraction else INFINITY
+    else:
+        size = ldexp(fraction + 1024, exponent - 25) if exponent else ldexp(fraction, -24)
+    return -size if bits >> 15 else size
+
+
+cdef void convert(
+    stored* _type, const Stretch* stretch, const int32_t* order, Py_ssize_t start,
+    Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil:
+    cdef stored value
+    cdef Py_ssize_t i, stride = stretch.stride
+    cdef size_t byte
+    cdef const char* values = stretch.values - stretch.start * stride
+    cdef const char* at
+    cdef bint swapped = stretch.swapped
+    cdef char kind = stretch.kind
+    for i in range(count):
+        at = values + (order[start + i] if order else start + i) * stride
+        if swapped:
+            for byte in range(sizeof(stored)):
+                (<char*>&value)[byte] = at[sizeof(stored) - 1 - byte]
+        else:
+            memcpy(&value, at, sizeof(stored))
+        if stored is uint16_t:
+            out[i * step] = from_half(value) if kind == b"f" else value
+        elif stored is uint8_t:
+            out[i * step] = value != 0 if kind == b"b" else value
+        else:
+            out[i * step] = <double>value
+
+
+cdef void read_stretch(
+    const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
+    Py_ssize_t step,
+) noexcept nogil:
+    cdef Py_ssize_t i, row, bit
+    if s.kind == b"f" and s.size == 8:
+        convert(<double*>NULL, s, order, start, count, out, step)
+    elif s.kind == b"f" and s.size == 4:
+        convert(<float*>NULL, s, order, start, count, out, step)
+    elif s.size > 8:
+        convert(<longdouble*>NULL, s, order, start, count, out, step)
+    elif s.kind == b"i":
+        if s.size == 8:
+            convert(<int64_t*>NULL, s, order, start, count, out, step)
+        elif s.size == 4:
+            convert(<int32_t*>NULL, s, order, start, count, out, step)
+        elif s.size == 2:
+            convert(<int16_t*>NULL, s, order, start, count, out, step)
+        else:
+            convert(<int8_t*>NULL, s, order, start, count, out, step)
+    elif s.size == 8:
+        convert(<uint64_t*>NULL, s, order, start, count, out, step)
+    elif s.size == 4:
+        convert(<uint32_t*>NULL, s, order, start, count, out, step)
+    elif s.size == 2:
+        convert(<uint16_t*>NULL, s, order, start, count, out, step)
+    else:
+        convert(<uint8_t*>NULL, s, order, start, count, out, step)
+
+    if s.mask or s.validity:
+        for i in range(count):
+            row = (order[start + i] if order else start + i) - s.start
+            bit = row + s.bit_offset
+            if s.mask and s.mask[row * s.mask_stride]:
+                out[i * step] = NAN
+            if s.validity and not (s.validity[bit >> 3] >> (bit & 7)) & 1:
+                out[i * step] = NAN
+
+
+cdef void read_column(
+    const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
+    Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil:
+    """Write `count` positions of a column to every `step`-th double of `out`, nulls as NaN."""
+    cdef Stretch moved
+    cdef const Stretch* home
+    cdef Py_ssize_t row, run, left, half
+    if not source.first_stretch:
+        moved = source.stretches[0]
+        moved.values += offset_of(&source.batch, batch) + offset_of(&source.columns, column)
+        if moved.mask:
+            moved.mask += offset_of(&source.mask_batch, batch)
+            moved.mask += offset_of(&source.mask_columns, column)
+        read_stretch(&moved, order, start, count, out, step)
+        return
+    while count > 0:
+        row = order[start] if order else start
+        home = source.stretches + source.first_stretch[column]
+        left = source.first_stretch[column + 1] - source.first_stretch[column]
+        while left > 1:
+            half = left >> 1
+            if home[half].start <= row:
+                home += half
+            left -= half
+        if order:
+            run = 1
+            while run < count and home.start <= order[start + run] < home.stop:
+                run += 1
+        else:
+            run = min(count, home.stop - row)
+        read_stretch(home, order, start, run, out, step)
+        start += run
+        count -= run
+        out += run * step
+
+
+cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil:
+    """What is left of a position's weight at the later position `now`."""
+    cdef uint64_t age = now - position
+    if rows.clock:
+        age = <uint64_t>rows.clock[row_at(rows, now)] - <uint64_t>rows.clock[row_at(rows, position)]
+    return exp2(-rows.decay * age) if age else 1
+
+
+cdef Py_ssize_t read_axes(Axes* axes, const Py_buffer* buffer, int first, int stop) noexcept:
+    """Describe these axes with as few as can be, and return the number of their entries."""
+    cdef Py_ssize_t entries = 1
+    cdef int axis
+    axes.count = 0
+    axes.strides[0] = 0
+    for axis in range(first, stop):
+        entries *= buffer.shape[axis]
+        if buffer.shape[axis] <= 1:
+            continue
+        if axes.count and axes.strides[axes.count - 1] == buffer.shape[axis] * buffer.strides[axis]:
+            axes.shape[axes.count - 1] *= buffer.shape[axis]
+        else:
+            axes.shape[axes.count] = buffer.shape[axis]
+            axes.count += 1
+        axes.strides[axes.count - 1] = buffer.strides[axis]
+    return entries
+
+
+cdef const char* read_layout(
+    array, int row_axis, Py_ssize_t n_batch, Py_ssize_t n_rows, Axes* batch, Axes* columns,
+    Py_ssize_t* n_columns, Py_ssize_t* stride,
+) except? NULL:
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    try:
+        if (
+            not 0 <= row_axis < buffer.ndim
+            or buffer.shape[row_axis] != n_rows
+            or read_axes(batch, &buffer, 0, row_axis) != n_batch
+        ):
+            raise ValueError(f"an array of shape {array.shape} does not hold these rows")
+        n_columns[0] = read_axes(columns, &buffer, row_axis + 1, buffer.ndim)
+        stride[0] = buffer.strides[row_axis]
+        return <const char*>buffer.buf
+    finally:
+        PyBuffer_Release(&buffer)
+
+
+cdef int read_values(
+    Stretch* stretch, Source* source, values, mask, int row_axis, Py_ssize_t n_batch
+) except -1:
+    cdef Py_ssize_t n_rows = stretch.stop - stretch.start, mask_columns
+    dtype = values.dtype
+    stretch.kind = ord(dtype.kind)
+    stretch.size = dtype.itemsize
+    stretch.swapped = not dtype.isnative
+    if stretch.kind not in b"biuf":
+        raise TypeError(f"cannot read values of type {dtype}")
+    stretch.values = read_layout(
+        values, row_axis, n_batch, n_rows, &source.batch, &source.columns, &source.n_columns,
+        &stretch.stride,
+    )
+    if mask is not None:
+        if mask.shape != values.shape or mask.itemsize != 1:
+            raise ValueError("a mask must be boolean and shaped like its values")
+        stretch.mask = read_layout(
+            mask, row_axis, n_batch, n_rows, &source.mask_batch, &source.mask_columns,
+            &mask_columns, &stretch.mask_stride,
+        )
+    stretch.direct = (
+        stretch.kind == b"f" and stretch.size in (4, 8) and not stretch.swapped and mask is None
+    )
+    return 0
+
+
+@cython.final
+cdef class Rows:
+    """Checked pointers into a `Data`, which stays alive with this object.
+
+    `order`, `clock` and `decay` are those of groups and windows. A sparse X has no columns here.
+    """
+
+    def __cinit__(self, data, bint drop, order=None, clock=None, double decay=0):
+        cdef RowsView* view = &self.view
+        cdef const int32_t[::1] rows
+        cdef const int64_t[::1] ticks
+        cdef Py_ssize_t i
+        cdef uint32_t last = 0
+        self.held = [data.X, data.y, data.weights, order, clock]
+        view.n_rows = view.n_positions = data.n_rows
+        view.stacked = len(data.batch_shape) > 0
+        view.n_batch = data.n_problems if view.stacked else 1
+        view.drop = drop
+        view.decay = decay
+        view.weighted = data.weights is not None
+        if not isinstance(data.X, Sparse):
+            self.read_source(&view.X, data.X, view.n_rows)
+        self.read_source(&view.y, data.y, view.n_rows)
+        if view.weighted:
+            self.read_source(&view.weights, data.weights, view.n_rows)
+            if view.weights.n_columns not in (1, view.y.n_columns):
+                raise ValueError("weights must have one column, or one for each target")
+        if order is not None:
+            rows = order
+            view.n_positions = rows.shape[0]
+            view.order = &rows[0] if view.n_positions else NULL
+            for i in range(view.n_positions):
+                last = max(last, <uint32_t>view.order[i])
+            if view.n_positions and last >= view.n_rows:
+                raise ValueError("the order names a row that does not exist")
+        if clock is not None:
+            ticks = clock
+            if ticks.shape[0] != view.n_rows:
+                raise ValueError("the clock must have one time for each row")
+            view.clock = &ticks[0] if view.n_rows else NULL
+
+    cdef void* allocate(self, Py_ssize_t n_bytes) except NULL:
+        block = bytearray(n_bytes + 1)
+        self.held.append(block)
+        return PyByteArray_AsString(block)
+
+    cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1:
+        if not isinstance(operand, Array):
+            return self.read_table(source, operand.columns, n_rows)
+        source.stretches = <Stretch*>self.allocate(sizeof(Stretch))
+        source.stretches.stop = n_rows
+        return read_values(
+            source.stretches, source, operand.values, operand.mask, operand.row_axis,
+            self.view.n_batch,
+        )
+
+    cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1:
+        cdef Py_ssize_t column, row, made = 0
+        cdef Stretch* stretch
+        cdef const uint8_t[::1] validity
+        for chunks in columns:
+            made += len(chunks)
+        source.stretches = <Stretch*>self.allocate(made * sizeof(Stretch))
+        source.first_stretch = <Py_ssize_t*>self.allocate((len(columns) + 1) * sizeof(Py_ssize_t))
+        made = 0
+        for column, chunks in enumerate(columns):
+            row = 0
+            for chunk in chunks:
+                if chunk.values.size == 0:
+                    continue
+                stretch = source.stretches + made
+                made += 1
+                stretch.start = row
+                row = stretch.stop = row + chunk.values.size
+                read_values(stretch, source, chunk.values, chunk.mask, 0, self.view.n_batch)
+                if chunk.validity is not None:
+                    validity = chunk.validity
+                    stretch.validity = &validity[0]
+                    stretch.bit_offset = chunk.bit_offset
+                    if not 0 <= stretch.bit_offset <= 8 * validity.shape[0] - chunk.values.size:
+                        raise ValueError("a column's bitmap of nulls is too short")
+                stretch.direct &= not stretch.validity and row - stretch.start == n_rows
+            if row != n_rows:
+                raise ValueError(f"a column has {row} rows, not {n_rows}")
+            source.first_stretch[column + 1] = made
+        source.n_columns = len(columns)
+        return 0

@@ -1,0 +1,11 @@
+from .._core.typing import Ints, RowIndex
+from .rows import Rows
+
+class Runs:
+    count: int
+    reach: int
+    span_starts: RowIndex | None
+    def __init__(
+        self, rows: Rows, offsets: Ints, length: int, span: int | None, lag: int, reach: int
+    ) -> None: ...
+    def cores(self) -> Ints: ...

@@ -1,0 +1,124 @@
+"""Cutting rolling windows into *runs* that share their middle.
+
+Every window of a run is a suffix of positions [low, split), the *core* [split, first), and a
+prefix of [first, stop). Suffixes and prefixes are at most `reach` rows long and grow a row at a
+time; the core is summarised once. So work does not depend on the window, and nothing is ever
+subtracted.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free, realloc
+
+import numpy as np
+
+from fastlinreg._kernels.rows cimport Rows, RowsView, row_at
+
+
+cdef void find_starts(
+    const RowsView* rows, uint64_t span, int32_t start, int32_t stop, int32_t* starts
+) noexcept nogil:
+    cdef int32_t position, low = start
+    cdef uint64_t now  # unsigned, so that any two times have a difference
+    for position in range(start, stop):
+        now = rows.clock[row_at(rows, position)]
+        if position + 1 < stop and <uint64_t>rows.clock[row_at(rows, position + 1)] == now:
+            starts[position] = -1
+            continue
+        while low < position and now - <uint64_t>rows.clock[row_at(rows, low)] >= span:
+            low += 1
+        starts[position] = low
+
+
+@cython.final
+cdef class Runs:
+    """The runs of all groups. Windows have `length` rows, or a `span` of the rows' clock."""
+
+    def __cinit__(
+        self, Rows rows not None, const int64_t[::1] offsets, Py_ssize_t length, span,
+        Py_ssize_t lag, Py_ssize_t reach,
+    ):
+        cdef Py_ssize_t group, n_groups = offsets.shape[0] - 1
+        cdef int32_t[::1] starts
+        cdef uint64_t ticks = span or 0
+        self.n_positions = rows.view.n_positions
+        self.length = self.n_positions + 1 if ticks else min(length, self.n_positions + 1)
+        self.reach = reach
+        if length < 1 or lag < 0 or reach < 1 or self.n_positions >= 2**31:
+            raise ValueError("length, lag, reach or the number of rows is out of range")
+        for group in range(n_groups):
+            if not 0 <= offsets[group] <= offsets[group + 1] <= self.n_positions:
+                raise ValueError("a group lies outside the data")
+        if ticks and self.n_positions:
+            if not rows.view.clock:
+                raise ValueError("a span needs a clock")
+            starts = self.span_starts = np.empty(self.n_positions, np.int32)
+            self.starts = &starts[0]
+        with nogil:
+            for group in range(n_groups):
+                if self.starts:
+                    find_starts(
+                        &rows.view, ticks, offsets[group], offsets[group + 1],
+                        <int32_t*>self.starts,
+                    )
+                self.plan_group(offsets[group], offsets[group + 1], lag)
+
+    def __dealloc__(self):
+        free(self.runs)
+
+    cdef int add(self, Run run) except -1 nogil:
+        cdef Run* grown
+        if self.count == self.capacity:
+            grown = <Run*>realloc(self.runs, (2 * self.capacity + 64) * sizeof(Run))
+            if not grown:
+                raise MemoryError()
+            self.runs = grown
+            self.capacity = 2 * self.capacity + 64
+        self.runs[self.count] = run
+        self.count += 1
+        return 0
+
+    cdef int plan_group(self, int32_t start, int32_t stop, Py_ssize_t lag) except -1 nogil:
+        cdef const int32_t* starts = self.starts
+        cdef Run run
+        cdef Py_ssize_t position = start, cursor = start, last_low, steps = lag
+        run.group_start = start
+        run.group_stop = stop
+        while position < stop:
+            if starts:
+                while steps and cursor < stop:
+                    steps -= starts[cursor] >= 0
+                    cursor += 1
+                while starts[position] < 0:
+                    position += 1
+            else:
+                cursor = position + min(lag, stop - position)
+            run.first = position
+            run.cursor = cursor
+            run.low = window_start(starts, self.length, &run, position)
+            if starts:
+                steps = 0
+                while position < min(stop, run.first + self.reach):
+                    if starts[position] > min(run.first, run.low + self.reach):
+                        break
+                    position += 1
+                    if starts[position - 1] >= 0:
+                        run.stop = position
+                        steps += 1
+            else:
+                run.stop = min(stop, position + min(self.length, self.reach))
+            position = run.stop
+            last_low = window_start(starts, self.length, &run, position - 1)
+            run.split = run.first if run.first - run.low <= self.reach else last_low
+            self.add(run)
+        return 0
+
+    def cores(self):
+        """Each run's split and first, as two arrays."""
+        borders = np.empty((2, self.count), np.int64)
+        cdef int64_t[:, ::1] out = borders
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            out[0, i] = self.runs[i].split
+            out[1, i] = self.runs[i].first
+        return borders

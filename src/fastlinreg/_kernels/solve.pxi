@@ -1,0 +1,420 @@
+# The normal equation of the summary in each lane: minimise RSS + ridge * |coef / unit|^2.
+#
+# Elimination runs on [G | I] in one triangle, without pivoting. After pivot k, row k holds the
+# combination of columns 0..k that is orthogonal to those before k, so its length, its
+# coefficients and the rank all come from the same step. A target's row ends as -coef and RSS.
+
+from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD
+
+cdef extern from *:
+    """
+    /* What the fast rung accepts. An error of a few eps in the cross-products grows by the sum
+       of the variance inflation factors in the coefficients, and by its cancellation in RSS. */
+    #define MAX_INFLATION 1.5e4
+    #define MIN_PLAIN_RSS 3e-8
+    /* Below this share RSS is lost even in doubled precision, and is measured on the rows. */
+    #define MIN_DOUBLED_RSS 1e-22
+    #define DOUBLED_ROUNDING 0x1p-106
+    """
+    const double MAX_INFLATION, MIN_PLAIN_RSS, MIN_DOUBLED_RSS, DOUBLED_ROUNDING
+
+ctypedef struct Solver:
+    const ModelView* model
+    Py_ssize_t n_slots  # the constant and the terms
+    Summary summary  # the one being solved
+    Summary moved
+    num* table
+    num* pivot_row
+    num* reciprocal  # of each pivot; 0 for a dependent column
+    # For each column:
+    vec* scale
+    vec* origin
+    vec* spread  # its sum of squares
+    vec* noise  # how much of that rounding could explain
+    vec* penalty
+    vec* inverse_diagonal
+    # For each target, in the local and in the caller's basis, less the target's origin:
+    num* local
+    num* plain
+    vec* rss
+    vec* size  # of the terms that cancel in RSS
+    # Orthonormal combinations of the slots, one in each row:
+    num* local_basis
+    num* plain_basis
+    vec* variance  # of each parameter, over sigma^2
+    # The null space (singular.pxi):
+    Py_ssize_t n_nulls
+    num* nulls
+    vec* doubt
+    mask* aliased
+    vec rank
+    vec inflation
+    mask penalised
+    mask singular
+    mask finite  # the design and the weights are
+    mask enough  # rows
+
+
+cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
+    cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
+    solver.model = model
+    solver.n_slots = slots
+    solver.table = <num*>arena.take((triangle(width) + 2 * width) * sizeof(num))
+    solver.pivot_row = solver.table + triangle(width)
+    solver.reciprocal = solver.pivot_row + width
+    solver.scale = <vec*>arena.take((6 * width + 2 * model.tile + 3 * slots) * sizeof(vec))
+    solver.origin = solver.scale + width
+    solver.spread = solver.origin + width
+    solver.noise = solver.spread + width
+    solver.penalty = solver.noise + width
+    solver.inverse_diagonal = solver.penalty + width
+    solver.rss = solver.inverse_diagonal + width
+    solver.size = solver.rss + model.tile
+    solver.variance = solver.size + model.tile
+    solver.doubt = solver.variance + slots
+    solver.aliased = <mask*>(solver.doubt + slots)
+    solver.local = <num*>arena.take(2 * (model.tile + slots) * slots * sizeof(num))
+    solver.plain = solver.local + model.tile * slots
+    solver.local_basis = solver.plain + model.tile * slots
+    solver.plain_basis = solver.local_basis + slots * slots
+    if DOUBLED:
+        solver.nulls = <num*>arena.take(3 * model.n_terms * slots * sizeof(num))
+    if model.polynomial:
+        make_summary(&solver.moved, model, arena)
+    return 0
+
+
+cdef inline num centre_of(const Summary* s, Py_ssize_t column) noexcept nogil:
+    return add(widen(s.origin[column]), s.mean[column])
+
+
+cdef inline vec centred_squares(const Summary* s, Py_ssize_t column) noexcept nogil:
+    return rounded(s.gram[triangle(column) + column])
+
+
+cdef inline vec total_squares(const Summary* s, Py_ssize_t column) noexcept nogil:
+    cdef vec centre = s.origin[column] + rounded(s.mean[column])
+    return fused(rounded(s.weight[0]) * centre, centre, centred_squares(s, column))
+
+
+cdef inline vec squares_about_origin(const Summary* s, Py_ssize_t column) noexcept nogil:
+    cdef vec mean = rounded(s.mean[column])
+    return fused(rounded(s.weight[0]) * mean, mean, centred_squares(s, column))
+
+
+cdef inline void set_up_table(Solver* solver) noexcept nogil:
+    """Copy the cross-products, and measure each column's spread and noise."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.summary
+    cdef const Product* product
+    cdef Py_ssize_t i, j
+    cdef vec design = rounded(s.weight[0])
+    for i in range(triangle(model.width)):
+        solver.table[i] = s.gram[i]
+    for j in range(model.width):
+        solver.origin[j] = s.origin[j] if model.intercept else splat(0)
+        if not model.intercept:
+            solver.pivot_row[j] = centre_of(s, j)
+            add_multiple(
+                solver.table + triangle(j), mul(s.weight[0], solver.pivot_row[j]),
+                solver.pivot_row, j + 1,
+            )
+        solver.spread[j] = rounded(solver.table[triangle(j) + j])
+        if is_product(model, j):
+            product = product_of(model, j)
+            solver.scale[j] = solver.scale[product.earlier] * solver.scale[product.feature]
+            solver.noise[j] = (
+                solver.noise[product.earlier] * squares_about_origin(s, product.feature)
+                + solver.noise[product.feature] * squares_about_origin(s, product.earlier)
+            ) / rounded(s.weight[0])
+        else:
+            solver.scale[j] = (
+                choose(equal(total_squares(s, j), splat(0)), splat(1), s.scale[j])
+                if DOUBLED else splat(1)
+            )
+            # The rank rule: singular values under 4 sqrt(n) eps of the uncentred norm are null.
+            solver.noise[j] = total_squares(s, j) * splat(
+                16 * model.n_terms * model.rounding[j] * model.rounding[j]
+                if j < model.n_features else 1e-56
+            )
+        if j < model.n_terms:
+            design += solver.spread[j]
+    solver.finite = is_finite(design)
+    solver.enough = at_most(splat(model.min_rows), s.count[0]) & less(
+        splat(0), rounded(s.weight[0])
+    )
+
+
+cdef void add_penalty(Solver* solver, vec ridge) noexcept nogil:
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.summary
+    cdef Py_ssize_t j
+    cdef vec unit
+    if DOUBLED:
+        ridge *= s.weight_scale[0]
+    for j in range(model.n_terms):
+        if model.scale == SCALE_STANDARD:
+            unit = square_root(centred_squares(s, j) / rounded(s.weight[0]))
+        elif model.scale == SCALE_RANGE:
+            unit = s.high[j] * solver.scale[j] - s.low[j] * solver.scale[j]
+        elif model.scale == SCALE_MAX:
+            unit = larger(absolute(s.high[j]), absolute(s.low[j])) * solver.scale[j]
+        else:
+            unit = splat(0)
+        if model.scale != SCALE_MAX:
+            unit = keep(less(solver.noise[j], centred_squares(s, j)), unit)
+        unit = choose(less(splat(0), unit), unit, solver.scale[j])
+        solver.penalty[j] = keep(solver.penalised, ridge * unit * unit)
+
+
+cdef void settle_noise(Solver* solver) noexcept nogil:
+    """Clear the columns that hold only noise, and add the arithmetic's own noise to the rest."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.summary
+    cdef Py_ssize_t i, j
+    cdef mask flat
+    cdef num* entry
+    cdef vec floor = splat(DOUBLED_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
+    for j in range(model.width):
+        if j < model.n_terms:
+            solver.noise[j] = larger(
+                solver.noise[j],
+                floor * choose(solver.penalised, solver.spread[j], squares_about_origin(s, j)),
+            )
+        flat = at_most(solver.spread[j], solver.noise[j])
+        if j < model.n_terms and lane_bits(solver.penalised):
+            # A penalty past all range leaves nothing of the coefficient either.
+            flat |= less(splat(1e250), solver.penalty[j])
+            solver.penalty[j] = choose(flat & solver.penalised, splat(1), solver.penalty[j])
+            # The penalised answer is unique, whatever the rounding of the input.
+            solver.noise[j] = choose(
+                solver.penalised, keep(~flat, floor * solver.spread[j]), solver.noise[j]
+            )
+        if lane_bits(flat):
+            solver.spread[j] = keep(~flat, solver.spread[j])
+            for i in range(model.width):
+                entry = entry_of(solver.table, i, j)
+                entry[0] = kept(~flat, entry[0])
+
+
+cdef inline void eliminate(Solver* solver) noexcept nogil:
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t i, j, k, width = model.width
+    cdef num* table = solver.table
+    cdef num* pivot_row = solver.pivot_row
+    cdef vec* inverse_diagonal = solver.inverse_diagonal
+    cdef num* row
+    cdef num pivot, reciprocal, factor
+    cdef vec explained, rank = splat(model.intercept)
+    cdef mask null
+    solver.n_nulls = 0
+    solver.singular = no_lanes()
+    for k in range(model.n_terms):
+        row = table + triangle(k)
+        pivot = row[k]
+        row[k] = constant(1)
+        inverse_diagonal[k] = splat(0)
+        explained = splat(0)
+        for j in range(k + 1):
+            pivot_row[j] = row[j]
+            if DOUBLED:
+                explained = fused(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
+        null = at_most(rounded(pivot), explained)
+        if DOUBLED:
+            null |= at_most(solver.summary.count[0], rank) & ~solver.penalised
+            if lane_bits(null & solver.enough & solver.finite):
+                add_null(solver, k, null, explained)
+        solver.singular |= null
+        rank += keep(~null, splat(1))
+        reciprocal = solver.reciprocal[k] = kept(~null, inverse(pivot))
+        for j in range(k + 1):
+            inverse_diagonal[j] = fused(
+                rounded(row[j]) * rounded(row[j]), rounded(reciprocal), inverse_diagonal[j]
+            )
+        for i in range(k + 1, width):
+            row = table + triangle(i)
+            pivot_row[i] = row[k]
+            factor = mul(negated(row[k]), reciprocal)
+            row[k] = constant(0)
+            add_multiple(row, factor, pivot_row, i + 1)
+    solver.rank = smaller(rank, solver.summary.count[0])
+
+
+cdef inline void to_plain_basis(
+    const Solver* solver, num* local, num* plain, Py_ssize_t used
+) noexcept nogil:
+    """Give a combination of the first `used` terms its constant, and write it without origins."""
+    cdef const ModelView* model = solver.model
+    cdef const Shift* shift
+    cdef Py_ssize_t j
+    if model.intercept:
+        local[0] = sub(local[0], dot(solver.summary.mean, local + 1, used))
+    for j in range(used + 1):
+        plain[j] = local[j]
+    if not model.intercept:
+        return
+    if not (DOUBLED and model.polynomial):
+        for j in range(used):
+            plain[0] = mul_add(widen(-solver.origin[j]), local[j + 1], plain[0])
+        return
+    for j in range(model.n_shifts):
+        shift = model.shifts + j
+        if shift.higher <= used:
+            plain[shift.lower] = mul_add(
+                widen(-solver.origin[shift.feature]), plain[shift.higher], plain[shift.lower]
+            )
+
+
+cdef inline void read_solutions(Solver* solver) noexcept nogil:
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t j, target, n = model.n_terms
+    cdef num* local
+    cdef num* plain
+    cdef const num* row
+    cdef num rss
+    cdef vec size
+    for target in range(model.tile):
+        row = solver.table + triangle(n + target)
+        local = solver.local + target * solver.n_slots
+        plain = solver.plain + target * solver.n_slots
+        local[0] = solver.summary.mean[n + target] if model.intercept else constant(0)
+        rss = row[n + target]
+        size = solver.spread[n + target]
+        for j in range(n):
+            local[j + 1] = sub(constant(0), row[j])  # never a negative zero
+            size = fused(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
+        if lane_bits(solver.penalised):
+            for j in range(n):
+                rss = mul_add(mul(row[j], widen(solver.penalty[j])), local[j + 1], rss)
+        to_plain_basis(solver, local, plain, n)
+        if DOUBLED and solver.n_nulls:
+            shorten(solver, local, plain)
+            rss = chosen(solver.singular, misfit(solver, local, n + target), rss)
+        solver.rss[target] = rounded(rss)
+        solver.size[target] = size
+
+
+cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
+    """Sum the parameters' variances over the orthogonal combinations, and keep those if asked."""
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t j, k, slots = solver.n_slots
+    cdef num* local = solver.local_basis
+    cdef num* plain = solver.plain_basis
+    cdef const num* row
+    cdef num reciprocal, length
+    cdef vec inflation = splat(0), part
+    for k in range(slots):
+        if k == 0:
+            reciprocal = inverse(solver.summary.weight[0]) if model.intercept else constant(0)
+            local[0] = constant(1)
+        else:
+            reciprocal = solver.reciprocal[k - 1]
+            local[0] = constant(0)
+            row = solver.table + triangle(k - 1)
+            for j in range(k):
+                local[j + 1] = row[j]
+            inflation = fused(solver.inverse_diagonal[k - 1], solver.spread[k - 1], inflation)
+        to_plain_basis(solver, local, plain, k)
+        solver.variance[k] = splat(0)
+        for j in range(k + 1):
+            part = rounded(plain[j])
+            solver.variance[j] = fused(part * part, rounded(reciprocal), solver.variance[j])
+        if keep_basis:
+            length = root_of(reciprocal)
+            for j in range(slots):
+                local[j] = mul(local[j], length) if j <= k else constant(0)
+                plain[j] = mul(plain[j], length) if j <= k else constant(0)
+            local += slots
+            plain += slots
+    if lane_bits(solver.penalised):
+        for j in range(model.n_terms):
+            inflation = fused(solver.inverse_diagonal[j], solver.penalty[j], inflation)
+    solver.inflation = inflation
+
+
+cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) noexcept nogil:
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t j
+    cdef num* diagonal
+    solver.summary = summary[0]
+    solver.penalised = less(splat(0), ridge)
+    if DOUBLED and model.polynomial and lane_bits(solver.penalised):
+        # The penalty is on the coefficients of the plain powers.
+        copy_summary(model, &solver.moved, summary)
+        for j in range(model.n_features):
+            solver.origin[j] = keep(~solver.penalised, summary.origin[j])
+        move_origin(model, &solver.moved, solver.origin)
+        solver.summary = solver.moved
+    set_up_table(solver)
+    if lane_bits(solver.penalised):
+        add_penalty(solver, ridge)
+    if DOUBLED:
+        settle_noise(solver)
+        for j in range(solver.n_slots):
+            solver.aliased[j] = no_lanes()
+    if lane_bits(solver.penalised):
+        for j in range(model.n_terms):
+            diagonal = solver.table + triangle(j) + j
+            diagonal[0] = add(diagonal[0], widen(solver.penalty[j]))
+    eliminate(solver)
+    read_solutions(solver)
+    read_basis(solver, keep_basis)
+
+
+cdef inline mask within(vec value, double least, double most) noexcept nogil:
+    return less(splat(least), value) & less(value, splat(most))
+
+
+cdef inline mask interpolates(const Solver* solver) noexcept nogil:
+    return at_most(solver.summary.count[0], solver.rank) & ~solver.penalised
+
+
+cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
+    """The lanes where plain precision has kept the promise, or has nothing to answer."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.summary
+    cdef Py_ssize_t j, n = model.n_terms
+    cdef vec near_null = splat(0), total = splat(0)
+    cdef mask safe = ~solver.singular & within(rounded(s.weight[0]), 1e-50, 1e50)
+    # Rounding errors of long chains of merges add up like a random walk.
+    safe &= less(
+        solver.inflation * solver.inflation * larger(s.depth[0], splat(256)),
+        splat(256 * MAX_INFLATION * MAX_INFLATION),
+    )
+    for j in range(model.width):
+        safe &= within(solver.spread[j], 1e-150, 1e150)
+        total += solver.spread[j]
+        if j < n:
+            safe &= less(solver.noise[j] * splat(100), solver.spread[j])
+            near_null = fused(solver.noise[j], solver.inverse_diagonal[j], near_null)
+        else:
+            safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
+            safe &= interpolates(solver) | less(
+                solver.size[j - n] * splat(MIN_PLAIN_RSS), solver.rss[j - n]
+            )
+    safe &= less(near_null, splat(0.01))
+    return safe | (less(s.count[0], splat(model.min_rows)) & is_finite(total))
+
+
+cdef inline mask is_mergeable(const Solver* solver) noexcept nogil:
+    """The lanes whose plain summary may join any others: well conditioned, y included.
+
+    Its errors are then small in every direction beside its own sums of squares, which a merge
+    only adds to.
+    """
+    cdef mask safe = is_accurate(solver) & solver.enough & ~interpolates(solver)
+    cdef Py_ssize_t target
+    for target in range(solver.model.tile):
+        safe &= less(solver.size[target] * splat(1e-5), solver.rss[target])
+    return safe & less(solver.inflation, splat(MAX_INFLATION / 10))
+
+
+cdef inline mask needs_residuals(const Solver* solver) noexcept nogil:
+    """The lanes whose fit is so nearly perfect that the summary cannot tell their RSS."""
+    cdef mask lost = no_lanes()
+    cdef Py_ssize_t target
+    for target in range(solver.model.tile):
+        lost |= less(splat(0), solver.size[target]) & less(
+            solver.rss[target], solver.size[target] * splat(MIN_DOUBLED_RSS)
+        )
+    return lost & solver.enough & solver.finite & ~interpolates(solver)

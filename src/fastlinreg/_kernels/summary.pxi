@@ -1,0 +1,288 @@
+# The summary of a set of rows, one in each lane, and how two of them merge.
+# _reduce/summaries.py describes the fields, and the records that hold them outside the kernels.
+
+from fastlinreg._kernels.model cimport Model, ModelView, Product, Shift
+
+ctypedef struct Summary:  # pointers into one run of vectors, in this order
+    vec* count
+    vec* depth
+    vec* weight_scale
+    vec* scale  # this and weight_scale are only read and written in doubled precision
+    vec* origin
+    vec* low
+    vec* high
+    num* weight
+    num* mean
+    num* gram
+
+ctypedef struct Merger:
+    const ModelView* model
+    num* gap
+    vec* ratio
+    Summary a
+    Summary b
+
+
+cdef inline Py_ssize_t n_plain_fields(const ModelView* model) noexcept nogil:
+    return 3 + 4 * model.width
+
+
+cdef inline Py_ssize_t n_num_fields(const ModelView* model) noexcept nogil:
+    return 1 + model.width + triangle(model.width)
+
+
+cdef inline Py_ssize_t summary_size(const ModelView* model) noexcept nogil:
+    """In vectors."""
+    return n_plain_fields(model) + (1 + DOUBLED) * n_num_fields(model)
+
+
+cdef inline Py_ssize_t record_size(const ModelView* model) noexcept nogil:
+    return n_plain_fields(model) + 2 * n_num_fields(model)
+
+
+cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nogil:
+    cdef Summary s
+    s.count = memory
+    s.depth = memory + 1
+    s.weight_scale = memory + 2
+    s.scale = memory + 3
+    s.origin = s.scale + model.width
+    s.low = s.origin + model.width
+    s.high = s.low + model.width
+    s.weight = <num*>(s.high + model.width)
+    s.mean = s.weight + 1
+    s.gram = s.mean + model.width
+    return s
+
+
+cdef inline bint is_product(const ModelView* model, Py_ssize_t column) noexcept nogil:
+    return DOUBLED and model.n_features <= column < model.n_terms
+
+
+cdef inline const Product* product_of(const ModelView* model, Py_ssize_t column) noexcept nogil:
+    return model.products + (column - model.n_features)
+
+
+cdef void clear_summary(const ModelView* model, const Summary* s) noexcept nogil:
+    """Make it the summary of no rows, whose scales give way to any other's."""
+    cdef vec no_scale = unit_scale(splat(0)) if DOUBLED else splat(1)
+    cdef Py_ssize_t j
+    memset(s.count, 0, summary_size(model) * sizeof(vec))
+    s.weight_scale[0] = no_scale
+    for j in range(model.width):
+        s.scale[j] = no_scale
+        s.low[j] = splat(INFINITY)
+        s.high[j] = splat(-INFINITY)
+
+
+cdef int make_summary(Summary* s, const ModelView* model, Arena arena) except -1:
+    # One vector more, which fold_lanes reads and ignores.
+    cdef vec* memory = <vec*>arena.take((summary_size(model) + 1) * sizeof(vec))
+    memory[summary_size(model)] = splat(0)
+    s[0] = summary_at(model, memory)
+    clear_summary(model, s)
+    return 0
+
+
+cdef int make_merger(Merger* merger, const ModelView* model, Arena arena) except -1:
+    if model.polynomial and not DOUBLED:
+        raise ValueError("polynomials need doubled precision")
+    merger.model = model
+    merger.gap = <num*>arena.take(model.width * sizeof(num))
+    if DOUBLED:
+        merger.ratio = <vec*>arena.take(model.width * sizeof(vec))
+        make_summary(&merger.a, model, arena)
+        make_summary(&merger.b, model, arena)
+    return 0
+
+
+cdef inline void copy_summary(
+    const ModelView* model, const Summary* out, const Summary* s
+) noexcept nogil:
+    memcpy(out.count, s.count, summary_size(model) * sizeof(vec))
+
+
+cdef void copy_lane(
+    const ModelView* model, const Summary* out, int out_lane, const Summary* s, int lane
+) noexcept nogil:
+    cdef double* target = lanes_of(out.count) + out_lane
+    cdef const double* source = lanes_of(s.count) + lane
+    cdef Py_ssize_t field
+    for field in range(summary_size(model)):
+        target[field * LANES] = source[field * LANES]
+
+
+cdef void write_record(
+    const ModelView* model, double* record, const Summary* s, int lane
+) noexcept nogil:
+    cdef Py_ssize_t field, n_plain = n_plain_fields(model), n_num = n_num_fields(model)
+    for field in range(n_plain):
+        record[field] = lanes_of(s.count + field)[lane]
+    record += n_plain
+    for field in range(n_num):
+        record[field] = lanes_of(s.weight + field)[lane]
+        record[n_num + field] = lanes_of(s.weight + field)[LANES + lane] if DOUBLED else 0
+
+
+cdef void read_record(
+    const ModelView* model, const Summary* s, int lane, const double* record
+) noexcept nogil:
+    cdef Py_ssize_t field, n_plain = n_plain_fields(model), n_num = n_num_fields(model)
+    for field in range(n_plain):
+        lanes_of(s.count + field)[lane] = record[field]
+    record += n_plain
+    for field in range(n_num):
+        lanes_of(s.weight + field)[lane] = record[field]
+        if DOUBLED:
+            lanes_of(s.weight + field)[LANES + lane] = record[n_num + field]
+
+
+cdef void fade(const ModelView* model, const Summary* s, vec factor) noexcept nogil:
+    """Multiply every row's weight by a factor."""
+    cdef Py_ssize_t i
+    cdef vec lift
+    if DOUBLED:
+        # The scale takes the factor's exponent, so that old rows do not underflow.
+        lift = smaller(unit_scale(factor), unit_scale(splat(0)) / s.weight_scale[0])
+        s.weight_scale[0] *= lift
+        factor *= lift
+    s.weight[0] = mul(s.weight[0], widen(factor))
+    for i in range(triangle(model.width)):
+        s.gram[i] = mul(s.gram[i], widen(factor))
+
+
+cdef void rescale(
+    Merger* merger, const Summary* out, const Summary* s, const Summary* other
+) noexcept nogil:
+    """Copy `s` into the scales that hold both it and `other`."""
+    cdef const ModelView* model = merger.model
+    cdef vec* ratio = merger.ratio
+    cdef vec weight_ratio
+    cdef Py_ssize_t i, j
+    memcpy(out.count, s.count, n_plain_fields(model) * sizeof(vec))
+    out.weight_scale[0] = smaller(s.weight_scale[0], other.weight_scale[0])
+    weight_ratio = out.weight_scale[0] / s.weight_scale[0]
+    out.weight[0] = scaled(s.weight[0], weight_ratio)
+    for i in range(model.width):
+        if is_product(model, i):
+            ratio[i] = ratio[product_of(model, i).earlier] * ratio[product_of(model, i).feature]
+        else:
+            out.scale[i] = smaller(s.scale[i], other.scale[i])
+            ratio[i] = out.scale[i] / s.scale[i]
+        out.origin[i] = s.origin[i] * ratio[i]
+        out.mean[i] = scaled(s.mean[i], ratio[i])
+        for j in range(i + 1):
+            out.gram[triangle(i) + j] = scaled(
+                s.gram[triangle(i) + j], weight_ratio * ratio[i] * ratio[j]
+            )
+
+
+cdef inline num* entry_of(num* gram, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return gram + (triangle(i) + j if i >= j else triangle(j) + i)
+
+
+cdef void move_origin(const ModelView* model, const Summary* s, const vec* origin) noexcept nogil:
+    """Rewrite the terms about another origin of the features: the transpose of a Taylor shift."""
+    cdef Py_ssize_t step, j, lower, higher
+    cdef const Shift* shift
+    cdef num by, cross
+    cdef num* entry
+    for step in range(model.n_shifts - 1, -1, -1):
+        shift = model.shifts + step
+        by = difference(s.origin[shift.feature], origin[shift.feature])
+        lower = shift.lower - 1
+        higher = shift.higher - 1
+        if lower < 0:  # adding a constant moves the mean alone
+            s.mean[higher] = add(s.mean[higher], by)
+            continue
+        s.mean[higher] = mul_add(by, s.mean[lower], s.mean[higher])
+        cross = entry_of(s.gram, higher, lower)[0]
+        for j in range(model.width):
+            if j != higher:
+                entry = entry_of(s.gram, higher, j)
+                entry[0] = mul_add(by, entry_of(s.gram, lower, j)[0], entry[0])
+        entry = entry_of(s.gram, higher, higher)
+        entry[0] = mul_add(by, add(cross, entry_of(s.gram, higher, lower)[0]), entry[0])
+    for j in range(model.n_features):
+        s.origin[j] = origin[j]
+
+
+cdef inline vec between(vec a, vec share_a, vec b, vec share_b) noexcept nogil:
+    return choose(equal(a, b), a, fused(a, share_a, b * share_b))
+
+
+cdef inline void merge_into(
+    Merger* merger, const Summary* out, const Summary* a, const Summary* b, bint b_is_row
+) noexcept nogil:
+    """The summary of a's rows and b's. `out` may be `a`. A single row's `gram` is not read.
+
+    Only squares are added, about a new origin between the two, so nothing cancels.
+    """
+    cdef const ModelView* model = merger.model
+    cdef Py_ssize_t i, j, at = 0, width = model.width
+    cdef num* gap = merger.gap
+    cdef num total, reciprocal, share_a, share_b, pull, mean_a, mean_b, pulled
+    cdef vec origin
+    if DOUBLED:
+        rescale(merger, &merger.a, a, b)
+        rescale(merger, &merger.b, b, a)
+        a = &merger.a
+        b = &merger.b
+        memcpy(out.weight_scale, a.weight_scale, (1 + width) * sizeof(vec))
+    total = add(a.weight[0], b.weight[0])
+    # Weights that have faded to the edge of the range would overflow their reciprocal.
+    reciprocal = kept(~at_most(rounded(total), splat(1e-290)), inverse(total))
+    share_a = mul(a.weight[0], reciprocal)
+    share_b = mul(b.weight[0], reciprocal)
+    pull = mul(a.weight[0], share_b)
+    if DOUBLED and model.polynomial:
+        for j in range(model.n_features):
+            out.origin[j] = between(a.origin[j], rounded(share_a), b.origin[j], rounded(share_b))
+        move_origin(model, a, out.origin)
+        move_origin(model, b, out.origin)
+    out.weight[0] = total
+    out.count[0] = a.count[0] + b.count[0]
+    out.depth[0] = larger(a.depth[0], b.depth[0]) + splat(1)
+
+    cdef Summary left = a[0], right = b[0], merged = out[0]  # copies, which stay in registers
+    for i in range(width):
+        origin = between(left.origin[i], rounded(share_a), right.origin[i], rounded(share_b))
+        mean_a = add(difference(left.origin[i], origin), left.mean[i])
+        mean_b = add(difference(right.origin[i], origin), right.mean[i])
+        merged.origin[i] = origin
+        merged.mean[i] = mul_add(share_a, mean_a, mul(share_b, mean_b))
+        gap[i] = sub(mean_b, mean_a)
+        pulled = mul(pull, gap[i])
+        for j in range(i + 1):
+            merged.gram[at] = mul_add(
+                pulled, gap[j], left.gram[at] if b_is_row else add(left.gram[at], right.gram[at])
+            )
+            at += 1
+    if model.ranges:
+        for i in range(model.n_terms):
+            merged.low[i] = smaller(left.low[i], right.low[i])
+            merged.high[i] = larger(left.high[i], right.high[i])
+
+
+cdef void merge(
+    Merger* merger, const Summary* out, const Summary* a, const Summary* b
+) noexcept nogil:
+    merge_into(merger, out, a, b, False)
+
+
+cdef void fold_lanes(Merger* merger, const Summary* s, const Summary* spare) noexcept nogil:
+    """Merge all lanes into the first."""
+    cdef Py_ssize_t field
+    cdef int half = LANES // 2, lane
+    cdef vec numbers
+    cdef mask lower
+    for lane in range(LANES):
+        lanes_of(&numbers)[lane] = lane
+    while half:
+        lower = less(numbers, splat(half))
+        for field in range(summary_size(merger.model)):
+            spare.count[field] = choose(
+                lower, load(lanes_of(s.count + field) + half), s.count[field]
+            )
+        merge(merger, s, s, spare)
+        half //= 2

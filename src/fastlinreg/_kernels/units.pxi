@@ -1,0 +1,345 @@
+# The entry points for stacks, groups and pieces. They work on *units*, LANES at a time: a unit
+# is one problem with one tile of its targets, and a span gives it a range of rows.
+
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
+from fastlinreg._kernels.model cimport SpansView, read_spans
+
+cdef enum:  # what a unit still needs
+    NOTHING = 0
+    DOUBLED_PRECISION = 1
+    RESIDUALS = 2
+
+ctypedef struct Units:
+    SpansView spans
+    Py_ssize_t n_targets
+    Py_ssize_t n_tiles
+    Py_ssize_t tile
+    # The ones now in the lanes. Idle lanes repeat the first, as problem -1.
+    int used
+    Py_ssize_t problem[LANES]
+    Lanes lanes
+
+
+cdef int make_units(
+    Units* units, spans, const ModelView* model, const RowsView* rows, Py_ssize_t n_targets,
+    const OutputView* output, Py_ssize_t n_problems=PY_SSIZE_T_MAX,
+) except -1:
+    if rows and rows.stacked:
+        n_problems = min(n_problems, rows.n_batch)
+    if n_targets < 1:
+        raise ValueError("units need a target")
+    if output:
+        n_problems = min(n_problems, output.n_entries // n_targets)
+    units.n_targets = n_targets
+    units.tile = model.tile
+    units.n_tiles = (n_targets + model.tile - 1) // model.tile
+    return read_spans(
+        &units.spans, spans, min(n_problems, PY_SSIZE_T_MAX // units.n_tiles) * units.n_tiles,
+        rows.n_positions if rows else 0,
+    )
+
+
+cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first) noexcept nogil:
+    cdef SpansView spans = units.spans
+    cdef Lanes* lanes = &units.lanes
+    cdef Py_ssize_t at, problem, target
+    cdef int lane, used = <int>min(LANES, spans.count - first)
+    units.used = used
+    for lane in range(LANES):
+        at = first + lane if lane < used else first
+        problem = spans.units[at] if spans.units else spans.first_unit + at
+        target = 0
+        if units.n_tiles > 1:
+            target = problem % units.n_tiles * units.tile
+            problem //= units.n_tiles
+        units.problem[lane] = problem if lane < used else -1
+        lanes.target[lane] = target
+        if rows:
+            lanes.batch[lane] = problem if rows.stacked else 0
+            lanes.start[lane] = spans.starts[at] if spans.starts else 0
+            lanes.length[lane] = (
+                spans.stops[at] - spans.starts[at] if spans.starts else rows.n_positions
+            )
+            lanes.now[lane] = spans.nows[at] if spans.nows else rows.n_positions - 1
+
+
+cdef inline vec ridge_of(const Units* units, const OutputView* output) noexcept nogil:
+    cdef vec ridge = splat(output.ridge)
+    cdef int lane
+    if output.ridges:
+        for lane in range(units.used):
+            lanes_of(&ridge)[lane] = output.ridges[
+                units.problem[lane] * units.n_targets + units.lanes.target[lane]
+            ]
+    return ridge
+
+
+cdef inline void mark(uint8_t* needs, mask lanes, int used, int need) noexcept nogil:
+    cdef int lane, bits = lane_bits(lanes)
+    if bits:
+        for lane in range(used):
+            if (bits >> lane) & 1:
+                needs[lane] = need
+
+
+cdef int check_records(
+    const double[:, ::1] records, const ModelView* model, Py_ssize_t count
+) except -1:
+    if records.shape[0] != count or records.shape[1] != record_size(model):
+        raise ValueError(f"expected {count} records of {record_size(model)} numbers")
+    return 0
+
+
+cdef void read_records(
+    const ModelView* model, const Summary* s, const double* records, int used
+) noexcept nogil:
+    """Idle lanes keep what they held."""
+    cdef int lane
+    for lane in range(used):
+        read_record(model, s, lane, records + lane * record_size(model))
+
+
+cdef void write_records(
+    const ModelView* model, double* records, const Summary* s, int used
+) noexcept nogil:
+    cdef int lane
+    for lane in range(used):
+        write_record(model, records + lane * record_size(model), s, lane)
+
+
+def fit_units(Rows rows not None, Model model not None, Output output not None, spans):
+    """Reduce, solve and store each unit. Return a byte for each: what it still needs."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Units units
+    cdef Reducer reducer
+    cdef Solver solver
+    cdef Inspector inspector
+    cdef Answer answer
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t first = 0
+    cdef bint inspected, keep_basis = view.errors != CLASSICAL or output.view.root != NULL
+    cdef mask safe
+    make_units(&units, spans, view, &rows.view, rows.view.y.n_columns, &output.view)
+    make_summary(&summary, view, arena)
+    make_reducer(&reducer, &rows.view, view, arena)
+    make_solver(&solver, view, arena)
+    make_answer(&answer, &output.view, view, arena)
+    make_inspector(&inspector, view, output.view.root != NULL, arena)
+    result = bytearray(units.spans.count)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < units.spans.count:
+            take_units(&units, &rows.view, first)
+            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
+            solve(&solver, &summary, ridge_of(&units, &output.view), keep_basis)
+            inspected = view.errors != CLASSICAL or (
+                DOUBLED and lane_bits(needs_residuals(&solver)) != 0
+            )
+            if inspected:
+                inspect_rows(&inspector, &reducer, &solver, &units.lanes, &pulse)
+            if not DOUBLED:
+                safe = is_accurate(&solver)
+                if inspected:
+                    safe &= is_inspection_accurate(&inspector, view)
+                mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
+            fill_answer(&answer, &solver, &inspector if inspected else NULL)
+            write_answer(&answer, &solver, units.problem, units.lanes.target, units.n_targets)
+            beat(&pulse, block_cost(view) * view.width / BLOCK_ROWS)
+            first += LANES
+    return result
+
+
+def summarize_units(
+    Rows rows not None, Model model not None, spans, double[:, ::1] records, bint check=False
+):
+    """Write each span's summary. With `check`, return a byte for each: what it still needs."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Units units
+    cdef Reducer reducer
+    cdef Solver solver
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t first = 0
+    make_units(&units, spans, view, &rows.view, rows.view.y.n_columns, NULL)
+    check_records(records, view, units.spans.count)
+    make_summary(&summary, view, arena)
+    make_reducer(&reducer, &rows.view, view, arena)
+    if check and not DOUBLED:
+        make_solver(&solver, view, arena)
+    result = bytearray(units.spans.count)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < units.spans.count:
+            take_units(&units, &rows.view, first)
+            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
+            write_records(view, &records[first, 0], &summary, units.used)
+            if check and not DOUBLED:
+                solve(&solver, &summary, splat(0), False)
+                mark(needs + first, ~is_mergeable(&solver), units.used, DOUBLED_PRECISION)
+            first += LANES
+    return result
+
+
+def solve_records(
+    Model model not None, Output output not None, const double[:, ::1] records, spans,
+    Py_ssize_t n_targets, const double[:, ::1] sums=None,
+):
+    """Solve each unit's summary, with the sums of a second pass if there was one; as fit_units."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Units units
+    cdef Solver solver
+    cdef Inspector inspector
+    cdef Answer answer
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t j, first = 0
+    cdef bint inspected = sums is not None
+    cdef mask safe
+    cdef int lane
+    make_units(&units, spans, view, NULL, n_targets, &output.view)
+    check_records(records, view, units.spans.count)
+    make_summary(&summary, view, arena)
+    make_solver(&solver, view, arena)
+    make_answer(&answer, &output.view, view, arena)
+    make_inspector(&inspector, view, output.view.root != NULL, arena)
+    if inspected and (
+        sums.shape[0] != units.spans.count or sums.shape[1] != view.tile * inspector.n_sums
+    ):
+        raise ValueError("the sums belong to other units")
+    result = bytearray(units.spans.count)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < units.spans.count:
+            take_units(&units, NULL, first)
+            read_records(view, &summary, &records[first, 0], units.used)
+            solve(&solver, &summary, ridge_of(&units, &output.view), output.view.root != NULL)
+            safe = ~no_lanes() if DOUBLED else is_accurate(&solver)
+            if inspected:
+                for lane in range(LANES):
+                    for j in range(sums.shape[1]):
+                        lanes_of(inspector.sums + j)[lane] = sums[first + lane % units.used, j]
+                if not DOUBLED:
+                    safe &= is_inspection_accurate(&inspector, view)
+            elif DOUBLED:
+                mark(needs + first, needs_residuals(&solver), units.used, RESIDUALS)
+            mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
+            fill_answer(&answer, &solver, &inspector if inspected else NULL)
+            write_answer(&answer, &solver, units.problem, units.lanes.target, n_targets)
+            beat(&pulse, block_cost(view) * view.width / BLOCK_ROWS)
+            first += LANES
+    return result
+
+
+def inspect_unit(
+    Rows rows not None, Model model not None, Output output not None,
+    const double[:, ::1] record, span,
+):
+    """Return the sums of a second pass over one span of a unit, given the whole unit's summary."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Units units
+    cdef Lanes parts
+    cdef Reducer reducer
+    cdef Solver solver
+    cdef Inspector inspector
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t j
+    cdef vec ridge
+    cdef int lane
+    make_units(&units, span, view, &rows.view, rows.view.y.n_columns, &output.view)
+    if units.spans.count != 1:
+        raise ValueError("expected one span")
+    check_records(record, view, 1)
+    make_summary(&summary, view, arena)
+    make_reducer(&reducer, &rows.view, view, arena)
+    make_solver(&solver, view, arena)
+    make_inspector(&inspector, view, output.view.root != NULL, arena)
+    with nogil:
+        take_units(&units, &rows.view, 0)
+        spread_over_lanes(&parts, &units.lanes, 0)
+        for lane in range(LANES):
+            read_record(view, &summary, lane, &record[0, 0])
+        ridge = ridge_of(&units, &output.view)
+        solve(&solver, &summary, splat(lanes_of(&ridge)[0]), True)
+        inspect_rows(&inspector, &reducer, &solver, &parts, &pulse)
+    return [lane_sum(inspector.sums[j]) for j in range(view.tile * inspector.n_sums)]
+
+
+def merge_records(
+    Model model not None, const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] out
+):
+    """out[i] = the summary of the rows of a[i] and b[i]. `out` may be either."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Merger merger
+    cdef Summary left, right
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t first = 0, count = a.shape[0]
+    cdef int used
+    check_records(a, view, count)
+    check_records(b, view, count)
+    check_records(out, view, count)
+    make_merger(&merger, view, arena)
+    make_summary(&left, view, arena)
+    make_summary(&right, view, arena)
+    with nogil:
+        while first < count:
+            used = <int>min(LANES, count - first)
+            read_records(view, &left, &a[first, 0], used)
+            read_records(view, &right, &b[first, 0], used)
+            merge(&merger, &left, &left, &right)
+            write_records(view, &out[first, 0], &left, used)
+            beat(&pulse, block_cost(view) / 8)
+            first += LANES
+
+
+def move_to_zero(Model model not None, double[:, ::1] records):
+    """Rewrite summaries in place so that the features' origins are 0."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Summary summary, empty
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t first = 0, count = records.shape[0]
+    cdef int used
+    check_records(records, view, count)
+    make_summary(&summary, view, arena)
+    make_summary(&empty, view, arena)
+    with nogil:
+        while first < count:
+            used = <int>min(LANES, count - first)
+            read_records(view, &summary, &records[first, 0], used)
+            move_origin(view, &summary, empty.origin)
+            write_records(view, &records[first, 0], &summary, used)
+            beat(&pulse, 30.0 * view.n_shifts * view.width)
+            first += LANES
+
+
+def check_mergeable(Model model not None, const double[:, ::1] records):
+    """Return a byte for each summary made in this precision: what it needs before any merge."""
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Solver solver
+    cdef Summary summary
+    cdef Py_ssize_t first = 0, count = records.shape[0]
+    cdef int used
+    check_records(records, view, count)
+    result = bytearray(count)
+    if DOUBLED:
+        return result
+    make_summary(&summary, view, arena)
+    make_solver(&solver, view, arena)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < count:
+            used = <int>min(LANES, count - first)
+            read_records(view, &summary, &records[first, 0], used)
+            solve(&solver, &summary, splat(0), False)
+            mark(needs + first, ~is_mergeable(&solver), used, DOUBLED_PRECISION)
+            first += LANES
+    return result

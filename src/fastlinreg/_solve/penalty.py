@@ -1,0 +1,37 @@
+"""Choosing each entry's ridge from candidates, by exact leave-one-out error."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.estimates import Estimates
+from .._core.options import Options
+from .._kernels.model import Output
+from .._reduce.job import Job
+
+
+def count_passes(options: Options) -> int:
+    return len(options.ridge) + 1 if isinstance(options.ridge, tuple) else 1
+
+
+def fit_with_ridge(job: Job, estimates: Estimates, fit_all: Callable[[Job, Output], None]) -> None:
+    """Run ``fit_all`` with the job's ridge; given candidates, first once to score each."""
+    candidates = job.options.ridge
+    if not isinstance(candidates, tuple):
+        estimates.ridge = candidates
+        fit_all(job, Output(estimates, job.model, candidates))
+        return
+    # Where no candidate has a score, the largest is the safest.
+    chosen = np.full(len(estimates.status), max(candidates))
+    best = np.full(len(chosen), np.inf)
+    score = best.copy()
+    scoring = job.with_options(replace(job.options, cov_type="leave-one-out"))
+    for ridge in candidates:
+        fit_all(scoring, Output(estimates, scoring.model, ridge, score))
+        better = score < best
+        best[better], chosen[better] = score[better], ridge
+    estimates.aliased[:] = False
+    estimates.ridge = chosen
+    final = job.with_options(job.options, tile=1)
+    fit_all(final, Output(estimates, final.model, chosen))
