@@ -70,7 +70,7 @@ class _Spread:
 
 
 class _Evaluator:
-    """Fills ``mean``; with a spread, it puts the lower ends there and the others in ``upper``."""
+    """Fills ``mean``. With a spread, ``mean`` gets the lower ends and ``upper`` the others."""
 
     def __init__(self, fit: Figures, points: Points, spread: _Spread | None = None) -> None:
         self.fit, self.points, self.spread = fit, points, spread
@@ -94,12 +94,15 @@ class _Evaluator:
         local = None if self.sparse else estimates.local
         self.params = estimates.params if local is None else local
         self.origin = None if local is None or not fit._options.intercept else estimates.origin
+        # One block of terms then serves every problem, in one matrix product.
+        self.shared = not (self.paired or points.stacked) and self.origin is None and shape[1] > 1
 
     def run(self) -> None:
         if not (self.mean.size and len(self.params)):  # with no groups, every key is unknown
             self.mean[...] = self.upper[...] = np.nan
             return
-        calls_blas = not self.paired and (self.spread or self.mean.shape[-1] > 1)
+        # BLAS has threads of its own, which must not run inside the pool's.
+        calls_blas = not self.paired and (self.spread or self.shared or self.mean.shape[-1] > 1)
         run(self._fill, self._blocks(), 1 if calls_blas else self.fit._options.threads)
 
     def _blocks(self) -> list[tuple[int, slice, slice, slice]]:
@@ -112,9 +115,10 @@ class _Evaluator:
         if self.paired and self.spread:
             each_value *= k + 1
         target_step = min(targets, _BLOCK_VALUES // (each_value * min(rows, _ROWS_FOR_BLAS)) or 1)
-        each_row += target_step * each_value
-        row_step = min(rows, _BLOCK_VALUES // each_row or 1)
-        problem_step = 1 if self.sparse else _BLOCK_VALUES // (row_step * each_row) or 1
+        each_output = target_step * each_value
+        row_step = min(rows, _BLOCK_VALUES // (each_row + each_output) or 1)
+        each_problem = row_step * (each_output + (0 if self.shared else each_row))
+        problem_step = 1 if self.sparse else _BLOCK_VALUES // each_problem or 1
         cuts = slices(problems, problem_step), slices(rows, row_step), slices(targets, target_step)
         return list(itertools.product(range(rates), *cuts))
 
@@ -172,7 +176,11 @@ class _Evaluator:
 
 def _combine(terms: Floats, coef: Floats, out: Floats) -> None:
     """Sum the terms times coef (problems, targets, terms) into (problems, rows, targets)."""
-    if terms.shape[1] == 1 < coef.shape[1] and terms.shape[2] > 1:
+    problems, targets, width = coef.shape
+    if terms.shape[:2] == (1, 1) and problems > 1:
+        product = coef.reshape(problems * targets, width) @ terms[0, 0].T
+        out[...] = product.reshape(problems, targets, -1).swapaxes(1, 2)
+    elif terms.shape[1] == 1 < targets and terms.shape[2] > 1:
         np.matmul(terms[:, 0], coef.swapaxes(1, 2), out=out)
     else:
         np.einsum("ptrn,ptn->prt", terms, coef, out=out)
