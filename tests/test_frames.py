@@ -222,7 +222,7 @@ def test_what_is_not_an_eager_frame_is_refused():
 def test_polars_needs_no_other_frame_library():
     code = (
         "import sys, polars as pl, fastlinreg as flr\n"
-        "frame = pl.DataFrame({'x': [1, None, 4, 3], 'y': [1, 2, 3, 5.0], 'k': list('aaaa')})\n"
+        "frame = pl.DataFrame({'x': [1, None, 4, 3], 'y': [1, 2, 3, 5], 'k': list('aaaa')})\n"
         "flr.fit_groups('x', 'y', 'k', data=frame, missing='drop')\n"
         "assert not {'pandas', 'pyarrow'} & set(sys.modules)"
     )

@@ -363,7 +363,7 @@ def test_rows_are_sorted_stably_by_key_and_time(n_keys, spread):
         ("15m", np.timedelta64(1, "h"), 4),
         ("s", np.timedelta64(1, "ns"), 1),
         ("ns", pd.Timedelta(days=200, nanoseconds=1), 200 * 86400 * 10**9 + 1),
-        ("ns", dt.timedelta(days=10**6), 2**63 - 1),
+        ("ns", dt.timedelta(days=10**6), 2**64 - 1),
     ],
 )
 def test_spans_are_exact_in_any_unit(unit, span, ticks):

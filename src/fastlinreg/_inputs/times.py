@@ -24,7 +24,7 @@ _SECONDS = {
     **{"W": Fraction(604800), "D": Fraction(86400), "h": Fraction(3600), "m": Fraction(60)},
     **{f"{prefix}s": Fraction(1, 1000**at) for at, prefix in enumerate(["", *"munpfa"])},
 }
-_LARGEST = 2**63 - 1
+_LONGEST_SPAN = 2**64 - 1  # in ticks: longer than from any time to any other
 
 
 def read_windows(
@@ -60,7 +60,7 @@ def read_windows(
             rows.refuse_missing(absent, "time")
         if span:
             # Times are whole ticks, so t - s < span exactly when t - s < ceil(span).
-            windows.clock, windows.span = clock, min(math.ceil(span / tick), _LARGEST)
+            windows.clock, windows.span = clock, min(math.ceil(span / tick), _LONGEST_SPAN)
         if decay:
             windows.clock, windows.halflife = clock, float(decay / tick)
             windows.halflife_in_ticks = True
@@ -143,7 +143,7 @@ def _read_clock(
     elif kind == "f" and values.itemsize <= 8:
         # A float's bits ascend with it, once those of negative ones are turned round.
         values = np.add(values, 0.0, dtype=np.float64).view(np.int64)
-        np.bitwise_xor(values, _LARGEST, out=values, where=values < 0)
+        np.bitwise_xor(values, 2**63 - 1, out=values, where=values < 0)
     elif not np.can_cast(values.dtype, np.int64):
         values = column.encode(threads)[0]
     return np.require(values, np.int64, ["C", "A"]), tick, missing
