@@ -41,6 +41,9 @@ class Estimates:
     learning_rate: Floats | None = None
     cost_history: Floats | None = None  # (entries, steps + 1)
 
+    # Where ridge was chosen: its weighted norm of leave-one-out errors; not finite if undefined.
+    loo_norm: Floats | None = None
+
     @classmethod
     def allocate(cls, entries: int, terms: Terms, intercept: bool, full_cov: bool) -> "Estimates":
         """Make room that a solver must fill. ``status`` and ``aliased`` start as zeros."""
@@ -69,7 +72,7 @@ class Estimates:
     def mark_unsolved(self, entries: AnyArray | slice | int, status: int) -> None:
         """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""
         always = (self.params, self.stderr, self.resid_norm, self.unexplained, self.inflation)
-        for values in (*always, self.origin, self.local, self.root):
+        for values in (*always, self.origin, self.local, self.root, self.loo_norm):
             if values is not None:
                 values[entries] = np.nan
         self.rank[entries] = 0

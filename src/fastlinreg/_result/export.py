@@ -86,6 +86,8 @@ def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
     if fit._options.ridge:
         names.append("ridge")
+    if fit.loo_error is not None:
+        names.append("loo_error")
     if fit.n_iter is not None:
         names += ["cost", "n_iter"]
     if fit.learning_rate is not None and not fit._n_rate_axes:

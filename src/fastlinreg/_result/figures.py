@@ -293,6 +293,19 @@ class Figures:
         return self._shaped(np.broadcast_to(np.asarray(self._estimates.ridge, float), entries))
 
     @cached_property
+    def loo_error(self) -> Any:
+        """The mean weighted squared leave-one-out error of ``ridge``. None unless it was chosen.
+
+        NaN where some row cannot be predicted from the others.
+        """
+        norm = self._estimates.loo_norm
+        if norm is None:
+            return None
+        with np.errstate(all="ignore"):
+            error = norm * (norm / self._estimates.n_obs)
+        return self._shaped(np.where(np.isfinite(norm), error, np.nan))
+
+    @cached_property
     def n_iter(self) -> Any:
         """The number of steps that a descent took. None for the normal equation."""
         steps = self._estimates.n_iter

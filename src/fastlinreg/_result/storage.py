@@ -104,7 +104,7 @@ def _restore_estimates(
     layouts = {  # each array's type, and its shape after the axis of entries
         **dict.fromkeys(["params", "stderr", "local"], ("f8", (k,))),
         **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
-        **dict.fromkeys(["ridge", "learning_rate"], ("f8", ())),
+        **dict.fromkeys(["ridge", "loo_norm", "learning_rate"], ("f8", ())),
         **dict.fromkeys(["n_obs", "n_iter"], ("i8", ())),
         "rank": ("i4", ()),
         "status": ("i1", ()),

@@ -32,6 +32,6 @@ def fit_with_ridge(job: Job, estimates: Estimates, fit_all: Callable[[Job, Outpu
         better = score < best
         best[better], chosen[better] = score[better], ridge
     estimates.aliased[:] = False
-    estimates.ridge = chosen
+    estimates.ridge, estimates.loo_norm = chosen, best
     final = job.with_options(job.options, tile=1)
     fit_all(final, Output(estimates, final.model, chosen))

@@ -123,7 +123,6 @@ def fit_tall_batch(
         inflation=inflation,
         n_obs=n_obs[:, None],
         rank=np.full((len(batch), 1), n + c),
-        **({"ridge": np.full_like(rss, ridge)} if isinstance(options.ridge, tuple) else {}),
     )
     return solved
 
@@ -170,6 +169,7 @@ def fit_wide_batch(data: Data, options: Options, problems: slice, estimates: Est
         intercept = y_origin + offsets @ y - (x_origin + offsets @ x) @ coef.swapaxes(1, 2)
         coef = np.concatenate([intercept.swapaxes(1, 2), coef], axis=2)
     ridge = np.array(ridges)[dual.choice[:, :t]]
+    choice = {"ridge": ridge, "loo_norm": np.sqrt(dual.score[:, :t])}
     missed = np.abs(found[:, t:] - probes).max(axis=1, initial=0) * spread
     left_open = missed > returned_within(data.X.rounding)
     _store(
@@ -185,6 +185,6 @@ def fit_wide_batch(data: Data, options: Options, problems: slice, estimates: Est
         rank=np.full(rss.shape, m),
         status=np.where(ridge == 0, Status.RANK_DEFICIENT, Status.OK),
         aliased=left_open[:, None] & (ridge == 0)[:, :, None],
-        **({"ridge": ridge} if isinstance(options.ridge, tuple) else {}),
+        **(choice if isinstance(options.ridge, tuple) else {}),
     )
     return solved

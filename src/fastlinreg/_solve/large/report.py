@@ -26,6 +26,7 @@ class Outcome:
     stderr: Floats | None = None  # (t, width)
     root: Floats | None = None  # (t, rank, width), in the local basis
     shrink: AnyArray | int = 0  # powers of two by which the slots are too large
+    score: Floats | None = None  # (t,): the sum of squared leave-one-out errors
 
 
 @dataclass
@@ -68,6 +69,9 @@ class Report:
         out.aliased[entries] = np.outer(deficient, outcome.undetermined[design.constant :])
         if isinstance(out.ridge, np.ndarray):
             out.ridge[entries] = ridge
+        if out.loo_norm is not None and outcome.score is not None:
+            norm = np.sqrt(outcome.score[which])
+            out.loo_norm[entries] = np.ldexp(norm, y_exponent + rows.exponent)
 
         if out.origin is not None and out.local is not None:
             out.origin[entries] = np.ldexp(design.features.origin, design.features.exponent)

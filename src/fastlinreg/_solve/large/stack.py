@@ -13,7 +13,6 @@ from ..._core.options import Options
 from ..._reduce.dense import Rows
 from .batches import MAX_VALUES, fit_tall_batch, fit_wide_batch, suits_batches
 from .problems import fit_problem
-from .tall import candidates
 
 if TYPE_CHECKING:
     from ..._reduce.job import Job
@@ -24,6 +23,7 @@ def fit_large(job: "Job", estimates: Estimates) -> None:
     data, options, groups = job.data, job.options, job.groups
     if isinstance(options.ridge, tuple):
         estimates.ridge = np.full(len(estimates.status), np.nan)
+        estimates.loo_norm = estimates.ridge.copy()
     if not len(estimates.status):
         return
     total = data.n_problems * data.n_rows if groups is None else int(groups.offsets[-1])
@@ -50,7 +50,7 @@ def _fit_all(
     batched = suits_batches(data, options, estimates)
     wide = batched and groups is None and 0 < m < n and m * n <= MAX_VALUES
     tall = batched and n * n <= MAX_VALUES
-    tall = tall and len(candidates(options)) == 1 and options.cov_type == "classical"
+    tall = tall and not isinstance(options.ridge, tuple) and options.cov_type == "classical"
     size = max(MAX_VALUES // 4 // max((m + 8) * n if wide else n * n, 1), 1)
     for part in _parallel.slices(len(estimates.status) // data.n_targets, size):
         numbers = np.arange(part.start, part.stop)

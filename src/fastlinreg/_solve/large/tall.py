@@ -55,7 +55,7 @@ class _Model:
         penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
         self.factor = factorize(equations, penalty, units)
         self.tolerance = TOLERANCE
-        self.choosing = len(candidates(options)) > 1
+        self.choosing = isinstance(options.ridge, tuple)
         if self.choosing or (options.cov_type in ("hc2", "hc3") and not ridge):
             self.slack = leverage.slack(basis, self.factor)
             if len(self.factor.root) == PLAIN and self.slack.min() < 1e7 * self.factor.error:
@@ -88,6 +88,7 @@ class _Model:
         exact = not self.ridge and not self.df
         found = solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
         which: Flags | slice = slice(None)
+        score = None
         if self.choosing:
             score = leverage.leave_one_out(self.basis, targets, found.slots, self.slack)
             which = self.report.better(targets, score)
@@ -97,7 +98,7 @@ class _Model:
         outcome = Outcome(
             slots, found.rss, found.tss, self.ridge, self.rank, self.undetermined, self.inflation
         )
-        outcome.shrink = shrink
+        outcome.shrink, outcome.score = shrink, score
         if self.df and (self.report.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
         self.report.write(targets, outcome, which)

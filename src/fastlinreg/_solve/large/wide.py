@@ -29,6 +29,7 @@ class Dual(NamedTuple):
     rss: Floats  # (b, t)
     tss: Floats  # (b, t)
     safe: Flags  # (b,): float64 was enough
+    score: Floats  # (b, t): the sum of squared leave-one-out errors
 
 
 def invert(matrices: Floats) -> Floats:
@@ -103,7 +104,7 @@ class DualSystems:
             best, choice = np.where(better, score, best), np.where(better, number, choice)
             weights = np.where(better[:, None], found, weights)
         errors = weights * np.take_along_axis(self.ridges, choice, axis=1)[:, None]
-        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe)
+        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best)
 
     def _is_safe(self, ridge: Floats, inverse: Floats, found: Floats, tss: Floats) -> Flags:
         """Bound what the rounding of Z Z' does to a standardised coefficient."""
@@ -178,5 +179,6 @@ def fit_wide(
         outcome = Outcome(
             slots[None, :t], dual.rss[0, :t], dual.tss[0, :t], ridge, m, undetermined, np.inf
         )
+        outcome.score = dual.score[0, :t]
         report.write(targets, outcome)
     return True
