@@ -31,7 +31,7 @@ def write_file(
     """Write a file. If anything goes wrong, an earlier file of that name stays as it was."""
     import zipfile
 
-    header = json.dumps({"version": VERSION, "kind": kind, "meta": meta})
+    header = json.dumps({"version": VERSION, "kind": kind, "arrays": list(arrays), "meta": meta})
     with _replacing(_checked(path)) as file, zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo carries no clock time, so equal results give equal files.
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
@@ -66,8 +66,8 @@ def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]
                 "that this release reads; upgrade fastlinreg",
             )
         with checking(name):
-            members = [member for member in archive.namelist() if member != _HEADER]
-            arrays = {m.removesuffix(".npy"): _read_array(archive, m) for m in members}
+            # No checksum covers ZIP's own list of members, where damage could hide one.
+            arrays = {array: _read_array(archive, f"{array}.npy") for array in header["arrays"]}
             return str(header["kind"]), dict(header["meta"]), arrays
 
 

@@ -1,5 +1,6 @@
 """The pandas index of a rolling fit, in a file. Its labels are stored as keys are."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,11 @@ def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dic
     aware = isinstance(index.dtype, pandas.DatetimeTZDtype)
     if aware or (isinstance(index.dtype, np.dtype) and index.dtype.kind != "O"):
         values = (index.tz_convert(None) if aware else index).to_numpy()
-        freq = getattr(index, "freq", None)
-        # A calendar with holidays of its own is more than its name says.
-        if freq is not None and freq.freqstr[0] != "<" and "C" not in freq.name.split("-")[0]:
-            meta["freq"] = freq.freqstr
+        # Not every frequency has a name, and a calendar with holidays is more than its name.
+        with suppress(ValueError):
+            freq = getattr(index, "freq", None)
+            if freq is not None and pandas.tseries.frequencies.to_offset(freq.freqstr) == freq:
+                meta["freq"] = freq.freqstr
     else:
         arrays[f"{prefix}_codes"], distinct = index.factorize()
         values = object_array(distinct)

@@ -14,7 +14,9 @@ _MOST_RATES = 20
 
 def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     shown = len(fit._names[:max_rows])
-    notes = diagnose(fit, fit._estimates.status != Status.OK.value)
+    # Windows always start short of rows: the tally says so, and no remedy is due.
+    expected = Status.TOO_FEW_ROWS if fit._layout == "rolling" else Status.OK
+    notes = diagnose(fit, fit._estimates.status != expected.value)
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
