@@ -8,6 +8,19 @@ cdef extern from "cpu.h":
     bint flr_has_avx2()
     bint flr_has_avx512()
 
+cdef extern from *:
+    """
+    /* AddressSanitizer sees only whole blocks, unless it is told which parts were handed out. */
+    #ifdef FLR_CHECKED
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, size)
+    #define ASAN_UNPOISON_MEMORY_REGION(start, size)
+    #endif
+    """
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void* start, size_t size)
+
 cdef enum:
     CACHE_LINE = 64
     SMALLEST_BLOCK = 65536
@@ -20,16 +33,18 @@ cdef class Arena:
         self.blocks = []
 
     cdef void* take(self, Py_ssize_t n_bytes) except NULL:
-        n_bytes = (n_bytes // CACHE_LINE + 1) * CACHE_LINE
-        if n_bytes > self.left:
-            self.left = max(n_bytes, SMALLEST_BLOCK)
+        cdef Py_ssize_t padded = (n_bytes // CACHE_LINE + 1) * CACHE_LINE
+        if padded > self.left:
+            self.left = max(padded, SMALLEST_BLOCK)
             block = PyByteArray_FromStringAndSize(NULL, self.left + CACHE_LINE)
             self.blocks.append(block)
             self.next = PyByteArray_AsString(block)
             self.next += CACHE_LINE - <size_t>self.next % CACHE_LINE
-        self.left -= n_bytes
-        self.next += n_bytes
-        return self.next - n_bytes
+            forbid(self.next, self.left)
+        allow(self.next, n_bytes)
+        self.left -= padded
+        self.next += padded
+        return self.next - padded
 
 
 cdef int poll() except -1 nogil:
