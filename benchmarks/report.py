@@ -79,7 +79,9 @@ def command_line(description, names):
     """A parser that takes which of `names` to run, and where to save the Markdown."""
 
     def matching(pattern):
-        if chosen := [name for name in names if name == pattern or name.startswith(f"{pattern}-")]:
+        if pattern in names:
+            return [pattern]
+        if chosen := [name for name in names if name.startswith(pattern)]:
             return chosen
         raise argparse.ArgumentTypeError(f"{pattern!r} is none of {', '.join(names)}")
 
@@ -94,7 +96,7 @@ def command_line(description, names):
         type=matching,
         action=Choose,
         default=[],
-        help=f"any of {', '.join(names)}, or the start of some up to a hyphen; all by default",
+        help=f"any of {', '.join(names)}, or the start of several; all by default",
     )
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="save what is printed")
     return parser
