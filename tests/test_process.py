@@ -101,7 +101,7 @@ def test_a_forked_child_can_fit():
     assert printed.split() == ["0"]
 
 
-# Each would run for far longer than a second. The arrays are views of one row, so they take no memory.
+# Each would run far longer than a second. The arrays are views of one number, so they are free.
 ENDLESS = {
     "tall": "fit(rows(10**11, 8), rows(10**11)",
     "stack": "fit(rows(10**5, 2000, 60), rows(10**5, 2000)",
