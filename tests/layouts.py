@@ -14,6 +14,9 @@ from exact import exact_fit
 
 import fastlinreg as flr
 
+# Small calls go straight to doubled precision. A call of this many numbers tries float64 first.
+CROWD = 20_000
+
 
 def _noise(rng, shape, like):
     return (rng.random(shape) * 4 - 1).astype(like.dtype)
@@ -40,21 +43,34 @@ def _alone(X, y, weights, rng, options):
     return flr.fit(X, y, weights=weights, **options)
 
 
-def _stack(count, X, y, weights, rng, options):
-    at = count // 2
-    X, y = _among(rng, X, count, at, 0), _among(rng, y, count, at, 0)
-    return flr.fit(X, y, weights=weights, **options)[at]
+def _crowd(X):
+    """How many problems of this size make a crowd."""
+    return 3 + CROWD // (X.size + len(X))
+
+
+def _stack(X, y, weights, rng, options):
+    count = 8 + _crowd(X)
+    X, y = _among(rng, X, count, 9, 0), _among(rng, y, count, 9, 0)
+    return flr.fit(X, y, weights=weights, **options)[9]
+
+
+def _stack_with_targets(X, y, weights, rng, options):
+    count, y = _crowd(X) // 2 + 2, _among(rng, y, 3, 2, -1)
+    X, y = _among(rng, X, count, 1, 0), _among(rng, y, count, 1, 0)
+    return flr.fit(X, y, weights=weights, **options)[1, 2]
 
 
 def _targets(count, X, y, weights, rng, options):
+    count = count or 16 + _crowd(X)
     return flr.fit(X, _among(rng, y, count, count - 2, -1), weights=weights, **options)[count - 2]
 
 
-def _targets_with_gaps(count, X, y, weights, rng, options, *, foreign):
+def _targets_with_gaps(X, y, weights, rng, options, *, foreign):
     """The design has two more rows, on which the problem's target is missing."""
     wider, y, weights = _between(rng, X, y, weights, 1, 1)
     if not foreign:
         wider[[0, -1]] = X[[-1, len(X) // 2]]
+    count = 16 + _crowd(X)
     Y = _among(rng, y, count, 1, -1)
     Y[[0, -1], 1] = np.nan
     Y[:, 2:][rng.random((len(Y), count - 2)) < 0.05] = np.nan
@@ -62,7 +78,7 @@ def _targets_with_gaps(count, X, y, weights, rng, options, *, foreign):
 
 
 def _group(X, y, weights, rng, options, *, shuffled):
-    before, after = [3, 70, 1, len(y), 2100], [len(y), 17, 40, 9]
+    before, after = [3, 70, 1, len(y), 2100 + CROWD // (X.shape[1] + 2)], [len(y), 17, 40, 9]
     sizes = [*before, len(y), *after]
     keys = np.repeat(np.arange(len(sizes)), sizes)
     X, y, weights = _between(rng, X, y, weights, sum(before), sum(after))
@@ -84,6 +100,16 @@ def _window(kind, X, y, weights, rng, options):
     time = np.arange(len(y)).astype("datetime64[s]") if kind == "span" else None
     fit = flr.fit_rolling(X, y, window, time=time, weights=weights, min_rows=usable, **options)
     return fit[before + length - 1]
+
+
+def _periodic_window(X, y, weights, rng, options):
+    """The rows repeat, so no neighbour is harder than the problem and sends it to a safer route."""
+    length, periods = len(y), 3 + _crowd(X) // 8
+    usable = length if weights is None else int(np.count_nonzero(weights))
+    X, y = np.tile(X, (periods, 1)), np.tile(y, periods)
+    weights = None if weights is None else np.tile(weights, periods)
+    fit = flr.fit_rolling(X, y, length, weights=weights, min_rows=usable, **options)
+    return fit[2 * length + length // 3]
 
 
 class Layout(NamedTuple):
@@ -116,17 +142,21 @@ class Layout(NamedTuple):
 LAYOUTS = {
     "alone": Layout(_alone),
     "tall": Layout(_alone, 40_000),
-    "stack": Layout(partial(_stack, 19)),
-    "stack_of_blocks": Layout(partial(_stack, 11), 1_900),
+    "stack": Layout(_stack),
+    "stack_of_blocks": Layout(_stack, 1_900),
+    "stack_with_targets": Layout(_stack_with_targets),
     "few_targets": Layout(partial(_targets, 5)),
-    "many_targets": Layout(partial(_targets, 21)),
+    "few_long_targets": Layout(partial(_targets, 11), 2_500),
+    "many_targets": Layout(partial(_targets, None)),
     "many_long_targets": Layout(partial(_targets, 17), 2_500),
-    "targets_with_gaps": Layout(partial(_targets_with_gaps, 21, foreign=False)),
-    "targets_with_foreign_rows": Layout(partial(_targets_with_gaps, 21, foreign=True)),
+    "targets_with_gaps": Layout(partial(_targets_with_gaps, foreign=False)),
+    "targets_with_foreign_rows": Layout(partial(_targets_with_gaps, foreign=True)),
     "group": Layout(partial(_group, shuffled=True)),
     "long_group": Layout(partial(_group, shuffled=False), 2_500),
     "window": Layout(partial(_window, "rows")),
+    "periodic_window": Layout(_periodic_window),
     "long_window": Layout(partial(_window, "rows"), 600),
+    "long_periodic_window": Layout(_periodic_window, 600),
     "span": Layout(partial(_window, "span")),
     "expanding": Layout(partial(_window, "expanding"), 300),
 }

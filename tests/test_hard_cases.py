@@ -162,6 +162,7 @@ class TestDependentColumns:
 @pytest.mark.parametrize("width", [30, 100])
 def test_ten_rows_and_many_more_features(layout, width):
     X, y = ordinary((10, width))
+    X = np.round(X * 64)  # short numbers keep the exact ridge solution cheap
     fit = layout.check(X, y)
     assert (fit.rank, fit.rss) == (10, 0)
     assert layout.check(X, y, ridge=0.5).ok
