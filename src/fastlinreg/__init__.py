@@ -1,5 +1,6 @@
 """Linear regressions by the million."""
 
+from ._api.accumulator import Accumulator
 from ._api.fit import fit
 from ._api.groups import fit_groups
 from ._api.load import load
@@ -11,6 +12,7 @@ from ._result.fit import Fit
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "Fit",
     "FitWarning",
     "Status",

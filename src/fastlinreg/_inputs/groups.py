@@ -73,10 +73,13 @@ def _is_column(item: Any) -> bool:
     return hasattr(item, "__len__") or isinstance(recognise(item, "groups"), Series)
 
 
+def default_names(count: int) -> list[str]:
+    return ["key"] if count == 1 else [f"key{at}" for at in range(count)]
+
+
 def _names(columns: list[Any]) -> list[str]:
-    plain = ["key"] if len(columns) == 1 else [f"key{at}" for at in range(len(columns))]
     names: list[str] = []
-    for column, default in zip(columns, plain, strict=True):
+    for column, default in zip(columns, default_names(len(columns)), strict=True):
         name = column.name if isinstance(column, Series) and column.name else default
         while name in names:
             name += "_"

@@ -71,6 +71,10 @@ class Keys:
         columns = [column._replace(values=column.values[index]) for column in self.columns]
         return Keys(columns, self.ascending and in_order)
 
+    def renamed(self, names: tuple[str, ...]) -> "Keys":
+        pairs = zip(self.columns, names, strict=True)
+        return Keys([column._replace(name=name) for column, name in pairs], self.ascending)
+
     def describe(self, at: int) -> str:
         words = [_in_words(column, at) for column in self.columns]
         return words[0] if len(words) == 1 else f"({', '.join(words)})"
@@ -111,7 +115,7 @@ class Keys:
         if not self.ascending:
             order, ordered = self._sorted
             return np.append(order, -1)[ordered.match(other)]
-        if not self._can_compare(other):
+        if not self.can_compare(other):
             return np.full(len(other), -1, np.int64)
         at, equal = _search(self._paired(other))
         return np.where(equal, at, -1)
@@ -120,7 +124,7 @@ class Keys:
         """The keys of both, ascending, and where ours and the other's lie among them."""
         if not (self.ascending and other.ascending):
             raise ValueError("only ascending keys can be joined")
-        if not self._can_compare(other):
+        if not self.can_compare(other):
             return self if len(self) else other, np.arange(len(self)), np.arange(len(other))
         pairs = self._paired(other)
         at, equal = _search(pairs)
@@ -169,7 +173,7 @@ class Keys:
             order = order[np.argsort(column.values[order], kind="stable")]
         return order, Keys(self.take(order).columns)
 
-    def _can_compare(self, other: "Keys") -> bool:
+    def can_compare(self, other: "Keys") -> bool:
         """False if either has no keys. Raises if they are of different kinds."""
         if len(other.columns) != len(self.columns):
             raise ValueError(
@@ -197,6 +201,8 @@ class Keys:
 def _search(pairs: list[tuple[AnyArray, AnyArray]]) -> tuple[Ints, Flags]:
     """Where each wanted key belongs among ascending ones, and whether it is there already."""
     (known, wanted), *rest = pairs
+    if all(np.array_equal(*pair) for pair in pairs):  # as when every piece has every key
+        return np.arange(len(known)), np.ones(len(known), np.bool_)
     low = np.searchsorted(known, wanted).astype(np.int64, copy=False)
     if not rest:
         return low, known[np.minimum(low, len(known) - 1)] == wanted

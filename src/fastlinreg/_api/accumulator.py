@@ -1,0 +1,156 @@
+"""``Accumulator``: a fit of data that comes in pieces."""
+
+import threading
+from typing import Any, Self
+
+from .._core.typing import AnyArray
+from .._inputs.data import read_data
+from .._inputs.options import read_options
+from .._result.files import FilePath, write_file
+from .._result.fit import Fit
+from .._result.warning import warn_about
+from . import totals_file
+from .totals import Totals, refuse_needing_rows
+
+KIND = "accumulator"
+
+
+class Accumulator:
+    """Sums over pieces of data, from which to fit all their rows as exactly as in memory.
+
+    Memory does not grow with the rows. An ``update`` or ``merge`` that raises, or is
+    interrupted, leaves the accumulator as it was. Several threads may update one, and it pickles.
+
+    Parameters
+    ----------
+    intercept, degree, missing, threads
+        As for ``fit``.
+    """
+
+    def __init__(
+        self,
+        *,
+        intercept: bool = True,
+        degree: int = 1,
+        missing: str = "raise",
+        threads: int | None = None,
+    ) -> None:
+        self._options = read_options(
+            intercept=intercept, degree=degree, missing=missing, threads=threads
+        )
+        self._totals: Totals | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def n_rows(self) -> int:
+        """The rows of all pieces so far, dropped ones included: where a resumed job goes on."""
+        return 0 if self._totals is None else self._totals.n_rows
+
+    def update(
+        self, X: Any, y: Any, *, weights: Any = None, groups: Any = None, data: Any = None
+    ) -> Self:
+        """Add a piece, and return this accumulator.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, n), frame or column names
+        y : array-like of shape (m, *targets), frame or column names
+            Every piece has the same features and targets. Frames are matched by column name.
+        weights : array-like or column name, optional
+            As for ``fit``. A piece without them has weights of 1.
+        groups : array-like of shape (m,), a tuple of them, or column names
+            As for ``fit_groups``, in every piece or in none. New keys may come at any time.
+        data : frame, optional
+            The frame that column names refer to.
+        """
+        if self._totals is not None:
+            X, y = self._totals.columns.arrange(X, y, data)
+        rows, labels = read_data(X, y, weights, data, self._options, stack=False)
+        self._add(Totals.of(rows, labels, groups, data, self._options, ranges=True))
+        return self
+
+    def merge(self, other: "Accumulator") -> Self:
+        """Add the rows of another accumulator, which stays as it is, and return this one."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
+        ours, theirs = self._settings(), other._settings()
+        for name in ours:
+            if ours[name] != theirs[name]:
+                raise ValueError(
+                    f"cannot merge an accumulator with {name}={theirs[name]!r} "
+                    f"into one with {name}={ours[name]!r}"
+                )
+        if other._totals is not None:
+            self._add(other._totals)
+        return self
+
+    def fit(
+        self,
+        *,
+        ridge: float = 0.0,
+        scale: str | None = None,
+        min_rows: int = 1,
+        cov_type: str = "classical",
+        full_cov: bool = False,
+    ) -> Fit:
+        """Fit all rows so far. Updating may go on afterwards.
+
+        Parameters
+        ----------
+        ridge, scale, min_rows, cov_type, full_cov
+            As for ``fit``, except that robust errors and a list for ``ridge`` are refused:
+            they need the rows.
+
+        Returns
+        -------
+        Fit
+            With ``coef`` of shape (*targets, n), or (groups, *targets, n).
+        """
+        options = read_options(
+            **self._settings(),
+            ridge=ridge,
+            scale=scale,
+            min_rows=min_rows,
+            cov_type=cov_type,
+            full_cov=full_cov,
+            threads=self._options.threads,
+        )
+        refuse_needing_rows(options, "use one ridge and classical errors, or fit in memory")
+        if self._totals is None:
+            raise ValueError("there is nothing to fit yet; call update(X, y) first")
+        result = self._totals.solve(options)
+        warn_about(result)
+        return result
+
+    def save(self, path: FilePath) -> None:
+        """Write one file, atomically, from which ``load`` makes an accumulator that can go on."""
+        totals = self._totals
+        meta, arrays = (None, {}) if totals is None else totals_file.to_stored(totals)
+        write_file(path, KIND, {"options": self._settings(), "totals": meta}, arrays)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
+        return f"<Accumulator({settings}) of {self.n_rows:,} rows>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_options": self._options, "_totals": self._totals}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+    def _settings(self) -> dict[str, Any]:
+        options = self._options
+        missing = "drop" if options.drop else "raise"
+        return {"intercept": options.intercept, "degree": options.degree, "missing": missing}
+
+    def _add(self, totals: Totals) -> None:
+        with self._lock:
+            before = self._totals
+            self._totals = before.merged(totals, self._options.threads) if before else totals
+
+
+def restore(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> Accumulator:
+    accumulator = Accumulator(**meta["options"])
+    if meta["totals"] is not None:
+        accumulator._totals = totals_file.from_stored(meta["totals"], arrays, accumulator._options)
+    return accumulator

@@ -1,0 +1,184 @@
+"""Fits of Dask arrays: cut alike, then block by block over problems and targets."""
+
+import math
+from itertools import product
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from .._core.options import Options
+from .._inputs.arrays import as_array, real_array
+from .._result.fit import Fit
+from .._result.joining import join_blocks
+from . import dask_tasks
+from .totals import refuse_needing_rows
+
+Arrays = dict[str, Any]  # by the argument's name: X, y, then weights and groups if there are any
+
+
+class _CutDifferentlyError(Exception):
+    """Blocks of unknown size turned out not to pair."""
+
+
+def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], options: Options) -> Fit:
+    given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
+    given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
+    arrays = {what: _read(value, what) for what, value in given.items()}
+    if arrays["X"].ndim == 0:
+        raise ValueError("X must have shape (rows,) or (..., rows, features), got a scalar")
+    if arrays["X"].ndim == 1:
+        arrays["X"] = arrays["X"][:, None]
+    if keys and arrays["X"].ndim > 2:
+        raise ValueError(f"X must have shape (rows, features) here, got {arrays['X'].shape}")
+    if _may_pair(arrays):
+        try:
+            return _compute(_cut_alike(arrays), options)
+        except _CutDifferentlyError:
+            pass
+    # Finding the sizes takes a pass of its own. It works in place, hence the copy.
+    sized = {
+        what: array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
+        for what, array in arrays.items()
+    }
+    return _compute(_cut_alike(sized), options)
+
+
+def _read(value: Any, what: str) -> Any:
+    is_key = what.startswith("groups")
+    if isinstance(value, da.Array):
+        if not is_key:
+            real_array(np.empty(0, value.dtype), what)
+        return value
+    if dask.is_dask_collection(value):
+        raise TypeError(
+            f"{what} is a Dask {type(value).__name__} among arrays; pass frames for all "
+            "arguments, or convert it with to_dask_array()"
+        )
+    if isinstance(value, str):
+        raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
+    if is_key and isinstance(value, list | tuple):
+        return np.fromiter(value, object, len(value))
+    array, mask = as_array(value, what) if is_key else real_array(value, what)
+    return array if mask is None else np.ma.array(array, mask=mask)
+
+
+def _may_pair(arrays: Arrays) -> bool:
+    """Whether every unknown size lies on an axis that all share, in equally many blocks."""
+    X = arrays["X"]
+    shared = X.ndim - 1
+    for array in arrays.values():
+        if any(map(math.isnan, array.shape[shared:])):
+            return False
+        if array.ndim and (math.isnan(X.size) or math.isnan(array.size)):
+            unknown = [
+                [
+                    len(sizes) * math.isnan(sum(sizes))
+                    for sizes in getattr(one, "chunks", ())[:shared]
+                ]
+                for one in (X, array)
+            ]
+            if unknown[0] != unknown[1] or array.shape[:shared].count(1):
+                return False
+    return True
+
+
+def _cut_alike(arrays: Arrays) -> Arrays:
+    """Check the shapes, and give all arrays the same chunks on the axes that they share."""
+    X, y = arrays["X"], arrays["y"]
+    rows, shared = X.shape[:-1], X.ndim - 1
+    if not _same(y.shape[:shared], rows):
+        raise ValueError(
+            f"y has shape {y.shape}, but X has shape {X.shape}, "
+            f"so the shape of y must begin with {rows}: one value for each row"
+        )
+    # The one with more columns keeps its chunks, so that the lesser data moves.
+    lazy = [array for array in (X, y) if isinstance(array, da.Array)]
+    if not lazy:
+        raise TypeError(
+            "X or y must be a Dask array or frame; for data in memory use fastlinreg.fit"
+        )
+    chunks = max(lazy, key=lambda array: math.prod(array.shape[shared:])).chunks[:shared]
+    across = y.chunks[shared:] if isinstance(y, da.Array) else y.shape[shared:]
+    cut = {"X": _chunked(X, (*chunks, -1)), "y": _chunked(y, (*chunks, *across))}
+    for what, array in list(arrays.items())[2:]:
+        if _same(array.shape, rows):
+            cut[what] = _chunked(array, chunks)
+        elif what != "weights":
+            raise ValueError(f"{what} has shape {array.shape}, but must have shape {rows}")
+        elif _same(array.shape, y.shape):
+            cut[what] = _chunked(array, cut["y"].chunks)
+        else:
+            cut[what] = _broadcast_weights(array, rows, chunks)
+    return cut
+
+
+def _same(shape: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return np.array_equal(shape, other, equal_nan=True)
+
+
+def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
+    if not isinstance(array, da.Array):
+        return da.from_array(array, chunks, name=False, asarray=False)
+    return array.rechunk({at: cut for at, cut in enumerate(chunks) if not np.isnan(cut).any()})
+
+
+def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, ...]) -> Any:
+    """Give weights the axes of the rows. Those of length 1 are broadcast within each block."""
+    shape = (1,) * (len(rows) - weights.ndim) + weights.shape
+    if len(shape) > len(rows) or any(s not in (1, n) for s, n in zip(shape, rows, strict=True)):
+        raise ValueError(
+            f"weights has shape {weights.shape}, which must broadcast to {rows}, or be that of y"
+        )
+    cuts = tuple(1 if size == 1 else cut for size, cut in zip(shape, chunks, strict=True))
+    return _chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
+
+
+def _compute(arrays: Arrays, options: Options) -> Fit:
+    axis = arrays["X"].ndim - 2  # of the rows
+    counts = arrays["y"].numblocks
+    grouped = any(what.startswith("groups") for what in arrays)
+    whole_rows = counts[axis] == 1 and not grouped
+    if not whole_rows:
+        refuse_needing_rows(options, "without groups, rechunk so that the rows are one chunk")
+    # Optimising each array's graph apart would repeat the work that they share.
+    blocks = {what: array.to_delayed(optimize_graph=False) for what, array in arrays.items()}
+    unsized = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
+    paired = [what for what, array in arrays.items() if math.isnan(array.size)]
+
+    def task(function: Any, index: tuple[int, ...]) -> Any:
+        found = {what: _block_at(grid, index) for what, grid in blocks.items()}
+        place = f"block {index} of the Dask arrays"
+        return dask_tasks.later(_run_block, function, options, place, unsized, paired)(found)
+
+    fits = []
+    for batch in product(*map(range, counts[:axis])):
+        for targets in product(*map(range, counts[axis + 1 :])):
+            if whole_rows:
+                fits.append(task(dask_tasks.fit_block, (*batch, 0, *targets)))
+                continue
+            indexes = [(*batch, row, *targets) for row in range(counts[axis])]
+            parts = [task(dask_tasks.summarize, index) for index in indexes]
+            fits.append(dask_tasks.merge_and_solve(parts, options))
+    grid = (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :])
+    return join_blocks(list(dask.compute(*fits)), grid)
+
+
+def _block_at(grid: Any, index: tuple[int, ...]) -> Any:
+    """An axis of one block serves every index: X's features, and broadcast weights."""
+    return grid[tuple(index[axis] if count > 1 else 0 for axis, count in enumerate(grid.shape))]
+
+
+def _run_block(
+    function: Any,
+    options: Options,
+    place: str,
+    unsized: list[int],
+    paired: list[str],
+    found: Arrays,
+) -> Any:
+    if any(len({found[what].shape[axis] for what in paired}) > 1 for axis in unsized):
+        raise _CutDifferentlyError
+    keys = [block for what, block in found.items() if what.startswith("groups")]
+    return function(options, place, found["X"], found["y"], found.get("weights"), *keys)

@@ -1,0 +1,46 @@
+"""One fit from the fits of the blocks of a stack."""
+
+import dataclasses
+import math
+from itertools import product
+
+import numpy as np
+
+from .._core.estimates import Estimates
+from .._core.memory import require_memory
+from .fit import Fit
+
+
+def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
+    """Join fits that tile a result, in C order over a grid with an axis for each of its axes."""
+    first = fits[0]
+    if len(fits) == 1:
+        return first
+    borders = []
+    for axis, count in enumerate(grid):
+        along = fits[:: math.prod(grid[axis + 1 :])][:count]
+        borders.append(np.cumsum([0, *(fit.shape[axis] for fit in along)]).tolist())
+    shape = tuple(ends[-1] for ends in borders)
+    places = list(product(*([*map(slice, ends, ends[1:])] for ends in borders)))
+
+    joined = {}
+    for field in dataclasses.fields(Estimates):
+        parts = [getattr(fit._estimates, field.name) for fit in fits]
+        if arrays := [part for part in parts if isinstance(part, np.ndarray)]:
+            require_memory(2 * sum(array.nbytes for array in arrays), "the result")
+            trailing = arrays[0].shape[1:]
+            whole = np.empty((*shape, *trailing), arrays[0].dtype)
+            for place, fit, part in zip(places, fits, parts, strict=True):
+                if math.prod(fit.shape):
+                    whole[place] = part.reshape(*fit.shape, *trailing)
+            joined[field.name] = whole.reshape(math.prod(shape), *trailing)
+    return Fit(
+        dataclasses.replace(first._estimates, **joined),
+        shape,
+        first._n_target_axes,
+        first._options,
+        first._terms,
+        first._labels,
+        layout=first._layout,
+        keys=first._keys,
+    )
