@@ -227,3 +227,9 @@ def test_polars_needs_no_other_frame_library():
         "assert not {'pandas', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("dtype", ["category", "Int16", "int8[pyarrow]"])
+def test_keys_keep_their_type_in_the_frame_of_a_fit(dtype):
+    frame = pd.DataFrame({"x": [1, 2, 4, 3], "key": [7, 7, 5, 5]}).astype({"key": dtype})
+    assert flr.fit_groups("x", "x", "key", data=frame).to_frame()["key"].dtype == frame.key.dtype

@@ -56,7 +56,7 @@ def to_frame(
     titles = distinct_names(name for name, _ in by_priority)
     columns = [
         # A copy, since a frame may be written to and the fit may not.
-        (title, np.array(values) if isinstance(values, np.ndarray) else values)
+        (title, np.array(values) if isinstance(values, np.ndarray) else values.to_native())
         for title, (_, values) in zip(titles, by_priority, strict=True)
     ]
     first, second, third = np.cumsum([len(keys), len(named), len(places)])
