@@ -18,6 +18,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/fastlinreg/_kernels")
+# Cython writes its memoryview code here once, not into every module: a third less to compile.
+SHARED = KERNELS / "cython_shared.c"
 INSTRUCTION_SETS = {
     "baseline": [],
     "avx2": ["-mavx2", "-mfma"],
@@ -75,9 +77,13 @@ def compiler_flags(instruction_set: str) -> list[str]:
     return [f"/clang:{flag}" for flag in flags] if WINDOWS else flags
 
 
+def module_name(source: Path) -> str:
+    return ".".join(source.relative_to("src").with_suffix("").parts)
+
+
 def extension(source: Path, instruction_set: str) -> Extension:
     return Extension(
-        ".".join(source.relative_to("src").with_suffix("").parts),
+        module_name(source),
         [source.as_posix()],
         include_dirs=[KERNELS.as_posix()],
         depends=[header.as_posix() for header in KERNELS.glob("*.h")],
@@ -98,6 +104,7 @@ class BuildKernels(build_ext):
             include_path=["src"],
             compiler_directives=DIRECTIVES,
             nthreads=self.parallel,
+            shared_utility_qualified_name=module_name(SHARED),
         )
         sources = {module.name: module.sources for module in translated}
         for module in self.extensions:
@@ -115,7 +122,7 @@ if __name__ == "__main__":
         for name in wanted_sets()
         for source in sorted(KERNELS.glob(f"builds/*_{name}.pyx"))
     ]
-    others = [extension(source, "baseline") for source in sorted(KERNELS.glob("*.pyx"))]
+    others = [extension(source, "baseline") for source in [*sorted(KERNELS.glob("*.pyx")), SHARED]]
     setup(
         ext_modules=builds + others,
         cmdclass={"build_ext": BuildKernels},

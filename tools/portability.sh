@@ -26,7 +26,7 @@ environment() {
 
 # conda_environment NAME ARGUMENTS...: for what PyPI does not have.
 conda_environment() {
-    [[ -d $WORK/env/$1 ]] || micromamba create --quiet --yes -p "$WORK/env/$1" -c conda-forge "${@:2}"
+    [[ -d $WORK/env/$1/bin ]] || micromamba create --yes -p "$WORK/env/$1" -c conda-forge "${@:2}"
 }
 
 # Leaves the sdist in $WORK/sdist, and its tests in $WORK/tests with no source tree to import.
@@ -70,7 +70,7 @@ test_build() {
     run_tests "$WORK/env/test/bin/python"
 }
 
-# emulate NAME PLATFORM QEMU...: test $WHEEL on the Python of a conda environment, under qemu.
+# emulate NAME ARCHITECTURE QEMU...: test $WHEEL on a conda environment's Python, under qemu.
 emulate() {
     local prefix=$WORK/env/$1
     local python=$prefix/bin/emulated-python
@@ -78,14 +78,16 @@ emulate() {
     printf '#!/bin/sh\nexec %s -0 "%s" "%s" "$@"\n' "${*:3}" "$python" "$prefix/bin/python3.11" \
         > "$python"
     chmod +x "$python"
-    (cd "$ROOT" && "$RELEASE/python" -m pip install --quiet --upgrade --only-binary :all: \
-        --python-version 3.11 --platform "linux_$2" --platform "manylinux2014_$2" \
-        --platform "manylinux_2_28_$2" --target "$prefix/lib/python3.11/site-packages" \
-        --group test-core narwhals tqdm)
-    "$RELEASE/python" -m pip install --quiet --upgrade --no-deps --platform "linux_$2" \
-        --target "$prefix/lib/python3.11/site-packages" "$WHEEL"
+    install_for "$1" "$2" --no-deps --upgrade "$WHEEL"
     "$python" -c 'import fastlinreg as flr; assert flr.runtime_info()["kernels"] == ["baseline"]'
     run_tests "$python"
+}
+
+# install_for NAME ARCHITECTURE PIP-ARGUMENTS...: install into a conda environment from outside.
+install_for() {
+    (cd "$ROOT" && "$RELEASE/python" -m pip install --quiet --only-binary :all: \
+        --python-version 3.11 --platform "linux_$2" --platform "manylinux2014_$2" \
+        --platform "manylinux_2_28_$2" --target "$WORK/env/$1/lib/python3.11/site-packages" "${@:3}")
 }
 
 check_workflows() {
@@ -138,7 +140,7 @@ for requirement in sum(project["optional-dependencies"].values(), project["depen
     build default
     # With frame libraries of about the same age.
     install oldest "$PYTHON" --group test "${pins[@]}" \
-        'pandas<2.3' 'polars<1.32' 'pyarrow<20' 'statsmodels<0.15'
+        'pandas<2.3' 'polars==1.35.*' 'pyarrow<20' 'statsmodels<0.15'
     run_tests "$WORK/env/oldest/bin/python"
 }
 
@@ -155,13 +157,16 @@ check_checked() {
 
 check_no-avx2() {
     # The reference BLAS, which no setting of the host can steer to instructions this CPU lacks.
-    conda_environment no-avx2 python=3.11 numpy scipy 'libblas=*=*netlib'
+    conda_environment no-avx2 python=3.11 'libblas=*=*netlib' numpy scipy narwhals tqdm \
+        pytest pytest-xdist hypothesis pandas scikit-learn statsmodels
     build default
     emulate no-avx2 x86_64 qemu-x86_64 -cpu Nehalem
 }
 
 check_aarch64() {
-    conda_environment aarch64 --platform linux-aarch64 python=3.11 numpy scipy
+    conda_environment aarch64 --platform linux-aarch64 python=3.11
+    [[ -d $WORK/env/aarch64/lib/python3.11/site-packages/numpy ]] ||
+        install_for aarch64 aarch64 --group test
     build aarch64 CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" \
         CPPFLAGS="-I$WORK/env/aarch64/include/python3.11" _PYTHON_HOST_PLATFORM=linux-aarch64
     emulate aarch64 aarch64 qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu
