@@ -40,6 +40,12 @@ class Terms:
         ]
 
     @cached_property
+    def table(self) -> RowIndex:
+        """``factors`` as an array (terms, degree), padded with -1."""
+        padded = [(-1,) * (self.degree - len(term)) + term for term in self.factors]
+        return np.array(padded, dtype=np.int32).reshape(-1, self.degree)
+
+    @cached_property
     def _slots(self) -> dict[tuple[int, ...], int]:
         return {term: slot for slot, term in enumerate([(), *self.factors])}
 

@@ -99,6 +99,7 @@ class Columns:
         self.sampled = step > 1
         low, high, mean = self._extent(step)
         self.finite = np.isfinite(low) & np.isfinite(high)
+        self.varies = low < high
         mean = np.clip(mean, low, high)  # exact for a constant
         origin = self._origin(mean)
         reach = np.maximum(high / 2 - origin / 2, origin / 2 - low / 2)
@@ -162,9 +163,7 @@ class Products(Columns):
 
     def __init__(self, features: Columns, terms: Terms, centred: bool) -> None:
         super().__init__(features.operand, features.rows, np.arange(terms.count), centred)
-        self.features = features
-        # Each term's features, padded with -1.
-        self.factors = np.array([(-1,) * (terms.degree - len(t)) + t for t in terms.factors])
+        self.features, self.factors = features, terms.table
 
     def values(self, part: slice, parts: int, columns: Pick = ALL) -> Floats:
         unweighted = np.zeros((parts, len(self.rows.index[part])))

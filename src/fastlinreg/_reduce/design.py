@@ -39,25 +39,40 @@ class Basis(Protocol):
 
 
 class Design:
-    """The constant and the terms. If ``local``, polynomials are expanded about the mean."""
+    """The constant and the terms. If ``shifted``, terms are products of x - origin."""
 
-    def __init__(self, X: Operand, rows: Rows, terms: Terms, intercept: bool, local: bool) -> None:
-        self.rows, self.terms, self.rounding = rows, terms, X.rounding
-        self.constant = int(intercept)
-        self.width = terms.count + intercept
+    def __init__(
+        self,
+        terms: Terms,
+        rounding: Floats,
+        constant: int,
+        columns: Columns,
+        features: Columns,
+        shifted: bool,
+    ) -> None:
+        self.terms, self.rounding, self.constant = terms, rounding, constant
+        self.columns, self.shifted = columns, shifted
+        self.rows, self.sparse = columns.rows, columns.sparse
+        self.width = terms.count + constant
         self.polynomial = terms.count > terms.n_features
-        self.shifted = self.polynomial and intercept and local
+        self.features = features if self.polynomial else columns
+
+    @classmethod
+    def of(cls, X: Operand, rows: Rows, terms: Terms, intercept: bool, local: bool) -> "Design":
+        """Its columns await their survey. If ``local``, polynomials are expanded about the mean."""
+        polynomial = terms.count > terms.n_features
+        shifted = polynomial and intercept and local
         numbers = np.arange(terms.n_features)
-        self.columns: Columns
-        if self.polynomial:
-            self.features = Columns(X, rows, numbers, self.shifted)
-            self.features.survey()
-            self.columns = Products(self.features, terms, intercept)
+        columns: Columns
+        if polynomial:
+            features = Columns(X, rows, numbers, shifted)
+            features.survey()
+            columns = Products(features, terms, intercept)
         elif isinstance(X, Sparse):
-            self.features = self.columns = SparseColumns(X, rows, intercept)
+            features = columns = SparseColumns(X, rows, intercept)
         else:
-            self.features = self.columns = Columns(X, rows, numbers, intercept)
-        self.sparse = self.columns.sparse
+            features = columns = Columns(X, rows, numbers, intercept)
+        return cls(terms, X.rounding, int(intercept), columns, features, shifted)
 
     def per_slot(self, of_terms: AnyArray) -> AnyArray:
         """Put a 0 for the constant before values for the terms."""
@@ -70,9 +85,9 @@ class Design:
     @property
     def without_spread(self) -> Flags:
         """The slots of terms whose features are all constant, beside an intercept."""
-        flat = (self.features.low == self.features.high) & bool(self.constant)
-        if isinstance(self.columns, Products):
-            flat = np.append(flat, True)[self.columns.factors].all(axis=1)
+        flat = ~self.features.varies & bool(self.constant)
+        if self.polynomial:
+            flat = np.asarray(np.append(flat, True)[self.terms.table].all(axis=1))
         return self.per_slot(flat)
 
     def height(self, beside: int) -> int:
@@ -89,12 +104,12 @@ class Design:
         origin, weight = self.per_slot(self.columns.origin), self.rows.total_weight
         uncentred = np.abs(squares + origin * (2 * sums + origin * weight))[self.constant :]
         relative = self.rounding**2
-        if isinstance(self.columns, Products):
+        if self.polynomial:
             # Rounding is relative to a feature's size, and so larger beside its spread.
             spread = uncentred[: self.terms.n_features]
             offset = self.features.origin**2 * weight
             relative = relative * (1 + offset / np.where(spread > 0, spread, np.inf))
-            relative = np.append(relative, 0.0)[self.columns.factors].sum(axis=1)
+            relative = np.append(relative, 0.0)[self.terms.table].sum(axis=1)
         return self.per_slot(16 * self.terms.count * relative * uncentred)
 
     def units(self, scale: str | None) -> Units:
@@ -107,6 +122,9 @@ class Design:
             size = np.maximum(columns.high, -columns.low)
         else:
             size = np.zeros(columns.count)
+        if scale in ("standard", "range"):  # a spread that rounding could explain is none
+            rounding = self.rounding.max() if self.polynomial else self.rounding
+            size = size * (size > 4 * np.sqrt(columns.count) * rounding * np.abs(columns.mean))
         mantissa, exponent = np.frexp(np.where(size > 0, size, 1.0))
         exponent = exponent - np.where(size > 0, 0, columns.exponent)
         return Units(self.per_slot(mantissa), self.per_slot(exponent))

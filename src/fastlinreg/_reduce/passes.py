@@ -29,7 +29,7 @@ def _in_waves(
     work: Callable[[slice], Result], pieces: Sequence[slice], threads: int | None
 ) -> Iterator[Result]:
     """Yield results in order, holding only a few for each thread."""
-    for wave in _parallel.slices(len(pieces), 8 * _parallel.thread_count(threads)):
+    for wave in _parallel.slices(len(pieces), 4 * _parallel.thread_count(threads)):
         yield from _parallel.run(work, pieces[wave], threads)
 
 
@@ -55,7 +55,7 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
 
     shape = (side, side)
     total = np.zeros(shape)
-    if side <= _SHARED_WIDTH:
+    if side < 256 or (side <= _SHARED_WIDTH and len(rows) > 4 * _PIECE):
         pieces = _parallel.slices(len(rows), _PIECE)
         for sums in _in_waves(lambda p: add_rows(np.zeros(shape), p), pieces, rows.threads):
             total += sums

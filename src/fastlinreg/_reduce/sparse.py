@@ -39,7 +39,7 @@ class SparseColumns(Columns):
         return max(4 * BLOCK // (stored + beside + 1), 64)
 
     def width(self) -> int:
-        return self.count  # slicing columns passes over all values, so do it once
+        return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values
 
     def survey(self, sample: bool = False) -> None:
         super().survey()

@@ -89,7 +89,7 @@ def fit_tall_batch(
     np.einsum("bii->bi", root)[...] += ridge
     centred = root.diagonal(axis1=1, axis2=2).copy()
     solved &= _in_range(squares) & _in_range(y_squares) & _in_range(weight)
-    for b in np.flatnonzero(solved):
+    for b in np.flatnonzero(solved).tolist():
         upper, failed = lapack.dpotrf(root[b].T, overwrite_a=True)
         root[b] = lapack.dtrtri(upper, overwrite_c=True)[0].T if not failed else np.nan
 

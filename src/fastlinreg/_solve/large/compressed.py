@@ -27,7 +27,8 @@ from ..._reduce.matrix import (
     transposed,
 )
 from .dependence import Dependence
-from .factors import FLOOR, eliminate
+from .equations import FLOOR
+from .factors import eliminate
 from .probes import WideColumns, left_open
 
 _BAND = 10  # powers of two

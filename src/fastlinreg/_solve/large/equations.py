@@ -16,6 +16,7 @@ from ..._reduce.matrix import DOUBLED, PLAIN, add, multiply, multiply_add, trans
 from ..._reduce.passes import Advance, Moments
 
 TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
+FLOOR = 1024 * 2.0**-106  # of a sum of squares: what doubled arithmetic cannot tell from 0
 RSS_SHARE = 3e-8  # of the sums it is a difference of, for RSS to keep 7 digits
 _PERFECT = 2.0**-200  # a share this small is the rounding of doubled residuals
 _MAX_PASSES = 8
@@ -23,6 +24,8 @@ _MAX_PASSES = 8
 
 class Equations:
     """Gram matrices and moments, each reduced when it is first needed."""
+
+    floor = FLOOR
 
     def __init__(self, basis: Basis, targets: Columns, advance: Advance) -> None:
         require_memory(64 * basis.width**2, f"a direct fit of {basis.width:,} columns")
@@ -46,7 +49,7 @@ class Equations:
 
     @cached_property
     def sums(self) -> Floats:
-        return self._gram[0, :, 0] * self.basis.constant
+        return np.asarray(self._gram[0, :, : self.basis.constant].sum(axis=1))
 
     @cached_property
     def centred_squares(self) -> Floats:

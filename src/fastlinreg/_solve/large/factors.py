@@ -21,7 +21,6 @@ from ..._reduce.matrix import (
 )
 from .equations import Equations, Factor, solve, squared_norms
 
-FLOOR = 1024 * 2.0**-106  # of a sum of squares: what doubled arithmetic cannot tell from 0
 _MAX_INVERSE_NORM = 3e7  # float64 then keeps 7 digits of the standard errors
 _SUSPECT = 1e-9  # a float64 pivot this small may be 0
 _MAX_STRAIN = 100.0
@@ -31,7 +30,7 @@ _PANEL = 32
 def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool = False) -> Factor:
     """Factor the Gram matrix, with the penalty on its diagonal, on the first rung that is safe."""
     diagonal = equations.squares + penalty
-    noise = FLOOR * diagonal
+    noise = equations.floor * diagonal
     if not penalty.any():
         noise = np.maximum(noise, equations.basis.noise(equations.sums, equations.squares))
     none = np.zeros((0, len(penalty)))

@@ -11,7 +11,7 @@ from ..._reduce.dense import Columns
 from ..._reduce.design import Basis
 from ..._reduce.matrix import DOUBLED, PLAIN, Matrix, doubled, multiply, multiply_add, transposed
 from ..._reduce.passes import residuals
-from .equations import Factor
+from .equations import Factor, squared_norms
 
 
 def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matrix]]:
@@ -59,6 +59,7 @@ def sandwich(
 ) -> tuple[Floats, Floats | None]:
     """Robust variances, where row i's variance is its squared residual times boost[i].
 
+    A boost of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
     ``of_wanted`` is the factor's root in the caller's basis, for the parameters wanted. Returns
     their variances (t, wanted), and roots (t, rank, rank) that go before the factor's root.
     """
@@ -66,11 +67,15 @@ def sandwich(
     influence = _operand(basis, multiply(transposed(factor.root), of_wanted, threads))
     whitening = _operand(basis, transposed(factor.root))
     variances = np.zeros((targets.count, of_wanted.shape[2]))
+    least_pull = 1e-20 * squared_norms(of_wanted)
     middles = np.zeros((targets.count if with_roots else 0, rank, rank))
     for part, block in _blocks(basis, basis.width + targets.count, DOUBLED):
         errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(boost[part])
         block = block if basis.sparse else block[:parts]
-        variances += errors**2 @ multiply(block, influence, threads)[0] ** 2
+        pulls = multiply(block, influence, threads)[0] ** 2
+        variances += errors**2 @ pulls
+        # A row that the fit must pass through says nothing of its own error.
+        variances[:, (pulls[boost[part] == 0] > least_pull).any(axis=0)] = np.nan
         if with_roots:
             scores = multiply(block, whitening, threads)[0]
             for middle, error in zip(middles, errors, strict=True):

@@ -101,7 +101,7 @@ def _fit_targets(
         return
     terms, ridges = terms_of(data.n_features, options.degree), candidates(options)
     is_wide, too_few = len(rows) < terms.count, len(rows) < options.min_rows
-    design = Design(data.X, rows, terms, options.intercept, local=not (is_wide or any(ridges)))
+    design = Design.of(data.X, rows, terms, options.intercept, local=not (is_wide or any(ridges)))
     scale = options.scale if any(ridges) else None
     design.columns.survey(sample=not (is_wide or too_few or scale))
     estimates.mark_unsolved(first + targets, Status.NONFINITE)  # until shown otherwise
@@ -118,7 +118,7 @@ def _fit_targets(
         wide = WideColumns(design, scale)
         if fit_wide(wide, tiles, report, ridges):
             return
-        if terms.count > 2 * len(rows):
+        if terms.count > len(rows) + min(len(rows), 500):
             fit_tall(Equations(Compressed(wide), tiles[0], advance), tiles, report, options)
             return
     equations = Equations(design, tiles[0], advance)

@@ -1,7 +1,6 @@
 """The loop over the problems of a stack, or over groups."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,14 +10,12 @@ from ..._core.estimates import Estimates
 from ..._core.layouts import Groups
 from ..._core.options import Options
 from ..._reduce.dense import Rows
+from ..._reduce.job import Job
 from .batches import MAX_VALUES, fit_tall_batch, fit_wide_batch, suits_batches
 from .problems import fit_problem
 
-if TYPE_CHECKING:
-    from ..._reduce.job import Job
 
-
-def fit_large(job: "Job", estimates: Estimates) -> None:
+def fit_large(job: Job, estimates: Estimates) -> None:
     """Fill every entry of ``estimates``."""
     data, options, groups = job.data, job.options, job.groups
     if isinstance(options.ridge, tuple):
@@ -28,7 +25,7 @@ def fit_large(job: "Job", estimates: Estimates) -> None:
         return
     total = data.n_problems * data.n_rows if groups is None else int(groups.offsets[-1])
     # Overflow and NaN are what the guards look for, and end as a status or a careful rung.
-    with _parallel.progress_bar(options.progress, total, "row") as bar, np.errstate(all="ignore"):
+    with _parallel.progress_bar(options.progress, total, " rows") as bar, np.errstate(all="ignore"):
         _fit_all(data, options, groups, estimates, bar)
 
 

@@ -27,8 +27,7 @@ def candidates(options: Options) -> tuple[float, ...]:
 def fit_tall(
     equations: Equations, tiles: Sequence[Columns], report: Report, options: Options
 ) -> None:
-    ridges = candidates(options)
-    for ridge in ridges:
+    for ridge in candidates(options):
         model = _Model(equations, ridge, report, options)
         for targets in tiles:
             model.fit(targets)
@@ -53,6 +52,11 @@ class _Model:
         self.basis = basis = equations.basis
         units = basis.units(options.scale if ridge else None)
         penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
+        if ridge and not isinstance(basis, Compressed):
+            # A column whose spread is only rounding gets 0, as if by an endless penalty.
+            flat = equations.centred_squares <= basis.noise(equations.sums, equations.squares)
+            flat[: basis.constant] = False
+            penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, 10_000
         self.factor = factorize(equations, penalty, units)
         self.tolerance = TOLERANCE
         self.choosing = isinstance(options.ridge, tuple)
@@ -91,7 +95,9 @@ class _Model:
         score = None
         if self.choosing:
             score = leverage.leave_one_out(self.basis, targets, found.slots, self.slack)
-            which = self.report.better(targets, score)
+            # Where no candidate has a score, the largest is the safest.
+            worst = 1e300 if self.ridge == max(candidates(self.options)) else np.inf
+            which = self.report.better(targets, np.fmin(score, worst))
         slots, shrink = self.dependence.smallest(found.slots), self.excess
         if isinstance(self.basis, Compressed):
             slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
@@ -124,14 +130,12 @@ class _Model:
         else:
             if kind in ("hc0", "hc1"):
                 boost = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)
-            elif self.slack.all():
-                boost = self.slack ** (-1 if kind == "hc2" else -2)
             else:
-                return  # a row of leverage 1 makes these 0 / 0
+                boost = np.where(self.slack > 0, self.slack ** (-1 if kind == "hc2" else -2), 0.0)
             variances, roots = leverage.sandwich(
                 self.basis, self.factor, targets, slots, boost, self._plain_root, with_roots
             )
-            if roots is not None:
+            if roots is not None and boost.all():
                 outcome.root = roots @ self._local_root
         outcome.stderr = np.full(outcome.slots.shape[1:], np.nan)
         outcome.stderr[:, ~self.undetermined] = np.sqrt(variances)

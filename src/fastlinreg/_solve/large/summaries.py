@@ -1,0 +1,131 @@
+"""Solving wide summaries, whose Gram matrix has to stand in for the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._core.estimates import Estimates
+from ..._core.options import Options
+from ..._core.status import Status
+from ..._core.typing import AnyArray, Floats
+from ..._reduce.dense import Columns, Rows
+from ..._reduce.design import Design
+from ..._reduce.matrix import DOUBLED, add, doubled, multiply, multiply_add, transposed
+from ..._reduce.passes import Moments
+from ..._reduce.summaries import Summaries
+from .equations import Equations
+from .report import Report
+from .tall import fit_tall
+
+
+def solve_summaries(summaries: Summaries, options: Options) -> Estimates:
+    """As ``ladder.solve``, one unit at a time."""
+    if isinstance(ridge := options.ridge, tuple):
+        raise ValueError("choosing a ridge needs the rows, which summaries no longer have")
+    options = replace(options, cov_type="classical")
+    if options.ridge or not summaries.intercept:
+        summaries = summaries.in_plain_basis()
+    tile = summaries.tile
+    n_targets = summaries.n_targets if tile > 1 else 1
+    n_tiles = -(-n_targets // tile)
+    entries = len(summaries) // n_tiles * n_targets
+    estimates = Estimates.allocate(entries, summaries.terms, summaries.intercept, options.full_cov)
+    estimates.ridge = ridge
+    with np.errstate(all="ignore"):
+        for unit in range(len(summaries)):
+            problem, before = unit // n_tiles, unit % n_tiles * tile
+            first, count = problem * n_targets + before, min(tile, n_targets - before)
+            _solve_unit(summaries.take(slice(unit, unit + 1)), options, estimates, first, count)
+    return estimates
+
+
+def _solve_unit(
+    summary: Summaries, options: Options, estimates: Estimates, first: int, n_targets: int
+) -> None:
+    n, n_rows = summary.terms.count, int(summary.count[0])
+    estimates.n_obs[first : first + n_targets] = n_rows
+    estimates.mark_unsolved(slice(first, first + n_targets), Status.NONFINITE)
+    packed = np.tril_indices(summary.width)
+    centred = np.zeros((DOUBLED, summary.width, summary.width))
+    centred[:, packed[0], packed[1]] = centred[:, packed[1], packed[0]] = summary.gram[0]
+    finite = np.isfinite(centred[0].diagonal() + summary.mean[0, 0] + summary.weight[0, 0])
+    numbers = np.flatnonzero(finite[n : n + n_targets] & finite[:n].all())
+    if n_rows < max(options.min_rows, 1):
+        estimates.status[first + numbers] = Status.TOO_FEW_ROWS
+    elif len(numbers):
+        stored = _Stored(summary, centred, numbers, options.threads)
+        fit_tall(stored, [stored.targets], Report(estimates, first, stored.design), options)
+
+
+class _Figures(Columns):
+    """What a survey would have found."""
+
+    def __init__(self, rows: Rows, numbers: AnyArray, exponent: AnyArray, origin: Floats) -> None:
+        self.rows, self.numbers, self.count = rows, numbers, len(numbers)
+        self.exponent, self.origin = exponent, origin
+        self.centred_squares = np.zeros(self.count)
+
+    def squares(self, about: Floats) -> Floats:
+        return np.asarray(self.centred_squares + self.rows.total_weight * (self.mean - about) ** 2)
+
+
+class _Stored(Equations):
+    """The Gram matrix of [constant, terms, targets] about origins that float64 can hold."""
+
+    def __init__(
+        self, summary: Summaries, centred: Floats, numbers: AnyArray, threads: int | None
+    ) -> None:
+        terms, constant = summary.terms, int(summary.intercept)
+        n, f, polynomial = terms.count, terms.n_features, terms.degree > 1
+        # The weights' scale must be a power of four.
+        half, odd = divmod(1 - int(np.frexp(summary.weight_scale[0])[1]), 2)
+        centred, weight = centred * 2.0**odd, summary.weight[0] * 2.0**odd
+        rows = Rows(0, range(int(summary.count[0])), threads, exponent=half)
+        rows.total_weight = weight[0]
+
+        exponent = 1 - np.frexp(summary.scale[0])[1]
+        own = summary.origin[0].copy()
+        features = _Figures(rows, np.arange(f), exponent[:f], own[:f].copy())
+        if polynomial:
+            exponent[:n] = np.append(features.exponent, 0)[terms.table].sum(axis=1)
+            own[:n] = 0  # the features' origins are inside the terms
+        mean = add(summary.mean[0], own[None])
+        origin = mean[0] * constant
+        # Doubled arithmetic leaves a constant column a trace of spread.
+        varies = centred[0].diagonal() > weight[0] * (2.0**-70 * mean[0]) ** 2
+        centred *= np.outer(varies, varies)
+        mean[1] *= varies
+        columns = _Figures(rows, np.arange(n), exponent[:n], origin[:n])
+        columns.mean, columns.centred_squares = mean[0, :n], centred[0].diagonal()[:n]
+        columns.low, columns.high = np.ldexp(
+            [summary.low[0, :n], summary.high[0, :n]], -exponent[:n]
+        )
+        columns.varies, features.varies = varies[:n], varies[:f]
+        self.targets = _Figures(rows, numbers, exponent[n + numbers], origin[n + numbers])
+        shifted = polynomial and bool(features.origin.any())
+        self.design = Design(terms, summary.rounding, constant, columns, features, shifted)
+
+        used = np.r_[:n, n + numbers]
+        offset = add(mean, -origin[None])[:, used]
+        offset = np.concatenate([doubled(np.ones((1, constant))), offset], axis=1)
+        whole = np.zeros((DOUBLED, constant + len(used), constant + len(used)))
+        whole[:, constant:, constant:] = centred[:, used[:, None], used]
+        weighted = multiply_add(offset, weight[:, None])
+        whole = multiply(weighted[:, :, None], offset[:, None], threads, whole)
+        k = self.design.width
+        self.basis, self.threads = self.design, threads
+        self._gram, self._cross = whole[:, :k, :k], whole[:, k:, :k]
+        self._squares = whole[:, k:, k:].diagonal(axis1=1, axis2=2)
+        self.floor *= 1 + summary.depth[0] / 256
+
+    def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        if slots is None:
+            return Moments(self._cross, self._squares[0])
+        start = np.zeros(slots.shape) if targets is None else self._cross
+        cross = multiply(-slots, self._gram, self.threads, start)
+        products = multiply_add(-slots, add(start, cross))
+        total = None if targets is None else self._squares[:, None]
+        squares = multiply(
+            np.ones((1, 1, slots.shape[2])), transposed(products), self.threads, total
+        )
+        return Moments(cross, squares[0, 0])
