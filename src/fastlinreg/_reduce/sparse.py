@@ -36,7 +36,7 @@ class SparseColumns(Columns):
 
     def height(self, beside: int = 0) -> int:
         stored = self.matrix.nnz // len(self.rows)
-        return max(4 * BLOCK // (stored + beside + 1), 64)
+        return max(BLOCK // (stored + beside + 1), 64)
 
     def width(self) -> int:
         return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values

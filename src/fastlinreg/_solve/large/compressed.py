@@ -55,7 +55,7 @@ class Compressed:
         self.design.columns.move_origin_to_a_row()
         self.bands = list(_bands(wide))
         m, most = len(self.rows), sum(min(len(b.terms), len(self.rows)) for b in self.bands)
-        require_memory(64 * max(m, most) ** 2, f"a direct fit of {m:,} rows")
+        require_memory(112 * max(m, most) ** 2, f"a direct fit of {m:,} rows")
         blocks, noises = [self.rows.roots(ALL, DOUBLED)[:, :, None][:, :, : self.constant]], []
         self.width = self.constant
         for band in self.bands:
