@@ -54,6 +54,11 @@ def test_near_perfect_fits_keep_sigma_and_stderr(layout):
 
 
 @in_layouts()
+def test_residuals_a_few_hundred_times_the_rounding_of_y(layout):
+    layout.check(*ordinary((21, 3), noise=5e-14))
+
+
+@in_layouts()
 def test_near_perfect_fits_of_ill_conditioned_designs(layout):
     for cond, noise in [(30, 1e-3), (300, 1e-2), (1e4, 1e-6), (1e6, 1e-5), (1e8, 1e-3)]:
         layout.check(*conditioned(21, 3, cond, seed=2, noise=noise))
