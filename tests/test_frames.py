@@ -123,6 +123,9 @@ def test_a_pandas_frame_is_one_array_only_where_it_is_one_block():
     frame = pd.DataFrame(block, copy=False)
     assert np.shares_memory(read(frame, block)[0].X.values, block)
     mixed = frame.assign(single=np.float32(0.1))
+    assert np.shares_memory(read([1, 2], 0, data=mixed)[0].X.values, block)
+    assert read([2, 1], 0, data=mixed)[0].X.read()[0, 0].tolist() == [2, 1]
+    assert read(np.array(["single"]), 0, data=mixed)[1].features == ("single",)
     assert read(mixed, block)[0].X.rounding.tolist() == [2.0**-52] * 3 + [2.0**-23]
     nullable = pd.DataFrame({"a": pd.array([1, None, 3, 4], "Int64")})
     np.testing.assert_array_equal(read(nullable, block)[0].X.read().ravel(), [1, np.nan, 3, 4])

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from ._api.dask_arrays import fit_arrays
+try:
+    from ._api.dask_arrays import fit_arrays
+except ImportError as error:
+    raise ImportError("fastlinreg.dask needs Dask: pip install 'fastlinreg[dask]'") from error
+
 from ._core.options import Options
 from ._inputs.options import read_options
 from ._result.fit import Fit

@@ -134,13 +134,17 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
 
 
 def single_block(frame: Frame) -> AnyArray | None:
-    """A pandas frame as one array, if it is stored as one. That spares a look at each column."""
-    if frame.library != "pandas" or not frame.is_whole or not frame.native.size:
+    """Adjacent pandas columns as one array, if they are stored as one: far quicker for many."""
+    native, picked = frame.native, list(frame.picked)
+    if frame.library != "pandas" or not picked or not len(native):
+        return None
+    columns = slice(picked[0], picked[-1] + 1)
+    if picked != list(range(columns.start, columns.stop)):
+        return None
+    first = native.iloc[:, picked[0]]
+    if not isinstance(first.dtype, np.dtype) or first.dtype.kind not in REAL_KINDS:
         return None
     # to_numpy() gives a view of one block, and a copy of several: try it on one row.
-    head = frame.native.iloc[:1]
-    row = head.to_numpy()
-    plain = isinstance(head.dtypes.iloc[0], np.dtype) and row.dtype.kind in REAL_KINDS
-    if plain and np.may_share_memory(row, head.iloc[:, 0].to_numpy()):
-        return np.asarray(frame.native.to_numpy())
+    if np.may_share_memory(native.iloc[:1, columns].to_numpy(), first.to_numpy()):
+        return np.asarray(native.iloc[:, columns].to_numpy())
     return None

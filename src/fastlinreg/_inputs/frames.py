@@ -153,13 +153,24 @@ def resolve(value: Any, frame: Frame | None, what: str) -> Any:
 
 def _are_labels(values: Any, frame: Frame, what: str) -> bool:
     """Whether this lists columns, as opposed to holding a value for each row."""
+    if isinstance(values, np.ndarray):
+        return (
+            values.dtype.kind in "OU"
+            and values.ndim == 1
+            and len(values) > 0
+            and _has_each_once(values, frame)
+        )
     pandas = sys.modules.get("pandas")
     if not (isinstance(values, list | tuple) or (pandas and isinstance(values, pandas.Index))):
         return False
     if all(map(frame.has, values)):
-        return len(values) != len(frame.native) or len(set(values)) == len(values)
+        return len(values) != len(frame.native) or _has_each_once(values, frame)
     may_be_text = what in ("groups", "time") and len(values) == len(frame.native)
     return not may_be_text and all(isinstance(value, str) for value in values)
+
+
+def _has_each_once(values: Any, frame: Frame) -> bool:
+    return all(map(frame.has, values)) and len(set(values)) == len(values)
 
 
 def check_index(index: Any, other: Any, what: str, others: str) -> Any:
