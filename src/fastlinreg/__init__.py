@@ -1,6 +1,8 @@
 """Linear regressions by the million."""
 
 from ._api.accumulator import Accumulator
+from ._api.cost import cost
+from ._api.descent import LEARNING_RATES, gradient_descent
 from ._api.fit import fit
 from ._api.groups import fit_groups
 from ._api.load import load
@@ -12,13 +14,16 @@ from ._result.fit import Fit
 __version__ = "0.1.0"
 
 __all__ = [
+    "LEARNING_RATES",
     "Accumulator",
     "Fit",
     "FitWarning",
     "Status",
+    "cost",
     "fit",
     "fit_groups",
     "fit_rolling",
+    "gradient_descent",
     "load",
     "runtime_info",
 ]

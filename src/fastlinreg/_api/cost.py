@@ -1,0 +1,66 @@
+"""``cost``."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.memory import require_memory
+from .._inputs.data import read_data
+from .._inputs.descent import read_params
+from .._inputs.missing import refuse_missing
+from .._inputs.options import read_options
+from .._solve.descent import costs_at
+
+
+def cost(
+    X: Any,
+    y: Any,
+    params: Any,
+    *,
+    data: Any = None,
+    intercept: bool = True,
+    weights: Any = None,
+    degree: int = 1,
+    missing: str = "raise",
+    threads: int | None = None,
+) -> Any:
+    """The cost J = RSS / 2m at any parameters.
+
+    The rows are summarised once, so a whole grid of parameters costs little more than one.
+
+    Parameters
+    ----------
+    X : array-like, frame or sparse matrix, shape (*batch, m, n) or (m,)
+    y : array-like, shape (*batch, m, *targets)
+    params : array-like, shape (..., parameters)
+        In the order of ``Fit.params``. The leading axes broadcast against (*batch, *targets).
+    data, intercept, weights, degree, missing, threads
+        As for ``fit``. The RSS is weighted, and m counts the rows that are used.
+
+    Returns
+    -------
+    float or ndarray
+        Of the broadcast shape. NaN for NaN parameters, and for a problem without usable rows.
+
+    Examples
+    --------
+    >>> cost([1, 2, 3], [1, 2, 3], [[0, 1], [1, 1]])
+    array([0. , 0.5])
+    """
+    options = read_options(intercept=intercept, degree=degree, missing=missing, threads=threads)
+    rows, labels = read_data(X, y, weights, data, options, sparse=True)
+    params = read_params(params, "params", rows, options)
+    problems = (*rows.batch_shape, *rows.target_shape)
+    try:
+        shape = np.broadcast_shapes(params.shape[:-1], problems)
+    except ValueError:
+        raise ValueError(
+            f"params has shape {params.shape}, whose leading axes must broadcast against the "
+            f"problems and targets, {problems}"
+        ) from None
+    require_memory(16 * math.prod(shape), "the costs")
+    costs, all_finite = costs_at(rows, options, params, shape)
+    if not (all_finite or options.drop):
+        refuse_missing(rows, labels)
+    return costs[()]

@@ -1,0 +1,98 @@
+"""Checks of the arguments that only ``gradient_descent`` and ``cost`` take."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.data import Data
+from .._core.descent import Settings
+from .._core.options import Options
+from .._core.terms import count_terms
+from .._core.typing import Floats
+from .arrays import real_array
+from .options import is_number, read_choice, read_count, read_flag
+
+
+def read_settings(
+    data: Data,
+    options: Options,
+    learning_rate: Any,
+    max_iter: Any,
+    tol: Any,
+    cost_tol: Any,
+    method: Any,
+    init: Any,
+    history: Any,
+) -> Settings:
+    conjugate = read_choice(method, "method", ("plain", "conjugate")) == "conjugate"
+    rates, is_sweep = _read_rates(learning_rate)
+    if conjugate and rates:
+        raise ValueError(
+            "method='conjugate' finds the length of each step itself; leave out "
+            f"learning_rate={learning_rate!r}, or use method='plain'"
+        )
+    single = not data.batch_shape and not data.target_shape
+    return Settings(
+        rates,
+        is_sweep,
+        conjugate,
+        read_count(max_iter, "max_iter", least=0),
+        _read_tolerance(tol, "tol"),
+        None if cost_tol is None else _read_tolerance(cost_tol, "cost_tol"),
+        None if init is None else _read_init(init, data, options),
+        single if history is None else read_flag(history, "history"),
+    )
+
+
+def read_params(params: Any, what: str, data: Data, options: Options) -> Floats:
+    """Parameters (..., k) as float64, with NaN for missing ones."""
+    values, mask = real_array(params, what)
+    k = count_terms(data.n_features, options.degree) + options.intercept
+    if values.shape[-1:] != (k,):
+        order = "the intercept, then " * options.intercept + "one for each term"
+        raise ValueError(f"{what} has shape {values.shape}, but its last axis must be {k}: {order}")
+    values = values.astype(np.float64, copy=False)
+    return values if mask is None else np.where(mask, np.nan, values)
+
+
+def _read_init(init: Any, data: Data, options: Options) -> Floats:
+    values = read_params(init, "init", data, options)
+    shape = (*data.batch_shape, *data.target_shape, values.shape[-1])
+    try:
+        each = np.broadcast_to(values, shape)
+    except ValueError:
+        raise ValueError(
+            f"init has shape {values.shape}, which must broadcast to that of the "
+            f"parameters, {shape}"
+        ) from None
+    if not np.isfinite(values).all():
+        place = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
+        raise ValueError(f"init must be finite, got {values[place]} at {list(place)}")
+    return each.reshape(data.n_problems * data.n_targets, shape[-1])
+
+
+def _read_rates(given: Any) -> tuple[tuple[float, ...] | None, bool]:
+    """The rates, or None for "auto", and whether they came as a list."""
+    wanted = "learning_rate must be 'auto', a positive number or a flat list of them"
+    if isinstance(given, str):
+        if given != "auto":
+            raise ValueError(f"{wanted}, got {given!r}")
+        return None, False
+    rates = np.asarray(given, dtype=object)
+    if rates.ndim > 1 or not rates.size:
+        raise ValueError(f"{wanted}, got shape {rates.shape}")
+    for rate in rates.flat:
+        if not is_number(rate):
+            raise TypeError(f"{wanted}, got {rate!r}")
+        if not 0 < rate < math.inf:
+            raise ValueError(f"learning_rate must be positive and finite, got {rate}")
+    return tuple(map(float, rates.flat)), rates.ndim == 1
+
+
+def _read_tolerance(value: Any, name: str) -> float:
+    if not is_number(value):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value}")
+    return float(value)

@@ -1,0 +1,2 @@
+include "../vec.pxi"
+include "../descent.pxi"

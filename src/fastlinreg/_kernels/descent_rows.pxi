@@ -1,0 +1,230 @@
+# Passes over the rows of one problem, for data too wide or too sparse to summarise.
+#
+# Rows of weight 0 are absent, whatever they hold. The fused passes set, for each row,
+# r = (x - centre) . coef - target, and add weight * r * (x - centre) to ``pull``. They return
+# the weighted sums of r and of its square. Callers keep blocks to a few milliseconds.
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+cdef enum:
+    BAND = 4  # rows or columns that share one load of the vectors beside them
+
+
+cdef inline vec fetch(const real* source) noexcept nogil:
+    if real is float:
+        return load_narrow(source)
+    else:
+        return load(source)
+
+
+cdef check_lengths(Py_ssize_t expected, tuple lengths):
+    if any([length != expected for length in lengths]):
+        raise ValueError("the arrays given to a kernel of the descent do not match")
+
+
+def pull_rows(
+    const real[:, :] block,
+    const double[::1] weights,
+    const double[::1] targets,
+    const double[::1] centre,
+    const double[::1] coef,
+    double[::1] pull,
+):
+    """The fused pass over contiguous rows: each is used twice while it is in the cache."""
+    cdef Py_ssize_t m = block.shape[0], n = block.shape[1], whole = n - n % LANES
+    check_lengths(m, (weights.shape[0], targets.shape[0]))
+    check_lengths(n, (centre.shape[0], coef.shape[0], pull.shape[0]))
+    if n > 1 and block.strides[1] != sizeof(real):
+        raise ValueError("the rows of the block are not contiguous")
+    cdef Py_ssize_t row = 0, ahead = BAND * block.strides[0], i, j, count
+    cdef Py_ssize_t members[BAND]
+    cdef const real* x[BAND]
+    cdef vec sums[BAND]
+    cdef double forces[BAND]
+    cdef vec middle, factor, total
+    cdef double residual, first = 0, second = 0
+    with nogil:
+        while True:
+            count = 0
+            while row < m and count < BAND:
+                members[count] = row
+                count += weights[row] > 0
+                row += 1
+            if count == 0:
+                break
+            for i in range(BAND):
+                x[i] = &block[members[i if i < count else 0], 0]
+                sums[i] = splat(0)
+            j = 0
+            while j < whole:
+                middle, factor = load(&centre[j]), load(&coef[j])
+                for i in range(BAND):
+                    sums[i] = fused(fetch(x[i] + j) - middle, factor, sums[i])
+                j += LANES
+            for i in range(BAND):
+                forces[i] = 0
+                if i < count:
+                    residual = lane_sum(sums[i])
+                    for j in range(whole, n):
+                        residual += (x[i][j] - centre[j]) * coef[j]
+                    residual -= targets[members[i]]
+                    forces[i] = weights[members[i]] * residual
+                    first += forces[i]
+                    second += forces[i] * residual
+            j = 0
+            while j < whole:
+                middle, total = load(&centre[j]), load(&pull[j])
+                for i in range(BAND):
+                    prefetch(<const char*>(x[i] + j) + ahead)  # or memory idles in this loop
+                    total = fused(fetch(x[i] + j) - middle, splat(forces[i]), total)
+                store(&pull[j], total)
+                j += LANES
+            for j in range(whole, n):
+                for i in range(BAND):
+                    pull[j] += (x[i][j] - centre[j]) * forces[i]
+    return first, second
+
+
+def pull_columns(
+    const real[:, :] block,
+    const double[::1] weights,
+    const double[::1] targets,
+    const double[::1] centre,
+    const double[::1] coef,
+    double[::1] pull,
+):
+    """The same over contiguous columns, which must be read twice."""
+    cdef Py_ssize_t m = block.shape[0], n = block.shape[1], whole = m - m % LANES
+    check_lengths(m, (weights.shape[0], targets.shape[0]))
+    check_lengths(n, (centre.shape[0], coef.shape[0], pull.shape[0]))
+    if m > 1 and block.strides[0] != sizeof(real):
+        raise ValueError("the columns of the block are not contiguous")
+    cdef double[::1] forces = np.zeros(m)
+    cdef Py_ssize_t ahead = 2 * block.strides[1], i, j
+    cdef const real* x
+    cdef vec middle, factor, total
+    cdef double residual, rest, first = 0, second = 0
+    with nogil:
+        for j in range(n):
+            x, middle, factor = &block[0, j], splat(centre[j]), splat(coef[j])
+            i = 0
+            while i < whole:
+                prefetch(<const char*>(x + i) + ahead)
+                store(&forces[i], fused(fetch(x + i) - middle, factor, load(&forces[i])))
+                i += LANES
+            for i in range(whole, m):
+                forces[i] += (x[i] - centre[j]) * coef[j]
+        for i in range(m):
+            residual = forces[i] - targets[i] if weights[i] > 0 else 0
+            forces[i] = weights[i] * residual
+            first += forces[i]
+            second += forces[i] * residual
+        for j in range(n - 1, -1, -1):  # the last columns are still in the cache
+            x, middle, total, rest = &block[0, j], splat(centre[j]), splat(0), 0
+            i = 0
+            while i < whole:
+                prefetch(<const char*>(x + i) - ahead)
+                factor = keep(less(splat(0), load(&weights[i])), fetch(x + i) - middle)
+                total = fused(factor, load(&forces[i]), total)
+                i += LANES
+            for i in range(whole, m):
+                if weights[i] > 0:
+                    rest += (x[i] - centre[j]) * forces[i]
+            pull[j] += lane_sum(total) + rest
+    return first, second
+
+
+def pull_sparse(
+    const real[::1] values,
+    const index[::1] columns,
+    const int64_t[::1] starts,
+    const double[::1] weights,
+    const double[::1] targets,
+    const double[::1] centre,
+    const double[::1] coef,
+    double[::1] pull,
+):
+    """The same over CSR rows. Only stored values are centred."""
+    cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row, at, j
+    check_lengths(m, (starts.shape[0] - 1, targets.shape[0]))
+    check_lengths(n, (centre.shape[0], pull.shape[0]))
+    check_lengths(values.shape[0], (columns.shape[0],))
+    cdef double residual, force, first = 0, second = 0
+    with nogil:
+        for row in range(m):
+            if not weights[row] > 0:
+                continue
+            if starts[row] < 0 or starts[row + 1] > values.shape[0]:
+                with gil:
+                    raise ValueError("the sparse X has a row outside its values")
+            residual = 0
+            for at in range(starts[row], starts[row + 1]):
+                j = columns[at]
+                if <size_t>j >= <size_t>n:
+                    with gil:
+                        raise ValueError("the sparse X has a column index out of range")
+                residual += (values[at] - centre[j]) * coef[j]
+            residual -= targets[row]
+            force = weights[row] * residual
+            first += force
+            second += force * residual
+            for at in range(starts[row], starts[row + 1]):
+                j = columns[at]
+                pull[j] += (values[at] - centre[j]) * force
+    return first, second
+
+
+def survey_rows(const real[:, ::1] block, const double[::1] weights, double[:, ::1] found):
+    """Update the rows of ``found``: each column's weighted sum, least and greatest value."""
+    cdef Py_ssize_t n = block.shape[1], row, j
+    check_lengths(block.shape[0], (weights.shape[0],))
+    check_lengths(n, (found.shape[1],))
+    check_lengths(3, (found.shape[0],))
+    cdef double* sums = &found[0, 0]
+    cdef double* low = &found[1, 0]
+    cdef double* high = &found[2, 0]
+    cdef const real* x
+    cdef double weight, value
+    with nogil:
+        for row in range(block.shape[0]):
+            x, weight = &block[row, 0], weights[row]
+            if weight > 0:
+                for j in range(n):
+                    value = x[j]
+                    sums[j] += weight * value
+                    low[j] = value if value < low[j] else low[j]
+                    high[j] = value if value > high[j] else high[j]
+
+
+def spread_rows(
+    const real[:, ::1] block,
+    const double[::1] weights,
+    const double[::1] centre,
+    const double[::1] scale,
+    double[:, ::1] found,
+):
+    """Add to the rows of ``found`` the weighted sums of (x - centre) * scale and of its square."""
+    cdef Py_ssize_t n = block.shape[1], row, j
+    check_lengths(block.shape[0], (weights.shape[0],))
+    check_lengths(n, (centre.shape[0], scale.shape[0], found.shape[1]))
+    check_lengths(2, (found.shape[0],))
+    cdef double* sums = &found[0, 0]
+    cdef double* squares = &found[1, 0]
+    cdef const double* middle = &centre[0]
+    cdef const double* factor = &scale[0]
+    cdef const real* x
+    cdef double weight, value
+    with nogil:
+        for row in range(block.shape[0]):
+            x, weight = &block[row, 0], weights[row]
+            if weight > 0:
+                for j in range(n):
+                    value = (x[j] - middle[j]) * factor[j]
+                    sums[j] += weight * value
+                    squares[j] += weight * value * value

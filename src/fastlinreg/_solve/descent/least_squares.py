@@ -1,0 +1,132 @@
+"""Conjugate descent in place of the direct solve, for ``fit``."""
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import Data
+from ..._core.estimates import Estimates
+from ..._core.options import Options
+from ..._core.status import Status
+from ..._core.terms import terms_of
+from ..._core.typing import Floats
+from .null_space import NullSpace
+from .on_rows import ONLY, RowSurface, Sample
+from .runs import Report
+
+_EXACT = 1e-20  # the unexplained share of y in a fit that has no residual
+_WEAK_PENALTY = 1e-8  # below this, a small gradient may hide an error in the coefficients
+
+
+def fit_by_descent(data: Data, options: Options) -> Estimates:
+    """Solve each entry by passes over its rows, in memory of the order of a row and a column."""
+    _refuse_direct_options(options)
+    assert not isinstance(options.ridge, tuple)
+    terms = terms_of(data.n_features, options.degree)
+    count = data.n_problems * data.n_targets
+    out = Estimates.allocate(count, terms, options.intercept, full_cov=False)
+    out.ridge, out.n_iter = options.ridge, np.zeros(count, np.int64)
+    out.stderr[:] = np.nan
+    # The number of steps is not known beforehand, and a total of 0 makes the bar a counter.
+    with _parallel.progress_bar(options.progress, 0, "step") as advance, np.errstate(all="ignore"):
+        for entry in range(count):
+            _fit_entry(data, options, entry, out, advance)
+    return out
+
+
+def _fit_entry(data: Data, options: Options, entry: int, out: Estimates, report: Report) -> None:
+    sample = Sample(data, options, entry)
+    out.n_obs[entry] = sample.n_obs
+    if sample.status != Status.OK:
+        out.mark_unsolved(entry, sample.status)
+        return
+    terms = terms_of(data.n_features, options.degree)
+    # Powers are far from dependent about the mean. But a penalty, and the choice among many
+    # solutions, are about the caller's coefficients.
+    if terms.degree > 1 and options.intercept and not options.ridge and terms.count < sample.n_obs:
+        origin = sample.moments.mean[0, : data.n_features]
+        local = Sample(data, options, entry, origin)
+        if local.status == Status.OK:
+            _solve(RowSurface(local, options, report), out, entry)
+            if not out.aliased[entry].any():
+                assert out.origin is not None
+                assert out.local is not None
+                out.origin[entry], out.local[entry] = origin, out.params[entry]
+                out.params[entry] = terms.shift(out.local[entry], origin)
+                return
+    _solve(RowSurface(sample, options, report), out, entry)
+    if out.origin is not None and out.local is not None:
+        out.origin[entry], out.local[entry] = 0, out.params[entry]
+
+
+def _refuse_direct_options(options: Options) -> None:
+    if isinstance(options.ridge, tuple):
+        asked = "a list of ridge penalties"
+    elif options.cov_type != "classical":
+        asked = f"cov_type={options.cov_type!r}"
+    elif options.full_cov:
+        asked = "full_cov=True"
+    else:
+        return
+    raise ValueError(
+        f"{asked} needs a factored matrix, which a fit by descent never forms; "
+        "leave it out, or pass solver='normal'"
+    )
+
+
+def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
+    units, n_obs, n_params = surface.units, surface.sample.n_obs, out.params.shape[1]
+    out.aliased[entry], rank = False, min(n_params, n_obs)
+    if units.penalty is not None:
+        point, found = _penalised(surface, units.penalty[0])
+        square = surface.square(point)
+    else:
+        point, found = surface.bottom(np.zeros(surface.n_terms))
+        square = surface.square(point)
+        out.aliased[entry] = units.flat[0]
+        if found:
+            space = NullSpace(surface)
+            found, rank = space.found, space.rank(square <= _EXACT)
+            out.aliased[entry] |= space.involved
+            if found and space.dimension:
+                smallest, found = space.smallest(point)
+                found = found and surface.square(smallest) <= square + 1e-12 + surface.noise.max()
+                if found:
+                    point, square = smallest, surface.square(smallest)
+            square *= rank < n_obs or square > _EXACT
+
+    coef = units.to_coef(ONLY, point[None])
+    out.params[entry, units.intercept :] = coef[0]
+    if units.intercept:
+        out.params[entry, 0] = units.to_intercept(ONLY, coef, np.zeros(1))[0]
+    out.resid_norm[entry] = np.sqrt(square) * units.y[0] * np.sqrt(units.moments.weight[0])
+    out.unexplained[entry] = square if units.y_square[0] else np.nan
+    singular = units.penalty is None and rank < n_params
+    out.rank[entry], out.inflation[entry] = rank, np.inf if singular else np.nan
+    out.status[entry] = Status.RANK_DEFICIENT if singular else Status.OK
+    if not found:
+        out.status[entry] = Status.NOT_CONVERGED
+    assert out.n_iter is not None
+    out.n_iter[entry] += surface.steps
+
+
+def _penalised(surface: RowSurface, penalty: Floats) -> tuple[Floats, bool]:
+    """Descend in the units of the columns or of the penalty: the likelier first, then the other."""
+
+    def standardised() -> tuple[Floats, bool]:
+        point, found = surface.bottom(np.zeros(surface.n_terms))
+        if found and penalty.min(initial=1) < _WEAK_PENALTY:
+            space = NullSpace(surface)
+            found = space.found and not space.dimension
+        return point, found
+
+    def in_row_space() -> tuple[Floats, bool]:
+        return surface.bottom(np.zeros(surface.n_terms), gain=surface.penalty_gain())
+
+    first, second = (
+        (in_row_space, standardised) if surface.is_wide else (standardised, in_row_space)
+    )
+    point, found = first()
+    if not found:
+        other, found = second()
+        point = other if found else point
+    return point, found

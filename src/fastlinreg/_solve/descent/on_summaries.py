@@ -1,0 +1,133 @@
+"""The surface of problems that have been summarised: a step costs terms^2, whatever the rows."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.estimates import Estimates
+from ..._core.options import Options
+from ..._core.status import Status
+from ..._core.typing import Floats, Ints
+from ..._kernels import build_of
+from ..._reduce import tasks
+from ..._reduce.job import Job
+from ..._reduce.summaries import Summaries
+from .units import Moments, Units, clear_noise, rounding_of_terms
+
+_CHUNK_VALUES = 2**17  # of a chunk's matrices and points
+_CHUNK_WORK = 2e7  # enough to outweigh a chunk's Python, which holds the GIL
+
+
+def chunks_of(job: Job, n_runs: int, steps: int) -> list[slice]:
+    """Cut the units, each of which has so many runs of about so many steps, into tasks."""
+    width = job.width
+    work = job.data.n_rows * tasks.row_work(width) + n_runs * steps * (width + 8) ** 2 / 8
+    size = int(min(_CHUNK_VALUES // (width * (width + n_runs)), _CHUNK_WORK // (work + 1)))
+    # A short span fills one lane of the reduce, whereas a long one fills them all.
+    least = 1 if job.data.n_rows > tasks.piece_rows(job) else tasks.MAX_LANES
+    return _parallel.slices(job.n_units, max(size // least, 1) * least)
+
+
+@lru_cache(maxsize=8)
+def _square_of_triangle(side: int) -> Ints:
+    """Where each entry of a symmetric matrix lies in its lower triangle."""
+    each = np.arange(side)
+    row, column = np.maximum.outer(each, each), np.minimum.outer(each, each)
+    places: Ints = row * (row + 1) // 2 + column
+    return places
+
+
+def _residual_moments(
+    summaries: Summaries, problems: Ints, vectors: Floats, constants: Floats
+) -> tuple[Floats, Floats]:
+    """The variance and the mean of constant + vector . [terms, y], in the summaries' units."""
+    squares, mean = build_of("descent").residual_moments(
+        summaries.gram, summaries.mean, summaries.origin, problems, vectors, constants
+    )
+    return squares / summaries.weight[problems, 0], mean
+
+
+class SummarySurface:
+    """A ``Surface`` for the ``solvable`` ones among some summaries, given their exact solutions."""
+
+    def __init__(
+        self, summaries: Summaries, options: Options, exact: Estimates, solvable: Ints
+    ) -> None:
+        if len(solvable) < len(summaries):
+            summaries = summaries.take(solvable)
+        self.summaries = summaries = summaries.in_plain_basis()
+        self.exact, self.solvable = exact, solvable
+        n, scale, weight = summaries.terms.count, summaries.scale, summaries.weight[:, 0]
+        places, gram = _square_of_triangle(n + 1), summaries.gram[:, 0]
+        mean = (summaries.origin + summaries.mean[:, 0] + summaries.mean[:, 1]) / scale
+        sd = np.sqrt(gram[:, places.diagonal()].clip(0) / weight[:, None]) / scale
+        rounding = rounding_of_terms(summaries.rounding, n)
+        clear_noise(sd[:, :n], mean[:, :n], rounding)
+        sd[np.isnan(exact.unexplained[solvable]), n] = 0
+        moments = Moments(
+            exact.n_obs[solvable],
+            weight / summaries.weight_scale,
+            mean[:, n],
+            sd[:, n],
+            mean[:, :n],
+            sd[:, :n],
+            summaries.low[:, :n],
+            summaries.high[:, :n],
+        )
+        self.units = units = Units(moments, options)
+
+        # From the summaries' columns to standardised ones. The target counts against the rest.
+        self.factors = 1 / (scale * np.column_stack([units.column, -units.y]))
+        self.factors[:, :n][units.flat] = 0
+        factors = self.factors / np.sqrt(weight)[:, None]
+        matrices = gram.take(places[:n, :n], axis=1)
+        matrices *= np.einsum("pi,pj->pij", factors[:, :n], factors[:, :n])
+        pulls = gram[:, places[n, 0] : places[n, n]] * factors[:, :n] * -factors[:, n:]
+        if not options.intercept:
+            means = moments.mean / units.column
+            matrices += np.einsum("pi,pj->pij", means, means)
+            pulls += means * (moments.y_mean / units.y)[:, None]
+        if units.penalty is not None:
+            np.einsum("pii->pi", matrices)[...] += units.penalty
+        self.bowls = build_of("descent").MatrixBowls(matrices, np.ascontiguousarray(pulls))
+
+        self.least_slope = np.zeros(len(solvable))
+        if (exact.status == Status.RANK_DEFICIENT).any():
+            noise = units.noise(rounding) * exact.aliased[solvable]
+            self.least_slope = np.sqrt(n) * noise.max(axis=1, initial=0)
+
+    def squares(self, problems: Ints, points: Floats) -> Floats:
+        vectors = self.factors[problems]
+        vectors[:, :-1] *= points
+        variance, mean = _residual_moments(self.summaries, problems, vectors, np.zeros(len(points)))
+        return variance if self.units.intercept else variance + mean * mean
+
+    def least_costs(self, problems: Ints, points: Floats) -> Floats:
+        units, entries = self.units, self.solvable[problems]
+        y = units.y[problems]
+        residual = self.exact.resid_norm[entries] / y / np.sqrt(units.moments.weight[problems])
+        coef = self.exact.params[entries, units.intercept :]
+        bottom = coef * units.column[problems] / y[:, None]
+        least: Floats = (residual * residual + units.penalties(problems, bottom)) / 2
+        return least
+
+
+def summary_costs(
+    summaries: Summaries, options: Options, params: Floats, rows: Ints
+) -> tuple[Floats, bool]:
+    """J of each summary at its rows (summaries, any) of params, and whether all are finite."""
+    summaries = summaries.in_plain_basis()
+    scale, count = summaries.scale, summaries.count
+    finite = np.isfinite(summaries.gram[:, 0]).all(axis=1) & np.isfinite(summaries.weight[:, 0])
+    mean_weight = summaries.weight[:, 0] / summaries.weight_scale / count
+    costs = np.empty(rows.size)
+    for part in _parallel.slices(rows.size, _CHUNK_VALUES // summaries.width + 1):
+        problems = np.arange(part.start, part.stop) // rows.shape[1]
+        given, y_scale = params[rows.reshape(-1)[part]], scale[problems, -1]
+        vectors = np.full((len(given), summaries.width), -1.0)
+        vectors[:, :-1] = given[:, options.intercept :] / scale[problems, :-1] * y_scale[:, None]
+        constants = given[:, 0] * y_scale if options.intercept else np.zeros(len(given))
+        variance, mean = _residual_moments(summaries, problems, vectors, constants)
+        costs[part] = (variance + mean * mean) / y_scale / y_scale * mean_weight[problems] / 2
+    return costs.reshape(rows.shape), bool(finite.all())

@@ -1,0 +1,212 @@
+"""One problem's rows, read a block at a time: their sums, and the fused pass."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import Array, Data, Sparse
+from ..._core.options import Options
+from ..._core.terms import terms_of
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._kernels import build_of
+
+Result = TypeVar("Result")
+_MOST_TASKS = 32  # each has its own sums, as long as a row
+_TASK_VALUES = 2**17
+_CONVERTED_VALUES = 2**17  # in a block that stays in the cache once converted
+_VIEWED_VALUES = 2**23  # in a block between two chances for Ctrl-C
+_COLUMN_ROWS = 512  # a shorter stretch of a column is not worth fetching
+
+
+class DenseRows:
+    """The terms of one problem. Contiguous floats are viewed; the rest is converted at each use."""
+
+    def __init__(self, data: Data, options: Options, problem: int, origin: Floats | None) -> None:
+        self.X, self.problem, self.origin = data.X, problem, origin
+        self.terms = terms_of(data.n_features, options.degree)
+        self.threads, self.n_terms = options.threads, self.terms.count
+        self.n_values = data.n_rows * self.n_terms
+        self.view = self._view(data)
+        width = max(self.n_terms, 1)
+        self.converted_rows = max(_CONVERTED_VALUES // width, 4)
+        least = max(_TASK_VALUES // width, 16)
+        self.block_rows = self.converted_rows
+        if self.view is not None:
+            self.block_rows = max(_VIEWED_VALUES // width, 4)
+            if not _has_contiguous_rows(self.view):
+                least = max(least, _COLUMN_ROWS)
+                self.block_rows = max(self.block_rows, _COLUMN_ROWS)
+        self.tasks = _parallel.slices(data.n_rows, max(least, -(-data.n_rows // _MOST_TASKS)))
+
+    def _view(self, data: Data) -> AnyArray | None:
+        X = data.X
+        if not isinstance(X, Array) or X.mask is not None or self.terms.degree > 1:
+            return None
+        view: AnyArray = X.values[
+            np.unravel_index(self.problem, data.batch_shape or 1)[: X.row_axis]
+        ]
+        usable = view.dtype in (np.float32, np.float64) and view.flags.aligned
+        return view if usable and view.itemsize in view.strides else None
+
+    def _converted(self, rows: slice) -> Floats:
+        block = self.X.read(slice(self.problem, self.problem + 1), rows)[0]
+        with np.errstate(all="ignore"):  # rows that are absent may hold anything
+            return self.terms.expand(block if self.origin is None else block - self.origin)
+
+    def _blocks(self, task: slice, by_rows: bool) -> Iterator[tuple[slice, AnyArray]]:
+        view = self.view
+        if by_rows and view is not None and not view.flags.c_contiguous:
+            view = None
+        step = self.converted_rows if view is None else self.block_rows
+        for start in range(task.start, task.stop, step):
+            _parallel.poll()
+            rows = slice(start, min(start + step, task.stop))
+            block = self._converted(rows) if view is None else view[rows]
+            yield rows, np.ascontiguousarray(block) if by_rows else block
+
+    def _map(self, work: Callable[[slice], Result]) -> list[Result]:
+        return _parallel.run(work, self.tasks, self.threads)
+
+    def pull(
+        self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
+    ) -> tuple[Floats, float, float]:
+        """The fused pass of descent_rows.pxi: the pull, and the sums of r and of its square."""
+
+        def work(task: slice) -> Floats:
+            sums = np.zeros(self.n_terms + 2)
+            for rows, block in self._blocks(task, by_rows=False):
+                if not (_has_contiguous_rows(block) or _has_contiguous_rows(block.T)):
+                    block = np.ascontiguousarray(block)
+                kernel = kernels.pull_rows if _has_contiguous_rows(block) else kernels.pull_columns
+                sums[-2:] += kernel(block, weights[rows], targets[rows], centre, coef, sums[:-2])
+            return sums
+
+        kernels = build_of("descent")
+        return _merged(self._map(work))
+
+    def survey(self, weights: Floats) -> tuple[Floats, Floats, Floats, Flags]:
+        """Each column's mean, least and greatest value, and whether all its values are stored."""
+
+        def work(task: slice) -> Floats:
+            found = np.repeat([[0.0], [np.inf], [-np.inf]], self.n_terms, axis=1)
+            for rows, block in self._blocks(task, by_rows=True):
+                build_of("descent").survey_rows(block, weights[rows], found)
+            return found
+
+        found = np.array(self._map(work))
+        stored = np.ones(self.n_terms, np.bool_)
+        return found[:, 0].sum(axis=0), found[:, 1].min(axis=0), found[:, 2].max(axis=0), stored
+
+    def spread(self, weights: Floats, mean: Floats, scale: Floats) -> Floats:
+        """The weighted sums (2, terms) of (x - mean) * scale and of its square."""
+
+        def work(task: slice) -> Floats:
+            found = np.zeros((2, self.n_terms))
+            for rows, block in self._blocks(task, by_rows=True):
+                build_of("descent").spread_rows(block, weights[rows], mean, scale, found)
+            return found
+
+        total: Floats = np.sum(self._map(work), axis=0)
+        return total
+
+    def rows_with_nan(self) -> Flags:
+        def work(task: slice) -> list[Any]:
+            # The features, since a term can be NaN for an infinity times 0.
+            which = slice(self.problem, self.problem + 1)
+            starts = range(task.start, task.stop, self.converted_rows)
+            blocks = (slice(start, min(start + self.converted_rows, task.stop)) for start in starts)
+            return [np.isnan(self.X.read(which, rows)[0]).any(axis=1) for rows in blocks]
+
+        return np.concatenate([part for parts in self._map(work) for part in parts])
+
+
+class SparseRows:
+    """As ``DenseRows``, for a CSR matrix. Its zeros are never visited."""
+
+    def __init__(self, X: Sparse, options: Options) -> None:
+        self.matrix, self.threads = X.matrix, options.threads
+        self.n_terms, self.n_values = X.n_columns, int(X.matrix.nnz)
+        self.starts = X.matrix.indptr.astype(np.int64)
+        # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
+        size = max(_TASK_VALUES, 2 * self.n_terms)
+        cuts = np.searchsorted(self.starts, np.arange(size, self.n_values, size))
+        borders = np.unique([0, *cuts, len(self.starts) - 1]).tolist()
+        self.blocks = list(map(slice, borders[:-1], borders[1:]))
+        per_task = -(-len(self.blocks) // _MOST_TASKS)
+        self.tasks = [
+            self.blocks[part] for part in _parallel.slices(len(self.blocks), per_task or 1)
+        ]
+
+    def _stored(self, rows: slice) -> tuple[AnyArray, AnyArray, AnyArray]:
+        _parallel.poll()
+        starts = self.starts[rows.start : rows.stop + 1]
+        part = slice(starts[0], starts[-1])
+        values = self.matrix.data[part]
+        values = np.require(
+            values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"]
+        )
+        return values, np.ascontiguousarray(self.matrix.indices[part]), starts - starts[0]
+
+    def pull(
+        self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
+    ) -> tuple[Floats, float, float]:
+        def work(task: list[slice]) -> Floats:
+            sums = np.zeros(self.n_terms + 2)
+            for rows in task:
+                sums[-2:] += build_of("descent").pull_sparse(
+                    *self._stored(rows), weights[rows], targets[rows], centre, coef, sums[:-2]
+                )
+            return sums
+
+        return _merged(_parallel.run(work, self.tasks, self.threads))
+
+    def _present(self, weights: Floats) -> Iterator[tuple[Floats, AnyArray, Floats]]:
+        """The values in rows that have weight, with their columns and weights."""
+        for rows in self.blocks:
+            values, columns, starts = self._stored(rows)
+            each = np.repeat(weights[rows], np.diff(starts))
+            present = each > 0
+            yield values[present].astype(np.float64, copy=False), columns[present], each[present]
+
+    def survey(self, weights: Floats) -> tuple[Floats, Floats, Floats, Flags]:
+        n = self.n_terms
+        mean, count, low, high = np.zeros(n), np.zeros(n), np.full(n, np.inf), np.full(n, -np.inf)
+        for values, columns, each in self._present(weights):
+            mean += np.bincount(columns, each * values, n)
+            count += np.bincount(columns, minlength=n)
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+        self.full = full = count == np.count_nonzero(weights)
+        return mean, np.where(full, low, low.clip(max=0)), np.where(full, high, high.clip(0)), full
+
+    def spread(self, weights: Floats, mean: Floats, scale: Floats) -> Floats:
+        found = np.zeros((3, self.n_terms))
+        for values, columns, each in self._present(weights):
+            centred = (values - mean[columns]) * scale[columns]
+            for power, total in enumerate(found):
+                total += np.bincount(columns, each * centred**power, self.n_terms)
+        of_zeros = np.where(self.full, 0.0, (weights.sum() - found[0]).clip(0))
+        zero = np.where(self.full, 0.0, -mean * scale)
+        found[1:] += of_zeros * np.array([zero, zero * zero])
+        return found[1:]
+
+    def rows_with_nan(self) -> Flags:
+        found = np.zeros(len(self.starts) - 1, np.bool_)
+        for rows in self.blocks:
+            values, _, starts = self._stored(rows)
+            at = np.flatnonzero(np.isnan(values))
+            found[rows.start + np.searchsorted(starts, at, side="right") - 1] = True
+        return found
+
+
+def _has_contiguous_rows(block: AnyArray) -> bool:
+    return block.shape[1] < 2 or block.strides[1] == block.itemsize
+
+
+def _merged(parts: list[Floats]) -> tuple[Floats, float, float]:
+    total = parts[0]
+    for part in parts[1:]:
+        total += part
+    return total[:-2], float(total[-2]), float(total[-1])

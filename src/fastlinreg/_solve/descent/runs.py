@@ -1,0 +1,228 @@
+"""Running a descent for each problem and rate of a surface, and judging how it ended."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._core.descent import DEFAULT_TOL, Settings
+from ..._core.estimates import Estimates
+from ..._core.status import Status
+from ..._core.terms import terms_of
+from ..._core.typing import AnyArray, Flags, Floats, Ints
+from ..._kernels import build_of
+from .units import Units
+
+FINEST_TOL = 1e-14  # a gradient below this may be nothing but rounding
+Report = Callable[[int], object]
+
+
+class Surface(Protocol):
+    """The costs of some problems, whether they come from summaries or from rows."""
+
+    units: Units
+    # (problems,): the gradient that columns dependent up to rounding can leave for ever.
+    least_slope: Floats
+
+    @property
+    def bowls(self) -> Any:
+        """The same costs, for the kernels."""
+
+    def squares(self, problems: Ints, points: Floats) -> Floats:
+        """The mean squared residual of each point, at level 0."""
+
+    def least_costs(self, problems: Ints, points: Floats) -> Floats:
+        """The least cost of the problems near whose bottom these points lie; NaN if unknown."""
+
+
+def new_runs(count: int) -> AnyArray:
+    """Records for the kernels (see descent_steps.pxi) of runs that only ``tol`` will stop."""
+    runs = np.zeros(count, build_of("descent").RUN)
+    runs["least_fall"], runs["headroom"], runs["fall"] = -np.inf, np.inf, np.nan
+    return runs
+
+
+class Runs:
+    """One run for each rate and problem, problems running fastest."""
+
+    def __init__(
+        self,
+        surface: Surface,
+        settings: Settings,
+        entries: Ints,
+        estimates: Estimates,
+        report: Report,
+    ) -> None:
+        """``entries`` numbers the surface's problems among those of one rate."""
+        self.surface, self.settings, self.estimates = surface, settings, estimates
+        self.units, self.report = surface.units, report
+        n_rates, each = settings.n_rates, np.arange(len(entries))
+        self.problems = np.tile(each, n_rates)
+        firsts = np.arange(n_rates) * (len(estimates.status) // n_rates)
+        self.entries = (firsts[:, None] + entries).ravel()
+
+        self.init = None if settings.init is None else settings.init[entries]
+        points, level = self.units.to_points(self.init)
+        squares = self.units.y_square if self.init is None else surface.squares(each, points)
+        self.first_cost = self._costs(each, points, level, squares)[self.problems]
+        self.points = points[self.problems]
+        self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.problems]
+
+        self.runs = runs = new_runs(len(self.problems))
+        runs["problem"], runs["history_row"] = self.problems, self.entries
+        runs["level"], runs["level_gain"] = (
+            level[self.problems],
+            self.units.level_gain[self.problems],
+        )
+        size = 1 + level * level + np.einsum("ij,ij->i", points, points)
+        runs["noise"] = 1e-22 * size[self.problems]
+        # A rising cost never falls again. It may grow tenfold, so that its curve shows the rise.
+        runs["headroom"] = 9 * self.first_cost + runs["noise"]
+        if settings.cost_tol is not None:
+            runs["least_fall"] = settings.cost_tol / self.units.cost[self.problems]
+        if settings.conjugate:  # beyond the bottom it would follow rounding errors
+            tol = np.maximum(settings.tol, surface.least_slope)[self.problems]
+            runs["tol"] = np.maximum(tol, FINEST_TOL)
+        else:
+            runs["tol"] = self.tol if settings.tol else -1.0
+            self._set_rates()
+
+    def _set_rates(self) -> None:
+        unit = self.units.rate[self.problems]
+        if self.settings.rates is None:
+            self.runs["rate"] = self._safe_rates(self.runs)
+            rates = self.runs["rate"] / unit
+        else:
+            rates = np.repeat(self.settings.rates, len(self.units.rate))
+            self.runs["rate"] = rates * unit
+        assert self.estimates.learning_rate is not None
+        self.estimates.learning_rate[self.entries] = rates
+
+    def _kernel(self, runs: AnyArray, points: Floats) -> Any:
+        units, history = self.units, self.estimates.cost_history
+        return build_of("descent").Descent(
+            self.surface.bowls,
+            units.gain,
+            units.offset,
+            runs,
+            points,
+            history,
+            self.settings.max_iter,
+            self.report,
+        )
+
+    def _safe_rates(self, runs: AnyArray) -> Floats:
+        curvatures = self._kernel(runs, self.points[: len(runs)]).curvatures()
+        rates: Floats = 1 / np.where(curvatures > 0, curvatures, 1.0)
+        return rates
+
+    def _advance(self, runs: AnyArray, points: Floats) -> None:
+        kernel = self._kernel(runs, points)
+        kernel.conjugate() if self.settings.conjugate else kernel.plain()
+
+    def _costs(self, problems: Ints, points: Floats, level: Floats, squares: Floats) -> Floats:
+        return (squares + level * level + self.units.penalties(problems, points)) / 2
+
+    def run(self) -> None:
+        """Descend, going on with a finer tolerance wherever a small gradient proved too little."""
+        runs, points, settings = self.runs, self.points, self.settings
+        self._advance(runs, points)
+        self.squares = self.surface.squares(self.problems, points)
+        self.at_bottom = self._at_bottom(np.arange(len(runs)))
+        while settings.tol:
+            early = ~self.at_bottom & (runs["steepness"] <= runs["tol"]) & ~self._levelled_off()
+            early &= (runs["steps"] < settings.max_iter) & (runs["steepness"] > FINEST_TOL / 100)
+            again = np.flatnonzero(early & (runs["headroom"] >= 0))
+            if not len(again):
+                break
+            resumed, moved = runs[again], points[again]
+            resumed["tol"] = resumed["steepness"] / 16
+            self._advance(resumed, moved)
+            runs[again], points[again] = resumed, moved
+            self.squares[again] = self.surface.squares(self.problems[again], moved)
+            self.at_bottom[again] = self._at_bottom(again)
+        if settings.conjugate and not settings.tol:
+            self._stand_still(np.flatnonzero(~self._levelled_off()))
+
+    def _at_bottom(self, which: Ints) -> Flags:
+        """Whether the gradient is small, and the cost is the least that there is."""
+        found: Flags = self.runs["steepness"][which] <= self.tol[which]
+        which = which[found]
+        problems, points = self.problems[which], self.points[which]
+        costs = self._costs(problems, points, self.runs["level"][which], self.squares[which])
+        # Twice the excess cost is the mean squared error of the fitted values.
+        spread = np.clip(np.maximum(self.units.y_variance[problems], costs), 1e-12, 1)
+        allowed = 5 * max(self.settings.tol, DEFAULT_TOL) * spread
+        low = costs <= allowed
+        if not low.all():
+            least = self.surface.least_costs(problems[~low], points[~low])
+            low[~low] = np.abs(costs[~low] - least) <= allowed[~low]
+        found[found] = low
+        return found
+
+    def _levelled_off(self) -> Flags:
+        fall = self.runs["fall"]
+        passed: Flags = (fall <= self.runs["least_fall"]) & (fall >= -self.runs["noise"])
+        return passed
+
+    def _stand_still(self, which: Ints) -> None:
+        """Conjugate steps from the bottom have length 0: count them without taking them."""
+        if (history := self.estimates.cost_history) is not None:
+            for entry, steps in zip(self.entries[which], self.runs["steps"][which], strict=True):
+                history[entry, steps + 1 :] = 0
+        self.runs["steps"][which] = self.settings.max_iter
+
+    def write(self) -> float:
+        """Put the results over the exact ones in the estimates, where those are known.
+
+        Returns a rate at which no problem that diverged would, or infinity.
+        """
+        out, entries, runs, units = self.estimates, self.entries, self.runs, self.units
+        problems, level = self.problems, runs["level"]
+        assert out.n_iter is not None
+        out.n_iter[entries] = runs["steps"]
+        self._write_params()
+        squares = self.squares + level * level
+        root_weight = np.sqrt(units.moments.weight)
+        out.resid_norm[entries] = np.sqrt(squares) * (units.y * root_weight)[problems]
+        total = units.y_square[problems]
+        out.unexplained[entries] = np.where(total > 0, squares / total, np.nan)
+        for values in (out.stderr, out.root):  # those of the exact solution hold only there
+            if values is not None:
+                values[entries[~self.at_bottom]] = np.nan
+        out.status[entries[~(self.at_bottom | self._levelled_off())]] = Status.NOT_CONVERGED
+
+        rose = ~(runs["headroom"] >= 0) | (runs["fall"] < -runs["noise"])
+        diverged = rose & ~self.at_bottom
+        if out.cost_history is not None:
+            last = self._costs(problems, self.points, level, self.squares)
+            last[diverged] = np.nan
+            build_of("descent").falls_to_costs(
+                out.cost_history, runs, self.first_cost, last, units.cost[problems]
+            )
+        if not diverged.any():
+            return np.inf
+        out.mark_unsolved(entries[diverged], Status.DIVERGED)
+        troubled, firsts = np.unique(problems[diverged], return_index=True)
+        return float((self._safe_rates(runs[diverged][firsts]) / units.rate[troubled]).min())
+
+    def _write_params(self) -> None:
+        out, entries, units, problems = self.estimates, self.entries, self.units, self.problems
+        params = np.empty((len(entries), out.params.shape[1]))
+        params[:, units.intercept :] = coef = units.to_coef(problems, self.points)
+        if units.intercept:
+            params[:, 0] = units.to_intercept(problems, coef, self.runs["level"])
+        if units.intercept and not self.settings.conjugate:
+            # Far from y's mean, the level has rounded away the little that the intercept moved.
+            walked = self.runs["travel"] * units.y[problems]
+            if self.init is not None:
+                walked += self.init[problems, 0] + units.shifted(problems, self.init[problems, 1:])
+            early = np.flatnonzero(2 * np.abs(walked) < np.abs(units.moments.y_mean[problems]))
+            early = early[~self.at_bottom[early]]
+            params[early, 0] = walked[early] - units.shifted(problems[early], coef[early])
+        out.params[entries] = params
+        if out.origin is not None and out.local is not None:
+            if units.intercept:
+                terms = terms_of(out.origin.shape[1], units.degree)
+                params = terms.shift(params, -out.origin[entries])
+            out.local[entries] = params

@@ -1,0 +1,135 @@
+"""The units in which the kernels descend.
+
+The caller's ``scale`` defines the textbook's Z = (x - shift) / scale. Stepping in those units
+would overflow, cancel, and make every tolerance depend on them. So the kernels always hold a
+*point* of standardised coefficients, whose Hessian has a unit diagonal, and the *level*, which
+is the mean residual. The textbook's step is then, exactly,
+
+    point -= rate * gain * (gradient + offset * level)
+
+where ``gain`` is the squared size of a column of Z and ``offset`` its mean. Costs are in units
+of y's spread: (mean squared residual + penalty) / 2.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.data import EPS
+from ..._core.options import Options
+from ..._core.typing import Flags, Floats, Ints
+
+
+@dataclass(slots=True)
+class Moments:
+    """Weighted figures of some problems, in the caller's units."""
+
+    n_obs: Ints  # (problems,)
+    weight: Floats  # (problems,): the sum of the weights
+    y_mean: Floats
+    y_sd: Floats
+    mean: Floats  # (problems, terms)
+    sd: Floats  # exactly 0 where a column has no spread
+    low: Floats | None = None  # only "range" and "max" need these
+    high: Floats | None = None
+
+
+def clear_noise(sd: Floats, mean: Floats, rounding: Floats) -> None:
+    """Set to 0 each spread that is lost in its own rounding, by the rank rule of ``fit``."""
+    sd[sd <= 4 * np.sqrt(len(rounding)) * rounding * np.abs(mean)] = 0
+
+
+def rounding_of_terms(of_features: Floats, count: int) -> Floats:
+    return np.concatenate([of_features, np.full(count - len(of_features), EPS)])
+
+
+class Units:
+    """Arrays over (problems, terms), or over problems."""
+
+    def __init__(self, moments: Moments, options: Options) -> None:
+        self.moments, self.intercept, self.degree = moments, options.intercept, options.degree
+        mean, sd = moments.mean, moments.sd
+        scale = _scale_of(moments, options.scale)
+        self.centred = self.intercept and options.scale in ("standard", "range")
+        size = sd if self.intercept else np.hypot(mean, sd)
+        self.flat: Flags = size == 0  # these columns explain nothing
+
+        self.penalty: Floats | None = None  # what the ridge adds to the Hessian's diagonal
+        if options.ridge:
+            root = np.sqrt(options.ridge / moments.weight)[:, None] * scale
+            size = np.hypot(size, root)
+            self.penalty = (root / size) ** 2
+        if self.intercept and not self.centred:
+            # A constant column still moves, as a second intercept.
+            size = np.where(size > 0, size, np.abs(mean))
+            reach = np.maximum(size, np.abs(mean)) / scale
+        else:
+            reach = size / scale
+        self.column: Floats = np.where(size > 0, size, 1.0)
+        moves_level = self.intercept and not self.centred
+        self.offset: Floats = mean / self.column if moves_level else np.zeros_like(mean)
+
+        # Gains are relative to the longest column of Z, whose square may be out of range.
+        longest = reach.max(axis=1, initial=float(self.intercept))
+        longest[longest == 0] = 1
+        self.gain: Floats = (size / scale / longest[:, None]) ** 2
+        self.level_gain: Floats = self.intercept / longest / longest
+        mean_weight = moments.weight / moments.n_obs
+        self.rate: Floats = mean_weight * longest * longest  # the kernels' rate for a rate of 1
+
+        y = moments.y_sd if self.intercept else np.hypot(moments.y_mean, moments.y_sd)
+        # A constant y has no spread to go by, so it is matched to its last digits.
+        y = np.where(y > 0, y, 1e-6 * np.abs(moments.y_mean))
+        self.y: Floats = np.where(y > 0, y, 1.0)
+        self.cost: Floats = self.y * self.y * mean_weight  # J for a cost of 1
+        self.y_variance: Floats = (moments.y_sd / self.y) ** 2
+        self.y_square: Floats = self.y_variance if self.intercept else np.sign(y)
+
+    def to_points(self, params: Floats | None) -> tuple[Floats, Floats]:
+        """The point and the level of each problem's parameters; None stands for zeros."""
+        level = -self.moments.y_mean * self.intercept
+        if params is None:
+            return np.zeros_like(self.column), level / self.y
+        coef = params[:, self.intercept :]
+        if self.intercept:
+            level += params[:, 0] + np.einsum("ij,ij->i", coef, self.moments.mean)
+        return coef * self.column / self.y[:, None], level / self.y
+
+    def to_coef(self, problems: Ints, points: Floats) -> Floats:
+        return points * self.y[problems, None] / self.column[problems]
+
+    def to_intercept(self, problems: Ints, coef: Floats, level: Floats) -> Floats:
+        at_mean = self.moments.y_mean[problems] + level * self.y[problems]
+        explained: Floats = np.einsum("ij,ij->i", coef, self.moments.mean[problems])
+        return at_mean - explained
+
+    def shifted(self, problems: Ints, coef: Floats) -> Floats:
+        """What the intercept of Z has over the caller's."""
+        if not self.centred:
+            return np.zeros(len(coef))
+        excess: Floats = np.einsum("ij,ij->i", coef, self.moments.mean[problems])
+        return excess
+
+    def penalties(self, problems: Ints, points: Floats) -> Floats | float:
+        if self.penalty is None:
+            return 0.0
+        total: Floats = np.einsum("ij,ij,ij->i", self.penalty[problems], points, points)
+        return total
+
+    def noise(self, rounding: Floats) -> Floats:
+        """How far rounding the input may have moved each standardised column."""
+        size = np.hypot(self.moments.mean, self.moments.sd)
+        return np.where(self.flat, 0.0, 4 * rounding * size / self.column)
+
+
+def _scale_of(moments: Moments, scale: str | None) -> Floats:
+    if scale is None:
+        return np.ones_like(moments.sd)
+    if scale == "standard":
+        return np.where(moments.sd > 0, moments.sd, 1.0)
+    assert moments.low is not None
+    assert moments.high is not None
+    if scale == "range":
+        return np.where(moments.sd > 0, moments.high - moments.low, 1.0)
+    largest = np.maximum(-moments.low, moments.high)
+    return np.where(largest > 0, largest, 1.0)
