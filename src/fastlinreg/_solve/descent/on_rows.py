@@ -121,7 +121,7 @@ class RowSurface:
         self._to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
         self._targets = (sample.y_centred if units.intercept else sample.y) / units.y[0]
         self._last: tuple[Floats, float] | None = None
-        self._least: float | None = None
+        self._bottom: tuple[Floats, bool] | None = None
 
     @property
     def bowls(self) -> Any:
@@ -155,17 +155,21 @@ class RowSurface:
     def squares(self, problems: Ints, points: Floats) -> Floats:
         return np.array([self.square(point) for point in points])
 
-    def least_costs(self, problems: Ints, points: Floats) -> Floats:
-        if self._least is None:
-            penalty, point, found = self.units.penalty, points[0], False
-            if penalty is not None:  # the curvature is at least that, which bounds what is left
-                found = (self._gradient(point.copy()) ** 2 / penalty[0]).sum() < 1e-12
-            if not found:
-                gain = self.penalty_gain() if penalty is not None and self.is_wide else None
-                point, found = self.bottom(point, gain=gain)
-            cost = (self.square(point) + np.sum(self.units.penalties(ONLY, point[None]))) / 2
-            self._least = float(cost) if found else np.nan
-        return np.full(len(points), self._least)
+    def excess(self, problems: Ints, points: Floats) -> Floats:
+        return np.array([self._excess(point) for point in points])
+
+    def _excess(self, point: Floats) -> float:
+        penalty, gain = self.units.penalty, None
+        if penalty is not None:
+            # The curvature is at least the penalty, which bounds what is left.
+            bound = float((self._gradient(point.copy()) ** 2 / penalty[0]).sum() / 2)
+            if bound < 1e-10 * self.units.y_variance[0]:
+                return bound
+            gain = self.penalty_gain() if self.is_wide else None
+        if self._bottom is None:
+            self._bottom = self.bottom(point, gain=gain)
+        bottom, found = self._bottom
+        return self.bend(point - bottom)[1] / 2 if found else np.nan
 
     def penalty_gain(self) -> Floats:
         """Units in which the penalty is round: there a descent needs about a step for each row."""

@@ -97,20 +97,21 @@ class SummarySurface:
             noise = units.noise(rounding) * exact.aliased[solvable]
             self.least_slope = np.sqrt(n) * noise.max(axis=1, initial=0)
 
-    def squares(self, problems: Ints, points: Floats) -> Floats:
+    def _squares(self, problems: Ints, points: Floats, share_of_y: float) -> Floats:
         vectors = self.factors[problems]
         vectors[:, :-1] *= points
+        vectors[:, -1] *= share_of_y
         variance, mean = _residual_moments(self.summaries, problems, vectors, np.zeros(len(points)))
         return variance if self.units.intercept else variance + mean * mean
 
-    def least_costs(self, problems: Ints, points: Floats) -> Floats:
-        units, entries = self.units, self.solvable[problems]
-        y = units.y[problems]
-        residual = self.exact.resid_norm[entries] / y / np.sqrt(units.moments.weight[problems])
-        coef = self.exact.params[entries, units.intercept :]
-        bottom = coef * units.column[problems] / y[:, None]
-        least: Floats = (residual * residual + units.penalties(problems, bottom)) / 2
-        return least
+    def squares(self, problems: Ints, points: Floats) -> Floats:
+        return self._squares(problems, points, 1.0)
+
+    def excess(self, problems: Ints, points: Floats) -> Floats:
+        units = self.units
+        coef = self.exact.params[self.solvable[problems], units.intercept :]
+        errors = points - coef * units.column[problems] / units.y[problems, None]
+        return (self._squares(problems, errors, 0.0) + units.penalties(problems, errors)) / 2
 
 
 def summary_costs(

@@ -31,8 +31,12 @@ class Surface(Protocol):
     def squares(self, problems: Ints, points: Floats) -> Floats:
         """The mean squared residual of each point, at level 0."""
 
-    def least_costs(self, problems: Ints, points: Floats) -> Floats:
-        """The least cost of the problems near whose bottom these points lie; NaN if unknown."""
+    def excess(self, problems: Ints, points: Floats) -> Floats:
+        """The cost of points near the bottom, at level 0, less the least; NaN if unknown.
+
+        It is measured as half the mean squared error of the fitted values, with the penalty on
+        the error of the point. A difference of two costs would cancel.
+        """
 
 
 def new_runs(count: int) -> AnyArray:
@@ -149,14 +153,13 @@ class Runs:
         found: Flags = self.runs["steepness"][which] <= self.tol[which]
         which = which[found]
         problems, points = self.problems[which], self.points[which]
-        costs = self._costs(problems, points, self.runs["level"][which], self.squares[which])
-        # Twice the excess cost is the mean squared error of the fitted values.
-        spread = np.clip(np.maximum(self.units.y_variance[problems], costs), 1e-12, 1)
+        level, variance = self.runs["level"][which], self.units.y_variance[problems]
+        spread = np.where(variance > 0, variance.clip(1e-18), 1.0)
         allowed = 5 * max(self.settings.tol, DEFAULT_TOL) * spread
-        low = costs <= allowed
+        low = self._costs(problems, points, level, self.squares[which]) <= allowed
         if not low.all():
-            least = self.surface.least_costs(problems[~low], points[~low])
-            low[~low] = np.abs(costs[~low] - least) <= allowed[~low]
+            excess = self.surface.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
+            low[~low] = excess <= allowed[~low]
         found[found] = low
         return found
 
