@@ -63,7 +63,7 @@ class _Call(Generic[Task, Result]):
         self.results: list[Any] = [None] * len(tasks)
         self.error: BaseException | None = None
         self.tickets = itertools.count()
-        self.helpers: list[threading.Lock] = []  # each is held while its thread works
+        self.helpers: list[threading.RLock] = []  # each is held while its thread works
 
     def drain(self) -> None:
         work, tasks = self.work, self.tasks
@@ -77,7 +77,8 @@ class _Call(Generic[Task, Result]):
             _current.call = None
 
     def help(self) -> None:
-        busy = threading.Lock()
+        # Re-entrant, because Ctrl-C can strike while `wait` holds it, and `run` then waits again.
+        busy = threading.RLock()
         with busy:
             self.helpers.append(busy)
             self.drain()
