@@ -136,6 +136,27 @@ def test_any_width(n_features):
     np.testing.assert_allclose(fit.cov, whole.cov, rtol=1e-6, atol=1e-15)
 
 
+@pytest.mark.parametrize("n_groups", [1, 3])
+@pytest.mark.parametrize("kind", ["dependent", "nearly dependent", "few rows", "ridge", "cubic"])
+def test_hard_wide_problems(kind, n_groups):
+    X, y = ordinary(120 if kind == "few rows" else 600, 6 if kind == "cubic" else 130, (2,))
+    X, keys = X + 1e3, np.arange(len(X)) % n_groups
+    if kind.endswith("dependent"):
+        X[:, 2] = 2 * X[:, 1] + (kind != "dependent") * 1e-8 * X[:, 2]
+    degree = 3 if kind == "cubic" else 1
+    penalty = {"ridge": 2, "scale": "range"} if kind == "ridge" else {}
+    accumulator = flr.Accumulator(degree=degree)
+    for rows in (slice(70), slice(70, None)):
+        accumulator.update(X[rows], y[rows], groups=keys[rows])
+    fit, whole = accumulator.fit(**penalty), flr.fit_groups(X, y, keys, degree=degree, **penalty)
+    np.testing.assert_array_equal(fit.rank, whole.rank)
+    np.testing.assert_array_equal(fit.status, whole.status)
+    size = np.abs(whole.coef).max(axis=-1, keepdims=True)
+    tolerance = 1e-10 if whole.ok.all() else 1e-8
+    np.testing.assert_allclose(fit.coef / size, whole.coef / size, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(fit.stderr, whole.stderr, rtol=1e-6)
+
+
 @pytest.mark.parametrize("targets", [(1,), (3,), (7,), (2, 5), (0,)])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_targets_may_get_weights_of_their_own_midway(targets, grouped):

@@ -22,7 +22,7 @@ from .._inputs.keys import Keys, read_groups
 from .._inputs.labels import Labels
 from .._inputs.missing import refuse_missing
 from .._reduce import merging
-from .._reduce.job import Job
+from .._reduce.job import MAX_LANE_TERMS, Job
 from .._reduce.summaries import Summaries, record_size
 from .._reduce.tasks import MAX_LANES
 from .._result.fit import Fit
@@ -174,4 +174,9 @@ def _size(shelf: Shelf) -> int:
 
 
 def _solve(summaries: Summaries, options: Options) -> Estimates:
-    return ladder.solve(summaries, options)
+    # The lanes solve eight summaries in the time of one, so with many they lead for longer.
+    if summaries.terms.count <= MAX_LANE_TERMS * min(max(len(summaries), 1), MAX_LANES):
+        return ladder.solve(summaries, options)
+    from .._solve.large import solve_summaries  # SciPy is slow to import
+
+    return solve_summaries(summaries, options)
