@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.options import Options
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._reduce.dense import Columns
+from ..._reduce.dense import Columns, compact
 from ..._reduce.design import Units
 from ..._reduce.matrix import PLAIN
 from . import leverage
@@ -111,7 +111,7 @@ class _Model:
 
     @cached_property
     def _plain_root(self) -> Floats:
-        return self.basis.plain(self.factor.root, np.flatnonzero(~self.undetermined))
+        return self.basis.plain(self.factor.root, compact(np.flatnonzero(~self.undetermined)))
 
     @cached_property
     def _local_root(self) -> Floats:
