@@ -9,6 +9,7 @@ FASTLINREG_BUILD          "scalar": a plain double for a vector, which is what M
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -26,7 +27,11 @@ INSTRUCTION_SETS = {
     "avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"],
 }
 # Contraction would break the error-free sums and products of doubled precision.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+# Python's own flags may turn these off. Without them, every store reloads the loops' sizes.
+FLAGS += ["-fstrict-aliasing", "-fno-wrapv"]
+# Unroll the small solvers whole, and leave short copying loops as loops, not calls of memcpy.
+GCC_FLAGS = ["--param=max-completely-peeled-insns=2000", "-fno-tree-loop-distribute-patterns"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 MODE = os.environ.get("FASTLINREG_BUILD") or "release"
@@ -73,7 +78,7 @@ def compiler_flags(instruction_set: str) -> list[str]:
         return ["/fp:precise"]
     flags = FLAGS + INSTRUCTION_SETS[instruction_set]
     if CHECKED:
-        flags += ["-O1", "-g1", "-fno-wrapv", "-fno-omit-frame-pointer", *SANITIZERS]
+        flags += ["-O1", "-g1", "-fno-omit-frame-pointer", *SANITIZERS]
     return [f"/clang:{flag}" for flag in flags] if WINDOWS else flags
 
 
@@ -94,6 +99,11 @@ def extension(source: Path, instruction_set: str) -> Extension:
     )
 
 
+def is_gcc(command: list[str]) -> bool:
+    version = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
+    return "Free Software Foundation" in version.stdout
+
+
 class BuildKernels(build_ext):
     """Run Cython only when compiling, so that metadata and the sdist come at once."""
 
@@ -109,6 +119,9 @@ class BuildKernels(build_ext):
         sources = {module.name: module.sources for module in translated}
         for module in self.extensions:
             module.sources = sources[module.name]
+        if not WINDOWS and is_gcc(self.compiler.compiler_so):
+            for module in self.extensions:
+                module.extra_compile_args += GCC_FLAGS
         if WINDOWS:
             self.compiler.initialize()  # once, before the threads that share it
             if not MSVC:

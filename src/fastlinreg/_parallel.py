@@ -63,7 +63,7 @@ class _Call(Generic[Task, Result]):
         self.results: list[Any] = [None] * len(tasks)
         self.error: BaseException | None = None
         self.tickets = itertools.count()
-        self.helpers: list[threading.RLock] = []  # each is held while its thread works
+        self.helpers: set[threading.Lock] = set()  # each is held while its thread works
 
     def drain(self) -> None:
         work, tasks = self.work, self.tasks
@@ -77,18 +77,17 @@ class _Call(Generic[Task, Result]):
             _current.call = None
 
     def help(self) -> None:
-        # Re-entrant, because Ctrl-C can strike while `wait` holds it, and `run` then waits again.
-        busy = threading.RLock()
+        busy = threading.Lock()
         with busy:
-            self.helpers.append(busy)
+            self.helpers.add(busy)
             self.drain()
+            self.helpers.remove(busy)
 
     def wait(self) -> None:
-        for busy in self.helpers:
-            # A timeout, because Ctrl-C cannot interrupt a plain wait on Windows.
-            while not busy.acquire(timeout=0.1):
-                pass
-            busy.release()
+        # The locks only wake this thread. Ctrl-C may strike anywhere, so none is relied on;
+        # and on Windows it cannot interrupt a wait without a timeout.
+        while helpers := self.helpers.copy():
+            helpers.pop().acquire(timeout=0.1)
 
 
 class _Pool:

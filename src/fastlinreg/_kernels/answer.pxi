@@ -8,13 +8,20 @@ cdef enum:  # the cells of one target
     CELL_RESID_NORM
     CELL_UNEXPLAINED
     CELL_INFLATION
+    CELL_COUNT
     CELL_RANK
     CELL_STATUS
     CELL_SCORE
     CELL_PARAMS  # k of them; then k errors, and where they are kept k local, the origin, the root
 
+ctypedef fused integer:
+    int8_t
+    int32_t
+    int64_t
+
 ctypedef struct Answer:
     const OutputView* output
+    bint extras  # the output keeps more than parameters, errors and statistics
     Py_ssize_t n_cells  # for each target
     vec* cells
 
@@ -31,6 +38,7 @@ cdef int make_answer(
     ):
         raise ValueError("the output was made for another model")
     answer.output = output
+    answer.extras = output.local != NULL or output.score != NULL
     answer.n_cells = CELL_PARAMS + 3 * k + model.n_features + (k * k if output.root else 0)
     answer.cells = <vec*>arena.take(model.tile * answer.n_cells * sizeof(vec))
     return 0
@@ -94,7 +102,7 @@ cdef inline void fill_target(
     """`sums` are those of a second pass, or NULL."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
-    cdef Py_ssize_t j, k = answer.output.n_params, column = model.n_terms + target
+    cdef Py_ssize_t j, k = model.n_terms + model.intercept, column = model.n_terms + target
     cdef Py_ssize_t slots = solver.n_slots, first = 1 - model.intercept
     cdef vec* cells = answer.cells + target * answer.n_cells
     cdef vec* out = cells + CELL_PARAMS
@@ -118,16 +126,17 @@ cdef inline void fill_target(
     cells[CELL_INFLATION] = choose(
         solved, choose(solver.singular, splat(INFINITY), solver.inflation), nan
     )
+    cells[CELL_COUNT] = s.count[0]
     cells[CELL_RANK] = keep(solved, solver.rank)
     cells[CELL_STATUS] = choose(
         solved,
         keep(solver.singular, splat(STATUS_RANK_DEFICIENT)),
         choose(finite, splat(STATUS_TOO_FEW_ROWS), splat(STATUS_NONFINITE)),
     )
-    if answer.output.score:
-        error = square_root(sums[SUM_SCORE]) if sums else nan
+    if sums and answer.output.score:
+        error = square_root(sums[SUM_SCORE])
         cells[CELL_SCORE] = choose(
-            solved & equal(sums[SUM_LEVERED], splat(0)) if sums else no_lanes(),
+            solved & equal(sums[SUM_LEVERED], splat(0)),
             error / square_root(s.weight_scale[0]) * y_unit if DOUBLED else error,
             splat(INFINITY),
         )
@@ -142,11 +151,11 @@ cdef inline void fill_target(
         error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)
         out[k + j - first] = choose(solver.aliased[j], nan, error) if DOUBLED else error
 
-    if answer.output.local:
+    if answer.extras and answer.output.local:
         fill_params(solver, solver.local + target * slots, column, y_unit, solved, out + 2 * k)
         for j in range(model.n_features):
             out[3 * k + j] = choose(solved, solver.origin[j] / solver.scale[j], nan)
-    if answer.output.root:
+    if answer.extras and answer.output.root:
         if robust:
             factor = choose(equal(sums[SUM_LEVERED], splat(0)), factor, nan)
         fill_root(
@@ -166,46 +175,78 @@ cdef void fill_answer(
         )
 
 
+cdef inline void store_as(integer* out, vec values) noexcept nogil:
+    cdef integer converted[LANES]
+    cdef int lane
+    for lane in range(LANES):
+        converted[lane] = <integer>lanes_of(&values)[lane]
+    memcpy(out, converted, sizeof(converted))
+
+
 cdef inline void scatter(
     double* out, const Py_ssize_t* entries, const vec* cells, Py_ssize_t count
 ) noexcept nogil:
     """out[entry, :count] = the cells of its lane."""
-    cdef double* rows[LANES]
-    cdef Py_ssize_t j
+    cdef vec square[LANES]
+    cdef Py_ssize_t done = 0, width
     cdef int lane
-    for lane in range(LANES):
-        rows[lane] = out + entries[lane] * count
-    for j in range(count):
+    while done < count:
+        width = min(count - done, LANES)
+        for lane in range(LANES):
+            square[lane] = cells[done + min(lane, width - 1)]
+        transpose(square)
         for lane in range(LANES):
             if entries[lane] >= 0:
-                rows[lane][j] = lanes_of(cells + j)[lane]
+                store_first(out + entries[lane] * count + done, square[lane], width)
+        done += LANES
+
+
+cdef inline void write_figures(
+    const OutputView* output, const vec* cells, const Py_ssize_t* entries
+) noexcept nogil:
+    cdef Py_ssize_t entry = entries[0]
+    cdef bint in_order = entry >= 0
+    cdef int lane
+    for lane in range(LANES):
+        in_order &= entries[lane] == entry + lane
+    if in_order:
+        store(output.resid_norm + entry, cells[CELL_RESID_NORM])
+        store(output.unexplained + entry, cells[CELL_UNEXPLAINED])
+        store(output.inflation + entry, cells[CELL_INFLATION])
+        store_as(output.n_obs + entry, cells[CELL_COUNT])
+        store_as(output.rank + entry, cells[CELL_RANK])
+        store_as(output.status + entry, cells[CELL_STATUS])
+        return
+    for lane in range(LANES):
+        entry = entries[lane]
+        if entry >= 0:
+            output.resid_norm[entry] = lanes_of(cells + CELL_RESID_NORM)[lane]
+            output.unexplained[entry] = lanes_of(cells + CELL_UNEXPLAINED)[lane]
+            output.inflation[entry] = lanes_of(cells + CELL_INFLATION)[lane]
+            output.n_obs[entry] = <int64_t>lanes_of(cells + CELL_COUNT)[lane]
+            output.rank[entry] = <int32_t>lanes_of(cells + CELL_RANK)[lane]
+            output.status[entry] = <int8_t>lanes_of(cells + CELL_STATUS)[lane]
 
 
 cdef void write_target(
-    const Answer* answer, const Solver* solver, Py_ssize_t target, const Py_ssize_t* places
+    const Answer* answer, const Solver* solver, Py_ssize_t target, const Py_ssize_t* entries
 ) noexcept nogil:
     """Store a target's answer from each lane at its entry, unless that is negative."""
-    cdef OutputView output = answer.output[0]
+    cdef OutputView output = answer.output[0]  # a copy, which no store can touch
     cdef const vec* cells = answer.cells + target * answer.n_cells
     cdef const vec* vectors = cells + CELL_PARAMS
-    cdef Py_ssize_t entries[LANES]
-    cdef Py_ssize_t j, entry, k = output.n_params, n = output.n_terms
+    cdef Py_ssize_t j, k = output.n_params, n = output.n_terms
     cdef int lane
-    for lane in range(LANES):
-        entry = entries[lane] = places[lane]
-        if entry < 0:
-            continue
-        output.resid_norm[entry] = lanes_of(cells + CELL_RESID_NORM)[lane]
-        output.unexplained[entry] = lanes_of(cells + CELL_UNEXPLAINED)[lane]
-        output.inflation[entry] = lanes_of(cells + CELL_INFLATION)[lane]
-        output.n_obs[entry] = <int64_t>lanes_of(solver.summary.count)[lane]
-        output.rank[entry] = <int32_t>lanes_of(cells + CELL_RANK)[lane]
-        output.status[entry] = <int8_t>lanes_of(cells + CELL_STATUS)[lane]
-        if DOUBLED and output.status[entry] == STATUS_RANK_DEFICIENT:
-            for j in range(n):
-                output.aliased[entry * n + j] = (lane_bits(solver.aliased[j + 1]) >> lane) & 1
+    write_figures(&output, cells, entries)
     scatter(output.params, entries, vectors, k)
     scatter(output.errors, entries, vectors + k, k)
+    if DOUBLED and solver.n_nulls:
+        for lane in range(LANES):
+            if entries[lane] >= 0 and output.status[entries[lane]] == STATUS_RANK_DEFICIENT:
+                for j in range(n):
+                    output.aliased[entries[lane] * n + j] = (
+                        lane_bits(solver.aliased[j + 1]) >> lane
+                    ) & 1
     if output.local:
         scatter(output.local, entries, vectors + 2 * k, k)
         scatter(output.origin, entries, vectors + 3 * k, output.n_features)

@@ -2,11 +2,13 @@
 
 cdef enum:
     BLOCK_ROWS = 64
+    COLUMN_WORK = 3  # of a pass over a block's column, in products of two columns
     SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
 
 ctypedef struct Reducer:
     const ModelView* model
     Block block
+    Ahead ahead
     # The block as the products see it, times the root of each row's weight: a column of ones,
     # the terms about the origin, the targets. In plain precision it overwrites the block.
     num* slots
@@ -28,6 +30,7 @@ cdef int make_reducer(
         reducer.slots = <num*>arena.take((1 + model.width) * reducer.block.stride * sizeof(num))
     if model.ranges:
         reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
+    make_ahead(&reducer.ahead, model.n_features + model.tile, arena)
     make_merger(&reducer.merger, model, arena)
     make_summary(&reducer.part, model, arena)
     make_summary(&reducer.spread, model, arena)
@@ -173,10 +176,12 @@ cdef void centre_block(Reducer* reducer, const vec* origin, num* sums) noexcept 
             sums[j] = centre_column(out, NULL, origin[j], roots, count, not block.uniform)
     elif block.uniform:
         for j in range(model.width):
+            look_ahead(&reducer.ahead, COLUMN_WORK)
             out = slot_of(reducer, j)
             sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, False)
     else:
         for j in range(model.width):
+            look_ahead(&reducer.ahead, COLUMN_WORK)
             out = slot_of(reducer, j)
             sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, True)
 
@@ -211,6 +216,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.weight[0] = weight
 
     for j in range(model.width):
+        look_ahead(&reducer.ahead, COLUMN_WORK)
         if not has_origin(model, j):
             s.origin[j] = splat(0)
         elif block.uniform:
@@ -220,7 +226,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
                 weighted_sum(values_of(reducer, j), block.weight, count) * rounded(reciprocal)
             )
     centre_block(reducer, s.origin, s.mean)
-    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram)
+    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram, &reducer.ahead)
     # The origin missed the mean by a rounding; take that out of the products.
     for j in range(model.width):
         total = s.mean[j]
@@ -232,28 +238,45 @@ cdef inline double block_cost(const ModelView* model) noexcept nogil:
     return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLED)
 
 
+cdef inline Py_ssize_t next_block(Py_ssize_t left) noexcept nogil:
+    """The rows to take next: a last block of a few rows would cost a whole merge."""
+    return left if left <= BLOCK_ROWS else min(BLOCK_ROWS, (left + 1) >> 1)
+
+
 cdef int summarize_lanes(
-    Reducer* reducer, const Lanes* lanes, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, const Lanes* following, const Summary* out, Pulse* pulse
 ) except -1 nogil:
-    cdef Py_ssize_t done = 0, length = longest(lanes), count, blocks
+    """`following` are the lanes that will come next, if known."""
+    cdef const RowsView* rows = reducer.block.rows
+    cdef Py_ssize_t done = 0, length = longest(lanes), count, tile = reducer.model.tile
+    cdef Py_ssize_t work = triangle(reducer.model.width) + 2 * COLUMN_WORK * reducer.model.width
     if length == 0:
         clear_summary(reducer.model, out)
     while done < length:
-        # Blocks of even size: a last one of a few rows would cost a whole merge.
-        blocks = (length - done + BLOCK_ROWS - 1) // BLOCK_ROWS
-        count = (length - done + blocks - 1) // blocks if 1 < blocks < 4 else length - done
-        count = min(count, BLOCK_ROWS)
+        count = next_block(length - done)
         pack(&reducer.block, lanes, done, count)
-        summarize_block(reducer, <const Summary*>&reducer.part if done else out)
+        if done + count < length:
+            plan_ahead(
+                &reducer.ahead, rows, lanes, tile, done + count, next_block(length - done - count),
+                work,
+            )
+        elif following:
+            plan_ahead(
+                &reducer.ahead, rows, following, tile, 0, next_block(longest(following)), work
+            )
         if done:
+            summarize_block(reducer, &reducer.part)
             merge(&reducer.merger, out, out, &reducer.part)
+        else:
+            summarize_block(reducer, out)
         done += count
         beat(pulse, block_cost(reducer.model))
     return 0
 
 
 cdef int summarize_problems(
-    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, const Lanes* following, int used, const Summary* out,
+    Pulse* pulse,
 ) except -1 nogil:
     """Summarise one problem in each of the first lanes; the other lanes repeat the first.
 
@@ -265,10 +288,10 @@ cdef int summarize_problems(
     for lane in range(used):
         total += lanes.length[lane]
     if longest(lanes) <= total // LANES + used * SPREAD_COST:
-        return summarize_lanes(reducer, lanes, out, pulse)
+        return summarize_lanes(reducer, lanes, following, out, pulse)
     for lane in range(used):
         spread_over_lanes(&parts, lanes, lane)
-        summarize_lanes(reducer, &parts, &reducer.spread, pulse)
+        summarize_lanes(reducer, &parts, NULL, &reducer.spread, pulse)
         fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
         copy_lane(reducer.model, out, lane, &reducer.spread, 0)
     for lane in range(used, LANES):

@@ -23,13 +23,16 @@ cdef inline Summary suffix_at(const Roller* roller, Py_ssize_t index) noexcept n
     return summary_at(model, roller.suffixes + index * summary_size(model))
 
 
-cdef inline void append_row(
-    Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
+cdef inline void append_row_as(
+    int size, Roller* roller, const Summary* to, const Summary* start, Py_ssize_t row
 ) noexcept nogil:
-    """out = s and one row of the block."""
     cdef Reducer* reducer = &roller.reducer
-    cdef const ModelView* model = reducer.model
-    cdef Summary one = roller.row
+    cdef ModelView fixed = with_size(reducer.model, size)
+    cdef const ModelView* model = &fixed
+    cdef Merger merger = reducer.merger
+    cdef num gap[MAX_SMALL + 1]
+    cdef Summary out = summary_at(model, to.count), s = summary_at(model, start.count)
+    cdef Summary one = summary_at(model, roller.row.count)
     cdef const Product* product
     cdef mask present = is_present(&reducer.block, row)
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
@@ -55,7 +58,17 @@ cdef inline void append_row(
     if model.ranges:
         clear_ranges(model, &one)
         widen_ranges(reducer, &one, row, present)
-    merge_into(&reducer.merger, out, s, &one, True)
+    merger.model = model
+    if size:
+        merger.gap = gap
+    merge_into(&merger, &out, &s, &one, True)
+
+
+cdef void append_row(
+    Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
+) noexcept nogil:
+    """out = s and one row of the block."""
+    call_with_size(small_size(roller.reducer.model), append_row_as, roller, out, s, row)
 
 
 cdef void build_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
@@ -153,6 +166,7 @@ cdef int roll(Roller* roller, Units* units, Pulse* pulse) except -1 nogil:
     cdef Summary suffix
     cdef Py_ssize_t step, steps
     cdef vec factor, faded = splat(1)
+    cdef mask safe
     cdef int lane, ending, unsafe = 0
     build_suffixes(roller, lanes)
     for lane in range(LANES):
@@ -173,13 +187,16 @@ cdef int roll(Roller* roller, Units* units, Pulse* pulse) except -1 nogil:
             continue
         if roller.rows.decay:
             fade(model, &suffix, faded)
-        merge(&roller.reducer.merger, &roller.window, &suffix, &roller.prefix)
-        solve(&roller.solver, &roller.window, splat(output.ridge), output.root != NULL)
-        if not DOUBLED:
-            unsafe |= ending & lane_bits(~is_accurate(&roller.solver))
-            if unsafe == (1 << units.used) - 1:
-                break
-        fill_answer(&roller.answer, &roller.solver, NULL)
+        if is_small(&roller.answer, model):
+            safe = answer_small(&roller.answer, model, &suffix, &roller.prefix)
+        else:
+            merge(&roller.reducer.merger, &roller.window, &suffix, &roller.prefix)
+            solve(&roller.solver, &roller.window, splat(output.ridge), output.root != NULL)
+            safe = ~no_lanes() if DOUBLED else is_accurate(&roller.solver)
+            fill_answer(&roller.answer, &roller.solver, NULL)
+        unsafe |= ending & lane_bits(~safe)
+        if unsafe == (1 << units.used) - 1:
+            break
         hand_out(roller, units, ending)
         beat(pulse, block_cost(model) * (8 + model.width) / BLOCK_ROWS)
     return unsafe

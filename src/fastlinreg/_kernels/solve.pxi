@@ -49,20 +49,25 @@ ctypedef struct Solver:
     mask* aliased
     vec rank
     vec inflation
+    bint any_penalty
     mask penalised
     mask singular
     mask finite  # the design and the weights are
     mask enough  # rows
 
 
-cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
+cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
+    """In vectors."""
+    cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
+    cdef Py_ssize_t nums = triangle(width) + 2 * width + 2 * (model.tile + slots) * slots
+    return 6 * width + 2 * model.tile + 3 * slots + (1 + DOUBLED) * nums
+
+
+cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* memory) noexcept nogil:
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     solver.model = model
     solver.n_slots = slots
-    solver.table = <num*>arena.take((triangle(width) + 2 * width) * sizeof(num))
-    solver.pivot_row = solver.table + triangle(width)
-    solver.reciprocal = solver.pivot_row + width
-    solver.scale = <vec*>arena.take((6 * width + 2 * model.tile + 3 * slots) * sizeof(vec))
+    solver.scale = memory
     solver.origin = solver.scale + width
     solver.spread = solver.origin + width
     solver.noise = solver.spread + width
@@ -73,12 +78,19 @@ cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except
     solver.variance = solver.size + model.tile
     solver.doubt = solver.variance + slots
     solver.aliased = <mask*>(solver.doubt + slots)
-    solver.local = <num*>arena.take(2 * (model.tile + slots) * slots * sizeof(num))
+    solver.table = <num*>(solver.doubt + 2 * slots)
+    solver.pivot_row = solver.table + triangle(width)
+    solver.reciprocal = solver.pivot_row + width
+    solver.local = solver.reciprocal + width
     solver.plain = solver.local + model.tile * slots
     solver.local_basis = solver.plain + model.tile * slots
     solver.plain_basis = solver.local_basis + slots * slots
+
+
+cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
+    lay_out_solver(solver, model, <vec*>arena.take(solver_size(model) * sizeof(vec)))
     if DOUBLED:
-        solver.nulls = <num*>arena.take(3 * model.n_terms * slots * sizeof(num))
+        solver.nulls = <num*>arena.take(3 * model.n_terms * solver.n_slots * sizeof(num))
     if model.polynomial:
         make_summary(&solver.moved, model, arena)
     return 0
@@ -182,7 +194,7 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
                 floor * choose(solver.penalised, solver.spread[j], squares_about_origin(s, j)),
             )
         flat = at_most(solver.spread[j], solver.noise[j])
-        if j < model.n_terms and lane_bits(solver.penalised):
+        if j < model.n_terms and solver.any_penalty:
             # A penalty past all range leaves nothing of the coefficient either.
             flat |= less(splat(1e250), solver.penalty[j])
             solver.penalty[j] = choose(flat & solver.penalised, splat(1), solver.penalty[j])
@@ -283,7 +295,7 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         for j in range(n):
             local[j + 1] = sub(constant(0), row[j])  # never a negative zero
             size = fused(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
-        if lane_bits(solver.penalised):
+        if solver.any_penalty:
             for j in range(n):
                 rss = mul_add(mul(row[j], widen(solver.penalty[j])), local[j + 1], rss)
         to_plain_basis(solver, local, plain, n)
@@ -326,19 +338,22 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
                 plain[j] = mul(plain[j], length) if j <= k else constant(0)
             local += slots
             plain += slots
-    if lane_bits(solver.penalised):
+    if solver.any_penalty:
         for j in range(model.n_terms):
             inflation = fused(solver.inverse_diagonal[j], solver.penalty[j], inflation)
     solver.inflation = inflation
 
 
-cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) noexcept nogil:
+cdef inline void solve_inline(
+    Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
+) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j
     cdef num* diagonal
     solver.summary = summary[0]
-    solver.penalised = less(splat(0), ridge)
-    if DOUBLED and model.polynomial and lane_bits(solver.penalised):
+    solver.any_penalty = any_penalty
+    solver.penalised = less(splat(0), ridge) if any_penalty else no_lanes()
+    if DOUBLED and model.polynomial and solver.any_penalty:
         # The penalty is on the coefficients of the plain powers.
         copy_summary(model, &solver.moved, summary)
         for j in range(model.n_features):
@@ -346,19 +361,23 @@ cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_bas
         move_origin(model, &solver.moved, solver.origin)
         solver.summary = solver.moved
     set_up_table(solver)
-    if lane_bits(solver.penalised):
+    if solver.any_penalty:
         add_penalty(solver, ridge)
     if DOUBLED:
         settle_noise(solver)
         for j in range(solver.n_slots):
             solver.aliased[j] = no_lanes()
-    if lane_bits(solver.penalised):
+    if solver.any_penalty:
         for j in range(model.n_terms):
             diagonal = solver.table + triangle(j) + j
             diagonal[0] = add(diagonal[0], widen(solver.penalty[j]))
     eliminate(solver)
     read_solutions(solver)
     read_basis(solver, keep_basis)
+
+
+cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) noexcept nogil:
+    solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)
 
 
 cdef inline mask within(vec value, double least, double most) noexcept nogil:

@@ -64,6 +64,20 @@ cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first
             lanes.now[lane] = spans.nows[at] if spans.nows else rows.n_positions - 1
 
 
+cdef inline int summarize_next(
+    Reducer* reducer, Units* units, Py_ssize_t first, const Summary* out, Pulse* pulse
+) except -1 nogil:
+    """Take the units from `first` on into the lanes, and summarise them."""
+    cdef Lanes following
+    cdef const Lanes* ahead = NULL
+    if first + LANES < units.spans.count:
+        take_units(units, reducer.block.rows, first + LANES)
+        following = units.lanes
+        ahead = &following
+    take_units(units, reducer.block.rows, first)
+    return summarize_problems(reducer, &units.lanes, ahead, units.used, out, pulse)
+
+
 cdef inline vec ridge_of(const Units* units, const OutputView* output) noexcept nogil:
     cdef vec ridge = splat(output.ridge)
     cdef int lane
@@ -132,20 +146,21 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
-            take_units(&units, &rows.view, first)
-            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
-            solve(&solver, &summary, ridge_of(&units, &output.view), keep_basis)
-            inspected = view.errors != CLASSICAL or (
-                DOUBLED and lane_bits(needs_residuals(&solver)) != 0
-            )
-            if inspected:
-                inspect_rows(&inspector, &reducer, &solver, &units.lanes, &pulse)
-            if not DOUBLED:
-                safe = is_accurate(&solver)
+            summarize_next(&reducer, &units, first, &summary, &pulse)
+            if is_small(&answer, view):
+                safe = answer_small(&answer, view, &summary, NULL)
+            else:
+                solve(&solver, &summary, ridge_of(&units, &output.view), keep_basis)
+                inspected = view.errors != CLASSICAL or (
+                    DOUBLED and lane_bits(needs_residuals(&solver)) != 0
+                )
+                safe = ~no_lanes() if DOUBLED else is_accurate(&solver)
                 if inspected:
-                    safe &= is_inspection_accurate(&inspector, view)
-                mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
-            fill_answer(&answer, &solver, &inspector if inspected else NULL)
+                    inspect_rows(&inspector, &reducer, &solver, &units.lanes, &pulse)
+                    if not DOUBLED:
+                        safe &= is_inspection_accurate(&inspector, view)
+                fill_answer(&answer, &solver, &inspector if inspected else NULL)
+            mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
             write_answer(&answer, &solver, units.problem, units.lanes.target, units.n_targets)
             beat(&pulse, block_cost(view) * view.width / BLOCK_ROWS)
             first += LANES
@@ -174,8 +189,7 @@ def summarize_units(
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
-            take_units(&units, &rows.view, first)
-            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
+            summarize_next(&reducer, &units, first, &summary, &pulse)
             write_records(view, &records[first, 0], &summary, units.used)
             if check and not DOUBLED:
                 solve(&solver, &summary, splat(0), False)

@@ -66,6 +66,16 @@ typedef float narrow_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 FLR_INLINE vec splat(double x) { vec zero = {0}; return x - zero; }
 FLR_INLINE vec load(const void *from) { vec v; memcpy(&v, from, sizeof v); return v; }
 FLR_INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+/* The first `count` lanes only. */
+FLR_INLINE void store_first(double *to, vec v, long long count) {
+#if LANES == 8
+    _mm512_mask_storeu_pd(to, (__mmask8)((1u << count) - 1), v);
+#else
+    const double *lanes = (const double *)&v;
+    if (count == LANES) store(to, v);
+    else for (int lane = 0; lane < LANES - 1 && lane < count; lane++) to[lane] = lanes[lane];
+#endif
+}
 FLR_INLINE mask flr_bits(vec v) { mask m; memcpy(&m, &v, sizeof m); return m; }
 FLR_INLINE vec flr_from_bits(mask m) { return load(&m); }
 

@@ -20,6 +20,7 @@ cdef extern from "vec.h" nogil:
     vec load(const void* source)
     vec load_narrow(const void* source)
     void store(void* target, vec v)
+    void store_first(double* target, vec v, long long count)
     mask less(vec a, vec b)
     mask at_most(vec a, vec b)
     mask equal(vec a, vec b)

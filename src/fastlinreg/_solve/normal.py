@@ -7,7 +7,7 @@ from .._core.layouts import Groups
 from .._core.options import Options
 from .._kernels.model import Output
 from .._reduce.job import MAX_LANE_TERMS, Job
-from . import ladder
+from . import ladder, targets
 from .penalty import count_passes, fit_with_ridge
 
 # A lone fit keeps its covariance unasked, unless that would dwarf the data or the work.
@@ -43,4 +43,7 @@ def _fit_in_lanes(job: Job, estimates: Estimates, advance: ladder.Advance) -> No
     def fit_all(job: Job, output: Output) -> None:
         ladder.fit_spans(job, job.spans(), output, job.counting_targets(advance))
 
-    fit_with_ridge(job, estimates, fit_all)
+    if job.data.target_shape and targets.suits(job):
+        targets.fit_targets(job, estimates, advance)
+    else:
+        fit_with_ridge(job, estimates, fit_all)

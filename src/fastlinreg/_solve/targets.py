@@ -1,0 +1,220 @@
+"""Many targets on one design: the design's share of the work is done once (see targets.pxi).
+
+Both routes are fast rungs. A target that they cannot vouch for takes the ordinary ladder.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import _parallel
+from .._core.data import Array
+from .._core.estimates import Estimates
+from .._core.status import Status
+from .._core.typing import Flags, Floats, Ints
+from .._kernels import build_of
+from .._kernels.model import Output
+from .._reduce import tasks
+from .._reduce.job import Job, Spans
+from . import ladder
+
+MAX_TABLE = 2**21  # numbers; longer designs go through tiles of targets, which hold no table
+PANEL = 256  # targets, as in the kernel
+
+Route = Callable[[range], bytearray]
+
+
+@dataclass(slots=True)
+class Basis:
+    """A design's orthonormal basis. With z its products with a target, ``maps @ z`` gives
+    the parameters, the local parameters, the roots of the penalties, and z's weakest part."""
+
+    table: Floats
+    roots: Floats
+    maps: Floats
+    unit_errors: Floats  # the standard errors for a residual norm of 1
+    origin: Floats
+    aliased: Flags
+    n_obs: int
+    rank: int
+    inflation: float
+    status: int
+    least_weak_share: float  # of a target's squares, that the weakest part must hold
+
+
+def suits(job: Job) -> bool:
+    """Whether the targets repay the preparation of each design."""
+    data, options, n = job.data, job.options, job.terms.count
+    return (
+        job.groups is None
+        and n > 0
+        and data.n_targets >= max(16, 2 * n)
+        and 0 < data.n_rows * (n + 1) <= MAX_TABLE
+        and (data.n_problems == 1 or data.n_targets * data.n_rows * (n + 1) >= 4e6)
+        and options.cov_type == "classical"
+        and not isinstance(options.ridge, tuple)
+    )
+
+
+def fit_targets(job: Job, estimates: Estimates, advance: tasks.Advance) -> None:
+    single = job.with_options(job.options, tile=1)
+    estimates.ridge = ridge = float(job.options.ridge)  # type: ignore[arg-type]
+    output = Output(estimates, single.model, ridge)
+    n_targets = job.data.n_targets
+    for problem in range(job.data.n_problems):
+        entries = slice(problem * n_targets, (problem + 1) * n_targets)
+        if _has_gaps(job, problem):
+            left = _sweep(single, _gapped_route(single, output, problem), advance)
+        elif not job.options.full_cov and (basis := _whiten(single, problem)):
+            left = _sweep(single, _projection(single, output, problem, basis), advance)
+            if basis.status == Status.RANK_DEFICIENT:
+                estimates.aliased[entries] = basis.aliased
+                estimates.aliased[entries][left] = False
+        else:
+            left = np.arange(n_targets)
+        if len(left):
+            _fit_left_over(job, problem, left, estimates, advance)
+
+
+def _fit_left_over(
+    job: Job, problem: int, targets: Ints, estimates: Estimates, advance: tasks.Advance
+) -> None:
+    if len(targets) < job.data.n_targets // 4:
+        job = job.with_options(job.options, tile=1)
+    tiles = np.flatnonzero(np.bincount(targets // job.tile))
+    output = Output(estimates, job.model, estimates.ridge)
+    share = len(targets) / len(tiles)
+    counted = advance if advance is _parallel.no_progress else lambda n: advance(int(n * share))
+    ladder.fit_spans(job, job.spans(problem * job.n_tiles + tiles), output, counted)
+
+
+def _sweep(job: Job, route: Route | None, advance: tasks.Advance) -> Ints:
+    """Run all targets through a route, and return those on which it fell short."""
+    n_targets, n_rows = job.data.n_targets, job.data.n_rows
+    if route is None:
+        return np.arange(n_targets)
+
+    def sweep(task: slice) -> bytearray:
+        needs = route(range(n_targets)[task])
+        advance(n_rows * needs.count(0))
+        return needs
+
+    work = n_rows * tasks.row_work(job.width) / 8
+    step = min(tasks.task_work(n_targets * work) / work, n_targets)
+    unit = PANEL if n_targets >= 8 * PANEL else 16
+    cut = _parallel.slices(n_targets, unit * max(1, round(step / unit)))
+    needs = bytearray().join(_parallel.run(sweep, cut, job.options.threads))
+    return ladder.needing(needs, ladder.DOUBLED_PRECISION)
+
+
+def _has_gaps(job: Job, problem: int) -> bool:
+    """Whether most targets differ in their rows, going by a sample."""
+    data = job.data
+    if data.weights is not None and data.weights.n_columns > 1:
+        return True
+    if not job.options.drop:
+        return False
+    targets = np.linspace(0, data.n_targets - 1, 16).astype(np.int64)
+    rows = slice(None, None, 1 + data.n_rows // 1024)
+    gaps = np.isnan(data.y.read(slice(problem, problem + 1), rows, targets))
+    return bool(gaps.any(axis=1).sum() > 1)
+
+
+def _as_table(columns: Floats) -> Floats:
+    step = build_of("plain").table_step
+    return np.ascontiguousarray(columns.reshape(len(columns), -1, step).transpose(1, 0, 2))
+
+
+def _padded(n_columns: int, n_rows: int) -> Floats:
+    return np.zeros((n_columns, n_rows + -n_rows % build_of("plain").table_step))
+
+
+def _gapped_route(job: Job, output: Output, problem: int) -> Route | None:
+    data, n, one = job.data, job.terms.count, slice(problem, problem + 1)
+    n_columns = (n + 1) * (n + 2) // 2
+    if job.options.degree > 1 or job.ranges or data.n_rows * n_columns > MAX_TABLE:
+        return None
+    X = data.X.read(one)[0]
+    weights = _padded(1, data.n_rows)[0]
+    shared = data.weights is not None and data.weights.n_columns == 1
+    weights[: len(X)] = data.weights.read(one)[0, :, 0] if shared and data.weights else 1
+    if job.options.drop:
+        weights[: len(X)][np.isnan(X).any(axis=1) | np.isnan(weights[: len(X)])] = 0
+    present = np.flatnonzero(weights)
+    columns = _padded(n_columns, len(X))
+    with np.errstate(all="ignore"):
+        origin = weights[present] @ X[present] / weights.sum()
+        columns[0] = 1
+        columns[1 : n + 1, present] = (X[present] - origin).T
+        for i in range(n):
+            start = n + 1 + i * (i + 1) // 2
+            np.multiply(columns[1 : i + 2], columns[i + 1], out=columns[start : start + i + 1])
+    if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
+        return None
+    table, kernel = _as_table(columns), build_of("plain").fit_gapped_targets
+    return lambda targets: kernel(  # type: ignore[no-any-return]
+        job.rows, job.model, output, problem, targets, table, weights, origin
+    )
+
+
+def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Route:
+    kernel = build_of("plain").project_targets
+    return lambda targets: kernel(  # type: ignore[no-any-return]
+        job.rows, job.model, output, problem, targets, basis
+    )
+
+
+def _whiten(job: Job, problem: int) -> Basis | None:
+    data, options, slots = job.data, job.options, job.terms.count + 1
+    no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
+    design = Job(replace(data, y=no_target, target_shape=()), options)
+    columns, maps = _padded(slots + 1, data.n_rows), np.empty((3, slots, slots))
+    origin, aliased = np.empty(data.n_features), np.empty(slots, np.bool_)
+    span = Spans(range(problem, problem + 1))
+    found = build_of("doubled").whiten_design(
+        design.rows, design.model, span, options.ridge, columns, maps, origin, aliased.view("u1")
+    )
+    if found is None or not np.isfinite(maps).all():
+        return None
+    n_obs, rank, inflation, singular = found
+    first = 1 - options.intercept
+    has_errors = n_obs > rank and not options.ridge
+    lengths = np.hypot.reduce(maps[0], axis=1)
+    errors = lengths / np.sqrt(n_obs - rank) if has_errors else np.full(slots, np.nan)
+    errors[aliased] = np.nan
+    weakest, share = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
+    return Basis(
+        _as_table(columns[:-1]),
+        columns[-1],
+        np.vstack([maps[0, first:], maps[1, first:], maps[2, 1:], weakest]),
+        errors[first:],
+        origin,
+        aliased[1:],
+        n_obs,
+        rank,
+        np.inf if singular else inflation,
+        Status.RANK_DEFICIENT if singular else Status.OK,
+        share,
+    )
+
+
+def _weakest(
+    job: Job, problem: int, roots: Floats, maps: Floats, lengths: Floats
+) -> tuple[Floats, float]:
+    """The direction of the coefficient that rounding in z disturbs most, in standardised units.
+
+    If it could lose ten digits of y's spread, it must be so large that it keeps ten of its own:
+    also return the share of a target's squares that this takes.
+    """
+    present = np.flatnonzero(roots)
+    with np.errstate(all="ignore"):
+        terms = job.terms.expand(job.data.X.read(slice(problem, problem + 1), present)[0])
+        if job.options.intercept:
+            terms -= np.average(terms, axis=0, weights=(roots[present] / roots.max()) ** 2)
+        gains = np.nan_to_num(lengths * np.hypot.reduce(terms * roots[present, None], axis=0))
+    worst = gains.argmax()
+    growth = max(len(present) / 500, 1)  # of the squared error of a long sum
+    if gains[worst] * np.sqrt(growth) < 1e4:
+        return np.zeros(maps.shape[1]), 0.0
+    return maps[worst] / lengths[worst], 1e-9 * growth
