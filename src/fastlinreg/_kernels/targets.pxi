@@ -5,6 +5,8 @@
 # precision: as accurate and as quick for a singular or polynomial design as for any other.
 # Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
 
+from libc.stdlib cimport llabs
+
 cdef enum:
     STEP = 16  # rows at a time; a table is laid out (steps, columns, STEP)
     HELD = 4 + 4 * (TILE >> 2)  # rows of two vectors that stay in registers
@@ -64,7 +66,7 @@ cdef int make_sweep(
     sweep.n_sums = TARGET_PRODUCTS + sweep.n_slots + (sweep.n_columns if gaps else 0)
     # Where a target's rows are the nearer neighbours, it is read from top to bottom.
     sweep.panel = (
-        2 * LANES if y.first_stretch or abs(y.stretches.stride) < abs(y.columns.strides[0])
+        2 * LANES if y.first_stretch or llabs(y.stretches.stride) < llabs(y.columns.strides[0])
         else PANEL
     )
     sweep.sums = <vec*>arena.take(sweep.panel // LANES * sweep.n_sums * sizeof(vec))

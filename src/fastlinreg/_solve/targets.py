@@ -215,6 +215,6 @@ def _weakest(
         gains = np.nan_to_num(lengths * np.hypot.reduce(terms * roots[present, None], axis=0))
     worst = gains.argmax()
     growth = max(len(present) / 500, 1)  # of the squared error of a long sum
-    if gains[worst] * np.sqrt(growth) < 1e4:
+    if gains[worst] < 1e4 / np.sqrt(growth):
         return np.zeros(maps.shape[1]), 0.0
     return maps[worst] / lengths[worst], 1e-9 * growth
