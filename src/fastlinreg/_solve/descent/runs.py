@@ -106,8 +106,8 @@ class Runs:
         units, history = self.units, self.estimates.cost_history
         return build_of("descent").Descent(
             self.surface.bowls,
-            units.gain,
-            units.offset,
+            np.ascontiguousarray(units.gain),
+            np.ascontiguousarray(units.offset),
             runs,
             points,
             history,
