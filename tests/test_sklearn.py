@@ -1,0 +1,132 @@
+"""``fastlinreg.sklearn`` beside the estimators that it stands in for."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+from checks import ordinary
+from joblib.externals.loky import get_reusable_executor
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastlinreg as flr
+from fastlinreg import sklearn as ours
+
+ALPHAS = np.geomspace(0.01, 100, 9)
+TWINS = [
+    ("LinearRegression", {}),
+    ("Ridge", {"alpha": 3}),
+    ("RidgeCV", {"alphas": ALPHAS}),
+    ("RidgeCV", {"alphas": ALPHAS, "alpha_per_target": True}),
+    ("RidgeCV", {"alphas": ALPHAS[::2], "cv": 3}),
+    ("RidgeCV", {"alphas": ALPHAS, "scoring": "neg_mean_absolute_error"}),
+    ("RidgeCV", {"alphas": ALPHAS, "store_cv_results": True}),
+]
+
+
+@pytest.mark.filterwarnings("ignore::fastlinreg.FitWarning")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("name", ours.__all__)
+def test_scikit_learns_own_checks_pass(name):
+    results = check_estimator(getattr(ours, name)(), on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
+def test_every_parameter_is_accepted(name):
+    theirs = inspect.signature(getattr(linear_model, name)).parameters
+    assert list(inspect.signature(getattr(ours, name)).parameters) == list(theirs)
+
+
+@pytest.mark.parametrize(("name", "options"), TWINS)
+@pytest.mark.parametrize("targets", [(), (1,), (3,)])
+@pytest.mark.parametrize(("intercept", "weighted"), [(True, False), (True, True), (False, True)])
+def test_changing_the_import_is_enough(name, options, targets, intercept, weighted):
+    X, y = ordinary((24, 5), targets, noise=2)
+    X = pd.DataFrame(X, columns=list("abcde"))
+    weights = np.random.default_rng(0).uniform(0.2, 3, 24) if weighted else None
+    model, twin = (
+        getattr(module, name)(fit_intercept=intercept, **options).fit(X, y, sample_weight=weights)
+        for module in (ours, linear_model)
+    )
+    for attribute in ("coef_", "intercept_", "rank_", "alpha_", "best_score_", "cv_results_"):
+        if hasattr(twin, attribute):
+            value, expected = getattr(model, attribute), getattr(twin, attribute)
+            assert np.shape(value) == np.shape(expected), attribute
+            assert_allclose(value, expected, rtol=1e-7, err_msg=attribute)
+    assert_array_equal(model.feature_names_in_, twin.feature_names_in_)
+    assert model.predict(X).shape == twin.predict(X).shape
+    assert_allclose(model.predict(X), twin.predict(X), rtol=1e-7)
+
+
+def test_ridge_takes_a_penalty_for_each_target():
+    X, Y = ordinary((20, 3), (3,))
+    model, twin = (module.Ridge([1, 30, 1]).fit(X, Y) for module in (ours, linear_model))
+    assert_allclose(model.predict(X), twin.predict(X))
+    with pytest.raises(ValueError, match="one value for each target"):
+        ours.Ridge([1, 2]).fit(X, Y)
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_sparse_input_gives_the_dense_fit(name):
+    X, y = ordinary((40, 3))
+    X[X < 0] = 0
+    dense, thin = (getattr(ours, name)().fit(design, y) for design in (X, sparse.csc_array(X)))
+    assert_allclose(thin.predict(sparse.csr_array(X)), dense.predict(X), rtol=1e-7)
+
+
+def test_the_descent_reaches_the_direct_solution():
+    X, y = ordinary((40, 3))
+    model = ours.GradientDescentRegressor(alpha=2, scale=None, method="conjugate").fit(X, y)
+    assert_allclose(model.coef_, linear_model.Ridge(2).fit(X, y).coef_, rtol=1e-7)
+    assert len(model.result_.cost_history) == model.n_iter_ + 1
+
+
+def test_the_whole_result_has_the_names_of_a_frame():
+    X, y = ordinary((20, 2))
+    frame = pd.DataFrame({"cm": X[:, 0], "age": X[:, 1], "mm": 10 * X[:, 0]})
+    with pytest.warns(flr.FitWarning, match="'cm', 'mm'") as caught:
+        model = ours.LinearRegression().fit(frame, y)
+    assert caught[0].filename == __file__
+    assert model.result_.names == ["intercept", "cm", "age", "mm"]
+    model.coef_[:] = 0
+    assert_array_equal(model.predict(frame), model.intercept_)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (ours.LinearRegression(positive=True), "positive"),
+        (ours.Ridge(-1), "negative"),
+        (ours.RidgeCV(cv=3, alpha_per_target=True), "cv=None"),
+        (ours.GradientDescentRegressor([0.1, 0.3]), "single value"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(*ordinary((20, 2)))
+
+
+def test_a_grid_search_over_a_pipeline_in_two_processes():
+    X, y = ordinary((40, 6), noise=3)
+    models = [
+        ours.LinearRegression(),
+        ours.Ridge(5),
+        ours.RidgeCV(),
+        ours.GradientDescentRegressor(),
+    ]
+    twins = [getattr(linear_model, type(m).__name__)(**m.get_params()) for m in models[:3]]
+    pipeline = make_pipeline(StandardScaler(), ours.Ridge())
+    try:
+        search = GridSearchCV(pipeline, {"ridge": models}, n_jobs=2, error_score="raise").fit(X, y)
+    finally:
+        get_reusable_executor(reuse=True).shutdown()
+    expected = GridSearchCV(pipeline, {"ridge": [*twins, twins[0]]}).fit(X, y)
+    assert_allclose(*(s.cv_results_["mean_test_score"] for s in (search, expected)), rtol=1e-7)
