@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from checks import ordinary, quietly
+from checks import conditioned, ordinary, quietly
 from exact import exact_fit
 from layouts import in_layouts
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,6 +172,15 @@ def test_cond_bounds_the_condition_number(width):
     assert flr.fit(orthogonal, y).cond == pytest.approx(1, abs=1e-6)
 
 
+def test_a_descent_has_inference_only_once_it_has_converged():
+    X, y = ordinary((30, 2))
+    sweep = quietly(flr.gradient_descent, X, y, learning_rate=[1e-6, 0.3], full_cov=True)
+    direct, ends = flr.fit(X, y), np.array(sweep.predict_interval(X))
+    assert_allclose(sweep.conf_int()[1], direct.conf_int(), rtol=1e-6)
+    assert_allclose(ends[:, 1], direct.predict_interval(X), rtol=1e-6)
+    assert all(np.isnan(values).all() for values in (sweep.pvalue[0], sweep.cov[0], ends[:, 0]))
+
+
 def test_what_was_not_kept_names_its_option():
     X, y = ordinary((3, 10, 2))
     fit = flr.fit(X, y)
@@ -225,3 +234,48 @@ def test_leave_one_out_error_is_nan_where_undefined():
 
 def test_a_given_penalty_has_an_entry_for_each_problem():
     assert_array_equal(flr.fit(*ordinary((3, 9, 2)), ridge=2).ridge, [2.0] * 3, strict=True)
+
+
+def exact_hc3_and_loo(X, y, ridge=0):
+    """By their definitions: refit without each row. HC3 sums the squared shifts of the fit."""
+    whole = exact_fit(X, y, ridge=ridge)
+    shifts, errors = [], []
+    for row in range(len(y)):
+        rest = exact_fit(np.delete(X, row, axis=0), np.delete(y, row), ridge=ridge)
+        shifts.append([float(a - b) for a, b in zip(whole.rational, rest.rational, strict=True)])
+        errors.append(y[row] - rest.predict(X[row : row + 1])[0])
+    return np.linalg.norm(shifts, axis=0), np.mean(np.square(errors))
+
+
+def hard_designs():
+    X, y = ordinary((14, 3))
+    levered = X.copy()
+    levered[3, 0] = 1e6
+    return {
+        "ill-conditioned": conditioned(14, 3, 1e8),
+        "offset": (X + 4e9, y),
+        "units": (X * [1e12, 1, 1e-12], y),
+        "levered": (levered, y),
+        "nearly perfect": ordinary((14, 3), noise=1e-8),
+    }
+
+
+@in_layouts(*ROUTES)
+@pytest.mark.parametrize("case", hard_designs())
+def test_hc3_and_leave_one_out_are_exact_on_hard_designs(layout, case, kernel):
+    X, y = hard_designs()[case]
+    assert_allclose(layout.fit(X, y, cov_type="hc3").stderr, exact_hc3_and_loo(X, y)[0], rtol=1e-6)
+    expected = exact_hc3_and_loo(X, y, ridge=1e-9)[1]
+    assert_allclose(layout.fit(X, y, ridge=[1e-9]).loo_error, expected, rtol=1e-6)
+
+
+@in_layouts("alone", "stack", "group", "window")
+@pytest.mark.parametrize("cov_type", ["hc2", "hc3"])
+def test_a_row_that_the_fit_must_pass_through_leaves_its_error_undefined(layout, cov_type):
+    X, y = ordinary((15, 2))
+    X[:, 1] = np.arange(15) == 4
+    fit = layout.fit(X, y, cov_type=cov_type, full_cov=True)
+    without = flr.fit(np.delete(X, 4, axis=0)[:, :1], np.delete(y, 4), cov_type=cov_type)
+    assert_allclose(fit.stderr, [*without.stderr, np.nan], rtol=1e-6)
+    assert np.isnan(fit.cov[2]).all()
+    assert np.isnan(fit.predict_interval(X[4:5], kind="mean")).all()

@@ -113,11 +113,6 @@ class Figures:
     def _root(self, wanted: str) -> Floats:
         if self._estimates.root is not None:
             return self._estimates.root
-        if self._solver == "descent":
-            raise ValueError(
-                f"{wanted} needs the covariance of the parameters, which a descent does not "
-                "give; use fit(..., solver='normal')"
-            )
         raise ValueError(
             f"{wanted} needs the whole covariance matrix, which this fit did not keep; "
             "fit again with full_cov=True"
@@ -168,7 +163,7 @@ class Figures:
         """``(*shape, k)``: standard errors, of the kind that ``cov_type`` asked for.
 
         NaN for an aliased column, without residual degrees of freedom, with a penalty, and
-        for a descent.
+        for a descent that has not converged or ran on wide or sparse data.
         """
         return self._shaped(self._estimates.stderr)
 

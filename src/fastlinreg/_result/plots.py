@@ -49,14 +49,17 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     starts, positive = costs[:, 0][np.isfinite(costs[:, 0])], costs[costs > 0]
     if len(starts) and starts.max() > 0:
         # Neither a cost that explodes nor one that reaches rounding may flatten the others.
-        top = min(positive.max(), 30 * starts.max())
+        top = min(positive.max(), 30 * starts.max()) if fit._solved.any() else positive.max()
         bottom = max(positive.min(), 1e-12 * starts[starts > 0].min())
-        margin = max(top / bottom, 2) ** 0.05
+        margin = max(top**0.05 / bottom**0.05, 1.03)
         ax.set_ylim(bottom / margin, top * margin)
         ax.set_yscale("log")
     if history.shape[1] > 200:  # rates differ by factors, and so do their numbers of steps
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-    ax.set_xlim(left=0)
+        ax.set_xlim(0, 1.3 * history.shape[1])
+    else:
+        ax.locator_params(axis="x", integer=True)
+        ax.set_xlim(left=0)
     ax.set(xlabel="step", ylabel="cost J")
     if len(problems) < n_problems:
         ax.set_title(f"{len(problems)} of {n_problems:,} problems")
@@ -104,7 +107,7 @@ def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | 
         largest = np.argpartition(np.abs(residuals[shown]), -extremes)[-extremes:]
         sample = np.random.default_rng(0).choice(total, _MOST_POINTS - extremes, replace=False)
         shown = shown[np.union1d(sample, largest)]
-        ax.set_title(f"a sample of {total:,} residuals, with the {extremes} largest")
+        ax.set_title(f"{len(shown):,} of {total:,} residuals, with the {extremes} largest")
     crowded = len(shown) > 1000
     size, alpha = (5, 0.4) if crowded else (18, 0.8)
     ax.scatter(fitted[shown], residuals[shown], s=size, alpha=alpha, linewidths=0)
@@ -208,6 +211,8 @@ def _draw_paths(
 
         locator, zone = ax.xaxis.get_major_locator(), getattr(index.dtype, "tz", None)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
+    else:
+        ax.locator_params(axis="x", nbins=5)  # row numbers are long
     _legend(ax, lines)
     title = "estimates" + f" with {100 * level:g}% confidence bands" * bool(np.isfinite(ends).any())
     if len(rows) < fit.shape[0]:
