@@ -128,6 +128,18 @@ def test_every_window_of_a_long_series(window):
         assert np.abs(fit.params[start + window - 1 :: 7] - exact.params).max() < 1e-10
 
 
+@pytest.mark.parametrize("window", [20, 300])
+def test_windows_forget_the_offsets_units_and_weights_of_earlier_regimes(window):
+    X, y = ordinary((3000, 2))
+    regime = np.arange(3000) // 500
+    X[:, 0] += np.array([0, 1e9, -1e4, 0, 1e12, 0])[regime]
+    X[:, 1] *= np.array([1e140, 1, 1e-140, 1e6, 1, 1e-6])[regime]
+    y *= np.array([1, 1e-140, 1e140, 1, 1e3, 1])[regime]
+    weights = np.array([1, 1e-100, 1, 1e100, 1, 1])[regime]
+    first_clear = np.arange(0, 3000, 500) + window - 1
+    check_windows(Table(X, y, weights), [*first_clear, *(first_clear + 150)], {"window": window})
+
+
 def test_a_short_halflife_over_a_long_history():
     X, y = ordinary((30_000, 2))
     X[100] = 1e12
