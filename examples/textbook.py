@@ -37,8 +37,8 @@ def draw_scaling(X, y):
         levels = costs.min() + (costs.max() - costs.min()) * np.linspace(0.02, 1, 12) ** 2
         ax.contour(*axes, costs, levels, colors="0.7", linewidths=0.8)
 
-        start = best + reach * np.array([-0.8, -0.8])
-        rate = 1.7 * flr.gradient_descent(Z, y, max_iter=0, **options).learning_rate
+        start = best + reach * np.array([-0.35, -0.9])
+        rate = 1.5 * flr.gradient_descent(Z, y, max_iter=0, **options).learning_rate
         path = [
             flr.gradient_descent(Z, y, learning_rate=rate, init=start, max_iter=k, **options).params
             for k in range(21)
@@ -51,13 +51,12 @@ def draw_scaling(X, y):
 
 
 def draw_rates(X, y):
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = Figure(figsize=(9, 4), layout="constrained")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", flr.FitWarning)  # the last rate is meant to diverge
-        sweep = flr.gradient_descent(
-            X, y, learning_rate=[*flr.LEARNING_RATES, 1.2], max_iter=150, tol=0
-        )
-    sweep.plot_cost(ax=figure.subplots())
+        warnings.simplefilter("ignore", flr.FitWarning)  # some rates are meant to fail
+        sweep = flr.gradient_descent(X, y, learning_rate=[*flr.LEARNING_RATES, 1.2], max_iter=400)
+    ax = sweep.plot_cost(ax=figure.subplots())
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
@@ -66,9 +65,9 @@ def draw_polynomials(X, y):
     ax = figure.subplots()
     size, sizes = X[:, 0], np.linspace(400, 5000, 200)
     ax.plot(size, y, ".", color="0.5")
-    for degree in (1, 2, 3):
+    for degree in (1, 2, 7):
         ax.plot(sizes, flr.fit(size, y, degree=degree).predict(sizes), label=f"degree={degree}")
-    ax.set(xlabel="size (square feet)", ylabel="price (thousands)")
+    ax.set(xlabel="size (square feet)", ylabel="price (thousands)", ylim=(0, 800))
     ax.legend()
     return figure
 

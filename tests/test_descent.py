@@ -135,6 +135,15 @@ class TestTextbookLoop:
         assert list(fit.names[1:]) == ["a", "b", "c"]
         assert_allclose(fit.params, exact_fit(X, y).params, rtol=1e-8)
 
+    def test_a_wide_frame_in_chunks_with_a_null(self):
+        pl = pytest.importorskip("polars")
+        X, y = problem(40, 300)
+        X[7, 3] = np.nan
+        frame = pl.concat([pl.DataFrame(X[:15]).fill_nan(None), pl.DataFrame(X[15:])])
+        fit = flr.gradient_descent(frame, y, learning_rate=0.02, max_iter=9, tol=0, missing="drop")
+        expected = textbook(np.delete(X, 7, axis=0), np.delete(y, 7), 0.02, 9)[0]
+        assert_allclose(fit.params, expected, rtol=1e-8)
+
     def test_small_sparse_matrix(self):
         X, y = problem(40, 6)
         X[np.abs(X) < 1] = 0
@@ -225,7 +234,7 @@ class TestConvergedMeansRight:
         seed=st.integers(0, 10**6),
         closeness=st.sampled_from([1, 1e-1, 1e-3, 1e-5, 1e-7, 1e-9]),
         unit=st.sampled_from([1, 1e-9, 1e9]),
-        offset=st.sampled_from([0, 1e3]),
+        offset=st.sampled_from([0, 1e3, 1e5]),
         scale=st.sampled_from(SCALES),
         method=st.sampled_from(["plain", "conjugate"]),
         intercept=st.booleans(),
@@ -245,6 +254,19 @@ class TestConvergedMeansRight:
                 fit.params - exact_fit(X, y, intercept=intercept).params
             )
             assert np.sqrt(np.mean(error**2)) <= 1e-4 * y.std()
+
+    @pytest.mark.parametrize("closeness", [1e-4, 1e-6, 1e-8])
+    def test_a_mean_without_an_intercept_hides_no_error(self, route, closeness):
+        a, hidden = np.random.default_rng(0).normal(size=(2, 30))
+        X, y = np.c_[a, a + closeness * hidden, np.ones(30)], 1e5 + a + 0.01 * hidden
+        fit = quietly(X, y, intercept=False, method="conjugate")
+        assert fit.status == Status.NOT_CONVERGED or np.std(X @ fit.coef - y) < 1e-4
+
+    def test_dependent_columns_are_found(self, route):
+        X, y = problem(30, 3)
+        fit = quietly(np.c_[X, X[:, 0] + X[:, 1]], y)
+        assert (fit.status, fit.rank) == (Status.RANK_DEFICIENT, 4)
+        assert_array_equal(fit.aliased, [1, 1, 0, 1])
 
     def test_a_plateau_is_not_the_bottom(self, route):
         a, hidden = np.random.default_rng(0).normal(size=(2, 30))

@@ -104,13 +104,27 @@ def test_wide_problems(m, n):
 
 
 @pytest.mark.parametrize("closeness", [1e-2, 1e-4, 1e-6, 1e-8])
-def test_nearly_dependent_columns_are_right_or_not_converged(closeness):
+@pytest.mark.parametrize("noise", [1, 1e-8])
+@pytest.mark.parametrize("ridge", [0.0, 1e-12])
+def test_nearly_dependent_columns_are_right_or_not_converged(closeness, noise, ridge):
     a, b, hidden, y = np.random.default_rng(3).normal(size=(4, 40))
     X = np.c_[a, b, a + closeness * hidden]
-    fit, exact = by_descent(X, y), exact_fit(X, y)
+    y = a + b + noise * y
+    fit, exact = by_descent(X, y, ridge=ridge), exact_fit(X, y, ridge=ridge)
     assert fit.status == Status.OK or (closeness < 1e-4 and fit.status == Status.NOT_CONVERGED)
     if fit.ok:
         assert_allclose(fit.params, exact.params, atol=1e-8 * np.abs(exact.params).max())
+
+
+@pytest.mark.parametrize("m", [5, 30])
+@pytest.mark.parametrize("ridge", [1e-20, 1e-9, 1e-5])
+def test_a_weak_penalty_on_a_singular_problem(m, ridge):
+    rng = np.random.default_rng(7)
+    X, y = rng.normal(size=(m, 6)) * [1, 2, 5, 10, 20, 50], rng.normal(size=m)
+    X = np.c_[X, 4 * X[:, 0]]
+    fit = by_descent(X, y, ridge=ridge)
+    assert fit.status == Status.OK
+    assert_allclose(fit.params, exact_fit(X, y, ridge=ridge).params, atol=1e-8)
 
 
 def test_a_spectrum_too_wide_for_a_descent_says_so():

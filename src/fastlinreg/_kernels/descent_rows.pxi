@@ -4,6 +4,8 @@
 # r = (x - centre) . coef - target, and add weight * r * (x - centre) to ``pull``. They return
 # the weighted sums of r and of its square. Callers keep blocks to a few milliseconds.
 
+from fastlinreg._kernels.rows cimport Rows, read_column
+
 ctypedef fused real:
     float
     double
@@ -26,6 +28,19 @@ cdef inline vec fetch(const real* source) noexcept nogil:
 cdef check_lengths(Py_ssize_t expected, tuple lengths):
     if any([length != expected for length in lengths]):
         raise ValueError("the arrays given to a kernel of the descent do not match")
+
+
+def read_rows(Rows rows not None, Py_ssize_t problem, Py_ssize_t start, Py_ssize_t stop):
+    """A float64 copy (rows, features) of some rows of a dense X, with NaN for missing values."""
+    if not (0 <= problem < rows.view.n_batch and 0 <= start < stop <= rows.view.n_rows):
+        raise ValueError("the block lies outside X")
+    cdef Py_ssize_t n = rows.view.X.n_columns, j
+    block = np.empty((stop - start, n))
+    cdef double[:, ::1] out = block
+    with nogil:
+        for j in range(n):
+            read_column(&rows.view.X, problem, j, NULL, start, stop - start, &out[0, j], n)
+    return block
 
 
 def pull_rows(

@@ -16,10 +16,10 @@ from ..._core.terms import count_terms, terms_of
 from ..._core.typing import Ints
 from ..._reduce.job import Job
 from .. import ladder
-from .null_space import NullSpace
-from .on_rows import RowSurface, Sample
+from .on_rows import RowSurface
 from .on_summaries import SummarySurface, chunks_of
 from .runs import Runs, Surface
+from .sample import Sample
 
 _ALWAYS_SUMMARISED = 256  # terms
 _NEVER_SUMMARISED = 512
@@ -133,7 +133,7 @@ class _Batch:
         if varying > surface.sample.n_obs:
             rank, aliased = surface.sample.n_obs, np.ones_like(aliased)
         elif len(converged) and not self.options.ridge:
-            space = NullSpace(surface)
+            space = surface.null_space
             rank, aliased = space.rank(is_exact=False), aliased | space.involved
         out.rank[entries] = rank
         if rank < n_params and not self.options.ridge:

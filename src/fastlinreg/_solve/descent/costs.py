@@ -12,8 +12,8 @@ from ..._core.typing import AnyArray, Floats
 from ..._reduce.job import Job
 from .. import ladder
 from .batch import runs_on_rows
-from .on_rows import Sample
 from .on_summaries import chunks_of, summary_costs
+from .sample import Sample
 from .units import Units
 
 

@@ -3,18 +3,17 @@
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Data
+from ..._core.data import EPS, Data
 from ..._core.estimates import Estimates
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
-from .null_space import NullSpace
-from .on_rows import ONLY, RowSurface, Sample
+from .on_rows import FLAT, ONLY, VERY_FLAT, RowSurface
 from .runs import Report
+from .sample import Sample
 
 _EXACT = 1e-20  # the unexplained share of y in a fit that has no residual
-_WEAK_PENALTY = 1e-8  # below this, a small gradient may hide an error in the coefficients
 
 
 def fit_by_descent(data: Data, options: Options) -> Estimates:
@@ -77,22 +76,19 @@ def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
     units, n_obs, n_params = surface.units, surface.sample.n_obs, out.params.shape[1]
     out.aliased[entry], rank = False, min(n_params, n_obs)
     if units.penalty is not None:
-        point, found = _penalised(surface, units.penalty[0])
-        square = surface.square(point)
+        point, found = _penalised(surface, units.penalty.min(initial=1))
     else:
         point, found = surface.bottom(np.zeros(surface.n_terms))
-        square = surface.square(point)
         out.aliased[entry] = units.flat[0]
         if found:
-            space = NullSpace(surface)
-            found, rank = space.found, space.rank(square <= _EXACT)
+            is_exact = surface.square(point) <= _EXACT
+            space = surface.null_space
+            rank = space.rank(is_exact)
             out.aliased[entry] |= space.involved
-            if found and space.dimension:
-                smallest, found = space.smallest(point)
-                found = found and surface.square(smallest) <= square + 1e-12 + surface.noise.max()
-                if found:
-                    point, square = smallest, surface.square(smallest)
-            square *= rank < n_obs or square > _EXACT
+            point, found = _smallest(surface, point)
+    square = surface.square(point)
+    if rank == n_obs and units.penalty is None and square <= _EXACT:
+        square = 0.0
 
     coef = units.to_coef(ONLY, point[None])
     out.params[entry, units.intercept :] = coef[0]
@@ -109,24 +105,28 @@ def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
     out.n_iter[entry] += surface.steps
 
 
-def _penalised(surface: RowSurface, penalty: Floats) -> tuple[Floats, bool]:
-    """Descend in the units of the columns or of the penalty: the likelier first, then the other."""
-
-    def standardised() -> tuple[Floats, bool]:
-        point, found = surface.bottom(np.zeros(surface.n_terms))
-        if found and penalty.min(initial=1) < _WEAK_PENALTY:
-            space = NullSpace(surface)
-            found = space.found and not space.dimension
+def _smallest(surface: RowSurface, point: Floats) -> tuple[Floats, bool]:
+    """From any point at the bottom to the answer, and whether that can be vouched for."""
+    point, found = surface.vouched(point)
+    if not (found and surface.null_space.dimension):
         return point, found
+    allowed = surface.square(point) + 1e-12 + surface.noise.max()
+    smallest, found = surface.null_space.smallest(point)
+    return (smallest, True) if found and surface.square(smallest) <= allowed else (point, False)
 
-    def in_row_space() -> tuple[Floats, bool]:
-        return surface.bottom(np.zeros(surface.n_terms), gain=surface.penalty_gain())
 
-    first, second = (
-        (in_row_space, standardised) if surface.is_wide else (standardised, in_row_space)
-    )
-    point, found = first()
-    if not found:
-        other, found = second()
-        point = other if found else point
-    return point, found
+def _penalised(surface: RowSurface, least_penalty: float) -> tuple[Floats, bool]:
+    """Descend in the units of the penalty where there is a null space, else in standard ones."""
+    start, singular, sound = np.zeros(surface.n_terms), surface.is_wide, True
+    if least_penalty < VERY_FLAT:  # too weak to make up for a flat direction of the design
+        design = RowSurface(surface.sample, Options(surface.units.intercept), surface.report)
+        singular = design.null_space.dimension > 0
+        sound = design.null_space.found and design.flattest >= VERY_FLAT
+    if singular and sound:
+        point, found = surface.bottom(start, gain=surface.penalty_gain())
+        if found:
+            return point, True
+    point, found = surface.bottom(start)
+    if least_penalty < EPS and (singular or not sound):  # no correction would see the error
+        return point, False
+    return surface.refined(point) if found and least_penalty < FLAT else (point, found)

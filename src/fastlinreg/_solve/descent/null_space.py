@@ -5,10 +5,14 @@ descent with y = 0 from a random start, and ends at that start's part in the nul
 nothing is left of it, a descent pins down every coefficient.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ..._core.typing import Flags, Floats
-from .on_rows import RowSurface
+
+if TYPE_CHECKING:
+    from .on_rows import RowSurface
 
 _NEGLIGIBLE = 1e-6  # what a probe may leave of a coordinate that began near 1
 _NULL = 1e-10  # a singular value that a probe cannot tell from 0
@@ -17,7 +21,7 @@ _NULL = 1e-10  # a singular value that a probe cannot tell from 0
 class NullSpace:
     """That of a surface's Hessian, in standardised units."""
 
-    def __init__(self, surface: RowSurface) -> None:
+    def __init__(self, surface: "RowSurface") -> None:
         self.surface, self.random = surface, np.random.default_rng(0)
         self.flat: Flags = surface.units.flat[0]
         self.found = True  # False if a direction is neither null nor within a descent's reach

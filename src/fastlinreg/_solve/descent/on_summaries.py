@@ -92,6 +92,8 @@ class SummarySurface:
             np.einsum("pii->pi", matrices)[...] += units.penalty
         self.bowls = build_of("descent").MatrixBowls(matrices, np.ascontiguousarray(pulls))
 
+        # That of a polynomial belongs to the local basis, not to this one.
+        self.inflation = np.where(options.degree == 1, exact.inflation[solvable], np.inf)
         self.least_slope = np.zeros(len(solvable))
         if (exact.status == Status.RANK_DEFICIENT).any():
             noise = units.noise(rounding) * exact.aliased[solvable]

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Data, Sparse
+from ..._core.data import Array, Data, Sparse, Table
 from ..._core.options import Options
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._kernels import build_of
+from ..._kernels.rows import Rows
 
 Result = TypeVar("Result")
 _MOST_TASKS = 32  # each has its own sums, as long as a row
@@ -29,6 +30,7 @@ class DenseRows:
         self.threads, self.n_terms = options.threads, self.terms.count
         self.n_values = data.n_rows * self.n_terms
         self.view = self._view(data)
+        self.table = Rows(data, False) if isinstance(data.X, Table) else None
         width = max(self.n_terms, 1)
         self.converted_rows = max(_CONVERTED_VALUES // width, 4)
         least = max(_TASK_VALUES // width, 16)
@@ -50,8 +52,16 @@ class DenseRows:
         usable = view.dtype in (np.float32, np.float64) and view.flags.aligned
         return view if usable and view.itemsize in view.strides else None
 
+    def _features(self, rows: slice) -> Floats:
+        block: Floats
+        if self.table is None:
+            block = self.X.read(slice(self.problem, self.problem + 1), rows)[0]
+        else:  # thousands of short columns are too many for a Python loop
+            block = build_of("descent").read_rows(self.table, self.problem, rows.start, rows.stop)
+        return block
+
     def _converted(self, rows: slice) -> Floats:
-        block = self.X.read(slice(self.problem, self.problem + 1), rows)[0]
+        block = self._features(rows)
         with np.errstate(all="ignore"):  # rows that are absent may hold anything
             return self.terms.expand(block if self.origin is None else block - self.origin)
 
@@ -114,10 +124,9 @@ class DenseRows:
     def rows_with_nan(self) -> Flags:
         def work(task: slice) -> list[Any]:
             # The features, since a term can be NaN for an infinity times 0.
-            which = slice(self.problem, self.problem + 1)
             starts = range(task.start, task.stop, self.converted_rows)
             blocks = (slice(start, min(start + self.converted_rows, task.stop)) for start in starts)
-            return [np.isnan(self.X.read(which, rows)[0]).any(axis=1) for rows in blocks]
+            return [np.isnan(self._features(rows)).any(axis=1) for rows in blocks]
 
         return np.concatenate([part for parts in self._map(work) for part in parts])
 

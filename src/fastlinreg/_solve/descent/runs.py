@@ -23,6 +23,7 @@ class Surface(Protocol):
     units: Units
     # (problems,): the gradient that columns dependent up to rounding can leave for ever.
     least_slope: Floats
+    inflation: Floats  # (problems,): the trace of the inverse Hessian; inf where unknown
 
     @property
     def bowls(self) -> Any:
@@ -152,11 +153,17 @@ class Runs:
         """Whether the gradient is small, and the cost is the least that there is."""
         found: Flags = self.runs["steepness"][which] <= self.tol[which]
         which = which[found]
-        problems, points = self.problems[which], self.points[which]
-        level, variance = self.runs["level"][which], self.units.y_variance[problems]
+        problems, level = self.problems[which], self.runs["level"][which]
+        variance = self.units.y_variance[problems]
         spread = np.where(variance > 0, variance.clip(1e-18), 1.0)
         allowed = 5 * max(self.settings.tol, DEFAULT_TOL) * spread
-        low = self._costs(problems, points, level, self.squares[which]) <= allowed
+        # Where the columns are far from dependent, the gradient itself bounds the excess.
+        inflation = self.surface.inflation[problems]
+        slope = np.abs(self.runs["steepness"][which]) + 1e-11
+        low = (inflation < 1e6) & ((self.points.shape[1] * inflation + 1) * slope**2 <= allowed)
+        if not low.all():
+            points = self.points[which]
+            low |= self._costs(problems, points, level, self.squares[which]) <= allowed
         if not low.all():
             excess = self.surface.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
             low[~low] = excess <= allowed[~low]

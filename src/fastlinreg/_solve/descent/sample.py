@@ -1,0 +1,100 @@
+"""The usable rows of one problem and target: their weights, moments and centred pass."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._core.data import Data, Sparse
+from ..._core.options import Options
+from ..._core.status import Status
+from ..._core.typing import Floats
+from .rows import DenseRows, SparseRows
+from .units import Moments, clear_noise, rounding_of_terms
+
+
+class Sample:
+    """The usable rows of one problem and target. Only ``Status.OK`` comes with moments."""
+
+    def __init__(
+        self, data: Data, options: Options, entry: int, origin: Floats | None = None
+    ) -> None:
+        """Polynomial terms are taken about ``origin``."""
+        problem, target = divmod(entry, data.n_targets)
+        self.rows: DenseRows | SparseRows
+        if isinstance(data.X, Sparse) and options.degree == 1:
+            self.rows = SparseRows(data.X, options)
+        else:
+            self.rows = DenseRows(data, options, problem, origin)
+        self.rounding = rounding_of_terms(data.X.rounding, self.rows.n_terms)
+
+        which, column = slice(problem, problem + 1), slice(target, target + 1)
+        y = data.y.read(which, columns=column).ravel()
+        weights = np.ones(data.n_rows)
+        if data.weights is not None:
+            own = column if data.weights.n_columns > 1 else slice(1)
+            weights = data.weights.read(which, columns=own).ravel()
+        if options.drop:
+            weights[np.isnan(y) | np.isnan(weights)] = 0
+        self.status = self._measure(y, weights, options.min_rows)
+        if self.status == Status.NONFINITE and options.drop:
+            weights[self.rows.rows_with_nan()] = 0
+            self.status = self._measure(y, weights, options.min_rows)
+
+    def _measure(self, y: Floats, weights: Floats, min_rows: int) -> Status:
+        present = weights != 0
+        self.n_obs = int(np.count_nonzero(present))
+        if not self.n_obs:
+            return Status.TOO_FEW_ROWS
+        y = np.where(present, y, y[present.argmax()])
+        heaviest = weights.max()
+        if not (np.isfinite(heaviest) and np.isfinite(y).all()):
+            return Status.NONFINITE
+        self.weights = weights / heaviest
+        total = self.weights.sum()
+        self.weights /= total
+        rough, low, high, stored = self.rows.survey(self.weights)
+        if not (np.isfinite(rough) & np.isfinite(low) & np.isfinite(high)).all():
+            return Status.NONFINITE
+        if self.n_obs < min_rows:
+            return Status.TOO_FEW_ROWS
+
+        rough = rough.clip(low, high)
+        scale = _power_of_two_scale(low, high)
+        first, second = self.rows.spread(self.weights, rough, scale)
+        mean, sd = _mean_and_sd(rough, scale, first, second)
+        # Columns are centred in two parts: exactly where they are stored, and by a correction.
+        self.centre = np.where(stored, rough, 0.0)
+        self.correction = np.where(stored, first / scale, mean)
+
+        rough = np.clip((self.weights * y).sum(keepdims=True), y.min(), y.max())
+        scale = _power_of_two_scale(y.min(keepdims=True), y.max(keepdims=True))
+        centred = (y - rough) * scale
+        first = (self.weights * centred).sum()
+        y_mean, y_sd = _mean_and_sd(rough, scale, first, (self.weights * centred**2).sum())
+        self.y, self.y_centred = y, (centred - first) / scale
+
+        clear_noise(sd, mean, self.rounding)
+        count, weight = np.array([self.n_obs]), np.array([heaviest * total])
+        self.moments = Moments(
+            count, weight, y_mean, y_sd, mean[None], sd[None], low[None], high[None]
+        )
+        return Status.OK
+
+    def pull(self, targets: Floats, coef: Floats, centred: bool) -> tuple[Floats, float]:
+        """X'Wr and r'Wr, for r = X coef - targets and weights that sum to 1."""
+        if not centred:
+            pull, _, square = self.rows.pull(self.weights, targets, np.zeros_like(coef), coef)
+            return pull, square
+        targets = targets + (self.correction * coef).sum()
+        pull, mean, square = self.rows.pull(self.weights, targets, self.centre, coef)
+        return pull - self.correction * mean, square
+
+
+def _power_of_two_scale(low: Floats, high: Floats) -> Floats:
+    """What keeps the squares of values between these in range."""
+    scale: Floats = np.ldexp(1.0, -np.frexp(np.maximum(-low, high))[1].clip(-1000, 1000))
+    return scale
+
+
+def _mean_and_sd(rough: Floats, scale: Floats, first: Any, second: Any) -> tuple[Floats, Floats]:
+    return rough + first / scale, np.sqrt(np.maximum(second - first * first, 0)) / scale
