@@ -53,11 +53,10 @@ class DenseRows:
         return view if usable and view.itemsize in view.strides else None
 
     def _features(self, rows: slice) -> Floats:
-        block: Floats
         if self.table is None:
-            block = self.X.read(slice(self.problem, self.problem + 1), rows)[0]
-        else:  # thousands of short columns are too many for a Python loop
-            block = build_of("descent").read_rows(self.table, self.problem, rows.start, rows.stop)
+            return self.X.read(slice(self.problem, self.problem + 1), rows)[0, :]
+        # Thousands of short columns are too many for a Python loop.
+        block: Floats = build_of("descent").read_rows(self.table, 0, rows.start, rows.stop)
         return block
 
     def _converted(self, rows: slice) -> Floats:
