@@ -158,8 +158,8 @@ cdef vec fading_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
     return factor
 
 
-cdef int roll(Roller* roller, Units* units, Pulse* pulse) except -1 nogil:
-    """Fit all windows of the lanes' runs, and return as bits the lanes that fell short."""
+cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except -1 nogil:
+    """Fit all windows of the lanes' runs, and note what each run still needs."""
     cdef const ModelView* model = roller.reducer.model
     cdef const OutputView* output = roller.answer.output
     cdef Lanes* lanes = &units.lanes
@@ -192,14 +192,20 @@ cdef int roll(Roller* roller, Units* units, Pulse* pulse) except -1 nogil:
         else:
             merge(&roller.reducer.merger, &roller.window, &suffix, &roller.prefix)
             solve(&roller.solver, &roller.window, splat(output.ridge), output.root != NULL)
-            safe = ~no_lanes() if DOUBLED else is_accurate(&roller.solver)
+            if DOUBLED:
+                safe = ~(needs_residuals(&roller.solver) & has_real_residuals(&roller.solver))
+            else:
+                safe = is_accurate(&roller.solver)
             fill_answer(&roller.answer, &roller.solver, NULL)
         unsafe |= ending & lane_bits(~safe)
-        if unsafe == (1 << units.used) - 1:
+        if not DOUBLED and unsafe == (1 << units.used) - 1:
             break
         hand_out(roller, units, ending)
         beat(pulse, block_cost(model) * (8 + model.width) / BLOCK_ROWS)
-    return unsafe
+    for lane in range(units.used):
+        if (unsafe >> lane) & 1:
+            needs[lane] = RESIDUALS if DOUBLED else DOUBLED_PRECISION
+    return 0
 
 
 def fit_runs(
@@ -216,7 +222,7 @@ def fit_runs(
     cdef Roller roller
     cdef Pulse pulse = Pulse(0)
     cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns
-    cdef int lane, unsafe
+    cdef int lane
     make_units(&units, spans, view, NULL, n_targets, NULL, runs.count)
     check_records(cores, view, cores.shape[0])
     if (
@@ -254,9 +260,7 @@ def fit_runs(
                 units.lanes.batch[lane] = 0
                 if lane < units.used and core_of[first + lane] >= 0:
                     read_record(view, &roller.prefix, lane, &cores[core_of[first + lane], 0])
-            unsafe = roll(&roller, &units, &pulse)
-            for lane in range(units.used):
-                needs[first + lane] = DOUBLED_PRECISION if (unsafe >> lane) & 1 else NOTHING
+            roll(&roller, &units, needs + first, &pulse)
             first += LANES
     return result
 

@@ -1,95 +1,181 @@
 # The null space of a singular problem, and the solution with the smallest coefficients.
 #
-# A null vector is stored three times over: in the local basis, in the plain one, and as the
-# dual that measures how much of it a plain vector holds, in the caller's units.
+# "Smallest" is in the caller's units, which may differ by hundreds of orders of magnitude, and a
+# plain projection would drown in its own rounding. So the null vectors are first brought into
+# echelon form on the columns where they are largest in those units. Clearing a solution there
+# leaves it nearly the smallest, and what remains is a well-conditioned projection.
 
-cdef void remove_nulls(const Solver* solver, num* local, num* plain) noexcept nogil:
-    cdef Py_ssize_t i, slots = solver.n_slots
-    cdef const num* null
-    cdef num amount
-    for i in range(solver.n_nulls):
-        null = solver.nulls + 3 * i * slots
-        amount = negated(dot(null + 2 * slots, plain, slots))
-        add_multiple(local, amount, null, slots)
-        add_multiple(plain, amount, null + slots, slots)
+ctypedef struct Null:
+    num* local
+    num* plain
+    num* measure  # its product with a plain vector is the multiple of this one to take away
+
+
+cdef inline Null null_at(const Solver* solver, Py_ssize_t index, bint orthogonal) noexcept nogil:
+    cdef Null null
+    null.local = solver.nulls + (2 * index + orthogonal) * 3 * solver.n_slots
+    null.plain = null.local + solver.n_slots
+    null.measure = null.plain + solver.n_slots
+    return null
+
+
+cdef void take_away(const Solver* solver, Null null, num* local, num* plain) noexcept nogil:
+    cdef num amount = negated(dot(null.measure, plain, solver.n_slots))
+    cdef vec before
+    cdef Py_ssize_t j
+    if not lane_bits(~equal(rounded(amount), splat(0))):
+        return
+    add_multiple(local, amount, null.local, solver.n_slots)
+    for j in range(solver.n_slots):
+        before = absolute(rounded(plain[j]))
+        plain[j] = mul_add(amount, null.plain[j], plain[j])
+        # What cancels must become exactly 0, or large units would make much of the remainder.
+        plain[j] = kept(~at_most(absolute(rounded(plain[j])), before * splat(1e-24)), plain[j])
 
 
 cdef void shorten(const Solver* solver, num* local, num* plain) noexcept nogil:
-    """Make a solution the smallest. The second sweep removes what rounding left of the first."""
-    remove_nulls(solver, local, plain)
-    remove_nulls(solver, local, plain)
+    """Make a solution the smallest."""
+    cdef Py_ssize_t i
+    for i in range(solver.n_nulls):
+        take_away(solver, null_at(solver, i, False), local, plain)
+    for i in range(solver.n_nulls):
+        take_away(solver, null_at(solver, i, True), local, plain)
 
 
-cdef void write_dual(const Solver* solver, const num* plain, num* dual) noexcept nogil:
-    cdef Py_ssize_t j, slots = solver.n_slots
-    cdef vec most
-    cdef num reciprocal
-    dual[0] = constant(0)  # the intercept is free
-    for j in range(1, slots):
-        dual[j] = plain[j]
-    for _ in range(2):  # by the square of each scale, in steps that stay in range
-        most = splat(0)
-        for j in range(1, slots):
-            dual[j] = scaled(dual[j], smaller(solver.scale[j - 1], splat(1e290)))
-            most = larger(absolute(rounded(dual[j])), most)
-        most = unit_scale(most)
-        for j in range(1, slots):
-            dual[j] = scaled(dual[j], most)
-    reciprocal = inverse_or_zero(dot(dual, plain, slots))
-    for j in range(1, slots):
-        dual[j] = mul(dual[j], reciprocal)
+cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexcept nogil:
+    """Multiply by each column's scale, and bring the largest entry near 1. The intercept is free."""
+    cdef vec most = splat(0)
+    cdef Py_ssize_t j
+    out[0] = constant(0)
+    for j in range(1, solver.n_slots):
+        out[j] = scaled(plain[j], smaller(solver.scale[j - 1], splat(1e290)))
+        most = larger(absolute(rounded(out[j])), most)
+    most = unit_scale(most)
+    for j in range(1, solver.n_slots):
+        out[j] = scaled(out[j], most)
 
 
-cdef void add_null(Solver* solver, Py_ssize_t k, mask null, vec noise) noexcept nogil:
-    """Record row k as a null vector of these lanes; `noise` is the length that rounding explains.
+cdef void normalize_measure(const Solver* solver, Null null) noexcept nogil:
+    cdef num reciprocal = inverse_or_zero(dot(null.measure, null.plain, solver.n_slots))
+    cdef Py_ssize_t j
+    for j in range(solver.n_slots):
+        null.measure[j] = mul(null.measure[j], reciprocal)
 
-    Entries that rounding explains are cleared. They name no dependence, and in a column of tiny
-    units they would pass for the largest part of the vector.
+
+cdef void add_to_echelon(Solver* solver) noexcept nogil:
+    """Give the newest null vector a pivot of its own, which is 0 in all the others."""
+    cdef Null new = null_at(solver, solver.n_nulls, False), old
+    cdef vec size, most = splat(0)
+    cdef mask found = no_lanes(), here
+    cdef Py_ssize_t i, j
+    for i in range(solver.n_nulls):
+        take_away(solver, null_at(solver, i, False), new.local, new.plain)
+    weigh_by_units(solver, new.plain, new.measure)
+    for j in range(solver.n_slots):
+        most = larger(absolute(rounded(new.measure[j])), most)
+    for j in range(solver.n_slots):
+        size = absolute(rounded(new.measure[j]))
+        here = equal(size, most) & less(splat(0), size) & ~found
+        found |= here
+        new.measure[j] = kept(here, new.measure[j])
+    normalize_measure(solver, new)
+    for i in range(solver.n_nulls):
+        old = null_at(solver, i, False)
+        take_away(solver, new, old.local, old.plain)
+    solver.n_nulls += 1
+
+
+cdef void orthogonalize_nulls(Solver* solver) noexcept nogil:
+    cdef Null null
+    cdef Py_ssize_t i, j
+    for i in range(solver.n_nulls):
+        null = null_at(solver, i, True)
+        memcpy(null.local, null_at(solver, i, False).local, 2 * solver.n_slots * sizeof(num))
+        for j in range(i):
+            take_away(solver, null_at(solver, j, True), null.local, null.plain)
+        weigh_by_units(solver, null.plain, null.measure)
+        weigh_by_units(solver, null.measure, null.measure)
+        normalize_measure(solver, null)
+
+
+cdef mask write_null(
+    Solver* solver, Null null, Py_ssize_t k, mask lanes, vec noise, bint name_columns
+) noexcept nogil:
+    """Copy row k without the entries that a squared length of `noise` explains.
+
+    Return the lanes that lost any.
     """
     cdef const ModelView* model = solver.model
     cdef const num* row = solver.table + triangle(k)
     cdef const Shift* shift
-    cdef Py_ssize_t j, slots = solver.n_slots
-    cdef num* local = solver.nulls + 3 * solver.n_nulls * slots
-    cdef num* plain = local + slots
     cdef vec* doubt = solver.doubt
-    cdef mask matters
-    for j in range(slots):
-        local[j] = plain[j] = constant(0)
+    cdef mask matters, lost = no_lanes()
+    cdef Py_ssize_t j
+    for j in range(solver.n_slots):
+        null.local[j] = null.plain[j] = constant(0)
         doubt[j] = splat(0)
     doubt[0] = square_root(noise / rounded(solver.summary.weight[0]))
     for j in range(k + 1):
         doubt[j + 1] = square_root(noise * solver.inverse_diagonal[j])
-        matters = null & less(doubt[j + 1], absolute(rounded(row[j])))
-        local[j + 1] = kept(matters, row[j])
+        matters = lanes & less(doubt[j + 1], absolute(rounded(row[j])))
+        lost |= lanes & ~matters & ~equal(rounded(row[j]), splat(0))
+        null.local[j + 1] = kept(matters, row[j])
         doubt[j + 1] = keep(matters, doubt[j + 1])
         doubt[0] += doubt[j + 1] * absolute(rounded(solver.summary.mean[j]))
-    to_plain_basis(solver, local, plain, k + 1)
+    to_plain_basis(solver, null.local, null.plain, k + 1)
     for j in range(model.n_shifts):
         shift = model.shifts + j
         doubt[shift.lower] += doubt[shift.higher] * absolute(solver.origin[shift.feature])
-    # A constant column gets 0 by convention, which leaves the intercept determined.
-    solver.aliased[0] |= less(doubt[0], absolute(rounded(plain[0]))) & less(
-        splat(0), solver.spread[k]
-    )
-    for j in range(1, k + 2):
-        matters = less(doubt[j], absolute(rounded(plain[j])))
-        plain[j] = kept(matters, plain[j])
-        solver.aliased[j] |= matters
-    remove_nulls(solver, local, plain)
-    write_dual(solver, plain, plain + slots)
-    solver.n_nulls += 1
+    for j in range(k + 2):
+        matters = less(doubt[j], absolute(rounded(null.plain[j])))
+        if j:
+            null.plain[j] = kept(matters, null.plain[j])
+        else:  # a constant column gets 0 by convention, which leaves the intercept determined
+            matters &= less(splat(0), solver.spread[k])
+        if name_columns:
+            solver.aliased[j] |= matters
+    return lost
+
+
+cdef void add_null(Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained) noexcept nogil:
+    """Record row k, of squared length `pivot` where rounding explains `explained`, as null.
+
+    Entries no larger than its length can account for are cleared. They name no dependence, and
+    in a column of tiny units they would pass for the largest part of the vector.
+    """
+    cdef Null null = null_at(solver, solver.n_nulls, False)
+    cdef const num* row = solver.table + triangle(k)
+    cdef vec floor = splat(0), noise
+    cdef mask spoilt
+    cdef Py_ssize_t j
+    for j in range(k + 1):
+        floor += rounded(row[j]) * rounded(row[j]) * larger(
+            squares_about_origin(&solver.summary, j), solver.spread[j]
+        )
+    floor *= arithmetic_noise(&solver.summary)
+    noise = smaller(larger(splat(1000) * pivot, floor), explained)
+    spoilt = write_null(solver, null, k, lanes, noise, True)
+    if lane_bits(spoilt):
+        # Among nearly dependent columns, clearing some entries can leave a vector that is not null.
+        spoilt &= less(splat(100) * noise, rounded(misfit(solver, null.local, -1)))
+        if lane_bits(spoilt):
+            write_null(solver, null, k, lanes, keep(~spoilt, noise), False)
+    add_to_echelon(solver)
 
 
 cdef num misfit(Solver* solver, const num* local, Py_ssize_t target) noexcept nogil:
-    """RSS at these parameters. Moving along a null vector changes it, if only by rounding."""
+    """RSS at these parameters, for a target's column or, given -1, for a target of zeros."""
     cdef const Summary* s = &solver.summary
     cdef const num* coef = local + 1
-    cdef Py_ssize_t j, n = solver.model.n_terms
-    cdef num total = s.gram[triangle(target) + target]
-    cdef num cross, level = centre_of(s, target)
-    for j in range(n):
-        cross = sub(dot(s.gram + triangle(j), coef, j), s.gram[triangle(target) + j])
+    cdef Py_ssize_t j
+    cdef num total = constant(0), level = constant(0), cross
+    if target >= 0:
+        total = s.gram[triangle(target) + target]
+        level = centre_of(s, target)
+    for j in range(solver.model.n_terms):
+        cross = dot(s.gram + triangle(j), coef, j)
+        if target >= 0:
+            cross = sub(cross, s.gram[triangle(target) + j])
         cross = mul_add(s.gram[triangle(j) + j], coef[j], add(cross, cross))
         total = mul_add(cross, coef[j], total)
         level = mul_add(negated(coef[j]), centre_of(s, j), level)

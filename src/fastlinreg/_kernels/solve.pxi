@@ -90,7 +90,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
 cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
     lay_out_solver(solver, model, <vec*>arena.take(solver_size(model) * sizeof(vec)))
     if DOUBLED:
-        solver.nulls = <num*>arena.take(3 * model.n_terms * solver.n_slots * sizeof(num))
+        solver.nulls = <num*>arena.take(6 * model.n_terms * solver.n_slots * sizeof(num))
     if model.polynomial:
         make_summary(&solver.moved, model, arena)
     return 0
@@ -112,6 +112,11 @@ cdef inline vec total_squares(const Summary* s, Py_ssize_t column) noexcept nogi
 cdef inline vec squares_about_origin(const Summary* s, Py_ssize_t column) noexcept nogil:
     cdef vec mean = rounded(s.mean[column])
     return fused(rounded(s.weight[0]) * mean, mean, centred_squares(s, column))
+
+
+cdef inline vec arithmetic_noise(const Summary* s) noexcept nogil:
+    """The share of a sum of squares that doubled precision may have got wrong."""
+    return splat(DOUBLED_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
 
 
 cdef inline void set_up_table(Solver* solver) noexcept nogil:
@@ -186,7 +191,7 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef mask flat
     cdef num* entry
-    cdef vec floor = splat(DOUBLED_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
+    cdef vec floor = arithmetic_noise(s)
     for j in range(model.width):
         if j < model.n_terms:
             solver.noise[j] = larger(
@@ -235,7 +240,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
         if DOUBLED:
             null |= at_most(solver.summary.count[0], rank) & ~solver.penalised
             if lane_bits(null & solver.enough & solver.finite):
-                add_null(solver, k, null, explained)
+                add_null(solver, k, null, rounded(pivot), explained)
         solver.singular |= null
         rank += keep(~null, splat(1))
         reciprocal = solver.reciprocal[k] = kept(~null, inverse(pivot))
@@ -250,6 +255,8 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
             row[k] = constant(0)
             add_multiple(row, factor, pivot_row, i + 1)
     solver.rank = smaller(rank, solver.summary.count[0])
+    if DOUBLED:
+        orthogonalize_nulls(solver)
 
 
 cdef inline void to_plain_basis(
@@ -301,6 +308,7 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         to_plain_basis(solver, local, plain, n)
         if DOUBLED and solver.n_nulls:
             shorten(solver, local, plain)
+            # Moving along a null vector changes RSS, if only by rounding.
             rss = chosen(solver.singular, misfit(solver, local, n + target), rss)
         solver.rss[target] = rounded(rss)
         solver.size[target] = size
@@ -437,3 +445,15 @@ cdef inline mask needs_residuals(const Solver* solver) noexcept nogil:
             solver.rss[target], solver.size[target] * splat(MIN_DOUBLED_RSS)
         )
     return lost & solver.enough & solver.finite & ~interpolates(solver)
+
+
+cdef inline mask has_real_residuals(const Solver* solver) noexcept nogil:
+    """The lanes whose residuals are more than the last bits of y."""
+    cdef mask real = no_lanes()
+    cdef Py_ssize_t target
+    cdef vec squares
+    for target in range(solver.model.tile):
+        squares = total_squares(&solver.summary, solver.model.n_terms + target)
+        squares = splat(16) * squares + splat(512) * solver.size[target]
+        real |= less(squares * splat(DOUBLED_ROUNDING), solver.rss[target])
+    return real

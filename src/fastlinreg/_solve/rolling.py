@@ -21,6 +21,9 @@ from . import ladder
 from .penalty import fit_with_ridge
 
 UNWRITTEN = -1
+# Residuals under 1e-11 of y's spread are measured on a window's own rows. The cap keeps the work
+# for each row bounded; a longer window's sigma is right to about 1e-15 of that spread.
+MAX_MEASURED_WINDOW = 4096
 
 
 def fit(data: Data, options: Options, windows: Windows) -> Estimates:
@@ -45,7 +48,7 @@ def fit(data: Data, options: Options, windows: Windows) -> Estimates:
 
     def fit_runs(job: Job, output: Output) -> None:
         with _parallel.progress_bar(options.progress, runs.count * job.n_tiles, " runs") as advance:
-            _fit_runs(job, runs, output, advance)
+            _fit_runs(job, windows, runs, output, advance)
 
     def fit_each_window(job: Job, output: Output) -> None:
         spans = rolling.window_spans(job, windows, runs)
@@ -63,7 +66,9 @@ def fit(data: Data, options: Options, windows: Windows) -> Estimates:
     return estimates
 
 
-def _fit_runs(job: Job, runs: Runs, output: Output, advance: tasks.Advance) -> None:
+def _fit_runs(
+    job: Job, windows: Windows, runs: Runs, output: Output, advance: tasks.Advance
+) -> None:
     splits, firsts = runs.cores()
     rungs = ladder.rungs(job, 8 * job.data.n_rows * job.n_tiles)
     run_work = job.data.n_rows / max(runs.count, 1) * 2 * tasks.solve_work(job.width)
@@ -80,14 +85,32 @@ def _fit_runs(job: Job, runs: Runs, output: Output, advance: tasks.Advance) -> N
             needs: bytearray = kernels.fit_runs(
                 job.rows, job.model, output, runs, spans.take(task), cores, core_of[task]
             )
-            advance(needs.count(0))
+            advance(len(needs) - needs.count(ladder.DOUBLED_PRECISION))
             return needs
 
         sets = tasks.task_work(len(of_run) * run_work) / (run_work * tasks.MAX_LANES)
         cut = _parallel.slices(len(of_run), tasks.MAX_LANES * max(1, round(sets)))
-        return bytearray().join(_parallel.run(roll, cut, job.options.threads))
+        needs = bytearray().join(_parallel.run(roll, cut, job.options.threads))
+        if ladder.RESIDUALS in needs:
+            near_perfect = np.zeros((runs.count, job.n_tiles), np.bool_)
+            near_perfect.flat[
+                unit_numbers(spans.units)[ladder.needing(needs, ladder.RESIDUALS)]
+            ] = 1
+            _refit_from_rows(
+                job, rolling.window_spans(job, windows, runs), firsts, near_perfect, output
+            )
+        return needs
 
     ladder.climb(rungs, Spans(range(runs.count * job.n_tiles)), attempt)
+
+
+def _refit_from_rows(job: Job, spans: Spans, firsts: Ints, chosen: Flags, output: Output) -> None:
+    """Fit the windows of the chosen (run, tile) pairs one by one, which measures their RSS."""
+    assert spans.nows is not None
+    of_run = np.searchsorted(firsts, spans.nows, side="right") - 1
+    wanted = chosen[of_run, unit_numbers(spans.units) % job.n_tiles]
+    wanted &= tasks.lengths_of(job, spans) <= MAX_MEASURED_WINDOW
+    ladder.fit_spans(job, spans.take(np.flatnonzero(wanted)), output, _parallel.no_progress)
 
 
 def warm_up(estimates: Estimates, windows: Windows, n_rows: int) -> Flags | None:
