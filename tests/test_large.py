@@ -91,7 +91,7 @@ def test_hard_designs(kernel, shape, change):
     "options", [{"intercept": False}, {"ridge": 0.5}, {"ridge": 3.0, "scale": "range"}], ids=str
 )
 def test_hard_wide_designs_with_weights(change, options):
-    X, y = whole(9, 70)
+    X, y = whole(9, 65)
     change(X)
     check(X, y, weights=np.arange(1.0, 10) / 1024, **options)
 
@@ -145,7 +145,7 @@ def test_a_wide_design_in_units_from_1e_minus_200_to_1e200():
     check(X * 2.0 ** np.repeat([660, 0, -660], [2, 32, 32]), y)
 
 
-@both_shapes
+@pytest.mark.parametrize("shape", [SHAPES["tall"], (6, 65)], ids=SHAPES)
 def test_a_penalty_ignores_huge_columns_and_dwarfs_tiny_ones(shape):
     X, y = whole(*shape)
     moderate, extreme = np.ones((2, shape[1]))
@@ -263,6 +263,13 @@ def test_a_value_that_a_sample_of_rows_misses(fill):
         assert fit.rank == 66 + bool(fill)
 
 
+def test_a_column_that_is_constant_in_every_other_row():
+    X = whole(1024, 66)[0]
+    X[:, :4] = np.arange(1024)[:, None] % [2, 4, 8, 16] == 1
+    X, y, params, _ = mirrored(X)
+    assert_coef(flr.fit(X, y), params)
+
+
 @both_shapes
 def test_every_array_layout_gives_the_same_fit(shape):
     X, y = whole(*shape)
@@ -345,6 +352,13 @@ def test_polynomials_far_from_zero():
     X[:, 0] += 2**20
     fit = check(X, y, degree=2)
     assert_allclose(fit.predict(X), exact_fit(X, y, degree=2).predict(X), rtol=0, atol=1e-8)
+
+
+def test_higher_terms_that_vanish_far_from_zero():
+    X, y, params, _ = mirrored(whole(100, 10)[0] + 2**30, noise=8.0)
+    fit = flr.fit(X, y, degree=2)
+    assert_allclose(fit.coef[:10], params[1:], rtol=0, atol=1e-10)
+    assert np.abs(fit.coef[10:]).max() * 2**30 < 1e-10
 
 
 def test_polynomials_of_dummies_and_a_constant():

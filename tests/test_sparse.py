@@ -10,7 +10,7 @@ from scipy import sparse
 
 import fastlinreg as flr
 
-SHAPES = {"narrow": (90, 5), "tall": (200, 20), "wide": (9, 60)}
+SHAPES = {"narrow": (90, 5), "tall": (200, 66), "wide": (9, 60)}
 every_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
 

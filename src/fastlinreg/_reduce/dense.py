@@ -99,7 +99,7 @@ class Columns:
         self.sampled = step > 1
         low, high, mean = self._extent(step)
         self.finite = np.isfinite(low) & np.isfinite(high)
-        self.varies = low < high
+        self.varies = (low < high) | self.sampled  # a sample cannot show a column constant
         mean = np.clip(mean, low, high)  # exact for a constant
         origin = self._origin(mean)
         reach = np.maximum(high / 2 - origin / 2, origin / 2 - low / 2)

@@ -35,6 +35,8 @@ def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool
         noise = np.maximum(noise, equations.basis.noise(equations.sums, equations.squares))
     none = np.zeros((0, len(penalty)))
     blank = Factor(none[None], penalty, diagonal, noise, 0.0, none, np.zeros(0, np.intp))
+    # A narrow sparse problem has its doubled Gram matrix already, and the rest is free.
+    careful = careful or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
     factor = None if careful else _fast(equations, blank, units)
     return factor or _careful(equations, blank, units)
 

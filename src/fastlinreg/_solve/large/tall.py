@@ -68,6 +68,9 @@ class _Model:
             self.tolerance *= self.slack[self.slack > 0].min(initial=1.0)
         if isinstance(basis, Compressed):
             self.tolerance *= 1e-10  # its columns hide the condition number
+        elif report.design.shifted:  # the way back from the origin magnifies errors
+            distance = 1 + np.abs(report.design.features.origin).max()
+            self.tolerance *= max(distance ** (1 - options.degree), 1e-12)
         self.dependence = Dependence(basis, self.factor, units)
         self.rank = self.factor.root.shape[1]
         self.df = 0 if ridge else len(basis.rows) - self.rank
