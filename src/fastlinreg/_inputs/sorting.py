@@ -100,17 +100,20 @@ def _runs(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray
     pieces = [piece for share in cut(chunks, threads) for piece in share]
     if any(before.values[-1] > after.values[0] for before, after in pairwise(pieces)):
         return None
-    found = run(lambda piece: grouping.find_runs(piece.values), pieces, threads)
-    starts, keys, last = [], [], None
-    for (rows, values), rises in zip(pieces, found, strict=True):
+
+    def find(at: int) -> tuple[RowIndex, AnyArray] | None:
+        rows, values = pieces[at]
+        rises = grouping.find_runs(values)
         if rises is None:
             return None
-        if last is None or values[0] != last:
-            starts.append(np.array([rows.start]))
-            keys.append(values[:1])
-        starts.append(rises + rows.start)
-        keys.append(values[rises])
-        last = values[-1]
+        if at == 0 or values[0] != pieces[at - 1].values[-1]:
+            rises = np.concatenate([np.zeros(1, np.int32), rises])
+        return rises + rows.start, values[rises]
+
+    found = [runs for runs in run(find, range(len(pieces)), threads) if runs is not None]
+    if len(found) < len(pieces):
+        return None
+    starts, keys = zip(*found, strict=True)
     offsets = np.concatenate([*starts, [pieces[-1].rows.stop]], dtype=np.int64)
     return Groups(offsets), np.concatenate(keys)
 
