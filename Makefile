@@ -26,7 +26,7 @@ lint: $(VENV)/package $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/group-docs
-	PATH="$(BIN):$$PATH" mkdocs build --strict
+	PATH="$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 bench: $(VENV)/package $(VENV)/group-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)

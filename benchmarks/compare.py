@@ -18,7 +18,7 @@ COLUMNS = {
     "workload": 15,
     "size": 28,
     "fastlinreg": 8,
-    "peers": 48,
+    "peers": 52,
     "ratio": 6,
     "must": 4,
     "met": 3,

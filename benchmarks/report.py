@@ -21,7 +21,7 @@ def times(ratio):
 
 
 def megabytes(n_bytes):
-    return f"{figure(n_bytes / 1e6)} MB"
+    return f"{n_bytes / 1e6:,.1f} MB"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Report:
         for check in checks:
             bound = f"at {'least' if check.at_least else 'most'} {check.bound:g}"
             verdict = "yes" if check.met else "NO"
-            self.row(check.what, check.measured, figure(check.value), bound, verdict)
+            self.row(check.what, check.measured, f"{check.value:,.2f}", bound, verdict)
             done.append(check)
         return done
 

@@ -38,3 +38,22 @@ def data_dir():
     if not folder:
         pytest.skip("FASTLINREG_DATA is not set to the folder of public data")
     return Path(folder)
+
+
+class ModuleWithOptionalImports(pytest.Module):
+    """Skips a file that imports an absent optional library, as on a CPU that Polars refuses."""
+
+    OPTIONAL = ("joblib", "matplotlib", "pandas", "polars", "pyarrow", "sklearn", "statsmodels")
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error.__cause__
+            if isinstance(cause, ModuleNotFoundError) and cause.name in self.OPTIONAL:
+                pytest.skip(f"{cause.name} is not installed", allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return ModuleWithOptionalImports.from_parent(parent, path=module_path)
