@@ -25,21 +25,18 @@ cdef inline void multiply_tile(
 
 
 cdef inline void multiply_band(
-    const num* columns, Py_ssize_t top, int height, Py_ssize_t stride, Py_ssize_t count,
-    num* gram, Ahead* ahead,
+    const num* columns, Py_ssize_t top, int height, Py_ssize_t stride, Py_ssize_t count, num* gram
 ) noexcept nogil:
     cdef num sums[NUM_TILE * NUM_TILE]
     cdef const num* band = columns + top * stride
     cdef Py_ssize_t side = 0
     cdef int i, j
     while side < top:
-        look_ahead(ahead, height * NUM_TILE)
         multiply_tile(band, height, columns + side * stride, NUM_TILE, False, stride, count, sums)
         for i in range(height):
             for j in range(NUM_TILE):
                 gram[triangle(top + i) + side + j] = settle(sums[i * NUM_TILE + j])
         side += NUM_TILE
-    look_ahead(ahead, triangle(height))
     multiply_tile(band, height, band, height, True, stride, count, sums)
     for i in range(height):
         for j in range(i + 1):
@@ -47,21 +44,20 @@ cdef inline void multiply_band(
 
 
 cdef void cross_products(
-    const num* columns, Py_ssize_t n_columns, Py_ssize_t stride, Py_ssize_t count, num* gram,
-    Ahead* ahead,
+    const num* columns, Py_ssize_t n_columns, Py_ssize_t stride, Py_ssize_t count, num* gram
 ) noexcept nogil:
     """Write the lower triangle of the columns' products, separately in each lane."""
     cdef Py_ssize_t top = 0, height
     while top < n_columns:
         height = n_columns - top
         if height >= NUM_TILE:
-            multiply_band(columns, top, NUM_TILE, stride, count, gram, ahead)
+            multiply_band(columns, top, NUM_TILE, stride, count, gram)
         elif height == 1:
-            multiply_band(columns, top, 1, stride, count, gram, ahead)
+            multiply_band(columns, top, 1, stride, count, gram)
         elif NUM_TILE > 2 and height == 2:
-            multiply_band(columns, top, 2, stride, count, gram, ahead)
+            multiply_band(columns, top, 2, stride, count, gram)
         elif NUM_TILE > 3 and height == 3:
-            multiply_band(columns, top, 3, stride, count, gram, ahead)
+            multiply_band(columns, top, 3, stride, count, gram)
         elif NUM_TILE > 4:
-            multiply_band(columns, top, 4, stride, count, gram, ahead)
+            multiply_band(columns, top, 4, stride, count, gram)
         top += NUM_TILE

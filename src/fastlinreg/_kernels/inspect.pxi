@@ -160,7 +160,7 @@ cdef void sum_meat(
             scratch[j * stride + row] = mul(
                 inspector.whitened[j * stride + row], widen(inspector.pull[row])
             )
-    cross_products(scratch, slots, stride, count, inspector.meat, NULL)
+    cross_products(scratch, slots, stride, count, inspector.meat)
     for j in range(triangle(slots)):
         sums[SUM_VARIANCES + slots + j] += rounded(inspector.meat[j])
 

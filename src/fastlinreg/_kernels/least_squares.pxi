@@ -2,9 +2,10 @@
 
 include "num.pxi"
 include "pack.pxi"
-include "ahead.pxi"
 include "gram.pxi"
 include "summary.pxi"
+include "sizes.pxi"
+include "across.pxi"
 include "reduce.pxi"
 include "solve.pxi"
 include "singular.pxi"

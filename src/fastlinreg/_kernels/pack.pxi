@@ -60,12 +60,17 @@ cdef inline double read_sized(const char* at, int size) noexcept nogil:
 
 
 cdef inline void transpose_runs(
-    const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places
+    const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places, bint last
 ) noexcept nogil:
-    """Turn one contiguous run for each lane, of LANES elements or more, into vectors."""
+    """Turn one contiguous run for each lane, of LANES elements or more, into vectors.
+
+    Meanwhile fetch the runs that should come next: those behind these or, after a lane's `last`
+    block, those of the next problems.
+    """
     cdef vec square[LANES]
     cdef const char* run[LANES]
     cdef Py_ssize_t done = 0
+    cdef Py_ssize_t ahead = LANES * (runs[1 % LANES] - runs[0]) if last else count * size
     cdef int lane
     for lane in range(LANES):
         run[lane] = runs[lane]
@@ -73,6 +78,7 @@ cdef inline void transpose_runs(
         done = min(done, count - LANES)  # the last square overlaps the one before
         for lane in range(LANES):
             square[lane] = load_sized(run[lane] + done * size, size)
+            prefetch(run[lane] + done * size + ahead)
         transpose(square)
         for lane in range(LANES):
             out[places[done + lane] if places else done + lane] = square[lane]
@@ -106,7 +112,7 @@ cdef inline void pack_direct(
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
     elif stride == size and count >= LANES:
-        transpose_runs(at, count, size, out, NULL)
+        transpose_runs(at, count, size, out, NULL, block.left[0] <= count)
     else:
         for row in range(count):
             for lane in range(LANES):
@@ -151,6 +157,7 @@ cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil
     cdef const Stretch* stretch = X.stretches
     cdef const char* runs[LANES]
     cdef Py_ssize_t count = block.count * block.n_features
+    cdef bint last = block.left[0] <= block.count
     cdef int lane
     if (
         count < LANES or X.first_stretch or block.rows.order or not block.readable
@@ -165,9 +172,9 @@ cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil
             + block.first[lane] * stretch.stride
         )
     if stretch.size == 8:
-        transpose_runs(runs, count, 8, block.values, block.places)
+        transpose_runs(runs, count, 8, block.values, block.places, last)
     else:
-        transpose_runs(runs, count, 4, block.values, block.places)
+        transpose_runs(runs, count, 4, block.values, block.places, last)
     return True
 
 

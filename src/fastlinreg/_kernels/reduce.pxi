@@ -2,13 +2,12 @@
 
 cdef enum:
     BLOCK_ROWS = 64
-    COLUMN_WORK = 3  # of a pass over a block's column, in products of two columns
     SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
 
 ctypedef struct Reducer:
     const ModelView* model
     Block block
-    Ahead ahead
+    Across across
     # The block as the products see it, times the root of each row's weight: a column of ones,
     # the terms about the origin, the targets. In plain precision it overwrites the block.
     num* slots
@@ -30,7 +29,7 @@ cdef int make_reducer(
         reducer.slots = <num*>arena.take((1 + model.width) * reducer.block.stride * sizeof(num))
     if model.ranges:
         reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
-    make_ahead(&reducer.ahead, model.n_features + model.tile, arena)
+    make_across(&reducer.across, rows, model, arena)
     make_merger(&reducer.merger, model, arena)
     make_summary(&reducer.part, model, arena)
     make_summary(&reducer.spread, model, arena)
@@ -176,12 +175,10 @@ cdef void centre_block(Reducer* reducer, const vec* origin, num* sums) noexcept 
             sums[j] = centre_column(out, NULL, origin[j], roots, count, not block.uniform)
     elif block.uniform:
         for j in range(model.width):
-            look_ahead(&reducer.ahead, COLUMN_WORK)
             out = slot_of(reducer, j)
             sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, False)
     else:
         for j in range(model.width):
-            look_ahead(&reducer.ahead, COLUMN_WORK)
             out = slot_of(reducer, j)
             sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, True)
 
@@ -190,8 +187,11 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    cdef num weight = constant(count), reciprocal, total
+    cdef num weight = constant(count), reciprocal
     cdef vec present = splat(count)
+    if block.uniform and 0 < small_size(model) <= TILE - 1:
+        with_up_to_8(small_size(model), summarize_block_as, model, block, s)
+        return
     if model.ranges:
         clear_ranges(model, s)
         for row in range(count):
@@ -216,7 +216,6 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.weight[0] = weight
 
     for j in range(model.width):
-        look_ahead(&reducer.ahead, COLUMN_WORK)
         if not has_origin(model, j):
             s.origin[j] = splat(0)
         elif block.uniform:
@@ -226,57 +225,95 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
                 weighted_sum(values_of(reducer, j), block.weight, count) * rounded(reciprocal)
             )
     centre_block(reducer, s.origin, s.mean)
-    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram, &reducer.ahead)
-    # The origin missed the mean by a rounding; take that out of the products.
+    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram)
+    finish_centring(model, s, reciprocal)
+
+
+cdef inline void finish_centring(
+    const ModelView* model, const Summary* s, num reciprocal
+) noexcept nogil:
+    """Turn sums about the origin into means, and take what it missed out of the products."""
+    cdef Py_ssize_t j
+    cdef num total
     for j in range(model.width):
         total = s.mean[j]
         s.mean[j] = mul(total, reciprocal)
         add_multiple(s.gram + triangle(j), negated(total), s.mean, j + 1)
 
 
+cdef inline void summarize_block_as(
+    int size, const ModelView* shared, const Block* block, const Summary* out
+) noexcept nogil:
+    """summarize_block for a few columns and rows of weight 1, with all sums in registers."""
+    cdef ModelView model = with_size(shared, size)
+    cdef vec memory[(MAX_SMALL + 6) * (MAX_SMALL + 2)]
+    cdef vec centred[MAX_SMALL + 1]
+    cdef Summary s = summary_at(&model, memory), result = summary_at(&model, out.count)
+    cdef const vec* values = block.values
+    cdef vec reciprocal = splat(1.0 / block.count)
+    cdef Py_ssize_t row, i, j, stride = BLOCK_ROWS | 1
+    cdef num* entry
+    for j in range(size + 1):
+        s.origin[j] = splat(0)
+        s.mean[j] = constant(0)
+    for j in range(triangle(size + 1)):
+        s.gram[j] = constant(0)
+    for row in range(block.count):
+        for j in range(size + 1):
+            s.origin[j] += values[j * stride + row]
+    for j in range(size + 1):
+        s.origin[j] *= reciprocal
+    for row in range(block.count):
+        for i in range(size + 1):
+            centred[i] = values[i * stride + row] - s.origin[i]
+            s.mean[i] = add(s.mean[i], widen(centred[i]))
+            for j in range(i + 1):
+                entry = s.gram + triangle(i) + j
+                entry[0] = mul_add(widen(centred[i]), widen(centred[j]), entry[0])
+    s.count[0] = splat(block.count)
+    s.weight[0] = constant(block.count)
+    s.depth[0] = splat(0)
+    finish_centring(&model, &s, widen(reciprocal))
+    copy_moments(&model, &result, &s)
+
+
 cdef inline double block_cost(const ModelView* model) noexcept nogil:
     return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLED)
 
 
-cdef inline Py_ssize_t next_block(Py_ssize_t left) noexcept nogil:
+cdef inline Py_ssize_t next_block(Py_ssize_t left, Py_ssize_t capacity) noexcept nogil:
     """The rows to take next: a last block of a few rows would cost a whole merge."""
-    return left if left <= BLOCK_ROWS else min(BLOCK_ROWS, (left + 1) >> 1)
+    return left if left <= capacity else min(capacity, (left + 1) >> 1)
 
 
 cdef int summarize_lanes(
-    Reducer* reducer, const Lanes* lanes, const Lanes* following, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
 ) except -1 nogil:
-    """`following` are the lanes that will come next, if known."""
-    cdef const RowsView* rows = reducer.block.rows
-    cdef Py_ssize_t done = 0, length = longest(lanes), count, tile = reducer.model.tile
-    cdef Py_ssize_t work = triangle(reducer.model.width) + 2 * COLUMN_WORK * reducer.model.width
+    cdef const ModelView* model = reducer.model
+    cdef Py_ssize_t done = 0, length = longest(lanes), count
+    cdef bint across = not DOUBLED and length >= reducer.across.least_rows
+    cdef const Summary* part = out
     if length == 0:
-        clear_summary(reducer.model, out)
+        clear_summary(model, out)
     while done < length:
-        count = next_block(length - done)
-        pack(&reducer.block, lanes, done, count)
-        if done + count < length:
-            plan_ahead(
-                &reducer.ahead, rows, lanes, tile, done + count, next_block(length - done - count),
-                work,
-            )
-        elif following:
-            plan_ahead(
-                &reducer.ahead, rows, following, tile, 0, next_block(longest(following)), work
-            )
-        if done:
-            summarize_block(reducer, &reducer.part)
-            merge(&reducer.merger, out, out, &reducer.part)
+        if across:
+            count = next_block(length - done, reducer.across.capacity)
+            summarize_across(&reducer.across, lanes, used, done, count, part)
+            finish_centring(model, part, inverse_or_zero(part.weight[0]))
         else:
-            summarize_block(reducer, out)
+            count = next_block(length - done, BLOCK_ROWS)
+            pack(&reducer.block, lanes, done, count)
+            summarize_block(reducer, part)
+        if done:
+            merge(&reducer.merger, out, out, part)
+        part = &reducer.part
         done += count
-        beat(pulse, block_cost(reducer.model))
+        beat(pulse, block_cost(model) * count / BLOCK_ROWS)
     return 0
 
 
 cdef int summarize_problems(
-    Reducer* reducer, const Lanes* lanes, const Lanes* following, int used, const Summary* out,
-    Pulse* pulse,
+    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
 ) except -1 nogil:
     """Summarise one problem in each of the first lanes; the other lanes repeat the first.
 
@@ -287,11 +324,14 @@ cdef int summarize_problems(
     cdef int lane
     for lane in range(used):
         total += lanes.length[lane]
-    if longest(lanes) <= total // LANES + used * SPREAD_COST:
-        return summarize_lanes(reducer, lanes, following, out, pulse)
+    if longest(lanes) <= total // LANES + used * SPREAD_COST or (
+        # Read across, a lane costs only its own rows, and only the merges would be idle.
+        not DOUBLED and reducer.across.least_rows <= longest(lanes) <= 8 * reducer.across.capacity
+    ):
+        return summarize_lanes(reducer, lanes, used, out, pulse)
     for lane in range(used):
         spread_over_lanes(&parts, lanes, lane)
-        summarize_lanes(reducer, &parts, NULL, &reducer.spread, pulse)
+        summarize_lanes(reducer, &parts, LANES, &reducer.spread, pulse)
         fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
         copy_lane(reducer.model, out, lane, &reducer.spread, 0)
     for lane in range(used, LANES):

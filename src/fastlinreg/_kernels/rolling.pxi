@@ -68,7 +68,10 @@ cdef void append_row(
     Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
 ) noexcept nogil:
     """out = s and one row of the block."""
-    call_with_size(small_size(roller.reducer.model), append_row_as, roller, out, s, row)
+    if small_size(roller.reducer.model):
+        with_up_to_8(small_size(roller.reducer.model), append_row_as, roller, out, s, row)
+    else:
+        append_row_as(0, roller, out, s, row)
 
 
 cdef void build_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:

@@ -102,6 +102,21 @@ cdef inline void copy_summary(
     memcpy(out.count, s.count, summary_size(model) * sizeof(vec))
 
 
+cdef inline void copy_moments(
+    const ModelView* model, const Summary* out, const Summary* s
+) noexcept nogil:
+    """The fields that plain precision uses, without ranges."""
+    cdef Py_ssize_t i
+    out.count[0] = s.count[0]
+    out.depth[0] = s.depth[0]
+    out.weight[0] = s.weight[0]
+    for i in range(model.width):
+        out.origin[i] = s.origin[i]
+        out.mean[i] = s.mean[i]
+    for i in range(triangle(model.width)):
+        out.gram[i] = s.gram[i]
+
+
 cdef void copy_lane(
     const ModelView* model, const Summary* out, int out_lane, const Summary* s, int lane
 ) noexcept nogil:

@@ -421,7 +421,7 @@ def whiten_design(
     make_inspector(&inspector, view, False, arena)
     with nogil:
         take_units(&units, &rows.view, 0)
-        summarize_problems(&reducer, &units.lanes, NULL, 1, &summary, &pulse)
+        summarize_problems(&reducer, &units.lanes, 1, &summary, &pulse)
         solve(&solver, &summary, splat(ridge), True)
         lift = square_root(summary.weight_scale[0])
         spread_over_lanes(&parts, &units.lanes, 0)

@@ -1,8 +1,6 @@
 # The entry points for stacks, groups and pieces. They work on *units*, LANES at a time: a unit
 # is one problem with one tile of its targets, and a span gives it a range of rows.
 
-from cpython.pyport cimport PY_SSIZE_T_MAX
-
 from fastlinreg._kernels.model cimport SpansView, read_spans
 
 cdef enum:  # what a unit still needs
@@ -46,6 +44,14 @@ cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first
     cdef Py_ssize_t at, problem, target
     cdef int lane, used = <int>min(LANES, spans.count - first)
     units.used = used
+    if used == LANES and units.n_tiles == 1 and not (spans.units or spans.starts) and rows:
+        for lane in range(LANES):  # the loop below as a whole stack takes it, in vectors
+            units.problem[lane] = spans.first_unit + first + lane
+            lanes.batch[lane] = units.problem[lane] if rows.stacked else 0
+            lanes.target[lane] = lanes.start[lane] = 0
+            lanes.length[lane] = rows.n_positions
+            lanes.now[lane] = rows.n_positions - 1
+        return
     for lane in range(LANES):
         at = first + lane if lane < used else first
         problem = spans.units[at] if spans.units else spans.first_unit + at
@@ -62,20 +68,6 @@ cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first
                 spans.stops[at] - spans.starts[at] if spans.starts else rows.n_positions
             )
             lanes.now[lane] = spans.nows[at] if spans.nows else rows.n_positions - 1
-
-
-cdef inline int summarize_next(
-    Reducer* reducer, Units* units, Py_ssize_t first, const Summary* out, Pulse* pulse
-) except -1 nogil:
-    """Take the units from `first` on into the lanes, and summarise them."""
-    cdef Lanes following
-    cdef const Lanes* ahead = NULL
-    if first + LANES < units.spans.count:
-        take_units(units, reducer.block.rows, first + LANES)
-        following = units.lanes
-        ahead = &following
-    take_units(units, reducer.block.rows, first)
-    return summarize_problems(reducer, &units.lanes, ahead, units.used, out, pulse)
 
 
 cdef inline vec ridge_of(const Units* units, const OutputView* output) noexcept nogil:
@@ -146,7 +138,8 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
-            summarize_next(&reducer, &units, first, &summary, &pulse)
+            take_units(&units, &rows.view, first)
+            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
             if is_small(&answer, view):
                 safe = answer_small(&answer, view, &summary, NULL)
             else:
@@ -189,7 +182,8 @@ def summarize_units(
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
-            summarize_next(&reducer, &units, first, &summary, &pulse)
+            take_units(&units, &rows.view, first)
+            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
             write_records(view, &records[first, 0], &summary, units.used)
             if check and not DOUBLED:
                 solve(&solver, &summary, splat(0), False)

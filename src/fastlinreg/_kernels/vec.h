@@ -156,6 +156,26 @@ FLR_INLINE vec load_narrow(const void *from) {
 #endif
 }
 
+/* The first `count` values of `size` 4 or 8, and zeros. Nothing past them is touched. */
+FLR_INLINE vec load_first(const void *from, long long count, int size) {
+#if LANES == 8
+    __mmask8 some = (__mmask8)((1u << count) - 1);
+    return size == 8 ? _mm512_maskz_loadu_pd(some, from)
+                     : _mm512_cvtps_pd(_mm256_maskz_loadu_ps(some, from));
+#elif LANES == 4
+    __m128i some = _mm_cmpgt_epi32(_mm_set1_epi32((int)count), _mm_setr_epi32(0, 1, 2, 3));
+    return size == 8 ? _mm256_maskload_pd((const double *)from, _mm256_cvtepi32_epi64(some))
+                     : _mm256_cvtps_pd(_mm_maskload_ps((const float *)from, some));
+#else
+    double wide = 0;
+    float narrow = 0;
+    if (count == LANES) return size == 8 ? load(from) : load_narrow(from);
+    if (count && size == 8) memcpy(&wide, from, 8);
+    if (count && size == 4) { memcpy(&narrow, from, 4); wide = narrow; }
+    { vec v = {wide}; return v; }
+#endif
+}
+
 FLR_INLINE double lane_sum(vec a) {
 #if LANES == 8
     return _mm512_reduce_add_pd(a);

@@ -19,6 +19,7 @@ cdef extern from "vec.h" nogil:
     vec splat(double x)
     vec load(const void* source)
     vec load_narrow(const void* source)
+    vec load_first(const void* source, long long count, int size)
     void store(void* target, vec v)
     void store_first(double* target, vec v, long long count)
     mask less(vec a, vec b)

@@ -1,0 +1,38 @@
+# Where loops are so short that they cost more than their arithmetic, the same code is inlined
+# once for each size. It then unrolls, and works in registers.
+
+cdef extern from *:
+    """
+    #define MAX_SMALL 8
+    #define FLR_EXPAND(x) x
+    #define FLR_CALL(size, function, ...) case size: function(size, __VA_ARGS__); break;
+    #define FLR_CASE(...) FLR_EXPAND(FLR_CALL(__VA_ARGS__))
+    #define FLR_FOUR(base, ...) FLR_CASE(base + 1, __VA_ARGS__) FLR_CASE(base + 2, __VA_ARGS__) \\
+        FLR_CASE(base + 3, __VA_ARGS__) FLR_CASE(base + 4, __VA_ARGS__)
+    #define with_up_to_8(size, ...) \\
+        switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) }
+    #define with_up_to_12(size, ...) \\
+        switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) FLR_FOUR(8, __VA_ARGS__) }
+    """
+    enum: MAX_SMALL
+    # with_up_to_8(size, function, ...) is function(size, ...), with a size from 1 as a constant.
+    void with_up_to_8(int size, ...) noexcept nogil
+    void with_up_to_12(int size, ...) noexcept nogil
+
+
+cdef inline int small_size(const ModelView* model) noexcept nogil:
+    """The number of features of an ordinary small model, and 0 for any other."""
+    if DOUBLED or model.tile > 1 or model.ranges or model.n_terms > MAX_SMALL:
+        return 0
+    return <int>model.n_terms
+
+
+cdef inline ModelView with_size(const ModelView* model, int size) noexcept nogil:
+    """The same model, in which the compiler sees what small_size() found."""
+    cdef ModelView fixed = model[0]
+    if size:
+        fixed.n_features = fixed.n_terms = size
+        fixed.tile = 1
+        fixed.width = size + 1
+        fixed.ranges = False
+    return fixed
