@@ -112,6 +112,20 @@ def test_easy_and_hard_targets_share_a_design(targets):
         assert_exact(fit[target], exact_fit(X, y[:, target]))
 
 
+@pytest.mark.parametrize("gaps", [0, 0.05])
+def test_a_stack_of_designs_with_thousands_of_targets_each(gaps):
+    X, y = ordinary((3, 301, 3), (4001,))
+    X[1, :, 2] = 2 * X[1, :, 0]
+    X[2] += 1e6
+    y, weights = with_gaps(y, gaps), with_gaps(np.ones((3, 301)), 0.1, fill=0)
+    y[:, :, 777] = np.nan
+    fit = quietly(flr.fit, X, y, weights=weights, missing="drop")
+    for problem in range(3):
+        for target in (0, 255, 256, 777, 778, 4000):
+            own = y[problem, :, target]
+            assert_fits_rows(fit[problem, target], X[problem], own, weights[problem])
+
+
 def test_every_chunk_of_a_large_batch_lands_in_its_place():
     X, y = ordinary((7, 8, 2), (7,))
     picks = np.random.default_rng(0).integers(0, 7, 100_003)

@@ -164,6 +164,12 @@ WORKLOADS = {
     ),
     "a strided stack": ("X = random(8, 500, 50, 100).T; y = X[..., 0]", "fit(X[..., 1:], y", 1),
     "an image": ("X, y = random(2000, 3), random(2000, 120, 200)[:, :, ::2]", "fit(X, y", 2),
+    "long targets": ("X, y = random(300_000, 5), random(300_000, 40)", "fit(X, y", 0),
+    "long targets with gaps": (
+        "X, y = random(600_000, 1), random(600_000, 40); y[::7, ::2] = np.nan",
+        "fit(X, y, missing='drop'",
+        0,
+    ),
     "polynomial terms": ("X, y = random(1_000_000, 3), random(1_000_000)", "fit(X, y, degree=3", 0),
     "shuffled groups": (
         "X, y = random(5_000_000, 4), random(5_000_000); keys = rng.integers(0, 999, len(y))",
