@@ -374,6 +374,24 @@ class TestBatches:
             assert_allclose(fit.params[r, a, b, t], expected, rtol=1e-8)
             assert fit.learning_rate[r, a, b, t] == rates[r]
 
+    @pytest.mark.parametrize("scale", SCALES)
+    @pytest.mark.parametrize("intercept", [True, False])
+    def test_polynomials_in_a_stack(self, scale, intercept):
+        X, y = problem(30, 2, batch=(3,))
+        terms = np.concatenate([X, X[..., :1] * X, X[..., 1:] ** 2], axis=-1)
+        init = np.asfortranarray(np.random.default_rng(1).normal(size=(3, 5 + intercept)))
+        options = {"scale": scale, "intercept": intercept, "ridge": 0.5}
+        fit = flr.gradient_descent(
+            X, y, degree=2, learning_rate=[1e-3], init=init, max_iter=9, tol=0, **options
+        )
+        for i in range(3):
+            expected = textbook(terms[i], y[i], 1e-3, 9, init=init[i], **options)[0]
+            assert_allclose(fit.params[0, i], expected, rtol=1e-8)
+        costs = flr.cost(X, y, fit.params, degree=2, intercept=intercept)
+        assert_allclose(costs, fit.cost, rtol=1e-10)
+        ended = flr.gradient_descent(X, y, degree=2, method="conjugate", **options)
+        assert_allclose(ended.predict(X), flr.fit(X, y, degree=2, **options).predict(X), atol=1e-7)
+
     def test_a_sweep_and_its_best_rate(self, kernel):
         X, y = problem(50, 3)
         with pytest.warns(flr.FitWarning) as caught:
