@@ -79,9 +79,16 @@ FLR_INLINE void store_first(double *to, vec v, long long count) {
 FLR_INLINE mask flr_bits(vec v) { mask m; memcpy(&m, &v, sizeof m); return m; }
 FLR_INLINE vec flr_from_bits(mask m) { return load(&m); }
 
+#if LANES == 2 && defined(FLR_X86)
+/* SSE2 cannot compare 64-bit integers, and GCC 12 crashes when it folds `<` into such a test. */
+FLR_INLINE mask less(vec a, vec b) { return flr_bits(_mm_cmplt_pd(a, b)); }
+FLR_INLINE mask at_most(vec a, vec b) { return flr_bits(_mm_cmple_pd(a, b)); }
+FLR_INLINE mask equal(vec a, vec b) { return flr_bits(_mm_cmpeq_pd(a, b)); }
+#else
 FLR_INLINE mask less(vec a, vec b) { return FLR_TEST(a < b); }
 FLR_INLINE mask at_most(vec a, vec b) { return FLR_TEST(a <= b); }
 FLR_INLINE mask equal(vec a, vec b) { return FLR_TEST(a == b); }
+#endif
 FLR_INLINE mask no_lanes(void) { mask none = {0}; return none; }
 FLR_INLINE vec keep(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
 FLR_INLINE vec choose(mask m, vec a, vec b) {
