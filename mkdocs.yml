@@ -22,6 +22,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
+            filters: ["!^_"]
             heading_level: 3
             inherited_members: true
             members_order: source

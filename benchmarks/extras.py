@@ -86,6 +86,7 @@ def updates():
 
 def dask_tall():
     import dask.array as da
+    from threadpoolctl import threadpool_limits
 
     import fastlinreg.dask
 
@@ -96,11 +97,12 @@ def dask_tall():
     )
 
     def theirs():
-        return np.asarray(da.linalg.lstsq(A, y)[0])
+        with threadpool_limits(1):  # Dask's threads already fill every core
+            return np.asarray(da.linalg.lstsq(A, y)[0])
 
     ours = partial(fastlinreg.dask.fit, X, y)
     require_agreement("Dask", ours().params, theirs())
-    measured = against(best_time(theirs), best_time(ours, 1))
+    measured = against(best_time(theirs, at_least=1), best_time(ours, 1))
     yield Check("4,000,000 x 20: dask.array's lstsq over ours", *measured, 3, at_least=True)
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+ASV = [sys.executable, "-m", "asv"]
 FACTOR = 1.15
 PASSES = [3, 5, 5]  # the rounds of each
 # A row of asv's table that got worse (+), or that now fails (!). Its last cell is the name.
@@ -18,7 +19,7 @@ FLAGGED = re.compile(r"^\| [+!] .*\| (\S+(?:\(.*\))?) *\|$", re.MULTILINE)
 
 def asv(*arguments):
     """Run asv, showing its output as it comes. Return its exit status and that output."""
-    command = [sys.executable, "-m", "asv", *arguments]
+    command = [*ASV, *arguments]
     root, lines = Path(__file__).parent.parent, []
     with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
@@ -34,7 +35,7 @@ def main():
     parser.add_argument("--bench", action="append", default=[], help="only names that match")
     options = parser.parse_args()
 
-    asv("machine", "--yes")
+    subprocess.run([*ASV, "machine", "--yes"], stdout=subprocess.DEVNULL, check=True)
     patterns = options.bench
     for rounds in PASSES:
         status, output = asv(
