@@ -52,7 +52,7 @@ cdef class Descent:
     cdef object report
     cdef double work
     cdef Py_ssize_t occupant[LANES]
-    cdef Seated seated
+    cdef Seated* seated  # in the arena, so that no vector straddles cache lines
     cdef vec* point
     cdef vec* gain
     cdef vec* offset
@@ -90,13 +90,14 @@ cdef class Descent:
         self.bowls, self.gains, self.offsets = bowls, gains, offsets
         self.runs, self.points, self.history = runs, points, history
         self.max_steps, self.report = max_steps, report
+        self.seated = <Seated*>bowls.zeros(sizeof(Seated) // sizeof(vec))
         n = bowls.n_vectors
         self.point, self.gain, self.offset = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
         self.slope, self.move, self.product = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
 
     cdef void sit(self, int seat, Py_ssize_t index) noexcept nogil:
         cdef Run* run = &self.runs[index]
-        cdef Seated* seated = &self.seated
+        cdef Seated* seated = self.seated
         self.occupant[seat] = index
         self.bowls.seat(seat, run.problem)
         self.bowls.put(self.point, seat, &self.points[index, 0])
@@ -151,7 +152,7 @@ cdef class Descent:
 
     cdef inline mask spent(self) noexcept nogil:
         """The lanes that must stop, whatever their gradient."""
-        cdef Seated* s = &self.seated
+        cdef Seated* s = self.seated
         return (
             at_most(splat(self.max_steps), s.steps)
             | ~at_most(splat(0), s.headroom)
@@ -197,7 +198,7 @@ cdef class Descent:
 
     cdef inline int plain_step(self, vec* steepness) except -1 nogil:
         """Take one step in every lane, and find the steepness where it ends."""
-        cdef Seated* s = &self.seated
+        cdef Seated* s = self.seated
         cdef vec* point = self.point
         cdef vec* before = self.slope
         cdef vec* after = self.product
@@ -265,7 +266,7 @@ cdef class Descent:
         return self.bowls.total(size) * splat(1.2e-16)
 
     cdef int conjugate_steps(self, int taken, mask going) except -1 nogil:
-        cdef Seated* s = &self.seated
+        cdef Seated* s = self.seated
         cdef vec power, last_power = splat(0), carry, curvature, length
         cdef Py_ssize_t j, n = self.bowls.n_vectors
         cdef int seat, moved
