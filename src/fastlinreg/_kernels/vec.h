@@ -29,15 +29,12 @@
 #if LANES == 1
 #define FLR_INLINE static inline
 typedef double vec;
-typedef long long mask;
-#define FLR_TEST(comparison) (-(mask)(comparison))
+typedef long long flr_word;
 #define prefetch(address) ((void)(address))
 #else
 #define FLR_INLINE static inline __attribute__((always_inline))
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
-typedef long long mask __attribute__((vector_size(8 * LANES), aligned(8)));
-typedef float narrow_vec __attribute__((vector_size(4 * LANES), aligned(4)));
-#define FLR_TEST(comparison) ((mask)(comparison))
+typedef long long flr_word __attribute__((vector_size(8 * LANES), aligned(8)));
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -76,31 +73,32 @@ FLR_INLINE void store_first(double *to, vec v, long long count) {
     else for (int lane = 0; lane < LANES - 1 && lane < count; lane++) to[lane] = lanes[lane];
 #endif
 }
-FLR_INLINE mask flr_bits(vec v) { mask m; memcpy(&m, &v, sizeof m); return m; }
-FLR_INLINE vec flr_from_bits(mask m) { return load(&m); }
+FLR_INLINE flr_word flr_bits(vec v) { flr_word w; memcpy(&w, &v, sizeof w); return w; }
+FLR_INLINE vec flr_from_bits(flr_word w) { return load(&w); }
+FLR_INLINE vec absolute(vec a) { return flr_from_bits(flr_bits(a) & 0x7FFFFFFFFFFFFFFFLL); }
 
-#if LANES == 2 && defined(FLR_X86)
-/* SSE2 cannot compare 64-bit integers, and GCC 12 crashes when it folds `<` into such a test. */
-FLR_INLINE mask less(vec a, vec b) { return flr_bits(_mm_cmplt_pd(a, b)); }
-FLR_INLINE mask at_most(vec a, vec b) { return flr_bits(_mm_cmple_pd(a, b)); }
-FLR_INLINE mask equal(vec a, vec b) { return flr_bits(_mm_cmpeq_pd(a, b)); }
+/* A mask picks lanes, and takes &, | and ~. In lane_bits(m), bit l is set where lane l is. */
+#if LANES == 8
+typedef __mmask8 mask;
+#define FLR_TEST(a, operator, b, code, sse) _mm512_cmp_pd_mask(a, b, code)
+FLR_INLINE vec keep(mask m, vec a) { return _mm512_maskz_mov_pd(m, a); }
+FLR_INLINE vec choose(mask m, vec a, vec b) { return _mm512_mask_blend_pd(m, b, a); }
+FLR_INLINE int lane_bits(mask m) { return m; }
 #else
-FLR_INLINE mask less(vec a, vec b) { return FLR_TEST(a < b); }
-FLR_INLINE mask at_most(vec a, vec b) { return FLR_TEST(a <= b); }
-FLR_INLINE mask equal(vec a, vec b) { return FLR_TEST(a == b); }
+typedef flr_word mask;
+#if LANES == 1
+#define FLR_TEST(a, operator, b, code, sse) (-(mask)(a operator b))
+#elif LANES == 2 && defined(FLR_X86) /* with the operators, gcc 12 crashes for SSE2 */
+#define FLR_TEST(a, operator, b, code, sse) flr_bits(sse(a, b))
+#else
+#define FLR_TEST(a, operator, b, code, sse) ((mask)(a operator b))
 #endif
-FLR_INLINE mask no_lanes(void) { mask none = {0}; return none; }
 FLR_INLINE vec keep(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
 FLR_INLINE vec choose(mask m, vec a, vec b) {
     return flr_from_bits((m & flr_bits(a)) | (~m & flr_bits(b)));
 }
-FLR_INLINE vec absolute(vec a) { return flr_from_bits(flr_bits(a) & 0x7FFFFFFFFFFFFFFFLL); }
-
-/* Bit l is set where lane l of the mask is. */
 FLR_INLINE int lane_bits(mask m) {
-#if LANES == 8
-    return _mm512_movepi64_mask((__m512i)m);
-#elif defined(FLR_X86)
+#ifdef FLR_X86
     return FLR_PICK(movemask)(flr_from_bits(m));
 #elif LANES == 2
     return (int)((m[0] & 1) | (m[1] & 2));
@@ -108,6 +106,12 @@ FLR_INLINE int lane_bits(mask m) {
     return (int)(m & 1);
 #endif
 }
+#endif
+
+FLR_INLINE mask less(vec a, vec b) { return FLR_TEST(a, <, b, _CMP_LT_OQ, _mm_cmplt_pd); }
+FLR_INLINE mask at_most(vec a, vec b) { return FLR_TEST(a, <=, b, _CMP_LE_OQ, _mm_cmple_pd); }
+FLR_INLINE mask equal(vec a, vec b) { return FLR_TEST(a, ==, b, _CMP_EQ_OQ, _mm_cmpeq_pd); }
+FLR_INLINE mask no_lanes(void) { mask none = {0}; return none; }
 
 /* Both give b where either is NaN. */
 #ifdef FLR_X86
@@ -143,7 +147,7 @@ FLR_INLINE vec square_root(vec a) {
 
 /* The power of two that brings a >= 0 into [1, 2), kept well inside the range of a double. */
 FLR_INLINE vec unit_scale(vec a) {
-    mask exponent = flr_bits(smaller(larger(a, splat(0x1p-960)), splat(0x1p1000)));
+    flr_word exponent = flr_bits(smaller(larger(a, splat(0x1p-960)), splat(0x1p1000)));
     return flr_from_bits(0x7FE0000000000000LL - (exponent & 0x7FF0000000000000LL));
 }
 
@@ -153,8 +157,8 @@ FLR_INLINE vec load_narrow(const void *from) {
 #elif LANES == 4
     return _mm256_cvtps_pd(_mm_loadu_ps((const float *)from));
 #elif LANES == 2
-    narrow_vec v;
-    memcpy(&v, from, sizeof v);
+    float v[2];
+    memcpy(v, from, sizeof v);
     return (vec){v[0], v[1]};
 #else
     float v;
