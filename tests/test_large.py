@@ -19,6 +19,7 @@ from fastlinreg._solve.large import solve_summaries
 def check(X, y, **options):
     fit = quietly(flr.fit, X, y, **options)
     assert_exact(fit, exact_fit(X, y, **options))
+    assert fit.ridge == options.get("ridge", 0)
     return fit
 
 

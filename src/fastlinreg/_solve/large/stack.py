@@ -19,8 +19,10 @@ def fit_large(job: Job, estimates: Estimates) -> None:
     """Fill every entry of ``estimates``."""
     data, options, groups = job.data, job.options, job.groups
     if isinstance(options.ridge, tuple):
-        estimates.ridge = np.full(len(estimates.status), np.nan)
-        estimates.loo_norm = estimates.ridge.copy()
+        estimates.ridge = np.full(len(estimates.status), max(options.ridge))
+        estimates.loo_norm = np.full(len(estimates.status), np.nan)
+    else:
+        estimates.ridge = options.ridge
     if not len(estimates.status):
         return
     total = data.n_problems * data.n_rows if groups is None else int(groups.offsets[-1])
