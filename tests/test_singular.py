@@ -13,16 +13,17 @@ pytestmark = [
 
 @pytest.mark.parametrize(("dtype", "offset"), [("f4", 100), ("f4", 2000), ("f8", 1e12)])
 def test_fewer_rows_than_features_far_from_zero(layout, dtype, offset):
-    for seed in (0, 2, 22, 37, 68):
+    for seed in (0, 2, 22, 37, 68, 168):
         X, y = ordinary((6, 9), seed=seed)
         layout.check((X + offset).astype(dtype), y)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "offset", "cond"), [("f4", 0, 1e3), ("f8", 1e9, 1e3), ("f8", 1e6, 1e6)]
+    ("dtype", "offset", "cond"),
+    [("f4", 0, 1e3), ("f4", 100, 100), ("f8", 1e9, 1e3), ("f8", 1e6, 1e6)],
 )
 def test_fewer_rows_than_features_and_ill_conditioned(layout, dtype, offset, cond):
-    for seed in (20, 41, 134):
+    for seed in (2, 20, 41, 134, 155):
         X, y = conditioned(12, 8, cond, seed=seed)
         layout.check((X[:6] + offset).astype(dtype), y[:6])
 
