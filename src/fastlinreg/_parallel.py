@@ -121,11 +121,12 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | No
     The caller's thread works too, so a busy pool delays nobody, and a call from within a
     task stays on its thread. Keep tasks to a few milliseconds, or have them ``poll``.
     """
-    if len(tasks) < 2 or _current.call is not None or (threads := thread_count(threads)) < 2:
+    helpers = 0 if len(tasks) < 2 or _current.call else min(thread_count(threads), len(tasks)) - 1
+    if not helpers:
         return [work(task) for task in tasks]
     call = _Call(work, tasks)
     try:
-        _pool.invite(call, min(threads, len(tasks)) - 1)
+        _pool.invite(call, helpers)
         call.drain()
         call.wait()
     except BaseException as error:

@@ -63,7 +63,8 @@ class Array:
         before = np.unravel_index(_numbers(problems, math.prod(batch)), batch)
         after = np.unravel_index(_numbers(columns, math.prod(across)), across)
         index = (*(i[:, None, None] for i in before), _numbers(rows, n_rows)[:, None], *after)
-        return array[index]
+        block: AnyArray = array[index]
+        return block
 
 
 class Chunk(NamedTuple):

@@ -29,11 +29,13 @@ class Spans(NamedTuple):
     nows: Ints | None = None  # the position from which weights fade
 
     def take(self, index: slice | AnyArray) -> "Spans":
-        units = self.units
-        if isinstance(index, slice) or not isinstance(units, range):
-            taken = units[index]  # type: ignore[index]
+        taken: range | Ints
+        if isinstance(index, slice):
+            taken = self.units[index]
+        elif isinstance(self.units, range):
+            taken = index.astype(np.int64) + self.units.start
         else:
-            taken = index.astype(np.int64) + units.start
+            taken = self.units[index]
         return Spans(taken, *(None if array is None else array[index] for array in self[1:]))
 
 
@@ -95,7 +97,7 @@ class Job:
         self.groups = groups
         self.terms = terms_of(data.n_features, options.degree)
         self.ranges = ranges or (options.scale in ("range", "max") and bool(options.ridge))
-        self.rows = Rows(data, options.drop, groups and groups.order, clock, decay)
+        self.rows = Rows(data, options.drop, groups.order if groups else None, clock, decay)
         self._configure(options, tile)
 
     def _configure(self, options: Options, tile: int | None) -> None:

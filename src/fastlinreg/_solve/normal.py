@@ -7,6 +7,7 @@ from .._core.layouts import Groups
 from .._core.options import Options
 from .._kernels.model import Output
 from .._reduce.job import MAX_LANE_TERMS, Job
+from .._reduce.tasks import Advance
 from . import ladder, targets
 from .penalty import count_passes, fit_with_ridge
 
@@ -39,7 +40,7 @@ def fit(data: Data, options: Options, groups: Groups | None = None) -> Estimates
     return estimates
 
 
-def _fit_in_lanes(job: Job, estimates: Estimates, advance: ladder.Advance) -> None:
+def _fit_in_lanes(job: Job, estimates: Estimates, advance: Advance) -> None:
     def fit_all(job: Job, output: Output) -> None:
         ladder.fit_spans(job, job.spans(), output, job.counting_targets(advance))
 

@@ -119,7 +119,7 @@ def warm_up(estimates: Estimates, windows: Windows, n_rows: int) -> Flags | None
         return None
     offsets, order = windows.groups.offsets, windows.groups.order
     status = estimates.status.reshape(n_rows, -1)
-    failed = status.any(axis=1)
+    failed = np.asarray(status.any(axis=1))
     positions = np.flatnonzero(failed if order is None else failed[order])
     rows = positions if order is None else order[positions]
     starts = offsets[np.searchsorted(offsets, positions, side="right") - 1]

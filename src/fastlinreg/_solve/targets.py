@@ -153,16 +153,14 @@ def _gapped_route(job: Job, output: Output, problem: int) -> Route | None:
     if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
         return None
     table, kernel = _as_table(columns), build_of("plain").fit_gapped_targets
-    return lambda targets: kernel(  # type: ignore[no-any-return]
+    return lambda targets: kernel(
         job.rows, job.model, output, problem, targets, table, weights, origin
     )
 
 
 def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Route:
     kernel = build_of("plain").project_targets
-    return lambda targets: kernel(  # type: ignore[no-any-return]
-        job.rows, job.model, output, problem, targets, basis
-    )
+    return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
 
 
 def _whiten(job: Job, problem: int) -> Basis | None:

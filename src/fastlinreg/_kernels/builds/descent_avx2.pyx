@@ -1,2 +1,2 @@
 include "../vec.pxi"
-include "../descent.pxi"
+include "../descent/all.pxi"

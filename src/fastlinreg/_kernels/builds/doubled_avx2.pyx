@@ -1,3 +1,3 @@
 include "../vec.pxi"
 include "../doubled.pxi"
-include "../least_squares.pxi"
+include "../lanes/all.pxi"

@@ -1,2 +1,2 @@
 include "../vec.pxi"
-include "../matrix.pxi"
+include "../matrix/all.pxi"

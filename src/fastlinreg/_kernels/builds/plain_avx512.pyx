@@ -1,3 +1,3 @@
 include "../vec.pxi"
 include "../plain.pxi"
-include "../least_squares.pxi"
+include "../lanes/all.pxi"

@@ -81,7 +81,7 @@ class DenseRows:
     def pull(
         self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
     ) -> tuple[Floats, float, float]:
-        """The fused pass of descent_rows.pxi: the pull, and the sums of r and of its square."""
+        """The fused pass of descent/rows.pxi: the pull, and the sums of r and of its square."""
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)

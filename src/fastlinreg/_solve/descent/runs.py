@@ -41,7 +41,7 @@ class Surface(Protocol):
 
 
 def new_runs(count: int) -> AnyArray:
-    """Records for the kernels (see descent_steps.pxi) of runs that only ``tol`` will stop."""
+    """Records for the kernels (see descent/steps.pxi) of runs that only ``tol`` will stop."""
     runs = np.zeros(count, build_of("descent").RUN)
     runs["least_fall"], runs["headroom"], runs["fall"] = -np.inf, np.inf, np.nan
     return runs

@@ -6,18 +6,6 @@
 
 from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD
 
-cdef extern from *:
-    """
-    /* What the fast rung accepts. An error of a few eps in the cross-products grows by the sum
-       of the variance inflation factors in the coefficients, and by its cancellation in RSS. */
-    #define MAX_INFLATION 1.5e4
-    #define MIN_PLAIN_RSS 3e-8
-    /* Below this share RSS is lost even in doubled precision, and is measured on the rows. */
-    #define MIN_DOUBLED_RSS 1e-22
-    #define DOUBLED_ROUNDING 0x1p-106
-    """
-    const double MAX_INFLATION, MIN_PLAIN_RSS, MIN_DOUBLED_RSS, DOUBLED_ROUNDING
-
 ctypedef struct Solver:
     const ModelView* model
     Py_ssize_t n_slots  # the constant and the terms
@@ -386,74 +374,3 @@ cdef inline void solve_inline(
 
 cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) noexcept nogil:
     solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)
-
-
-cdef inline mask within(vec value, double least, double most) noexcept nogil:
-    return less(splat(least), value) & less(value, splat(most))
-
-
-cdef inline mask interpolates(const Solver* solver) noexcept nogil:
-    return at_most(solver.summary.count[0], solver.rank) & ~solver.penalised
-
-
-cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
-    """The lanes where plain precision has kept the promise, or has nothing to answer."""
-    cdef const ModelView* model = solver.model
-    cdef const Summary* s = &solver.summary
-    cdef Py_ssize_t j, n = model.n_terms
-    cdef vec near_null = splat(0), total = splat(0)
-    cdef mask safe = ~solver.singular & within(rounded(s.weight[0]), 1e-50, 1e50)
-    # Rounding errors of long chains of merges add up like a random walk.
-    safe &= less(
-        solver.inflation * solver.inflation * larger(s.depth[0], splat(256)),
-        splat(256 * MAX_INFLATION * MAX_INFLATION),
-    )
-    for j in range(model.width):
-        safe &= within(solver.spread[j], 1e-150, 1e150)
-        total += solver.spread[j]
-        if j < n:
-            safe &= less(solver.noise[j] * splat(100), solver.spread[j])
-            near_null = fused(solver.noise[j], solver.inverse_diagonal[j], near_null)
-        else:
-            safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
-            safe &= interpolates(solver) | less(
-                solver.size[j - n] * splat(MIN_PLAIN_RSS), solver.rss[j - n]
-            )
-    safe &= less(near_null, splat(0.01))
-    return safe | (less(s.count[0], splat(model.min_rows)) & is_finite(total))
-
-
-cdef inline mask is_mergeable(const Solver* solver) noexcept nogil:
-    """The lanes whose plain summary may join any others: well conditioned, y included.
-
-    Its errors are then small in every direction beside its own sums of squares, which a merge
-    only adds to.
-    """
-    cdef mask safe = is_accurate(solver) & solver.enough & ~interpolates(solver)
-    cdef Py_ssize_t target
-    for target in range(solver.model.tile):
-        safe &= less(solver.size[target] * splat(1e-5), solver.rss[target])
-    return safe & less(solver.inflation, splat(MAX_INFLATION / 10))
-
-
-cdef inline mask needs_residuals(const Solver* solver) noexcept nogil:
-    """The lanes whose fit is so nearly perfect that the summary cannot tell their RSS."""
-    cdef mask lost = no_lanes()
-    cdef Py_ssize_t target
-    for target in range(solver.model.tile):
-        lost |= less(splat(0), solver.size[target]) & less(
-            solver.rss[target], solver.size[target] * splat(MIN_DOUBLED_RSS)
-        )
-    return lost & solver.enough & solver.finite & ~interpolates(solver)
-
-
-cdef inline mask has_real_residuals(const Solver* solver) noexcept nogil:
-    """The lanes whose residuals are more than the last bits of y."""
-    cdef mask real = no_lanes()
-    cdef Py_ssize_t target
-    cdef vec squares
-    for target in range(solver.model.tile):
-        squares = total_squares(&solver.summary, solver.model.n_terms + target)
-        squares = splat(16) * squares + splat(512) * solver.size[target]
-        real |= less(squares * splat(DOUBLED_ROUNDING), solver.rss[target])
-    return real

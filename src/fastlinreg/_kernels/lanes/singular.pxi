@@ -43,7 +43,7 @@ cdef void shorten(const Solver* solver, num* local, num* plain) noexcept nogil:
 
 
 cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexcept nogil:
-    """Multiply by each column's scale, and bring the largest entry near 1. The intercept is free."""
+    """Multiply by each column's scale, and bring the largest near 1. The intercept is free."""
     cdef vec most = splat(0)
     cdef Py_ssize_t j
     out[0] = constant(0)
@@ -137,7 +137,9 @@ cdef mask write_null(
     return lost
 
 
-cdef void add_null(Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained) noexcept nogil:
+cdef void add_null(
+    Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained
+) noexcept nogil:
     """Record row k, of squared length `pivot` where rounding explains `explained`, as null.
 
     Entries no larger than its length can account for are cleared. They name no dependence, and

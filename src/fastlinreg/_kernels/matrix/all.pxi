@@ -1,8 +1,8 @@
 # Kernels for problems too wide for one lane each: here a vector runs along a row of a matrix.
 # A doubled matrix comes as two float64 arrays, its high and its low parts.
 
-include "doubled.pxi"
-include "num.pxi"
+include "../doubled.pxi"
+include "../num.pxi"
 
 
 cdef int require(bint shapes_agree) except -1:
@@ -99,6 +99,6 @@ def centre(
                 write(&out[0, i, j], &out[1, i, j], value, n - j)
 
 
-include "matrix_product.pxi"
-include "matrix_gram.pxi"
-include "matrix_eliminate.pxi"
+include "product.pxi"
+include "gram.pxi"
+include "eliminate.pxi"

@@ -113,6 +113,11 @@ cdef inline void fill_target(
     cdef mask finite = solver.finite & is_finite(tss)
     cdef mask solved = finite & solver.enough
     cdef bint robust = sums and is_robust(model)
+    if DOUBLED:  # the parameters may pass the range of a float
+        fill_params(solver, solver.plain + target * slots, column, y_unit, solved, out)
+        for j in range(k):
+            finite &= is_finite(out[j]) | ~solved
+        solved &= finite
     if DOUBLED and sums:
         rss = keep(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
     rss = keep(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
@@ -145,7 +150,8 @@ cdef inline void fill_target(
     factor = rss / freedom
     if robust:
         variance = sums + SUM_VARIANCES
-        factor = keep(less(splat(0), rss), s.count[0] / freedom if model.errors == HC1 else splat(1))
+        factor = s.count[0] / freedom if model.errors == HC1 else splat(1)
+        factor = keep(less(splat(0), rss), factor)
     factor = choose(solved & ~solver.penalised & less(splat(0), freedom), factor, nan)
     for j in range(first, slots):
         error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)

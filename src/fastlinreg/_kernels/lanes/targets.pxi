@@ -1,0 +1,189 @@
+# Many targets on one design, one target in each lane. What depends on the design alone comes
+# as a table, so that all the work on a target is one product of the table with its values.
+#
+# Complete targets are projected on an orthonormal basis of the design, made in doubled
+# precision: as accurate and as quick for a singular or polynomial design as for any other.
+# Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
+
+cdef void write_lanes(
+    const Sweep* sweep, const Answer* answer, Py_ssize_t target, Py_ssize_t stop, mask safe,
+    uint8_t* needs,
+) noexcept nogil:
+    """Store the answers of a vector of targets, and note which of them fell short."""
+    cdef Py_ssize_t entries[LANES]
+    cdef Py_ssize_t entry = sweep.lanes.batch[0] * sweep.block.rows.y.n_columns + target
+    cdef int lane, used = <int>min(LANES, stop - target)
+    for lane in range(LANES):
+        entries[lane] = entry + lane if lane < used else -1
+    write_target(answer, NULL, 0, entries)
+    mark(needs + target, ~safe, used, DOUBLED_PRECISION)
+
+
+cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef Py_ssize_t i
+    for i in range(count):
+        total = fused(splat(row[i]), z[i], total)
+    return total
+
+
+def project_targets(
+    Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
+    basis,
+):
+    """Fit a range of complete targets from the design's `Basis` (_solve/targets.py)."""
+    if DOUBLED:
+        raise TypeError("a projection needs only plain precision")
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef const double[:, ::1] maps = basis.maps
+    cdef const double[::1] unit_errors = basis.unit_errors
+    cdef const double[::1] origin = basis.origin
+    cdef double n_obs = basis.n_obs, rank = basis.rank, inflation = basis.inflation
+    cdef double status = basis.status, least_weak = basis.least_weak_share
+    cdef Py_ssize_t k = view.n_terms + view.intercept, slots = view.n_terms + 1
+    cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
+    cdef bint penalised = output.view.ridge > 0
+    cdef Sweep sweep
+    cdef Answer answer
+    cdef Pulse pulse = Pulse(0)
+    cdef const vec* sums
+    cdef const vec* z
+    cdef vec squares, tss, rss, part, shift, reach
+    cdef mask safe
+    make_sweep(
+        &sweep, &rows.view, view, &output.view, problem, targets, basis.table, basis.roots, False,
+        arena,
+    )
+    make_answer(&answer, &output.view, view, arena)
+    if (
+        maps.shape[0] != 2 * k + view.n_terms + 1 or maps.shape[1] != slots or output.view.root
+        or unit_errors.shape[0] != k or origin.shape[0] != view.n_features
+    ):
+        raise ValueError("the basis belongs to another model")
+    cdef vec* cells = answer.cells
+    cells[CELL_COUNT] = splat(n_obs)
+    cells[CELL_RANK] = splat(rank)
+    cells[CELL_STATUS] = splat(status)
+    cells[CELL_INFLATION] = splat(inflation)
+    for j in range(view.n_features):
+        cells[CELL_PARAMS + 3 * k + j] = splat(origin[j])
+    result = bytearray(stop - start)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < stop:
+            count = min(sweep.panel, stop - first)
+            sweep_panel(&sweep, False, first, count, &pulse)
+            done = 0
+            while done < count:
+                sums = sweep.sums + done // LANES * sweep.n_sums
+                z = sums + TARGET_PRODUCTS
+                squares = sums[TARGET_SQUARES]
+                shift = sums[TARGET_SHIFT]
+                rss = tss = squares - z[0] * z[0]
+                reach = absolute(z[0])
+                for j in range(1, slots):
+                    rss -= z[j] * z[j]
+                    reach += absolute(z[j])
+                for j in range(view.n_terms if penalised else 0):
+                    part = map_row(&maps[2 * k + j, 0], z, slots)
+                    rss -= part * part
+                safe = within(squares, 1e-150, 1e150) & less(squares, tss * splat(1e3))
+                if penalised or rank < n_obs:
+                    safe &= less(squares * splat(MIN_PLAIN_RSS), rss)
+                else:
+                    rss = splat(0)
+                part = map_row(&maps[2 * k + view.n_terms, 0], z, slots)
+                safe &= at_most(squares * splat(least_weak), part * part)
+                safe |= equal(squares, splat(0)) & equal(reach, splat(0))  # a constant target
+                cells[CELL_UNEXPLAINED] = rss / tss
+                cells[CELL_RESID_NORM] = square_root(rss)
+                for j in range(2 * k if output.view.local else k):
+                    part = map_row(&maps[j, 0], z, slots)
+                    if view.intercept and j in (0, k):
+                        part += shift
+                    cells[CELL_PARAMS + (j if j < k else k + j)] = part
+                for j in range(k):
+                    cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
+                write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
+                done += LANES
+            first += count
+    return result
+
+
+cdef mask summarize_sums(
+    const ModelView* model, const Summary* s, const vec* sums, const double* origin, double depth
+) noexcept nogil:
+    """Centre a vector of targets' sums. Return the lanes whose y survives that."""
+    cdef Py_ssize_t i, j, n = model.n_terms
+    cdef const vec* with_y = sums + TARGET_PRODUCTS
+    cdef const vec* totals = with_y + n + 1  # the weights, the features, their triangle
+    cdef vec reciprocal = rounded(inverse_or_zero(widen(totals[0]))), total, product
+    cdef vec loss = splat(1)
+    s.count[0] = sums[TARGET_COUNT]
+    s.weight[0] = widen(totals[0])
+    for i in range(n + 1):
+        total = totals[i + 1] if i < n else with_y[0]
+        s.origin[i] = splat(origin[i]) if i < n else keep(less(splat(0), totals[0]), sums[0])
+        s.mean[i] = widen(total * reciprocal)
+        for j in range(i + 1):
+            if i < n:
+                product = totals[n + 1 + triangle(i) + j]
+            else:
+                product = with_y[j + 1] if j < n else sums[TARGET_SQUARES]
+            s.gram[triangle(i) + j] = widen(product - total * rounded(s.mean[j]))
+        if i < n:
+            loss = larger(product / centred_squares(s, i), loss)
+    s.depth[0] = splat(depth) * loss * loss  # what centring cancels counts as rounding
+    return at_most(sums[TARGET_SQUARES], centred_squares(s, n) * splat(30))
+
+
+def fit_gapped_targets(
+    Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
+    const double[:, :, ::1] table, const double[::1] weights, const double[::1] origin,
+):
+    """Fit a range of targets, each on its own rows; as fit_units.
+
+    The table's columns are 1, the features less `origin`, and the triangle of their products.
+    """
+    if DOUBLED:
+        raise TypeError("the table holds only plain precision")
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Py_ssize_t done, count, first = targets.start, stop = targets.stop, start = first
+    cdef Sweep sweep
+    cdef Solver solver
+    cdef Answer answer
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef mask safe
+    if view.polynomial or view.ranges or not 0 < origin.shape[0] == view.n_features:
+        raise ValueError("a table holds features alone")
+    make_sweep(
+        &sweep, &rows.view, view, &output.view, problem, targets, table, weights, True, arena
+    )
+    make_summary(&summary, view, arena)
+    make_solver(&solver, view, arena)
+    make_answer(&answer, &output.view, view, arena)
+    result = bytearray(stop - start)
+    cdef uint8_t* needs = <uint8_t*><char*>result
+    with nogil:
+        while first < stop:
+            count = min(sweep.panel, stop - first)
+            sweep_panel(&sweep, True, first, count, &pulse)
+            done = 0
+            while done < count:
+                safe = summarize_sums(
+                    view, &summary, sweep.sums + done // LANES * sweep.n_sums, &origin[0],
+                    max(rows.view.n_rows, 256),
+                )
+                if is_small(&answer, view):
+                    safe &= answer_small(&answer, view, &summary, NULL)
+                else:
+                    solve(&solver, &summary, splat(output.view.ridge), output.view.root != NULL)
+                    safe &= is_accurate(&solver)
+                    fill_answer(&answer, &solver, NULL)
+                write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
+                done += LANES
+            first += count
+    return result

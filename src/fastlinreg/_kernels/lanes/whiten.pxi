@@ -1,0 +1,84 @@
+# The orthonormal basis of a design, on which targets.pxi projects.
+
+def whiten_design(
+    Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
+    double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
+):
+    """Orthonormalise one design, and return its rows, rank and inflation; None if it has no fit.
+
+    `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
+    vector, its parameters, its local parameters and the roots of its penalties.
+    """
+    if not DOUBLED:
+        raise TypeError("a basis needs doubled precision")
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef Units units
+    cdef Lanes parts
+    cdef Reducer reducer
+    cdef Solver solver
+    cdef Inspector inspector
+    cdef Summary summary
+    cdef Pulse pulse = Pulse(0)
+    cdef Py_ssize_t j, k, row, count, done = 0, slots = view.n_terms + 1
+    cdef const num* column
+    cdef vec unit, lift
+    cdef int lane
+    make_units(&units, span, view, &rows.view, rows.view.y.n_columns, NULL)
+    if (
+        units.spans.count != 1 or units.spans.starts or columns.shape[0] != slots + 1
+        or columns.shape[1] < rows.view.n_positions or maps.shape[0] != 3
+        or maps.shape[1] != slots or maps.shape[2] != slots or aliased.shape[0] != slots
+        or origin.shape[0] != view.n_features
+    ):
+        raise ValueError("the arrays do not fit this design")
+    make_summary(&summary, view, arena)
+    make_reducer(&reducer, &rows.view, view, arena)
+    make_solver(&solver, view, arena)
+    make_inspector(&inspector, view, False, arena)
+    with nogil:
+        take_units(&units, &rows.view, 0)
+        summarize_problems(&reducer, &units.lanes, 1, &summary, &pulse)
+        solve(&solver, &summary, splat(ridge), True)
+        lift = square_root(summary.weight_scale[0])
+        spread_over_lanes(&parts, &units.lanes, 0)
+        while done < parts.length[0]:
+            count = min(parts.length[0] - done, BLOCK_ROWS)
+            pack(&reducer.block, &parts, done, count)
+            centre_for(&reducer, &solver, inspector.ignored)
+            for k in range(slots + 1):
+                column = reducer.slots
+                if k < slots:
+                    column = inspector.residual
+                    combine(
+                        inspector.residual, solver.local_basis + k * slots, 1, reducer.slots,
+                        k + 1, count,
+                    )
+                for row in range(count):
+                    unit = rounded(column[row]) / (splat(1) if k < slots else lift)
+                    for lane in range(LANES):
+                        if done + row < parts.length[lane]:
+                            columns[k, parts.start[lane] + done + row] = lanes_of(&unit)[lane]
+            done += count
+            beat(&pulse, block_cost(view))
+        for k in range(slots):
+            shorten(&solver, solver.local_basis + k * slots, solver.plain_basis + k * slots)
+            for j in range(slots):
+                unit = in_user_units(&solver, lift, j, splat(1))
+                maps[0, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
+                maps[1, j, k] = first_lane(rounded(solver.local_basis[k * slots + j]) * unit)
+                unit = square_root(solver.penalty[j - 1]) if j and ridge else splat(0)
+                maps[2, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
+            aliased[k] = lane_bits(solver.aliased[k]) & 1
+        for j in range(view.n_features):
+            origin[j] = first_lane(solver.origin[j] / solver.scale[j])
+    if not lane_bits(solver.finite & solver.enough) & 1:
+        return None
+    return (
+        int(first_lane(summary.count[0])), int(first_lane(solver.rank)),
+        first_lane(solver.inflation), bool(lane_bits(solver.singular) & 1),
+    )
+
+
+cdef inline double first_lane(vec v) noexcept nogil:
+    return lanes_of(&v)[0]
