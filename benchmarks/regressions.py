@@ -12,7 +12,11 @@ from pathlib import Path
 
 ASV = [sys.executable, "-m", "asv"]
 FACTOR = 1.15
-PASSES = [3, 5, 5]  # the rounds of each
+PASSES = [
+    ["--attribute=rounds=3", "--no-stats"],  # too few samples for a test not to miss things
+    ["--attribute=rounds=5"],
+    ["--attribute=rounds=5"],
+]
 # A row of asv's table that got worse (+), or that now fails (!). Its last cell is the name.
 FLAGGED = re.compile(r"^\| [+!] .*\| (\S+(?:\(.*\))?) *\|$", re.MULTILINE)
 
@@ -37,12 +41,12 @@ def main():
 
     subprocess.run([*ASV, "machine", "--yes"], stdout=subprocess.DEVNULL, check=True)
     patterns = options.bench
-    for rounds in PASSES:
+    for settings in PASSES:
         status, output = asv(
             "continuous",
             "--show-stderr",
             f"--factor={FACTOR}",
-            f"--attribute=rounds={rounds}",
+            *settings,
             *(f"--bench={pattern}" for pattern in patterns),
             options.base,
             options.head,

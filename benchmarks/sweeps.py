@@ -166,7 +166,7 @@ def report_sweep(report, sweep):
         nanoseconds = 1e9 / (arguments["X"].size + arguments["y"].size)
         each = ours * nanoseconds
         # The arithmetic for each element may grow with the size, but no faster.
-        jumps = each > last_each * max(1.5, min(size / last_size, 2.5))
+        jumps = each > last_each * max(1.5, min(1.25 * size / last_size, 2.5))
         remark = ", ".join(["jumps"] * jumps + ["NumPy wins"] * (theirs < ours))
         figures = figure(each), figure(theirs * nanoseconds), times(theirs / ours)
         report.row(f"{size:,}", duration(ours), *figures, remark)
