@@ -369,6 +369,13 @@ def test_polynomials_of_dummies_and_a_constant():
     assert check(X, y, degree=2).coef[4] == 0
 
 
+def test_a_constant_feature_leaves_a_polynomial_its_intercept():
+    X, y = whole(120, 10)
+    X[:, 9] = 3
+    fit, without = quietly(flr.fit, X, y, degree=2), flr.fit(X[:, :9], y, degree=2)
+    assert_allclose([fit.intercept, fit.stderr[0]], [without.intercept, without.stderr[0]], 1e-8)
+
+
 @pytest.mark.parametrize("change", [CHANGES["plain"], dependent, low_rank])
 def test_covariance(change):
     X, y = whole(*SHAPES["tall"])

@@ -36,6 +36,8 @@ class Dependence:
         left_open = np.zeros(self.basis.width, np.bool_)
         if self.movable.any():
             nulls, noise = self._plain_nulls()
+            if self.shifted:  # a constant feature's powers are pinned at 0, as a flat column is
+                nulls[self.factor.diagonal[self.factor.null_slots] == 0, 0] = 0
             left_open |= (np.abs(nulls) > noise).any(axis=0)
         left_open[self.factor.null_slots] = True
         return left_open
