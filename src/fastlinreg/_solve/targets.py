@@ -19,7 +19,7 @@ from .._reduce import tasks
 from .._reduce.job import Job, Spans
 from . import ladder
 
-MAX_TABLE = 2**21  # numbers; longer designs go through tiles of targets, which hold no table
+MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
 PANEL = 256  # targets, as in the kernel
 
 Route = Callable[[range], bytearray]

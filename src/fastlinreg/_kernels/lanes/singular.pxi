@@ -85,9 +85,11 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
     solver.n_nulls += 1
 
 
-cdef void orthogonalize_nulls(Solver* solver) noexcept nogil:
+cdef void find_null_space(Solver* solver) noexcept nogil:
     cdef Null null
     cdef Py_ssize_t i, j
+    for i in range(solver.n_dependent):
+        add_null(solver, solver.dependent + i)
     for i in range(solver.n_nulls):
         null = null_at(solver, i, True)
         memcpy(null.local, null_at(solver, i, False).local, 2 * solver.n_slots * sizeof(num))
@@ -101,32 +103,29 @@ cdef void orthogonalize_nulls(Solver* solver) noexcept nogil:
 cdef mask write_null(
     Solver* solver, Null null, Py_ssize_t k, mask lanes, vec noise, bint name_columns
 ) noexcept nogil:
-    """Copy row k without the entries that a squared length of `noise` explains.
-
-    Return the lanes that lost any.
+    """Copy column k's vector, in `pivot_row`, without the entries that a squared
+    length of `noise` explains. Return the lanes that lost any.
     """
     cdef const ModelView* model = solver.model
-    cdef const num* row = solver.table + triangle(k)
+    cdef const num* row = solver.pivot_row
     cdef const Shift* shift
     cdef vec* doubt = solver.doubt
     cdef mask matters, lost = no_lanes()
     cdef Py_ssize_t j
-    for j in range(solver.n_slots):
-        null.local[j] = null.plain[j] = constant(0)
-        doubt[j] = splat(0)
+    null.local[0] = constant(0)
     doubt[0] = square_root(noise / rounded(solver.summary.weight[0]))
-    for j in range(k + 1):
+    for j in range(model.n_terms):
         doubt[j + 1] = square_root(noise * solver.inverse_diagonal[j])
         matters = lanes & less(doubt[j + 1], absolute(rounded(row[j])))
         lost |= lanes & ~matters & ~equal(rounded(row[j]), splat(0))
         null.local[j + 1] = kept(matters, row[j])
         doubt[j + 1] = keep(matters, doubt[j + 1])
         doubt[0] += doubt[j + 1] * absolute(rounded(solver.summary.mean[j]))
-    to_plain_basis(solver, null.local, null.plain, k + 1)
+    to_plain_basis(solver, null.local, null.plain, model.n_terms)
     for j in range(model.n_shifts):
         shift = model.shifts + j
         doubt[shift.lower] += doubt[shift.higher] * absolute(solver.origin[shift.feature])
-    for j in range(k + 2):
+    for j in range(solver.n_slots):
         matters = less(doubt[j], absolute(rounded(null.plain[j])))
         if j:
             null.plain[j] = kept(matters, null.plain[j])
@@ -137,24 +136,61 @@ cdef mask write_null(
     return lost
 
 
-cdef void add_null(
+cdef void note_dependent(
     Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained
 ) noexcept nogil:
-    """Record row k, of squared length `pivot` where rounding explains `explained`, as null.
+    """Keep what add_null needs of a column, whose products with later ones are about to go."""
+    cdef Dependent* column = solver.dependent + solver.n_dependent
+    cdef num* later = null_at(solver, solver.n_dependent, False).measure
+    cdef Py_ssize_t i
+    column.index = k
+    column.lanes = lanes
+    column.pivot = pivot
+    column.explained = explained
+    for i in range(k + 1, solver.model.n_terms):
+        later[i] = solver.table[triangle(i) + k]
+    solver.n_dependent += 1
+
+
+cdef vec regress_on_later(Solver* solver, const Dependent* column, mask lanes) noexcept nogil:
+    """Take what later columns explain out of `pivot_row` too, and return its squared length.
+
+    With few rows, a column can pass for a rounded copy of earlier ones by chance. The later
+    columns then make its vector exactly null.
+    """
+    cdef const num* later = null_at(solver, solver.n_nulls, False).measure
+    cdef const num* row
+    cdef Py_ssize_t i, first = column.index + 1
+    cdef vec length = column.pivot
+    cdef num product, amount
+    for i in range(first, solver.model.n_terms):
+        row = solver.table + triangle(i)
+        product = kept(lanes, dot(row + first, later + first, i + 1 - first))
+        amount = negated(mul(product, solver.reciprocal[i]))
+        add_multiple(solver.pivot_row, amount, row, i + 1)
+        length += rounded(amount) * rounded(product)
+    return keep(less(column.pivot * splat(1e-12), length), length)
+
+
+cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
+    """Turn a dependent column into a null vector.
 
     Entries no larger than its length can account for are cleared. They name no dependence, and
     in a column of tiny units they would pass for the largest part of the vector.
     """
     cdef Null null = null_at(solver, solver.n_nulls, False)
-    cdef const num* row = solver.table + triangle(k)
-    cdef vec floor = splat(0), noise
-    cdef mask spoilt
-    cdef Py_ssize_t j
-    for j in range(k + 1):
+    cdef num* row = solver.pivot_row
+    cdef vec floor = splat(0), noise, pivot = column.pivot, explained = column.explained
+    cdef mask spoilt, lanes = column.lanes
+    cdef Py_ssize_t j, k = column.index
+    for j in range(solver.model.n_terms):
+        row[j] = solver.table[triangle(k) + j] if j <= k else constant(0)
         floor += rounded(row[j]) * rounded(row[j]) * larger(
             squares_about_origin(&solver.summary, j), solver.spread[j]
         )
     floor *= arithmetic_noise(&solver.summary)
+    if lane_bits(lanes & less(floor, pivot)):
+        pivot = regress_on_later(solver, column, lanes & less(floor, pivot))
     noise = smaller(larger(splat(1000) * pivot, floor), explained)
     spoilt = write_null(solver, null, k, lanes, noise, True)
     if lane_bits(spoilt):

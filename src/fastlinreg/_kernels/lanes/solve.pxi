@@ -6,6 +6,12 @@
 
 from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD
 
+ctypedef struct Dependent:  # a column that the earlier ones explain, in some lanes
+    Py_ssize_t index
+    mask lanes
+    vec pivot  # its squared length after them
+    vec explained  # how much of that rounding could account for
+
 ctypedef struct Solver:
     const ModelView* model
     Py_ssize_t n_slots  # the constant and the terms
@@ -31,6 +37,8 @@ ctypedef struct Solver:
     num* plain_basis
     vec* variance  # of each parameter, over sigma^2
     # The null space (singular.pxi):
+    Py_ssize_t n_dependent
+    Dependent* dependent
     Py_ssize_t n_nulls
     num* nulls
     vec* doubt
@@ -78,6 +86,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
 cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
     lay_out_solver(solver, model, <vec*>arena.take(solver_size(model) * sizeof(vec)))
     if DOUBLED:
+        solver.dependent = <Dependent*>arena.take(model.n_terms * sizeof(Dependent))
         solver.nulls = <num*>arena.take(6 * model.n_terms * solver.n_slots * sizeof(num))
     if model.polynomial:
         make_summary(&solver.moved, model, arena)
@@ -212,7 +221,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
     cdef num pivot, reciprocal, factor
     cdef vec explained, rank = splat(model.intercept)
     cdef mask null
-    solver.n_nulls = 0
+    solver.n_nulls = solver.n_dependent = 0
     solver.singular = no_lanes()
     for k in range(model.n_terms):
         row = table + triangle(k)
@@ -228,7 +237,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
         if DOUBLED:
             null |= at_most(solver.summary.count[0], rank) & ~solver.penalised
             if lane_bits(null & solver.enough & solver.finite):
-                add_null(solver, k, null, rounded(pivot), explained)
+                note_dependent(solver, k, null, rounded(pivot), explained)
         solver.singular |= null
         rank += keep(~null, splat(1))
         reciprocal = solver.reciprocal[k] = kept(~null, inverse(pivot))
@@ -244,7 +253,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
             add_multiple(row, factor, pivot_row, i + 1)
     solver.rank = smaller(rank, solver.summary.count[0])
     if DOUBLED:
-        orthogonalize_nulls(solver)
+        find_null_space(solver)
 
 
 cdef inline void to_plain_basis(
