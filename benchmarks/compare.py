@@ -28,7 +28,7 @@ COLUMNS = {
 }
 
 
-def time_peer(prepare, arguments, params, calls, at_least):
+def measure_peer(prepare, arguments, params, calls, at_least):
     """Check one peer's answer and time it. A sample's time is scaled up to the whole."""
     run = prepare(**arguments)
     require_agreement(run.name, params[: run.sample], run.read(run.call()))
@@ -37,11 +37,11 @@ def time_peer(prepare, arguments, params, calls, at_least):
     return {"name": run.name, "seconds": seconds * whole, "sample": run.sample}
 
 
-def time_peers(peers, *how, at_least):
+def measure_peers(peers, *how, at_least):
     timed = []
     for prepare in peers:
         try:
-            timed.append(time_peer(prepare, *how, at_least))
+            timed.append(measure_peer(prepare, *how, at_least))
         except ModuleNotFoundError as error:  # scikit-learn-intelex is for x86 only
             print(f"(left out a peer: {error})")
     return timed
@@ -55,7 +55,7 @@ def measure_row(workload, limits, peers, usual):
 
     # Ours comes both before and after the peers, in case the machine's speed drifts.
     before = best_time(call, 0.4, calls=workload.calls)
-    fastest = time_peers(peers, *how, at_least=3)
+    fastest = measure_peers(peers, *how, at_least=3)
     seconds = min(before, best_time(call, 0.4, calls=workload.calls))
 
     read = sum(value.nbytes for value in arguments.values() if isinstance(value, np.ndarray))
@@ -71,7 +71,7 @@ def measure_row(workload, limits, peers, usual):
         "limit": limit,
         "bound_by": bound_by,
         "peak_bytes": peak_allocation(call),
-        "usual": time_peers(usual, *how, at_least=1),
+        "usual": measure_peers(usual, *how, at_least=1),
     }
 
 

@@ -80,6 +80,10 @@ emulate() {
     chmod +x "$python"
     install_for "$1" "$2" --no-deps --upgrade "$WHEEL"
     "$python" -c 'import fastlinreg as flr; assert flr.runtime_info()["kernels"] == ["baseline"]'
+    # Emulation is tens of times slower, so by default run only the numerics of each kernel family.
+    local given=("${PYTEST_ARGUMENTS[@]}")
+    [[ ${#given[@]} -gt 0 ]] || given=(tests/test_{hard_cases,nist,array_types,descent,large}.py)
+    local PYTEST_ARGUMENTS=("${given[@]}")
     run_tests "$python"
 }
 
