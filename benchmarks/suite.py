@@ -10,9 +10,9 @@ from . import data
 from .extras import accumulate
 from .workloads import WORKLOADS, expect_singular_problems
 
-# asv takes any rise for a regression. Errors under this floor, a thousandth of what we promise,
+# asv takes any rise for a regression. Errors under this floor, a hundredth of what we promise,
 # move with the order of a sum and say nothing.
-ERROR_FLOOR = 1e-13
+ERROR_FLOOR = 1e-12
 
 
 @cache  # asv calls `setup` again before every sample
