@@ -123,8 +123,32 @@ def test_a_weak_penalty_on_a_singular_problem(m, ridge):
     X, y = rng.normal(size=(m, 6)) * [1, 2, 5, 10, 20, 50], rng.normal(size=m)
     X = np.c_[X, 4 * X[:, 0]]
     fit = by_descent(X, y, ridge=ridge)
-    assert fit.status == Status.OK
+    # With a residual left, a change in the last bit of a column would move the weaker two.
+    assert fit.status == (Status.NOT_CONVERGED if m == 30 and ridge < 1e-5 else Status.OK)
     assert_allclose(fit.params, exact_fit(X, y, ridge=ridge).params, atol=1e-8)
+
+
+@pytest.mark.parametrize("closeness", [1e-10, 1e-12, 1e-14, 3e-16])
+@pytest.mark.parametrize("noise", [1, 1e-8])
+@pytest.mark.parametrize("ridge", [1e-20, 1e-14, 1e-10, 1e-7, 1e-3])
+def test_a_weak_penalty_on_columns_that_only_seem_dependent(closeness, noise, ridge):
+    a, b, c, hidden, y = np.random.default_rng(8).normal(size=(5, 40))
+    X = np.c_[a, b, c, a + b + closeness * hidden]
+    y = a - c + noise * y
+    fit = by_descent(X, y, ridge=ridge)
+    assert fit.status == Status.OK or (ridge < 1e-3 and fit.status == Status.NOT_CONVERGED)
+    if fit.ok:
+        assert_allclose(fit.params, exact_fit(X, y, ridge=ridge).params, rtol=0, atol=2e-7)
+
+
+def test_a_weak_penalty_on_more_near_dependences_than_are_counted():
+    rng = np.random.default_rng(9)
+    X = rng.normal(size=(330, 4)) @ rng.normal(size=(4, 320)) + 1e-13 * rng.normal(size=(330, 320))
+    y = rng.normal(size=330)
+    assert by_descent(X, y, ridge=1e-9).status == Status.NOT_CONVERGED
+    fit = by_descent(X, y, ridge=1.0)
+    assert fit.status == Status.OK
+    assert_allclose(fit.params, flr.fit(X, y, ridge=1.0).params, rtol=0, atol=1e-9)
 
 
 def test_a_spectrum_too_wide_for_a_descent_says_so():

@@ -9,11 +9,13 @@ from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
+from .null_space import NullSpace
 from .on_rows import FLAT, ONLY, VERY_FLAT, RowSurface
 from .runs import Report
 from .sample import Sample
 
 _EXACT = 1e-20  # the unexplained share of y in a fit that has no residual
+_HELD = 1e-7  # how far a weak penalty may leave a point in doubt
 
 
 def fit_by_descent(data: Data, options: Options) -> Estimates:
@@ -118,15 +120,39 @@ def _smallest(surface: RowSurface, point: Floats) -> tuple[Floats, bool]:
 def _penalised(surface: RowSurface, least_penalty: float) -> tuple[Floats, bool]:
     """Descend in the units of the penalty where there is a null space, else in standard ones."""
     start, singular, sound = np.zeros(surface.n_terms), surface.is_wide, True
+    space = None
     if least_penalty < VERY_FLAT:  # too weak to make up for a flat direction of the design
         design = RowSurface(surface.sample, Options(surface.units.intercept), surface.report)
-        singular = design.null_space.dimension > 0
-        sound = design.null_space.found and design.flattest >= VERY_FLAT
+        space = design.null_space
+        singular, sound = space.dimension > 0, space.found and design.flattest >= VERY_FLAT
+    smallest = None
     if singular and sound:
-        point, found = surface.bottom(start, gain=surface.penalty_gain())
-        if found:
-            return point, True
+        smallest, found = surface.bottom(start, gain=surface.penalty_gain())
+        if found and _is_held(surface, space, smallest):
+            return smallest, True
     point, found = surface.bottom(start)
     if least_penalty < EPS and (singular or not sound):  # no correction would see the error
-        return point, False
-    return surface.refined(point) if found and least_penalty < FLAT else (point, found)
+        found = False
+    elif found and least_penalty < FLAT:
+        point, found = surface.refined(point)
+        found = found and _is_held(surface, space, point)
+    return (point if found or smallest is None else smallest), found
+
+
+def _is_held(surface: RowSurface, space: NullSpace | None, point: Floats) -> bool:
+    """Whether the penalty pins the point down along the design's null space, if that was probed.
+
+    Columns that only seem dependent pull on the residual there, and the bottom lies at that
+    pull over the penalty. So even a pull lost in the rounding of a pass can matter.
+    """
+    if space is None or not space.dimension:
+        return True
+    gradient, square = surface.gradient(point), surface.square(point)
+    if space.rank(square <= _EXACT) == surface.sample.n_obs:  # it comes from a lack of rows alone
+        return True
+    assert surface.units.penalty is not None
+    # The null space is in the units of the design, which have no penalty in them.
+    stretch = space.surface.units.column[0] / surface.units.column[0]
+    penalty = surface.units.penalty[0] / stretch**2
+    error = space.shift(gradient / stretch, EPS * np.sqrt(square), penalty)
+    return bool(error <= _HELD * np.abs(point).max(initial=1))

@@ -31,7 +31,7 @@ class NullSpace:
         left = self._probe(self._start())
         if left is None:
             return
-        self.involved = np.abs(left) > _NEGLIGIBLE
+        self.sample_direction, self.involved = left, np.abs(left) > _NEGLIGIBLE
         expected = float((left * left).sum())
         if expected <= np.clip(2**26 // max(surface.sample.rows.n_values, 1), 32, 256):
             self.basis = self._complete(left)
@@ -48,6 +48,15 @@ class NullSpace:
         if self.basis is None and is_exact and varying > n_obs:
             return n_obs
         return min(varying - self.dimension, n_obs)
+
+    def shift(self, gradient: Floats, rounding: float, penalty: Floats) -> float:
+        """How far along the null space a penalty may let a gradient, so rounded, move a point."""
+        if self.basis is None:  # a random direction meets about the whole of its length
+            pull = abs(gradient @ self.sample_direction) + rounding
+            return float(pull / penalty[self.involved].min())
+        curvatures, axes = np.linalg.eigh(self.basis.T * penalty @ self.basis)
+        pulls = np.abs(gradient @ self.basis @ axes) + rounding
+        return float((pulls / curvatures.clip(0)).max())
 
     def _start(self) -> Floats:
         """Random, of variance 1. Not +-1, which may miss the dependence of two equal columns."""

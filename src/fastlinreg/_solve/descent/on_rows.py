@@ -41,7 +41,7 @@ class RowSurface:
 
     @property
     def bowls(self) -> Any:
-        return build_of("descent").RowBowl(self.n_terms, self._gradient, self.bend)
+        return build_of("descent").RowBowl(self.n_terms, self.gradient, self.bend)
 
     def _pass(self, point: Floats, targets: Floats) -> tuple[Floats, float]:
         pull, square = self.sample.pull(targets, point * self._to_coef, self.units.intercept)
@@ -50,7 +50,7 @@ class RowSurface:
             pull += self.units.penalty[0] * point
         return pull, square
 
-    def _gradient(self, point: Floats) -> Floats:
+    def gradient(self, point: Floats) -> Floats:
         gradient, square = self._pass(point, self._targets)
         self._last = point, square
         return gradient
@@ -65,7 +65,7 @@ class RowSurface:
 
     def square(self, point: Floats) -> float:
         if self._last is None or not np.array_equal(point, self._last[0]):
-            self._gradient(point.copy())
+            self.gradient(point.copy())
         assert self._last is not None
         return self._last[1]
 
@@ -79,7 +79,7 @@ class RowSurface:
         penalty, gain = self.units.penalty, None
         if penalty is not None:
             # The curvature is at least the penalty, which bounds what is left.
-            bound = float((self._gradient(point.copy()) ** 2 / penalty[0]).sum() / 2)
+            bound = float((self.gradient(point.copy()) ** 2 / penalty[0]).sum() / 2)
             if bound < 1e-10 * self.units.y_variance[0]:
                 return bound
             gain = self.penalty_gain() if self.is_wide else None
@@ -103,7 +103,7 @@ class RowSurface:
 
         Columns are standardised unless a ``gain`` is given. ``of_zero`` puts 0 in place of y.
         """
-        gradient = (lambda point: self.bend(point)[0]) if of_zero else self._gradient
+        gradient = (lambda point: self.bend(point)[0]) if of_zero else self.gradient
         coarse = float(self.noise.max(initial=0))
         if coarse <= 10 * FINEST_TOL:
             return self._conjugate(start, gain, gradient, FINEST_TOL)
@@ -129,7 +129,7 @@ class RowSurface:
     def refined(self, point: Floats) -> tuple[Floats, bool]:
         """Correct the bottom of a flat but regular surface, and tell whether 8 digits settled."""
         for _ in range(3):
-            step, found = self._correction(self._gradient(point.copy()))
+            step, found = self._correction(self.gradient(point.copy()))
             if not found:
                 break
             point = point + step
