@@ -1,8 +1,14 @@
 # The kernels of gradient descent. _solve/descent/units.py explains the units they work in.
 
+from fastlinreg._kernels.model cimport ModelView
+
 include "../doubled.pxi"
 include "../num.pxi"
+include "../lanes/sizes.pxi"
+include "coasting.pxi"
 include "bowls.pxi"
+include "runs.pxi"
 include "steps.pxi"
 include "rows.pxi"
+include "summaries.pxi"
 include "costs.pxi"

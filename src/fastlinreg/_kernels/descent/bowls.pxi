@@ -29,10 +29,13 @@ cdef class Bowls:
         return <vec*>memset(self.arena.take(n_bytes), 0, n_bytes)
 
     @cython.final
-    cdef inline void put(self, vec* point, int seat, const double* values) noexcept nogil:
+    cdef inline void put(
+        self, vec* point, int seat, const double* values, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef const char* start = <const char*>values
         cdef Py_ssize_t j
         for j in range(self.n_terms):
-            lanes_of(point)[j * self.n_seats + seat] = values[j]
+            lanes_of(point)[j * self.n_seats + seat] = (<const double*>(start + j * stride))[0]
 
     @cython.final
     cdef inline void get(self, const vec* point, int seat, double* values) noexcept nogil:
@@ -77,38 +80,69 @@ cdef class Bowls:
 
 @cython.final
 cdef class MatrixBowls(Bowls):
-    """Bowls given by symmetric matrices (problems, terms, terms) and by b (problems, terms)."""
+    """Bowls given by the lower triangles of the cross-products of [terms, y], one in each row.
 
-    cdef const double[:, :, ::1] matrices
-    cdef const double[:, ::1] pulls
+    Entry (i, j) of [[H, -b], [-b', .]] is gram[i, j] factors[i] factors[j] + means[i] means[j],
+    and H has ``penalty`` added to its diagonal. ``means`` and ``penalty`` may be None.
+    """
+
+    cdef const double[:, :] gram, factors, means, penalty
+    cdef bint has_means, has_penalty
     cdef vec* panels  # H, as PANEL vectors of its column 0, of its column 1, ...; then the next
+    cdef Py_ssize_t* row_starts  # in the panels, counted in doubles
     cdef vec* pull
     cdef vec* no_pull
 
-    def __init__(self, const double[:, :, ::1] matrices, const double[:, ::1] pulls):
-        cdef Py_ssize_t count = pulls.shape[0], n = pulls.shape[1]
-        if (matrices.shape[0], matrices.shape[1], matrices.shape[2]) != (count, n, n):
-            raise ValueError("the matrices do not match their right-hand sides")
-        self.matrices, self.pulls = matrices, pulls
+    def __init__(
+        self,
+        const double[:, :] gram not None,
+        const double[:, :] factors not None,
+        const double[:, :] means,
+        const double[:, :] penalty,
+    ):
+        cdef Py_ssize_t count = factors.shape[0], n = factors.shape[1] - 1, height, i
+        self.has_means, self.has_penalty = means is not None, penalty is not None
+        if (
+            n < 0
+            or (gram.shape[0], gram.shape[1]) != (count, triangle(n + 1))
+            or (self.has_means and (means.shape[0], means.shape[1]) != (count, n + 1))
+            or (self.has_penalty and (penalty.shape[0], penalty.shape[1]) != (count, n))
+        ):
+            raise ValueError("the arrays of the bowls do not match")
+        self.gram, self.factors, self.means, self.penalty = gram, factors, means, penalty
         self.lay_out(count, n, n > MOST_SIDE_BY_SIDE)
         self.product_work = <double>n * self.n_vectors
         self.panels = self.zeros((self.n_vectors + PANEL) * n)
         self.pull = self.zeros(self.n_vectors)
         self.no_pull = self.zeros(self.n_vectors)
+        self.row_starts = <Py_ssize_t*>self.arena.take(n * sizeof(Py_ssize_t))
+        height = PANEL * LANES // self.n_seats
+        for i in range(n):
+            self.row_starts[i] = i // height * n * PANEL * LANES + i % height * self.n_seats
+
+    cdef inline bint is_small(self) noexcept:
+        return 0 < self.n_terms <= MOST_COASTING
+
+    cdef inline double* entry(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        """Where H[i, j] of the first seat lies. Those of the others follow."""
+        return lanes_of(self.panels + j * PANEL) + self.row_starts[i]
+
+    cdef inline double product(self, Py_ssize_t problem, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        cdef double factor = self.factors[problem, i] * self.factors[problem, j]
+        cdef double value = self.gram[problem, triangle(i) + j] * factor
+        return value + self.means[problem, i] * self.means[problem, j] if self.has_means else value
 
     cdef void seat(self, int seat, Py_ssize_t problem) noexcept nogil:
-        cdef Py_ssize_t n = self.n_terms, stride = self.n_seats, first = 0, i, j
-        cdef Py_ssize_t height = PANEL * LANES // stride
-        cdef double* target = lanes_of(self.panels) + seat
-        cdef const double* column
-        while first < n:
-            for j in range(n):
-                column = &self.matrices[problem, j, first]
-                for i in range(min(height, n - first)):
-                    target[i * stride] = column[i]
-                target += PANEL * LANES
-            first += height
-        self.put(self.pull, seat, &self.pulls[problem, 0])
+        cdef Py_ssize_t n = self.n_terms, i, j
+        cdef double value
+        for i in range(n):
+            for j in range(i + 1):
+                value = self.product(problem, i, j)
+                self.entry(i, j)[seat] = value
+                self.entry(j, i)[seat] = value
+            if self.has_penalty:
+                self.entry(i, i)[seat] += self.penalty[problem, i]
+            lanes_of(self.pull)[i * self.n_seats + seat] = -self.product(problem, n, i)
 
     cdef inline void multiply(
         self, const vec* point, const vec* pull, vec* out, bint alone
@@ -171,7 +205,7 @@ cdef class RowBowl(Bowls):
     cdef from_array(self, const double[::1] values, vec* point):
         if values.shape[0] != self.n_terms:
             raise ValueError("a product does not match the terms")
-        self.put(point, 0, &values[0])
+        self.put(point, 0, &values[0], sizeof(double))
 
     cdef int gradient(self, const vec* point, vec* out) except -1 nogil:
         with gil:

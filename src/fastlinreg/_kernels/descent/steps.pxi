@@ -8,30 +8,8 @@ from libc.math cimport sin
 cdef enum:
     POWER_STEPS = 30
     MOST_RESTARTS = 8
-
-cdef struct Run:
-    int64_t problem
-    int64_t history_row
-    int64_t steps  # taken so far; a run can be resumed
-    double rate
-    double level_gain  # the intercept's gain
-    double level
-    double travel  # how far the intercept has moved
-    double tol  # stop when no coordinate of the gradient is larger
-    double least_fall  # stop when a step takes off no more than this...
-    double noise  # ...unless it adds more than this
-    double headroom  # stop when the cost has risen by this much
-    double fall  # what the last step took off; NaN before the first
-    double steepness  # the gradient's largest coordinate where the run stopped
-
-RUN = np.dtype({
-    "names": "problem history_row steps rate level_gain level travel tol least_fall noise "
-             "headroom fall steepness".split(),
-    "formats": ["i8"] * 3 + ["f8"] * 10,
-})
-
-cdef struct Seated:  # the scalars of the runs in the lanes
-    vec steps, rate, level_gain, level, travel, tol, least_fall, noise, headroom, fall
+    SHORTEST_COAST = 16  # steps; fewer do not repay its set-up
+    LONGEST_COAST = 1024
 
 
 @cython.final
@@ -44,7 +22,9 @@ cdef class Descent:
     """
 
     cdef Bowls bowls
-    cdef const double[:, ::1] gains, offsets
+    cdef MatrixBowls small_bowls  # the same, if runs may coast on them
+    cdef Coast* coast
+    cdef const double[:, :] gains, offsets
     cdef Run[::1] runs
     cdef double[:, ::1] points, history
     cdef bint keeps_history
@@ -63,8 +43,8 @@ cdef class Descent:
     def __init__(
         self,
         Bowls bowls not None,
-        const double[:, ::1] gains not None,
-        const double[:, ::1] offsets not None,
+        const double[:, :] gains not None,
+        const double[:, :] offsets not None,
         Run[::1] runs not None,
         double[:, ::1] points not None,
         double[:, ::1] history,
@@ -94,15 +74,18 @@ cdef class Descent:
         n = bowls.n_vectors
         self.point, self.gain, self.offset = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
         self.slope, self.move, self.product = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
+        if history is None and isinstance(bowls, MatrixBowls) and bowls.is_small():
+            self.small_bowls = bowls
+            self.coast = <Coast*>bowls.zeros(sizeof(Coast) // sizeof(vec))
 
     cdef void sit(self, int seat, Py_ssize_t index) noexcept nogil:
         cdef Run* run = &self.runs[index]
         cdef Seated* seated = self.seated
         self.occupant[seat] = index
         self.bowls.seat(seat, run.problem)
-        self.bowls.put(self.point, seat, &self.points[index, 0])
-        self.bowls.put(self.gain, seat, &self.gains[run.problem, 0])
-        self.bowls.put(self.offset, seat, &self.offsets[run.problem, 0])
+        self.bowls.put(self.point, seat, &self.points[index, 0], sizeof(double))
+        self.bowls.put(self.gain, seat, &self.gains[run.problem, 0], self.gains.strides[1])
+        self.bowls.put(self.offset, seat, &self.offsets[run.problem, 0], self.offsets.strides[1])
         self.bowls.put_scalar(&seated.steps, seat, run.steps)
         self.bowls.put_scalar(&seated.rate, seat, run.rate)
         self.bowls.put_scalar(&seated.level_gain, seat, run.level_gain)
@@ -170,17 +153,24 @@ cdef class Descent:
         """Step by the rate times the gradient. A run that stops gives its lane to the next."""
         cdef Py_ssize_t waiting = self.bowls.n_seats
         cdef int seat, stopped, taken, n_taken
-        cdef vec steepness
+        cdef int64_t until_coast
+        cdef vec steepness, earlier_fall
         with nogil:
             taken = self.sit_from(0)
             n_taken = min(waiting, self.runs.shape[0])
             while taken:
                 self.bowls.gradient(self.point, self.slope)
-                steepness = self.steepness()
+                steepness, earlier_fall = self.steepness(), self.seated.fall
+                until_coast = 2 if self.coast else -1  # two falls tell how far it may go
                 while True:
                     stopped = taken & lane_bits(at_most(steepness, self.seated.tol) | self.spent())
                     if stopped:
                         break
+                    if until_coast == 0:
+                        until_coast = self.try_coasting(taken, n_taken, earlier_fall, &steepness)
+                        continue
+                    until_coast -= 1
+                    earlier_fall = self.seated.fall
                     self.plain_step(&steepness)
                     self.record(taken)
                     self.unreported += n_taken
@@ -228,6 +218,74 @@ cdef class Descent:
         s.headroom = s.headroom + s.fall
         s.steps = s.steps + splat(1)
         steepness[0] = self.bowls.greatest(most)
+        return 0
+
+    cdef int64_t try_coasting(
+        self, int taken, int n_taken, vec earlier_fall, vec* steepness
+    ) except -1 nogil:
+        """Take many steps and measure only the last, unless a run may have had to stop among them.
+
+        The cost is convex in the number of steps. So if the last fall is too large for any stop,
+        so were all before it. Returns how many measured steps to take before the next try.
+        """
+        cdef Seated* s = self.seated
+        cdef Seated before = s[0]
+        cdef vec start[MOST_COASTING]
+        cdef Py_ssize_t n = self.bowls.n_terms
+        cdef int64_t steps = LONGEST_COAST
+        cdef int seat
+        cdef vec floor = splat(2) * fall_at_tol(s, self.gain, self.offset, n)  # 2 for rounding
+        floor = larger(s.least_fall, choose(less(s.tol, splat(0)), -s.noise, floor))
+        for seat in range(LANES):
+            if taken >> seat & 1:
+                steps = min(steps, self.max_steps - <int64_t>lanes_of(&s.steps)[seat])
+        steps = steps_above(floor, s.fall, earlier_fall, taken, steps)
+        if steps < SHORTEST_COAST:
+            return SHORTEST_COAST
+
+        memcpy(start, self.point, n * sizeof(vec))
+        self.coast_for(steps - 1)
+        self.plain_step(steepness)
+        if taken & ~lane_bits(less(floor, s.fall) & at_most(splat(0), s.headroom)):
+            s[0] = before
+            memcpy(self.point, start, n * sizeof(vec))
+            self.bowls.gradient(self.point, self.slope)
+            steepness[0] = self.steepness()
+            return steps
+        self.unreported += steps * n_taken
+        self.work += steps * self.bowls.product_work
+        return 1
+
+    cdef inline int coast_for(self, int64_t steps) except -1 nogil:
+        """Take steps as coasting.pxi describes, and bring all but the last fall up to date."""
+        cdef Seated* s = self.seated
+        cdef Coast* coast = self.coast
+        cdef vec roots[MOST_COASTING]
+        cdef vec back, rise
+        cdef int i, j, n = <int>self.bowls.n_terms
+        for i in range(n):
+            roots[i] = square_root(self.gain[i])
+            back = -s.rate * roots[i]
+            coast.push[i], coast.lean[i] = back * self.slope[i], roots[i] * self.offset[i]
+            for j in range(i + 1):
+                coast.matrix[triangle(i) + j] = fused(
+                    back * roots[j], load(self.small_bowls.entry(i, j)), splat(i == j)
+                )
+        coast.rate, coast.level_rate = s.rate, s.rate * s.level_gain
+        coast.level, coast.travel = s.level, s.travel
+        take_coasting_steps(coast, n, steps)
+
+        for i in range(n):
+            self.move[i] = roots[i] * coast.way[i]
+            self.point[i] = self.point[i] + self.move[i]
+        self.bowls.gradient(self.point, self.product)
+        rise = (coast.level - s.level) * (coast.level + s.level)
+        for i in range(n):
+            rise = fused(self.move[i], self.slope[i] + self.product[i], rise)
+        self.slope, self.product = self.product, self.slope
+        s.level, s.travel = coast.level, coast.travel
+        s.headroom = s.headroom - splat(0.5) * rise
+        s.steps = s.steps + splat(steps)
         return 0
 
     def conjugate(self):
@@ -314,7 +372,7 @@ cdef class Descent:
             while first < self.runs.shape[0]:
                 taken = self.sit_from(first)
                 for seat in range(self.bowls.n_seats):
-                    self.bowls.put(self.slope, seat, &start[0])
+                    self.bowls.put(self.slope, seat, &start[0], sizeof(double))
                 for j in range(self.bowls.n_vectors):
                     self.gain[j] = square_root(self.gain[j])
                 lead = splat(sin(1))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from ..._core.memory import require_memory
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.terms import count_terms, terms_of
-from ..._core.typing import Ints
+from ..._core.typing import AnyArray, Ints
 from ..._reduce.job import Job
 from .. import ladder
 from .on_rows import RowSurface
-from .on_summaries import SummarySurface, chunks_of
+from .on_summaries import SummarySurface, chunks_of, solve_exactly
 from .runs import Runs, Surface
 from .sample import Sample
 
@@ -79,6 +80,12 @@ def _trim_history(out: Estimates) -> None:
         out.cost_history[steps > out.n_iter[:, None]] = np.nan
 
 
+def _solution_arrays(out: Estimates) -> dict[str, AnyArray]:
+    """The arrays that a direct solve fills."""
+    names = set(Estimates.__slots__) - {"n_iter", "learning_rate", "cost_history"}
+    return {name: array for name in names if isinstance(array := getattr(out, name), np.ndarray)}
+
+
 @dataclasses.dataclass(slots=True)
 class _Batch:
     data: Data
@@ -94,11 +101,13 @@ class _Batch:
 
     def on_summaries(self, job: Job, units: slice) -> float:
         summaries = ladder.summarize(job, units)
-        exact = ladder.solve(summaries, self.options)
-        for entries in self._of_all_rates(units):
-            for field in dataclasses.fields(exact):
-                if isinstance(values := getattr(exact, field.name), np.ndarray):
-                    getattr(self.out, field.name)[entries] = values
+        arrays = _solution_arrays(self.out)
+        views: dict[str, Any] = {name: array[units] for name, array in arrays.items()}
+        exact = Estimates(**views, ridge=self.out.ridge)
+        solve_exactly(job, summaries, exact)
+        for entries in self._of_all_rates(units)[1:]:
+            for array in arrays.values():
+                array[entries] = array[units]
         solvable = np.flatnonzero(exact.status <= Status.RANK_DEFICIENT)
         with np.errstate(all="ignore"):
             surface = None

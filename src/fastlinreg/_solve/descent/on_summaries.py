@@ -1,6 +1,6 @@
 """The surface of problems that have been summarised: a step costs terms^2, whatever the rows."""
 
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.typing import Floats, Ints
 from ..._kernels import build_of
+from ..._kernels.model import Output
 from ..._reduce import tasks
-from ..._reduce.job import Job
+from ..._reduce.job import Job, Spans
 from ..._reduce.summaries import Summaries
+from .. import ladder
 from .units import Moments, Units, clear_noise, rounding_of_terms
 
 _CHUNK_VALUES = 2**17  # of a chunk's matrices and points
@@ -29,13 +31,20 @@ def chunks_of(job: Job, n_runs: int, steps: int) -> list[slice]:
     return _parallel.slices(job.n_units, max(size // least, 1) * least)
 
 
-@lru_cache(maxsize=8)
-def _square_of_triangle(side: int) -> Ints:
-    """Where each entry of a symmetric matrix lies in its lower triangle."""
-    each = np.arange(side)
-    row, column = np.maximum.outer(each, each), np.minimum.outer(each, each)
-    places: Ints = row * (row + 1) // 2 + column
-    return places
+def solve_exactly(job: Job, summaries: Summaries, out: Estimates) -> None:
+    """Fill ``out`` with the direct solutions, each from the first rung that is accurate for it."""
+    model = summaries.model(job.options)
+    output = Output(out, model, out.ridge)
+
+    def attempt(kernels: Any, part: Spans) -> bytearray:
+        some = (
+            summaries if len(part.units) == len(summaries) else summaries.take(np.array(part.units))
+        )
+        needs: bytearray = kernels.solve_records(model, output, some.records, part, 1)
+        return needs
+
+    rungs = ladder.rungs(job, len(summaries) * job.data.n_rows)
+    ladder.climb(rungs, Spans(range(len(summaries))), attempt)
 
 
 def _residual_moments(
@@ -58,10 +67,11 @@ class SummarySurface:
             summaries = summaries.take(solvable)
         self.summaries = summaries = summaries.in_plain_basis()
         self.exact, self.solvable = exact, solvable
-        n, scale, weight = summaries.terms.count, summaries.scale, summaries.weight[:, 0]
-        places, gram = _square_of_triangle(n + 1), summaries.gram[:, 0]
-        mean = (summaries.origin + summaries.mean[:, 0] + summaries.mean[:, 1]) / scale
-        sd = np.sqrt(gram[:, places.diagonal()].clip(0) / weight[:, None]) / scale
+        n, weight, kernels = summaries.terms.count, summaries.weight[:, 0], build_of("descent")
+        # In Fortran order, so that NumPy's inner loops run over the problems, which are many.
+        scale, mean, sd = kernels.column_moments(
+            summaries.gram, summaries.mean, summaries.origin, summaries.scale, weight
+        ).transpose(0, 2, 1)
         rounding = rounding_of_terms(summaries.rounding, n)
         clear_noise(sd[:, :n], mean[:, :n], rounding)
         sd[np.isnan(exact.unexplained[solvable]), n] = 0
@@ -78,19 +88,16 @@ class SummarySurface:
         self.units = units = Units(moments, options)
 
         # From the summaries' columns to standardised ones. The target counts against the rest.
-        self.factors = 1 / (scale * np.column_stack([units.column, -units.y]))
+        sizes = np.empty_like(scale)
+        sizes[:, :n], sizes[:, n] = units.column, -units.y
+        self.factors = 1 / (scale * sizes)
         self.factors[:, :n][units.flat] = 0
-        factors = self.factors / np.sqrt(weight)[:, None]
-        matrices = gram.take(places[:n, :n], axis=1)
-        matrices *= np.einsum("pi,pj->pij", factors[:, :n], factors[:, :n])
-        pulls = gram[:, places[n, 0] : places[n, n]] * factors[:, :n] * -factors[:, n:]
-        if not options.intercept:
-            means = moments.mean / units.column
-            matrices += np.einsum("pi,pj->pij", means, means)
-            pulls += means * (moments.y_mean / units.y)[:, None]
-        if units.penalty is not None:
-            np.einsum("pii->pi", matrices)[...] += units.penalty
-        self.bowls = build_of("descent").MatrixBowls(matrices, np.ascontiguousarray(pulls))
+        self.bowls = kernels.MatrixBowls(
+            summaries.gram[:, 0],
+            self.factors / np.sqrt(weight)[:, None],
+            None if options.intercept else mean / sizes,
+            units.penalty,
+        )
 
         # That of a polynomial belongs to the local basis, not to this one.
         self.inflation = np.where(options.degree == 1, exact.inflation[solvable], np.inf)
@@ -100,7 +107,7 @@ class SummarySurface:
             self.least_slope = np.sqrt(n) * noise.max(axis=1, initial=0)
 
     def _squares(self, problems: Ints, points: Floats, share_of_y: float) -> Floats:
-        vectors = self.factors[problems]
+        vectors = self.factors.take(problems, axis=0)
         vectors[:, :-1] *= points
         vectors[:, -1] *= share_of_y
         variance, mean = _residual_moments(self.summaries, problems, vectors, np.zeros(len(points)))

@@ -70,7 +70,7 @@ class Runs:
         points, level = self.units.to_points(self.init)
         squares = self.units.y_square if self.init is None else surface.squares(each, points)
         self.first_cost = self._costs(each, points, level, squares)[self.problems]
-        self.points = points[self.problems]
+        self.points = points.take(self.problems, axis=0)
         self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.problems]
 
         self.runs = runs = new_runs(len(self.problems))
@@ -107,8 +107,8 @@ class Runs:
         units, history = self.units, self.estimates.cost_history
         return build_of("descent").Descent(
             self.surface.bowls,
-            np.ascontiguousarray(units.gain),
-            np.ascontiguousarray(units.offset),
+            units.gain,
+            units.offset,
             runs,
             points,
             history,

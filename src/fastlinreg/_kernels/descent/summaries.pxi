@@ -1,0 +1,122 @@
+# What the descent reads from summaries: the moments of their columns, and of residuals.
+#
+# The first three arguments are the arrays of `Summaries` with those names.
+
+cdef inline void gather(
+    vec* target, Py_ssize_t step, const double* first, const Py_ssize_t* offsets, Py_ssize_t count
+) noexcept nogil:
+    """Set each lane of every ``step``-th vector from the numbers so many bytes past ``first``."""
+    cdef vec block[LANES]
+    cdef Py_ssize_t done = 0, some, i
+    while done < count:
+        some = min(<Py_ssize_t>LANES, count - done)
+        for i in range(LANES):
+            block[i] = load_first(<const char*>(first + done) + offsets[i], some, sizeof(double))
+        transpose(block)
+        for i in range(LANES):
+            if i < some:
+                target[(done + i) * step] = block[i]
+        done += LANES
+
+
+cdef check_summaries(
+    const double[:, :, :] gram, const double[:, :, :] mean, const double[:, :] origin
+):
+    check_lengths(gram.shape[0], (mean.shape[0], origin.shape[0]))
+    check_lengths(2, (gram.shape[1], mean.shape[1]))
+    check_lengths(origin.shape[1], (mean.shape[2],))
+    check_lengths(triangle(origin.shape[1]), (gram.shape[2],))
+    if origin.shape[1] > 1:
+        check_lengths(sizeof(double), (gram.strides[2], mean.strides[2], origin.strides[1]))
+    if gram.shape[0] > 1:
+        check_lengths(gram.strides[0], (mean.strides[0], origin.strides[0]))
+
+
+def column_moments(
+    const double[:, :, :] gram,
+    const double[:, :, :] mean,
+    const double[:, :] origin,
+    const double[:, :] scale,
+    const double[:] weight,
+):
+    """The scale, and the unscaled mean and standard deviation, as (3, columns, summaries)."""
+    cdef Py_ssize_t count = origin.shape[0], width = origin.shape[1], first = 0, i, lane, some, at
+    check_summaries(gram, mean, origin)
+    check_lengths(count, (scale.shape[0], weight.shape[0]))
+    check_lengths(width, (scale.shape[1],))
+    found = np.empty((3, width, count))
+    cdef double[:, :, ::1] out = found
+    cdef vec unit = splat(1), centre = splat(0), variance = splat(0), total = splat(1)
+    with nogil:
+        while first < count:
+            some = min(<Py_ssize_t>LANES, count - first)
+            for lane in range(some):
+                lanes_of(&total)[lane] = weight[first + lane]
+            for i in range(width):
+                for lane in range(some):
+                    at = first + lane
+                    lanes_of(&unit)[lane] = scale[at, i]
+                    lanes_of(&centre)[lane] = origin[at, i] + mean[at, 0, i] + mean[at, 1, i]
+                    lanes_of(&variance)[lane] = gram[at, 0, triangle(i) + i]
+                variance = larger(splat(0), variance) / total
+                store_first(&out[0, i, first], unit, some)
+                store_first(&out[1, i, first], centre / unit, some)
+                store_first(&out[2, i, first], square_root(variance) / unit, some)
+            first += LANES
+    return found
+
+
+def residual_moments(
+    const double[:, :, :] gram,
+    const double[:, :, :] mean,
+    const double[:, :] origin,
+    const int64_t[::1] problems,
+    const double[:, :] vectors,
+    const double[::1] constants,
+):
+    """The centred sum of squares and the mean of constant + vector . columns, for each vector.
+
+    Doubled precision keeps a near-perfect fit from cancelling.
+    """
+    cdef Py_ssize_t count = vectors.shape[0], width = vectors.shape[1], first = 0, i, some
+    check_summaries(gram, mean, origin)
+    check_lengths(count, (problems.shape[0], constants.shape[0]))
+    check_lengths(width, (origin.shape[1],))
+    for i in range(count):
+        if not 0 <= problems[i] < gram.shape[0]:
+            raise ValueError("a vector belongs to no summary")
+    found = np.empty((2, count))
+    cdef double[:, ::1] out = found
+    cdef Arena arena = Arena()
+    cdef num* vector = <num*>arena.take(3 * width * sizeof(num))
+    cdef num* centre = vector + width
+    cdef num* row = centre + width
+    cdef vec* shift = <vec*>arena.take(width * sizeof(vec))
+    cdef Py_ssize_t offsets[LANES]
+    cdef num squares, level, half
+    cdef int lane
+    cdef Pulse pulse = Pulse(0)
+    memset(vector, 0, width * sizeof(num))
+    with nogil:
+        while first < count:
+            some = min(<Py_ssize_t>LANES, count - first)
+            for lane in range(LANES):
+                offsets[lane] = problems[min(first + lane, count - 1)] * gram.strides[0]
+            for lane in range(some):
+                for i in range(width):
+                    lanes_of(&vector[i].hi)[lane] = vectors[first + lane, i]
+            gather(&centre.hi, 2, &mean[0, 0, 0], offsets, width)
+            gather(&centre.lo, 2, &mean[0, 1, 0], offsets, width)
+            gather(shift, 1, &origin[0, 0], offsets, width)
+            squares, level = constant(0), widen(load_first(&constants[first], some, sizeof(double)))
+            for i in range(width):
+                gather(&row.hi, 2, &gram[0, 0, triangle(i)], offsets, i + 1)
+                gather(&row.lo, 2, &gram[0, 1, triangle(i)], offsets, i + 1)
+                level = mul_add(add(centre[i], widen(shift[i])), vector[i], level)
+                half = mul_add(scaled(row[i], splat(0.5)), vector[i], dot(row, vector, i))
+                squares = mul_add(scaled(half, splat(2)), vector[i], squares)
+            store_first(&out[0, first], squares.hi, some)
+            store_first(&out[1, first], level.hi, some)
+            first += LANES
+            beat(&pulse, 20.0 * width * width)
+    return np.maximum(found[0], 0), found[1]
