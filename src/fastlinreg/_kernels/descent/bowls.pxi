@@ -38,10 +38,13 @@ cdef class Bowls:
             lanes_of(point)[j * self.n_seats + seat] = (<const double*>(start + j * stride))[0]
 
     @cython.final
-    cdef inline void get(self, const vec* point, int seat, double* values) noexcept nogil:
+    cdef inline void get(
+        self, const vec* point, int seat, double* values, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef char* start = <char*>values
         cdef Py_ssize_t j
         for j in range(self.n_terms):
-            values[j] = lanes_of(point)[j * self.n_seats + seat]
+            (<double*>(start + j * stride))[0] = lanes_of(point)[j * self.n_seats + seat]
 
     @cython.final
     cdef inline void put_scalar(self, vec* scalar, int seat, double value) noexcept nogil:
@@ -120,9 +123,6 @@ cdef class MatrixBowls(Bowls):
         for i in range(n):
             self.row_starts[i] = i // height * n * PANEL * LANES + i % height * self.n_seats
 
-    cdef inline bint is_small(self) noexcept:
-        return 0 < self.n_terms <= MOST_COASTING
-
     cdef inline double* entry(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
         """Where H[i, j] of the first seat lies. Those of the others follow."""
         return lanes_of(self.panels + j * PANEL) + self.row_starts[i]
@@ -199,7 +199,7 @@ cdef class RowBowl(Bowls):
     cdef object to_array(self, const vec* point):
         array = np.empty(self.n_terms)
         cdef double[::1] values = array
-        self.get(point, 0, &values[0])
+        self.get(point, 0, &values[0], sizeof(double))
         return array
 
     cdef from_array(self, const double[::1] values, vec* point):

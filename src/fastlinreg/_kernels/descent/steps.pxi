@@ -26,7 +26,8 @@ cdef class Descent:
     cdef Coast* coast
     cdef const double[:, :] gains, offsets
     cdef Run[::1] runs
-    cdef double[:, ::1] points, history
+    cdef double[:, :] points
+    cdef double[:, ::1] history
     cdef bint keeps_history
     cdef int64_t max_steps, unreported
     cdef object report
@@ -46,7 +47,7 @@ cdef class Descent:
         const double[:, :] gains not None,
         const double[:, :] offsets not None,
         Run[::1] runs not None,
-        double[:, ::1] points not None,
+        double[:, :] points not None,
         double[:, ::1] history,
         int64_t max_steps,
         report,
@@ -74,7 +75,8 @@ cdef class Descent:
         n = bowls.n_vectors
         self.point, self.gain, self.offset = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
         self.slope, self.move, self.product = bowls.zeros(n), bowls.zeros(n), bowls.zeros(n)
-        if history is None and isinstance(bowls, MatrixBowls) and bowls.is_small():
+        n = bowls.n_terms
+        if history is None and isinstance(bowls, MatrixBowls) and 0 < n <= MOST_COASTING:
             self.small_bowls = bowls
             self.coast = <Coast*>bowls.zeros(sizeof(Coast) // sizeof(vec))
 
@@ -83,7 +85,7 @@ cdef class Descent:
         cdef Seated* seated = self.seated
         self.occupant[seat] = index
         self.bowls.seat(seat, run.problem)
-        self.bowls.put(self.point, seat, &self.points[index, 0], sizeof(double))
+        self.bowls.put(self.point, seat, &self.points[index, 0], self.points.strides[1])
         self.bowls.put(self.gain, seat, &self.gains[run.problem, 0], self.gains.strides[1])
         self.bowls.put(self.offset, seat, &self.offsets[run.problem, 0], self.offsets.strides[1])
         self.bowls.put_scalar(&seated.steps, seat, run.steps)
@@ -105,8 +107,9 @@ cdef class Descent:
         return (1 << count) - 1
 
     cdef void leave(self, int seat, vec steepness) noexcept nogil:
-        cdef Run* run = &self.runs[self.occupant[seat]]
-        self.bowls.get(self.point, seat, &self.points[self.occupant[seat], 0])
+        cdef Py_ssize_t index = self.occupant[seat]
+        cdef Run* run = &self.runs[index]
+        self.bowls.get(self.point, seat, &self.points[index, 0], self.points.strides[1])
         run.steps = <int64_t>lanes_of(&self.seated.steps)[seat]
         run.level = lanes_of(&self.seated.level)[seat]
         run.travel = lanes_of(&self.seated.travel)[seat]

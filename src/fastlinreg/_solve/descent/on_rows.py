@@ -13,7 +13,7 @@ from ..._kernels import build_of
 from .null_space import NullSpace
 from .runs import FINEST_TOL, Report, new_runs
 from .sample import Sample
-from .units import Units
+from .units import Some, Units
 
 # The error of a point is up to its gradient, 1e-14, over the least curvature.
 FLAT, VERY_FLAT = 1e-4, 1e-8
@@ -69,7 +69,7 @@ class RowSurface:
         assert self._last is not None
         return self._last[1]
 
-    def squares(self, problems: Ints, points: Floats) -> Floats:
+    def squares(self, problems: Some, points: Floats) -> Floats:
         return np.array([self.square(point) for point in points])
 
     def excess(self, problems: Ints, points: Floats) -> Floats:

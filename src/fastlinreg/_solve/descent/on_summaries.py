@@ -15,7 +15,7 @@ from ..._reduce import tasks
 from ..._reduce.job import Job, Spans
 from ..._reduce.summaries import Summaries
 from .. import ladder
-from .units import Moments, Units, clear_noise, rounding_of_terms
+from .units import Moments, Some, Units, clear_noise, rounding_of_terms
 
 _CHUNK_VALUES = 2**17  # of a chunk's matrices and points
 _CHUNK_WORK = 2e7  # enough to outweigh a chunk's Python, which holds the GIL
@@ -106,14 +106,15 @@ class SummarySurface:
             noise = units.noise(rounding) * exact.aliased[solvable]
             self.least_slope = np.sqrt(n) * noise.max(axis=1, initial=0)
 
-    def _squares(self, problems: Ints, points: Floats, share_of_y: float) -> Floats:
-        vectors = self.factors.take(problems, axis=0)
+    def _squares(self, problems: Some, points: Floats, share_of_y: float) -> Floats:
+        vectors = self.factors[problems].copy("K")
         vectors[:, :-1] *= points
         vectors[:, -1] *= share_of_y
-        variance, mean = _residual_moments(self.summaries, problems, vectors, np.zeros(len(points)))
+        numbers, constants = np.arange(len(self.factors))[problems], np.zeros(len(points))
+        variance, mean = _residual_moments(self.summaries, numbers, vectors, constants)
         return variance if self.units.intercept else variance + mean * mean
 
-    def squares(self, problems: Ints, points: Floats) -> Floats:
+    def squares(self, problems: Some, points: Floats) -> Floats:
         return self._squares(problems, points, 1.0)
 
     def excess(self, problems: Ints, points: Floats) -> Floats:

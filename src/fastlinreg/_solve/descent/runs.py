@@ -11,7 +11,7 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels import build_of
-from .units import Units
+from .units import Some, Units
 
 FINEST_TOL = 1e-14  # a gradient below this may be nothing but rounding
 Report = Callable[[int], object]
@@ -29,7 +29,7 @@ class Surface(Protocol):
     def bowls(self) -> Any:
         """The same costs, for the kernels."""
 
-    def squares(self, problems: Ints, points: Floats) -> Floats:
+    def squares(self, problems: Some, points: Floats) -> Floats:
         """The mean squared residual of each point, at level 0."""
 
     def excess(self, problems: Ints, points: Floats) -> Floats:
@@ -45,6 +45,12 @@ def new_runs(count: int) -> AnyArray:
     runs = np.zeros(count, build_of("descent").RUN)
     runs["least_fall"], runs["headroom"], runs["fall"] = -np.inf, np.inf, np.nan
     return runs
+
+
+def _as_slice(index: Ints) -> Some:
+    """The same index, as a slice if it is consecutive."""
+    first = int(index[0])
+    return slice(first, first + len(index)) if (index[1:] - index[:-1] == 1).all() else index
 
 
 class Runs:
@@ -65,35 +71,36 @@ class Runs:
         self.problems = np.tile(each, n_rates)
         firsts = np.arange(n_rates) * (len(estimates.status) // n_rates)
         self.entries = (firsts[:, None] + entries).ravel()
+        self.owners, self.places = _as_slice(self.problems), _as_slice(self.entries)
 
         self.init = None if settings.init is None else settings.init[entries]
         points, level = self.units.to_points(self.init)
         squares = self.units.y_square if self.init is None else surface.squares(each, points)
-        self.first_cost = self._costs(each, points, level, squares)[self.problems]
-        self.points = points.take(self.problems, axis=0)
-        self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.problems]
+        self.first_cost = self._costs(each, points, level, squares)[self.owners]
+        self.points = points[self.owners]
+        self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.owners]
 
         self.runs = runs = new_runs(len(self.problems))
         runs["problem"], runs["history_row"] = self.problems, self.entries
         runs["level"], runs["level_gain"] = (
-            level[self.problems],
-            self.units.level_gain[self.problems],
+            level[self.owners],
+            self.units.level_gain[self.owners],
         )
         size = 1 + level * level + np.einsum("ij,ij->i", points, points)
-        runs["noise"] = 1e-22 * size[self.problems]
+        runs["noise"] = 1e-22 * size[self.owners]
         # A rising cost never falls again. It may grow tenfold, so that its curve shows the rise.
         runs["headroom"] = 9 * self.first_cost + runs["noise"]
         if settings.cost_tol is not None:
-            runs["least_fall"] = settings.cost_tol / self.units.cost[self.problems]
+            runs["least_fall"] = settings.cost_tol / self.units.cost[self.owners]
         if settings.conjugate:  # beyond the bottom it would follow rounding errors
-            tol = np.maximum(settings.tol, surface.least_slope)[self.problems]
+            tol = np.maximum(settings.tol, surface.least_slope)[self.owners]
             runs["tol"] = np.maximum(tol, FINEST_TOL)
         else:
             runs["tol"] = self.tol if settings.tol else -1.0
             self._set_rates()
 
     def _set_rates(self) -> None:
-        unit = self.units.rate[self.problems]
+        unit = self.units.rate[self.owners]
         if self.settings.rates is None:
             self.runs["rate"] = self._safe_rates(self.runs)
             rates = self.runs["rate"] / unit
@@ -101,7 +108,7 @@ class Runs:
             rates = np.repeat(self.settings.rates, len(self.units.rate))
             self.runs["rate"] = rates * unit
         assert self.estimates.learning_rate is not None
-        self.estimates.learning_rate[self.entries] = rates
+        self.estimates.learning_rate[self.places] = rates
 
     def _kernel(self, runs: AnyArray, points: Floats) -> Any:
         units, history = self.units, self.estimates.cost_history
@@ -125,14 +132,14 @@ class Runs:
         kernel = self._kernel(runs, points)
         kernel.conjugate() if self.settings.conjugate else kernel.plain()
 
-    def _costs(self, problems: Ints, points: Floats, level: Floats, squares: Floats) -> Floats:
+    def _costs(self, problems: Some, points: Floats, level: Floats, squares: Floats) -> Floats:
         return (squares + level * level + self.units.penalties(problems, points)) / 2
 
     def run(self) -> None:
         """Descend, going on with a finer tolerance wherever a small gradient proved too little."""
         runs, points, settings = self.runs, self.points, self.settings
         self._advance(runs, points)
-        self.squares = self.surface.squares(self.problems, points)
+        self.squares = self.surface.squares(self.owners, points)
         self.at_bottom = self._at_bottom(np.arange(len(runs)))
         while settings.tol:
             early = ~self.at_bottom & (runs["steepness"] <= runs["tol"]) & ~self._levelled_off()
@@ -188,15 +195,15 @@ class Runs:
         Returns a rate at which no problem that diverged would, or infinity.
         """
         out, entries, runs, units = self.estimates, self.entries, self.runs, self.units
-        problems, level = self.problems, runs["level"]
+        problems, places, level = self.owners, self.places, runs["level"]
         assert out.n_iter is not None
-        out.n_iter[entries] = runs["steps"]
+        out.n_iter[places] = runs["steps"]
         self._write_params()
         squares = self.squares + level * level
         root_weight = np.sqrt(units.moments.weight)
-        out.resid_norm[entries] = np.sqrt(squares) * (units.y * root_weight)[problems]
+        out.resid_norm[places] = np.sqrt(squares) * (units.y * root_weight)[problems]
         total = units.y_square[problems]
-        out.unexplained[entries] = np.where(total > 0, squares / total, np.nan)
+        out.unexplained[places] = np.where(total > 0, squares / total, np.nan)
         for values in (out.stderr, out.root):  # those of the exact solution hold only there
             if values is not None:
                 values[entries[~self.at_bottom]] = np.nan
@@ -213,12 +220,12 @@ class Runs:
         if not diverged.any():
             return np.inf
         out.mark_unsolved(entries[diverged], Status.DIVERGED)
-        troubled, firsts = np.unique(problems[diverged], return_index=True)
+        troubled, firsts = np.unique(self.problems[diverged], return_index=True)
         return float((self._safe_rates(runs[diverged][firsts]) / units.rate[troubled]).min())
 
     def _write_params(self) -> None:
-        out, entries, units, problems = self.estimates, self.entries, self.units, self.problems
-        params = np.empty((len(entries), out.params.shape[1]))
+        out, entries, units, problems = self.estimates, self.places, self.units, self.owners
+        params = np.empty((len(self.runs), out.params.shape[1]), order="F")
         params[:, units.intercept :] = coef = units.to_coef(problems, self.points)
         if units.intercept:
             params[:, 0] = units.to_intercept(problems, coef, self.runs["level"])
@@ -227,9 +234,9 @@ class Runs:
             walked = self.runs["travel"] * units.y[problems]
             if self.init is not None:
                 walked += self.init[problems, 0] + units.shifted(problems, self.init[problems, 1:])
-            early = np.flatnonzero(2 * np.abs(walked) < np.abs(units.moments.y_mean[problems]))
-            early = early[~self.at_bottom[early]]
-            params[early, 0] = walked[early] - units.shifted(problems[early], coef[early])
+            is_early = 2 * np.abs(walked) < np.abs(units.moments.y_mean[problems])
+            early = np.flatnonzero(is_early & ~self.at_bottom)
+            params[early, 0] = walked[early] - units.shifted(self.problems[early], coef[early])
         out.params[entries] = params
         if out.origin is not None and out.local is not None:
             if units.intercept:

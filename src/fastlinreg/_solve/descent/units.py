@@ -19,6 +19,8 @@ from ..._core.data import EPS
 from ..._core.options import Options
 from ..._core.typing import Flags, Floats, Ints
 
+Some = Ints | slice  # picks problems or entries; a slice does so without a copy
+
 
 @dataclass(slots=True)
 class Moments:
@@ -95,22 +97,22 @@ class Units:
             level += params[:, 0] + np.einsum("ij,ij->i", coef, self.moments.mean)
         return coef * self.column / self.y[:, None], level / self.y
 
-    def to_coef(self, problems: Ints, points: Floats) -> Floats:
+    def to_coef(self, problems: Some, points: Floats) -> Floats:
         return points * self.y[problems, None] / self.column[problems]
 
-    def to_intercept(self, problems: Ints, coef: Floats, level: Floats) -> Floats:
+    def to_intercept(self, problems: Some, coef: Floats, level: Floats) -> Floats:
         at_mean = self.moments.y_mean[problems] + level * self.y[problems]
         explained: Floats = np.einsum("ij,ij->i", coef, self.moments.mean[problems])
         return at_mean - explained
 
-    def shifted(self, problems: Ints, coef: Floats) -> Floats:
+    def shifted(self, problems: Some, coef: Floats) -> Floats:
         """What the intercept of Z has over the caller's."""
         if not self.centred:
             return np.zeros(len(coef))
         excess: Floats = np.einsum("ij,ij->i", coef, self.moments.mean[problems])
         return excess
 
-    def penalties(self, problems: Ints, points: Floats) -> Floats | float:
+    def penalties(self, problems: Some, points: Floats) -> Floats | float:
         if self.penalty is None:
             return 0.0
         total: Floats = np.einsum("ij,ij,ij->i", self.penalty[problems], points, points)
