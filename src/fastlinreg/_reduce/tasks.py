@@ -93,8 +93,7 @@ def pieces_of(job: Job, spans: Spans) -> tuple[Spans, Ints]:
     counts = np.maximum(-(-lengths // piece_rows(job)), 1)
     owners = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
     ordinal = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    # An odd number of cache lines for each lane, so that the lanes' streams do not collide.
-    size = (((-(-lengths // (counts * 64))) | 1) * 64)[owners]
+    size = (-(-lengths // (counts * 512)) * 512)[owners]  # whole blocks in every lane
     first = 0 if spans.starts is None else spans.starts[owners]
     starts = first + np.minimum(ordinal * size, lengths[owners])
     stops = first + np.minimum((ordinal + 1) * size, lengths[owners])

@@ -84,13 +84,9 @@ cdef void combine(
 
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
     """Fill the slots from a packed block, in the scales and about the origin of a solution."""
-    cdef Py_ssize_t row
     if DOUBLED:
         apply_scales(reducer, &solver.summary)
-    centre_block(reducer, solver.origin, ignored)
-    if reducer.block.uniform:
-        for row in range(reducer.block.count):
-            reducer.slots[row] = constant(1)
+    centre_block(reducer, solver.origin, ignored, NULL)
 
 
 cdef void measure_leverage(

@@ -5,6 +5,9 @@ from fastlinreg._kernels.rows cimport (
     Rows, RowsView, Source, Stretch, fading, offset_of, read_column, row_at,
 )
 
+cdef enum:
+    GATHER_AHEAD = 8  # rows of each lane that are on their way from memory
+
 ctypedef struct Lanes:
     Py_ssize_t batch[LANES]
     Py_ssize_t target[LANES]  # the first of the lane's targets
@@ -25,6 +28,7 @@ ctypedef struct Block:
     bint uniform  # every row is present in every lane, with weight 1
     Py_ssize_t first[LANES]
     Py_ssize_t left[LANES]
+    bint brief  # the lanes hold whole problems of few rows, which others follow
     bint readable  # all lanes can read `count` rows, if only to ignore some
 
 
@@ -60,17 +64,18 @@ cdef inline double read_sized(const char* at, int size) noexcept nogil:
 
 
 cdef inline void transpose_runs(
-    const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places, bint last
+    const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places,
+    bint brief,
 ) noexcept nogil:
     """Turn one contiguous run for each lane, of LANES elements or more, into vectors.
 
-    Meanwhile fetch the runs that should come next: those behind these or, after a lane's `last`
-    block, those of the next problems.
+    Meanwhile fetch the runs that should come next: those behind these or, for `brief` problems,
+    the same ones of the next problems.
     """
     cdef vec square[LANES]
     cdef const char* run[LANES]
     cdef Py_ssize_t done = 0
-    cdef Py_ssize_t ahead = LANES * (runs[1 % LANES] - runs[0]) if last else count * size
+    cdef Py_ssize_t ahead = LANES * (runs[1 % LANES] - runs[0]) if brief else count * size
     cdef int lane
     for lane in range(LANES):
         run[lane] = runs[lane]
@@ -112,7 +117,7 @@ cdef inline void pack_direct(
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
     elif stride == size and count >= LANES:
-        transpose_runs(at, count, size, out, NULL, block.left[0] <= count)
+        transpose_runs(at, count, size, out, NULL, block.brief)
     else:
         for row in range(count):
             for lane in range(LANES):
@@ -151,17 +156,53 @@ cdef void pack_column(
             )
 
 
+cdef inline void gather_rows(const Block* block, int size) noexcept nogil:
+    """Pack rows of X that lie anywhere in memory, but each in one piece."""
+    cdef const RowsView* rows = block.rows
+    cdef const char* X = rows.X.stretches.values
+    cdef const int32_t* order = rows.order
+    cdef Py_ssize_t row, done, width, position, n = block.n_features
+    cdef Py_ssize_t stride = rows.X.stretches.stride, last = rows.n_positions - 1
+    cdef const char* at[LANES]
+    cdef const char* ahead
+    cdef vec square[LANES]
+    cdef int lane
+    for row in range(block.count):
+        for lane in range(LANES):
+            position = block.first[lane] + min(row, max(block.left[lane] - 1, 0))
+            at[lane] = X + order[position] * stride
+            ahead = X + order[min(position + GATHER_AHEAD, last)] * stride
+            prefetch(ahead)
+            prefetch(ahead + n * size - 1)
+        done = 0
+        while done < n:
+            width = min(n - done, LANES)
+            for lane in range(LANES):
+                square[lane] = load_first(at[lane] + done * size, width, size)
+            transpose(square)
+            for lane in range(LANES):
+                if lane < width:
+                    block.values[(done + lane) * block.stride + row] = square[lane]
+            done += LANES
+
+
 cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil:
     """Pack X in one sweep, if it is a C-ordered array of floats."""
     cdef const Source* X = &block.rows.X
     cdef const Stretch* stretch = X.stretches
     cdef const char* runs[LANES]
     cdef Py_ssize_t count = block.count * block.n_features
-    cdef bint last = block.left[0] <= block.count
     cdef int lane
+    if X.first_stretch or not stretch.direct or X.columns.strides[0] != stretch.size:
+        return False
+    if block.rows.order and not block.rows.stacked:
+        if stretch.size == 8:
+            gather_rows(block, 8)
+        else:
+            gather_rows(block, 4)
+        return True
     if (
-        count < LANES or X.first_stretch or block.rows.order or not block.readable
-        or not stretch.direct or X.columns.strides[0] != stretch.size
+        count < LANES or block.rows.order or not block.readable
         or stretch.stride != block.n_features * stretch.size
     ):
         return False
@@ -172,9 +213,9 @@ cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil
             + block.first[lane] * stretch.stride
         )
     if stretch.size == 8:
-        transpose_runs(runs, count, 8, block.values, block.places, last)
+        transpose_runs(runs, count, 8, block.values, block.places, block.brief)
     else:
-        transpose_runs(runs, count, 4, block.values, block.places, last)
+        transpose_runs(runs, count, 4, block.values, block.places, block.brief)
     return True
 
 
@@ -228,6 +269,7 @@ cdef void pack(
     cdef int lane
     block.count = count
     block.readable = True
+    block.brief = lanes.length[0] <= 128
     block.uniform = not (rows.weighted or rows.drop or rows.decay)
     for lane in range(LANES):
         block.left[lane] = max(lanes.length[lane] - offset, 0)
@@ -259,14 +301,16 @@ cdef inline Py_ssize_t longest(const Lanes* lanes) noexcept nogil:
     return most
 
 
-cdef void spread_over_lanes(Lanes* parts, const Lanes* lanes, int lane) noexcept nogil:
-    """Give each lane of `parts` an equal share of one lane's rows."""
-    cdef Py_ssize_t start, share = (lanes.length[lane] + LANES - 1) // LANES
+cdef void spread_over_lanes(
+    Lanes* parts, const Lanes* lanes, int lane, Py_ssize_t offset, Py_ssize_t count
+) noexcept nogil:
+    """Give each lane of `parts` an equal share of rows offset to offset + count of one lane."""
+    cdef Py_ssize_t start, share = (count + LANES - 1) // LANES
     cdef int part
     for part in range(LANES):
-        start = min(part * share, lanes.length[lane])
+        start = min(part * share, count)
         parts.batch[part] = lanes.batch[lane]
         parts.target[part] = lanes.target[lane]
         parts.now[part] = lanes.now[lane]
-        parts.start[part] = lanes.start[lane] + start
-        parts.length[part] = min(share, lanes.length[lane] - start)
+        parts.start[part] = lanes.start[lane] + offset + start
+        parts.length[part] = min(share, count - start)

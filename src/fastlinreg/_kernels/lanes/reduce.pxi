@@ -2,12 +2,12 @@
 
 cdef enum:
     BLOCK_ROWS = 64
+    LONG_ROWS = 4096  # from here, one stream of memory is worth more than spreading costs
     SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
 
 ctypedef struct Reducer:
     const ModelView* model
     Block block
-    Across across
     # The block as the products see it, times the root of each row's weight: a column of ones,
     # the terms about the origin, the targets. In plain precision it overwrites the block.
     num* slots
@@ -29,7 +29,6 @@ cdef int make_reducer(
         reducer.slots = <num*>arena.take((1 + model.width) * reducer.block.stride * sizeof(num))
     if model.ranges:
         reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
-    make_across(&reducer.across, rows, model, arena)
     make_merger(&reducer.merger, model, arena)
     make_summary(&reducer.part, model, arena)
     make_summary(&reducer.spread, model, arena)
@@ -125,62 +124,88 @@ cdef void apply_scales(Reducer* reducer, const Summary* s) noexcept nogil:
             multiply_all(values_of(reducer, j), block.count, s.scale[j])
 
 
+cdef inline num centre_value(
+    num* out, const vec* values, vec origin, const num* roots, Py_ssize_t row, bint weighted,
+    num total,
+) noexcept nogil:
+    cdef num value = difference(values[row], origin) if values else out[row]
+    if weighted:
+        value = mul(value, roots[row])
+    out[row] = value
+    return accumulate(value, roots[row], total) if weighted else add(value, total)
+
+
 cdef inline num centre_column(
     num* out, const vec* values, vec origin, const num* roots, Py_ssize_t count, bint weighted
 ) noexcept nogil:
     """Write the centred column (or, without values, weigh it), and return its weighted sum."""
-    cdef num sums[2]
-    cdef num value
+    cdef num sums[4]
     cdef Py_ssize_t row = 0
     cdef int i
-    sums[0] = sums[1] = constant(0)
+    for i in range(4):
+        sums[i] = constant(0)
+    while row + 4 <= count:
+        for i in range(4):
+            sums[i] = centre_value(out, values, origin, roots, row + i, weighted, sums[i])
+        row += 4
     while row < count:
-        for i in range(2):
-            if row < count:
-                value = difference(values[row], origin) if values else out[row]
-                if weighted:
-                    value = mul(value, roots[row])
-                    sums[i] = accumulate(value, roots[row], sums[i])
-                else:
-                    sums[i] = add(value, sums[i])
-                out[row] = value
-                row += 1
-    return add(settle(sums[0]), settle(sums[1]))
+        sums[0] = centre_value(out, values, origin, roots, row, weighted, sums[0])
+        row += 1
+    return add(add(settle(sums[0]), settle(sums[1])), add(settle(sums[2]), settle(sums[3])))
 
 
-cdef void centre_block(Reducer* reducer, const vec* origin, num* sums) noexcept nogil:
-    """Fill the slots from a scaled block, and give each column's weighted sum."""
+cdef inline void centre_columns(
+    Reducer* reducer, vec* origin, num* sums, const num* reciprocal, bint weighted
+) noexcept nogil:
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    cdef num* roots = reducer.slots
-    cdef num* out
+    cdef bint polynomial = DOUBLED and model.polynomial
+    cdef num roots[BLOCK_ROWS]
     cdef const num* earlier
     cdef const num* feature
-    if not block.uniform:
+    cdef const vec* values
+    cdef num* out
+    if weighted:
         for row in range(count):
             roots[row] = root_of(widen(block.weight[row]))
-    if DOUBLED and model.polynomial:
-        for j in range(model.width):
-            out = slot_of(reducer, j)
-            if is_product(model, j):
-                earlier = slot_of(reducer, product_of(model, j).earlier)
-                feature = slot_of(reducer, product_of(model, j).feature)
-                for row in range(count):
-                    out[row] = mul(earlier[row], feature[row])
-            else:
-                centre_column(out, values_of(reducer, j), origin[j], NULL, count, False)
-        for j in range(model.width):
-            out = slot_of(reducer, j)
-            sums[j] = centre_column(out, NULL, origin[j], roots, count, not block.uniform)
-    elif block.uniform:
-        for j in range(model.width):
-            out = slot_of(reducer, j)
-            sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, False)
+    for j in range(model.width):
+        out = slot_of(reducer, j)
+        if reciprocal and not has_origin(model, j):
+            origin[j] = splat(0)
+        if is_product(model, j):
+            earlier = slot_of(reducer, product_of(model, j).earlier)
+            feature = slot_of(reducer, product_of(model, j).feature)
+            for row in range(count):
+                out[row] = mul(earlier[row], feature[row])
+            continue
+        values = values_of(reducer, j)
+        if reciprocal and has_origin(model, j):  # here, while the column is in the first cache
+            origin[j] = rounded(reciprocal[0]) * weighted_sum(
+                values, block.weight if weighted else NULL, count
+            )
+        if polynomial:
+            centre_column(out, values, origin[j], NULL, count, False)
+        else:
+            sums[j] = centre_column(out, values, origin[j], roots, count, weighted)
+    for j in range(model.width if polynomial else 0):
+        sums[j] = centre_column(slot_of(reducer, j), NULL, origin[j], roots, count, weighted)
+    if not reciprocal:
+        for row in range(count):
+            reducer.slots[row] = roots[row] if weighted else constant(1)
+
+
+cdef void centre_block(
+    Reducer* reducer, vec* origin, num* sums, const num* reciprocal
+) noexcept nogil:
+    """Fill the slots from a scaled block, and give each column's weighted sum.
+
+    Given the reciprocal of the block's weight, make its mean the origin, and skip the ones.
+    """
+    if reducer.block.uniform:
+        centre_columns(reducer, origin, sums, reciprocal, False)
     else:
-        for j in range(model.width):
-            out = slot_of(reducer, j)
-            sums[j] = centre_column(out, values_of(reducer, j), origin[j], roots, count, True)
+        centre_columns(reducer, origin, sums, reciprocal, True)
 
 
 cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
@@ -215,16 +240,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.depth[0] = splat(0)
     s.weight[0] = weight
 
-    for j in range(model.width):
-        if not has_origin(model, j):
-            s.origin[j] = splat(0)
-        elif block.uniform:
-            s.origin[j] = weighted_sum(values_of(reducer, j), NULL, count) * rounded(reciprocal)
-        else:
-            s.origin[j] = (
-                weighted_sum(values_of(reducer, j), block.weight, count) * rounded(reciprocal)
-            )
-    centre_block(reducer, s.origin, s.mean)
+    centre_block(reducer, s.origin, s.mean, &reciprocal)
     cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram)
     finish_centring(model, s, reciprocal)
 
@@ -281,34 +297,54 @@ cdef inline double block_cost(const ModelView* model) noexcept nogil:
     return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLED)
 
 
+cdef inline int add_block(
+    Reducer* reducer, const Lanes* lanes, Py_ssize_t offset, Py_ssize_t count, bint is_first,
+    const Summary* out, Pulse* pulse,
+) except -1 nogil:
+    pack(&reducer.block, lanes, offset, count)
+    if is_first:
+        summarize_block(reducer, out)
+    else:
+        summarize_block(reducer, &reducer.part)
+        merge(&reducer.merger, out, out, &reducer.part)
+    return beat(pulse, block_cost(reducer.model))
+
+
 cdef inline Py_ssize_t next_block(Py_ssize_t left, Py_ssize_t capacity) noexcept nogil:
     """The rows to take next: a last block of a few rows would cost a whole merge."""
     return left if left <= capacity else min(capacity, (left + 1) >> 1)
 
 
 cdef int summarize_lanes(
-    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, const Summary* out, Pulse* pulse
 ) except -1 nogil:
-    cdef const ModelView* model = reducer.model
     cdef Py_ssize_t done = 0, length = longest(lanes), count
-    cdef bint across = not DOUBLED and length >= reducer.across.least_rows
-    cdef const Summary* part = out
     if length == 0:
-        clear_summary(model, out)
+        clear_summary(reducer.model, out)
     while done < length:
-        if across:
-            count = next_block(length - done, reducer.across.capacity)
-            summarize_across(&reducer.across, lanes, used, done, count, part)
-            finish_centring(model, part, inverse_or_zero(part.weight[0]))
-        else:
-            count = next_block(length - done, BLOCK_ROWS)
-            pack(&reducer.block, lanes, done, count)
-            summarize_block(reducer, part)
-        if done:
-            merge(&reducer.merger, out, out, part)
-        part = &reducer.part
+        count = next_block(length - done, BLOCK_ROWS)
+        add_block(reducer, lanes, done, count, done == 0, out, pulse)
         done += count
-        beat(pulse, block_cost(model) * count / BLOCK_ROWS)
+    return 0
+
+
+cdef int summarize_spread(
+    Reducer* reducer, const Lanes* lanes, int lane, Pulse* pulse
+) except -1 nogil:
+    """Summarise one lane's rows, in all lanes, into the first lane of `spread`.
+
+    The lanes take neighbouring blocks, so that together they read memory from top to bottom.
+    """
+    cdef Lanes parts
+    cdef Py_ssize_t done = 0, length = lanes.length[lane], count
+    if length == 0:
+        clear_summary(reducer.model, &reducer.spread)
+    while done < length:
+        count = next_block(length - done, LANES * BLOCK_ROWS)
+        spread_over_lanes(&parts, lanes, lane, done, count)
+        add_block(reducer, &parts, 0, parts.length[0], done == 0, &reducer.spread, pulse)
+        done += count
+    fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
     return 0
 
 
@@ -319,20 +355,14 @@ cdef int summarize_problems(
 
     Few or uneven problems would leave lanes idle, so each is then spread over all lanes in turn.
     """
-    cdef Lanes parts
     cdef Py_ssize_t total = 0
     cdef int lane
     for lane in range(used):
         total += lanes.length[lane]
-    if longest(lanes) <= total // LANES + used * SPREAD_COST or (
-        # Read across, a lane costs only its own rows, and only the merges would be idle.
-        not DOUBLED and reducer.across.least_rows <= longest(lanes) <= 8 * reducer.across.capacity
-    ):
-        return summarize_lanes(reducer, lanes, used, out, pulse)
+    if longest(lanes) <= total // LANES + used * SPREAD_COST and total < used * LONG_ROWS:
+        return summarize_lanes(reducer, lanes, out, pulse)
     for lane in range(used):
-        spread_over_lanes(&parts, lanes, lane)
-        summarize_lanes(reducer, &parts, LANES, &reducer.spread, pulse)
-        fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
+        summarize_spread(reducer, lanes, lane, pulse)
         copy_lane(reducer.model, out, lane, &reducer.spread, 0)
     for lane in range(used, LANES):
         copy_lane(reducer.model, out, lane, out, 0)

@@ -48,6 +48,7 @@ cdef int make_sweep(
         raise ValueError("the table, the targets and the output do not belong together")
     sweep.block.rows = rows
     sweep.block.readable = True
+    sweep.block.brief = False
     for lane in range(LANES):
         sweep.lanes.batch[lane] = problem
     sweep.intercept = model.intercept

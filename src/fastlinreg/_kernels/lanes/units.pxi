@@ -1,6 +1,8 @@
 # The entry points for stacks, groups and pieces. They work on *units*, LANES at a time: a unit
 # is one problem with one tile of its targets, and a span gives it a range of rows.
 
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
 from fastlinreg._kernels.model cimport SpansView, read_spans
 
 cdef enum:  # what a unit still needs
@@ -270,7 +272,7 @@ def inspect_unit(
     make_inspector(&inspector, view, output.view.root != NULL, arena)
     with nogil:
         take_units(&units, &rows.view, 0)
-        spread_over_lanes(&parts, &units.lanes, 0)
+        spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         for lane in range(LANES):
             read_record(view, &summary, lane, &record[0, 0])
         ridge = ridge_of(&units, &output.view)

@@ -41,7 +41,7 @@ def whiten_design(
         summarize_problems(&reducer, &units.lanes, 1, &summary, &pulse)
         solve(&solver, &summary, splat(ridge), True)
         lift = square_root(summary.weight_scale[0])
-        spread_over_lanes(&parts, &units.lanes, 0)
+        spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         while done < parts.length[0]:
             count = min(parts.length[0] - done, BLOCK_ROWS)
             pack(&reducer.block, &parts, done, count)
