@@ -156,7 +156,7 @@ cdef void sum_meat(
             scratch[j * stride + row] = mul(
                 inspector.whitened[j * stride + row], widen(inspector.pull[row])
             )
-    cross_products(scratch, slots, stride, count, inspector.meat)
+    cross_products(scratch, slots, stride, count, inspector.meat, Ahead(NULL, 0, 0, 0, 0))
     for j in range(triangle(slots)):
         sums[SUM_VARIANCES + slots + j] += rounded(inspector.meat[j])
 

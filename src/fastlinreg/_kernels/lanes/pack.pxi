@@ -15,6 +15,13 @@ ctypedef struct Lanes:
     Py_ssize_t length[LANES]
     Py_ssize_t now[LANES]  # the position from which weights fade
 
+ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched during the arithmetic
+    const char* at
+    Py_ssize_t gap  # between the runs
+    Py_ssize_t n_bytes  # in each
+    Py_ssize_t pace  # bytes that a run advances when its turn comes
+    unsigned int turn
+
 ctypedef struct Block:
     const RowsView* rows
     Py_ssize_t n_features
@@ -22,9 +29,11 @@ ctypedef struct Block:
     Py_ssize_t stride  # between columns; odd, so that they fall in different cache sets
     vec* values  # the features, then the targets; 0 in absent rows
     vec* weight  # 0 in absent rows; not written for a uniform block
-    int32_t* places  # where each element of C-ordered rows goes
+    int32_t* places  # where each element of C-ordered rows goes, in bytes
     # What the last pack() found:
+    Py_ssize_t offset
     Py_ssize_t count
+    Ahead ahead
     bint uniform  # every row is present in every lane, with weight 1
     Py_ssize_t first[LANES]
     Py_ssize_t left[LANES]
@@ -45,7 +54,7 @@ cdef int make_block(
     block.places = <int32_t*>arena.take(capacity * n * sizeof(int32_t))
     for row in range(capacity):
         for column in range(n):
-            block.places[row * n + column] = <int32_t>(column * block.stride + row)
+            block.places[row * n + column] = <int32_t>((column * block.stride + row) * sizeof(vec))
     return 0
 
 
@@ -63,19 +72,41 @@ cdef inline double read_sized(const char* at, int size) noexcept nogil:
     return narrow
 
 
+cdef inline Py_ssize_t gap_between(const char** runs) noexcept nogil:
+    return (runs[LANES - 1] - runs[0]) // max(LANES - 1, 1)
+
+
+cdef inline Py_ssize_t distance_ahead(
+    const Block* block, const char** runs, Py_ssize_t n_bytes
+) noexcept nogil:
+    """To the runs that should come next: the next problems' or, in long ones, those behind."""
+    return LANES * gap_between(runs) if block.brief and LANES > 1 else n_bytes
+
+
+cdef inline void set_pace(Ahead* ahead, Py_ssize_t n_turns) noexcept nogil:
+    ahead.pace = <Py_ssize_t>(<float>(ahead.n_bytes * LANES) / n_turns) + 1
+
+
+cdef inline void look_ahead(Ahead* ahead, int n_lines) noexcept nogil:
+    """Take one turn. Unaided, reading and arithmetic would wait for each other."""
+    cdef int line
+    for line in range(n_lines):
+        prefetch(ahead.at + ahead.turn % LANES * ahead.gap + 64 * line)
+    ahead.turn += 1
+    ahead.at += ahead.pace if ahead.turn % LANES == 0 else 0
+
+
 cdef inline void transpose_runs(
     const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places,
-    bint brief,
+    Py_ssize_t ahead,
 ) noexcept nogil:
     """Turn one contiguous run for each lane, of LANES elements or more, into vectors.
 
-    Meanwhile fetch the runs that should come next: those behind these or, for `brief` problems,
-    the same ones of the next problems.
+    Without `places`, also fetch what lies so many bytes `ahead` of them.
     """
     cdef vec square[LANES]
     cdef const char* run[LANES]
     cdef Py_ssize_t done = 0
-    cdef Py_ssize_t ahead = LANES * (runs[1 % LANES] - runs[0]) if brief else count * size
     cdef int lane
     for lane in range(LANES):
         run[lane] = runs[lane]
@@ -83,10 +114,13 @@ cdef inline void transpose_runs(
         done = min(done, count - LANES)  # the last square overlaps the one before
         for lane in range(LANES):
             square[lane] = load_sized(run[lane] + done * size, size)
-            prefetch(run[lane] + done * size + ahead)
+            if not places:
+                prefetch(run[lane] + done * size + ahead)
         transpose(square)
         for lane in range(LANES):
-            out[places[done + lane] if places else done + lane] = square[lane]
+            (<vec*>(<char*>out + places[done + lane]) if places else out + done + lane)[0] = (
+                square[lane]
+            )
         done += LANES
 
 
@@ -117,7 +151,7 @@ cdef inline void pack_direct(
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
     elif stride == size and count >= LANES:
-        transpose_runs(at, count, size, out, NULL, block.brief)
+        transpose_runs(at, count, size, out, NULL, distance_ahead(block, at, count * size))
     else:
         for row in range(count):
             for lane in range(LANES):
@@ -156,7 +190,7 @@ cdef void pack_column(
             )
 
 
-cdef inline void gather_rows(const Block* block, int size) noexcept nogil:
+cdef inline void gather_rows(const Block* block, const Lanes* lanes, int size) noexcept nogil:
     """Pack rows of X that lie anywhere in memory, but each in one piece."""
     cdef const RowsView* rows = block.rows
     cdef const char* X = rows.X.stretches.values
@@ -164,16 +198,21 @@ cdef inline void gather_rows(const Block* block, int size) noexcept nogil:
     cdef Py_ssize_t row, done, width, position, n = block.n_features
     cdef Py_ssize_t stride = rows.X.stretches.stride, last = rows.n_positions - 1
     cdef const char* at[LANES]
-    cdef const char* ahead
+    cdef const Stretch* y = rows.y.stretches
+    cdef Py_ssize_t coming, following = 0
     cdef vec square[LANES]
     cdef int lane
+    if block.brief and lanes.start[1 % LANES] == lanes.start[0] + lanes.length[0]:
+        following = lanes.start[LANES - 1] + lanes.length[LANES - 1] + LANES * block.offset
     for row in range(block.count):
         for lane in range(LANES):
             position = block.first[lane] + min(row, max(block.left[lane] - 1, 0))
             at[lane] = X + order[position] * stride
-            ahead = X + order[min(position + GATHER_AHEAD, last)] * stride
-            prefetch(ahead)
-            prefetch(ahead + n * size - 1)
+            position = following + row * LANES + lane if following else position + GATHER_AHEAD
+            coming = order[min(position, last)]
+            prefetch(X + coming * stride)
+            prefetch(X + coming * stride + n * size - 1)
+            prefetch(y.values + coming * y.stride)
         done = 0
         while done < n:
             width = min(n - done, LANES)
@@ -186,7 +225,7 @@ cdef inline void gather_rows(const Block* block, int size) noexcept nogil:
             done += LANES
 
 
-cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil:
+cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
     """Pack X in one sweep, if it is a C-ordered array of floats."""
     cdef const Source* X = &block.rows.X
     cdef const Stretch* stretch = X.stretches
@@ -197,9 +236,9 @@ cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil
         return False
     if block.rows.order and not block.rows.stacked:
         if stretch.size == 8:
-            gather_rows(block, 8)
+            gather_rows(block, lanes, 8)
         else:
-            gather_rows(block, 4)
+            gather_rows(block, lanes, 4)
         return True
     if (
         count < LANES or block.rows.order or not block.readable
@@ -212,10 +251,13 @@ cdef bint pack_whole_rows(const Block* block, const Lanes* lanes) noexcept nogil
             + offset_of(&X.batch, lanes.batch[lane])
             + block.first[lane] * stretch.stride
         )
+    block.ahead.n_bytes = count * stretch.size
+    block.ahead.gap = gap_between(runs)
+    block.ahead.at = runs[0] + distance_ahead(block, runs, block.ahead.n_bytes)
     if stretch.size == 8:
-        transpose_runs(runs, count, 8, block.values, block.places, block.brief)
+        transpose_runs(runs, count, 8, block.values, block.places, 0)
     else:
-        transpose_runs(runs, count, 4, block.values, block.places, block.brief)
+        transpose_runs(runs, count, 4, block.values, block.places, 0)
     return True
 
 
@@ -267,7 +309,9 @@ cdef void pack(
     cdef Py_ssize_t columns[LANES]
     cdef Py_ssize_t column
     cdef int lane
+    block.offset = offset
     block.count = count
+    block.ahead = Ahead(<const char*>block.values, 0, 0, 0, 0)
     block.readable = True
     block.brief = lanes.length[0] <= 128
     block.uniform = not (rows.weighted or rows.drop or rows.decay)

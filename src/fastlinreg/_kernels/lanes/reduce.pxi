@@ -241,7 +241,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.weight[0] = weight
 
     centre_block(reducer, s.origin, s.mean, &reciprocal)
-    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram)
+    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram, block.ahead)
     finish_centring(model, s, reciprocal)
 
 
@@ -269,6 +269,8 @@ cdef inline void summarize_block_as(
     cdef vec reciprocal = splat(1.0 / block.count)
     cdef Py_ssize_t row, i, j, stride = BLOCK_ROWS | 1
     cdef num* entry
+    cdef Ahead ahead = block.ahead
+    set_pace(&ahead, block.count)
     for j in range(size + 1):
         s.origin[j] = splat(0)
         s.mean[j] = constant(0)
@@ -280,6 +282,7 @@ cdef inline void summarize_block_as(
     for j in range(size + 1):
         s.origin[j] *= reciprocal
     for row in range(block.count):
+        look_ahead(&ahead, (size * LANES + 7) // 8)
         for i in range(size + 1):
             centred[i] = values[i * stride + row] - s.origin[i]
             s.mean[i] = add(s.mean[i], widen(centred[i]))

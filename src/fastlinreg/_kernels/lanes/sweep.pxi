@@ -141,27 +141,44 @@ cdef inline void stage(
     sums[TARGET_COUNT] += count
 
 
+cdef inline void multiply_columns(
+    const double* table, int n_columns, const vec* held, vec* sums, vec* other_sums
+) noexcept nogil:
+    cdef vec totals[HELD]
+    cdef vec entry
+    cdef int column, row
+    for column in range(n_columns):
+        totals[2 * column] = sums[column]
+        totals[2 * column + 1] = other_sums[column]
+    for row in range(HELD):
+        for column in range(n_columns):
+            entry = splat(table[column * STEP + row])
+            totals[2 * column] = fused(entry, held[row], totals[2 * column])
+            totals[2 * column + 1] = fused(entry, held[HELD + row], totals[2 * column + 1])
+    for column in range(n_columns):
+        sums[column] = totals[2 * column]
+        other_sums[column] = totals[2 * column + 1]
+
+
 cdef inline void multiply_table(
     const double* table, Py_ssize_t n_columns, const vec* values, vec* sums, vec* other_sums
 ) noexcept nogil:
     """Add each table column's product with two staged vectors of targets to their sums."""
     cdef vec held[2 * HELD]
-    cdef vec first, second, entry
-    cdef Py_ssize_t column
+    cdef Py_ssize_t j
     cdef int part, row
     for part in range(STEP // HELD):
         for row in range(HELD):
             held[row] = values[part * HELD + row]
             held[HELD + row] = values[STEP + part * HELD + row]
-        for column in range(n_columns):
-            first = sums[column]
-            second = other_sums[column]
-            for row in range(HELD):
-                entry = splat(table[column * STEP + part * HELD + row])
-                first = fused(entry, held[row], first)
-                second = fused(entry, held[HELD + row], second)
-            sums[column] = first
-            other_sums[column] = second
+        j = 0
+        while j + HELD // 2 <= n_columns:  # several at once, so that no addition waits
+            multiply_columns(table + j * STEP, HELD // 2, held, sums + j, other_sums + j)
+            j += HELD // 2
+        while j < n_columns:
+            multiply_columns(table + j * STEP, 1, held, sums + j, other_sums + j)
+            j += 1
+        table += HELD
 
 
 cdef inline int sweep_panel(
