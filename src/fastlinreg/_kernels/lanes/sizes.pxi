@@ -11,10 +11,13 @@ cdef extern from *:
         FLR_CASE(base + 3, __VA_ARGS__) FLR_CASE(base + 4, __VA_ARGS__)
     #define with_up_to_8(size, ...) \\
         switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) }
+    #define with_up_to_12(size, ...) \\
+        switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) FLR_FOUR(8, __VA_ARGS__) }
     """
     enum: MAX_SMALL
     # with_up_to_8(size, function, ...) is function(size, ...), with a size from 1 as a constant.
     void with_up_to_8(int size, ...) noexcept nogil
+    void with_up_to_12(int size, ...) noexcept nogil
 
 
 cdef inline int small_size(const ModelView* model) noexcept nogil:
