@@ -118,6 +118,7 @@ def test_columns_are_views_that_outlive_their_frame():
     np.testing.assert_array_equal(X.read().ravel(), np.where(mask, np.nan, 2 * values))
 
 
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 copies in assign")
 def test_a_pandas_frame_is_one_array_only_where_it_is_one_block():
     block = np.arange(12.0).reshape(4, 3)
     frame = pd.DataFrame(block, copy=False)

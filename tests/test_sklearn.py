@@ -68,7 +68,7 @@ def test_changing_the_import_is_enough(name, options, targets, intercept, weight
 
 def test_ridge_takes_a_penalty_for_each_target():
     X, Y = ordinary((20, 3), (3,))
-    model, twin = (module.Ridge([1, 30, 1]).fit(X, Y) for module in (ours, linear_model))
+    model, twin = (module.Ridge(np.array([1, 30, 1])).fit(X, Y) for module in (ours, linear_model))
     assert_allclose(model.predict(X), twin.predict(X))
     with pytest.raises(ValueError, match="one value for each target"):
         ours.Ridge([1, 2]).fit(X, Y)

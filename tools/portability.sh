@@ -142,9 +142,9 @@ project = tomllib.load(sys.stdin.buffer)["project"]
 for requirement in sum(project["optional-dependencies"].values(), project["dependencies"]):
     print(requirement.replace(">=", "=="))' < "$ROOT/pyproject.toml")
     build default
-    # With frame libraries of about the same age.
+    # With other libraries of about the same age.
     install oldest "$PYTHON" --group test "${pins[@]}" \
-        'pandas<2.3' 'polars==1.35.*' 'pyarrow<20' 'statsmodels<0.15'
+        'pandas<2.3' 'polars==1.35.*' 'pyarrow<20' 'statsmodels<0.15' 'pyparsing<3.3'
     run_tests "$WORK/env/oldest/bin/python"
 }
 
