@@ -29,6 +29,8 @@ def fit_with_ridge(job: Job, estimates: Estimates, fit_all: Callable[[Job, Outpu
     scoring = job.with_options(replace(job.options, cov_type="leave-one-out"))
     for ridge in candidates:
         fit_all(scoring, Output(estimates, scoring.model, ridge, score))
+        # Every candidate fits a constant target, whose scores differ only by rounding.
+        score[np.isnan(estimates.unexplained) & np.isfinite(score)] = 0
         better = score < best
         best[better], chosen[better] = score[better], ridge
     estimates.aliased[:] = False
