@@ -15,6 +15,8 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     """Append underscores to each repeat of a name, until no other name is the same."""
     names = list(names)
     taken, seen = set(names), set()
+    if len(taken) == len(names):
+        return names
     for at, name in enumerate(names):
         if name in seen:
             while name in taken:
@@ -23,6 +25,13 @@ def distinct_names(names: Iterable[str]) -> list[str]:
             names[at] = name
         seen.add(name)
     return names
+
+
+def term_name(fit: "Figures", term: int) -> str:
+    """One term's name, without making up thousands of others."""
+    if not fit._labels.features and term < fit._terms.n_features:
+        return f"x{term}"
+    return fit._names[term + fit._options.intercept]
 
 
 def listing(first: Sequence[str], total: int, separator: str = ", ") -> str:

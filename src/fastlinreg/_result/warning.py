@@ -9,7 +9,7 @@ import numpy as np
 from .._core.status import FitWarning, Status
 from .._core.typing import Flags
 from .figures import Figures
-from .naming import counted, describe_entry, listing
+from .naming import counted, describe_entry, listing, term_name
 
 _PROBLEMS_NAMED = 3
 _COLUMNS_NAMED = 8
@@ -79,9 +79,7 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
 def _explain_dependence(fit: Figures, affected: Flags) -> str:
     estimates, intercept = fit._estimates, int(fit._options.intercept)
     columns = np.flatnonzero(estimates.aliased[affected].any(axis=0))
-    names = listing(
-        [repr(fit._names[c + intercept]) for c in columns[:_COLUMNS_NAMED]], len(columns)
-    )
+    names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
     if len(columns) == 1:
         cause = f"column {names} is {'constant' if intercept else 'all zeros'}"
     else:
