@@ -12,8 +12,16 @@ import fastlinreg as flr
 from fastlinreg._inputs.data import read_data
 from fastlinreg._inputs.options import read_options
 from fastlinreg._reduce.job import Job
-from fastlinreg._solve import ladder
-from fastlinreg._solve.large import solve_summaries
+from fastlinreg._solve import ladder, large, normal, targets
+
+
+@pytest.fixture(autouse=True, params=["as chosen", "one by one"])
+def route(request, monkeypatch):
+    """Lanes and batches take most of the sizes that exact arithmetic can check quickly."""
+    if request.param == "one by one":
+        for module in (normal, targets):
+            monkeypatch.setattr(module, "MAX_FULL_LANE_TERMS", module.MAX_LANE_TERMS)
+        monkeypatch.setattr(large.batches, "_MAX_VALUES", 0)
 
 
 def check(X, y, **options):
@@ -146,6 +154,7 @@ def test_a_wide_design_in_units_from_1e_minus_200_to_1e200():
     check(X * 2.0 ** np.repeat([660, 0, -660], [2, 32, 32]), y)
 
 
+@pytest.mark.parametrize("route", ["one by one"], indirect=True)  # where 1e-196 becomes 0
 @pytest.mark.parametrize("shape", [SHAPES["tall"], (6, 65)], ids=SHAPES)
 def test_a_penalty_ignores_huge_columns_and_dwarfs_tiny_ones(shape):
     X, y = whole(*shape)
@@ -334,6 +343,62 @@ def test_each_problem_of_a_stack_is_fitted_as_if_alone(shape, options, weighted)
             assert_array_equal(getattr(fit[i], name), getattr(alone, name), name)
 
 
+@pytest.mark.parametrize("route", ["as chosen"], indirect=True)
+@pytest.mark.parametrize("options", [{}, {"intercept": False}], ids=str)
+@pytest.mark.parametrize("shape", [(1, 20), (5, 20), (10, 62)], ids=str)
+def test_a_stack_of_small_wide_problems(shape, options):
+    X, y = (
+        np.stack(part) for part in zip(*(whole(*shape, seed=i) for i in range(12)), strict=True)
+    )
+    for design, change in zip(X, CHANGES.values(), strict=True):
+        if change is not dependent and (shape[0] > 1 or change is not repeated_rows):
+            change(design)
+    X[0, -1, 0] = np.nan
+    many = np.tile(X, (120, 1, 1)), np.tile(y, (120, 1))
+    fit = quietly(flr.fit, *many, missing="drop", threads=1, **options)
+    assert fit.n_obs[-12] == shape[0] - 1
+    for i in range(1, 12):
+        assert_exact(fit[i - 12], exact_fit(X[i], y[i], **options))
+    assert_same_bits(quietly(flr.fit, *many, missing="drop", threads=3, **options), fit)
+
+
+def test_targets_with_gaps_of_their_own(monkeypatch):
+    X, y = whole(*SHAPES["tall"])
+    Y = np.outer(y, np.arange(1.0, 141))
+    Y[np.random.default_rng(0).random(Y.shape) < 0.05] = np.nan
+    if X.shape[1] < normal.MAX_FULL_LANE_TERMS:
+        monkeypatch.delattr(large, "fit_large")  # it would loop over the targets
+    fit = flr.fit(X, Y, missing="drop")
+    for j in (0, 139):
+        assert_fits_rows(fit[j], X, Y[:, j])
+
+
+def test_groups_on_both_sides_choose_their_ridge_as_if_alone(capsys):
+    X, y = whole(300, 65)
+    keys, ridges = np.repeat([0, 1, 2, 3], [150, 20, 118, 12]), [0.1, 50.0, 9e3]
+    Y = np.c_[y, y[::-1]]
+    fit = flr.fit_groups(X, Y, keys, ridge=ridges, progress=True)
+    assert "100%" in capsys.readouterr().err
+    for key in range(4):
+        alone = flr.fit(X[keys == key], Y[keys == key], ridge=ridges)
+        for name in ("params", "ridge", "loo_error"):
+            assert_allclose(getattr(fit[key], name), getattr(alone, name), 1e-7, err_msg=name)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)], ids=["lone", "stack"])
+@pytest.mark.parametrize("power", [20, 30, 40])
+def test_the_score_of_a_single_ridge_beside_a_dominant_weight(batch, power):
+    X, y = whole(8, 66)
+    weights = np.r_[2.0**power, np.ones(7)]
+    errors = [
+        y[i] - exact_fit(X, y, weights=weights * (np.arange(8) != i), ridge=3.0).predict(X[[i]])[0]
+        for i in range(8)
+    ]
+    X, y = np.broadcast_to(X, (*batch, 8, 66)), np.broadcast_to(y, (*batch, 8))
+    fit = flr.fit(X, y, weights=weights, ridge=[3.0])
+    assert_allclose(fit.loo_error, weights @ np.square(errors) / 8, rtol=1e-7)
+
+
 def test_groups_of_every_size():
     X, y = whole(300, 65)
     keys = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [150, 137, 12, 1]))
@@ -449,7 +514,7 @@ def fit_by_summary(X, Y, weights, **chosen):
     for rows in (slice(7), slice(7, None)):
         data, labels = read_data(X[rows], Y[rows], weights[rows], None, options)
         pieces.append(ladder.summarize(Job(data, options)))
-    estimates = solve_summaries(pieces[0].merged(pieces[1]), options)
+    estimates = large.solve_summaries(pieces[0].merged(pieces[1]), options)
     return flr.Fit(estimates, Y.shape[1:], 1, options, pieces[0].terms, labels)
 
 

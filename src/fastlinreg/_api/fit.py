@@ -10,7 +10,7 @@ from .._result.fit import Fit
 from .._result.warning import warn_about
 from .._solve import normal
 
-# The direct solver holds a square matrix of the shorter side: 0.8 GB at this size.
+# The direct solver holds 4 to 14 square matrices of the shorter side, 0.8 GB each at this size.
 MAX_DIRECT = 10_000
 
 

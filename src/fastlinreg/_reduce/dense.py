@@ -1,5 +1,6 @@
 """The columns of one large problem, served in scaled, centred and weighted blocks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -111,17 +112,20 @@ class Columns:
         return mean if self.centred else np.zeros(self.count)
 
     def _extent(self, step: int) -> tuple[Floats, Floats, Floats]:
-        low, high, mean = np.repeat([[np.inf], [-np.inf], [0.0]], self.count, axis=1)
+        extent = np.repeat([[np.inf], [-np.inf], [0.0], [0.0]], self.count, axis=1)
         weights = self.rows.weights
         total = len(self.rows.index[::step]) if weights is None else weights[::step].sum()
+        for part, columns, values in self._tiles(step):
+            kernels().add_extent(values, self.rows.weights_of(part) / total, extent[:, columns])
+        low, high, mean, nan_if_bad = extent
+        return low + nan_if_bad, high, mean
+
+    def _tiles(self, step: int = 1) -> Iterator[tuple[slice, slice, Floats]]:
+        """Every ``step``-th row's values as they came, a block at a time."""
         for part in _parallel.slices(len(self.rows), step * self.height()):
             part = slice(part.start, part.stop, step)
             for columns in _parallel.slices(self.count, BLOCK // 8):
-                values = self.values(part, PLAIN, columns)[0]
-                np.minimum(low[columns], values.min(axis=0), out=low[columns])
-                np.maximum(high[columns], values.max(axis=0), out=high[columns])
-                mean[columns] += (self.rows.weights_of(part) / total) @ values
-        return low, high, mean
+                yield part, columns, self.values(part, PLAIN, columns)[0]
 
     def move_origin_to_a_row(self) -> None:
         """Take the heaviest row as origin, so that the centred rows are *exactly* dependent."""
@@ -138,23 +142,15 @@ class Columns:
         out = np.empty((*roots.shape, constant + values.shape[2]))
         out[:, :, :constant] = roots[:, :, None]
         scale, origin, body = self.scale[columns], self.origin[columns], out[:, :, constant:]
-        if len(roots) == DOUBLED:
-            kernels().centre(*halves(values), scale, origin, roots, body)
-        else:
-            np.multiply(values, scale, out=body)
-            body -= origin
-            if (roots != 1).any():
-                body *= roots[:, :, None]
+        kernels().centre(*halves(values), scale, origin, roots, body)
         return out
 
     def squares(self, about: Floats) -> Floats:
         """Each column's weighted sum of squares about a point in scaled units."""
         total = np.zeros(self.count)
-        for part in _parallel.slices(len(self.rows), self.height()):
-            for columns in _parallel.slices(self.count, BLOCK // 8):
-                values = self.values(part, PLAIN, columns)[0] * self.scale[columns]
-                values -= about[columns]
-                total[columns] += self.rows.weights_of(part) @ np.square(values, out=values)
+        for part, at, values in self._tiles():
+            weights = self.rows.weights_of(part)
+            kernels().add_squares(values, self.scale[at], about[at], weights, total[at])
         return total
 
 

@@ -16,8 +16,9 @@ from .._core.typing import AnyArray, Ints
 from .._kernels.model import Model
 from .._kernels.rows import Rows
 
-# Past this many terms a lane's matrices outgrow the cache, and LAPACK takes over.
-MAX_LANE_TERMS = 64
+# Up to the first many terms the lanes suit any shape. Up to the second they beat LAPACK while
+# there are problems enough to fill them; then their matrices outgrow the cache.
+MAX_LANE_TERMS, MAX_FULL_LANE_TERMS = 64, 256
 
 
 class Spans(NamedTuple):

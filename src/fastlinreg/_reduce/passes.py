@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from .. import _parallel
+from .._core.data import ALL
 from .._core.typing import Floats
 from .dense import BLOCK, Columns
 from .design import Basis, Design
@@ -33,16 +34,56 @@ def _in_waves(
         yield from _parallel.run(work, pieces[wave], threads)
 
 
+def _sum_products(
+    add_piece: Callable[[Floats, slice, int, int], Floats],
+    side: int,
+    length: int,
+    threads: int | None,
+) -> Floats:
+    """Total ``add_piece(out, piece, share, shares)``. Threads split the length, or else ``out``."""
+    shape = (side, side)
+    total = np.zeros(shape)
+    if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
+        pieces = _parallel.slices(length, _PIECE)
+        for sums in _in_waves(lambda p: add_piece(np.zeros(shape), p, 0, 1), pieces, threads):
+            total += sums
+    else:
+        shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)
+        _parallel.run(lambda i: add_piece(total, whole, i, shares), range(shares), threads)
+    return total
+
+
+def _padded(count: int) -> int:
+    return int(count + -count % kernels().n_lanes)
+
+
+def plain_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """With Z the columns times ``factors``: the lower triangle of Z @ Z.T, and Z @ vectors."""
+    m, count = len(columns.rows), vectors.shape[1]
+    start, ones, zeros = _padded(m), np.ones(m), np.zeros(m)
+    width = (BLOCK // m // 128 | 1) * 128  # odd, so that rows share fewer cache sets
+
+    def add_columns(out: Floats, piece: slice, share: int, shares: int) -> Floats:
+        for left in range(piece.start, piece.stop, width):
+            part = slice(left, min(left + width, piece.stop))
+            x = columns.block(ALL, PLAIN, part)[0].T
+            kernels().add_gram(x, ones, zeros, factors[part], vectors[part], out, share, shares)
+            _parallel.poll()
+        return out
+
+    total = _sum_products(add_columns, start + _padded(count), columns.count, columns.rows.threads)
+    return total[:m, :m], total[start : start + count, :m].T.copy()
+
+
 def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floats, Moments | None]:
     """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments."""
     columns, rows, constant = design.columns, design.rows, design.constant
     n_targets = targets.count if targets.count <= _FUSED_TARGETS else 0
-    lanes = kernels().n_lanes
-    start = -(-columns.count // lanes) * lanes  # of the constant and the targets
-    side = start + -(-(constant + n_targets) // lanes) * lanes
+    start = _padded(columns.count)  # of the constant and the targets
+    side = start + _padded(constant + n_targets)
     height = max(4 * BLOCK // side // 128, 1) * 128
 
-    def add_rows(out: Floats, piece: slice, share: int = 0, shares: int = 1) -> Floats:
+    def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
             x, roots = columns.values(part, PLAIN)[0], rows.roots(part, PLAIN)[0]
@@ -53,17 +94,7 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
                 advance(len(x))
         return out
 
-    shape = (side, side)
-    total = np.zeros(shape)
-    if side < 256 or (side <= _SHARED_WIDTH and len(rows) > 4 * _PIECE):
-        pieces = _parallel.slices(len(rows), _PIECE)
-        for sums in _in_waves(lambda p: add_rows(np.zeros(shape), p), pieces, rows.threads):
-            total += sums
-    else:
-        shares = min(_parallel.thread_count(rows.threads), side // 128)
-        whole = slice(0, len(rows))
-        _parallel.run(lambda i: add_rows(total, whole, i, shares), range(shares), rows.threads)
-
+    total = _sum_products(add_rows, side, len(rows), rows.threads)
     gram = np.zeros((PLAIN, design.width, design.width))
     gram[0, constant:, constant:] = total[: columns.count, : columns.count]
     slots = np.r_[start : start + constant, : columns.count]

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .. import _parallel
-from .._core.data import Array
+from .._core.data import Array, Operand
 from .._core.estimates import Estimates
 from .._core.status import Status
 from .._core.typing import Flags, Floats, Ints
 from .._kernels import build_of
 from .._kernels.model import Output
 from .._reduce import tasks
-from .._reduce.job import Job, Spans
+from .._reduce.job import MAX_FULL_LANE_TERMS, MAX_LANE_TERMS, Job, Spans
 from . import ladder
 
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
@@ -48,12 +48,13 @@ def suits(job: Job) -> bool:
     data, options, n = job.data, job.options, job.terms.count
     return (
         job.groups is None
-        and n > 0
+        and 0 < n <= MAX_FULL_LANE_TERMS
         and data.n_targets >= max(16, 2 * n)
         and 0 < data.n_rows * (n + 1) <= MAX_TABLE
         and (data.n_problems == 1 or data.n_targets * data.n_rows * (n + 1) >= 4e6)
         and options.cov_type == "classical"
         and not isinstance(options.ridge, tuple)
+        and (n <= MAX_LANE_TERMS or not (options.full_cov or _has_gaps(job, 0)))
     )
 
 
@@ -108,17 +109,31 @@ def _sweep(job: Job, route: Route | None, advance: tasks.Advance) -> Ints:
     return ladder.needing(needs, ladder.DOUBLED_PRECISION)
 
 
+def _sample(job: Job, operand: Operand, problem: int) -> Floats:
+    """Some rows of up to 16 targets, as (rows, targets)."""
+    n_targets = job.data.n_targets
+    targets = np.linspace(0, n_targets - 1, min(n_targets, 16)).astype(np.int64)
+    rows = slice(None, None, 1 + job.data.n_rows // 1024)
+    return np.asarray(operand.read(slice(problem, problem + 1), rows, targets)[0])
+
+
 def _has_gaps(job: Job, problem: int) -> bool:
-    """Whether most targets differ in their rows, going by a sample."""
+    """Whether most targets lack rows or have their own weights, going by a sample."""
     data = job.data
     if data.weights is not None and data.weights.n_columns > 1:
         return True
-    if not job.options.drop:
+    return job.options.drop and bool(np.isnan(_sample(job, data.y, problem)).any(axis=0).sum() > 1)
+
+
+def differ_in_rows(job: Job) -> bool:
+    """Whether many targets could not share a factorisation, going by a sample."""
+    data = job.data
+    if data.n_targets < 2 or not _has_gaps(job, 0):
         return False
-    targets = np.linspace(0, data.n_targets - 1, 16).astype(np.int64)
-    rows = slice(None, None, 1 + data.n_rows // 1024)
-    gaps = np.isnan(data.y.read(slice(problem, problem + 1), rows, targets))
-    return bool(gaps.any(axis=1).sum() > 1)
+    own = data.weights is not None and data.weights.n_columns > 1
+    weights = _sample(job, data.weights, 0) if own and data.weights else 1.0
+    weights = np.where(np.isnan(_sample(job, data.y, 0)), 0.0, weights)
+    return len({target.tobytes() for target in weights.T}) > max(weights.shape[1] // 4, 1)
 
 
 def _as_table(columns: Floats) -> Floats:

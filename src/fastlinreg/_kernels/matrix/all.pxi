@@ -69,36 +69,7 @@ def multiply_add(const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] 
             write(&total[0, i], &total[1, i], product, n - i)
 
 
-def centre(
-    const double[:, :] hi,
-    const double[:, :] lo,
-    const double[::1] scale,
-    const double[::1] origin,
-    const double[:, :] roots,
-    double[:, :, :] out,
-):
-    """out = (values * scale - origin) * roots, with a power of two and an origin for each column.
-
-    `roots` is (2, rows), and `out` is (2, rows, columns) with contiguous rows.
-    """
-    cdef Py_ssize_t m = hi.shape[0], n = hi.shape[1], i, v, j
-    cdef num value
-    require(lo.shape[0] == roots.shape[1] == out.shape[1] == m)
-    require(lo.shape[1] == scale.shape[0] == origin.shape[0] == out.shape[2] == n)
-    require(roots.shape[0] == out.shape[0] == 2 and (n < 2 or out.strides[2] == 8))
-    with nogil:
-        for i in range(m):
-            for v in range(vectors_for(n)):
-                j = v * LANES
-                value = join(
-                    gather(&hi[i, j], hi.strides[1], n - j), gather(&lo[i, j], lo.strides[1], n - j)
-                )
-                value = scaled(value, gather(&scale[j], 8, n - j))
-                value = add(value, widen(-gather(&origin[j], 8, n - j)))
-                value = mul(value, repeated(roots[0, i], roots[1, i]))
-                write(&out[0, i, j], &out[1, i, j], value, n - j)
-
-
+include "columns.pxi"
 include "product.pxi"
 include "gram.pxi"
 include "eliminate.pxi"

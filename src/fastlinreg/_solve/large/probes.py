@@ -14,7 +14,7 @@ _RETURNED = 1e-7  # in standardised units, where a probe's entries are near 1
 
 
 def random_probes(n_terms: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((N_PROBES, n_terms))
+    return np.random.default_rng(0).uniform(-2, 2, (N_PROBES, n_terms))
 
 
 def returned_within(rounding: Floats) -> float:

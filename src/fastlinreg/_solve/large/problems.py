@@ -116,7 +116,7 @@ def _fit_targets(
     report = Report(estimates, first, design)
     if is_wide:
         wide = WideColumns(design, scale)
-        if fit_wide(wide, tiles, report, ridges):
+        if fit_wide(wide, tiles, report, options):
             return
         if terms.count > len(rows) + min(len(rows), 500):
             fit_tall(Equations(Compressed(wide), tiles[0], advance), tiles, report, options)

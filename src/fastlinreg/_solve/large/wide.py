@@ -12,11 +12,14 @@ from scipy.linalg import lapack
 from ... import _parallel
 from ..._core.data import ALL, EPS
 from ..._core.memory import require_memory
+from ..._core.options import Options
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._reduce.dense import Columns
 from ..._reduce.matrix import DOUBLED, PLAIN, Matrix, add_outer, multiply, scale_columns
+from ..._reduce.passes import plain_outer
 from .probes import N_PROBES, WideColumns, left_open
 from .report import Outcome, Report
+from .tall import candidates
 
 _MAX_CONDITION = 1e7
 
@@ -81,8 +84,11 @@ class DualSystems:
                 self._inverse = invert(system)
             yield ridge, self._inverse
 
-    def solve(self, y: Floats, n_probes: int = 0) -> Dual:
-        """Fit y (b, m, t). Its last columns may be probes, which get no penalty if any can."""
+    def solve(self, y: Floats, n_probes: int, scored: bool) -> Dual:
+        """Fit y (b, m, t). Its last columns may be probes, which get no penalty if any can.
+
+        If ``scored``, the leave-one-out errors must be accurate too.
+        """
         y = _project(y, self.constant)
         tss = np.square(y).sum(axis=1)
         weights, choice = np.zeros_like(y), np.zeros(tss.shape, np.intp)
@@ -96,7 +102,7 @@ class DualSystems:
             own = self.constant[:, :, 0] ** 2 / (self.size + ridge)[:, None]
             diagonal = inverse.diagonal(axis1=1, axis2=2) - own
             score = np.square(found / diagonal[:, :, None]).sum(axis=1)
-            if self.ridges.shape[1] > 1:
+            if scored:
                 safe &= (diagonal > 1e-6 * own).all(axis=1)
             score[ridge == 0] = np.inf  # every row then has leverage 1
             score[:, score.shape[1] - n_probes :] = ridge[:, None]
@@ -121,9 +127,23 @@ class DualSystems:
         )
 
 
-def fit_wide(
-    wide: WideColumns, tiles: Sequence[Columns], report: Report, ridges: Sequence[float]
-) -> bool:
+def _blocks(columns: Columns) -> Iterator[tuple[slice, Matrix]]:
+    for part in _parallel.slices(columns.count, columns.width()):
+        yield part, columns.block(ALL, PLAIN, part)
+
+
+def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """As ``plain_outer``."""
+    m, threads = len(columns.rows), columns.rows.threads
+    outer, products = np.zeros((DOUBLED, m, m)), np.zeros((m, vectors.shape[1]))
+    for part, block in _blocks(columns):
+        block = scale_columns(block, factors[part])
+        add_outer(block, outer, threads)
+        products += multiply(block, vectors[None, part], threads)[0]
+    return outer[0], products
+
+
+def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, options: Options) -> bool:
     """Fit one wide design, or return False if float64 is not enough for it."""
     design, (mantissa, exponent) = wide.design, wide.units
     rows, columns, m, threads = design.rows, design.columns, len(design.rows), design.rows.threads
@@ -135,22 +155,11 @@ def fit_wide(
     if factors[wide.spread > 0].min() < 1e-100:
         return False
 
-    def blocks() -> Iterator[tuple[slice, Matrix]]:
-        for part in _parallel.slices(columns.count, columns.width()):
-            yield part, scale_columns(columns.block(ALL, PLAIN, part), factors[part])
-
+    ridges = candidates(options)
     n_probes = N_PROBES * (0 in ridges)
-    probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T[None]
-    outer = np.zeros((DOUBLED if design.sparse else PLAIN, m, m))
-    predictions = np.zeros((m, n_probes))
-    for part, block in blocks():
-        if design.sparse:
-            add_outer(block, outer, threads)
-        else:
-            outer[0] += block[0] @ block[0].T
-        predictions += multiply(block, probes[:, part], threads)[0]
-    if design.sparse:
-        outer = (outer[0] + np.tril(outer[0], -1).T)[None]
+    probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T
+    outer, predictions = (_sparse_outer if design.sparse else plain_outer)(columns, factors, probes)
+    outer = np.where(np.tri(m, dtype=np.bool_), outer, outer.T)[None]
 
     roots = rows.roots(ALL, PLAIN)[0]
     systems = DualSystems(
@@ -162,13 +171,14 @@ def fit_wide(
     )
     for targets in tiles:
         y = np.hstack([targets.block(ALL, PLAIN)[0], predictions])
-        dual = systems.solve(y[None], n_probes)
+        dual = systems.solve(y[None], n_probes, isinstance(options.ridge, tuple))
         if not dual.safe[0]:
             return False
         slots = np.zeros((y.shape[1], design.width))
         coef, fitted_sums = slots[:, design.constant :], np.zeros(y.shape[1])
-        for part, block in blocks():
+        for part, block in _blocks(columns):
             found = multiply(np.vstack([dual.weights[0].T, roots])[None], block, threads)[0]
+            found *= factors[part]
             coef[:, part] = found[:-1] * factors[part]
             fitted_sums += found[:-1] @ found[-1]
         if design.constant:

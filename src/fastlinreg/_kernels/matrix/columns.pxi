@@ -1,0 +1,88 @@
+# One pass each over a block of columns. `scale` holds a power of two for each column.
+
+cdef enum:
+    BAND = 16  # rows that go across together: few enough streams for the CPU to fetch ahead
+
+
+def add_extent(const double[:, :] values, const double[::1] shares, double[:, :] out):
+    """Take rows into `out` (4, columns): least, greatest, mean, and NaN if any is not finite."""
+    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, i, v, j
+    cdef vec value, low, high, mean, bad
+    require(shares.shape[0] == m and out.shape[0] == 4 and out.shape[1] == n)
+    require(n < 2 or out.strides[1] == 8)
+    with nogil:
+        for band in range((m + BAND - 1) // BAND):
+            for v in range(vectors_for(n)):
+                j = v * LANES
+                low = gather(&out[0, j], 8, n - j)
+                high = gather(&out[1, j], 8, n - j)
+                mean = bad = splat(0)
+                for i in range(band * BAND, min(band * BAND + BAND, m)):
+                    value = gather(&values[i, j], values.strides[1], n - j)
+                    low = smaller(value, low)
+                    high = larger(value, high)
+                    mean = fused(value, splat(shares[i]), mean)
+                    bad = fused(value, splat(0), bad)
+                store_some(&out[0, j], low, n - j)
+                store_some(&out[1, j], high, n - j)
+                store_some(&out[2, j], gather(&out[2, j], 8, n - j) + mean, n - j)
+                store_some(&out[3, j], gather(&out[3, j], 8, n - j) + bad, n - j)
+
+
+def add_squares(
+    const double[:, :] values,
+    const double[::1] scale,
+    const double[::1] about,
+    const double[::1] weights,
+    double[::1] out,
+):
+    """out += weights @ (values * scale - about)**2"""
+    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, i, v, j
+    cdef vec value, factor, shift, total
+    require(weights.shape[0] == m and scale.shape[0] == about.shape[0] == out.shape[0] == n)
+    with nogil:
+        for band in range((m + BAND - 1) // BAND):
+            for v in range(vectors_for(n)):
+                j = v * LANES
+                factor = gather(&scale[j], 8, n - j)
+                shift = -gather(&about[j], 8, n - j)
+                total = splat(0)
+                for i in range(band * BAND, min(band * BAND + BAND, m)):
+                    value = fused(gather(&values[i, j], values.strides[1], n - j), factor, shift)
+                    total = fused(value * splat(weights[i]), value, total)
+                store_some(&out[j], gather(&out[j], 8, n - j) + total, n - j)
+
+
+def centre(
+    const double[:, :] hi,
+    const double[:, :] lo,
+    const double[::1] scale,
+    const double[::1] origin,
+    const double[:, :] roots,
+    double[:, :, :] out,
+):
+    """out = (values * scale - origin) * roots, in the precision of `out`.
+
+    `roots` is (parts, rows), and `out` is (parts, rows, columns) with contiguous rows.
+    """
+    cdef Py_ssize_t m = hi.shape[0], n = hi.shape[1], parts = out.shape[0], band, i, v, j
+    cdef vec factor, shift, high
+    cdef num value
+    require(lo.shape[0] == roots.shape[1] == out.shape[1] == m)
+    require(lo.shape[1] == scale.shape[0] == origin.shape[0] == out.shape[2] == n)
+    require(0 < roots.shape[0] == parts <= 2 and (n < 2 or out.strides[2] == 8))
+    with nogil:
+        for band in range((m + LANES - 1) // LANES):
+            for v in range(vectors_for(n)):
+                j = v * LANES
+                factor = gather(&scale[j], 8, n - j)
+                shift = -gather(&origin[j], 8, n - j)
+                for i in range(band * LANES, min(band * LANES + LANES, m)):
+                    high = gather(&hi[i, j], hi.strides[1], n - j)
+                    if parts == 1:
+                        high = fused(high, factor, shift) * splat(roots[0, i])
+                        store_some(&out[0, i, j], high, n - j)
+                        continue
+                    value = scaled(join(high, gather(&lo[i, j], lo.strides[1], n - j)), factor)
+                    value = mul(add(value, widen(shift)), repeated(roots[0, i], roots[1, i]))
+                    write(&out[0, i, j], &out[1, i, j], value, n - j)
