@@ -109,6 +109,9 @@ class TestTextbookLoop:
             np.asfortranarray,
             lambda X: X.astype(np.float32),
             lambda X: np.asfortranarray(X, np.float32),
+            lambda X: np.asfortranarray(X, np.int16),
+            lambda X: np.asfortranarray(X[::-1])[::-1],
+            lambda X: np.ma.masked_invalid(np.asfortranarray(X)),
             lambda X: X.astype(">f8"),
             lambda X: X.astype(np.int16),
             lambda X: np.repeat(X, 2, axis=1)[:, ::2],
@@ -134,6 +137,23 @@ class TestTextbookLoop:
         fit = flr.gradient_descent(["a", "b", "c"], "y", data=frame)
         assert list(fit.names[1:]) == ["a", "b", "c"]
         assert_allclose(fit.params, exact_fit(X, y).params, rtol=1e-8)
+
+    @pytest.mark.parametrize("scale", ["standard", "range"])
+    def test_a_frame_of_mixed_types_in_several_blocks(self, kernel, scale):
+        X, y = problem(1101, 515)
+        X = (8 * X).round()
+        types = [np.float64, np.float32, np.int32]
+        frame = pytest.importorskip("polars").DataFrame(
+            {f"x{j}": X[:, j].astype(types[j % 3]) for j in range(515)}
+        )
+        assert_follows_textbook(X, y, 5, frame, scale=scale)
+
+    def test_a_stack_stored_by_columns(self, kernel, route):
+        X, y = problem(21, 5, batch=(2, 3))
+        by_columns = X.swapaxes(-1, -2).copy().swapaxes(-1, -2)
+        fit = flr.gradient_descent(by_columns, y, learning_rate=0.1, max_iter=5, tol=0)
+        for at in np.ndindex(2, 3):
+            assert_allclose(fit.params[at], textbook(X[at], y[at], 0.1, 5)[0], rtol=1e-8)
 
     def test_a_wide_frame_in_chunks_with_a_null(self):
         pl = pytest.importorskip("polars")

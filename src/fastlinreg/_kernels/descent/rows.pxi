@@ -106,55 +106,6 @@ def pull_rows(
     return first, second
 
 
-def pull_columns(
-    const real[:, :] block,
-    const double[::1] weights,
-    const double[::1] targets,
-    const double[::1] centre,
-    const double[::1] coef,
-    double[::1] pull,
-):
-    """The same over contiguous columns, which must be read twice."""
-    cdef Py_ssize_t m = block.shape[0], n = block.shape[1], whole = m - m % LANES
-    check_lengths(m, (weights.shape[0], targets.shape[0]))
-    check_lengths(n, (centre.shape[0], coef.shape[0], pull.shape[0]))
-    if m > 1 and block.strides[0] != sizeof(real):
-        raise ValueError("the columns of the block are not contiguous")
-    cdef double[::1] forces = np.zeros(m)
-    cdef Py_ssize_t ahead = 2 * block.strides[1], i, j
-    cdef const real* x
-    cdef vec middle, factor, total
-    cdef double residual, rest, first = 0, second = 0
-    with nogil:
-        for j in range(n):
-            x, middle, factor = &block[0, j], splat(centre[j]), splat(coef[j])
-            i = 0
-            while i < whole:
-                prefetch(<const char*>(x + i) + ahead)
-                store(&forces[i], fused(fetch(x + i) - middle, factor, load(&forces[i])))
-                i += LANES
-            for i in range(whole, m):
-                forces[i] += (x[i] - centre[j]) * coef[j]
-        for i in range(m):
-            residual = forces[i] - targets[i] if weights[i] > 0 else 0
-            forces[i] = weights[i] * residual
-            first += forces[i]
-            second += forces[i] * residual
-        for j in range(n - 1, -1, -1):  # the last columns are still in the cache
-            x, middle, total, rest = &block[0, j], splat(centre[j]), splat(0), 0
-            i = 0
-            while i < whole:
-                prefetch(<const char*>(x + i) - ahead)
-                factor = keep(less(splat(0), load(&weights[i])), fetch(x + i) - middle)
-                total = fused(factor, load(&forces[i]), total)
-                i += LANES
-            for i in range(whole, m):
-                if weights[i] > 0:
-                    rest += (x[i] - centre[j]) * forces[i]
-            pull[j] += lane_sum(total) + rest
-    return first, second
-
-
 def pull_sparse(
     const real[::1] values,
     const index[::1] columns,

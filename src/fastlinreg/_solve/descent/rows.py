@@ -1,7 +1,7 @@
 """One problem's rows, read a block at a time: their sums, and the fused pass."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,38 @@ _TASK_VALUES = 2**17
 _CONVERTED_VALUES = 2**17  # in a block that stays in the cache once converted
 _VIEWED_VALUES = 2**23  # in a block between two chances for Ctrl-C
 _COLUMN_ROWS = 512  # a shorter stretch of a column is not worth fetching
+_MOST_COLUMN_ROWS = 2**14  # whose residuals stay in the cache
+
+
+class _RowBlock(NamedTuple):
+    """The counterpart of the kernels' ``ColumnBlock``, for values stored row by row."""
+
+    values: AnyArray
+    weights: Floats
+
+    def pull(self, *arrays: Floats) -> Any:
+        values = self.values
+        if not _has_contiguous_rows(values):
+            values = np.ascontiguousarray(values)
+        return build_of("descent").pull_rows(values, self.weights, *arrays)
+
+    def survey(self, found: Floats) -> None:
+        build_of("descent").survey_rows(np.ascontiguousarray(self.values), self.weights, found)
+
+    def spread(self, *arrays: Floats) -> None:
+        build_of("descent").spread_rows(np.ascontiguousarray(self.values), self.weights, *arrays)
+
+
+def _layout_of(data: Data, problem: int) -> tuple[AnyArray | None, bool]:
+    """A problem's X if its rows can be used as they lie, and whether it is stored by columns."""
+    X = data.X
+    if not isinstance(X, Array):
+        return None, isinstance(X, Table)
+    view = X.values[np.unravel_index(problem, data.batch_shape or 1)[: X.row_axis]]
+    if not _has_contiguous_rows(view):
+        return None, abs(view.strides[0]) < abs(view.strides[1])
+    usable = X.mask is None and view.dtype in (np.float32, np.float64) and view.flags.aligned
+    return view if usable else None, False
 
 
 class DenseRows:
@@ -29,34 +61,27 @@ class DenseRows:
         self.terms = terms_of(data.n_features, options.degree)
         self.threads, self.n_terms = options.threads, self.terms.count
         self.n_values = data.n_rows * self.n_terms
-        self.view = self._view(data)
-        self.table = Rows(data, False) if isinstance(data.X, Table) else None
+        self.view, self.by_columns = None, False
+        if self.terms.degree == 1:
+            self.view, self.by_columns = _layout_of(data, problem)
+        self.source = Rows(data, False) if self.by_columns or isinstance(data.X, Table) else None
         width = max(self.n_terms, 1)
         self.converted_rows = max(_CONVERTED_VALUES // width, 4)
         least = max(_TASK_VALUES // width, 16)
         self.block_rows = self.converted_rows
         if self.view is not None:
             self.block_rows = max(_VIEWED_VALUES // width, 4)
-            if not _has_contiguous_rows(self.view):
-                least = max(least, _COLUMN_ROWS)
-                self.block_rows = max(self.block_rows, _COLUMN_ROWS)
+        elif self.by_columns:
+            least = max(least, _COLUMN_ROWS)
+            self.block_rows = min(least, _MOST_COLUMN_ROWS)
         self.tasks = _parallel.slices(data.n_rows, max(least, -(-data.n_rows // _MOST_TASKS)))
 
-    def _view(self, data: Data) -> AnyArray | None:
-        X = data.X
-        if not isinstance(X, Array) or X.mask is not None or self.terms.degree > 1:
-            return None
-        view: AnyArray = X.values[
-            np.unravel_index(self.problem, data.batch_shape or 1)[: X.row_axis]
-        ]
-        usable = view.dtype in (np.float32, np.float64) and view.flags.aligned
-        return view if usable and view.itemsize in view.strides else None
-
     def _features(self, rows: slice) -> Floats:
-        if self.table is None:
+        if self.source is None:
             return self.X.read(slice(self.problem, self.problem + 1), rows)[0, :]
         # Thousands of short columns are too many for a Python loop.
-        block: Floats = build_of("descent").read_rows(self.table, 0, rows.start, rows.stop)
+        read = build_of("descent").read_rows
+        block: Floats = read(self.source, self.problem, rows.start, rows.stop)
         return block
 
     def _converted(self, rows: slice) -> Floats:
@@ -64,16 +89,17 @@ class DenseRows:
         with np.errstate(all="ignore"):  # rows that are absent may hold anything
             return self.terms.expand(block if self.origin is None else block - self.origin)
 
-    def _blocks(self, task: slice, by_rows: bool) -> Iterator[tuple[slice, AnyArray]]:
-        view = self.view
-        if by_rows and view is not None and not view.flags.c_contiguous:
-            view = None
-        step = self.converted_rows if view is None else self.block_rows
-        for start in range(task.start, task.stop, step):
+    def _blocks(self, task: slice, weights: Floats) -> Iterator[tuple[slice, Any]]:
+        """A task's rows, in blocks that have the passes ``pull``, ``survey`` and ``spread``."""
+        for start in range(task.start, task.stop, self.block_rows):
             _parallel.poll()
-            rows = slice(start, min(start + step, task.stop))
-            block = self._converted(rows) if view is None else view[rows]
-            yield rows, np.ascontiguousarray(block) if by_rows else block
+            rows = slice(start, min(start + self.block_rows, task.stop))
+            if self.by_columns:
+                make = build_of("descent").ColumnBlock
+                yield rows, make(self.source, self.problem, start, weights[rows])
+            else:
+                values = self._converted(rows) if self.view is None else self.view[rows]
+                yield rows, _RowBlock(values, weights[rows])
 
     def _map(self, work: Callable[[slice], Result]) -> list[Result]:
         return _parallel.run(work, self.tasks, self.threads)
@@ -85,14 +111,10 @@ class DenseRows:
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)
-            for rows, block in self._blocks(task, by_rows=False):
-                if not (_has_contiguous_rows(block) or _has_contiguous_rows(block.T)):
-                    block = np.ascontiguousarray(block)
-                kernel = kernels.pull_rows if _has_contiguous_rows(block) else kernels.pull_columns
-                sums[-2:] += kernel(block, weights[rows], targets[rows], centre, coef, sums[:-2])
+            for rows, block in self._blocks(task, weights):
+                sums[-2:] += block.pull(targets[rows], centre, coef, sums[:-2])
             return sums
 
-        kernels = build_of("descent")
         return _merged(self._map(work))
 
     def survey(self, weights: Floats) -> tuple[Floats, Floats, Floats, Flags]:
@@ -100,8 +122,8 @@ class DenseRows:
 
         def work(task: slice) -> Floats:
             found = np.repeat([[0.0], [np.inf], [-np.inf]], self.n_terms, axis=1)
-            for rows, block in self._blocks(task, by_rows=True):
-                build_of("descent").survey_rows(block, weights[rows], found)
+            for _, block in self._blocks(task, weights):
+                block.survey(found)
             return found
 
         found = np.array(self._map(work))
@@ -113,8 +135,8 @@ class DenseRows:
 
         def work(task: slice) -> Floats:
             found = np.zeros((2, self.n_terms))
-            for rows, block in self._blocks(task, by_rows=True):
-                build_of("descent").spread_rows(block, weights[rows], mean, scale, found)
+            for _, block in self._blocks(task, weights):
+                block.spread(mean, scale, found)
             return found
 
         total: Floats = np.sum(self._map(work), axis=0)
