@@ -61,8 +61,13 @@ typedef long long flr_word __attribute__((vector_size(8 * LANES), aligned(8)));
 #endif
 
 FLR_INLINE vec splat(double x) { vec zero = {0}; return x - zero; }
+#if LANES == 4 /* gcc may take a memcpy of this size through the stack in halves, which stalls */
+FLR_INLINE vec load(const void *from) { return _mm256_loadu_pd((const double *)from); }
+FLR_INLINE void store(void *to, vec v) { _mm256_storeu_pd((double *)to, v); }
+#else
 FLR_INLINE vec load(const void *from) { vec v; memcpy(&v, from, sizeof v); return v; }
 FLR_INLINE void store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+#endif
 /* The first `count` lanes only. */
 FLR_INLINE void store_first(double *to, vec v, long long count) {
 #if LANES == 8
