@@ -54,7 +54,8 @@ def suits(job: Job) -> bool:
         and (data.n_problems == 1 or data.n_targets * data.n_rows * (n + 1) >= 4e6)
         and options.cov_type == "classical"
         and not isinstance(options.ridge, tuple)
-        and (n <= MAX_LANE_TERMS or not (options.full_cov or _has_gaps(job, 0)))
+        # With more terms, the other solvers are quicker for all but the plainest case.
+        and (n <= MAX_LANE_TERMS or not (data.n_rows < n or options.full_cov or _has_gaps(job, 0)))
     )
 
 
