@@ -20,11 +20,19 @@ cdef void write_lanes(
 
 
 cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexcept nogil:
-    cdef vec total = splat(0)
-    cdef Py_ssize_t i
-    for i in range(count):
-        total = fused(splat(row[i]), z[i], total)
-    return total
+    cdef vec sums[4]  # independent, so that no addition waits for the last
+    cdef Py_ssize_t at = 0
+    cdef int i
+    for i in range(4):
+        sums[i] = splat(0)
+    while at + 4 <= count:
+        for i in range(4):
+            sums[i] = fused(splat(row[at + i]), z[at + i], sums[i])
+        at += 4
+    while at < count:
+        sums[0] = fused(splat(row[at]), z[at], sums[0])
+        at += 1
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 def project_targets(
