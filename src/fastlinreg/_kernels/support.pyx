@@ -23,6 +23,7 @@ cdef extern from *:
 
 cdef enum:
     CACHE_LINE = 64
+    LARGEST_GROWTH = 1 << 24
     SMALLEST_BLOCK = 65536
 
 
@@ -34,8 +35,12 @@ cdef class Arena:
 
     cdef void* take(self, Py_ssize_t n_bytes) except NULL:
         cdef Py_ssize_t padded = (n_bytes // CACHE_LINE + 1) * CACHE_LINE
+        cdef Py_ssize_t last
         if padded > self.left:
-            self.left = max(padded, SMALLEST_BLOCK)
+            # glibc keeps freed memory up to twice the largest block. Many equal blocks would go
+            # back to the system, and cost page faults in every call.
+            last = len(self.blocks[len(self.blocks) - 1]) if self.blocks else 0
+            self.left = max(padded, SMALLEST_BLOCK, min(3 * last, LARGEST_GROWTH))
             block = PyByteArray_FromStringAndSize(NULL, self.left + CACHE_LINE)
             self.blocks.append(block)
             self.next = PyByteArray_AsString(block)
