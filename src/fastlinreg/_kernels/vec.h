@@ -204,6 +204,16 @@ FLR_INLINE double lane_sum(vec a) {
 #endif
 }
 
+FLR_INLINE int lowest_bit(unsigned long long bits) {
+#if LANES > 1
+    return __builtin_ctzll(bits);
+#else
+    int bit = 0;
+    while (!((bits >> bit) & 1)) bit++;
+    return bit;
+#endif
+}
+
 /* Transpose LANES vectors in place. */
 FLR_INLINE void transpose(vec *v) {
 #if LANES == 8

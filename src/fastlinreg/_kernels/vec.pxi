@@ -3,7 +3,7 @@
 
 cimport cython
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastlinreg._kernels.support cimport Arena, Pulse, beat
@@ -36,6 +36,7 @@ cdef extern from "vec.h" nogil:
     vec square_root(vec a)
     vec unit_scale(vec a)
     double lane_sum(vec a)
+    int lowest_bit(uint64_t bits)
     void transpose(vec* v)
     void prefetch(const void* address)
 

@@ -20,6 +20,7 @@ from .._reduce.job import MAX_FULL_LANE_TERMS, MAX_LANE_TERMS, Job, Spans
 from . import ladder
 
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
+FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
 PANEL = 256  # targets, as in the kernel
 
 Route = Callable[[range], bytearray]
@@ -168,10 +169,24 @@ def _gapped_route(job: Job, output: Output, problem: int) -> Route | None:
             np.multiply(columns[1 : i + 2], columns[i + 1], out=columns[start : start + i + 1])
     if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
         return None
+    products = None
+    own_weights = data.weights is not None and not shared
+    if not own_weights and np.isnan(_sample(job, data.y, problem)).mean() < FEW_GAPS:
+        products, columns = _by_rows(columns[:, : len(X)], weights[: len(X)]), columns[: n + 1]
     table, kernel = _as_table(columns), build_of("plain").fit_gapped_targets
     return lambda targets: kernel(
-        job.rows, job.model, output, problem, targets, table, weights, origin
+        job.rows, job.model, output, problem, targets, table, weights, origin, products
     )
+
+
+def _by_rows(columns: Floats, weights: Floats) -> Floats:
+    """The weighted columns side by side, in whole vectors, above a row of their sums."""
+    count = len(columns)
+    rows = np.zeros((len(weights) + 1, count + -count % build_of("plain").n_lanes))
+    with np.errstate(all="ignore"):
+        np.multiply(columns.T, weights[:, None], out=rows[:-1, :count])
+        rows[-1, :count] = [(column * weights).sum() for column in columns]  # sums in pairs
+    return rows
 
 
 def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Route:

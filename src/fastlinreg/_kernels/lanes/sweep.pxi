@@ -27,18 +27,19 @@ ctypedef struct Sweep:
     Py_ssize_t n_columns
     Py_ssize_t n_sums
     Py_ssize_t panel
+    Tally tally
     vec* sums
 
 
 cdef int make_sweep(
     Sweep* sweep, const RowsView* rows, const ModelView* model, const OutputView* output,
     Py_ssize_t problem, targets, const double[:, :, ::1] table, const double[::1] row_factors,
-    bint gaps, Arena arena,
+    bint gaps, const double[:, ::1] products, Arena arena,
 ) except -1:
     cdef const Source* y = &rows.y
     cdef Py_ssize_t lane, steps = (rows.n_rows + STEP - 1) // STEP
     sweep.n_slots = model.n_terms + 1
-    sweep.n_columns = triangle(sweep.n_slots) if gaps else sweep.n_slots
+    sweep.n_columns = triangle(sweep.n_slots) if gaps and products is None else sweep.n_slots
     if (
         table.shape[0] != steps or table.shape[1] != sweep.n_columns or table.shape[2] != STEP
         or row_factors.shape[0] != steps * STEP or steps < 1 or rows.order or model.tile != 1
@@ -59,14 +60,16 @@ cdef int make_sweep(
     )
     sweep.table = &table[0, 0, 0]
     sweep.row_factors = &row_factors[0]
-    sweep.n_sums = TARGET_PRODUCTS + sweep.n_slots + (sweep.n_columns if gaps else 0)
+    sweep.n_sums = TARGET_PRODUCTS + sweep.n_slots + (triangle(sweep.n_slots) if gaps else 0)
     # Where a target's rows are the nearer neighbours, it is read from top to bottom.
     sweep.panel = (
         2 * LANES if y.first_stretch or llabs(y.stretches.stride) < llabs(y.columns.strides[0])
         else PANEL
     )
     sweep.sums = <vec*>arena.take(sweep.panel // LANES * sweep.n_sums * sizeof(vec))
-    return 0
+    return make_tally(
+        &sweep.tally, products, rows.n_rows, triangle(sweep.n_slots), sweep.panel, arena
+    )
 
 
 cdef inline void read_adjacent(
@@ -93,10 +96,10 @@ cdef void read_scattered(
 
 
 cdef inline void stage(
-    Sweep* sweep, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
-    vec* weights,
+    Sweep* sweep, bint gaps, Py_ssize_t first, Py_ssize_t target, Py_ssize_t top, vec* sums,
+    vec* values, vec* weights,
 ) noexcept nogil:
-    """Read a step of a vector of targets, shifted and weighted."""
+    """Read a step of a vector of targets, shifted and weighted. The panel starts at `first`."""
     cdef const RowsView* rows = sweep.block.rows
     cdef const Stretch* y = rows.y.stretches
     cdef const double* factors = sweep.row_factors + top
@@ -104,7 +107,9 @@ cdef inline void stage(
     cdef bint own_weights = gaps and rows.weighted and rows.weights.n_columns > 1
     cdef vec shift = sums[TARGET_SHIFT], squares = splat(0), count = splat(0), value, weight
     cdef mask present
-    cdef int row
+    cdef uint8_t lacking[STEP]
+    cdef uint64_t bits
+    cdef int row, half
     if sweep.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
         at = y.values + offset_of(&rows.y.batch, sweep.lanes.batch[0])
         at += top * y.stride + target * y.size
@@ -123,6 +128,8 @@ cdef inline void stage(
         if own_weights:
             weight = weights[row]
             present &= ~equal(weight, splat(0))
+        if gaps:
+            lacking[row] = lane_bits(present & ~equal(value, value))
         if gaps and rows.drop:
             present &= equal(value, value) & equal(weight, weight)
         if gaps or top == 0 or lane_bits(~equal(shift, shift)):
@@ -139,6 +146,12 @@ cdef inline void stage(
     sums[TARGET_SHIFT] = shift
     sums[TARGET_SQUARES] += squares
     sums[TARGET_COUNT] += count
+    if gaps and sweep.tally.products:
+        for half in range(2):
+            bits = 0
+            for row in range(STEP // 2):
+                bits |= <uint64_t>lacking[half * STEP // 2 + row] << row * LANES
+            tally_gaps(&sweep.tally, target - first, top + half * STEP // 2, bits)
 
 
 cdef inline void multiply_columns(
@@ -190,20 +203,22 @@ cdef inline int sweep_panel(
     cdef const double* table
     cdef vec* sums
     memset(sweep.sums, 0, 2 * pairs * n_sums * sizeof(vec))
+    if sweep.tally.products:
+        memset(sweep.tally.missed, 0, sweep.panel * sweep.tally.n_vectors * sizeof(vec))
     for i in range(2 * pairs):
         sweep.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if sweep.intercept else 0)
     for step in range((sweep.block.rows.n_rows + STEP - 1) // STEP):
         table = sweep.table + step * sweep.n_columns * STEP
         for i in range(pairs):
             sums = sweep.sums + 2 * i * n_sums
-            stage(sweep, gaps, first + 2 * i * LANES, step * STEP, sums, values, weights)
+            stage(sweep, gaps, first, first + 2 * i * LANES, step * STEP, sums, values, weights)
             stage(
-                sweep, gaps, first + (2 * i + 1) * LANES, step * STEP, sums + n_sums,
+                sweep, gaps, first, first + (2 * i + 1) * LANES, step * STEP, sums + n_sums,
                 values + STEP, weights + STEP,
             )
             sums += TARGET_PRODUCTS
             multiply_table(table, sweep.n_slots, values, sums, sums + n_sums)
-            if gaps:
+            if gaps and not sweep.tally.products:
                 sums += sweep.n_slots
                 multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums)
         beat(pulse, 2.0 * pairs * STEP * sweep.n_columns)

@@ -61,7 +61,7 @@ def project_targets(
     cdef mask safe
     make_sweep(
         &sweep, &rows.view, view, &output.view, problem, targets, basis.table, basis.roots, False,
-        arena,
+        None, arena,
     )
     make_answer(&answer, &output.view, view, arena)
     if (
@@ -120,14 +120,20 @@ def project_targets(
 
 
 cdef mask summarize_sums(
-    const ModelView* model, const Summary* s, const vec* sums, const double* origin, double depth
+    const ModelView* model, const Summary* s, const Sweep* sweep, Py_ssize_t target,
+    const double* origin,
 ) noexcept nogil:
     """Centre a vector of targets' sums. Return the lanes whose y survives that."""
     cdef Py_ssize_t i, j, n = model.n_terms
-    cdef const vec* with_y = sums + TARGET_PRODUCTS
-    cdef const vec* totals = with_y + n + 1  # the weights, the features, their triangle
-    cdef vec reciprocal = rounded(inverse_or_zero(widen(totals[0]))), total, product
-    cdef vec loss = splat(1)
+    cdef const Tally* tally = &sweep.tally
+    cdef vec* sums = sweep.sums + target // LANES * sweep.n_sums
+    cdef vec* with_y = sums + TARGET_PRODUCTS
+    cdef vec* totals = with_y + n + 1  # the weights, the features, their triangle
+    cdef vec reciprocal, total, product, loss = splat(1)
+    if tally.products:
+        read_tally(tally, target, triangle(n + 1), totals)
+        loss = splat(tally.whole[0]) / absolute(totals[0])
+    reciprocal = rounded(inverse_or_zero(widen(totals[0])))
     s.count[0] = sums[TARGET_COUNT]
     s.weight[0] = widen(totals[0])
     for i in range(n + 1):
@@ -141,18 +147,25 @@ cdef mask summarize_sums(
                 product = with_y[j + 1] if j < n else sums[TARGET_SQUARES]
             s.gram[triangle(i) + j] = widen(product - total * rounded(s.mean[j]))
         if i < n:
+            if tally.products:
+                product = splat(tally.whole[n + 1 + triangle(i) + i])
             loss = larger(product / centred_squares(s, i), loss)
-    s.depth[0] = splat(depth) * loss * loss  # what centring cancels counts as rounding
-    return at_most(sums[TARGET_SQUARES], centred_squares(s, n) * splat(30))
+    # What has cancelled counts as rounding.
+    s.depth[0] = splat(max(sweep.block.rows.n_rows, 256)) * loss * loss
+    return less(s.count[0], splat(model.min_rows)) | at_most(
+        sums[TARGET_SQUARES], centred_squares(s, n) * splat(30)
+    ) & less(loss, splat(16))
 
 
 def fit_gapped_targets(
     Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
     const double[:, :, ::1] table, const double[::1] weights, const double[::1] origin,
+    const double[:, ::1] products,
 ):
     """Fit a range of targets, each on its own rows; as fit_units.
 
     The table's columns are 1, the features less `origin`, and the triangle of their products.
+    Given those columns row by row as `products` (tally.pxi), the table needs no triangle.
     """
     if DOUBLED:
         raise TypeError("the table holds only plain precision")
@@ -168,7 +181,8 @@ def fit_gapped_targets(
     if view.polynomial or view.ranges or not 0 < origin.shape[0] == view.n_features:
         raise ValueError("a table holds features alone")
     make_sweep(
-        &sweep, &rows.view, view, &output.view, problem, targets, table, weights, True, arena
+        &sweep, &rows.view, view, &output.view, problem, targets, table, weights, True, products,
+        arena,
     )
     make_summary(&summary, view, arena)
     make_solver(&solver, view, arena)
@@ -181,10 +195,7 @@ def fit_gapped_targets(
             sweep_panel(&sweep, True, first, count, &pulse)
             done = 0
             while done < count:
-                safe = summarize_sums(
-                    view, &summary, sweep.sums + done // LANES * sweep.n_sums, &origin[0],
-                    max(rows.view.n_rows, 256),
-                )
+                safe = summarize_sums(view, &summary, &sweep, done, &origin[0])
                 if is_small(&answer, view):
                     safe &= answer_small(&answer, view, &summary, NULL)
                 else:
