@@ -17,8 +17,8 @@ from ..._reduce.summaries import Summaries
 from .. import ladder
 from .units import Moments, Some, Units, clear_noise, rounding_of_terms
 
-_CHUNK_VALUES = 2**17  # of a chunk's matrices and points
-_CHUNK_WORK = 2e7  # enough to outweigh a chunk's Python, which holds the GIL
+_CHUNK_VALUES = 2**18  # of a chunk's matrices and points
+_CHUNK_WORK = 4e7  # enough to outweigh a chunk's Python, which holds the GIL
 
 
 def chunks_of(job: Job, n_runs: int, steps: int) -> list[slice]:
@@ -28,7 +28,10 @@ def chunks_of(job: Job, n_runs: int, steps: int) -> list[slice]:
     size = int(min(_CHUNK_VALUES // (width * (width + n_runs)), _CHUNK_WORK // (work + 1)))
     # A short span fills one lane of the reduce, whereas a long one fills them all.
     least = 1 if job.data.n_rows > tasks.piece_rows(job) else tasks.MAX_LANES
-    return _parallel.slices(job.n_units, max(size // least, 1) * least)
+    n_sets = max(-(-job.n_units // least), 1)
+    # Chunks may be few, so they are made equal, and their number one that threads can share.
+    n_chunks = 1 << ((n_sets - 1) // max(size // least, 1)).bit_length()
+    return _parallel.slices(job.n_units, -(-n_sets // n_chunks) * least)
 
 
 def solve_exactly(job: Job, summaries: Summaries, out: Estimates) -> None:
