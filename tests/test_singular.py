@@ -36,6 +36,13 @@ def test_the_smallest_solution_when_units_are_far_apart(layout, decades):
     layout.check(X * units[::-1], y)
 
 
+@pytest.mark.parametrize("scale", [None, "range"])
+def test_a_penalty_lost_beside_huge_copies_still_has_its_one_answer(layout, scale):
+    x, y = ordinary((9, 1))
+    X = np.hstack([x, 4 * x]) * 2.0**60
+    assert layout.check(X, y, ridge=1e-35 if scale else 1, scale=scale).ok
+
+
 def test_a_penalty_makes_rounded_copies_unique(layout):
     X, y = ordinary((12, 1))
     cm, seconds = 170 + 10 * X, 1.7e9 + np.round(1e4 * X)

@@ -75,13 +75,15 @@ class Chunk(NamedTuple):
     validity: AnyArray | None = None  # uint8 bitmap, lowest bit first; 0 where null
     bit_offset: int = 0  # the bit of the first value
 
-    def read(self, rows: AnyArray) -> Floats:
-        values = self.values[rows].astype(np.float64, copy=False)
+    def read(self, rows: Pick) -> AnyArray:
+        """The values with NaN for nulls; perhaps a view, in their own type."""
+        values = self.values[rows]
         if self.mask is not None:
-            values[self.mask[rows]] = np.nan
+            values = np.where(self.mask[rows], np.nan, values.astype(np.float64, copy=False))
         if self.validity is not None:
-            bits = rows + self.bit_offset
-            values[(self.validity[bits >> 3] >> (bits & 7)) & 1 == 0] = np.nan
+            bits = _numbers(rows, len(self.values)) + self.bit_offset
+            present = (self.validity[bits >> 3] >> (bits & 7)) & 1
+            values = np.where(present, values.astype(np.float64, copy=False), np.nan)
         return values
 
 
@@ -110,7 +112,7 @@ class Table:
         for out, column in zip(block, picked, strict=True):
             chunks = self.columns[column]
             if len(chunks) == 1:
-                out[:] = chunks[0].read(wanted)
+                out[:] = chunks[0].read(rows if isinstance(rows, slice) else wanted)
                 continue
             starts = np.cumsum([0, *(len(chunk.values) for chunk in chunks)])
             homes = np.searchsorted(starts, wanted, side="right") - 1

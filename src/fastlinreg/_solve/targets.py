@@ -20,6 +20,7 @@ from .._reduce.job import MAX_FULL_LANE_TERMS, MAX_LANE_TERMS, Job, Spans
 from . import ladder
 
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
+SAFE_GAIN = 1e4  # rounding that grows by no more than this leaves ten digits
 FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
 PANEL = 256  # targets, as in the kernel
 
@@ -212,7 +213,12 @@ def _whiten(job: Job, problem: int) -> Basis | None:
     lengths = np.hypot.reduce(maps[0], axis=1)
     errors = lengths / np.sqrt(n_obs - rank) if has_errors else np.full(slots, np.nan)
     errors[aliased] = np.nan
-    weakest, share = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
+    growth = max(n_obs / 500, 1)  # of the squared error of a long sum
+    weakest, share = np.zeros(slots), 0.0
+    if options.degree > 1 or singular or inflation * growth > SAFE_GAIN**2:
+        weakest, gain = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
+        # A coefficient that could lose ten digits of y's spread must keep ten of its own.
+        share = 1e-9 * growth if gain > SAFE_GAIN / np.sqrt(growth) else 0.0
     return Basis(
         _as_table(columns[:-1]),
         columns[-1],
@@ -231,11 +237,7 @@ def _whiten(job: Job, problem: int) -> Basis | None:
 def _weakest(
     job: Job, problem: int, roots: Floats, maps: Floats, lengths: Floats
 ) -> tuple[Floats, float]:
-    """The direction of the coefficient that rounding in z disturbs most, in standardised units.
-
-    If it could lose ten digits of y's spread, it must be so large that it keeps ten of its own:
-    also return the share of a target's squares that this takes.
-    """
+    """The direction and the gain of the standardised coefficient that errors in z disturb most."""
     present = np.flatnonzero(roots)
     with np.errstate(all="ignore"):
         terms = job.terms.expand(job.data.X.read(slice(problem, problem + 1), present)[0])
@@ -243,7 +245,4 @@ def _weakest(
             terms -= np.average(terms, axis=0, weights=(roots[present] / roots.max()) ** 2)
         gains = np.nan_to_num(lengths * np.hypot.reduce(terms * roots[present, None], axis=0))
     worst = gains.argmax()
-    growth = max(len(present) / 500, 1)  # of the squared error of a long sum
-    if gains[worst] < 1e4 / np.sqrt(growth):
-        return np.zeros(maps.shape[1]), 0.0
-    return maps[worst] / lengths[worst], 1e-9 * growth
+    return maps[worst] / (lengths[worst] or 1), gains[worst]

@@ -43,12 +43,12 @@ cdef void shorten(const Solver* solver, num* local, num* plain) noexcept nogil:
 
 
 cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexcept nogil:
-    """Multiply by each column's scale, and bring the largest near 1. The intercept is free."""
+    """Multiply by each column's unit, and bring the largest near 1. The intercept is free."""
     cdef vec most = splat(0)
     cdef Py_ssize_t j
     out[0] = constant(0)
     for j in range(1, solver.n_slots):
-        out[j] = scaled(plain[j], smaller(solver.scale[j - 1], splat(1e290)))
+        out[j] = mul(plain[j], widen(smaller(solver.unit[j - 1], splat(1e280))))
         most = larger(absolute(rounded(out[j])), most)
     most = unit_scale(most)
     for j in range(1, solver.n_slots):

@@ -25,6 +25,7 @@ ctypedef struct Solver:
     vec* origin
     vec* spread  # its sum of squares
     vec* noise  # how much of that rounding could explain
+    vec* unit  # a coefficient times this is what is penalised, or kept small
     vec* penalty
     vec* inverse_diagonal
     # For each target, in the local and in the caller's basis, less the target's origin:
@@ -56,7 +57,7 @@ cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
     """In vectors."""
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     cdef Py_ssize_t nums = triangle(width) + 2 * width + 2 * (model.tile + slots) * slots
-    return 6 * width + 2 * model.tile + 3 * slots + (1 + DOUBLED) * nums
+    return 7 * width + 2 * model.tile + 3 * slots + (1 + DOUBLED) * nums
 
 
 cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* memory) noexcept nogil:
@@ -67,7 +68,8 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.origin = solver.scale + width
     solver.spread = solver.origin + width
     solver.noise = solver.spread + width
-    solver.penalty = solver.noise + width
+    solver.unit = solver.noise + width
+    solver.penalty = solver.unit + width
     solver.inverse_diagonal = solver.penalty + width
     solver.rss = solver.inverse_diagonal + width
     solver.size = solver.rss + model.tile
@@ -152,6 +154,7 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
                 if j < model.n_features else 1e-56
             )
         if j < model.n_terms:
+            solver.unit[j] = solver.scale[j]
             design += solver.spread[j]
     solver.finite = is_finite(design)
     solver.enough = at_most(splat(model.min_rows), s.count[0]) & less(
@@ -178,6 +181,7 @@ cdef void add_penalty(Solver* solver, vec ridge) noexcept nogil:
         if model.scale != SCALE_MAX:
             unit = keep(less(solver.noise[j], centred_squares(s, j)), unit)
         unit = choose(less(splat(0), unit), unit, solver.scale[j])
+        solver.unit[j] = choose(solver.penalised, unit, solver.scale[j])
         solver.penalty[j] = keep(solver.penalised, ridge * unit * unit)
 
 
@@ -254,6 +258,11 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
     solver.rank = smaller(rank, solver.summary.count[0])
     if DOUBLED:
         find_null_space(solver)
+        if solver.any_penalty and not model.polynomial:
+            # A penalty lost beside dependent columns still picks the smallest solution.
+            solver.singular &= ~solver.penalised
+            rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
+            solver.rank = choose(solver.penalised, rank, solver.rank)
 
 
 cdef inline void to_plain_basis(
@@ -306,7 +315,7 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         if DOUBLED and solver.n_nulls:
             shorten(solver, local, plain)
             # Moving along a null vector changes RSS, if only by rounding.
-            rss = chosen(solver.singular, misfit(solver, local, n + target), rss)
+            rss = chosen(solver.singular | solver.penalised, misfit(solver, local, n + target), rss)
         solver.rss[target] = rounded(rss)
         solver.size[target] = size
 
