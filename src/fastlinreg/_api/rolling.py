@@ -1,5 +1,6 @@
 """``fit_rolling``: one fit for each row."""
 
+from dataclasses import replace
 from typing import Any
 
 from .._core.options import Options
@@ -64,7 +65,8 @@ def fit_rolling(
     Returns
     -------
     Fit
-        With ``coef`` of shape (m, *targets, n), in the order of the input's rows.
+        With ``coef`` of shape (m, *targets, n), in the order of the input's rows. With
+        ``groups``, ``keys`` holds the keys that occur, and ``get(key)`` gives the rows of one.
     """
     options = read_options(
         intercept=intercept,
@@ -79,7 +81,9 @@ def fit_rolling(
         progress=progress,
     )
     rows, labels = read_data(X, y, weights, data, options, stack=False)
-    windows, _ = read_windows(window, time, groups, lag, halflife, data, rows, labels, options)
+    windows, timeline = read_windows(
+        window, time, groups, lag, halflife, data, rows, labels, options
+    )
     if min_rows is None and windows.length:
         options.min_rows = windows.length
     if windows.lag and not options.drop:
@@ -94,7 +98,7 @@ def fit_rolling(
         len(rows.target_shape),
         options,
         terms_of(rows.n_features, options.degree),
-        labels,
+        replace(labels, timeline=timeline),
         layout="rolling",
     )
     warn_about(result, exempt=rolling.warm_up(estimates, windows, rows.n_rows))

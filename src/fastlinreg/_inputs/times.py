@@ -11,14 +11,15 @@ from .._core.data import Data
 from .._core.layouts import Groups, Windows
 from .._core.options import Options
 from .._core.typing import AnyArray, Flags, Ints
-from .frames import read_frame, resolve
-from .groups import Rows, group_rows, split_keys
+from .frames import Series, read_frame, resolve
+from .groups import Key, Rows, group_rows, split_keys
 from .key_columns import KeyColumn
 from .keys import Keys
 from .labels import Labels
 from .objects import contents
 from .options import is_number, read_count
 from .sorting import sort_by_time
+from .timeline import Timeline
 
 _SECONDS = {
     **{"W": Fraction(604800), "D": Fraction(86400), "h": Fraction(3600), "m": Fraction(60)},
@@ -37,7 +38,7 @@ def read_windows(
     data: Data,
     labels: Labels,
     options: Options,
-) -> tuple[Windows, Keys | None]:
+) -> tuple[Windows, Timeline | None]:
     """Check the arguments of ``fit_rolling``, and sort the rows if they do not come sorted."""
     span, decay = _seconds(window, "window"), _seconds(halflife, "halflife")
     windows = Windows(
@@ -52,12 +53,15 @@ def read_windows(
 
     frame = read_frame(frame)
     rows = Rows(data.n_rows, labels.index, options.drop, options.threads)
-    clock, absent, keys = None, None, None
+    clock, absent, keys, times = None, None, None, None
     if time is not None:
-        column, rows = rows.read(resolve(time, frame, "time"), "time")
+        time = resolve(time, frame, "time")
+        column, rows = rows.read(time, "time")
         clock, tick, absent = _read_clock(column, needs_clock, options.threads)
         if absent is not None:
             rows.refuse_missing(absent, "time")
+        name = time.name if isinstance(time, Series) else None
+        times = _times_to_show(column, clock, name or "time")
         if span:
             # Times are whole ticks, so t - s < span exactly when t - s < ceil(span).
             windows.clock, windows.span = clock, min(math.ceil(span / tick), _LONGEST_SPAN)
@@ -72,7 +76,18 @@ def read_windows(
         windows.groups = Groups(np.array([0, len(order)], np.int64), order)
     if clock is not None:
         windows.groups = sort_by_time(windows.groups, clock, options.threads)
-    return windows, keys
+    if keys is None and times is None:
+        return windows, None
+    return windows, Timeline.of(windows.groups, data.n_rows, keys, times)
+
+
+def _times_to_show(column: KeyColumn, clock: Ints, name: str) -> Key:
+    """A copy of the times; of their order, where they are neither numbers nor instants."""
+    if column.levels is None and column.arrays[0].dtype.kind in "iufM":
+        return Key(name, np.concatenate(column.arrays), column.aware)
+    if column.levels is not None and len(column.levels) and column.levels.dtype.kind in "iufM":
+        return Key(name, column.levels[_joined(column)], column.aware)
+    return Key(f"order of {name}", clock.copy())
 
 
 def _read_length(window: Any) -> int:

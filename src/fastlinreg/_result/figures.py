@@ -130,10 +130,16 @@ class Figures:
 
     @property
     def keys(self) -> Any:
-        """The key of each group, aligned with the first axis. None unless fitted by group."""
-        if self._keys is None:
+        """The key of each group, aligned with the first axis; None without groups.
+
+        A rolling fit has rows along that axis, and lists each key that occurs in them once.
+        """
+        keys, timeline = self._keys, self._labels.timeline
+        if timeline is not None and timeline.keys is not None:
+            keys = timeline.keys.take(timeline.present())
+        if keys is None:
             return None
-        view = self._keys.values.view()
+        view = keys.values.view()
         view.setflags(write=False)
         return view
 

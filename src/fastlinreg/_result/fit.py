@@ -50,7 +50,7 @@ class Fit(Figures):
         return summarize(self, 0.95, _ROWS_IN_REPR).html()
 
     def get(self, key: Any) -> "Fit":
-        """Return the fit of one group.
+        """Return the fit of one group; of a rolling fit, that group's rows, in their order.
 
         Parameters
         ----------
@@ -62,6 +62,11 @@ class Fit(Figures):
         KeyError
             If no group has this key.
         """
+        timeline = self._labels.timeline
+        if timeline is not None and timeline.keys is not None:
+            if not len(rows := timeline.rows_of(timeline.keys.find(key))):
+                raise KeyError(f"no group has the key {key!r}")
+            return self[rows]
         if self._keys is None:
             raise TypeError("get(key) is for fits by group; index this one by position: fit[i]")
         return self[self._keys.find(key)]

@@ -23,6 +23,8 @@ def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> P
     read_choice(unknown, "unknown", ("raise", "nan"))
     design, batch, n_rows = read_design(X, data, fit._terms.n_features, fit._labels.features)
     index = None if type(X) is np.ndarray else index_of(X, data)
+    if groups is not None and fit._layout == "rolling":
+        raise ValueError("a rolling fit applies row i's fit to row i; leave groups= out")
     if groups is not None and fit._layout != "groups":
         raise ValueError("groups= is for fits by group, and this one has no keys; leave it out")
     if fit._layout == "stack":

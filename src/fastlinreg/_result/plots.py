@@ -1,6 +1,7 @@
 """Pictures of a fit, on matplotlib axes."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -177,47 +178,69 @@ def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple[
 def _draw_paths(
     fit: Figures, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
-    n_targets, index = int(np.prod(fit._target_shape)), fit._labels.index
+    n_targets = int(np.prod(fit._target_shape))
     if n_targets > 1 and n_targets * len(columns) > _MOST_CURVES:
         raise ValueError(
             f"{n_targets:,} targets with {counted(len(columns), 'coefficient')} are too many "
             "paths for one picture; pick a target, as in fit[:, 0].plot_coef(), or use names="
         )
-    rows = places = _evenly(fit.shape[0], _MOST_WINDOWS)
-    xlabel = "row"
-    if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
-        rows = index.argsort(kind="stable")[rows]
-        places, xlabel = index[rows], str(index.name or "index")
-    part = select(fit, rows)
-    by_target = (len(rows), n_targets, len(fit._names))
-    params, ends = part.params.reshape(by_target), part.conf_int(level).reshape(*by_target, 2)
-    ax = _axes(ax)
-    lines = []
-    for column in columns:
-        for target in range(n_targets):
-            which = (
-                f", {describe_entry(select(part, 0), target)}"
-                if n_targets > 1 and len(rows)
-                else ""
-            )
-            label = _plain(fit._names[column] + which)
-            lines += ax.plot(places, params[:, target, column], linewidth=1.2, label=label)
+    places, xlabel = _places_of_rows(fit)
+    groups, n_groups = _first_groups(fit, max(_MOST_CURVES // max(n_targets * len(columns), 1), 1))
+    lines, has_bands, shown = [], False, 0
+    for key, members in groups:
+        rows = members[places[members].argsort(kind="stable")][_evenly(len(members), _MOST_WINDOWS)]
+        part, shown = select(fit, rows), shown + len(rows)
+        by_target = (len(rows), n_targets, len(fit._names))
+        params, ends = part.params.reshape(by_target), part.conf_int(level).reshape(*by_target, 2)
+        has_bands |= bool(np.isfinite(ends).any())
+        ax, x = _axes(ax), places[rows]
+        for column, target in product(columns, range(n_targets)):
+            which = describe_entry(select(part, 0), target) if n_targets > 1 and len(rows) else ""
+            label = _plain(", ".join(filter(None, [fit._names[column], key, which])))
+            lines += ax.plot(x, params[:, target, column], linewidth=1.2, label=label)
             lower, upper = ends[:, target, column].T
-            ax.fill_between(places, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
+            ax.fill_between(x, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
+    ax = _axes(ax)
     ax.axhline(0, **_ZERO_LINE)
     ax.set(xlabel=_plain(xlabel), ylabel="coefficient")
-    if index is not None and index.dtype.kind == "M":
+    if places.dtype.kind == "M":
         from matplotlib.dates import ConciseDateFormatter
 
-        locator, zone = ax.xaxis.get_major_locator(), getattr(index.dtype, "tz", None)
+        locator, zone = ax.xaxis.get_major_locator(), getattr(places.dtype, "tz", None)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     else:
         ax.locator_params(axis="x", nbins=5)  # row numbers are long
     _legend(ax, lines)
-    title = "estimates" + f" with {100 * level:g}% confidence bands" * bool(np.isfinite(ends).any())
-    if len(rows) < fit.shape[0]:
-        title += f"\nat {len(rows):,} of {fit.shape[0]:,} rows"
+    title = "estimates" + f" with {100 * level:g}% confidence bands" * has_bands
+    if len(groups) < n_groups:
+        title += f"\nthe first {len(groups)} of {n_groups:,} groups; get(key) picks another"
+    if shown < (total := sum(len(members) for _, members in groups)):
+        title += f"\nat {shown:,} of {total:,} rows"
     return ax, title
+
+
+def _places_of_rows(fit: Figures) -> tuple[Any, str]:
+    """Where each row lies along the x axis, and the name of that axis."""
+    index, timeline = fit._labels.index, fit._labels.timeline
+    time = timeline.time if timeline else None
+    if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
+        # An index that holds the times also knows their zone.
+        instants = index.tz_convert(None) if getattr(index.dtype, "tz", None) else index
+        if time is None or np.array_equal(instants, time.values):
+            return index, str(index.name or (time.name if time else "index"))
+    if time is not None:
+        return time.values, time.name + " (UTC)" * time.aware
+    return np.arange(fit.shape[0]), "row"
+
+
+def _first_groups(fit: Figures, most: int) -> tuple[list[tuple[str, Ints]], int]:
+    """The key in words and the rows of the first few groups, and how many groups there are."""
+    timeline = fit._labels.timeline
+    if timeline is None:
+        return [("", np.arange(fit.shape[0]))], 1
+    owners, keys = timeline.present(), timeline.keys
+    first = [(keys.describe(at) if keys else "", timeline.rows_of(at)) for at in owners[:most]]
+    return first, len(owners)
 
 
 def _axes(ax: "Axes | None") -> "Axes":

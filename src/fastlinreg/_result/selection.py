@@ -29,7 +29,7 @@ def select(fit: AnyFit, index: object) -> AnyFit:
     roles = ["rate"] * fit._n_rate_axes + ["batch"] * len(fit._batch_shape)
     roles += ["target"] * fit._n_target_axes
     labels, names = fit._labels, target_names(fit)
-    layout, keys, row_index = "stack", None, None
+    layout, keys, row_index, timeline = "stack", None, None, None
     targets = None if fit._n_target_axes else labels.targets
     entries: Ints = np.zeros((), np.int64)
     kept = []
@@ -48,6 +48,7 @@ def select(fit: AnyFit, index: object) -> AnyFit:
             layout = fit._layout
             keys = None if fit._keys is None else fit._keys.take(positions)
             row_index = None if labels.index is None else labels.index.take(positions)
+            timeline = labels.timeline and labels.timeline.take(positions)
         axis += n_axes
     return type(fit)(
         take_entries(fit._estimates, entries.reshape(-1)),
@@ -55,7 +56,7 @@ def select(fit: AnyFit, index: object) -> AnyFit:
         kept.count("target"),
         fit._options,
         fit._terms,
-        dataclasses.replace(labels, targets=targets, index=row_index),
+        dataclasses.replace(labels, targets=targets, index=row_index, timeline=timeline),
         layout=layout,
         keys=keys,
         solver=fit._solver,

@@ -13,6 +13,7 @@ from .._core.typing import AnyArray
 from .._inputs.keys import Keys
 from .._inputs.labels import Labels
 from .._inputs.options import read_choice, read_count, read_options
+from .._inputs.timeline import Timeline
 from .figures import Figures
 from .files import FilePath, write_file
 from .row_index import index_from_stored, index_to_stored
@@ -53,6 +54,8 @@ def save(fit: Figures, path: FilePath) -> None:
     if fit._keys is not None:
         meta["keys"], key_arrays = fit._keys.to_stored()
         arrays |= key_arrays
+    if labels.timeline is not None:
+        meta["timeline"] = labels.timeline.to_stored(arrays)
     write_file(path, KIND, meta, arrays)
 
 
@@ -75,13 +78,14 @@ def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]
     library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
     index = None if meta["index"] is None else index_from_stored(meta["index"], "index", arrays)
     keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
+    timeline = Timeline.from_stored(meta["timeline"], arrays) if "timeline" in meta else None
     fit = cls(
         estimates,
         shape,
         read_count(meta["n_target_axes"], "n_target_axes", least=0),
         options,
         terms,
-        Labels(features, targets, library, index),
+        Labels(features, targets, library, index, timeline),
         layout=read_choice(meta["layout"], "layout", ("stack", "groups", "rolling")),
         keys=keys,
         solver=read_choice(meta["solver"], "solver", ("normal", "descent")),
@@ -94,6 +98,7 @@ def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]
     _require((keys is not None) == (fit._layout == "groups"), "the layout")
     _require(keys is None or (len(keys),) == fit._batch_shape, "the number of keys")
     _require(index is None or (len(index),) == fit._batch_shape, "the length of the index")
+    _require(timeline is None or timeline.owners.shape == fit._batch_shape, "array 'owners'")
     return fit
 
 
