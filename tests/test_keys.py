@@ -329,8 +329,12 @@ def windows(n_rows, window=3, time=None, groups=None, lag=0, halflife=None, **op
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_sortable_time_orders_the_rows(kind):
+def test_any_sortable_time_but_words_orders_the_rows(kind):
     time = TestEveryKindOfKey.column(kind)
+    if isinstance(KINDS[kind][0][0], str | bytes):
+        with pytest.raises(TypeError, match="time holds text such as"):
+            windows(7, time=time, missing="drop")
+        return
     assert members(windows(7, time=time, missing="drop").groups) == [[1, 5, 6, 3, 0, 4]]
     by_key = windows(7, time=time, groups=[0, 1, 2, 0, 0, 1, 0], missing="drop")
     assert members(by_key.groups) == [[6, 3, 0, 4], [1, 5]]

@@ -66,3 +66,13 @@ def test_the_fit_keeps_its_own_copy_of_the_times():
     line = fit.plot_coef(ax=Figure().subplots()).lines[0]
     assert_array_equal(line.get_xdata(), np.arange(20))
     assert_array_equal(line.get_ydata(), fit.coef[::-1, 0])
+
+
+@pytest.mark.parametrize("make", [list, np.array, pd.Categorical, pl.Series])
+def test_text_orders_the_rows_only_if_it_sorts_as_time_does(make):
+    X, y = ordinary((20, 1))
+    fit = flr.fit_rolling(X, y, 5, time=make(DAYS[::-1].strftime("%Y-%m-%d").tolist()))
+    assert_array_equal(fit.params, flr.fit_rolling(X, y, 5, time=DAYS[::-1]).params)
+    for layout in "%d/%m/%Y", "%b %d", "%d%m%Y", "%Y-%m-%dT%H:%M+01:00":
+        with pytest.raises(TypeError, match=r"time holds text such as .*convert it to dates"):
+            flr.fit_rolling(X, y, 5, time=make(DAYS.strftime(layout).tolist()))

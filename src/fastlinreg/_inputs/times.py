@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from fractions import Fraction
 from typing import Any
 
@@ -26,6 +27,7 @@ _SECONDS = {
     **{f"{prefix}s": Fraction(1, 1000**at) for at, prefix in enumerate(["", *"munpfa"])},
 }
 _LONGEST_SPAN = 2**64 - 1  # in ticks: longer than from any time to any other
+_ISO_TIME = re.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?)?")
 
 
 def read_windows(
@@ -60,6 +62,7 @@ def read_windows(
         clock, tick, absent = _read_clock(column, needs_clock, options.threads)
         if absent is not None:
             rows.refuse_missing(absent, "time")
+        _check_text(column)
         name = time.name if isinstance(time, Series) else None
         times = _times_to_show(column, clock, name or "time")
         if span:
@@ -79,6 +82,23 @@ def read_windows(
     if keys is None and times is None:
         return windows, None
     return windows, Timeline.of(windows.groups, data.n_rows, keys, times)
+
+
+def _check_text(column: KeyColumn) -> None:
+    """Text sorts by its letters, which would put "1/10" before "1/2" and let windows see ahead."""
+    values = column.arrays[0] if column.levels is None else column.levels
+    if not len(values) or contents(values) not in ("text", "bytes"):
+        return
+    if column.levels is None:
+        nulls = column.nulls()
+        values = np.unique(values if nulls is None else values[~nulls])
+    for item in values:
+        text = item.decode("latin-1") if isinstance(item, bytes) else str(item)
+        if not _ISO_TIME.fullmatch(text):
+            raise TypeError(
+                f"time holds text such as {text!r}, whose alphabetical order need not be that of "
+                "time; convert it to dates or numbers, or write it as '2024-01-31 09:30'"
+            )
 
 
 def _times_to_show(column: KeyColumn, clock: Ints, name: str) -> Key:
