@@ -76,3 +76,12 @@ def test_text_orders_the_rows_only_if_it_sorts_as_time_does(make):
     for layout in "%d/%m/%Y", "%b %d", "%d%m%Y", "%Y-%m-%dT%H:%M+01:00":
         with pytest.raises(TypeError, match=r"time holds text such as .*convert it to dates"):
             flr.fit_rolling(X, y, 5, time=make(DAYS.strftime(layout).tolist()))
+
+
+def test_levels_of_a_pandas_index_count_as_columns():
+    table = panel()
+    indexed = table.set_index(["ticker", "day"])
+    assert_array_equal(rolling(indexed).params, rolling(table).params)
+    fit = flr.fit_groups(["x"], "y", ["ticker"], data=indexed)
+    assert fit.to_frame().equals(flr.fit_groups(["x"], "y", "ticker", data=table).to_frame())
+    assert list(indexed.columns) == ["x", "y"]

@@ -58,10 +58,20 @@ class Frame:
         return Series(native, self.library, str(self.labels[at]), self.index)
 
     def select(self, wanted: Sequence[Any], what: str, owner: str = "data") -> "Frame":
-        """The columns with these labels. Labels are compared as text, as a Fit keeps them."""
+        """The columns with these labels. Labels are compared as text, as a Fit keeps them.
+
+        A level of a pandas index stands in for a column of its name, as in ``groupby``.
+        """
         homes: dict[str, list[int]] = {}
         for at, label in enumerate(self.labels):
             homes.setdefault(str(label), []).append(at)
+        if self.library == "pandas" and self.native.columns.nlevels == 1:
+            levels = [name for name in self.native.index.names if isinstance(name, str)]
+            if added := [name for name in levels if name not in homes and name in map(str, wanted)]:
+                native = self.native.copy(deep=False)
+                for name in added:
+                    native[name] = native.index.get_level_values(name)
+                return Frame(native, "pandas", self.index).select(wanted, what, owner)
         for name in map(str, wanted):
             if name not in homes:
                 close = get_close_matches(name, homes, n=1)
