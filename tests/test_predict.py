@@ -211,3 +211,10 @@ def test_bits_do_not_depend_on_threads():
     X, y = ordinary((20_000, 8, 2))
     one, several = (flr.fit(X, y, threads=threads).predict(X) for threads in (1, 3))
     assert_array_equal(one, several)
+
+
+def test_several_keys_may_be_columns_of_x():
+    table = pd.DataFrame({"x": np.arange(8.0), "a": [*"pq"] * 4, "b": [1] * 4 + [2] * 4})
+    y = table["x"] * table["b"]
+    fit = flr.fit_groups(["x"], y, ["a", "b"], data=table)
+    assert_allclose(fit.predict(table, groups=["a", "b"]), y, atol=1e-12)

@@ -39,9 +39,12 @@ def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> P
             f"X must have shape (rows, features) for groups and windows, got a stack of {batch}"
         )
     if fit._layout == "groups":
-        # The keys may be a column of X itself.
-        own_column = data is None and isinstance(groups, str)
-        frame = X if own_column and isinstance(recognise(X, "X"), Frame) else data
+        # The keys may be columns of X itself.
+        frame = (
+            X
+            if data is None and _are_names(groups, fit) and isinstance(recognise(X, "X"), Frame)
+            else data
+        )
         owners = _locate(fit, groups, frame, index, n_rows, unknown)
         return Points(design, False, (), n_rows, owners, index)
     if (n_rows,) != fit._batch_shape:
@@ -51,6 +54,13 @@ def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> P
         )
     index = check_index(fit._labels.index, index, "X", "the rolling fit")
     return Points(design, False, (), n_rows, None, index)
+
+
+def _are_names(groups: Any, fit: Figures) -> bool:
+    """Whether this is a column's name or lists the fit's key columns, rather than holds keys."""
+    if isinstance(groups, list) and fit._keys is not None:
+        return all(isinstance(item, str) and item in fit._keys.names for item in groups)
+    return isinstance(groups, str)
 
 
 def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unknown: str) -> Ints:
