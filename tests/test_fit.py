@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checks import assert_exact, assert_fits_rows, assert_same_bits, ordinary, quietly, with_gaps
-from exact import exact_fit
+from exact import exact_fit, standardised_error
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -141,3 +141,11 @@ def test_a_progress_bar_changes_nothing(capsys):
     assert capsys.readouterr().err == ""
     assert_same_bits(flr.fit(X, y, progress=True), silent)
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ridge", [1e-14, 1e-17, 1e-19, 1e-22])
+def test_a_faint_penalty_with_fewer_rows_than_features(ridge):
+    X, y = ordinary((4, 7))
+    options = {"ridge": ridge, "intercept": False}
+    fit = quietly(flr.fit, X + 100, y, **options)
+    assert standardised_error(fit.params, exact_fit(X + 100, y, **options)) <= 1e-10

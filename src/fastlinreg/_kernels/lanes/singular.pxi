@@ -136,6 +136,29 @@ cdef mask write_null(
     return lost
 
 
+cdef mask is_penalty_faint(
+    const Solver* solver, Py_ssize_t k, vec pivot, vec explained
+) noexcept nogil:
+    """Once the rows are used up, only the penalty holds column k. In these lanes it is so faint
+    that its limit, the smallest solution, is nearer the answer than this pivot would lead."""
+    cdef vec shrinkage = splat(0)
+    cdef Py_ssize_t j
+    for j in range(k):
+        shrinkage += solver.inverse_diagonal[j] * solver.penalty[j]
+    return less(splat(256) * shrinkage * pivot, explained) & less(splat(1e-11) * pivot, explained)
+
+
+cdef mask is_limit_reached(const Solver* solver) noexcept nogil:
+    """The penalised lanes where the penalty does nothing but choose among equal fits."""
+    cdef mask hangs = no_lanes()
+    cdef Py_ssize_t j
+    for j in range(solver.model.n_terms):
+        hangs |= less(splat(0), solver.spread[j]) & less(
+            splat(1e-10), solver.inverse_diagonal[j] * solver.penalty[j]
+        )
+    return solver.penalised & ~hangs
+
+
 cdef void note_dependent(
     Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained
 ) noexcept nogil:

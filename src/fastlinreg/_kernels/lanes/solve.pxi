@@ -224,7 +224,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
     cdef num* row
     cdef num pivot, reciprocal, factor
     cdef vec explained, rank = splat(model.intercept)
-    cdef mask null
+    cdef mask null, used_up, faint
     solver.n_nulls = solver.n_dependent = 0
     solver.singular = no_lanes()
     for k in range(model.n_terms):
@@ -239,7 +239,11 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
                 explained = fused(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
         null = at_most(rounded(pivot), explained)
         if DOUBLED:
-            null |= at_most(solver.summary.count[0], rank) & ~solver.penalised
+            used_up = at_most(solver.summary.count[0], rank)
+            if solver.any_penalty:
+                faint = is_penalty_faint(solver, k, rounded(pivot), explained)
+                used_up &= faint | ~solver.penalised
+            null |= used_up
             if lane_bits(null & solver.enough & solver.finite):
                 note_dependent(solver, k, null, rounded(pivot), explained)
         solver.singular |= null
@@ -260,9 +264,10 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
         find_null_space(solver)
         if solver.any_penalty and not model.polynomial:
             # A penalty lost beside dependent columns still picks the smallest solution.
-            solver.singular &= ~solver.penalised
+            faint = is_limit_reached(solver)
+            solver.singular &= ~faint
             rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
-            solver.rank = choose(solver.penalised, rank, solver.rank)
+            solver.rank = choose(faint, rank, solver.rank)
 
 
 cdef inline void to_plain_basis(
