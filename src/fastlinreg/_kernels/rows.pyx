@@ -212,6 +212,14 @@ cdef int read_values(
     return 0
 
 
+cdef bint all_below(const int32_t* rows, Py_ssize_t count, int32_t stop) noexcept:
+    cdef int32_t outside = 0
+    cdef Py_ssize_t i
+    for i in range(count):  # without a branch, so that it runs in vectors
+        outside |= (rows[i] < 0) | (rows[i] >= stop)
+    return not outside
+
+
 @cython.final
 cdef class Rows:
     """Checked pointers into a `Data`, which stays alive with this object.
@@ -223,8 +231,6 @@ cdef class Rows:
         cdef RowsView* view = &self.view
         cdef const int32_t[::1] rows
         cdef const int64_t[::1] ticks
-        cdef Py_ssize_t i
-        cdef uint32_t last = 0
         self.held = [data.X, data.y, data.weights, order, clock]
         view.n_rows = view.n_positions = data.n_rows
         view.stacked = len(data.batch_shape) > 0
@@ -243,9 +249,7 @@ cdef class Rows:
             rows = order
             view.n_positions = rows.shape[0]
             view.order = &rows[0] if view.n_positions else NULL
-            for i in range(view.n_positions):
-                last = max(last, <uint32_t>view.order[i])
-            if view.n_positions and last >= view.n_rows:
+            if not all_below(view.order, view.n_positions, <int32_t>min(view.n_rows, 2**31 - 1)):
                 raise ValueError("the order names a row that does not exist")
         if clock is not None:
             ticks = clock
