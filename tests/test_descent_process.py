@@ -1,6 +1,7 @@
 """A long descent as a guest in its process: Ctrl-C, memory and the progress bar."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -26,6 +27,15 @@ def peak_of(call):
         tracemalloc.stop()
 
 
+@pytest.fixture
+def interruptible():
+    """A job started in the background ignores Ctrl-C, and would run for ever."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_ctrl_c_stops_an_endless_run(shape):
     X, y = made(shape)
