@@ -244,3 +244,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_answer(tmp_path):
     assert marker.exists()
     for ours, theirs in zip(got, wanted, strict=True):
         np.testing.assert_array_equal(ours.params, theirs.params)
+
+
+@pytest.mark.parametrize(
+    "prepare", [lambda frame: frame.categorize(["key"]), lambda frame: frame.set_index("key")]
+)
+def test_keys_may_be_categorized_or_the_index(prepare):
+    X, y, weights = arrays((60,))
+    table = pd.DataFrame({"x": X[:, 0], "y": y, "w": weights, "key": [*"abc"] * 20, "unused": 0})
+    lazy = prepare(dd.from_pandas(table, 3))
+    got = flr_dask.fit_groups(["x"], "y", ["key"], weights="w", data=lazy)
+    assert_same(got, flr.fit_groups(["x"], "y", "key", weights="w", data=table))
+    assert got.keys.tolist() == ["a", "b", "c"]

@@ -7,11 +7,13 @@ import dask.dataframe as dd
 import pandas
 
 from .._core.options import Options
-from .._inputs.frames import Frame, Series, resolve
+from .._inputs.frames import Frame, Series, recognise, resolve
 from .._inputs.options import is_number
 from .._result.fit import Fit
 from . import dask_tasks
 from .totals import Totals, refuse_needing_rows
+
+Names = str | tuple[str, ...] | None  # of a series, of a frame, or of neither
 
 
 def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options: Options) -> Fit:
@@ -21,20 +23,25 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options
             "for a frame in memory use fastlinreg.fit or fit_groups"
         )
     refuse_needing_rows(options, "use one ridge and classical errors, or fit in memory")
-    X = _columns(X, data, "X")
-    y = _columns(y, data, "y", like=X)
-    if weights is not None and not (
-        is_number(weights) and weights not in getattr(data, "columns", ())
-    ):
-        weights = _columns(weights, data, "weights", like=X)
-    arguments = [X, y, weights, *(_columns(key, data, "groups", like=X) for key in keys)]
+    given = [X, y, weights, *keys]
+    roles = ["X", "y", "weights", *["groups"] * len(keys)]
+    names = [_names_in(data, value, what) for value, what in zip(given, roles, strict=True)]
+    # All names share one projection: Dask's optimiser fails on several of a categorized frame.
+    wanted = {name for one in names for name in ([one] if isinstance(one, str) else one or ())}
+    table = None if data is None else data[[label for label in data if str(label) in wanted]]
+    arguments: list[Any] = []
+    for value, name, what in zip(given, names, roles, strict=True):
+        if name is None and what == "weights" and (value is None or is_number(value)):
+            arguments.append(value)
+        else:
+            like = arguments[0] if arguments else None
+            arguments.append(_aligned(value if name is None else table, what, like))
     # A trial on no rows refuses wrong types before any work.
     empty = [dd.utils.make_meta(one) if _is_lazy(one) else one for one in arguments]
-    dask_tasks.summarize(options, "the Dask frame", *empty)
+    dask_tasks.summarize(options, "the Dask frame", *map(_pick, empty, names))
     # One expression over all arguments, so that Dask reads only their columns, and once.
-    summed = dd.map_partitions(
-        partial(_summarize, options), *arguments, meta=(None, object), enforce_metadata=False
-    )
+    summarize = partial(_summarize, options, names)
+    summed = dd.map_partitions(summarize, *arguments, meta=(None, object), enforce_metadata=False)
     parts = [dask_tasks.later(_unwrap)(part) for part in summed.to_delayed()]
     fit: Fit = dask_tasks.merge_and_solve(parts, options).compute()
     return fit
@@ -44,15 +51,28 @@ def _is_lazy(value: Any) -> bool:
     return isinstance(value, dd.DataFrame | dd.Series)
 
 
-def _columns(value: Any, data: Any, what: str, like: Any = None) -> Any:
-    """An argument as a Dask frame or series, with the partitions of ``like``."""
-    if not _is_lazy(value) and not hasattr(value, "__dask_graph__"):
-        header = None if data is None else Frame(dd.utils.make_meta(data), "pandas")
-        found = resolve(value, header, what)
-        if header and isinstance(found, Frame) and found.native is header.native:
-            value = data[[header.labels[at] for at in found.picked]]
-        elif header and isinstance(found, Series) and not hasattr(value, "shape"):
-            value = data[found.native.name]
+def _names_in(data: Any, value: Any, what: str) -> Names:
+    """The column or columns of ``data`` that an argument stands for, if it does."""
+    if data is None or hasattr(value, "__dask_graph__"):
+        return None
+    found = resolve(value, Frame(dd.utils.make_meta(data), "pandas"), what)
+    if isinstance(found, Frame) and not isinstance(recognise(value, what), Frame):
+        return found.names(what)
+    if isinstance(found, Series) and not isinstance(recognise(value, what), Series):
+        return found.name
+    return None
+
+
+def _pick(partition: Any, names: Names) -> Any:
+    if names is None:
+        return partition
+    frame = Frame(partition, "pandas", partition.index)
+    found = frame.select([names] if isinstance(names, str) else names, "data")
+    return found.native.iloc[:, found.picked[0] if isinstance(names, str) else list(found.picked)]
+
+
+def _aligned(value: Any, what: str, like: Any) -> Any:
+    """A Dask frame or series with the partitions of ``like``."""
     if not _is_lazy(value):
         raise TypeError(
             f"{what} must be a Dask frame or series, or name columns of data, as the other "
@@ -70,9 +90,12 @@ def _columns(value: Any, data: Any, what: str, like: Any = None) -> Any:
     return value
 
 
-def _summarize(options: Options, *arguments: Any, partition_info: Any = None) -> Any:
+def _summarize(
+    options: Options, names: list[Names], *arguments: Any, partition_info: Any = None
+) -> Any:
     place = f"partition {partition_info['number']} of the Dask frame"
-    return pandas.Series([dask_tasks.summarize(options, place, *arguments)], dtype=object)
+    totals = dask_tasks.summarize(options, place, *map(_pick, arguments, names))
+    return pandas.Series([totals], dtype=object)
 
 
 def _unwrap(partition: Any) -> Totals:
