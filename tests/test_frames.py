@@ -237,3 +237,14 @@ def test_polars_needs_no_other_frame_library():
 def test_keys_keep_their_type_in_the_frame_of_a_fit(dtype):
     frame = pd.DataFrame({"x": [1, 2, 4, 3], "key": [7, 7, 5, 5]}).astype({"key": dtype})
     assert flr.fit_groups("x", "x", "key", data=frame).to_frame()["key"].dtype == frame.key.dtype
+
+
+def test_named_parameters_are_matched_by_name():
+    X, y = pd.DataFrame({"a": [1.0, 2, 4], "b": [0.0, 3, 1]}), [6, 13, 11]
+    params = pd.Series({"b": 2, "a": 1, "const": 5})
+    assert flr.cost(X, y, params) == pytest.approx(0, abs=1e-25)
+    assert flr.cost(X, y, pd.DataFrame([params, params + 1])) == pytest.approx(
+        [0, (2**2 + 6**2 + 6**2) / 6]
+    )
+    start = flr.gradient_descent(X, y, init=params, max_iter=0, tol=0)
+    assert start.params == pytest.approx([5, 1, 2])

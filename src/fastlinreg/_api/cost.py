@@ -35,6 +35,7 @@ def cost(
     y : array-like, shape (*batch, m, *targets)
     params : array-like, shape (..., parameters)
         In the order of ``Fit.params``. The leading axes broadcast against (*batch, *targets).
+        A pandas series or a frame that names every term is matched by name.
     data, intercept, weights, degree, missing, threads
         As for ``fit``. The RSS is weighted, and m counts the rows that are used.
 
@@ -50,7 +51,7 @@ def cost(
     """
     options = read_options(intercept=intercept, degree=degree, missing=missing, threads=threads)
     rows, labels = read_data(X, y, weights, data, options, sparse=True)
-    params = read_params(params, "params", rows, options)
+    params = read_params(params, "params", rows, labels, options)
     problems = (*rows.batch_shape, *rows.target_shape)
     try:
         shape = np.broadcast_shapes(params.shape[:-1], problems)

@@ -113,7 +113,7 @@ def gradient_descent(
         )
     rows, labels = read_data(X, y, weights, data, options, sparse=True)
     settings = read_settings(
-        rows, options, learning_rate, max_iter, tol, cost_tol, method, init, history
+        rows, labels, options, learning_rate, max_iter, tol, cost_tol, method, init, history
     )
     shape = (*rows.batch_shape, *rows.target_shape)
     if not runs_on_rows(rows, options, settings.max_iter * settings.n_rates):

@@ -8,14 +8,17 @@ import numpy as np
 from .._core.data import Data
 from .._core.descent import Settings
 from .._core.options import Options
-from .._core.terms import count_terms
+from .._core.terms import count_terms, terms_of
 from .._core.typing import Floats
 from .arrays import real_array
+from .frames import Frame, Series, recognise
+from .labels import Labels
 from .options import is_number, read_choice, read_count, read_flag
 
 
 def read_settings(
     data: Data,
+    labels: Labels,
     options: Options,
     learning_rate: Any,
     max_iter: Any,
@@ -40,12 +43,12 @@ def read_settings(
         read_count(max_iter, "max_iter", least=0),
         _read_tolerance(tol, "tol"),
         None if cost_tol is None else _read_tolerance(cost_tol, "cost_tol"),
-        None if init is None else _read_init(init, data, options),
+        None if init is None else _read_init(init, data, labels, options),
         single if history is None else read_flag(history, "history"),
     )
 
 
-def read_params(params: Any, what: str, data: Data, options: Options) -> Floats:
+def read_params(params: Any, what: str, data: Data, labels: Labels, options: Options) -> Floats:
     """Parameters (..., k) as float64, with NaN for missing ones."""
     values, mask = real_array(params, what)
     k = count_terms(data.n_features, options.degree) + options.intercept
@@ -53,11 +56,30 @@ def read_params(params: Any, what: str, data: Data, options: Options) -> Floats:
         order = "the intercept, then " * options.intercept + "one for each term"
         raise ValueError(f"{what} has shape {values.shape}, but its last axis must be {k}: {order}")
     values = values.astype(np.float64, copy=False)
-    return values if mask is None else np.where(mask, np.nan, values)
+    values = values if mask is None else np.where(mask, np.nan, values)
+    places = _order_by_name(recognise(params, what), labels, options)
+    return values if places is None else values[..., places]
 
 
-def _read_init(init: Any, data: Data, options: Options) -> Floats:
-    values = read_params(init, "init", data, options)
+def _order_by_name(params: Any, labels: Labels, options: Options) -> list[int] | None:
+    """Where each parameter lies, if all terms are named. The name left is the intercept's."""
+    if isinstance(params, Series):
+        given = params.index
+    else:
+        given = params.labels if isinstance(params, Frame) else None
+    if given is None or not labels.features:
+        return None
+    places = {str(name): at for at, name in enumerate(given)}
+    terms = terms_of(len(labels.features), options.degree).names(labels.features)
+    order = [places.pop(name, -1) for name in terms]
+    # Numbers are the default labels of both, which say nothing of an intercept's place.
+    if -1 in order or len(places) != options.intercept or not isinstance(given[0], str):
+        return None
+    return [*places.values(), *order]
+
+
+def _read_init(init: Any, data: Data, labels: Labels, options: Options) -> Floats:
+    values = read_params(init, "init", data, labels, options)
     shape = (*data.batch_shape, *data.target_shape, values.shape[-1])
     try:
         each = np.broadcast_to(values, shape)
