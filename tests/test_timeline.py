@@ -85,3 +85,9 @@ def test_levels_of_a_pandas_index_count_as_columns():
     fit = flr.fit_groups(["x"], "y", ["ticker"], data=indexed)
     assert fit.to_frame().equals(flr.fit_groups(["x"], "y", "ticker", data=table).to_frame())
     assert list(indexed.columns) == ["x", "y"]
+
+
+def test_in_asks_for_a_key():
+    table = panel()
+    for fit in rolling(table), flr.fit_groups(["x"], "y", "ticker", data=table):
+        assert [key in fit for key in ("A", "Z", 0)] == [True, False, False]

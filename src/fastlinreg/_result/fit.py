@@ -40,6 +40,14 @@ class Fit(Figures):
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
+    def __contains__(self, key: Any) -> bool:
+        """Whether a group has this key. Python would compare the key with each ``fit[i]``."""
+        try:
+            self.get(key)
+        except KeyError:
+            return False
+        return True
+
     def __bool__(self) -> bool:
         return True  # else `if fit:` would ask for the length
 
