@@ -91,3 +91,11 @@ def test_in_asks_for_a_key():
     table = panel()
     for fit in rolling(table), flr.fit_groups(["x"], "y", "ticker", data=table):
         assert [key in fit for key in ("A", "Z", 0)] == [True, False, False]
+
+
+def test_the_warning_counts_rows_without_a_key_or_time():
+    table = panel()
+    table.loc[3, "ticker"], table.loc[5, "day"] = None, pd.NaT
+    with pytest.warns(flr.FitWarning, match="without a key or time; there are 2"):
+        fit = rolling(table, missing="drop")
+    assert fit.n_obs[[3, 5]].tolist() == [0, 0]

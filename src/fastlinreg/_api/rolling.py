@@ -101,5 +101,8 @@ def fit_rolling(
         replace(labels, timeline=timeline),
         layout="rolling",
     )
-    warn_about(result, exempt=rolling.warm_up(estimates, windows, rows.n_rows))
+    left_out = rows.n_rows - int(windows.groups.offsets[-1])
+    advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
+    exempt = rolling.warm_up(estimates, windows, rows.n_rows)
+    warn_about(result, exempt=exempt, advice=advice if left_out else "")
     return result
