@@ -406,3 +406,15 @@ def test_a_halflife_is_in_rows_or_in_ticks():
 def test_bad_windows(arguments, error, message):
     with pytest.raises(error, match=message):
         windows(3, **arguments)
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_text_keys_encoded_by_several_threads_sort_as_python_sorts(library):
+    module = pytest.importorskip(library)
+    words = ["z", "é", "", "\U0001f600", "\uffee", "Z", "a long key of many bytes", None]
+    picks = np.random.default_rng(0).integers(0, len(words), 300_000)
+    picks[:200_000] %= 4  # so that the threads meet different words
+    column = (module.Series if library == "polars" else module.array)([words[i] for i in picks])
+    fit = flr.fit_groups(np.empty((len(picks), 0)), picks, column, missing="drop", threads=2)
+    assert fit.keys.tolist() == sorted(words[:-1])
+    assert fit.intercept.tolist() == [words.index(word) for word in fit.keys]

@@ -144,7 +144,7 @@ for requirement in sum(project["optional-dependencies"].values(), project["depen
     build default
     # With other libraries of about the same age.
     install oldest "$PYTHON" --group test "${pins[@]}" \
-        'pandas<2.3' 'polars==1.35.*' 'pyarrow<20' 'statsmodels<0.15' 'pyparsing<3.3'
+        'pandas<2.3' 'polars==1.36.1' 'pyarrow<20' 'statsmodels<0.15' 'pyparsing<3.3'
     run_tests "$WORK/env/oldest/bin/python"
 }
 
