@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fastlinreg as flr
 from fastlinreg._inputs.data import read_data
 from fastlinreg._inputs.keys import Keys, read_groups
 from fastlinreg._inputs.options import read_options
