@@ -31,7 +31,7 @@ ctypedef struct Block:
     vec* weight  # 0 in absent rows; not written for a uniform block
     int32_t* places  # where each element of C-ordered rows goes, in bytes
     # What the last pack() found:
-    Py_ssize_t offset
+    Py_ssize_t following  # where the next problems' sorted rows begin, or 0 if unknown
     Py_ssize_t count
     Ahead ahead
     bint uniform  # every row is present in every lane, with weight 1
@@ -124,6 +124,15 @@ cdef inline void transpose_runs(
         done += LANES
 
 
+cdef inline Py_ssize_t row_to_come(const Block* block, int lane, Py_ssize_t row) noexcept nogil:
+    """Which of the caller's sorted rows to fetch while packing this one."""
+    cdef Py_ssize_t position = (
+        block.following + row * LANES + lane if block.following
+        else block.first[lane] + row + GATHER_AHEAD
+    )
+    return block.rows.order[min(position, block.rows.n_positions - 1)]
+
+
 cdef inline void pack_direct(
     const Block* block, const char** columns, Py_ssize_t stride, int size, vec* out
 ) noexcept nogil:
@@ -137,6 +146,7 @@ cdef inline void pack_direct(
         for lane in range(LANES):
             order = block.rows.order + block.first[lane]
             for row in range(min(count, block.left[lane])):
+                prefetch(columns[lane] + row_to_come(block, lane, row) * stride)
                 lanes_of(out + row)[lane] = read_sized(columns[lane] + order[row] * stride, size)
         return
     for lane in range(LANES):
@@ -190,39 +200,33 @@ cdef void pack_column(
             )
 
 
-cdef inline void gather_rows(const Block* block, const Lanes* lanes, int size) noexcept nogil:
+cdef inline void gather_rows(const Block* block, int size) noexcept nogil:
     """Pack rows of X that lie anywhere in memory, but each in one piece."""
-    cdef const RowsView* rows = block.rows
-    cdef const char* X = rows.X.stretches.values
-    cdef const int32_t* order = rows.order
-    cdef Py_ssize_t row, done, width, position, n = block.n_features
-    cdef Py_ssize_t stride = rows.X.stretches.stride, last = rows.n_positions - 1
+    cdef const char* X = block.rows.X.stretches.values
+    cdef Py_ssize_t row, j, n = block.n_features, stride = block.rows.X.stretches.stride
+    cdef Py_ssize_t position
     cdef const char* at[LANES]
-    cdef const Stretch* y = rows.y.stretches
-    cdef Py_ssize_t coming, following = 0
+    cdef const char* coming
     cdef vec square[LANES]
+    cdef vec* out
     cdef int lane
-    if block.brief and lanes.start[1 % LANES] == lanes.start[0] + lanes.length[0]:
-        following = lanes.start[LANES - 1] + lanes.length[LANES - 1] + LANES * block.offset
     for row in range(block.count):
         for lane in range(LANES):
             position = block.first[lane] + min(row, max(block.left[lane] - 1, 0))
-            at[lane] = X + order[position] * stride
-            position = following + row * LANES + lane if following else position + GATHER_AHEAD
-            coming = order[min(position, last)]
-            prefetch(X + coming * stride)
-            prefetch(X + coming * stride + n * size - 1)
-            prefetch(y.values + coming * y.stride)
-        done = 0
-        while done < n:
-            width = min(n - done, LANES)
+            at[lane] = X + block.rows.order[position] * stride
+            coming = X + row_to_come(block, lane, row) * stride
+            prefetch(coming)
+            prefetch(coming + n * size - 1)
+        out = block.values + row
+        for j in range(n // LANES):
             for lane in range(LANES):
-                square[lane] = load_first(at[lane] + done * size, width, size)
+                square[lane] = load_sized(at[lane] + j * LANES * size, size)
             transpose(square)
             for lane in range(LANES):
-                if lane < width:
-                    block.values[(done + lane) * block.stride + row] = square[lane]
-            done += LANES
+                out[(j * LANES + lane) * block.stride] = square[lane]
+        for j in range(n - n % LANES, n):  # a masked load would fetch a line too many
+            for lane in range(LANES):
+                lanes_of(out + j * block.stride)[lane] = read_sized(at[lane] + j * size, size)
 
 
 cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
@@ -236,9 +240,9 @@ cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
         return False
     if block.rows.order and not block.rows.stacked:
         if stretch.size == 8:
-            gather_rows(block, lanes, 8)
+            gather_rows(block, 8)
         else:
-            gather_rows(block, lanes, 4)
+            gather_rows(block, 4)
         return True
     if (
         count < LANES or block.rows.order or not block.readable
@@ -309,11 +313,13 @@ cdef void pack(
     cdef Py_ssize_t columns[LANES]
     cdef Py_ssize_t column
     cdef int lane
-    block.offset = offset
     block.count = count
     block.ahead = Ahead(<const char*>block.values, 0, 0, 0, 0)
     block.readable = True
     block.brief = lanes.length[0] <= 128
+    block.following = 0
+    if rows.order and block.brief and lanes.start[1 % LANES] == lanes.start[0] + lanes.length[0]:
+        block.following = lanes.start[LANES - 1] + lanes.length[LANES - 1] + LANES * offset
     block.uniform = not (rows.weighted or rows.drop or rows.decay)
     for lane in range(LANES):
         block.left[lane] = max(lanes.length[lane] - offset, 0)
