@@ -157,8 +157,6 @@ check_checked() {
         --capture=sys # so that a sanitizer's report reaches the terminal
         -W error::pytest.PytestUnraisableExceptionWarning # a bad index in a noexcept function
         --deselect tests/test_process.py::test_memory # the sanitizer holds on to freed memory
-        # With no features, descent takes the address of empty rows, which it never reads.
-        --deselect tests/test_descent.py::TestBatches::test_nothing_to_fit
     )
     PYTEST_ADDOPTS="${options[*]}" run_tests env PYTHONMALLOC=malloc \
         LD_PRELOAD="$(gcc -print-file-name=libasan.so):$(gcc -print-file-name=libstdc++.so)" \

@@ -199,13 +199,15 @@ cdef class RowBowl(Bowls):
     cdef object to_array(self, const vec* point):
         array = np.empty(self.n_terms)
         cdef double[::1] values = array
-        self.get(point, 0, &values[0], sizeof(double))
+        if self.n_terms:
+            self.get(point, 0, &values[0], sizeof(double))
         return array
 
     cdef from_array(self, const double[::1] values, vec* point):
         if values.shape[0] != self.n_terms:
             raise ValueError("a product does not match the terms")
-        self.put(point, 0, &values[0], sizeof(double))
+        if self.n_terms:
+            self.put(point, 0, &values[0], sizeof(double))
 
     cdef int gradient(self, const vec* point, vec* out) except -1 nogil:
         with gil:

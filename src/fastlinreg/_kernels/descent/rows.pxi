@@ -74,7 +74,7 @@ def pull_rows(
             if count == 0:
                 break
             for i in range(BAND):
-                x[i] = &block[members[i if i < count else 0], 0]
+                x[i] = &block[members[i if i < count else 0], 0] if block.shape[1] else NULL
                 sums[i] = splat(0)
             j = 0
             while j < whole:
@@ -152,6 +152,8 @@ def survey_rows(const real[:, ::1] block, const double[::1] weights, double[:, :
     check_lengths(block.shape[0], (weights.shape[0],))
     check_lengths(n, (found.shape[1],))
     check_lengths(3, (found.shape[0],))
+    if n == 0:
+        return
     cdef double* sums = &found[0, 0]
     cdef double* low = &found[1, 0]
     cdef double* high = &found[2, 0]
@@ -180,6 +182,8 @@ def spread_rows(
     check_lengths(block.shape[0], (weights.shape[0],))
     check_lengths(n, (centre.shape[0], scale.shape[0], found.shape[1]))
     check_lengths(2, (found.shape[0],))
+    if n == 0:
+        return
     cdef double* sums = &found[0, 0]
     cdef double* squares = &found[1, 0]
     cdef const double* middle = &centre[0]

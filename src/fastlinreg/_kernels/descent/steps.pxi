@@ -85,9 +85,12 @@ cdef class Descent:
         cdef Seated* seated = self.seated
         self.occupant[seat] = index
         self.bowls.seat(seat, run.problem)
-        self.bowls.put(self.point, seat, &self.points[index, 0], self.points.strides[1])
-        self.bowls.put(self.gain, seat, &self.gains[run.problem, 0], self.gains.strides[1])
-        self.bowls.put(self.offset, seat, &self.offsets[run.problem, 0], self.offsets.strides[1])
+        if self.bowls.n_terms:
+            self.bowls.put(self.point, seat, &self.points[index, 0], self.points.strides[1])
+            self.bowls.put(self.gain, seat, &self.gains[run.problem, 0], self.gains.strides[1])
+            self.bowls.put(
+                self.offset, seat, &self.offsets[run.problem, 0], self.offsets.strides[1]
+            )
         self.bowls.put_scalar(&seated.steps, seat, run.steps)
         self.bowls.put_scalar(&seated.rate, seat, run.rate)
         self.bowls.put_scalar(&seated.level_gain, seat, run.level_gain)
@@ -109,7 +112,8 @@ cdef class Descent:
     cdef void leave(self, int seat, vec steepness) noexcept nogil:
         cdef Py_ssize_t index = self.occupant[seat]
         cdef Run* run = &self.runs[index]
-        self.bowls.get(self.point, seat, &self.points[index, 0], self.points.strides[1])
+        if self.bowls.n_terms:
+            self.bowls.get(self.point, seat, &self.points[index, 0], self.points.strides[1])
         run.steps = <int64_t>lanes_of(&self.seated.steps)[seat]
         run.level = lanes_of(&self.seated.level)[seat]
         run.travel = lanes_of(&self.seated.travel)[seat]
@@ -374,7 +378,7 @@ cdef class Descent:
         with nogil:
             while first < self.runs.shape[0]:
                 taken = self.sit_from(first)
-                for seat in range(self.bowls.n_seats):
+                for seat in range(self.bowls.n_seats if self.bowls.n_terms else 0):
                     self.bowls.put(self.slope, seat, &start[0], sizeof(double))
                 for j in range(self.bowls.n_vectors):
                     self.gain[j] = square_root(self.gain[j])
