@@ -16,6 +16,7 @@ ctypedef fused index:
 
 cdef enum:
     BAND = 4  # rows or columns that share one load of the vectors beside them
+    PULL_BAND = 8  # the same in the fused pass over rows, which has registers to spare
 
 
 cdef inline vec fetch(const real* source) noexcept nogil:
@@ -57,32 +58,32 @@ def pull_rows(
     check_lengths(n, (centre.shape[0], coef.shape[0], pull.shape[0]))
     if n > 1 and block.strides[1] != sizeof(real):
         raise ValueError("the rows of the block are not contiguous")
-    cdef Py_ssize_t row = 0, ahead = BAND * block.strides[0], i, j, count
-    cdef Py_ssize_t members[BAND]
-    cdef const real* x[BAND]
-    cdef vec sums[BAND]
-    cdef double forces[BAND]
+    cdef Py_ssize_t row = 0, ahead = PULL_BAND * block.strides[0], i, j, count
+    cdef Py_ssize_t members[PULL_BAND]
+    cdef const real* x[PULL_BAND]
+    cdef vec sums[PULL_BAND]
+    cdef double forces[PULL_BAND]
     cdef vec middle, factor, total
     cdef double residual, first = 0, second = 0
     with nogil:
         while True:
             count = 0
-            while row < m and count < BAND:
+            while row < m and count < PULL_BAND:
                 members[count] = row
                 count += weights[row] > 0
                 row += 1
             if count == 0:
                 break
-            for i in range(BAND):
+            for i in range(PULL_BAND):
                 x[i] = &block[members[i if i < count else 0], 0] if block.shape[1] else NULL
                 sums[i] = splat(0)
             j = 0
             while j < whole:
                 middle, factor = load(&centre[j]), load(&coef[j])
-                for i in range(BAND):
+                for i in range(PULL_BAND):
                     sums[i] = fused(fetch(x[i] + j) - middle, factor, sums[i])
                 j += LANES
-            for i in range(BAND):
+            for i in range(PULL_BAND):
                 forces[i] = 0
                 if i < count:
                     residual = lane_sum(sums[i])
@@ -95,13 +96,13 @@ def pull_rows(
             j = 0
             while j < whole:
                 middle, total = load(&centre[j]), load(&pull[j])
-                for i in range(BAND):
+                for i in range(PULL_BAND):
                     prefetch(<const char*>(x[i] + j) + ahead)  # or memory idles in this loop
                     total = fused(fetch(x[i] + j) - middle, splat(forces[i]), total)
                 store(&pull[j], total)
                 j += LANES
             for j in range(whole, n):
-                for i in range(BAND):
+                for i in range(PULL_BAND):
                     pull[j] += (x[i][j] - centre[j]) * forces[i]
     return first, second
 
@@ -146,9 +147,24 @@ def pull_sparse(
     return first, second
 
 
+cdef inline bint take_band(
+    const real[:, ::1] block, const double[::1] weights, Py_ssize_t* row, const real** x,
+    double* weight,
+) noexcept nogil:
+    """Point at the next rows that are present, if any. The first fills the band, at no weight."""
+    cdef int i, count = 0
+    while row[0] < block.shape[0] and count < BAND:
+        x[count], weight[count] = &block[row[0], 0], weights[row[0]]
+        count += weight[count] > 0
+        row[0] += 1
+    for i in range(count, BAND):
+        x[i], weight[i] = x[0], 0
+    return count > 0
+
+
 def survey_rows(const real[:, ::1] block, const double[::1] weights, double[:, ::1] found):
     """Update the rows of ``found``: each column's weighted sum, least and greatest value."""
-    cdef Py_ssize_t n = block.shape[1], row, j
+    cdef Py_ssize_t n = block.shape[1], row = 0, i, j
     check_lengths(block.shape[0], (weights.shape[0],))
     check_lengths(n, (found.shape[1],))
     check_lengths(3, (found.shape[0],))
@@ -157,17 +173,19 @@ def survey_rows(const real[:, ::1] block, const double[::1] weights, double[:, :
     cdef double* sums = &found[0, 0]
     cdef double* low = &found[1, 0]
     cdef double* high = &found[2, 0]
-    cdef const real* x
-    cdef double weight, value
+    cdef const real* x[BAND]
+    cdef double weight[BAND]
+    cdef double value, total, least, most
     with nogil:
-        for row in range(block.shape[0]):
-            x, weight = &block[row, 0], weights[row]
-            if weight > 0:
-                for j in range(n):
-                    value = x[j]
-                    sums[j] += weight * value
-                    low[j] = value if value < low[j] else low[j]
-                    high[j] = value if value > high[j] else high[j]
+        while take_band(block, weights, &row, x, weight):
+            for j in range(n):
+                total, least, most = sums[j], low[j], high[j]
+                for i in range(BAND):
+                    value = x[i][j]
+                    total += weight[i] * value
+                    least = value if value < least else least
+                    most = value if value > most else most
+                sums[j], low[j], high[j] = total, least, most
 
 
 def spread_rows(
@@ -178,7 +196,7 @@ def spread_rows(
     double[:, ::1] found,
 ):
     """Add to the rows of ``found`` the weighted sums of (x - centre) * scale and of its square."""
-    cdef Py_ssize_t n = block.shape[1], row, j
+    cdef Py_ssize_t n = block.shape[1], row = 0, i, j
     check_lengths(block.shape[0], (weights.shape[0],))
     check_lengths(n, (centre.shape[0], scale.shape[0], found.shape[1]))
     check_lengths(2, (found.shape[0],))
@@ -188,13 +206,15 @@ def spread_rows(
     cdef double* squares = &found[1, 0]
     cdef const double* middle = &centre[0]
     cdef const double* factor = &scale[0]
-    cdef const real* x
-    cdef double weight, value
+    cdef const real* x[BAND]
+    cdef double weight[BAND]
+    cdef double value, total, total_square
     with nogil:
-        for row in range(block.shape[0]):
-            x, weight = &block[row, 0], weights[row]
-            if weight > 0:
-                for j in range(n):
-                    value = (x[j] - middle[j]) * factor[j]
-                    sums[j] += weight * value
-                    squares[j] += weight * value * value
+        while take_band(block, weights, &row, x, weight):
+            for j in range(n):
+                total, total_square = sums[j], squares[j]
+                for i in range(BAND):
+                    value = (x[i][j] - middle[j]) * factor[j]
+                    total += weight[i] * value
+                    total_square += weight[i] * value * value
+                sums[j], squares[j] = total, total_square

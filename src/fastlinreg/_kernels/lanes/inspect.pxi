@@ -10,7 +10,9 @@ cdef enum:  # the sums of one target
     SUM_VARIANCES  # one for each slot; then, for a covariance, the triangle of the sandwich's meat
 
 cdef enum:
-    STRIP = 8 - 4 * DOUBLED  # rows that combine() holds in registers
+    # The rows and columns of its result that combine() holds in registers.
+    STRIP = 4 + 4 * (NUM_TILE >> 2)
+    ABREAST = 3 - 2 * DOUBLED
 
 ctypedef struct Inspector:
     Py_ssize_t n_sums  # for each target
@@ -52,34 +54,77 @@ cdef int make_inspector(
     return 0
 
 
+ctypedef struct Factors:  # factor j of result i is first[i * across + j * down]
+    const num* first
+    Py_ssize_t across
+    Py_ssize_t down
+
+
 cdef inline void combine_strip(
-    num* out, const num* factors, Py_ssize_t step, const num* columns, Py_ssize_t n_columns,
-    int height,
+    num* out, Factors factors, const num* columns, Py_ssize_t n_columns, int height, int width
 ) noexcept nogil:
-    cdef num sums[8]
-    cdef Py_ssize_t j
-    cdef int i
-    for i in range(height):
-        sums[i] = constant(0)
+    cdef num sums[STRIP * ABREAST]
+    cdef num held[ABREAST]
+    cdef Py_ssize_t j, stride = BLOCK_ROWS | 1
+    cdef int i, row
+    for i in range(width):  # nested, since compilers unroll only short loops
+        for row in range(height):
+            sums[i * height + row] = constant(0)
     for j in range(n_columns):
-        for i in range(height):
-            sums[i] = accumulate(factors[j * step], columns[j * (BLOCK_ROWS | 1) + i], sums[i])
-    for i in range(height):
-        out[i] = settle(sums[i])
+        for i in range(width):
+            held[i] = factors.first[i * factors.across + j * factors.down]
+        for row in range(height):
+            for i in range(width):
+                sums[i * height + row] = accumulate(
+                    held[i], columns[j * stride + row], sums[i * height + row]
+                )
+    for i in range(width):
+        for row in range(height):
+            out[i * stride + row] = settle(sums[i * height + row])
+
+
+cdef inline void combine_abreast(
+    num* out, Factors factors, const num* columns, Py_ssize_t n_columns, Py_ssize_t count, int width
+) noexcept nogil:
+    cdef Py_ssize_t row = 0
+    while row + STRIP <= count:
+        combine_strip(out + row, factors, columns + row, n_columns, STRIP, width)
+        row += STRIP
+    while row < count:
+        combine_strip(out + row, factors, columns + row, n_columns, 1, width)
+        row += 1
 
 
 cdef void combine(
-    num* out, const num* factors, Py_ssize_t step, const num* columns, Py_ssize_t n_columns,
+    num* out, const num* factors, const num* columns, Py_ssize_t n_columns, Py_ssize_t count
+) noexcept nogil:
+    """out = the sum over j of factors[j] times the block's column j."""
+    combine_abreast(out, Factors(factors, 0, 1), columns, n_columns, count, 1)
+
+
+cdef void apply_triangle(
+    num* out, const num* lower, bint transposed, const num* columns, Py_ssize_t side,
     Py_ssize_t count,
 ) noexcept nogil:
-    """out = the sum over j of factors[j * step] times the block's column j."""
-    cdef Py_ssize_t row = 0
-    while row + STRIP <= count:
-        combine_strip(out + row, factors, step, columns + row, n_columns, STRIP)
-        row += STRIP
-    while row < count:
-        combine_strip(out + row, factors, step, columns + row, n_columns, 1)
-        row += 1
+    """Multiply each row of a block by a lower triangle, stored square, or by its transpose."""
+    cdef Py_ssize_t k = 0, first, stop, stride = BLOCK_ROWS | 1
+    cdef Factors factors
+    cdef int width
+    while k < side:
+        width = ABREAST if k + ABREAST <= side else 1
+        if transposed:
+            first, stop, factors = k, side, Factors(lower + k * side + k, 1, side)
+        else:
+            first, stop, factors = 0, k + width, Factors(lower + k * side, side, 1)
+        if width == ABREAST:
+            combine_abreast(
+                out + k * stride, factors, columns + first * stride, stop - first, count, ABREAST
+            )
+        else:
+            combine_abreast(
+                out + k * stride, factors, columns + first * stride, stop - first, count, 1
+            )
+        k += width
 
 
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
@@ -96,21 +141,19 @@ cdef void measure_leverage(
     cdef Py_ssize_t stride = reducer.block.stride, count = reducer.block.count
     cdef num* leverage = inspector.residual
     cdef num* column
+    apply_triangle(inspector.whitened, solver.local_basis, False, reducer.slots, slots, count)
     for row in range(count):
         leverage[row] = constant(0)
     for k in range(slots):
         column = inspector.whitened + k * stride
-        combine(column, solver.local_basis + k * slots, 1, reducer.slots, k + 1, count)
         for row in range(count):
             leverage[row] = mul_add(column[row], column[row], leverage[row])
     for row in range(count):
         inspector.slack[row] = rounded(sub(constant(1), leverage[row]))
     if is_robust(solver.model):
-        for k in range(slots):
-            combine(
-                inspector.influence + k * stride, solver.plain_basis + k * slots + k, slots,
-                inspector.whitened + k * stride, slots - k, count,
-            )
+        apply_triangle(
+            inspector.influence, solver.plain_basis, True, inspector.whitened, slots, count
+        )
 
 
 cdef void sum_robust(
@@ -179,7 +222,7 @@ cdef int inspect_rows(
             measure_leverage(inspector, reducer, solver)
         for target in range(model.tile):
             sums = inspector.sums + target * inspector.n_sums
-            combine(residual, solver.local + target * slots, 1, reducer.slots, slots, count)
+            combine(residual, solver.local + target * slots, reducer.slots, slots, count)
             total = splat(0)
             for row in range(count):
                 residual[row] = sub(slot_of(reducer, model.n_terms + target)[row], residual[row])

@@ -51,7 +51,7 @@ def whiten_design(
                 if k < slots:
                     column = inspector.residual
                     combine(
-                        inspector.residual, solver.local_basis + k * slots, 1, reducer.slots,
+                        inspector.residual, solver.local_basis + k * slots, reducer.slots,
                         k + 1, count,
                     )
                 for row in range(count):

@@ -15,6 +15,7 @@ from ..._kernels.rows import Rows
 
 Result = TypeVar("Result")
 _MOST_TASKS = 32  # each has its own sums, as long as a row
+_TASK_ROWS = 192  # beside which those sums, and starting to fetch, cost little
 _TASK_VALUES = 2**17
 _CONVERTED_VALUES = 2**17  # in a block that stays in the cache once converted
 _VIEWED_VALUES = 2**23  # in a block between two chances for Ctrl-C
@@ -61,7 +62,7 @@ class DenseRows:
         self.terms = terms_of(data.n_features, options.degree)
         self.threads, self.n_terms = options.threads, self.terms.count
         self.n_values = data.n_rows * self.n_terms
-        self.view, self.by_columns = None, False
+        self.view, self.by_columns, self.direction = None, False, -1
         if self.terms.degree == 1:
             self.view, self.by_columns = _layout_of(data, problem)
         self.source = Rows(data, False) if self.by_columns or isinstance(data.X, Table) else None
@@ -71,6 +72,7 @@ class DenseRows:
         self.block_rows = self.converted_rows
         if self.view is not None:
             self.block_rows = max(_VIEWED_VALUES // width, 4)
+            least = max(least, min(_TASK_ROWS, data.n_rows // 4))
         elif self.by_columns:
             least = max(least, _COLUMN_ROWS)
             self.block_rows = min(least, _MOST_COLUMN_ROWS)
@@ -102,7 +104,9 @@ class DenseRows:
                 yield rows, _RowBlock(values, weights[rows])
 
     def _map(self, work: Callable[[slice], Result]) -> list[Result]:
-        return _parallel.run(work, self.tasks, self.threads)
+        # Each pass starts where the last one ended, on rows that are still in the cache.
+        step = self.direction = -self.direction
+        return _parallel.run(work, self.tasks[::step], self.threads)[::step]
 
     def pull(
         self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
