@@ -16,7 +16,8 @@ ctypedef fused index:
 
 cdef enum:
     BAND = 4  # rows or columns that share one load of the vectors beside them
-    PULL_BAND = 8  # the same in the fused pass over rows, which has registers to spare
+    PULL_BAND = 5  # the same in the fused pass over rows, where more would leave the second cache
+    EARLY_ROWS = 1  # fetched while the band before pulls, so that memory works in both loops
 
 
 cdef inline vec fetch(const real* source) noexcept nogil:
@@ -81,6 +82,8 @@ def pull_rows(
             while j < whole:
                 middle, factor = load(&centre[j]), load(&coef[j])
                 for i in range(PULL_BAND):
+                    if i >= EARLY_ROWS:
+                        prefetch(<const char*>(x[i] + j) + 1024)
                     sums[i] = fused(fetch(x[i] + j) - middle, factor, sums[i])
                 j += LANES
             for i in range(PULL_BAND):
@@ -97,7 +100,8 @@ def pull_rows(
             while j < whole:
                 middle, total = load(&centre[j]), load(&pull[j])
                 for i in range(PULL_BAND):
-                    prefetch(<const char*>(x[i] + j) + ahead)  # or memory idles in this loop
+                    if i < EARLY_ROWS:
+                        prefetch(<const char*>(x[i] + j) + ahead)
                     total = fused(fetch(x[i] + j) - middle, splat(forces[i]), total)
                 store(&pull[j], total)
                 j += LANES
