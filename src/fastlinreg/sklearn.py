@@ -18,7 +18,7 @@ try:
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "fastlinreg.sklearn needs scikit-learn 1.6 or later: pip install 'fastlinreg[sklearn]'"
+        "fastlinreg.sklearn needs scikit-learn 1.7 or later: pip install 'fastlinreg[sklearn]'"
     ) from error
 
 __all__ = ["GradientDescentRegressor", "LinearRegression", "Ridge", "RidgeCV"]

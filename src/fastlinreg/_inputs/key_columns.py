@@ -189,16 +189,18 @@ def _from_polars_text(series: Any, threads: int | None) -> KeyColumn:
     def encode(share: Any) -> tuple[list[Chunk], Any]:
         categories = polars.Categories.random()  # its own, so that the global ones do not grow
         codes = share.cast(polars.Categorical(categories))
-        return arrow_chunks(codes.to_physical()), categories.to_series()
+        distinct = codes.unique().drop_nulls()  # new categories are numbered from 0, without gaps
+        texts = distinct.cast(polars.String).gather(distinct.to_physical().arg_sort())
+        return arrow_chunks(codes.to_physical()), texts
 
     encoded = run(encode, _shares_of(series, threads), threads)
     texts = polars.concat([texts for _, texts in encoded])
-    ranks = texts.rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
+    ranks = texts.rank("dense").to_numpy().astype(np.int32) - 1
     tables = np.split(ranks, np.cumsum([len(texts) for _, texts in encoded]))
     chunks = [(chunk, tables[at]) for at, (codes, _) in enumerate(encoded) for chunk in codes]
-    places = np.empty(ranks.max(initial=-1) + 2, np.int64)  # the last takes the rank of nulls
+    places = np.empty(ranks.max(initial=-1) + 1, np.int64)
     places[ranks] = np.arange(len(ranks))
-    levels = object_array(texts.gather(places[:-1]).to_list())
+    levels = object_array(texts.gather(places).to_list())
     return _from_codes(chunks, KeyColumn([], levels), threads)
 
 

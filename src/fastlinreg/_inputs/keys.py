@@ -114,7 +114,7 @@ class Keys:
         """The position here of each of the other's keys, or -1. The cost follows the other."""
         if not self.ascending:
             order, ordered = self._sorted
-            return np.append(order, -1)[ordered.match(other)]
+            return np.append(order, np.int64(-1))[ordered.match(other)]
         if not self.can_compare(other):
             return np.full(len(other), -1, np.int64)
         at, equal = _search(self._paired(other))

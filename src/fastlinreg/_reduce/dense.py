@@ -180,4 +180,4 @@ class Products(Columns):
         unscaled = np.array([self.low, self.high, self.mean, self.origin]) / self.scale
         self.low, self.high, self.mean, self.origin = unscaled
         self.scale = np.ones(self.count)
-        self.exponent = np.append(self.features.exponent, 0)[self.factors].sum(axis=1)
+        self.exponent = np.append(self.features.exponent, np.int64(0))[self.factors].sum(axis=1)

@@ -87,7 +87,7 @@ class _Stored(Equations):
         own = summary.origin[0].copy()
         features = _Figures(rows, np.arange(f), exponent[:f], own[:f].copy())
         if polynomial:
-            exponent[:n] = np.append(features.exponent, 0)[terms.table].sum(axis=1)
+            exponent[:n] = np.append(features.exponent, np.int64(0))[terms.table].sum(axis=1)
             own[:n] = 0  # the features' origins are inside the terms
         mean = add(summary.mean[0], own[None])
         origin = mean[0] * constant
