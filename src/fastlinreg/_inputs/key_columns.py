@@ -188,10 +188,10 @@ def _from_polars_text(series: Any, threads: int | None) -> KeyColumn:
 
     def encode(share: Any) -> tuple[list[Chunk], Any]:
         categories = polars.Categories.random()  # its own, so that the global ones do not grow
-        codes = share.cast(polars.Categorical(categories))
-        distinct = codes.unique().drop_nulls()  # new categories are numbered from 0, without gaps
-        texts = distinct.cast(polars.String).gather(distinct.to_physical().arg_sort())
-        return arrow_chunks(codes.to_physical()), texts
+        codes = share.cast(polars.Categorical(categories)).to_physical()
+        rows = codes.arg_unique()  # new categories are numbered from 0, without gaps
+        texts = share.gather(rows.gather(codes.gather(rows).arg_sort())).drop_nulls()
+        return arrow_chunks(codes), texts
 
     encoded = run(encode, _shares_of(series, threads), threads)
     texts = polars.concat([texts for _, texts in encoded])
