@@ -47,5 +47,9 @@ cdef inline double* lanes_of(const void* v) noexcept nogil:
     return <double*>v
 
 
+cdef inline double first_lane(vec v) noexcept nogil:
+    return lanes_of(&v)[0]
+
+
 cdef inline mask is_finite(vec a) noexcept nogil:
     return less(absolute(a), splat(INFINITY))

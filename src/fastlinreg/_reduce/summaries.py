@@ -29,20 +29,9 @@ from .._kernels import build_of
 from .._kernels.model import Model
 from .job import model_of
 
-NO_SCALE = 2.0**960  # the scale of no rows, which gives way to any other in a merge
-
 
 def record_size(width: int) -> int:
     return 3 + 4 * width + 2 * (1 + width + width * (width + 1) // 2)
-
-
-def empty_records(count: int, width: int) -> Floats:
-    """Records of no rows."""
-    records = np.zeros((count, record_size(width)))
-    records[:, 2 : 3 + width] = NO_SCALE
-    records[:, 3 + 2 * width : 3 + 3 * width] = np.inf
-    records[:, 3 + 3 * width : 3 + 4 * width] = -np.inf
-    return records
 
 
 @dataclass(slots=True)

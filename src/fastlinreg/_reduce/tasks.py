@@ -21,6 +21,7 @@ MAX_LANES = 8
 # A task's work, in about the time to read one number: from 0.1 ms, which repays a trip through
 # the pool, to 2 ms.
 LEAST_WORK, MOST_WORK = 4e5, 8e6
+ALWAYS_SHORT = 4096  # rows, up to which a span is never cut
 WAVE_BYTES = 2**22  # of the pieces' summaries that wait to be merged
 
 
@@ -39,7 +40,7 @@ def task_work(total: float) -> float:
 def piece_rows(job: Job) -> int:
     """The most rows of a short span."""
     total = job.data.n_rows * row_work(job.width)
-    return int(min(max(task_work(total) / row_work(job.width), 4096), 2**17))
+    return int(min(max(task_work(total) / row_work(job.width), ALWAYS_SHORT), 2**17))
 
 
 def lengths_of(job: Job, spans: Spans) -> Ints:

@@ -64,7 +64,7 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         if advance is not _parallel.no_progress:
             advance(tasks.rows_in(job, part))
 
-    if len(spans.units) == 1 and n_rows <= 4096:
+    if len(spans.units) == 1 and n_rows <= tasks.ALWAYS_SHORT:
         climb(ladder, spans, attempt)
         advance(n_rows)
         return

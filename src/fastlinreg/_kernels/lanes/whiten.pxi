@@ -78,7 +78,3 @@ def whiten_design(
         int(first_lane(summary.count[0])), int(first_lane(solver.rank)),
         first_lane(solver.inflation), bool(lane_bits(solver.singular) & 1),
     )
-
-
-cdef inline double first_lane(vec v) noexcept nogil:
-    return lanes_of(&v)[0]

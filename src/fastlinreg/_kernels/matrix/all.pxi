@@ -24,12 +24,7 @@ cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) 
 
 
 cdef inline void store_some(double* target, vec values, Py_ssize_t count) noexcept nogil:
-    cdef vec spilled
-    if count >= LANES:
-        store(target, values)
-    else:
-        spilled = values
-        memcpy(target, &spilled, 8 * count)
+    store_first(target, values, min(count, <Py_ssize_t>LANES))
 
 
 cdef inline num read(const double* hi, const double* lo, Py_ssize_t count) noexcept nogil:
@@ -43,10 +38,6 @@ cdef inline void write(double* hi, double* lo, num values, Py_ssize_t count) noe
 
 cdef inline num repeated(double hi, double lo) noexcept nogil:
     return join(splat(hi), splat(lo))
-
-
-cdef inline double first(vec values) noexcept nogil:
-    return lanes_of(&values)[0]
 
 
 cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:

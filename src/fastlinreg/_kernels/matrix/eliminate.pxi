@@ -133,8 +133,8 @@ cdef class Elimination:
                 left = mul_add(negated(value), value, left)
                 write(&self.residual[0, j], &self.residual[1, j], left, n - j)
             if self.keep_lower:
-                self.lower[0, self.order[k], self.rank] = first(norm.hi)
-                self.lower[1, self.order[k], self.rank] = first(norm.lo)
+                self.lower[0, self.order[k], self.rank] = first_lane(norm.hi)
+                self.lower[1, self.order[k], self.rank] = first_lane(norm.lo)
                 for i in range(k + 1, n):
                     self.lower[0, self.order[i], self.rank] = hi[i]
                     self.lower[1, self.order[i], self.rank] = lo[i]

@@ -154,6 +154,6 @@ def add_sparse_gram(
                         break
                     total = repeated(out[0, i, j], out[1, i, j])
                     total = mul_add(a.value(at), transposed.value(other), total)
-                    out[0, i, j] = first(total.hi)
-                    out[1, i, j] = first(total.lo)
+                    out[0, i, j] = first_lane(total.hi)
+                    out[1, i, j] = first_lane(total.lo)
                 beat(&pulse, 10 * (transposed.starts[shared + 1] - transposed.starts[shared]))
