@@ -89,11 +89,12 @@ cdef class ColumnBlock:
         const double[::1] targets,
         const double[::1] centre,
         const double[::1] coef,
-        double[::1] pull,
+        double[::1] found,
     ):
         """As pull_rows, except that the block is read twice."""
-        check_lengths(self.m, (targets.shape[0],))
-        check_lengths(self.n, (centre.shape[0], coef.shape[0], pull.shape[0]))
+        check_pass(self.m, self.n, targets, centre, coef, found)
+        if centre is None:
+            centre = np.zeros(self.n)
         cdef Py_ssize_t m = self.m, n = self.n, n_bands = (n + BAND - 1) // BAND, band, i, k
         cdef const vec* weights = self.weights
         cdef const vec* wanted = self.padded(&targets[0])
@@ -133,46 +134,31 @@ cdef class ColumnBlock:
                         value = load_some(x[k] + i * LANES, m - i * LANES)
                         sums[k] = fused(keep(present, value - middles[k]), forces[i], sums[k])
                 for k in range(min(<Py_ssize_t>BAND, n - band * BAND)):
-                    pull[band * BAND + k] += lane_sum(sums[k])
-        return lane_sum(first), lane_sum(second)
+                    found[band * BAND + k] += lane_sum(sums[k])
+        found[n] += lane_sum(first)
+        found[n + 1] += lane_sum(second)
 
-    def survey(self, double[:, ::1] found):
+    def survey(self, const double[::1] centre, const double[::1] scale, double[:, ::1] found):
         """As survey_rows."""
-        check_lengths(self.n, (found.shape[1],))
-        check_lengths(3, (found.shape[0],))
-        cdef Py_ssize_t i, j
-        cdef const double* x
-        cdef vec total, low, high, value
-        cdef mask present
-        with nogil:
-            for j in range(self.n):
-                x = self.column(j, 0, 1)
-                total, low, high = splat(0), splat(INFINITY), splat(-INFINITY)
-                for i in range(self.n_vectors):
-                    present = less(splat(0), self.weights[i])
-                    value = load_some(x + i * LANES, self.m - i * LANES)
-                    total = fused(keep(present, value), self.weights[i], total)
-                    low = smaller(choose(present, value, low), low)
-                    high = larger(choose(present, value, high), high)
-                found[0, j] += lane_sum(total)
-                for i in range(LANES):
-                    found[1, j] = min(found[1, j], lanes_of(&low)[i])
-                    found[2, j] = max(found[2, j], lanes_of(&high)[i])
-
-    def spread(self, const double[::1] centre, const double[::1] scale, double[:, ::1] found):
-        """As spread_rows."""
         check_lengths(self.n, (centre.shape[0], scale.shape[0], found.shape[1]))
-        check_lengths(2, (found.shape[0],))
-        cdef Py_ssize_t i, j
+        check_lengths(4, (found.shape[0],))
+        cdef Py_ssize_t i, j, present = 0
         cdef const double* x
-        cdef vec total, squares, value
+        cdef vec sums[4]
+        cdef vec value
+        while present < self.m and not lanes_of(self.weights)[present] > 0:
+            present += 1
         with nogil:
-            for j in range(self.n):
-                x, total, squares = self.column(j, 0, 1), splat(0), splat(0)
+            for j in range(self.n if present < self.m else 0):
+                x = self.column(j, 0, 1)
+                sums[0] = sums[1] = splat(0)
+                sums[2], sums[3] = splat(found[2, j]), splat(found[3, j])
                 for i in range(self.n_vectors):
-                    value = load_some(x + i * LANES, self.m - i * LANES) - splat(centre[j])
-                    value = keep(less(splat(0), self.weights[i]), value * splat(scale[j]))
-                    total = fused(self.weights[i], value, total)
-                    squares = fused(self.weights[i] * value, value, squares)
-                found[0, j] += lane_sum(total)
-                found[1, j] += lane_sum(squares)
+                    value = load_some(x + i * LANES, self.m - i * LANES)
+                    value = choose(less(splat(0), self.weights[i]), value, splat(x[present]))
+                    survey_value(value, self.weights[i], splat(centre[j]), splat(scale[j]), sums)
+                found[0, j] += lane_sum(sums[0])
+                found[1, j] += lane_sum(sums[1])
+                for i in range(LANES):
+                    found[2, j] = min(found[2, j], lanes_of(&sums[2])[i])
+                    found[3, j] = max(found[3, j], lanes_of(&sums[3])[i])

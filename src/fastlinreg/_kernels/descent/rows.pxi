@@ -1,8 +1,8 @@
 # Passes over the rows of one problem, for data too wide or too sparse to summarise.
 #
 # Rows of weight 0 are absent, whatever they hold. The fused passes set, for each row,
-# r = (x - centre) . coef - target, and add weight * r * (x - centre) to ``pull``. They return
-# the weighted sums of r and of its square. Callers keep blocks to a few milliseconds.
+# r = (x - centre) . coef - target, and add to ``sums`` the weighted r * (x - centre), r and r * r.
+# A centre of None is 0. Callers keep blocks to a few milliseconds.
 
 from fastlinreg._kernels.rows cimport Rows, read_column
 
@@ -15,9 +15,9 @@ ctypedef fused index:
     int64_t
 
 cdef enum:
-    BAND = 4  # rows or columns that share one load of the vectors beside them
-    PULL_BAND = 5  # the same in the fused pass over rows, where more would leave the second cache
-    EARLY_ROWS = 1  # fetched while the band before pulls, so that memory works in both loops
+    # Rows or columns that share one load of the vectors beside them. More would leave the second
+    # cache, and be more streams than the CPU fetches ahead by itself.
+    BAND = 4
 
 
 cdef inline vec fetch(const real* source) noexcept nogil:
@@ -30,6 +30,14 @@ cdef inline vec fetch(const real* source) noexcept nogil:
 cdef check_lengths(Py_ssize_t expected, tuple lengths):
     if any([length != expected for length in lengths]):
         raise ValueError("the arrays given to a kernel of the descent do not match")
+
+
+cdef check_pass(
+    Py_ssize_t m, Py_ssize_t n, const double[::1] targets, const double[::1] centre,
+    const double[::1] coef, double[::1] sums,
+):
+    check_lengths(m, (targets.shape[0],))
+    check_lengths(n, (n if centre is None else centre.shape[0], coef.shape[0], sums.shape[0] - 2))
 
 
 def read_rows(Rows rows not None, Py_ssize_t problem, Py_ssize_t start, Py_ssize_t stop):
@@ -45,70 +53,98 @@ def read_rows(Rows rows not None, Py_ssize_t problem, Py_ssize_t start, Py_ssize
     return block
 
 
+cdef inline int take_band(
+    const double[::1] weights, Py_ssize_t* row, Py_ssize_t* members
+) noexcept nogil:
+    """Find the next rows that are present, and count them. The first fills the rest of the band."""
+    cdef int i, count = 0
+    while row[0] < weights.shape[0] and count < BAND:
+        members[count] = row[0]
+        count += weights[row[0]] > 0
+        row[0] += 1
+    for i in range(count, BAND):
+        members[i] = members[0]
+    return count
+
+
+cdef check_block(const real[:, :] block, const double[::1] weights):
+    check_lengths(block.shape[0], (weights.shape[0],))
+    if block.shape[1] > 1 and block.strides[1] != sizeof(real):
+        raise ValueError("the rows of the block are not contiguous")
+
+
+cdef inline vec some_of(const real* source, Py_ssize_t count) noexcept nogil:
+    return fetch(source) if count == LANES else load_first(source, count, sizeof(real))
+
+
+cdef inline void dot_band(
+    const real** x, const double* centre, const double* coef, Py_ssize_t j, Py_ssize_t count,
+    vec* sums,
+) noexcept nogil:
+    cdef vec middle = some_of(centre + j, count) if centre else splat(0)
+    cdef vec factor = some_of(coef + j, count)
+    cdef int i
+    for i in range(BAND):
+        sums[i] = fused(some_of(x[i] + j, count) - middle, factor, sums[i])
+
+
+cdef inline void add_band(
+    const real** x, const double* centre, double* pull, Py_ssize_t j, Py_ssize_t count,
+    const vec* forces,
+) noexcept nogil:
+    cdef vec middle = some_of(centre + j, count) if centre else splat(0)
+    cdef vec total = some_of(<const double*>pull + j, count)
+    cdef int i
+    for i in range(BAND):
+        total = fused(some_of(x[i] + j, count) - middle, forces[i], total)
+    store_first(pull + j, total, count)
+
+
+cdef inline void pull_bands(
+    const real[:, :] block, const double[::1] weights, const double[::1] targets,
+    const double* centre, const double* coef, double* pull, double* sums,
+) noexcept nogil:
+    cdef Py_ssize_t n = block.shape[1], whole = n - n % LANES, row = 0, i, j
+    cdef Py_ssize_t members[BAND]
+    cdef const real* x[BAND]
+    cdef vec band[BAND]  # the rows' products with coef, then their forces
+    cdef double residual, force
+    cdef int count = take_band(weights, &row, members)
+    while count:
+        for i in range(BAND):
+            x[i], band[i] = &block[members[i], 0] if n else NULL, splat(0)
+        for j in range(whole // LANES):
+            dot_band(x, centre, coef, j * LANES, LANES, band)
+        if whole < n:
+            dot_band(x, centre, coef, whole, n - whole, band)
+        for i in range(BAND):
+            residual = lane_sum(band[i]) - targets[members[i]]
+            force = weights[members[i]] * residual if i < count else 0
+            sums[0], sums[1], band[i] = sums[0] + force, sums[1] + force * residual, splat(force)
+        for j in range(whole // LANES):
+            add_band(x, centre, pull, j * LANES, LANES, band)
+        if whole < n:
+            add_band(x, centre, pull, whole, n - whole, band)
+        count = take_band(weights, &row, members)
+
+
 def pull_rows(
     const real[:, :] block,
     const double[::1] weights,
     const double[::1] targets,
     const double[::1] centre,
     const double[::1] coef,
-    double[::1] pull,
+    double[::1] sums,
 ):
     """The fused pass over contiguous rows: each is used twice while it is in the cache."""
-    cdef Py_ssize_t m = block.shape[0], n = block.shape[1], whole = n - n % LANES
-    check_lengths(m, (weights.shape[0], targets.shape[0]))
-    check_lengths(n, (centre.shape[0], coef.shape[0], pull.shape[0]))
-    if n > 1 and block.strides[1] != sizeof(real):
-        raise ValueError("the rows of the block are not contiguous")
-    cdef Py_ssize_t row = 0, ahead = PULL_BAND * block.strides[0], i, j, count
-    cdef Py_ssize_t members[PULL_BAND]
-    cdef const real* x[PULL_BAND]
-    cdef vec sums[PULL_BAND]
-    cdef double forces[PULL_BAND]
-    cdef vec middle, factor, total
-    cdef double residual, first = 0, second = 0
+    cdef Py_ssize_t n = block.shape[1]
+    check_block(block, weights)
+    check_pass(block.shape[0], n, targets, centre, coef, sums)
     with nogil:
-        while True:
-            count = 0
-            while row < m and count < PULL_BAND:
-                members[count] = row
-                count += weights[row] > 0
-                row += 1
-            if count == 0:
-                break
-            for i in range(PULL_BAND):
-                x[i] = &block[members[i if i < count else 0], 0] if block.shape[1] else NULL
-                sums[i] = splat(0)
-            j = 0
-            while j < whole:
-                middle, factor = load(&centre[j]), load(&coef[j])
-                for i in range(PULL_BAND):
-                    if i >= EARLY_ROWS:
-                        prefetch(<const char*>(x[i] + j) + 1024)
-                    sums[i] = fused(fetch(x[i] + j) - middle, factor, sums[i])
-                j += LANES
-            for i in range(PULL_BAND):
-                forces[i] = 0
-                if i < count:
-                    residual = lane_sum(sums[i])
-                    for j in range(whole, n):
-                        residual += (x[i][j] - centre[j]) * coef[j]
-                    residual -= targets[members[i]]
-                    forces[i] = weights[members[i]] * residual
-                    first += forces[i]
-                    second += forces[i] * residual
-            j = 0
-            while j < whole:
-                middle, total = load(&centre[j]), load(&pull[j])
-                for i in range(PULL_BAND):
-                    if i < EARLY_ROWS:
-                        prefetch(<const char*>(x[i] + j) + ahead)
-                    total = fused(fetch(x[i] + j) - middle, splat(forces[i]), total)
-                store(&pull[j], total)
-                j += LANES
-            for j in range(whole, n):
-                for i in range(PULL_BAND):
-                    pull[j] += (x[i][j] - centre[j]) * forces[i]
-    return first, second
+        if centre is None or n == 0:
+            pull_bands(block, weights, targets, NULL, &coef[0] if n else NULL, &sums[0], &sums[n])
+        else:
+            pull_bands(block, weights, targets, &centre[0], &coef[0], &sums[0], &sums[n])
 
 
 def pull_sparse(
@@ -119,12 +155,13 @@ def pull_sparse(
     const double[::1] targets,
     const double[::1] centre,
     const double[::1] coef,
-    double[::1] pull,
+    double[::1] sums,
 ):
     """The same over CSR rows. Only stored values are centred."""
     cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row, at, j
-    check_lengths(m, (starts.shape[0] - 1, targets.shape[0]))
-    check_lengths(n, (centre.shape[0], pull.shape[0]))
+    check_lengths(m, (starts.shape[0] - 1,))
+    check_pass(m, n, targets, centre, coef, sums)
+    cdef bint centred = centre is not None
     check_lengths(values.shape[0], (columns.shape[0],))
     cdef double residual, force, first = 0, second = 0
     with nogil:
@@ -140,85 +177,64 @@ def pull_sparse(
                 if <size_t>j >= <size_t>n:
                     with gil:
                         raise ValueError("the sparse X has a column index out of range")
-                residual += (values[at] - centre[j]) * coef[j]
+                residual += (values[at] - (centre[j] if centred else 0)) * coef[j]
             residual -= targets[row]
             force = weights[row] * residual
             first += force
             second += force * residual
             for at in range(starts[row], starts[row + 1]):
                 j = columns[at]
-                pull[j] += (values[at] - centre[j]) * force
-    return first, second
+                sums[j] += (values[at] - (centre[j] if centred else 0)) * force
+    sums[n] += first
+    sums[n + 1] += second
 
 
-cdef inline bint take_band(
-    const real[:, ::1] block, const double[::1] weights, Py_ssize_t* row, const real** x,
-    double* weight,
+cdef inline void survey_band(
+    const real** x, const vec* weights, const double* centre, const double* scale, double* found,
+    Py_ssize_t n, Py_ssize_t j, Py_ssize_t count,
 ) noexcept nogil:
-    """Point at the next rows that are present, if any. The first fills the band, at no weight."""
-    cdef int i, count = 0
-    while row[0] < block.shape[0] and count < BAND:
-        x[count], weight[count] = &block[row[0], 0], weights[row[0]]
-        count += weight[count] > 0
-        row[0] += 1
-    for i in range(count, BAND):
-        x[i], weight[i] = x[0], 0
-    return count > 0
+    cdef vec middle = some_of(centre + j, count), factor = some_of(scale + j, count), value
+    cdef vec sums[4]
+    cdef int i
+    for i in range(4):
+        sums[i] = some_of(<const double*>found + i * n + j, count)
+    for i in range(BAND):
+        survey_value(some_of(x[i] + j, count), weights[i], middle, factor, sums)
+    for i in range(4):
+        store_first(found + i * n + j, sums[i], count)
 
 
-def survey_rows(const real[:, ::1] block, const double[::1] weights, double[:, ::1] found):
-    """Update the rows of ``found``: each column's weighted sum, least and greatest value."""
-    cdef Py_ssize_t n = block.shape[1], row = 0, i, j
-    check_lengths(block.shape[0], (weights.shape[0],))
-    check_lengths(n, (found.shape[1],))
-    check_lengths(3, (found.shape[0],))
-    if n == 0:
-        return
-    cdef double* sums = &found[0, 0]
-    cdef double* low = &found[1, 0]
-    cdef double* high = &found[2, 0]
-    cdef const real* x[BAND]
-    cdef double weight[BAND]
-    cdef double value, total, least, most
-    with nogil:
-        while take_band(block, weights, &row, x, weight):
-            for j in range(n):
-                total, least, most = sums[j], low[j], high[j]
-                for i in range(BAND):
-                    value = x[i][j]
-                    total += weight[i] * value
-                    least = value if value < least else least
-                    most = value if value > most else most
-                sums[j], low[j], high[j] = total, least, most
+cdef inline void survey_value(vec x, vec weight, vec middle, vec factor, vec* sums) noexcept nogil:
+    cdef vec value = (x - middle) * factor
+    sums[0] = fused(weight, value, sums[0])
+    sums[1] = fused(weight * value, value, sums[1])
+    sums[2], sums[3] = smaller(x, sums[2]), larger(x, sums[3])
 
 
-def spread_rows(
-    const real[:, ::1] block,
+def survey_rows(
+    const real[:, :] block,
     const double[::1] weights,
     const double[::1] centre,
     const double[::1] scale,
     double[:, ::1] found,
 ):
-    """Add to the rows of ``found`` the weighted sums of (x - centre) * scale and of its square."""
-    cdef Py_ssize_t n = block.shape[1], row = 0, i, j
-    check_lengths(block.shape[0], (weights.shape[0],))
+    """Update the rows of ``found``: the weighted sums of (x - centre) * scale and of its square,
+    and each column's least and greatest value."""
+    cdef Py_ssize_t n = block.shape[1], whole = n - n % LANES, row = 0, i, j
+    check_block(block, weights)
     check_lengths(n, (centre.shape[0], scale.shape[0], found.shape[1]))
-    check_lengths(2, (found.shape[0],))
-    if n == 0:
-        return
-    cdef double* sums = &found[0, 0]
-    cdef double* squares = &found[1, 0]
-    cdef const double* middle = &centre[0]
-    cdef const double* factor = &scale[0]
+    check_lengths(4, (found.shape[0],))
+    cdef Py_ssize_t members[BAND]
     cdef const real* x[BAND]
-    cdef double weight[BAND]
-    cdef double value, total, total_square
+    cdef vec band[BAND]
+    cdef int count = take_band(weights, &row, members) if n else 0
     with nogil:
-        while take_band(block, weights, &row, x, weight):
-            for j in range(n):
-                total, total_square = sums[j], squares[j]
-                for i in range(BAND):
-                    value = (x[i][j] - middle[j]) * factor[j]
-                    total += weight[i] * value
-                    total_square += weight[i] * value * value
-                sums[j], squares[j] = total, total_square
+        while count:
+            for i in range(BAND):
+                x[i] = &block[members[i], 0]
+                band[i] = splat(weights[members[i]] if i < count else 0)
+            for j in range(whole // LANES):
+                survey_band(x, band, &centre[0], &scale[0], &found[0, 0], n, j * LANES, LANES)
+            if whole < n:
+                survey_band(x, band, &centre[0], &scale[0], &found[0, 0], n, whole, n - whole)
+            count = take_band(weights, &row, members)

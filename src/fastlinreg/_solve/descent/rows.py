@@ -15,12 +15,27 @@ from ..._kernels.rows import Rows
 
 Result = TypeVar("Result")
 _MOST_TASKS = 32  # each has its own sums, as long as a row
-_TASK_ROWS = 192  # beside which those sums, and starting to fetch, cost little
+_TASK_ROWS = 384  # beside which those sums, and starting to fetch, cost little
 _TASK_VALUES = 2**17
 _CONVERTED_VALUES = 2**17  # in a block that stays in the cache once converted
 _VIEWED_VALUES = 2**23  # in a block between two chances for Ctrl-C
 _COLUMN_ROWS = 512  # a shorter stretch of a column is not worth fetching
 _MOST_COLUMN_ROWS = 2**14  # whose residuals stay in the cache
+
+
+class Survey(NamedTuple):
+    """For each column: the weighted sums of (x - centre) * scale and of its square, the least and
+    the greatest value, and whether all its values are stored."""
+
+    first: Floats
+    second: Floats
+    low: Floats
+    high: Floats
+    stored: Flags
+
+
+def _blank_survey(n_terms: int) -> Floats:
+    return np.repeat([[0.0], [0.0], [np.inf], [-np.inf]], n_terms, axis=1)
 
 
 class _RowBlock(NamedTuple):
@@ -29,17 +44,11 @@ class _RowBlock(NamedTuple):
     values: AnyArray
     weights: Floats
 
-    def pull(self, *arrays: Floats) -> Any:
-        values = self.values
-        if not _has_contiguous_rows(values):
-            values = np.ascontiguousarray(values)
-        return build_of("descent").pull_rows(values, self.weights, *arrays)
+    def pull(self, *arrays: Floats | None) -> None:
+        build_of("descent").pull_rows(self.values, self.weights, *arrays)
 
-    def survey(self, found: Floats) -> None:
-        build_of("descent").survey_rows(np.ascontiguousarray(self.values), self.weights, found)
-
-    def spread(self, *arrays: Floats) -> None:
-        build_of("descent").spread_rows(np.ascontiguousarray(self.values), self.weights, *arrays)
+    def survey(self, *arrays: Floats) -> None:
+        build_of("descent").survey_rows(self.values, self.weights, *arrays)
 
 
 def _layout_of(data: Data, problem: int) -> tuple[AnyArray | None, bool]:
@@ -89,10 +98,11 @@ class DenseRows:
     def _converted(self, rows: slice) -> Floats:
         block = self._features(rows)
         with np.errstate(all="ignore"):  # rows that are absent may hold anything
-            return self.terms.expand(block if self.origin is None else block - self.origin)
+            terms = self.terms.expand(block if self.origin is None else block - self.origin)
+        return np.ascontiguousarray(terms)
 
     def _blocks(self, task: slice, weights: Floats) -> Iterator[tuple[slice, Any]]:
-        """A task's rows, in blocks that have the passes ``pull``, ``survey`` and ``spread``."""
+        """A task's rows, in blocks that have the passes ``pull`` and ``survey``."""
         for start in range(task.start, task.stop, self.block_rows):
             _parallel.poll()
             rows = slice(start, min(start + self.block_rows, task.stop))
@@ -109,42 +119,37 @@ class DenseRows:
         return _parallel.run(work, self.tasks[::step], self.threads)[::step]
 
     def pull(
-        self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
+        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
     ) -> tuple[Floats, float, float]:
         """The fused pass of descent/rows.pxi: the pull, and the sums of r and of its square."""
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows, block in self._blocks(task, weights):
-                sums[-2:] += block.pull(targets[rows], centre, coef, sums[:-2])
+                block.pull(targets[rows], centre, coef, sums)
             return sums
 
         return _merged(self._map(work))
 
-    def survey(self, weights: Floats) -> tuple[Floats, Floats, Floats, Flags]:
-        """Each column's mean, least and greatest value, and whether all its values are stored."""
+    def typical(self, weights: Floats) -> Floats:
+        """A guess at the columns' means that takes no pass."""
+        heaviest = int(weights.argmax())
+        row: Floats = self._converted(slice(heaviest, heaviest + 1))[0]
+        return row
 
+    def survey(self, weights: Floats, centre: Floats, scale: Floats) -> Survey:
         def work(task: slice) -> Floats:
-            found = np.repeat([[0.0], [np.inf], [-np.inf]], self.n_terms, axis=1)
+            found = _blank_survey(self.n_terms)
             for _, block in self._blocks(task, weights):
-                block.survey(found)
+                block.survey(centre, scale, found)
             return found
 
-        found = np.array(self._map(work))
-        stored = np.ones(self.n_terms, np.bool_)
-        return found[:, 0].sum(axis=0), found[:, 1].min(axis=0), found[:, 2].max(axis=0), stored
-
-    def spread(self, weights: Floats, mean: Floats, scale: Floats) -> Floats:
-        """The weighted sums (2, terms) of (x - mean) * scale and of its square."""
-
-        def work(task: slice) -> Floats:
-            found = np.zeros((2, self.n_terms))
-            for _, block in self._blocks(task, weights):
-                block.spread(mean, scale, found)
-            return found
-
-        total: Floats = np.sum(self._map(work), axis=0)
-        return total
+        total, *others = self._map(work)
+        for found in others:
+            total[:2] += found[:2]
+            np.minimum(total[2], found[2], out=total[2])
+            np.maximum(total[3], found[3], out=total[3])
+        return Survey(total[0], total[1], total[2], total[3], np.ones(self.n_terms, np.bool_))
 
     def rows_with_nan(self) -> Flags:
         def work(task: slice) -> list[Any]:
@@ -184,13 +189,13 @@ class SparseRows:
         return values, np.ascontiguousarray(self.matrix.indices[part]), starts - starts[0]
 
     def pull(
-        self, weights: Floats, targets: Floats, centre: Floats, coef: Floats
+        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
     ) -> tuple[Floats, float, float]:
         def work(task: list[slice]) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows in task:
-                sums[-2:] += build_of("descent").pull_sparse(
-                    *self._stored(rows), weights[rows], targets[rows], centre, coef, sums[:-2]
+                build_of("descent").pull_sparse(
+                    *self._stored(rows), weights[rows], targets[rows], centre, coef, sums
                 )
             return sums
 
@@ -204,27 +209,26 @@ class SparseRows:
             present = each > 0
             yield values[present].astype(np.float64, copy=False), columns[present], each[present]
 
-    def survey(self, weights: Floats) -> tuple[Floats, Floats, Floats, Flags]:
+    def typical(self, weights: Floats) -> Floats:
+        return np.zeros(self.n_terms)
+
+    def survey(self, weights: Floats, centre: Floats, scale: Floats) -> Survey:
         n = self.n_terms
-        mean, count, low, high = np.zeros(n), np.zeros(n), np.full(n, np.inf), np.full(n, -np.inf)
+        first, second, low, high = _blank_survey(n)
+        count, weight = np.zeros(n), np.zeros(n)
         for values, columns, each in self._present(weights):
-            mean += np.bincount(columns, each * values, n)
+            centred = (values - centre[columns]) * scale[columns]
+            for power, total in enumerate((weight, first, second)):
+                total += np.bincount(columns, each * centred**power, n)
             count += np.bincount(columns, minlength=n)
             np.minimum.at(low, columns, values)
             np.maximum.at(high, columns, values)
-        self.full = full = count == np.count_nonzero(weights)
-        return mean, np.where(full, low, low.clip(max=0)), np.where(full, high, high.clip(0)), full
-
-    def spread(self, weights: Floats, mean: Floats, scale: Floats) -> Floats:
-        found = np.zeros((3, self.n_terms))
-        for values, columns, each in self._present(weights):
-            centred = (values - mean[columns]) * scale[columns]
-            for power, total in enumerate(found):
-                total += np.bincount(columns, each * centred**power, self.n_terms)
-        of_zeros = np.where(self.full, 0.0, (weights.sum() - found[0]).clip(0))
-        zero = np.where(self.full, 0.0, -mean * scale)
-        found[1:] += of_zeros * np.array([zero, zero * zero])
-        return found[1:]
+        gaps = np.flatnonzero(count < np.count_nonzero(weights))
+        of_zeros, zero = (weights.sum() - weight[gaps]).clip(0), -centre[gaps] * scale[gaps]
+        first[gaps] += of_zeros * zero
+        second[gaps] += of_zeros * zero * zero
+        low[gaps], high[gaps] = low[gaps].clip(max=0), high[gaps].clip(0)
+        return Survey(first, second, low, high, count == np.count_nonzero(weights))
 
     def rows_with_nan(self) -> Flags:
         found = np.zeros(len(self.starts) - 1, np.bool_)

@@ -8,8 +8,11 @@ from ..._core.data import Data, Sparse
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.typing import Floats
-from .rows import DenseRows, SparseRows
+from .rows import DenseRows, SparseRows, Survey
 from .units import Moments, clear_noise, rounding_of_terms
+
+_NEAR = 8  # spreads between 0 and a column's mean
+_CANCELLED = 1 - 1 / 64  # of a sum of squares by its mean, beyond which the spread loses digits
 
 
 class Sample:
@@ -52,19 +55,19 @@ class Sample:
         self.weights = weights / heaviest
         total = self.weights.sum()
         self.weights /= total
-        rough, low, high, stored = self.rows.survey(self.weights)
-        if not (np.isfinite(rough) & np.isfinite(low) & np.isfinite(high)).all():
+        rough, scale, survey = self._survey()
+        first, second, low, high, stored = survey
+        if not np.isfinite([first, low, high]).all():
             return Status.NONFINITE
         if self.n_obs < min_rows:
             return Status.TOO_FEW_ROWS
 
-        rough = rough.clip(low, high)
-        scale = _power_of_two_scale(low, high)
-        first, second = self.rows.spread(self.weights, rough, scale)
         mean, sd = _mean_and_sd(rough, scale, first, second)
-        # Columns are centred in two parts: exactly where they are stored, and by a correction.
-        self.centre = np.where(stored, rough, 0.0)
-        self.correction = np.where(stored, first / scale, mean)
+        # Columns are centred in two parts: exactly as they are read, and by a correction. The
+        # first slows a pass by a fifth, and is left out where it would save only a few bits.
+        exactly = stored & (np.abs(mean) > _NEAR * sd)
+        self.centre = np.where(exactly, mean, 0.0) if exactly.any() else None
+        self.correction = np.where(exactly, (rough - mean) + first / scale, mean)
 
         rough = np.clip((self.weights * y).sum(keepdims=True), y.min(), y.max())
         scale = _power_of_two_scale(y.min(keepdims=True), y.max(keepdims=True))
@@ -80,10 +83,29 @@ class Sample:
         )
         return Status.OK
 
+    def _survey(self) -> tuple[Floats, Floats, Survey]:
+        """Survey the columns about a point near their means, scaled to keep squares in range.
+
+        A guess, unscaled, nearly always serves. Where not, the survey tells better.
+        """
+        rough = self.rows.typical(self.weights)
+        scale = np.ones_like(rough)
+        survey = self.rows.survey(self.weights, rough, scale)
+        if not np.isfinite([survey.low, survey.high]).all():
+            return rough, scale, survey
+        scale_needed = _power_of_two_scale(survey.low, survey.high)
+        if (np.abs(np.log2(scale_needed)) > 300).any():
+            rough, scale = np.zeros_like(rough), scale_needed
+            survey = self.rows.survey(self.weights, rough, scale)
+        if (survey.first**2 > _CANCELLED * survey.second).any():
+            rough = (rough + survey.first / scale).clip(survey.low, survey.high)
+            survey = self.rows.survey(self.weights, rough, scale)
+        return rough, scale, survey
+
     def pull(self, targets: Floats, coef: Floats, centred: bool) -> tuple[Floats, float]:
         """X'Wr and r'Wr, for r = X coef - targets and weights that sum to 1."""
         if not centred:
-            pull, _, square = self.rows.pull(self.weights, targets, np.zeros_like(coef), coef)
+            pull, _, square = self.rows.pull(self.weights, targets, None, coef)
             return pull, square
         targets = targets + (self.correction * coef).sum()
         pull, mean, square = self.rows.pull(self.weights, targets, self.centre, coef)
