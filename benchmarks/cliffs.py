@@ -101,6 +101,7 @@ def keys():
     """A huge group uses every core, and text keys add no more than `group_by` takes."""
     import pandas as pd
     import polars as pl
+    import pyarrow as pa
 
     arguments = data.grouped(2_000_000, 5, 25_000)
     numbers = arguments["groups"]
@@ -113,9 +114,11 @@ def keys():
 
     text = ("store-" + pl.Series(numbers).cast(pl.String)).to_list()
     in_pandas, in_polars = pd.DataFrame({"key": text}), pl.DataFrame({"key": text})
+    in_arrow = pa.table({"key": text})
     for library, frame, group_by in [
         ("pandas", in_pandas, lambda: in_pandas.groupby("key").size()),
         ("Polars", in_polars, lambda: in_polars.group_by("key").len()),
+        ("Arrow", in_arrow, lambda: in_arrow.group_by("key").aggregate([([], "count_all")])),
     ]:
         by_text, by_number, theirs = best_times(
             partial(flr.fit_groups, **arguments | {"groups": frame["key"]}),

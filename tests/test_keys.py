@@ -409,13 +409,50 @@ def test_bad_windows(arguments, error, message):
         windows(3, **arguments)
 
 
-@pytest.mark.parametrize("library", ["polars", "pyarrow"])
-def test_text_keys_encoded_by_several_threads_sort_as_python_sorts(library):
-    module = pytest.importorskip(library)
+TEXT_COLUMNS = {
+    "polars": lambda texts: pl.Series(texts, dtype=pl.String),
+    "string": lambda texts: pa.array(texts, pa.string()),
+    "large": lambda texts: pa.array(texts, pa.large_string()),
+    "view": lambda texts: pa.array(texts, pa.string_view()),
+    "sliced chunks": lambda texts: pa.chunked_array(
+        [pa.array(["cut", None, "off", *texts[:3]], pa.string())[3:], [], texts[3:]], pa.string()
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", TEXT_COLUMNS)
+def test_text_keys_encoded_by_several_threads_sort_as_python_sorts(kind):
     words = ["z", "é", "", "\U0001f600", "\uffee", "Z", "a long key of many bytes", None]
     picks = np.random.default_rng(0).integers(0, len(words), 300_000)
     picks[:200_000] %= 4  # so that the threads meet different words
-    column = (module.Series if library == "polars" else module.array)([words[i] for i in picks])
+    column = TEXT_COLUMNS[kind]([words[i] for i in picks])
     fit = flr.fit_groups(np.empty((len(picks), 0)), picks, column, missing="drop", threads=2)
     assert fit.keys.tolist() == sorted(words[:-1])
     assert fit.intercept.tolist() == [words.index(word) for word in fit.keys]
+
+
+def assert_grouped_as_in_python(kind, texts):
+    groups, keys = group(TEXT_COLUMNS[kind](texts), missing="drop")
+    rows = {}
+    for row, text in enumerate(texts):
+        rows.setdefault(text, []).append(row)
+    levels = sorted(set(texts) - {None})
+    assert keys.columns[0].values.tolist() == levels
+    assert members(groups) == [rows[level] for level in levels]
+
+
+@pytest.mark.parametrize("kind", TEXT_COLUMNS)
+def test_texts_that_differ_in_one_byte_or_in_length_are_different_keys(kind):
+    texts = [
+        "a" * at + letter + "a" * after
+        for at in range(40)
+        for after in range(40 - at)
+        for letter in ("", "\0", "b")
+    ]
+    assert_grouped_as_in_python(kind, texts * 2)
+
+
+@pytest.mark.parametrize("kind", TEXT_COLUMNS)
+@given(st.lists(st.none() | st.text("\0aé", max_size=16), max_size=40))
+def test_any_texts_are_grouped_as_in_python(kind, texts):
+    assert_grouped_as_in_python(kind, texts)

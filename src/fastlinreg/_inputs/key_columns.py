@@ -8,14 +8,13 @@ import numpy as np
 from .._core.data import Chunk
 from .._core.typing import AnyArray, Flags, RowIndex
 from .._kernels import grouping
-from .._parallel import run, slices, thread_count
+from .._kernels.arrow import borrow
+from .._parallel import run, slices
 from .arrays import as_array
 from .buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of
 from .frames import Frame, Series
 from .objects import narrow, object_array, rank_objects
-from .sorting import Piece, cut, dense_range, hash_values, is_plain_integer, rank_values
-
-_LEAST_ENCODED = 2**17  # rows of text that repay a thread and a dictionary of its own
+from .sorting import Piece, cut, dense_range, hash_texts, hash_values, is_plain_integer, rank_values
 
 
 class Origin(NamedTuple):
@@ -111,20 +110,14 @@ def _from_objects(items: Any, what: str) -> KeyColumn:
     return KeyColumn([Chunk(codes)], *narrow(levels))
 
 
-def _from_codes(
-    chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn, threads: int | None = 1
-) -> KeyColumn:
+def _from_codes(chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn) -> KeyColumn:
     """Turn a library's codes into ranks among the levels, each chunk by its own table."""
     starts = np.cumsum([0, *(len(chunk.values) for chunk, _ in chunks)])
     codes = np.empty(starts[-1], np.int32)
-
-    def translate(at: int) -> None:
-        (chunk, ranks), out = chunks[at], codes[starts[at] : starts[at + 1]]
+    for (chunk, ranks), out in zip(chunks, np.split(codes, starts[1:-1]), strict=True):
         grouping.translate(chunk.values, ranks, out)
         if (nulls := nulls_of(chunk)) is not None:
             out[nulls] = -1
-
-    run(translate, range(len(chunks)), threads)
     return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
 
 
@@ -167,7 +160,7 @@ def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
     if dtype.is_nested():
         raise TypeError(f"{what} must hold values of a sortable type, got {dtype}")
     if dtype == polars.String:
-        return _from_polars_text(series, threads)
+        return _from_text(series, threads)
     if dtype in (polars.Categorical, polars.Enum):
         return _from_polars_categories(series, what, threads)
     if dtype == polars.Date:
@@ -178,30 +171,9 @@ def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
     return _from_objects(series.to_list(), what)
 
 
-def _shares_of(column: Any, threads: int | None) -> list[Any]:
-    size = max(-(-len(column) // thread_count(threads)), _LEAST_ENCODED)
-    return [column.slice(start, size) for start in range(0, len(column) or 1, size)]
-
-
-def _from_polars_text(series: Any, threads: int | None) -> KeyColumn:
-    import polars
-
-    def encode(share: Any) -> tuple[list[Chunk], Any]:
-        categories = polars.Categories.random()  # its own, so that the global ones do not grow
-        codes = share.cast(polars.Categorical(categories)).to_physical()
-        rows = codes.arg_unique()  # new categories are numbered from 0, without gaps
-        texts = share.gather(rows.gather(codes.gather(rows).arg_sort())).drop_nulls()
-        return arrow_chunks(codes), texts
-
-    encoded = run(encode, _shares_of(series, threads), threads)
-    texts = polars.concat([texts for _, texts in encoded])
-    ranks = texts.rank("dense").to_numpy().astype(np.int32) - 1
-    tables = np.split(ranks, np.cumsum([len(texts) for _, texts in encoded]))
-    chunks = [(chunk, tables[at]) for at, (codes, _) in enumerate(encoded) for chunk in codes]
-    places = np.empty(ranks.max(initial=-1) + 1, np.int64)
-    places[ranks] = np.arange(len(ranks))
-    levels = object_array(texts.gather(places).to_list())
-    return _from_codes(chunks, KeyColumn([], levels), threads)
+def _from_text(column: Any, threads: int | None) -> KeyColumn:
+    codes, texts = hash_texts(borrow(column)[1], threads)
+    return KeyColumn([Chunk(codes)], object_array(texts))
 
 
 def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyColumn:
@@ -237,24 +209,11 @@ def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
         return _from_objects(column.to_pylist(), what)
     if types.is_dictionary(kind):
         return _from_arrow_dictionaries(column.chunks, what)
-    shares = _shares_of(column, threads)
-    encoded = run(lambda share: share.dictionary_encode().chunks, shares, threads)
-    chunks = [chunk for share in encoded for chunk in share]
-    if len(shares) > 1:
-        return _from_arrow_dictionaries(chunks, what)
-    ranks, levels = _rank_distinct(chunks[-1].dictionary, what)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return _from_text(column, threads)
+    chunks = column.dictionary_encode().chunks
+    ranks, levels = _ranked(_from_objects(chunks[-1].dictionary.to_pylist(), what))
     return _from_codes([(_indices(chunk), ranks) for chunk in chunks], levels)
-
-
-def _rank_distinct(dictionary: Any, what: str) -> tuple[RowIndex, KeyColumn]:
-    from pyarrow import compute, types
-
-    if not (types.is_string(dictionary.type) or types.is_large_string(dictionary.type)):
-        return _ranked(_from_objects(dictionary.to_pylist(), what))
-    order = compute.sort_indices(dictionary)  # by UTF-8 bytes, which is Python's order too
-    ranks = np.empty(len(order), np.int32)
-    ranks[order.to_numpy()] = np.arange(len(order))
-    return ranks, KeyColumn([], object_array(dictionary.take(order).to_pylist()))
 
 
 def _from_arrow_dictionaries(chunks: list[Any], what: str) -> KeyColumn:

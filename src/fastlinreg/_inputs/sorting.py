@@ -11,6 +11,8 @@ import numpy as np
 from .._core.layouts import Groups
 from .._core.typing import AnyArray, Ints, RowIndex
 from .._kernels import grouping
+from .._kernels.arrow import Loan
+from .._kernels.dictionary import Dictionary
 from .._parallel import poll, run, slices, thread_count
 
 _PIECE_ROWS = 2**20  # a few milliseconds of work
@@ -158,7 +160,7 @@ def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, 
     shares = cut(chunks, threads)
 
     def encode(share: list[Piece]) -> AnyArray:
-        dictionary = grouping.Dictionary(dtype.itemsize)
+        dictionary = Dictionary()
         for rows, values in share:
             poll()
             dictionary.encode(values[:, None].view(np.uint8), codes[rows])
@@ -169,13 +171,43 @@ def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, 
     distinct = run(encode, shares, threads)
     ranks, levels = rank_values(np.concatenate([np.empty(0, dtype), *distinct]))
     tables = np.split(ranks, np.cumsum([len(found) for found in distinct]))
+    _renumber(codes, shares, tables, threads)
+    return codes, levels
+
+
+def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[str]]:
+    """As ``hash_values``, for the chunks of a column of Arrow text. Nulls get -1."""
+    starts = np.cumsum([0, *(loan.length for loan in loans)])
+    codes = np.empty(starts[-1], np.int32)
+    shares = cut(np.split(codes, starts[1:-1]), threads)
+
+    def encode(share: list[Piece]) -> Dictionary:
+        dictionary = Dictionary()
+        for rows, out in share:
+            poll()
+            chunk = starts.searchsorted(rows.start, "right") - 1
+            dictionary.encode_text(loans[chunk], rows.start - starts[chunk], out)
+        return dictionary
+
+    merged, *others = run(encode, shares, threads) or [Dictionary()]
+    tables = [np.arange(len(merged)), *map(merged.absorb, others)]
+    order = merged.ascending()
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    _renumber(codes, shares, [ranks[table] for table in tables], threads)
+    return codes, [text for part in slices(len(order), 2**18) for text in merged.texts(order[part])]
+
+
+def _renumber(
+    codes: RowIndex, shares: list[list[Piece]], tables: list[RowIndex], threads: int | None
+) -> None:
+    """Translate each share's own codes by its table."""
 
     def renumber(at: int) -> None:
         mine = codes[shares[at][0].rows.start : shares[at][-1].rows.stop]
         grouping.translate(mine, tables[at], mine)
 
     run(renumber, range(len(shares)), threads)
-    return codes, levels
 
 
 def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:

@@ -1,4 +1,5 @@
 class Loan:
+    format: str
     length: int
     offset: int
     validity: int

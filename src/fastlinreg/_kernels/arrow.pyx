@@ -6,7 +6,7 @@ Polars has no other public way to show a column with nulls without copying it or
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t
 
-# The three structures are laid out by the Arrow specification.
+# These structures are laid out by the Arrow specification.
 cdef struct ArrowSchema:
     const char* format
     const char* name
@@ -18,18 +18,6 @@ cdef struct ArrowSchema:
     void (*release)(ArrowSchema*) noexcept nogil
     void* private_data
 
-cdef struct ArrowArray:
-    int64_t length
-    int64_t null_count
-    int64_t offset
-    int64_t n_buffers
-    int64_t n_children
-    const void** buffers
-    void* children
-    void* dictionary
-    void (*release)(ArrowArray*) noexcept nogil
-    void* private_data
-
 cdef struct ArrowStream:
     int (*get_schema)(ArrowStream*, ArrowSchema*) noexcept nogil
     int (*get_next)(ArrowStream*, ArrowArray*) noexcept nogil
@@ -39,12 +27,7 @@ cdef struct ArrowStream:
 
 
 cdef class Loan:
-    """One chunk of a fixed-width column. Its addresses hold for as long as this object lives."""
-
-    cdef ArrowArray array
-    cdef readonly int64_t length, offset
-    cdef readonly size_t validity  # 0 where there are no nulls
-    cdef readonly size_t values
+    """One chunk of a column. Its addresses hold for as long as this object lives."""
 
     def __dealloc__(self):
         if self.array.release != NULL:
@@ -52,7 +35,7 @@ cdef class Loan:
 
 
 def borrow(column):
-    """Return the Arrow format string of a fixed-width column, and a loan of each chunk."""
+    """Return the Arrow format string of a column of numbers or text, and a loan of each chunk."""
     capsule = column.__arrow_c_stream__()
     cdef ArrowStream* stream = <ArrowStream*>PyCapsule_GetPointer(capsule, "arrow_array_stream")
     cdef ArrowSchema schema
@@ -68,9 +51,9 @@ def borrow(column):
             raise OSError("the column's Arrow stream broke off")
         if loan.array.release == NULL:
             return code, loans
-        if loan.array.n_buffers != 2:
-            raise TypeError(f"the Arrow type {code!r} is not of fixed width")
-        loan.length, loan.offset = loan.array.length, loan.array.offset
+        if loan.array.n_buffers < 2:
+            raise TypeError(f"the Arrow type {code!r} has no values of its own")
+        loan.format, loan.length, loan.offset = code, loan.array.length, loan.array.offset
         loan.validity = <size_t>loan.array.buffers[0] if loan.array.null_count else 0
         loan.values = <size_t>loan.array.buffers[1]
         if loan.length:

@@ -1,3 +1,14 @@
+cdef extern from *:
+    """
+    #if defined(__GNUC__) || defined(__clang__)
+    #define prefetch_near(address) __builtin_prefetch(address)
+    #else
+    #define prefetch_near(address)
+    #endif
+    """
+    void prefetch_near(const void* address) noexcept nogil  # into the first cache
+
+
 cdef class Arena:
     cdef list blocks
     cdef char* next
