@@ -190,7 +190,8 @@ def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[s
         return dictionary
 
     merged, *others = run(encode, shares, threads) or [Dictionary()]
-    tables = [np.arange(len(merged)), *map(merged.absorb, others)]
+    tables = [np.arange(len(merged), dtype=np.int32)]
+    tables += map(merged.absorb, others)
     order = merged.ascending()
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))

@@ -8,7 +8,7 @@ from libc.string cimport memcmp, memcpy
 
 from fastlinreg._kernels.arrow cimport Loan
 from fastlinreg._kernels.grouping cimport radix_sort
-from fastlinreg._kernels.support cimport Pulse, beat, prefetch_near
+from fastlinreg._kernels.support cimport Pulse, beat, prefetch
 
 import numpy as np
 
@@ -171,8 +171,8 @@ cdef class Dictionary:
         for i in range(n):
             wanted[i] = slot_for(keys[i])
             homes[i] = home_of(wanted[i], self.bits)
-            prefetch_near(slots + homes[i])
-            prefetch_near(&slots[homes[i]].number)
+            prefetch(slots + homes[i])
+            prefetch(&slots[homes[i]].number)
         for i in range(n):  # most keys are short and at home: no branch waits for their slots
             codes[i] = slots[homes[i]].number - 1
             others[n_others] = i
@@ -252,7 +252,7 @@ cdef class Dictionary:
         return found
 
     def ascending(self):
-        """The codes in the order of their keys' bytes. For UTF-8, that is Python's order of text."""
+        """The codes in the order of their keys' bytes. For UTF-8, Python's order of text."""
         order = np.arange(self.count, dtype=np.int32)
         cdef int32_t[::1] codes = order, spare = np.empty_like(order)
         cdef int64_t[::1] words = np.empty(self.count, np.int64)

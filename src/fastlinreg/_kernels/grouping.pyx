@@ -8,7 +8,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy, memset
 
-from fastlinreg._kernels.support cimport Pulse, beat, prefetch_near
+from fastlinreg._kernels.support cimport Pulse, beat, prefetch
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def find_runs(const integer[:] keys):
                 (keys[row] ^ last) | (keys[row + 1] ^ last)
                 | (keys[row + 2] ^ last) | (keys[row + 3] ^ last)
             ):
-                prefetch_near(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
+                prefetch(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
                 row += 4
             while row < n and keys[row] == last:
                 row += 1
@@ -61,7 +61,7 @@ def count_keys(const integer[:] keys, uint64_t low, int32_t[::1] counts):
     cdef bint inside = True
     with nogil:
         for row in range(keys.shape[0]):
-            prefetch_near(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
+            prefetch(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
             at = <uint64_t>keys[row] - low
             if at >= size:
                 inside = False
@@ -79,11 +79,11 @@ def place_rows(
     cdef Py_ssize_t row, n = keys.shape[0]
     with nogil:
         for row in range(n):
-            prefetch_near(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
+            prefetch(<const char*>&keys[row] + STREAM_AHEAD * keys.strides[0])
             if row + AHEAD < n:
                 at = <uint64_t>keys[row + AHEAD] - low
                 if at < size:
-                    prefetch_near(&order[0] + cursors[at])
+                    prefetch(&order[0] + cursors[at])
             at = <uint64_t>keys[row] - low
             if at >= size or <uint32_t>cursors[at] >= <size_t>order.shape[0]:
                 raise RuntimeError("the keys changed while they were being sorted")

@@ -1,12 +1,12 @@
 cdef extern from *:
     """
     #if defined(__GNUC__) || defined(__clang__)
-    #define prefetch_near(address) __builtin_prefetch(address)
+    #define prefetch(address) __builtin_prefetch(address)
     #else
-    #define prefetch_near(address)
+    #define prefetch(address)
     #endif
     """
-    void prefetch_near(const void* address) noexcept nogil  # into the first cache
+    void prefetch(const void* address) noexcept nogil
 
 
 cdef class Arena:

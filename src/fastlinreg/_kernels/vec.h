@@ -30,12 +30,10 @@
 #define FLR_INLINE static inline
 typedef double vec;
 typedef long long flr_word;
-#define prefetch(address) ((void)(address))
 #else
 #define FLR_INLINE static inline __attribute__((always_inline))
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef long long flr_word __attribute__((vector_size(8 * LANES), aligned(8)));
-#define prefetch(address) __builtin_prefetch(address, 0, 2)
 #if defined(__x86_64__)
 #include <immintrin.h>
 #define FLR_X86 1

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from fastlinreg._kernels.support cimport Arena, Pulse, beat
+from fastlinreg._kernels.support cimport Arena, Pulse, beat, prefetch
 
 cdef extern from "vec.h" nogil:
     ctypedef double vec
@@ -38,7 +38,6 @@ cdef extern from "vec.h" nogil:
     double lane_sum(vec a)
     int lowest_bit(uint64_t bits)
     void transpose(vec* v)
-    void prefetch(const void* address)
 
 n_lanes = LANES
 

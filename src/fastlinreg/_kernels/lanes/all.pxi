@@ -1,6 +1,8 @@
 # The kernels of the normal equation, written on `num` and built in both precisions.
 
 include "../num.pxi"
+include "block.pxi"
+include "gather.pxi"
 include "pack.pxi"
 include "gram.pxi"
 include "summary.pxi"

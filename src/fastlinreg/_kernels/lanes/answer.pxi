@@ -14,6 +14,9 @@ cdef enum:  # the cells of one target
     CELL_SCORE
     CELL_PARAMS  # k of them; then k errors, and where they are kept k local, the origin, the root
 
+cdef enum:
+    WRITE_AHEAD = 16
+
 ctypedef fused integer:
     int8_t
     int32_t
@@ -204,6 +207,7 @@ cdef inline void scatter(
         for lane in range(LANES):
             if entries[lane] >= 0:
                 store_first(out + entries[lane] * count + done, square[lane], width)
+                prefetch(out + (entries[lane] + WRITE_AHEAD) * count + done)
         done += LANES
 
 
@@ -216,6 +220,11 @@ cdef inline void write_figures(
     for lane in range(LANES):
         in_order &= entries[lane] == entry + lane
     if in_order:
+        prefetch(output.resid_norm + entry + WRITE_AHEAD)
+        prefetch(output.unexplained + entry + WRITE_AHEAD)
+        prefetch(output.inflation + entry + WRITE_AHEAD)
+        prefetch(output.n_obs + entry + WRITE_AHEAD)
+        prefetch(output.rank + entry + WRITE_AHEAD)
         store(output.resid_norm + entry, cells[CELL_RESID_NORM])
         store(output.unexplained + entry, cells[CELL_UNEXPLAINED])
         store(output.inflation + entry, cells[CELL_INFLATION])

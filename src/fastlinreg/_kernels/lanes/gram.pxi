@@ -1,8 +1,13 @@
 # The cross-products of a block's columns, a square tile of them at a time.
 
+ctypedef struct Centring:  # for each column, its mean, and the sum of what that leaves
+    vec* origin
+    num* sums
+
+
 cdef inline void multiply_tile(
-    const num* a, int height, const num* b, int width, bint diagonal, Py_ssize_t stride,
-    Py_ssize_t count, num* sums, Ahead* ahead,
+    const num* a, int height, const num* b, int width, bint diagonal, Py_ssize_t count,
+    num* sums, Ahead* ahead,
 ) noexcept nogil:
     """sums[i * NUM_TILE + j] = column i of a . column j of b; on the diagonal only for j <= i.
 
@@ -16,54 +21,95 @@ cdef inline void multiply_tile(
         for j in range(i + 1 if diagonal else width):
             sums[i * NUM_TILE + j] = constant(0)
     for row in range(count):
-        look_ahead(ahead, 3 if LANES * NUM_TILE > 32 else 1)
+        look_ahead(ahead)
         for j in range(width):
-            right[j] = b[j * stride + row]
+            right[j] = b[j * STRIDE + row]
         for i in range(height):
-            left = right[i] if diagonal else a[i * stride + row]
+            left = right[i] if diagonal else a[i * STRIDE + row]
             for j in range(i + 1 if diagonal else width):
                 sums[i * NUM_TILE + j] = accumulate(left, right[j], sums[i * NUM_TILE + j])
 
 
+cdef inline void centre_tile(
+    num* band, int height, Py_ssize_t count, const Centring* centring,
+    Py_ssize_t top, num* sums, Ahead* ahead,
+) noexcept nogil:
+    """Multiply out a tile on the diagonal, and centre its columns on the way: the loads are shared.
+
+    Plain precision and rows of weight 1 only.
+    """
+    cdef vec origin[NUM_TILE]
+    cdef num totals[NUM_TILE]
+    cdef num centred[NUM_TILE]
+    cdef Py_ssize_t row
+    cdef int i, j
+    for i in range(height):
+        origin[i], totals[i] = splat(0), constant(0)
+        for j in range(i + 1):
+            sums[i * NUM_TILE + j] = constant(0)
+    for row in range(count):
+        if row & 1:
+            look_ahead(ahead)
+        for i in range(height):
+            origin[i] += rounded(band[i * STRIDE + row])
+    for i in range(height):
+        origin[i] *= splat(1.0 / count)
+    for row in range(count):
+        look_ahead(ahead)
+        for i in range(height):
+            centred[i] = difference(rounded(band[i * STRIDE + row]), origin[i])
+            band[i * STRIDE + row] = centred[i]
+            totals[i] = add(totals[i], centred[i])
+            for j in range(i + 1):
+                sums[i * NUM_TILE + j] = accumulate(centred[i], centred[j], sums[i * NUM_TILE + j])
+    for i in range(height):
+        centring.origin[top + i], centring.sums[top + i] = origin[i], totals[i]
+
+
 cdef inline void multiply_band(
-    const num* columns, Py_ssize_t top, int height, Py_ssize_t stride, Py_ssize_t count, num* gram,
-    Ahead* ahead,
+    num* columns, Py_ssize_t top, int height, Py_ssize_t count, num* gram,
+    const Centring* centring, Ahead* ahead,
 ) noexcept nogil:
     cdef num sums[NUM_TILE * NUM_TILE]
-    cdef const num* band = columns + top * stride
+    cdef num* band = columns + top * STRIDE
     cdef Py_ssize_t side = 0
     cdef int i, j
+    if not DOUBLED and centring:
+        centre_tile(band, height, count, centring, top, sums, ahead)
+    else:
+        multiply_tile(band, height, band, height, True, count, sums, ahead)
+    for i in range(height):
+        for j in range(i + 1):
+            gram[triangle(top + i) + top + j] = settle(sums[i * NUM_TILE + j])
     while side < top:
         multiply_tile(
-            band, height, columns + side * stride, NUM_TILE, False, stride, count, sums, ahead
+            band, height, columns + side * STRIDE, NUM_TILE, False, count, sums, ahead
         )
         for i in range(height):
             for j in range(NUM_TILE):
                 gram[triangle(top + i) + side + j] = settle(sums[i * NUM_TILE + j])
         side += NUM_TILE
-    multiply_tile(band, height, band, height, True, stride, count, sums, ahead)
-    for i in range(height):
-        for j in range(i + 1):
-            gram[triangle(top + i) + top + j] = settle(sums[i * NUM_TILE + j])
 
 
 cdef void cross_products(
-    const num* columns, Py_ssize_t n_columns, Py_ssize_t stride, Py_ssize_t count, num* gram,
-    Ahead ahead,
+    num* columns, Py_ssize_t n_columns, Py_ssize_t count, num* gram,
+    const Centring* centring, Ahead ahead,
 ) noexcept nogil:
-    """Write the lower triangle of the columns' products, separately in each lane."""
+    """Write the lower triangle of the columns' products, separately in each lane.
+
+    With `centring`, the columns are first centred in place.
+    """
     cdef Py_ssize_t top = 0, height
-    set_pace(&ahead, count * triangle((n_columns + NUM_TILE - 1) // NUM_TILE))
     while top < n_columns:
         height = n_columns - top
         if height >= NUM_TILE:
-            multiply_band(columns, top, NUM_TILE, stride, count, gram, &ahead)
+            multiply_band(columns, top, NUM_TILE, count, gram, centring, &ahead)
         elif height == 1:
-            multiply_band(columns, top, 1, stride, count, gram, &ahead)
+            multiply_band(columns, top, 1, count, gram, centring, &ahead)
         elif NUM_TILE > 2 and height == 2:
-            multiply_band(columns, top, 2, stride, count, gram, &ahead)
+            multiply_band(columns, top, 2, count, gram, centring, &ahead)
         elif NUM_TILE > 3 and height == 3:
-            multiply_band(columns, top, 3, stride, count, gram, &ahead)
+            multiply_band(columns, top, 3, count, gram, centring, &ahead)
         elif NUM_TILE > 4:
-            multiply_band(columns, top, 4, stride, count, gram, &ahead)
+            multiply_band(columns, top, 4, count, gram, centring, &ahead)
         top += NUM_TILE

@@ -39,7 +39,7 @@ cdef inline bint is_robust(const ModelView* model) noexcept nogil:
 cdef int make_inspector(
     Inspector* inspector, const ModelView* model, bint keep_root, Arena arena
 ) except -1:
-    cdef Py_ssize_t slots = model.n_terms + 1, column = (BLOCK_ROWS | 1) * sizeof(num)
+    cdef Py_ssize_t slots = model.n_terms + 1, column = STRIDE * sizeof(num)
     inspector.keep_meat = keep_root and is_robust(model)
     inspector.n_sums = count_sums(model, inspector.keep_meat)
     inspector.sums = <vec*>arena.take(model.tile * inspector.n_sums * sizeof(vec))
@@ -65,7 +65,7 @@ cdef inline void combine_strip(
 ) noexcept nogil:
     cdef num sums[STRIP * ABREAST]
     cdef num held[ABREAST]
-    cdef Py_ssize_t j, stride = BLOCK_ROWS | 1
+    cdef Py_ssize_t j
     cdef int i, row
     for i in range(width):  # nested, since compilers unroll only short loops
         for row in range(height):
@@ -76,11 +76,11 @@ cdef inline void combine_strip(
         for row in range(height):
             for i in range(width):
                 sums[i * height + row] = accumulate(
-                    held[i], columns[j * stride + row], sums[i * height + row]
+                    held[i], columns[j * STRIDE + row], sums[i * height + row]
                 )
     for i in range(width):
         for row in range(height):
-            out[i * stride + row] = settle(sums[i * height + row])
+            out[i * STRIDE + row] = settle(sums[i * height + row])
 
 
 cdef inline void combine_abreast(
@@ -107,7 +107,7 @@ cdef void apply_triangle(
     Py_ssize_t count,
 ) noexcept nogil:
     """Multiply each row of a block by a lower triangle, stored square, or by its transpose."""
-    cdef Py_ssize_t k = 0, first, stop, stride = BLOCK_ROWS | 1
+    cdef Py_ssize_t k = 0, first, stop
     cdef Factors factors
     cdef int width
     while k < side:
@@ -118,11 +118,11 @@ cdef void apply_triangle(
             first, stop, factors = 0, k + width, Factors(lower + k * side, side, 1)
         if width == ABREAST:
             combine_abreast(
-                out + k * stride, factors, columns + first * stride, stop - first, count, ABREAST
+                out + k * STRIDE, factors, columns + first * STRIDE, stop - first, count, ABREAST
             )
         else:
             combine_abreast(
-                out + k * stride, factors, columns + first * stride, stop - first, count, 1
+                out + k * STRIDE, factors, columns + first * STRIDE, stop - first, count, 1
             )
         k += width
 
@@ -138,14 +138,14 @@ cdef void measure_leverage(
     Inspector* inspector, const Reducer* reducer, const Solver* solver
 ) noexcept nogil:
     cdef Py_ssize_t k, row, slots = solver.n_slots
-    cdef Py_ssize_t stride = reducer.block.stride, count = reducer.block.count
+    cdef Py_ssize_t count = reducer.block.count
     cdef num* leverage = inspector.residual
     cdef num* column
     apply_triangle(inspector.whitened, solver.local_basis, False, reducer.slots, slots, count)
     for row in range(count):
         leverage[row] = constant(0)
     for k in range(slots):
-        column = inspector.whitened + k * stride
+        column = inspector.whitened + k * STRIDE
         for row in range(count):
             leverage[row] = mul_add(column[row], column[row], leverage[row])
     for row in range(count):
@@ -160,7 +160,7 @@ cdef void sum_robust(
     Inspector* inspector, const Solver* solver, vec* sums, Py_ssize_t count
 ) noexcept nogil:
     cdef int errors = solver.model.errors
-    cdef Py_ssize_t j, row, slots = solver.n_slots, stride = BLOCK_ROWS | 1
+    cdef Py_ssize_t j, row, slots = solver.n_slots
     cdef vec* pull = inspector.pull
     cdef vec slack, part, total
     cdef mask alone, any_alone = no_lanes()
@@ -178,12 +178,12 @@ cdef void sum_robust(
     for j in range(slots):
         total = splat(0)
         for row in range(count):
-            part = rounded(inspector.influence[j * stride + row]) * pull[row]
+            part = rounded(inspector.influence[j * STRIDE + row]) * pull[row]
             total += part * part
         if DOUBLED and lane_bits(any_alone):
             # A row that the fit must pass through says nothing of its own error.
             for row in range(count):
-                part = rounded(inspector.influence[j * stride + row])
+                part = rounded(inspector.influence[j * STRIDE + row])
                 alone = less(inspector.slack[row], splat(1e-20))
                 alone &= less(solver.variance[j] * splat(1e-20), part * part)
                 total = choose(alone, splat(NAN), total)
@@ -193,13 +193,13 @@ cdef void sum_robust(
 cdef void sum_meat(
     Inspector* inspector, Py_ssize_t slots, vec* sums, Py_ssize_t count, num* scratch
 ) noexcept nogil:
-    cdef Py_ssize_t j, row, stride = BLOCK_ROWS | 1
+    cdef Py_ssize_t j, row
     for j in range(slots):
         for row in range(count):
-            scratch[j * stride + row] = mul(
-                inspector.whitened[j * stride + row], widen(inspector.pull[row])
+            scratch[j * STRIDE + row] = mul(
+                inspector.whitened[j * STRIDE + row], widen(inspector.pull[row])
             )
-    cross_products(scratch, slots, stride, count, inspector.meat, Ahead(NULL, 0, 0, 0, 0))
+    cross_products(scratch, slots, count, inspector.meat, NULL, Ahead(NULL, 0, 0, 0))
     for j in range(triangle(slots)):
         sums[SUM_VARIANCES + slots + j] += rounded(inspector.meat[j])
 

@@ -1,7 +1,6 @@
 # Rows to summaries: each block is centred on its own mean, multiplied out, and merged.
 
 cdef enum:
-    BLOCK_ROWS = 64
     LONG_ROWS = 4096  # from here, one stream of memory is worth more than spreading costs
     SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
 
@@ -23,10 +22,10 @@ cdef int make_reducer(
     if rows.X.n_columns != model.n_features:
         raise ValueError("the model and the rows differ in their features")
     reducer.model = model
-    make_block(&reducer.block, rows, model.tile, BLOCK_ROWS, arena)
+    make_block(&reducer.block, rows, model.tile, arena)
     reducer.slots = <num*>reducer.block.weight
     if DOUBLED:
-        reducer.slots = <num*>arena.take((1 + model.width) * reducer.block.stride * sizeof(num))
+        reducer.slots = <num*>arena.take((1 + model.width) * STRIDE * sizeof(num))
     if model.ranges:
         reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
     make_merger(&reducer.merger, model, arena)
@@ -40,11 +39,11 @@ cdef inline vec* values_of(const Reducer* reducer, Py_ssize_t column) noexcept n
     cdef const ModelView* model = reducer.model
     if DOUBLED and column >= model.n_terms:
         column -= model.n_terms - model.n_features
-    return reducer.block.values + column * reducer.block.stride
+    return reducer.block.values + column * STRIDE
 
 
 cdef inline num* slot_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
-    return reducer.slots + (1 + column) * reducer.block.stride
+    return reducer.slots + (1 + column) * STRIDE
 
 
 cdef inline bint has_origin(const ModelView* model, Py_ssize_t column) noexcept nogil:
@@ -136,7 +135,8 @@ cdef inline num centre_value(
 
 
 cdef inline num centre_column(
-    num* out, const vec* values, vec origin, const num* roots, Py_ssize_t count, bint weighted
+    num* out, const vec* values, vec origin, const num* roots, Py_ssize_t count, bint weighted,
+    Ahead* ahead,
 ) noexcept nogil:
     """Write the centred column (or, without values, weigh it), and return its weighted sum."""
     cdef num sums[4]
@@ -145,6 +145,8 @@ cdef inline num centre_column(
     for i in range(4):
         sums[i] = constant(0)
     while row + 4 <= count:
+        if row & 4:  # about as often as centre_tile would
+            look_ahead(ahead)
         for i in range(4):
             sums[i] = centre_value(out, values, origin, roots, row + i, weighted, sums[i])
         row += 4
@@ -166,6 +168,7 @@ cdef inline void centre_columns(
     cdef const num* feature
     cdef const vec* values
     cdef num* out
+    cdef Ahead ahead = block.ahead
     if weighted:
         for row in range(count):
             roots[row] = root_of(widen(block.weight[row]))
@@ -185,11 +188,14 @@ cdef inline void centre_columns(
                 values, block.weight if weighted else NULL, count
             )
         if polynomial:
-            centre_column(out, values, origin[j], NULL, count, False)
+            centre_column(out, values, origin[j], NULL, count, False, &ahead)
         else:
-            sums[j] = centre_column(out, values, origin[j], roots, count, weighted)
+            sums[j] = centre_column(out, values, origin[j], roots, count, weighted, &ahead)
     for j in range(model.width if polynomial else 0):
-        sums[j] = centre_column(slot_of(reducer, j), NULL, origin[j], roots, count, weighted)
+        sums[j] = centre_column(
+            slot_of(reducer, j), NULL, origin[j], roots, count, weighted, &ahead
+        )
+    block.ahead = ahead
     if not reciprocal:
         for row in range(count):
             reducer.slots[row] = roots[row] if weighted else constant(1)
@@ -212,11 +218,9 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    cdef num weight = constant(count), reciprocal
+    cdef num weight = constant(count), reciprocal, total
+    cdef Centring centring = Centring(s.origin, s.mean)
     cdef vec present = splat(count)
-    if block.uniform and 0 < small_size(model) <= TILE - 1:
-        with_up_to_8(small_size(model), summarize_block_as, model, block, s)
-        return
     if model.ranges:
         clear_ranges(model, s)
         for row in range(count):
@@ -240,60 +244,15 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.depth[0] = splat(0)
     s.weight[0] = weight
 
-    centre_block(reducer, s.origin, s.mean, &reciprocal)
-    cross_products(slot_of(reducer, 0), model.width, block.stride, count, s.gram, block.ahead)
-    finish_centring(model, s, reciprocal)
-
-
-cdef inline void finish_centring(
-    const ModelView* model, const Summary* s, num reciprocal
-) noexcept nogil:
-    """Turn sums about the origin into means, and take what it missed out of the products."""
-    cdef Py_ssize_t j
-    cdef num total
-    for j in range(model.width):
+    if DOUBLED or not block.uniform:
+        centre_block(reducer, s.origin, s.mean, &reciprocal)
+        cross_products(slot_of(reducer, 0), model.width, count, s.gram, NULL, block.ahead)
+    else:
+        cross_products(slot_of(reducer, 0), model.width, count, s.gram, &centring, block.ahead)
+    for j in range(model.width):  # from sums to means, less what the origin missed
         total = s.mean[j]
         s.mean[j] = mul(total, reciprocal)
         add_multiple(s.gram + triangle(j), negated(total), s.mean, j + 1)
-
-
-cdef inline void summarize_block_as(
-    int size, const ModelView* shared, const Block* block, const Summary* out
-) noexcept nogil:
-    """summarize_block for a few columns and rows of weight 1, with all sums in registers."""
-    cdef ModelView model = with_size(shared, size)
-    cdef vec memory[(MAX_SMALL + 6) * (MAX_SMALL + 2)]
-    cdef vec centred[MAX_SMALL + 1]
-    cdef Summary s = summary_at(&model, memory), result = summary_at(&model, out.count)
-    cdef const vec* values = block.values
-    cdef vec reciprocal = splat(1.0 / block.count)
-    cdef Py_ssize_t row, i, j, stride = BLOCK_ROWS | 1
-    cdef num* entry
-    cdef Ahead ahead = block.ahead
-    set_pace(&ahead, block.count)
-    for j in range(size + 1):
-        s.origin[j] = splat(0)
-        s.mean[j] = constant(0)
-    for j in range(triangle(size + 1)):
-        s.gram[j] = constant(0)
-    for row in range(block.count):
-        for j in range(size + 1):
-            s.origin[j] += values[j * stride + row]
-    for j in range(size + 1):
-        s.origin[j] *= reciprocal
-    for row in range(block.count):
-        look_ahead(&ahead, (size * LANES + 7) // 8)
-        for i in range(size + 1):
-            centred[i] = values[i * stride + row] - s.origin[i]
-            s.mean[i] = add(s.mean[i], widen(centred[i]))
-            for j in range(i + 1):
-                entry = s.gram + triangle(i) + j
-                entry[0] = mul_add(widen(centred[i]), widen(centred[j]), entry[0])
-    s.count[0] = splat(block.count)
-    s.weight[0] = constant(block.count)
-    s.depth[0] = splat(0)
-    finish_centring(&model, &s, widen(reciprocal))
-    copy_moments(&model, &result, &s)
 
 
 cdef inline double block_cost(const ModelView* model) noexcept nogil:

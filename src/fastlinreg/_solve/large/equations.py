@@ -138,9 +138,10 @@ def solve(
         moved, size = step[0] ** 2 @ factor.diagonal, total + slots[0] ** 2 @ factor.diagonal
         largest = np.maximum(total, (slots[0] ** 2 * equations.squares).max(axis=1, initial=0))
         settled = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
-        perfect = exact | (squares <= _PERFECT * size)
+        doubt = RSS_SHARE * (squares + moved * factor.rounding / EPS)
+        perfect = exact | (np.minimum(squares, np.maximum(rss, doubt)) <= _PERFECT * size)
         rss = np.where(perfect, 0.0, np.maximum(rss, 0))
-        known = perfect | (rss > RSS_SHARE * (squares + moved * factor.rounding / EPS))
+        known = perfect | (rss > doubt)
         if (known & (settled <= tolerance**2 * largest)).all():
             break
         cross, squares = equations.moments(targets, slots, DOUBLED)

@@ -1,0 +1,101 @@
+# A block of vectors, laid out [column][row], with one run of rows in each lane.
+
+from fastlinreg._kernels.rows cimport (
+    Rows, RowsView, Source, Stretch, fading, offset_of, read_column, row_at,
+)
+
+cdef enum:
+    BLOCK_ROWS = 64
+    STRIDE = 65  # between columns; odd, so that they fall in different cache sets
+    LINES_IN_TURN = 1 + LANES // 8
+
+ctypedef struct Lanes:
+    Py_ssize_t batch[LANES]
+    Py_ssize_t target[LANES]  # the first of the lane's targets
+    Py_ssize_t start[LANES]
+    Py_ssize_t length[LANES]
+    Py_ssize_t now[LANES]  # the position from which weights fade
+
+ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched during the arithmetic
+    const char* at
+    Py_ssize_t gap  # between the runs
+    Py_ssize_t pace  # bytes that a run advances when its turn comes
+    unsigned int turn
+
+ctypedef struct Strand:  # a column that starts at one address for all lanes
+    const char* values
+    Py_ssize_t stride
+    int size
+    vec* out
+
+ctypedef struct Gather:
+    Strand* copied
+    Py_ssize_t n_copied
+    Strand* fetched  # enough of the columns to touch each line of a row
+    Py_ssize_t n_fetched
+    bint* covers  # whether each of the weights, the features and the targets is copied
+    int32_t* picked  # the block's rows, [row][lane]
+
+ctypedef struct Block:
+    const RowsView* rows
+    Py_ssize_t n_features
+    Py_ssize_t n_targets
+    vec* values  # the features, then the targets; 0 in absent rows
+    vec* weight  # 0 in absent rows; not written for a uniform block
+    int32_t* places  # where each element of C-ordered rows goes, in bytes
+    double values_in_turn  # of X, that a turn of `ahead` must cover
+    Gather gather
+    # What the last pack() found:
+    Py_ssize_t count
+    Ahead ahead
+    bint uniform  # every row is present in every lane, with weight 1
+    Py_ssize_t first[LANES]
+    Py_ssize_t left[LANES]
+    bint brief  # the lanes hold whole problems of few rows, which others follow
+    bint readable  # all lanes can read `count` rows, if only to ignore some
+
+
+cdef int make_block(
+    Block* block, const RowsView* rows, Py_ssize_t n_targets, Arena arena
+) except -1:
+    cdef Py_ssize_t n = rows.X.n_columns, row, column
+    block.rows = rows
+    block.n_features = n
+    block.n_targets = n_targets
+    block.values_in_turn = n * LANES / turns_in_row(n, n + n_targets)
+    block.weight = <vec*>arena.take((1 + n + n_targets) * STRIDE * sizeof(vec))
+    block.values = block.weight + STRIDE
+    block.places = <int32_t*>arena.take(BLOCK_ROWS * n * sizeof(int32_t))
+    for row in range(BLOCK_ROWS):
+        for column in range(n):
+            block.places[row * n + column] = <int32_t>((column * STRIDE + row) * sizeof(vec))
+    return make_gather(block, arena)
+
+
+cdef inline double turns_in_row(Py_ssize_t n_features, Py_ssize_t width) noexcept nogil:
+    """How often look_ahead is called for each row, in packing and in cross_products."""
+    cdef Py_ssize_t bands = (width + NUM_TILE - 1) // NUM_TILE
+    return 2.0 * n_features / LANES + 0.5 * bands + triangle(bands)
+
+
+cdef inline void look_ahead(Ahead* ahead) noexcept nogil:
+    """Take one turn. Memory keeps up only if every stage of the work takes its share of them."""
+    cdef int line
+    for line in range(LINES_IN_TURN):
+        prefetch(ahead.at + ahead.turn % LANES * ahead.gap + 64 * line)
+    ahead.turn += 1
+    ahead.at += ahead.pace if ahead.turn % LANES == 0 else 0
+
+
+cdef inline vec load_sized(const char* at, int size) noexcept nogil:
+    return load(at) if size == 8 else load_narrow(at)
+
+
+cdef inline double read_sized(const char* at, int size) noexcept nogil:
+    cdef double wide
+    cdef float narrow
+    if size == 8:
+        memcpy(&wide, at, 8)
+        return wide
+    memcpy(&narrow, at, 4)
+    return narrow

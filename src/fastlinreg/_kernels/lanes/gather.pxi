@@ -1,0 +1,104 @@
+# Packing sorted rows, which lie anywhere in memory. The time goes to waiting for cache lines, so
+# all columns of a row are asked for together, and a fixed number of lines is always on its way.
+
+cdef enum:
+    LINES_AHEAD = 192
+
+
+cdef int make_gather(Block* block, Arena arena) except -1:
+    cdef const RowsView* rows = block.rows
+    cdef Gather* gather = &block.gather
+    cdef Py_ssize_t j, n = block.n_features, n_slots = 1 + n + block.n_targets
+    gather.n_copied = gather.n_fetched = 0
+    gather.covers = <bint*>memset(arena.take(n_slots * sizeof(bint)), 0, n_slots * sizeof(bint))
+    if not rows.order or rows.stacked:
+        return 0
+    gather.copied = <Strand*>arena.take(n_slots * sizeof(Strand))
+    gather.fetched = <Strand*>arena.take(n_slots * sizeof(Strand))
+    gather.picked = <int32_t*>arena.take(BLOCK_ROWS * LANES * sizeof(int32_t))
+    if rows.weighted and rows.weights.n_columns == 1:
+        add_strand(block, &rows.weights, 0, 0)
+    for j in range(n):
+        add_strand(block, &rows.X, j, 1 + j)
+    for j in range(block.n_targets if block.n_targets == rows.y.n_columns else 0):
+        add_strand(block, &rows.y, j, 1 + n + j)
+    return 0
+
+
+cdef void add_strand(
+    Block* block, const Source* source, Py_ssize_t column, Py_ssize_t slot
+) noexcept nogil:
+    cdef Gather* gather = &block.gather
+    cdef const Stretch* stretch = source.stretches
+    cdef Py_ssize_t offset = 0
+    cdef const Strand* kept
+    if not source.first_stretch:
+        offset = offset_of(&source.columns, column)
+    elif source.first_stretch[column + 1] == source.first_stretch[column] + 1:
+        stretch += source.first_stretch[column]
+    else:
+        return
+    cdef Strand strand = Strand(
+        stretch.values + offset, stretch.stride, stretch.size, block.weight + slot * STRIDE
+    )
+    if stretch.direct:
+        gather.copied[gather.n_copied] = strand
+        gather.n_copied += 1
+        gather.covers[slot] = True
+    if gather.n_fetched >= 2:  # a column between two that are a line apart needs no fetch
+        kept = gather.fetched + gather.n_fetched - 2
+        gather.n_fetched -= (
+            kept[0].stride == kept[1].stride == strand.stride
+            and kept[0].values <= kept[1].values <= strand.values <= kept[0].values + 64
+        )
+    gather.fetched[gather.n_fetched] = strand
+    gather.n_fetched += 1
+
+
+cdef inline void visit(
+    const Strand* strand, const Strand* end, const int32_t* picked, Py_ssize_t row, bint copy
+) noexcept nogil:
+    """Fetch or copy one row for each lane. Few instructions keep many misses in flight."""
+    cdef const char* at[LANES]
+    cdef const char* first
+    cdef Py_ssize_t stride, offset
+    cdef double* out
+    cdef int lane
+    while strand < end:
+        first, stride = strand.values, strand.stride
+        for lane in range(LANES):
+            at[lane] = first + picked[lane] * stride
+        while strand < end and strand.stride == stride:
+            offset, out = strand.values - first, lanes_of(strand.out + row)
+            if not copy:
+                for lane in range(LANES):
+                    prefetch(at[lane] + offset)
+            elif strand.size == 8:
+                for lane in range(LANES):
+                    out[lane] = read_sized(at[lane] + offset, 8)
+            else:
+                for lane in range(LANES):
+                    out[lane] = read_sized(at[lane] + offset, 4)
+            strand += 1
+
+
+cdef void gather_rows(const Block* block) noexcept nogil:
+    """Copy the columns that the gather covers, and leave the other strands in the cache."""
+    cdef Gather gather = block.gather
+    cdef Py_ssize_t row, last, count = block.count
+    cdef Py_ssize_t ahead = min(max(LINES_AHEAD // (LANES * gather.n_fetched), 1), count)
+    cdef const int32_t* order
+    cdef const int32_t* picked
+    cdef int lane
+    for lane in range(LANES):
+        order, last = block.rows.order + block.first[lane], max(block.left[lane] - 1, 0)
+        for row in range(count):
+            gather.picked[row * LANES + lane] = order[min(row, last)]
+    for row in range(-ahead, count):
+        picked = gather.picked + row * LANES
+        if row + ahead < count:
+            visit(
+                gather.fetched, gather.fetched + gather.n_fetched, picked + ahead * LANES, 0, False
+            )
+        if row >= 0:
+            visit(gather.copied, gather.copied + gather.n_copied, picked, row, True)
