@@ -129,12 +129,15 @@ class Design:
         exponent = exponent - np.where(size > 0, 0, columns.exponent)
         return Units(self.per_slot(mantissa), self.per_slot(exponent))
 
+    def constant_at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
+        """The constant of (parts, q, slots of these terms) where the terms are 0."""
+        point = np.append(1.0, -self.columns.origin[terms])[None, :, None]
+        return multiply(slots, point, self.rows.threads)
+
     def at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
-        """Move the constant of (parts, q, slots of these terms) to where the terms are 0."""
         slots = slots.copy()
         if self.constant:
-            point = np.append(1.0, -self.columns.origin[terms])[None, :, None]
-            slots[:, :, :1] = multiply(slots, point, self.rows.threads)
+            slots[:, :, :1] = self.constant_at_zero(slots, terms)
         return slots
 
     def local(self, slots: Floats) -> Floats:

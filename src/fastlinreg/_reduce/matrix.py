@@ -72,7 +72,10 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
         start = None if plus is None else transposed(plus)
         return multiply(b.T, transposed(a), threads, start).swapaxes(1, 2)
     if isinstance(a, np.ndarray) and len(a) == len(b) == PLAIN:
-        return a @ b if plus is None else add(a @ b, plus)
+        # A product with one vector gains little from BLAS's threads, which would then spin.
+        is_thin = min(a.shape[1], b.shape[2]) == 1
+        product: Floats = np.einsum("pij,pjk->pik", a, b) if is_thin else a @ b
+        return product if plus is None else add(product, plus)
     out = np.zeros((DOUBLED, a.shape[-2], b.shape[2])) if plus is None else doubled(plus)
     if isinstance(a, np.ndarray):
         add_product(a, b, out, threads)

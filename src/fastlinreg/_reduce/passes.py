@@ -34,6 +34,12 @@ def _in_waves(
         yield from _parallel.run(work, pieces[wave], threads)
 
 
+def _aligned_zeros(side: int) -> Floats:
+    """A square that starts on a cache line, so that threads which share it share no line."""
+    room = np.zeros(side * side + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: side * side].reshape(side, side)
+
+
 def _sum_products(
     add_piece: Callable[[Floats, slice, int, int], Floats],
     side: int,
@@ -41,11 +47,10 @@ def _sum_products(
     threads: int | None,
 ) -> Floats:
     """Total ``add_piece(out, piece, share, shares)``. Threads split the length, or else ``out``."""
-    shape = (side, side)
-    total = np.zeros(shape)
+    total = _aligned_zeros(side)
     if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
         pieces = _parallel.slices(length, _PIECE)
-        for sums in _in_waves(lambda p: add_piece(np.zeros(shape), p, 0, 1), pieces, threads):
+        for sums in _in_waves(lambda p: add_piece(_aligned_zeros(side), p, 0, 1), pieces, threads):
             total += sums
     else:
         shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)
@@ -95,7 +100,8 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
         return out
 
     total = _sum_products(add_rows, side, len(rows), rows.threads)
-    gram = np.zeros((PLAIN, design.width, design.width))
+    gram = np.empty((PLAIN, design.width, design.width))
+    gram[0, :constant] = 0
     gram[0, constant:, constant:] = total[: columns.count, : columns.count]
     slots = np.r_[start : start + constant, : columns.count]
     if constant:

@@ -66,6 +66,7 @@ class Factor:
     """The inverse of the penalised Gram matrix, on the slots that are not null."""
 
     root: Floats  # (parts, rank, width): root.T @ root is the inverse
+    variances: Floats  # (width,): its diagonal
     penalty: Floats  # (width,)
     diagonal: Floats  # (width,), with the penalty
     noise: Floats  # (width,): a combination v of the columns is null up to v**2 @ noise
@@ -81,10 +82,6 @@ class Factor:
     def error(self) -> float:
         """The relative error of one solve."""
         return self.inverse_norm * self.rounding
-
-    @cached_property
-    def variances(self) -> Floats:
-        return squared_norms(self.root)
 
     @cached_property
     def takes_part(self) -> Flags:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ... import _parallel
 from ..._core.data import EPS
@@ -22,6 +22,7 @@ from ..._reduce.matrix import (
 from .equations import Equations, Factor, solve, squared_norms
 
 _MAX_INVERSE_NORM = 3e7  # float64 then keeps 7 digits of the standard errors
+_SMALL_TRACE = 1e4  # of the inverse; one solve is then within the tolerance
 _SUSPECT = 1e-9  # a float64 pivot this small may be 0
 _MAX_STRAIN = 100.0
 _PANEL = 32
@@ -34,7 +35,7 @@ def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool
     if not penalty.any():
         noise = np.maximum(noise, equations.basis.noise(equations.sums, equations.squares))
     none = np.zeros((0, len(penalty)))
-    blank = Factor(none[None], penalty, diagonal, noise, 0.0, none, np.zeros(0, np.intp))
+    blank = Factor(none[None], 0 * noise, penalty, diagonal, noise, 0.0, none, np.zeros(0, np.intp))
     # A narrow sparse problem has its doubled Gram matrix already, and the rest is free.
     careful = careful or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
     factor = None if careful else _fast(equations, blank, units)
@@ -46,53 +47,55 @@ def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
     used = np.flatnonzero(blank.diagonal)
     if not len(used) or (len(used) > 2 * len(basis.rows) and not blank.penalty.any()):
         return None
-    scale = blank.diagonal[used] ** -0.5
-    gram = equations.gram(PLAIN)[0]
+    diagonal, gram = blank.diagonal[used], equations.gram(PLAIN)[0]
     gram = gram if len(used) == width else gram[np.ix_(used, used)]
-
-    def unit_gram() -> Floats:
-        """The upper triangle in Fortran order, which LAPACK may overwrite."""
-        unit = gram * scale
-        unit *= scale[:, None]
-        np.fill_diagonal(unit, 1.0)
-        return np.asarray(unit.T)
-
-    upper, failed = lapack.dpotrf(unit_gram(), overwrite_a=True)
-    order = np.arange(len(used))
-    if failed or upper.diagonal().min() ** 2 < _SUSPECT:
+    # Scaling the diagonal to 1 would change no digit of a factor without pivots.
+    upper = gram.copy().T
+    np.fill_diagonal(upper, diagonal)
+    upper, failed = lapack.dpotrf(upper, overwrite_a=True)
+    if failed or (upper.diagonal() ** 2 / diagonal).min() < _SUSPECT:
         if blank.penalty.any():
             return None
-        upper = unit_gram()
-        if basis.constant:  # doubling the constant's column makes it the first pivot
-            upper[0] *= 2
-            upper[0, 0] *= 2
-        upper, order, rank, _ = lapack.dpstrf(upper, tol=_SUSPECT, overwrite_a=True)
-        upper[0, 0] /= 1 + basis.constant
-        upper, order = np.triu(upper[:rank, :rank]), order[:rank] - 1
+        upper, order = _pivoted(gram, diagonal, basis.constant)
+        used, diagonal = used[order], diagonal[order]
     inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
-    norm = _norm_of_square(inverse)
+    variances = np.zeros(width)
+    variances[used] = squared_norms(inverse[None])
+    norm = _norm_of_square(inverse, diagonal, float(variances[used] @ diagonal))
     if not norm <= _MAX_INVERSE_NORM:
         return None
-    inverse *= scale[order]
-    if not np.array_equal(order, np.arange(width)):
-        inverse, packed = np.zeros((len(order), width)), inverse
-        inverse[:, used[order]] = packed
-    factor = replace(blank, root=inverse[None], inverse_norm=norm)
+    if not np.array_equal(used, np.arange(width)):
+        inverse, packed = np.zeros((len(used), width)), inverse
+        inverse[:, used] = packed
+    factor = replace(blank, root=inverse[None], variances=variances, inverse_norm=norm)
     if not factor.variances @ factor.noise < 0.25:  # else some combination could be null
         return None
-    suspects = np.setdiff1d(np.arange(width), used[order])
-    return _confirm_nulls(equations, factor, suspects, units) if len(suspects) else factor
+    if len(used) == width:
+        return factor
+    return _confirm_nulls(equations, factor, np.setdiff1d(np.arange(width), used), units)
 
 
-def _norm_of_square(root: Floats) -> float:
-    """An upper estimate of the norm of root.T @ root: its trace, or twice a power iterate."""
-    trace = float(squared_norms(root[None]).sum())
-    if trace < 2e3:
+def _pivoted(gram: Floats, diagonal: Floats, constant: int) -> tuple[Floats, AnyArray]:
+    """The upper factor of as many columns as are clearly independent, and those columns."""
+    sizes = np.sqrt(diagonal)
+    sizes[:constant] /= 2  # doubling the constant's column makes it the first pivot
+    unit = gram / sizes
+    unit /= sizes[:, None]
+    upper, order, rank, _ = lapack.dpstrf(unit.T, tol=_SUSPECT, overwrite_a=True)
+    order = order[:rank] - 1
+    return np.triu(upper[:rank, :rank]) * sizes[order], order
+
+
+def _norm_of_square(root: Floats, diagonal: Floats, trace: float) -> float:
+    """An upper estimate of the norm of root.T @ root on a unit diagonal: its trace where that is
+    too small to matter, or else twice a power iterate. ``root`` is a lower triangle."""
+    if trace < _SMALL_TRACE:
         return trace
     vector = np.random.default_rng(0).standard_normal(len(root))
-    for _ in range(6):
-        vector = (root @ (vector / np.linalg.norm(vector))) @ root
-    return min(trace, 2 * float(np.linalg.norm(vector)))
+    for _ in range(6):  # in SciPy's BLAS, whose threads are awake and would hold up NumPy's
+        vector = blas.dtrmv(root.T, vector / blas.dnrm2(vector)) * diagonal
+        vector = blas.dtrmv(root.T, vector, trans=1)
+    return min(trace, 2 * float(blas.dnrm2(vector)))
 
 
 def _confirm_nulls(
@@ -131,9 +134,9 @@ def _careful(equations: Equations, blank: Factor, units: Units) -> Factor:
     limit = basis.width if blank.penalty.any() else len(basis.rows)
     order, live = eliminate(matrix, blank.noise, priority, limit, equations.threads)
     root = matrix if live.all() else np.compress(live, matrix, axis=1)
-    norm = float(squared_norms(root) @ blank.diagonal)
-    nulls = matrix[0, ~live]
-    return replace(blank, root=root, inverse_norm=norm, nulls=nulls, null_slots=order[~live])
+    variances = squared_norms(root)
+    factor = replace(blank, root=root, variances=variances, inverse_norm=variances @ blank.diagonal)
+    return replace(factor, nulls=matrix[0, ~live], null_slots=order[~live])
 
 
 def eliminate(

@@ -117,6 +117,16 @@ class _Model:
         return self.basis.plain(self.factor.root, compact(np.flatnonzero(~self.undetermined)))
 
     @cached_property
+    def _plain_variances(self) -> Floats:
+        design, root = self.report.design, self.factor.root
+        if design.shifted or self.basis is not design:
+            return squared_norms(self._plain_root)
+        variances = self.factor.variances.copy()  # only the constant differs in the plain basis
+        if design.constant:
+            variances[:1] = squared_norms(design.constant_at_zero(root))
+        return np.asarray(variances[~self.undetermined])
+
+    @cached_property
     def _local_root(self) -> Floats:
         root = self.dependence.smallest(self.factor.root)
         root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
@@ -127,7 +137,7 @@ class _Model:
         with_roots = self.report.estimates.root is not None
         if kind == "classical":
             variance = outcome.rss / self.df
-            variances = np.outer(variance, squared_norms(self._plain_root))
+            variances = np.outer(variance, self._plain_variances)
             if with_roots:
                 outcome.root = np.sqrt(variance)[:, None, None] * self._local_root
         else:
