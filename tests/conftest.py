@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastlinreg import _kernels
+from fastlinreg._solve import targets
 
 settings.register_profile(
     "quick",
@@ -57,3 +58,9 @@ class ModuleWithOptionalImports(pytest.Module):
 
 def pytest_pycollect_makemodule(module_path, parent):
     return ModuleWithOptionalImports.from_parent(parent, path=module_path)
+
+
+@pytest.fixture(autouse=True)
+def _project_small_problems(monkeypatch):
+    """Many targets take the route of large problems, at sizes that exact arithmetic can check."""
+    monkeypatch.setattr(targets, "LEAST_ALONE", 0)

@@ -1,26 +1,15 @@
 """What a solver hands to ``Fit``: the least from which the rest can be derived."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .memory import require_memory
+from .memory import empty_on_huge_pages, require_memory
 from .terms import Terms
 from .typing import AnyArray, Flags, Floats, Ints
 
-_HUGE_PAGE = 2**21
 _LEAST_HUGE = 2**19  # items of 8 bytes, from which NumPy asks Linux for huge pages
-
-
-def _on_huge_pages(shape: tuple[int, ...], dtype: type = np.float64) -> AnyArray:
-    """As ``np.empty``. The ends of a large array would take up to a thousand faults of small pages,
-    so it is cut from a larger one, whose own ends are never touched."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(n_bytes + 2 * _HUGE_PAGE, np.uint8)
-    start = -room.ctypes.data % _HUGE_PAGE
-    return room[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 @dataclass(slots=True)
@@ -65,7 +54,7 @@ class Estimates:
         keep_local = full_cov or terms.degree > 1
         floats = 2 * k + 5 + keep_local * (terms.n_features + k) + full_cov * k * k
         require_memory(8 * entries * floats, "the result")
-        empty: Any = np.empty if entries < _LEAST_HUGE else _on_huge_pages
+        empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
         made = cls(
             empty((entries, k)),
             empty((entries, k)),

@@ -1,9 +1,16 @@
-"""Refusing requests that this machine cannot hold."""
+"""Large arrays: refusing those that this machine cannot hold, and placing the others well."""
 
+import math
 import os
 import sys
 from decimal import Decimal
 from functools import cache
+
+import numpy as np
+
+from .typing import AnyArray, Floats
+
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21
 
 
 @cache
@@ -21,3 +28,18 @@ def require_memory(n_bytes: int, what: str, remedy: str = "") -> None:
             f"{what} would take {Decimal(n_bytes) / 10**9:.3g} GB, more than the "
             f"{physical_memory() / 1e9:.3g} GB of this machine" + (f"; {remedy}" if remedy else "")
         )
+
+
+def zeros_on_lines(shape: tuple[int, ...]) -> Floats:
+    """As ``np.zeros``, from the start of a cache line, so that no vector straddles two."""
+    n_bytes = 8 * math.prod(shape)
+    room = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:n_bytes].view(np.float64).reshape(shape)
+
+
+def empty_on_huge_pages(shape: tuple[int, ...], dtype: type = np.float64) -> AnyArray:
+    """As ``np.empty``. The ends of a large array would take up to a thousand faults of small pages,
+    so it is cut from a larger one, whose own ends are never touched."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(n_bytes + 2 * _HUGE_PAGE, np.uint8)
+    return room[-room.ctypes.data % _HUGE_PAGE :][:n_bytes].view(dtype).reshape(shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _parallel
 from .._core.data import ALL
+from .._core.memory import zeros_on_lines
 from .._core.typing import Floats
 from .dense import BLOCK, Columns
 from .design import Basis, Design
@@ -34,12 +35,6 @@ def _in_waves(
         yield from _parallel.run(work, pieces[wave], threads)
 
 
-def _aligned_zeros(side: int) -> Floats:
-    """A square that starts on a cache line, so that threads which share it share no line."""
-    room = np.zeros(side * side + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: side * side].reshape(side, side)
-
-
 def _sum_products(
     add_piece: Callable[[Floats, slice, int, int], Floats],
     side: int,
@@ -47,10 +42,11 @@ def _sum_products(
     threads: int | None,
 ) -> Floats:
     """Total ``add_piece(out, piece, share, shares)``. Threads split the length, or else ``out``."""
-    total = _aligned_zeros(side)
+    shape = (side, side)
+    total = zeros_on_lines(shape)
     if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
         pieces = _parallel.slices(length, _PIECE)
-        for sums in _in_waves(lambda p: add_piece(_aligned_zeros(side), p, 0, 1), pieces, threads):
+        for sums in _in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
             total += sums
     else:
         shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)

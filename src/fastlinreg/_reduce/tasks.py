@@ -37,6 +37,11 @@ def task_work(total: float) -> float:
     return min(max(total / 32, LEAST_WORK), MOST_WORK)
 
 
+def is_one_task(job: Job, count: int, n_rows: int) -> bool:
+    """Whether so many spans, with so many rows in all, are not worth the time to cut them."""
+    return n_rows <= ALWAYS_SHORT and (count == 1 or count * solve_work(job.width) < LEAST_WORK)
+
+
 def piece_rows(job: Job) -> int:
     """The most rows of a short span."""
     total = job.data.n_rows * row_work(job.width)

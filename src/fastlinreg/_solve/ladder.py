@@ -64,7 +64,7 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         if advance is not _parallel.no_progress:
             advance(tasks.rows_in(job, part))
 
-    if len(spans.units) == 1 and n_rows <= tasks.ALWAYS_SHORT:
+    if tasks.is_one_task(job, len(spans.units), n_rows):
         climb(ladder, spans, attempt)
         advance(n_rows)
         return

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _parallel
 from .._core.data import Array, Operand
 from .._core.estimates import Estimates
+from .._core.memory import zeros_on_lines
 from .._core.status import Status
 from .._core.typing import Flags, Floats, Ints
 from .._kernels import build_of
@@ -20,6 +21,7 @@ from .._reduce.job import MAX_FULL_LANE_TERMS, MAX_LANE_TERMS, Job, Spans
 from . import ladder
 
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
+LEAST_ALONE, LEAST_IN_STACK = 8e5, 4e6  # products, below which those tiles are quicker too
 SAFE_GAIN = 1e4  # rounding that grows by no more than this leaves ten digits
 FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
 PANEL = 256  # targets, as in the kernel
@@ -48,12 +50,13 @@ class Basis:
 def suits(job: Job) -> bool:
     """Whether the targets repay the preparation of each design."""
     data, options, n = job.data, job.options, job.terms.count
+    least = LEAST_IN_STACK if data.n_problems > 1 else 0 if options.drop else LEAST_ALONE
     return (
         job.groups is None
         and 0 < n <= MAX_FULL_LANE_TERMS
         and data.n_targets >= max(16, 2 * n)
         and 0 < data.n_rows * (n + 1) <= MAX_TABLE
-        and (data.n_problems == 1 or data.n_targets * data.n_rows * (n + 1) >= 4e6)
+        and data.n_targets * data.n_rows * (n + 1) >= least
         and options.cov_type == "classical"
         and not isinstance(options.ridge, tuple)
         # With more terms, the other solvers are quicker for all but the plainest case.
@@ -105,9 +108,9 @@ def _sweep(job: Job, route: Route | None, advance: tasks.Advance) -> Ints:
         return needs
 
     work = n_rows * tasks.row_work(job.width) / 8
-    step = min(tasks.task_work(n_targets * work) / work, n_targets)
+    n_tasks = max(round(n_targets * work / tasks.task_work(n_targets * work)), 1)
     unit = PANEL if n_targets >= 8 * PANEL else 16
-    cut = _parallel.slices(n_targets, unit * max(1, round(step / unit)))
+    cut = _parallel.slices(n_targets, unit * -(-n_targets // (n_tasks * unit)))
     needs = bytearray().join(_parallel.run(sweep, cut, job.options.threads))
     return ladder.needing(needs, ladder.DOUBLED_PRECISION)
 
@@ -183,7 +186,7 @@ def _gapped_route(job: Job, output: Output, problem: int) -> Route | None:
 def _by_rows(columns: Floats, weights: Floats) -> Floats:
     """The weighted columns side by side, in whole vectors, above a row of their sums."""
     count = len(columns)
-    rows = np.zeros((len(weights) + 1, count + -count % build_of("plain").n_lanes))
+    rows = zeros_on_lines((len(weights) + 1, count + -count % build_of("plain").n_lanes))
     with np.errstate(all="ignore"):
         np.multiply(columns.T, weights[:, None], out=rows[:-1, :count])
         rows[-1, :count] = [(column * weights).sum() for column in columns]  # sums in pairs

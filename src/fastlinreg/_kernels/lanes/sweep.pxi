@@ -1,10 +1,10 @@
 # Multiplying a table of the design's columns with a panel of targets, in one pass over them.
+# A table is laid out (steps, columns, STEP).
 
 from libc.stdlib cimport llabs
 
 cdef enum:
-    STEP = 16  # rows at a time; a table is laid out (steps, columns, STEP)
-    HELD = 4 + 4 * (TILE >> 2)  # rows of two vectors that stay in registers
+    HELD = 6 + 6 * (TILE >> 2)  # columns whose sums with two vectors stay in registers
     PANEL = 256  # targets that go through the rows together, where a row's targets are adjacent
 
 cdef enum:  # the sums of a vector of targets
@@ -15,12 +15,16 @@ cdef enum:  # the sums of a vector of targets
 
 table_step = STEP
 
+ctypedef struct Coming:  # a step of two vectors of targets, fetched during the arithmetic
+    const char* at
+    Py_ssize_t stride
+
 ctypedef struct Sweep:
     Block block
     Lanes lanes
     bint intercept
     bint gaps
-    bint adjacent  # and native floats
+    const char* adjacent  # the problem's y, if a row's targets are adjacent native floats
     const double* table
     const double* row_factors  # weights with gaps, else their roots; 0 for an absent row
     Py_ssize_t n_slots
@@ -54,10 +58,13 @@ cdef int make_sweep(
         sweep.lanes.batch[lane] = problem
     sweep.intercept = model.intercept
     sweep.gaps = gaps
-    sweep.adjacent = (
+    sweep.adjacent = NULL
+    if (
         not y.first_stretch and y.stretches.direct and y.columns.count == 1
         and y.columns.strides[0] == y.stretches.size
-    )
+        and (y.stretches.size == 8 or not rows.weighted or rows.weights.n_columns == 1)
+    ):
+        sweep.adjacent = y.stretches.values + offset_of(&y.batch, problem)
     sweep.table = &table[0, 0, 0]
     sweep.row_factors = &row_factors[0]
     sweep.n_sums = TARGET_PRODUCTS + sweep.n_slots + (triangle(sweep.n_slots) if gaps else 0)
@@ -70,15 +77,6 @@ cdef int make_sweep(
     return make_tally(
         &sweep.tally, products, rows.n_rows, triangle(sweep.n_slots), sweep.panel, arena
     )
-
-
-cdef inline void read_adjacent(
-    const char* at, Py_ssize_t stride, int size, vec* out
-) noexcept nogil:
-    cdef int row
-    for row in range(STEP):
-        out[row] = load_sized(at + row * stride, size)
-        prefetch(at + (row + STEP) * stride)
 
 
 cdef void read_scattered(
@@ -95,131 +93,160 @@ cdef void read_scattered(
     pack_column(block, source, &sweep.lanes, columns, out)
 
 
-cdef inline void stage(
-    Sweep* sweep, bint gaps, Py_ssize_t first, Py_ssize_t target, Py_ssize_t top, vec* sums,
-    vec* values, vec* weights,
+cdef inline mask present_in(
+    const RowsView* rows, bint gaps, vec value, vec weight, double factor
 ) noexcept nogil:
-    """Read a step of a vector of targets, shifted and weighted. The panel starts at `first`."""
+    cdef mask present = ~equal(splat(factor), splat(0))
+    if gaps:
+        present &= ~equal(weight, splat(0))
+    if gaps and rows.drop:
+        present &= equal(value, value) & equal(weight, weight)
+    return present
+
+
+cdef inline vec stage_from(
+    const Sweep* sweep, bint gaps, bint own_weights, const char* at, Py_ssize_t stride, int size,
+    const double* factors, vec* sums, vec* values, vec* weights,
+) noexcept nogil:
+    """Shift and weigh a step of values. With gaps, return those as note_gaps takes them."""
     cdef const RowsView* rows = sweep.block.rows
-    cdef const Stretch* y = rows.y.stretches
-    cdef const double* factors = sweep.row_factors + top
-    cdef const char* at
-    cdef bint own_weights = gaps and rows.weighted and rows.weights.n_columns > 1
-    cdef vec shift = sums[TARGET_SHIFT], squares = splat(0), count = splat(0), value, weight
+    cdef vec shift = sums[TARGET_SHIFT], count = splat(0), lacking = splat(0), value, weight
+    cdef vec squares[4]  # independent, so that no addition waits for the last
     cdef mask present
-    cdef uint8_t lacking[STEP]
-    cdef uint64_t bits
-    cdef int row, half
-    if sweep.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
-        at = y.values + offset_of(&rows.y.batch, sweep.lanes.batch[0])
-        at += top * y.stride + target * y.size
-        if y.size == 8:
-            read_adjacent(at, y.stride, 8, values)
-        else:
-            read_adjacent(at, y.stride, 4, values)
-    else:
-        read_scattered(sweep, &rows.y, target, top, values)
-    if own_weights:
-        read_scattered(sweep, &rows.weights, target, top, weights)
+    cdef int row
+    for row in range(STEP if lane_bits(~equal(shift, shift)) else 0):
+        value = load_sized(at + row * stride, size)
+        weight = weights[row] if own_weights else splat(1)
+        present = present_in(rows, gaps, value, weight, factors[row])
+        shift = choose(present & ~equal(shift, shift), value, shift)
+    for row in range(4):
+        squares[row] = splat(0)
     for row in range(STEP):
-        value = values[row]
-        weight = splat(factors[row])
-        present = ~equal(weight, splat(0))
-        if own_weights:
-            weight = weights[row]
-            present &= ~equal(weight, splat(0))
-        if gaps:
-            lacking[row] = lane_bits(present & ~equal(value, value))
-        if gaps and rows.drop:
-            present &= equal(value, value) & equal(weight, weight)
-        if gaps or top == 0 or lane_bits(~equal(shift, shift)):
-            shift = choose(present & ~equal(shift, shift), value, shift)
+        value = load_sized(at, size)
+        at += stride
+        weight = weights[row] if own_weights else splat(1)
+        present = present_in(rows, gaps, value, weight, factors[row])
+        weight = weight if own_weights else splat(factors[row])
         value = keep(present, value - shift)
         if gaps:
             weight = weights[row] = keep(present, weight)
             count += keep(present, splat(1))
-            values[row] = weight * value
-            squares = fused(values[row], value, squares)
-        else:
-            values[row] = weight * value
-            squares = fused(values[row], values[row], squares)
+            lacking += keep(~present & ~equal(splat(factors[row]), splat(0)), splat(1 << row))
+        values[row] = weight * value
+        squares[row % 4] = fused(values[row], value if gaps else values[row], squares[row % 4])
     sums[TARGET_SHIFT] = shift
-    sums[TARGET_SQUARES] += squares
+    sums[TARGET_SQUARES] += (squares[0] + squares[1]) + (squares[2] + squares[3])
     sums[TARGET_COUNT] += count
-    if gaps and sweep.tally.products:
-        for half in range(2):
-            bits = 0
-            for row in range(STEP // 2):
-                bits |= <uint64_t>lacking[half * STEP // 2 + row] << row * LANES
-            tally_gaps(&sweep.tally, target - first, top + half * STEP // 2, bits)
+    return lacking
+
+
+cdef inline vec stage_as(
+    Sweep* sweep, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
+    vec* weights,
+) noexcept nogil:
+    cdef const RowsView* rows = sweep.block.rows
+    cdef const Stretch* y = rows.y.stretches
+    cdef const double* factors = sweep.row_factors + top
+    cdef const char* at = <const char*>values
+    cdef Py_ssize_t stride = sizeof(vec)
+    if sweep.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
+        at, stride = sweep.adjacent + top * y.stride + target * y.size, y.stride
+        if y.size == 4:
+            return stage_from(sweep, gaps, False, at, stride, 4, factors, sums, values, weights)
+    else:
+        read_scattered(sweep, &rows.y, target, top, values)
+    if gaps and rows.weighted and rows.weights.n_columns > 1:
+        read_scattered(sweep, &rows.weights, target, top, weights)
+        return stage_from(sweep, gaps, True, at, stride, 8, factors, sums, values, weights)
+    return stage_from(sweep, gaps, False, at, stride, 8, factors, sums, values, weights)
+
+
+cdef void stage(
+    Sweep* sweep, Py_ssize_t first, Py_ssize_t target, Py_ssize_t step, vec* sums, vec* values,
+    vec* weights,
+) noexcept nogil:
+    """Read a step of a vector of targets, shifted and weighted. The panel starts at `first`."""
+    cdef vec lacking
+    if not sweep.gaps:
+        stage_as(sweep, False, target, step * STEP, sums, values, weights)
+        return
+    lacking = stage_as(sweep, True, target, step * STEP, sums, values, weights)
+    if sweep.tally.products:
+        note_gaps(&sweep.tally, target - first, step, lacking)
 
 
 cdef inline void multiply_columns(
-    const double* table, int n_columns, const vec* held, vec* sums, vec* other_sums
+    int n_columns, const double* table, const vec* values, vec* sums, vec* other_sums,
+    Coming ahead,
 ) noexcept nogil:
-    cdef vec totals[HELD]
+    cdef vec totals[12][2]
     cdef vec entry
     cdef int column, row
     for column in range(n_columns):
-        totals[2 * column] = sums[column]
-        totals[2 * column + 1] = other_sums[column]
-    for row in range(HELD):
+        totals[column][0], totals[column][1] = sums[column], other_sums[column]
+    for row in range(STEP):
+        for column in range(LINES_IN_TURN):
+            prefetch(ahead.at + row * ahead.stride + 64 * column)
         for column in range(n_columns):
             entry = splat(table[column * STEP + row])
-            totals[2 * column] = fused(entry, held[row], totals[2 * column])
-            totals[2 * column + 1] = fused(entry, held[HELD + row], totals[2 * column + 1])
+            totals[column][0] = fused(entry, values[row], totals[column][0])
+            totals[column][1] = fused(entry, values[STEP + row], totals[column][1])
     for column in range(n_columns):
-        sums[column] = totals[2 * column]
-        other_sums[column] = totals[2 * column + 1]
+        sums[column], other_sums[column] = totals[column][0], totals[column][1]
 
 
-cdef inline void multiply_table(
-    const double* table, Py_ssize_t n_columns, const vec* values, vec* sums, vec* other_sums
+cdef void multiply_table(
+    const double* table, Py_ssize_t n_columns, const vec* values, vec* sums, vec* other_sums,
+    Coming ahead,
 ) noexcept nogil:
     """Add each table column's product with two staged vectors of targets to their sums."""
-    cdef vec held[2 * HELD]
-    cdef Py_ssize_t j
-    cdef int part, row
-    for part in range(STEP // HELD):
-        for row in range(HELD):
-            held[row] = values[part * HELD + row]
-            held[HELD + row] = values[STEP + part * HELD + row]
-        j = 0
-        while j + HELD // 2 <= n_columns:  # several at once, so that no addition waits
-            multiply_columns(table + j * STEP, HELD // 2, held, sums + j, other_sums + j)
-            j += HELD // 2
-        while j < n_columns:
-            multiply_columns(table + j * STEP, 1, held, sums + j, other_sums + j)
-            j += 1
-        table += HELD
+    cdef Py_ssize_t j = 0, width
+    while j < n_columns:
+        width = next_block(n_columns - j, HELD)
+        with_up_to_12(
+            width, multiply_columns, table + j * STEP, values, sums + j, other_sums + j, ahead
+        )
+        j += width
 
 
-cdef inline int sweep_panel(
-    Sweep* sweep, bint gaps, Py_ssize_t first, Py_ssize_t count, Pulse* pulse
+cdef inline Coming values_to_come(
+    const Sweep* sweep, Py_ssize_t first, Py_ssize_t turn, Py_ssize_t pairs
+) noexcept nogil:
+    """What is staged a few turns after this one, where a step of a panel has so many turns."""
+    cdef const Stretch* y = sweep.block.rows.y.stretches
+    if not sweep.adjacent:
+        return Coming(<const char*>sweep.sums, 0)
+    turn += 32 // LANES
+    first += turn % pairs * 2 * LANES
+    return Coming(sweep.adjacent + turn // pairs * STEP * y.stride + first * y.size, y.stride)
+
+
+cdef int sweep_panel(
+    Sweep* sweep, Py_ssize_t first, Py_ssize_t count, Pulse* pulse
 ) except -1 nogil:
     cdef vec values[2 * STEP]
     cdef vec weights[2 * STEP]
     cdef Py_ssize_t i, step, n_sums = sweep.n_sums, pairs = (count + 2 * LANES - 1) // (2 * LANES)
     cdef const double* table
     cdef vec* sums
+    cdef Coming ahead
     memset(sweep.sums, 0, 2 * pairs * n_sums * sizeof(vec))
-    if sweep.tally.products:
-        memset(sweep.tally.missed, 0, sweep.panel * sweep.tally.n_vectors * sizeof(vec))
     for i in range(2 * pairs):
         sweep.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if sweep.intercept else 0)
     for step in range((sweep.block.rows.n_rows + STEP - 1) // STEP):
         table = sweep.table + step * sweep.n_columns * STEP
         for i in range(pairs):
             sums = sweep.sums + 2 * i * n_sums
-            stage(sweep, gaps, first, first + 2 * i * LANES, step * STEP, sums, values, weights)
+            stage(sweep, first, first + 2 * i * LANES, step, sums, values, weights)
             stage(
-                sweep, gaps, first, first + (2 * i + 1) * LANES, step * STEP, sums + n_sums,
-                values + STEP, weights + STEP,
+                sweep, first, first + (2 * i + 1) * LANES, step, sums + n_sums, values + STEP,
+                weights + STEP,
             )
             sums += TARGET_PRODUCTS
-            multiply_table(table, sweep.n_slots, values, sums, sums + n_sums)
-            if gaps and not sweep.tally.products:
+            ahead = values_to_come(sweep, first, step * pairs + i, pairs)
+            multiply_table(table, sweep.n_slots, values, sums, sums + n_sums, ahead)
+            if sweep.gaps and not sweep.tally.products:
                 sums += sweep.n_slots
-                multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums)
+                multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums, ahead)
         beat(pulse, 2.0 * pairs * STEP * sweep.n_columns)
     return 0

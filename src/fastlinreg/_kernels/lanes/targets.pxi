@@ -81,7 +81,7 @@ def project_targets(
     with nogil:
         while first < stop:
             count = min(sweep.panel, stop - first)
-            sweep_panel(&sweep, False, first, count, &pulse)
+            sweep_panel(&sweep, first, count, &pulse)
             done = 0
             while done < count:
                 sums = sweep.sums + done // LANES * sweep.n_sums
@@ -192,7 +192,7 @@ def fit_gapped_targets(
     with nogil:
         while first < stop:
             count = min(sweep.panel, stop - first)
-            sweep_panel(&sweep, True, first, count, &pulse)
+            sweep_panel(&sweep, first, count, &pulse)
             done = 0
             while done < count:
                 safe = summarize_sums(view, &summary, &sweep, done, &origin[0])

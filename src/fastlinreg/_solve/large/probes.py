@@ -50,5 +50,7 @@ def left_open(wide: WideColumns, fitted: Floats) -> Flags:
     if design.constant:
         reach = np.linalg.norm(wide.probes * design.columns.mean, axis=1)
         reach += design.rows.total_weight**-0.5
-        undetermined[0] = (np.abs(design.constant_at_zero(missed[None])[0, :, 0]) > within * reach).any()
+        undetermined[0] = (
+            np.abs(design.constant_at_zero(missed[None])[0, :, 0]) > within * reach
+        ).any()
     return undetermined
