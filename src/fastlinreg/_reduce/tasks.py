@@ -45,7 +45,8 @@ def is_one_task(job: Job, count: int, n_rows: int) -> bool:
 def piece_rows(job: Job) -> int:
     """The most rows of a short span."""
     total = job.data.n_rows * row_work(job.width)
-    return int(min(max(task_work(total) / row_work(job.width), ALWAYS_SHORT), 2**17))
+    least = max(ALWAYS_SHORT, 128 * job.width)  # beside which folding and merging cost little
+    return int(min(max(task_work(total) / row_work(job.width), least), 2**17))
 
 
 def lengths_of(job: Job, spans: Spans) -> Ints:

@@ -38,22 +38,23 @@ cdef inline void centre_tile(
 
     Plain precision and rows of weight 1 only.
     """
-    cdef vec origin[NUM_TILE]
+    cdef vec* origin = centring.origin + top  # read from memory, since registers run short
+    cdef vec means[NUM_TILE]
     cdef num totals[NUM_TILE]
     cdef num centred[NUM_TILE]
     cdef Py_ssize_t row
     cdef int i, j
     for i in range(height):
-        origin[i], totals[i] = splat(0), constant(0)
+        means[i], totals[i] = splat(0), constant(0)
         for j in range(i + 1):
             sums[i * NUM_TILE + j] = constant(0)
     for row in range(count):
         if row & 1:
             look_ahead(ahead)
         for i in range(height):
-            origin[i] += rounded(band[i * STRIDE + row])
+            means[i] += rounded(band[i * STRIDE + row])
     for i in range(height):
-        origin[i] *= splat(1.0 / count)
+        origin[i] = means[i] * splat(1.0 / count)
     for row in range(count):
         look_ahead(ahead)
         for i in range(height):
@@ -63,7 +64,7 @@ cdef inline void centre_tile(
             for j in range(i + 1):
                 sums[i * NUM_TILE + j] = accumulate(centred[i], centred[j], sums[i * NUM_TILE + j])
     for i in range(height):
-        centring.origin[top + i], centring.sums[top + i] = origin[i], totals[i]
+        centring.sums[top + i] = totals[i]
 
 
 cdef inline void multiply_band(

@@ -177,14 +177,15 @@ cdef void stage(
 
 cdef inline void multiply_columns(
     int n_columns, const double* table, const vec* values, vec* sums, vec* other_sums,
-    Coming ahead,
+    Py_ssize_t n_rows, Coming ahead,
 ) noexcept nogil:
     cdef vec totals[12][2]
     cdef vec entry
-    cdef int column, row
+    cdef Py_ssize_t row
+    cdef int column
     for column in range(n_columns):
         totals[column][0], totals[column][1] = sums[column], other_sums[column]
-    for row in range(STEP):
+    for row in range(n_rows):  # not a constant: unrolled, it would spill its sums
         for column in range(LINES_IN_TURN):
             prefetch(ahead.at + row * ahead.stride + 64 * column)
         for column in range(n_columns):
@@ -197,14 +198,15 @@ cdef inline void multiply_columns(
 
 cdef void multiply_table(
     const double* table, Py_ssize_t n_columns, const vec* values, vec* sums, vec* other_sums,
-    Coming ahead,
+    Py_ssize_t n_rows, Coming ahead,
 ) noexcept nogil:
     """Add each table column's product with two staged vectors of targets to their sums."""
     cdef Py_ssize_t j = 0, width
     while j < n_columns:
         width = next_block(n_columns - j, HELD)
         with_up_to_12(
-            width, multiply_columns, table + j * STEP, values, sums + j, other_sums + j, ahead
+            width, multiply_columns, table + j * STEP, values, sums + j, other_sums + j, n_rows,
+            ahead,
         )
         j += width
 
@@ -229,12 +231,14 @@ cdef int sweep_panel(
     cdef Py_ssize_t i, step, n_sums = sweep.n_sums, pairs = (count + 2 * LANES - 1) // (2 * LANES)
     cdef const double* table
     cdef vec* sums
+    cdef Py_ssize_t n_rows
     cdef Coming ahead
     memset(sweep.sums, 0, 2 * pairs * n_sums * sizeof(vec))
     for i in range(2 * pairs):
         sweep.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if sweep.intercept else 0)
     for step in range((sweep.block.rows.n_rows + STEP - 1) // STEP):
         table = sweep.table + step * sweep.n_columns * STEP
+        n_rows = min(sweep.block.rows.n_rows - step * STEP, STEP)
         for i in range(pairs):
             sums = sweep.sums + 2 * i * n_sums
             stage(sweep, first, first + 2 * i * LANES, step, sums, values, weights)
@@ -244,9 +248,9 @@ cdef int sweep_panel(
             )
             sums += TARGET_PRODUCTS
             ahead = values_to_come(sweep, first, step * pairs + i, pairs)
-            multiply_table(table, sweep.n_slots, values, sums, sums + n_sums, ahead)
+            multiply_table(table, sweep.n_slots, values, sums, sums + n_sums, n_rows, ahead)
             if sweep.gaps and not sweep.tally.products:
                 sums += sweep.n_slots
-                multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums, ahead)
+                multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums, n_rows, ahead)
         beat(pulse, 2.0 * pairs * STEP * sweep.n_columns)
     return 0
