@@ -50,15 +50,11 @@ cdef inline void pack_direct(
     cdef const char* at[LANES]
     cdef Py_ssize_t row, count = block.count
     cdef int lane
-    cdef bint shared = True, adjacent = True
+    cdef bint adjacent = True
     for lane in range(LANES):
         at[lane] = columns[lane] + block.first[lane] * stride
-        shared &= at[lane] == at[0]
         adjacent &= at[lane] == at[0] + lane * size
-    if shared:
-        for row in range(count):
-            out[row] = splat(read_sized(at[0] + row * stride, size))
-    elif adjacent:
+    if adjacent:
         for row in range(count):
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row

@@ -23,16 +23,13 @@ cdef inline Summary suffix_at(const Roller* roller, Py_ssize_t index) noexcept n
     return summary_at(model, roller.suffixes + index * summary_size(model))
 
 
-cdef inline void append_row_as(
-    int size, Roller* roller, const Summary* to, const Summary* start, Py_ssize_t row
+cdef void append_row(
+    Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
 ) noexcept nogil:
+    """out = s and one row of the block."""
     cdef Reducer* reducer = &roller.reducer
-    cdef ModelView fixed = with_size(reducer.model, size)
-    cdef const ModelView* model = &fixed
-    cdef Merger merger = reducer.merger
-    cdef num gap[MAX_SMALL + 1]
-    cdef Summary out = summary_at(model, to.count), s = summary_at(model, start.count)
-    cdef Summary one = summary_at(model, roller.row.count)
+    cdef const ModelView* model = reducer.model
+    cdef Summary one = roller.row
     cdef const Product* product
     cdef mask present = is_present(&reducer.block, row)
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
@@ -58,20 +55,7 @@ cdef inline void append_row_as(
     if model.ranges:
         clear_ranges(model, &one)
         widen_ranges(reducer, &one, row, present)
-    merger.model = model
-    if size:
-        merger.gap = gap
-    merge_into(&merger, &out, &s, &one, True)
-
-
-cdef void append_row(
-    Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
-) noexcept nogil:
-    """out = s and one row of the block."""
-    if small_size(roller.reducer.model):
-        with_up_to_8(small_size(roller.reducer.model), append_row_as, roller, out, s, row)
-    else:
-        append_row_as(0, roller, out, s, row)
+    merge_into(&reducer.merger, out, s, &one, True)
 
 
 cdef void build_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:

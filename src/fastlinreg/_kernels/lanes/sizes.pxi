@@ -18,21 +18,3 @@ cdef extern from *:
     # with_up_to_8(size, function, ...) is function(size, ...), with a size from 1 as a constant.
     void with_up_to_8(int size, ...) noexcept nogil
     void with_up_to_12(int size, ...) noexcept nogil
-
-
-cdef inline int small_size(const ModelView* model) noexcept nogil:
-    """The number of features of an ordinary small model, and 0 for any other."""
-    if DOUBLED or model.tile > 1 or model.ranges or model.n_terms > MAX_SMALL:
-        return 0
-    return <int>model.n_terms
-
-
-cdef inline ModelView with_size(const ModelView* model, int size) noexcept nogil:
-    """The same model, in which the compiler sees what small_size() found."""
-    cdef ModelView fixed = model[0]
-    if size:
-        fixed.n_features = fixed.n_terms = size
-        fixed.tile = 1
-        fixed.width = size + 1
-        fixed.ranges = False
-    return fixed

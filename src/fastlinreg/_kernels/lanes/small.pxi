@@ -2,7 +2,8 @@
 
 cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept nogil:
     return (
-        small_size(model) != 0 and model.intercept and model.errors == CLASSICAL
+        not DOUBLED and 0 < model.n_terms <= MAX_SMALL and model.tile == 1 and not model.ranges
+        and model.intercept and model.errors == CLASSICAL
         and not answer.extras and not answer.output.ridges and answer.output.ridge == 0
     )
 
@@ -10,15 +11,17 @@ cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept
 cdef inline void answer_as(
     int size, const Answer* given, const ModelView* shared, vec* first, vec* second, mask* safe
 ) noexcept nogil:
-    cdef ModelView model = with_size(shared, size)
+    cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
     cdef Solver solver
     cdef Merger merger
-    cdef Summary a = summary_at(&model, first), b, merged
+    cdef Summary a, b, merged
     cdef vec memory[6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
-    model.intercept = True
+    # What is_small() found, as constants for the compiler.
+    model.n_features = model.n_terms = size
+    model.tile, model.width, model.ranges, model.intercept = 1, size + 1, False, True
     answer.extras = False
-    merged = summary_at(&model, memory)
+    a, merged = summary_at(&model, first), summary_at(&model, memory)
     merger.model = &model
     merger.gap = <num*>(memory + summary_size(&model))
     lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
@@ -38,5 +41,6 @@ cdef mask answer_small(
     """Fill the answer for a summary, or for two merged, and return the lanes that are accurate."""
     cdef mask safe = no_lanes()
     cdef vec* second = other.count if other else NULL
-    with_up_to_8(small_size(model), answer_as, answer, model, s.count, second, &safe)
+    if not DOUBLED:
+        with_up_to_8(<int>model.n_terms, answer_as, answer, model, s.count, second, &safe)
     return safe

@@ -46,14 +46,6 @@ cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first
     cdef Py_ssize_t at, problem, target
     cdef int lane, used = <int>min(LANES, spans.count - first)
     units.used = used
-    if used == LANES and units.n_tiles == 1 and not (spans.units or spans.starts) and rows:
-        for lane in range(LANES):  # the loop below as a whole stack takes it, in vectors
-            units.problem[lane] = spans.first_unit + first + lane
-            lanes.batch[lane] = units.problem[lane] if rows.stacked else 0
-            lanes.target[lane] = lanes.start[lane] = 0
-            lanes.length[lane] = rows.n_positions
-            lanes.now[lane] = rows.n_positions - 1
-        return
     for lane in range(LANES):
         at = first + lane if lane < used else first
         problem = spans.units[at] if spans.units else spans.first_unit + at
