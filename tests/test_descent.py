@@ -13,17 +13,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
 from fastlinreg import Status
-from fastlinreg._solve.descent import batch
+from fastlinreg._solve.descent import batch, recall
 
 HOUSES = np.array([[2104, 5, 1, 45], [1416, 3, 2, 40], [1534, 3, 2, 30], [852, 2, 1, 36]])
 PRICES = np.array([460, 232, 315, 178])
 SCALES = ["standard", "range", "max", None]
 
 
-@pytest.fixture(params=["summary", "rows"])
+@pytest.fixture(params=["summary", "rows", "recalled"])
 def route(request, monkeypatch):
-    """Run the test on summaries, and again with passes over the rows."""
-    if request.param == "rows":
+    """Run the test on summaries, with a pass for each step, and with recalled gradients."""
+    if request.param == "recalled":
+        monkeypatch.setattr(recall, "LEAST_VALUES", 0)
+        monkeypatch.setattr(recall, "VALUES_PER_KEPT", 1)
+        monkeypatch.setattr(recall, "FEWEST_DIRECTIONS", 1)
+    if request.param != "summary":
         monkeypatch.setattr(batch, "_ALWAYS_SUMMARISED", -1)
         monkeypatch.setattr(batch, "_NEVER_SUMMARISED", -1)
     return request.param

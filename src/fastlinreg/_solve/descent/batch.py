@@ -126,7 +126,7 @@ class _Batch:
                     out.origin[entries] = 0
             if sample.status != Status.OK:
                 return self._run(None, np.array([entry]), 1)
-            surface = RowSurface(sample, self.options)
+            surface = RowSurface(sample, self.options, plain=not self.settings.conjugate)
             safe_rate = self._run(surface, np.array([entry]), 1)
             self._note_rank(surface, np.array([entries.start for entries in every_rate]))
         return safe_rate

@@ -1,6 +1,5 @@
 """The surface of one entry whose data are too wide or too sparse to summarise."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from ..._core.options import Options
 from ..._core.typing import Floats, Ints
 from ..._kernels import build_of
 from .null_space import NullSpace
+from .recall import Pass, recalling
 from .runs import FINEST_TOL, Report, new_runs
 from .sample import Sample
 from .units import Some, Units
@@ -21,10 +21,14 @@ ONLY = np.zeros(1, np.int64)  # the numbers of a surface's problems: it has one
 
 
 class RowSurface:
-    """A ``Surface`` on which every gradient is one pass over the rows."""
+    """A ``Surface`` on which a gradient is one pass over the rows."""
 
-    def __init__(self, sample: Sample, options: Options, report: Report | None = None) -> None:
-        """``report`` hears of the steps taken in search of the bottom."""
+    def __init__(
+        self, sample: Sample, options: Options, report: Report | None = None, plain: bool = False
+    ) -> None:
+        """``report`` hears of the steps taken in search of the bottom. ``plain`` says that the
+        bowls are for plain steps, whose gradients can often be recalled."""
+        self.plain = plain
         self.sample, self.report = sample, report or (lambda steps: _parallel.poll())
         self.units = units = Units(sample.moments, options)
         self.n_terms = sample.rows.n_terms
@@ -41,7 +45,11 @@ class RowSurface:
 
     @property
     def bowls(self) -> Any:
-        return build_of("descent").RowBowl(self.n_terms, self.gradient, self.bend)
+        gradient: Pass = self.gradient
+        if self.plain:
+            gain, n_values = self.units.gain[0], self.sample.rows.n_values
+            gradient = recalling(gradient, lambda way: self.bend(way)[0], gain, n_values)
+        return build_of("descent").RowBowl(self.n_terms, gradient, self.bend)
 
     def _pass(self, point: Floats, targets: Floats) -> tuple[Floats, float]:
         pull, square = self.sample.pull(targets, point * self._to_coef, self.units.intercept)
@@ -146,7 +154,7 @@ class RowSurface:
         return step * size, found
 
     def _conjugate(
-        self, start: Floats, gain: Floats | None, gradient: Callable[[Floats], Floats], tol: float
+        self, start: Floats, gain: Floats | None, gradient: Pass, tol: float
     ) -> tuple[Floats, bool]:
         def bend(direction: Floats) -> tuple[Floats, float]:
             product, curvature = self.bend(direction)
