@@ -48,6 +48,10 @@ def other_forms(arguments):
         for library in (pd, pl):
             frame = library.DataFrame(columns)
             yield f"{library.__name__} frame", {"X": frame[list(columns)[:-1]], "y": frame["y"]}
+        # As a file is read: each chunk in memory of its own.
+        parts = zip(np.array_split(X, 16), np.array_split(y, 16), strict=True)
+        frame = pl.concat([pl.DataFrame(columns_of(*part)[1]) for part in parts], rechunk=False)
+        yield "frame in 16 chunks", {"X": frame[list(columns)[:-1]], "y": frame["y"]}
 
 
 def near():

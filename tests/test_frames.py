@@ -4,6 +4,8 @@ import gc
 import subprocess
 import sys
 from decimal import Decimal
+from functools import partial
+from itertools import pairwise
 
 import narwhals as nw
 import numpy as np
@@ -88,6 +90,39 @@ def test_every_layout_gives_the_fit_of_the_values(kind, nulls):
         assert np.any(got.ok)
         np.testing.assert_allclose(got.params, wanted.params, rtol=0, atol=1e-10)
         np.testing.assert_array_equal(got.n_obs, wanted.n_obs)
+
+
+def in_many_chunks(values, nulls, rng):
+    """Chunks of 0 to hundreds of rows, each at its own offset into its own buffers."""
+    cuts = np.sort([0, *rng.integers(0, len(values), 9), *rng.integers(700, 730, 25), len(values)])
+    return pa.chunked_array(
+        pa.array(values[:stop].copy(), mask=nulls[:stop])[start:] for start, stop in pairwise(cuts)
+    )
+
+
+@pytest.mark.parametrize("pieces", ["one", "many"])
+@pytest.mark.parametrize("layout", ["fit", "groups", "rolling", "by time", "targets", "wide"])
+def test_long_columns_with_nulls_and_chunks_give_the_fit_of_their_values(kernel, layout, pieces):
+    rng, m = np.random.default_rng(0), 3001
+    types = ["f8", "f4", "i8", "i2", "f8"] * (28 if layout == "wide" else 1)
+    columns = [(rng.normal(size=m) * 50).astype(kind) for kind in types]
+    nulls = [rng.random(m) < 0.1 / len(types) for _ in types]
+    cut = (
+        in_many_chunks if pieces == "many" else lambda values, mask, _: pa.array(values, mask=mask)
+    )
+    table = pa.table({str(j): cut(columns[j], nulls[j], rng) for j in range(len(types))})
+    plain = np.where(nulls, np.nan, np.array(columns, float)).T
+    split, order = (2 if layout == "targets" else len(types) - 1), rng.permutation(m)
+    call = {
+        "groups": partial(flr.fit_groups, groups=order % 37),
+        "rolling": partial(flr.fit_rolling, window=100, min_rows=20),
+        "by time": partial(flr.fit_rolling, window=100, min_rows=20, time=order),
+    }.get(layout, flr.fit)
+    names = table.column_names
+    fit = call(names[:split], names[split:], data=table, missing="drop")
+    expected = call(plain[:, :split], plain[:, split:], missing="drop")
+    np.testing.assert_array_equal(fit.n_obs, expected.n_obs)
+    np.testing.assert_allclose(fit.params, expected.params, rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("kind", FRAMES)

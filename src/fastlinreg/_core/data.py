@@ -90,11 +90,12 @@ class Chunk(NamedTuple):
 class Table:
     """Columns of equal length, each of its own type and in one or more chunks."""
 
-    __slots__ = ("columns", "n_rows")
+    __slots__ = ("columns", "n_rows", "reader")
 
     def __init__(self, columns: list[list[Chunk]], n_rows: int) -> None:
         self.columns = columns
         self.n_rows = n_rows
+        self.reader: Any = None  # the kernels' view of it, kept by whoever first needs one
 
     @property
     def n_columns(self) -> int:

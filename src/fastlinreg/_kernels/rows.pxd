@@ -20,12 +20,18 @@ ctypedef struct Stretch:  # rows start to stop of one column
     Py_ssize_t mask_stride
     const uint8_t* validity
     Py_ssize_t bit_offset
-    bint direct  # native float32 or float64, whole and without nulls: vectors can load it
+    bint floats  # native float32 or float64: vectors can load it
+    bint direct  # that, and whole and without nulls
+
+ctypedef struct Signposts:  # to the stretches of a column that has several
+    int shift
+    Py_ssize_t* stretch  # for each i, the one that holds row i << shift, or the last
 
 ctypedef struct Source:
     Py_ssize_t n_columns
     Stretch* stretches  # an array has one, which the axes below move about
     Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
+    Signposts* signposts  # of each column of a table
     Axes batch
     Axes columns
     Axes mask_batch
@@ -51,12 +57,18 @@ cdef class Rows:
     cdef list held
     cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1
     cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1
+    cdef int put_signposts(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL
 
 
 cdef void read_column(
     const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
     Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil
+
+cdef void blank_nulls(
+    const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
+    Py_ssize_t step,
 ) noexcept nogil
 
 cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil
@@ -69,6 +81,22 @@ cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept no
         offset += index % axes.shape[axis] * axes.strides[axis]
         index //= axes.shape[axis]
     return offset + index * axes.strides[0]
+
+
+cdef inline const Stretch* stretch_at(
+    const Source* table, Py_ssize_t column, Py_ssize_t row
+) noexcept nogil:
+    cdef const Signposts* posts = table.signposts + column
+    if not posts.stretch:
+        return table.stretches + table.first_stretch[column]
+    cdef const Py_ssize_t* post = posts.stretch + (row >> posts.shift)
+    cdef const Stretch* home = table.stretches + post[0]
+    cdef Py_ssize_t half, left = post[1] - post[0] + 1
+    while left > 1:
+        half = left >> 1
+        home += half if home[half].start <= row else 0
+        left -= half
+    return home
 
 
 cdef inline Py_ssize_t row_at(const RowsView* rows, Py_ssize_t position) noexcept nogil:

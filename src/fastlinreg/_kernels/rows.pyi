@@ -1,5 +1,5 @@
 from .._core.data import Data
-from .._core.typing import Ints, RowIndex
+from .._core.typing import Floats, Ints, RowIndex
 
 class Rows:
     def __init__(
@@ -10,3 +10,4 @@ class Rows:
         clock: Ints | None = None,
         decay: float = 0.0,
     ) -> None: ...
+    def read_features(self, problem: int, start: int, first: int, out: Floats) -> None: ...

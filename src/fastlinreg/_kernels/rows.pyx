@@ -7,7 +7,14 @@ from libc.math cimport INFINITY, NAN, exp2, ldexp
 from libc.stdint cimport int8_t, int16_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from fastlinreg._kernels.support cimport prefetch
+
 from fastlinreg._core.data import Array, Sparse
+
+cdef enum:
+    ROWS_AHEAD = 512  # a block in every lane
+    GATHERED = 512
+    IN_FLIGHT = 128  # rows of a chunked column that are on their way from memory
 
 ctypedef long double longdouble
 
@@ -47,6 +54,8 @@ cdef void convert(
     cdef const char* at
     cdef bint swapped = stretch.swapped
     cdef char kind = stretch.kind
+    for i in range(0 if order or stride != sizeof(stored) else (count + 7) // 8):
+        prefetch(values + (start + 8 * i + ROWS_AHEAD) * stride)
     for i in range(count):
         at = values + (order[start + i] if order else start + i) * stride
         if swapped:
@@ -66,7 +75,6 @@ cdef void read_stretch(
     const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
     Py_ssize_t step,
 ) noexcept nogil:
-    cdef Py_ssize_t i, row, bit
     if s.kind == b"f" and s.size == 8:
         convert(<double*>NULL, s, order, start, count, out, step)
     elif s.kind == b"f" and s.size == 4:
@@ -90,15 +98,69 @@ cdef void read_stretch(
         convert(<uint16_t*>NULL, s, order, start, count, out, step)
     else:
         convert(<uint8_t*>NULL, s, order, start, count, out, step)
+    blank_nulls(s, order, start, count, out, step)
 
-    if s.mask or s.validity:
+
+cdef inline bint is_null(const Stretch* s, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t bit = row - s.start + s.bit_offset
+    if s.validity and not s.validity[bit >> 3] >> (bit & 7) & 1:
+        return True
+    return s.mask and s.mask[(row - s.start) * s.mask_stride]
+
+
+cdef void blank_nulls(
+    const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
+    Py_ssize_t step,
+) noexcept nogil:
+    """Write NaN over the values that a mask or a bitmap marks as missing."""
+    cdef Stretch own = s[0]  # a copy, which no store can touch
+    cdef Py_ssize_t i = 0, bit
+    if not (own.validity or own.mask):
+        return
+    if order or own.mask:
         for i in range(count):
-            row = (order[start + i] if order else start + i) - s.start
-            bit = row + s.bit_offset
-            if s.mask and s.mask[row * s.mask_stride]:
+            if is_null(&own, order[start + i] if order else start + i):
                 out[i * step] = NAN
-            if s.validity and not (s.validity[bit >> 3] >> (bit & 7)) & 1:
-                out[i * step] = NAN
+        return
+    while i < count:
+        bit = start + i - own.start + own.bit_offset
+        if own.validity[bit >> 3] >> (bit & 7) == 0xFF >> (bit & 7):  # the rest of this byte
+            i += 8 - (bit & 7)
+            continue
+        if is_null(&own, start + i):
+            out[i * step] = NAN
+        i += 1
+
+
+cdef void gather_chunks(
+    const Source* table, Py_ssize_t column, const int32_t* rows, Py_ssize_t count, double* out,
+    Py_ssize_t step,
+) noexcept nogil:
+    """Read up to GATHERED rows of a chunked column, by making them a stretch of their own."""
+    cdef const char* at[GATHERED]
+    cdef longdouble values[GATHERED]
+    cdef char nulls[GATHERED]
+    cdef const Stretch* home
+    cdef Stretch made = table.stretches[table.first_stretch[column]]
+    cdef Py_ssize_t i, size = made.size
+    cdef bint any_null = False
+    for i in range(count):
+        home = stretch_at(table, column, rows[i])
+        at[i] = home.values + (rows[i] - home.start) * home.stride
+        if i < IN_FLIGHT:
+            prefetch(at[i])
+        nulls[i] = is_null(home, rows[i])
+        any_null |= nulls[i]
+    for i in range(count):  # apart, since few instructions keep many misses in flight
+        if i + IN_FLIGHT < count:
+            prefetch(at[i + IN_FLIGHT])
+        if size == 8:
+            memcpy(<char*>values + 8 * i, at[i], 8)
+        else:
+            memcpy(<char*>values + size * i, at[i], size)
+    made.values, made.stride, made.validity = <const char*>values, size, NULL
+    made.mask, made.mask_stride = nulls if any_null else NULL, 1
+    read_stretch(&made, NULL, 0, count, out, step)
 
 
 cdef void read_column(
@@ -108,7 +170,7 @@ cdef void read_column(
     """Write `count` positions of a column to every `step`-th double of `out`, nulls as NaN."""
     cdef Stretch moved
     cdef const Stretch* home
-    cdef Py_ssize_t row, run, left, half
+    cdef Py_ssize_t run
     if not source.first_stretch:
         moved = source.stretches[0]
         moved.values += offset_of(&source.batch, batch) + offset_of(&source.columns, column)
@@ -118,21 +180,13 @@ cdef void read_column(
         read_stretch(&moved, order, start, count, out, step)
         return
     while count > 0:
-        row = order[start] if order else start
-        home = source.stretches + source.first_stretch[column]
-        left = source.first_stretch[column + 1] - source.first_stretch[column]
-        while left > 1:
-            half = left >> 1
-            if home[half].start <= row:
-                home += half
-            left -= half
-        if order:
-            run = 1
-            while run < count and home.start <= order[start + run] < home.stop:
-                run += 1
+        if order and source.signposts[column].stretch:
+            run = min(count, <Py_ssize_t>GATHERED)
+            gather_chunks(source, column, order + start, run, out, step)
         else:
-            run = min(count, home.stop - row)
-        read_stretch(home, order, start, run, out, step)
+            home = stretch_at(source, column, start)
+            run = count if order else min(count, home.stop - start)
+            read_stretch(home, order, start, run, out, step)
         start += run
         count -= run
         out += run * step
@@ -206,9 +260,8 @@ cdef int read_values(
             mask, row_axis, n_batch, n_rows, &source.mask_batch, &source.mask_columns,
             &mask_columns, &stretch.mask_stride,
         )
-    stretch.direct = (
-        stretch.kind == b"f" and stretch.size in (4, 8) and not stretch.swapped and mask is None
-    )
+    stretch.floats = stretch.kind == b"f" and stretch.size in (4, 8) and not stretch.swapped
+    stretch.direct = stretch.floats and mask is None
     return 0
 
 
@@ -280,12 +333,15 @@ cdef class Rows:
             made += len(chunks)
         source.stretches = <Stretch*>self.allocate(made * sizeof(Stretch))
         source.first_stretch = <Py_ssize_t*>self.allocate((len(columns) + 1) * sizeof(Py_ssize_t))
+        source.signposts = <Signposts*>self.allocate(len(columns) * sizeof(Signposts))
         made = 0
         for column, chunks in enumerate(columns):
             row = 0
             for chunk in chunks:
                 if chunk.values.size == 0:
                     continue
+                if chunk.values.dtype != chunks[0].values.dtype:
+                    raise TypeError("the chunks of a column differ in type")
                 stretch = source.stretches + made
                 made += 1
                 stretch.start = row
@@ -301,5 +357,36 @@ cdef class Rows:
             if row != n_rows:
                 raise ValueError(f"a column has {row} rows, not {n_rows}")
             source.first_stretch[column + 1] = made
+            if made > source.first_stretch[column] + 1:
+                self.put_signposts(source, column, n_rows)
         source.n_columns = len(columns)
         return 0
+
+    cdef int put_signposts(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1:
+        """So many that, with chunks of like length, most rows need no search between two."""
+        cdef Signposts* posts = source.signposts + column
+        cdef Py_ssize_t i, home = source.first_stretch[column]
+        cdef Py_ssize_t last = source.first_stretch[column + 1] - 1
+        while n_rows >> posts.shift > 32 * (last + 1 - home):
+            posts.shift += 1
+        cdef Py_ssize_t count = (n_rows >> posts.shift) + 2
+        posts.stretch = <Py_ssize_t*>self.allocate(count * sizeof(Py_ssize_t))
+        for i in range(count):
+            while home < last and source.stretches[home].stop <= i << posts.shift:
+                home += 1
+            posts.stretch[i] = home
+        return 0
+
+    def read_features(
+        self, Py_ssize_t problem, Py_ssize_t start, Py_ssize_t first, double[:, :] out
+    ):
+        """Fill (rows, features) from row `start` and feature `first` on, with NaN for nulls."""
+        cdef Py_ssize_t j, m = out.shape[0], n = out.shape[1], step = out.strides[0] // 8
+        if not (
+            0 <= problem < self.view.n_batch and 0 <= start <= self.view.n_rows - m
+            and 0 <= first <= self.view.X.n_columns - n
+        ):
+            raise ValueError("the block lies outside X")
+        with nogil:
+            for j in range(n if m else 0):
+                read_column(&self.view.X, problem, first + j, NULL, start, m, &out[0, j], step)

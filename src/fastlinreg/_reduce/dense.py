@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .. import _parallel
-from .._core.data import ALL, Array, Operand, Pick
+from .._core.data import ALL, Array, Data, Operand, Pick, Table
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Floats
+from .._kernels.rows import Rows as KernelRows
 from .matrix import DOUBLED, PLAIN, Matrix, halves, kernels, multiply_add, transposed
 
 BLOCK = 2**16  # values
@@ -50,6 +52,15 @@ class Rows:
         return roots
 
 
+def _reader_of(table: Table) -> Any:
+    if table.reader is None:
+        twin = Table(table.columns, table.n_rows)  # the table itself would make a cycle
+        no_target = Array(np.empty((table.n_rows, 0)), 0)
+        data = Data(twin, no_target, None, (), (0,), table.n_rows, table.n_columns)
+        table.reader = KernelRows(data, False)
+    return table.reader
+
+
 def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
     """As ``operand.read`` for one problem, but without a copy where none is needed."""
     if isinstance(operand, Array) and operand.mask is None:
@@ -59,6 +70,12 @@ def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
             if not isinstance(rows, slice) and not isinstance(columns, slice):
                 rows = rows[:, None]
             return np.asarray(matrix[rows, columns])
+    if isinstance(operand, Table) and isinstance(rows, slice) and isinstance(columns, slice):
+        down, across = range(operand.n_rows)[rows], range(operand.n_columns)[columns]
+        if down.step == across.step == 1:  # hundreds of columns are too many for a Python loop
+            block = np.empty((len(down), len(across)), order="F")
+            _reader_of(operand).read_features(0, down.start, across.start, block)
+            return block
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 
 

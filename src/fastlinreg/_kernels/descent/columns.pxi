@@ -1,6 +1,6 @@
 # The passes of rows.pxi over data stored column by column: frames, and Fortran order.
 
-from fastlinreg._kernels.rows cimport Source, Stretch, offset_of
+from fastlinreg._kernels.rows cimport Rows, Source, Stretch, offset_of, read_column
 
 
 cdef inline vec load_some(const double* source, Py_ssize_t left) noexcept nogil:

@@ -4,8 +4,6 @@
 # r = (x - centre) . coef - target, and add to ``sums`` the weighted r * (x - centre), r and r * r.
 # A centre of None is 0. Callers keep blocks to a few milliseconds.
 
-from fastlinreg._kernels.rows cimport Rows, read_column
-
 ctypedef fused real:
     float
     double
@@ -38,19 +36,6 @@ cdef check_pass(
 ):
     check_lengths(m, (targets.shape[0],))
     check_lengths(n, (n if centre is None else centre.shape[0], coef.shape[0], sums.shape[0] - 2))
-
-
-def read_rows(Rows rows not None, Py_ssize_t problem, Py_ssize_t start, Py_ssize_t stop):
-    """A float64 copy (rows, features) of some rows of a dense X, with NaN for missing values."""
-    if not (0 <= problem < rows.view.n_batch and 0 <= start < stop <= rows.view.n_rows):
-        raise ValueError("the block lies outside X")
-    cdef Py_ssize_t n = rows.view.X.n_columns, j
-    block = np.empty((stop - start, n))
-    cdef double[:, ::1] out = block
-    with nogil:
-        for j in range(n):
-            read_column(&rows.view.X, problem, j, NULL, start, stop - start, &out[0, j], n)
-    return block
 
 
 cdef inline int take_band(

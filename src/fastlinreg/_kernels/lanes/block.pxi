@@ -1,7 +1,8 @@
 # A block of vectors, laid out [column][row], with one run of rows in each lane.
 
 from fastlinreg._kernels.rows cimport (
-    Rows, RowsView, Source, Stretch, fading, offset_of, read_column, row_at,
+    Rows, RowsView, Source, Stretch, blank_nulls, fading, offset_of, read_column, row_at,
+    stretch_at,
 )
 
 cdef enum:
@@ -25,7 +26,7 @@ ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched duri
 ctypedef struct Strand:  # a column that starts at one address for all lanes
     const char* values
     Py_ssize_t stride
-    int size
+    const Stretch* stretch
     vec* out
 
 ctypedef struct Gather:
@@ -34,7 +35,7 @@ ctypedef struct Gather:
     Strand* fetched  # enough of the columns to touch each line of a row
     Py_ssize_t n_fetched
     bint* covers  # whether each of the weights, the features and the targets is copied
-    int32_t* picked  # the block's rows, [row][lane]
+    int32_t* picked  # the block's rows, [row][lane]; NULL if rows are not sorted
 
 ctypedef struct Block:
     const RowsView* rows

@@ -10,6 +10,7 @@ cdef int make_gather(Block* block, Arena arena) except -1:
     cdef Gather* gather = &block.gather
     cdef Py_ssize_t j, n = block.n_features, n_slots = 1 + n + block.n_targets
     gather.n_copied = gather.n_fetched = 0
+    gather.picked = NULL
     gather.covers = <bint*>memset(arena.take(n_slots * sizeof(bint)), 0, n_slots * sizeof(bint))
     if not rows.order or rows.stacked:
         return 0
@@ -39,9 +40,10 @@ cdef void add_strand(
     else:
         return
     cdef Strand strand = Strand(
-        stretch.values + offset, stretch.stride, stretch.size, block.weight + slot * STRIDE
+        stretch.values + offset, stretch.stride, stretch, block.weight + slot * STRIDE
     )
-    if stretch.direct:
+    cdef bint is_int64 = stretch.kind == b"i" and stretch.size == 8 and not stretch.swapped
+    if (stretch.floats or is_int64) and (source.first_stretch or not stretch.mask):
         gather.copied[gather.n_copied] = strand
         gather.n_copied += 1
         gather.covers[slot] = True
@@ -63,6 +65,7 @@ cdef inline void visit(
     cdef const char* first
     cdef Py_ssize_t stride, offset
     cdef double* out
+    cdef int64_t whole
     cdef int lane
     while strand < end:
         first, stride = strand.values, strand.stride
@@ -73,7 +76,11 @@ cdef inline void visit(
             if not copy:
                 for lane in range(LANES):
                     prefetch(at[lane] + offset)
-            elif strand.size == 8:
+            elif not strand.stretch.floats:
+                for lane in range(LANES):
+                    memcpy(&whole, at[lane] + offset, 8)
+                    out[lane] = <double>whole
+            elif strand.stretch.size == 8:
                 for lane in range(LANES):
                     out[lane] = read_sized(at[lane] + offset, 8)
             else:
@@ -85,8 +92,8 @@ cdef inline void visit(
 cdef void gather_rows(const Block* block) noexcept nogil:
     """Copy the columns that the gather covers, and leave the other strands in the cache."""
     cdef Gather gather = block.gather
-    cdef Py_ssize_t row, last, count = block.count
-    cdef Py_ssize_t ahead = min(max(LINES_AHEAD // (LANES * gather.n_fetched), 1), count)
+    cdef Py_ssize_t row, j, last, count = block.count
+    cdef Py_ssize_t ahead = min(max(LINES_AHEAD // (LANES * max(gather.n_fetched, 1)), 1), count)
     cdef const int32_t* order
     cdef const int32_t* picked
     cdef int lane
@@ -102,3 +109,8 @@ cdef void gather_rows(const Block* block) noexcept nogil:
             )
         if row >= 0:
             visit(gather.copied, gather.copied + gather.n_copied, picked, row, True)
+    for j in range(gather.n_copied):
+        blank_nulls(
+            gather.copied[j].stretch, gather.picked, 0, count * LANES,
+            lanes_of(gather.copied[j].out), 1,
+        )

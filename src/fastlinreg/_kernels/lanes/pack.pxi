@@ -68,36 +68,61 @@ cdef inline void pack_direct(
                 lanes_of(out + row)[lane] = read_sized(at[lane] + row * stride, size)
 
 
+cdef inline bint find_floats(
+    const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
+    const Stretch** homes, const char** starts,
+) noexcept nogil:
+    """Find where each lane's column would start. Tell whether vectors can load the block's rows."""
+    cdef const Stretch* home = source.stretches
+    cdef bint found = block.readable and not block.rows.order
+    cdef int lane
+    for lane in range(LANES if found else 0):
+        if source.first_stretch:
+            home = homes[lane] = stretch_at(source, columns[lane], block.first[lane])
+            starts[lane] = home.values - home.start * home.stride
+            found &= home.floats & (block.first[lane] + block.count <= home.stop)
+            found &= (home.size == homes[0].size) & (home.stride == homes[0].stride)
+        else:
+            homes[lane], found = home, home.direct
+            starts[lane] = (
+                home.values
+                + offset_of(&source.batch, lanes.batch[lane])
+                + offset_of(&source.columns, columns[lane])
+            )
+    return found
+
+
 cdef void pack_column(
     const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
     vec* out,
 ) noexcept nogil:
     cdef const char* starts[LANES]
-    cdef const Stretch* stretch = source.stretches
-    cdef bint direct = block.readable and not block.rows.order
+    cdef const Stretch* homes[LANES]
+    cdef bint alike = block.gather.picked != NULL
     cdef int lane
-    if source.first_stretch:
-        stretch += source.first_stretch[columns[0]]
-        for lane in range(LANES):
-            starts[lane] = stretch.values
-            direct &= columns[lane] == columns[0]
-    else:
-        for lane in range(LANES):
-            starts[lane] = (
-                stretch.values
-                + offset_of(&source.batch, lanes.batch[lane])
-                + offset_of(&source.columns, columns[lane])
-            )
-    if direct and stretch.direct and stretch.size == 8:
-        pack_direct(block, starts, stretch.stride, 8, out)
-    elif direct and stretch.direct:
-        pack_direct(block, starts, stretch.stride, 4, out)
-    else:
-        for lane in range(LANES):
-            read_column(
-                source, lanes.batch[lane], columns[lane], block.rows.order, block.first[lane],
-                min(block.count, block.left[lane]), lanes_of(out) + lane, LANES,
-            )
+    if find_floats(block, source, lanes, columns, homes, starts):
+        if homes[0].size == 8:
+            pack_direct(block, starts, homes[0].stride, 8, out)
+        else:
+            pack_direct(block, starts, homes[0].stride, 4, out)
+        for lane in range(LANES if source.first_stretch else 0):
+            if homes[lane].validity or homes[lane].mask:
+                blank_nulls(
+                    homes[lane], NULL, block.first[lane], block.count, lanes_of(out) + lane, LANES
+                )
+        return
+    for lane in range(LANES):
+        alike &= columns[lane] == columns[0]
+    if alike:
+        read_column(
+            source, 0, columns[0], block.gather.picked, 0, block.count * LANES, lanes_of(out), 1
+        )
+        return
+    for lane in range(LANES):
+        read_column(
+            source, lanes.batch[lane], columns[lane], block.rows.order, block.first[lane],
+            min(block.count, block.left[lane]), lanes_of(out) + lane, LANES,
+        )
 
 
 cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
@@ -190,7 +215,7 @@ cdef void pack(
         block.first[lane] = lanes.start[lane] + offset if block.left[lane] else 0
         block.readable &= block.first[lane] + count <= rows.n_positions
         block.uniform &= block.left[lane] >= count
-    if block.gather.n_fetched:
+    if block.gather.picked:
         gather_rows(block)
     for column in range(0 if pack_whole_rows(block, lanes) else block.n_features):
         if not block.gather.covers[1 + column]:

@@ -54,6 +54,7 @@ cdef int make_sweep(
     sweep.block.rows = rows
     sweep.block.readable = True
     sweep.block.brief = False
+    sweep.block.gather.picked = NULL
     for lane in range(LANES):
         sweep.lanes.batch[lane] = problem
     sweep.intercept = model.intercept

@@ -91,8 +91,8 @@ class DenseRows:
         if self.source is None:
             return self.X.read(slice(self.problem, self.problem + 1), rows)[0, :]
         # Thousands of short columns are too many for a Python loop.
-        read = build_of("descent").read_rows
-        block: Floats = read(self.source, self.problem, rows.start, rows.stop)
+        block = np.empty((rows.stop - rows.start, self.X.n_columns))
+        self.source.read_features(self.problem, rows.start, 0, block)
         return block
 
     def _converted(self, rows: slice) -> Floats:
