@@ -21,19 +21,6 @@ _ARROW_FORMATS = {
 }
 
 
-class _Borrowed:
-    """Memory that NumPy can view, and that keeps its loan alive."""
-
-    def __init__(self, loan: arrow.Loan, address: int, dtype: str, length: int) -> None:
-        self.loan = loan
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "typestr": np.dtype(dtype).str,
-            "shape": (length,),
-        }
-
-
 def _unpack(bitmap: AnyArray, start: int, length: int) -> Flags:
     bits = np.unpackbits(bitmap[start >> 3 :], count=(start & 7) + length, bitorder="little")
     return bits[start & 7 :].view(np.bool_)
@@ -48,21 +35,19 @@ def nulls_of(chunk: Chunk) -> Flags | None:
 def arrow_chunks(column: Any) -> list[Chunk]:
     """View a fixed-width Polars or Arrow column. Only booleans, which are bits, are unpacked."""
     code, loans = arrow.borrow(column)
-    dtype = _ARROW_FORMATS[code.partition(":")[0]]
+    dtype = np.dtype(_ARROW_FORMATS[code.partition(":")[0]])
     chunks = []
     for loan in loans:
-        end = loan.offset + loan.length
-        n_bytes = (end + 7) // 8
-        if dtype == "?":
-            bits = np.asarray(_Borrowed(loan, loan.values, "u1", n_bytes))
-            values = _unpack(bits, loan.offset, loan.length)
+        start, length = loan.offset, loan.length
+        bitmap_bytes, size = (start + length + 7) // 8, dtype.itemsize
+        if dtype.kind == "b":
+            values = _unpack(np.frombuffer(loan.buffer(1, bitmap_bytes), np.uint8), start, length)
         else:
-            values = np.asarray(_Borrowed(loan, loan.values, dtype, end))[loan.offset :]
-        if loan.validity:
-            validity = np.asarray(_Borrowed(loan, loan.validity, "u1", n_bytes))
-            chunks.append(Chunk(values, None, validity, loan.offset))
-        else:
+            values = np.frombuffer(loan.buffer(1, (start + length) * size), dtype)[start:]
+        if (validity := loan.buffer(0, bitmap_bytes)) is None:
             chunks.append(Chunk(values))
+        else:
+            chunks.append(Chunk(values, None, np.frombuffer(validity, np.uint8), start))
     return chunks or [Chunk(np.empty(0, dtype))]
 
 

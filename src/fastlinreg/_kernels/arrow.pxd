@@ -18,5 +18,3 @@ cdef class Loan:
     cdef ArrowArray array
     cdef readonly str format
     cdef readonly int64_t length, offset
-    cdef readonly size_t validity  # 0 where there are no nulls
-    cdef readonly size_t values  # of text: its offsets or views

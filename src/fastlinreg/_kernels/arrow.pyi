@@ -1,8 +1,9 @@
+from typing import Any
+
 class Loan:
     format: str
     length: int
     offset: int
-    validity: int
-    values: int
+    def buffer(self, index: int, n_bytes: int) -> Any: ...
 
 def borrow(column: object) -> tuple[str, list[Loan]]: ...

@@ -3,6 +3,7 @@
 Polars has no other public way to show a column with nulls without copying it or needing PyArrow.
 """
 
+from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t
 
@@ -33,6 +34,27 @@ cdef class Loan:
         if self.array.release != NULL:
             self.array.release(&self.array)
 
+    def buffer(self, int index, Py_ssize_t n_bytes):
+        """The start of its validity (0) or values (1), for ``np.frombuffer``. None if absent."""
+        if index not in (0, 1):
+            raise IndexError("a chunk lends its validity and its values")
+        if index == 0 and not (self.array.null_count and self.array.buffers[0]):
+            return None
+        cdef Buffer made = Buffer.__new__(Buffer)
+        made.loan, made.start, made.n_bytes = self, self.array.buffers[index], n_bytes
+        return made
+
+
+cdef class Buffer:
+    """Read-only memory that keeps its loan alive."""
+
+    cdef Loan loan
+    cdef const void* start
+    cdef Py_ssize_t n_bytes
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, <void*>self.start, self.n_bytes, True, flags)
+
 
 def borrow(column):
     """Return the Arrow format string of a column of numbers or text, and a loan of each chunk."""
@@ -54,7 +76,5 @@ def borrow(column):
         if loan.array.n_buffers < 2:
             raise TypeError(f"the Arrow type {code!r} has no values of its own")
         loan.format, loan.length, loan.offset = code, loan.array.length, loan.array.offset
-        loan.validity = <size_t>loan.array.buffers[0] if loan.array.null_count else 0
-        loan.values = <size_t>loan.array.buffers[1]
         if loan.length:
             loans.append(loan)

@@ -203,7 +203,8 @@ cdef class Dictionary:
         """Write the codes of a chunk of Arrow text, from its row ``first`` on."""
         cdef Py_ssize_t start = 0, i, row, size, n = codes.shape[0]
         cdef int offset_size = {"u": 4, "U": 8, "vu": 0}[loan.format]
-        cdef const uint8_t* validity = <const uint8_t*>loan.validity
+        cdef const void* bitmap = loan.array.buffers[0] if loan.array.null_count else NULL
+        cdef const uint8_t* validity = <const uint8_t*>bitmap
         cdef Key keys[BATCH]
         if not 0 <= first <= loan.length - n:
             raise ValueError("the codes reach outside the chunk")

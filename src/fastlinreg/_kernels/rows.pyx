@@ -265,8 +265,8 @@ cdef int read_values(
     return 0
 
 
-cdef bint all_below(const int32_t* rows, Py_ssize_t count, int32_t stop) noexcept:
-    cdef int32_t outside = 0
+cdef bint all_below(const int32_t* rows, Py_ssize_t count, Py_ssize_t n_rows) noexcept:
+    cdef int32_t outside = 0, stop = <int32_t>min(n_rows, 2**31 - 1)
     cdef Py_ssize_t i
     for i in range(count):  # without a branch, so that it runs in vectors
         outside |= (rows[i] < 0) | (rows[i] >= stop)
@@ -302,7 +302,7 @@ cdef class Rows:
             rows = order
             view.n_positions = rows.shape[0]
             view.order = &rows[0] if view.n_positions else NULL
-            if not all_below(view.order, view.n_positions, <int32_t>min(view.n_rows, 2**31 - 1)):
+            if not all_below(view.order, view.n_positions, view.n_rows):
                 raise ValueError("the order names a row that does not exist")
         if clock is not None:
             ticks = clock
@@ -377,16 +377,27 @@ cdef class Rows:
             posts.stretch[i] = home
         return 0
 
-    def read_features(
-        self, Py_ssize_t problem, Py_ssize_t start, Py_ssize_t first, double[:, :] out
-    ):
-        """Fill (rows, features) from row `start` and feature `first` on, with NaN for nulls."""
-        cdef Py_ssize_t j, m = out.shape[0], n = out.shape[1], step = out.strides[0] // 8
+    def read_features(self, Py_ssize_t problem, rows, Py_ssize_t first, double[:, :] out):
+        """Fill (rows, features) from feature `first` on, with NaN for nulls.
+
+        `rows` is the first of some adjacent ones, or an int32 array of any.
+        """
+        cdef Py_ssize_t j, m = out.shape[0], n = out.shape[1], step = out.strides[0] // 8, start = 0
+        cdef const int32_t[::1] picked
+        cdef const int32_t* order = NULL
+        cdef bint inside
+        if isinstance(rows, int):
+            start = rows
+            inside = 0 <= start <= self.view.n_rows - m
+        else:
+            picked = rows
+            order = &picked[0] if picked.shape[0] else NULL
+            inside = picked.shape[0] == m and all_below(order, m, self.view.n_rows)
         if not (
-            0 <= problem < self.view.n_batch and 0 <= start <= self.view.n_rows - m
+            inside and 0 <= problem < self.view.n_batch
             and 0 <= first <= self.view.X.n_columns - n
         ):
             raise ValueError("the block lies outside X")
         with nogil:
             for j in range(n if m else 0):
-                read_column(&self.view.X, problem, first + j, NULL, start, m, &out[0, j], step)
+                read_column(&self.view.X, problem, first + j, order, start, m, &out[0, j], step)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -52,13 +51,19 @@ class Rows:
         return roots
 
 
-def _reader_of(table: Table) -> Any:
+def _read_table(table: Table, rows: Pick, columns: range) -> Floats:
+    """Hundreds of adjacent columns are too many for a Python loop, so the kernels read them."""
     if table.reader is None:
         twin = Table(table.columns, table.n_rows)  # the table itself would make a cycle
         no_target = Array(np.empty((table.n_rows, 0)), 0)
         data = Data(twin, no_target, None, (), (0,), table.n_rows, table.n_columns)
         table.reader = KernelRows(data, False)
-    return table.reader
+    picked = range(table.n_rows)[rows] if isinstance(rows, slice) else rows
+    is_run = isinstance(picked, range) and picked.step == 1
+    block = np.empty((len(picked), len(columns)), order="F")
+    which = picked[0] if is_run and len(picked) else np.array(picked, np.int32)
+    table.reader.read_features(0, which, columns.start, block)
+    return block
 
 
 def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
@@ -70,12 +75,8 @@ def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
             if not isinstance(rows, slice) and not isinstance(columns, slice):
                 rows = rows[:, None]
             return np.asarray(matrix[rows, columns])
-    if isinstance(operand, Table) and isinstance(rows, slice) and isinstance(columns, slice):
-        down, across = range(operand.n_rows)[rows], range(operand.n_columns)[columns]
-        if down.step == across.step == 1:  # hundreds of columns are too many for a Python loop
-            block = np.empty((len(down), len(across)), order="F")
-            _reader_of(operand).read_features(0, down.start, across.start, block)
-            return block
+    if isinstance(operand, Table) and isinstance(columns, slice) and operand.n_rows < 2**31:
+        return _read_table(operand, rows, range(operand.n_columns)[columns])
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 
 

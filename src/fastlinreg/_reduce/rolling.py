@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from .. import _parallel
 from .._core.layouts import Windows
 from .._core.typing import Floats, Ints
 from .._kernels.runs import Runs
 from .job import Job, Spans
 from .summaries import record_size
-from .tasks import summarize_spans
+from .tasks import lengths_of, summarize_spans
 
 
 def plan_runs(job: Job, windows: Windows) -> Runs:
@@ -40,9 +41,20 @@ def summarize_cores(job: Job, starts: Ints, stops: Ints, kernels: Any) -> Floats
     covered = rights <= stops[np.searchsorted(starts, lefts, side="right") - 1]
     lefts, rights = lefts[covered], rights[covered]
     segments = _for_each_tile(job, np.zeros_like(lefts), lefts, rights, rights)
-    records = summarize_spans(job, segments, kernels)
+    # Long and short segments alternate, and lanes are quickest on equal lengths.
+    by_length = np.argsort(lengths_of(job, segments), kind="stable")
+    records, places = summarize_spans(job, segments.take(by_length), kernels), by_length.argsort()
     lows, highs = np.searchsorted(lefts, starts), np.searchsorted(lefts, stops)
-    kernels.merge_ranges(job.rows, job.model, records, rights, lows, highs, cores, job.n_tiles)
+
+    def merge(task: slice) -> None:
+        low, high, tiles = lows[task.start], highs[task.stop - 1], job.n_tiles
+        own = records[places[low * tiles : high * tiles]]  # a copy, which is overwritten
+        ranges = rights[low:high], lows[task] - low, highs[task] - low
+        out = cores[task.start * tiles : task.stop * tiles]
+        kernels.merge_ranges(job.rows, job.model, own, *ranges, out, tiles)
+
+    step = max(256, 4 * int((highs - lows).max()))  # so that the overlap costs little
+    _parallel.run(merge, _parallel.slices(len(starts), step), job.options.threads)
     return cores
 
 
