@@ -28,7 +28,7 @@ cdef struct ArrowStream:
 
 
 cdef class Loan:
-    """One chunk of a column. Its addresses hold for as long as this object lives."""
+    """One chunk of a column. Its memory stays for as long as this object lives."""
 
     def __dealloc__(self):
         if self.array.release != NULL:

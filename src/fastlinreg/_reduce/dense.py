@@ -76,7 +76,9 @@ def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
                 rows = rows[:, None]
             return np.asarray(matrix[rows, columns])
     if isinstance(operand, Table) and isinstance(columns, slice) and operand.n_rows < 2**31:
-        return _read_table(operand, rows, range(operand.n_columns)[columns])
+        across = range(operand.n_columns)[columns]
+        if across.step == 1:
+            return _read_table(operand, rows, across)
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 
 

@@ -135,6 +135,7 @@ class Design:
         return multiply(slots, point, self.rows.threads)
 
     def at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
+        """The same slots, with their constant moved there."""
         slots = slots.copy()
         if self.constant:
             slots[:, :, :1] = self.constant_at_zero(slots, terms)

@@ -3,10 +3,6 @@
 from fastlinreg._kernels.rows cimport Rows, Source, Stretch, offset_of, read_column
 
 
-cdef inline vec load_some(const double* source, Py_ssize_t left) noexcept nogil:
-    return load(source) if left >= LANES else load_first(source, left, sizeof(double))
-
-
 @cython.final
 cdef class ColumnBlock:
     """The rows of a problem's X from ``start`` on, one for each weight.
@@ -116,7 +112,7 @@ cdef class ColumnBlock:
                     total = forces[i]
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
-                        value = load_some(x[k] + i * LANES, m - i * LANES)
+                        value = some_of(x[k] + i * LANES, m - i * LANES)
                         total = fused(value - middles[k], factors[k], total)
                     forces[i] = total
             for i in range(self.n_vectors):
@@ -131,7 +127,7 @@ cdef class ColumnBlock:
                     present = less(splat(0), weights[i])
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
-                        value = load_some(x[k] + i * LANES, m - i * LANES)
+                        value = some_of(x[k] + i * LANES, m - i * LANES)
                         sums[k] = fused(keep(present, value - middles[k]), forces[i], sums[k])
                 for k in range(min(<Py_ssize_t>BAND, n - band * BAND)):
                     found[band * BAND + k] += lane_sum(sums[k])
@@ -154,7 +150,7 @@ cdef class ColumnBlock:
                 sums[0] = sums[1] = splat(0)
                 sums[2], sums[3] = splat(found[2, j]), splat(found[3, j])
                 for i in range(self.n_vectors):
-                    value = load_some(x + i * LANES, self.m - i * LANES)
+                    value = some_of(x + i * LANES, self.m - i * LANES)
                     value = choose(less(splat(0), self.weights[i]), value, splat(x[present]))
                     survey_value(value, self.weights[i], splat(centre[j]), splat(scale[j]), sums)
                 found[0, j] += lane_sum(sums[0])

@@ -59,7 +59,7 @@ cdef check_block(const real[:, :] block, const double[::1] weights):
 
 
 cdef inline vec some_of(const real* source, Py_ssize_t count) noexcept nogil:
-    return fetch(source) if count == LANES else load_first(source, count, sizeof(real))
+    return fetch(source) if count >= LANES else load_first(source, count, sizeof(real))
 
 
 cdef inline void dot_band(

@@ -2,7 +2,7 @@
 
 The gradient is affine in the point, so one pass along a direction gives it for every move in that
 direction. A plain descent's steps soon lie, to the last bits, among the directions of earlier
-ones: s steps span about 5 * sqrt(s) of them, and runs at other rates span the same.
+ones: hundreds of steps span a few dozen, and runs at other rates span the same.
 """
 
 import math
