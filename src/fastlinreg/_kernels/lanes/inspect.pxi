@@ -102,11 +102,10 @@ cdef void combine(
     combine_abreast(out, Factors(factors, 0, 1), columns, n_columns, count, 1)
 
 
-cdef void apply_triangle(
+cdef inline void apply_to_strip(
     num* out, const num* lower, bint transposed, const num* columns, Py_ssize_t side,
     Py_ssize_t count,
 ) noexcept nogil:
-    """Multiply each row of a block by a lower triangle, stored square, or by its transpose."""
     cdef Py_ssize_t k = 0, first, stop
     cdef Factors factors
     cdef int width
@@ -125,6 +124,20 @@ cdef void apply_triangle(
                 out + k * STRIDE, factors, columns + first * STRIDE, stop - first, count, 1
             )
         k += width
+
+
+cdef void apply_triangle(
+    num* out, const num* lower, bint transposed, const num* columns, Py_ssize_t side,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Multiply each row of a block by a lower triangle, stored square, or by its transpose."""
+    cdef Py_ssize_t row = 0
+    while row < count:  # a strip of all columns stays in the first cache
+        row = max(min(row, count - STRIP), 0)  # the last overlaps the one before
+        apply_to_strip(
+            out + row, lower, transposed, columns + row, side, min(count, <Py_ssize_t>STRIP)
+        )
+        row += STRIP
 
 
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
