@@ -28,6 +28,7 @@ ctypedef struct Strand:  # a column that starts at one address for all lanes
     Py_ssize_t stride
     const Stretch* stretch
     vec* out
+    int lead  # the row of a block at which it starts, to wrap around at the end
 
 ctypedef struct Gather:
     Strand* copied

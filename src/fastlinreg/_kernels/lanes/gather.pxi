@@ -40,8 +40,12 @@ cdef void add_strand(
     else:
         return
     cdef Strand strand = Strand(
-        stretch.values + offset, stretch.stride, stretch, block.weight + slot * STRIDE
+        stretch.values + offset, stretch.stride, stretch, block.weight + slot * STRIDE, 0
     )
+    if gather.n_fetched:
+        # Columns allocated apart tend to share their low address bits, and so their cache sets.
+        kept = gather.fetched + gather.n_fetched - 1
+        strand.lead = (kept.lead + 5 * (not 0 <= strand.values - kept.values <= 64)) % 32
     cdef bint is_int64 = stretch.kind == b"i" and stretch.size == 8 and not stretch.swapped
     if (stretch.floats or is_int64) and (source.first_stretch or not stretch.mask):
         gather.copied[gather.n_copied] = strand
@@ -58,35 +62,29 @@ cdef void add_strand(
 
 
 cdef inline void visit(
-    const Strand* strand, const Strand* end, const int32_t* picked, Py_ssize_t row, bint copy
+    const Strand* strand, const int32_t* picked, Py_ssize_t turn, Py_ssize_t count, bint copy
 ) noexcept nogil:
-    """Fetch or copy one row for each lane. Few instructions keep many misses in flight."""
-    cdef const char* at[LANES]
-    cdef const char* first
-    cdef Py_ssize_t stride, offset
-    cdef double* out
+    """Fetch or copy one row for each lane."""
+    cdef Py_ssize_t row = turn + (strand.lead if strand.lead < count else 0), stride = strand.stride
+    cdef const char* values = strand.values
     cdef int64_t whole
     cdef int lane
-    while strand < end:
-        first, stride = strand.values, strand.stride
+    row -= count if row >= count else 0
+    picked += row * LANES
+    cdef double* out = lanes_of(strand.out + row)
+    if not copy:
         for lane in range(LANES):
-            at[lane] = first + picked[lane] * stride
-        while strand < end and strand.stride == stride:
-            offset, out = strand.values - first, lanes_of(strand.out + row)
-            if not copy:
-                for lane in range(LANES):
-                    prefetch(at[lane] + offset)
-            elif not strand.stretch.floats:
-                for lane in range(LANES):
-                    memcpy(&whole, at[lane] + offset, 8)
-                    out[lane] = <double>whole
-            elif strand.stretch.size == 8:
-                for lane in range(LANES):
-                    out[lane] = read_sized(at[lane] + offset, 8)
-            else:
-                for lane in range(LANES):
-                    out[lane] = read_sized(at[lane] + offset, 4)
-            strand += 1
+            prefetch(values + picked[lane] * stride)
+    elif not strand.stretch.floats:
+        for lane in range(LANES):
+            memcpy(&whole, values + picked[lane] * stride, 8)
+            out[lane] = <double>whole
+    elif strand.stretch.size == 8:
+        for lane in range(LANES):
+            out[lane] = read_sized(values + picked[lane] * stride, 8)
+    else:
+        for lane in range(LANES):
+            out[lane] = read_sized(values + picked[lane] * stride, 4)
 
 
 cdef void gather_rows(const Block* block) noexcept nogil:
@@ -95,20 +93,16 @@ cdef void gather_rows(const Block* block) noexcept nogil:
     cdef Py_ssize_t row, j, last, count = block.count
     cdef Py_ssize_t ahead = min(max(LINES_AHEAD // (LANES * max(gather.n_fetched, 1)), 1), count)
     cdef const int32_t* order
-    cdef const int32_t* picked
     cdef int lane
     for lane in range(LANES):
         order, last = block.rows.order + block.first[lane], max(block.left[lane] - 1, 0)
         for row in range(count):
             gather.picked[row * LANES + lane] = order[min(row, last)]
     for row in range(-ahead, count):
-        picked = gather.picked + row * LANES
-        if row + ahead < count:
-            visit(
-                gather.fetched, gather.fetched + gather.n_fetched, picked + ahead * LANES, 0, False
-            )
-        if row >= 0:
-            visit(gather.copied, gather.copied + gather.n_copied, picked, row, True)
+        for j in range(gather.n_fetched if row + ahead < count else 0):
+            visit(gather.fetched + j, gather.picked, row + ahead, count, False)
+        for j in range(gather.n_copied if row >= 0 else 0):
+            visit(gather.copied + j, gather.picked, row, count, True)
     for j in range(gather.n_copied):
         blank_nulls(
             gather.copied[j].stretch, gather.picked, 0, count * LANES,
