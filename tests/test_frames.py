@@ -100,7 +100,7 @@ def in_many_chunks(values, nulls, rng):
     )
 
 
-@pytest.mark.parametrize("pieces", ["one", "many"])
+@pytest.mark.parametrize("pieces", ["one", "many", "aligned"])
 @pytest.mark.parametrize("layout", ["fit", "groups", "rolling", "by time", "targets", "wide"])
 def test_long_columns_with_nulls_and_chunks_give_the_fit_of_their_values(kernel, layout, pieces):
     rng, m = np.random.default_rng(0), 3001
@@ -111,6 +111,9 @@ def test_long_columns_with_nulls_and_chunks_give_the_fit_of_their_values(kernel,
         in_many_chunks if pieces == "many" else lambda values, mask, _: pa.array(values, mask=mask)
     )
     table = pa.table({str(j): cut(columns[j], nulls[j], rng) for j in range(len(types))})
+    if pieces == "aligned":
+        batches = table.to_batches(max_chunksize=333)
+        table = pa.Table.from_batches([batch.take(np.arange(len(batch))) for batch in batches])
     plain = np.where(nulls, np.nan, np.array(columns, float)).T
     split, order = (2 if layout == "targets" else len(types) - 1), rng.permutation(m)
     call = {

@@ -95,7 +95,7 @@ class Table:
     def __init__(self, columns: list[list[Chunk]], n_rows: int) -> None:
         self.columns = columns
         self.n_rows = n_rows
-        self.reader: Any = None  # the kernels' view of it, kept by whoever first needs one
+        self.reader: Any = None  # the kernels' Rows of which it is X, where a solver lends them
 
     @property
     def n_columns(self) -> int:

@@ -43,7 +43,7 @@ def arrow_chunks(column: Any) -> list[Chunk]:
         if dtype.kind == "b":
             values = _unpack(np.frombuffer(loan.buffer(1, bitmap_bytes), np.uint8), start, length)
         else:
-            values = np.frombuffer(loan.buffer(1, (start + length) * size), dtype)[start:]
+            values = np.frombuffer(loan.buffer(1, (start + length) * size), dtype, -1, start * size)
         if (validity := loan.buffer(0, bitmap_bytes)) is None:
             chunks.append(Chunk(values))
         else:

@@ -42,7 +42,7 @@ cdef class Loan:
             return None
         cdef Buffer made = Buffer.__new__(Buffer)
         made.loan, made.start, made.n_bytes = self, self.array.buffers[index], n_bytes
-        return made
+        return memoryview(made)  # which refuses NumPy's wish to write more cheaply
 
 
 cdef class Buffer:

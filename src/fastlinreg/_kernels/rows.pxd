@@ -99,5 +99,12 @@ cdef inline const Stretch* stretch_at(
     return home
 
 
+cdef inline bint is_null(const Stretch* s, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t bit = row - s.start + s.bit_offset
+    if s.validity and not s.validity[bit >> 3] >> (bit & 7) & 1:
+        return True
+    return s.mask and s.mask[(row - s.start) * s.mask_stride]
+
+
 cdef inline Py_ssize_t row_at(const RowsView* rows, Py_ssize_t position) noexcept nogil:
     return rows.order[position] if rows.order else position

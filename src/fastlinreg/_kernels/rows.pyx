@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from fastlinreg._kernels.support cimport prefetch
 
-from fastlinreg._core.data import Array, Sparse
+from fastlinreg._core.data import Array, Sparse, Table
 
 cdef enum:
     ROWS_AHEAD = 512  # a block in every lane
@@ -54,6 +54,10 @@ cdef void convert(
     cdef const char* at
     cdef bint swapped = stretch.swapped
     cdef char kind = stretch.kind
+    if stored is double:
+        if not (order or swapped) and stride == 8 and step == 1:
+            memcpy(out, values + start * stride, count * 8)
+            return
     for i in range(0 if order or stride != sizeof(stored) else (count + 7) // 8):
         prefetch(values + (start + 8 * i + ROWS_AHEAD) * stride)
     for i in range(count):
@@ -99,13 +103,6 @@ cdef void read_stretch(
     else:
         convert(<uint8_t*>NULL, s, order, start, count, out, step)
     blank_nulls(s, order, start, count, out, step)
-
-
-cdef inline bint is_null(const Stretch* s, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t bit = row - s.start + s.bit_offset
-    if s.validity and not s.validity[bit >> 3] >> (bit & 7) & 1:
-        return True
-    return s.mask and s.mask[(row - s.start) * s.mask_stride]
 
 
 cdef void blank_nulls(
@@ -284,7 +281,9 @@ cdef class Rows:
         cdef RowsView* view = &self.view
         cdef const int32_t[::1] rows
         cdef const int64_t[::1] ticks
-        self.held = [data.X, data.y, data.weights, order, clock]
+        # A table's columns and not the table, which may hold this object in turn.
+        X = data.X.columns if isinstance(data.X, Table) else data.X
+        self.held = [X, data.y, data.weights, order, clock]
         view.n_rows = view.n_positions = data.n_rows
         view.stacked = len(data.batch_shape) > 0
         view.n_batch = data.n_problems if view.stacked else 1

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from .. import _parallel
-from .._core.data import ALL, Array, Data, Operand, Pick, Table
+from .._core.data import ALL, Array, Operand, Pick, Table
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Floats
-from .._kernels.rows import Rows as KernelRows
 from .matrix import DOUBLED, PLAIN, Matrix, halves, kernels, multiply_add, transposed
 
 BLOCK = 2**16  # values
@@ -53,11 +52,6 @@ class Rows:
 
 def _read_table(table: Table, rows: Pick, columns: range) -> Floats:
     """Hundreds of adjacent columns are too many for a Python loop, so the kernels read them."""
-    if table.reader is None:
-        twin = Table(table.columns, table.n_rows)  # the table itself would make a cycle
-        no_target = Array(np.empty((table.n_rows, 0)), 0)
-        data = Data(twin, no_target, None, (), (0,), table.n_rows, table.n_columns)
-        table.reader = KernelRows(data, False)
     picked = range(table.n_rows)[rows] if isinstance(rows, slice) else rows
     is_run = isinstance(picked, range) and picked.step == 1
     block = np.empty((len(picked), len(columns)), order="F")
@@ -75,9 +69,9 @@ def view(operand: Operand, problem: int, rows: Pick, columns: Pick) -> Floats:
             if not isinstance(rows, slice) and not isinstance(columns, slice):
                 rows = rows[:, None]
             return np.asarray(matrix[rows, columns])
-    if isinstance(operand, Table) and isinstance(columns, slice) and operand.n_rows < 2**31:
+    if isinstance(operand, Table) and operand.reader and isinstance(columns, slice):
         across = range(operand.n_columns)[columns]
-        if across.step == 1:
+        if across.step == 1 and operand.n_rows < 2**31:
             return _read_table(operand, rows, across)
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 

@@ -1,8 +1,8 @@
 # A block of vectors, laid out [column][row], with one run of rows in each lane.
 
 from fastlinreg._kernels.rows cimport (
-    Rows, RowsView, Source, Stretch, blank_nulls, fading, offset_of, read_column, row_at,
-    stretch_at,
+    Rows, RowsView, Source, Stretch, blank_nulls, fading, is_null, offset_of, read_column,
+    row_at, stretch_at,
 )
 
 cdef enum:
@@ -23,10 +23,12 @@ ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched duri
     Py_ssize_t pace  # bytes that a run advances when its turn comes
     unsigned int turn
 
-ctypedef struct Strand:  # a column that starts at one address for all lanes
+ctypedef struct Strand:  # a column that is the same for all lanes
     const char* values
     Py_ssize_t stride
-    const Stretch* stretch
+    const Stretch* stretch  # its first
+    const char** chunks  # if it has more: where row 0 would lie in each
+    bint has_nulls
     vec* out
     int lead  # the row of a block at which it starts, to wrap around at the end
 
@@ -36,6 +38,9 @@ ctypedef struct Gather:
     Strand* fetched  # enough of the columns to touch each line of a row
     Py_ssize_t n_fetched
     bint* covers  # whether each of the weights, the features and the targets is copied
+    const Source* table  # one of whose columns is cut as all chunked strands are, or NULL
+    Py_ssize_t column
+    int32_t* chunk_of  # each picked row
     int32_t* picked  # the block's rows, [row][lane]; NULL if rows are not sorted
 
 ctypedef struct Block:

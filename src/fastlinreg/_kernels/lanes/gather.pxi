@@ -11,80 +11,116 @@ cdef int make_gather(Block* block, Arena arena) except -1:
     cdef Py_ssize_t j, n = block.n_features, n_slots = 1 + n + block.n_targets
     gather.n_copied = gather.n_fetched = 0
     gather.picked = NULL
+    gather.table = NULL
     gather.covers = <bint*>memset(arena.take(n_slots * sizeof(bint)), 0, n_slots * sizeof(bint))
     if not rows.order or rows.stacked:
         return 0
     gather.copied = <Strand*>arena.take(n_slots * sizeof(Strand))
     gather.fetched = <Strand*>arena.take(n_slots * sizeof(Strand))
     gather.picked = <int32_t*>arena.take(BLOCK_ROWS * LANES * sizeof(int32_t))
+    gather.chunk_of = <int32_t*>arena.take(BLOCK_ROWS * LANES * sizeof(int32_t))
     if rows.weighted and rows.weights.n_columns == 1:
-        add_strand(block, &rows.weights, 0, 0)
+        add_strand(block, &rows.weights, 0, 0, arena)
     for j in range(n):
-        add_strand(block, &rows.X, j, 1 + j)
+        add_strand(block, &rows.X, j, 1 + j, arena)
     for j in range(block.n_targets if block.n_targets == rows.y.n_columns else 0):
-        add_strand(block, &rows.y, j, 1 + n + j)
+        add_strand(block, &rows.y, j, 1 + n + j, arena)
     return 0
 
 
-cdef void add_strand(
-    Block* block, const Source* source, Py_ssize_t column, Py_ssize_t slot
-) noexcept nogil:
+cdef bint join_chunks(
+    Gather* gather, const Source* table, Py_ssize_t column, Strand* strand, Arena arena
+) except -1:
+    """Take in a chunked column if it is cut like the others, so that one search serves them all."""
+    cdef Py_ssize_t i, count = table.first_stretch[column + 1] - table.first_stretch[column]
+    if not gather.table:
+        gather.table, gather.column = table, column
+    cdef const Py_ssize_t* first = gather.table.first_stretch + gather.column
+    cdef const Stretch* chunk
+    if count != first[1] - first[0]:
+        return False
+    strand.chunks = <const char**>arena.take(count * sizeof(char*))
+    for i in range(count):
+        chunk = strand.stretch + i
+        if chunk.stop != gather.table.stretches[first[0] + i].stop or chunk.stride != strand.stride:
+            return False
+        strand.chunks[i] = chunk.values - chunk.start * chunk.stride
+        strand.has_nulls |= chunk.validity != NULL or chunk.mask != NULL
+    return True
+
+
+cdef int add_strand(
+    Block* block, const Source* source, Py_ssize_t column, Py_ssize_t slot, Arena arena
+) except -1:
     cdef Gather* gather = &block.gather
+    cdef bint in_table = source.first_stretch != NULL
     cdef const Stretch* stretch = source.stretches
-    cdef Py_ssize_t offset = 0
+    stretch += source.first_stretch[column] if in_table else 0
     cdef const Strand* kept
-    if not source.first_stretch:
-        offset = offset_of(&source.columns, column)
-    elif source.first_stretch[column + 1] == source.first_stretch[column] + 1:
-        stretch += source.first_stretch[column]
-    else:
-        return
     cdef Strand strand = Strand(
-        stretch.values + offset, stretch.stride, stretch, block.weight + slot * STRIDE, 0
+        stretch.values + (0 if in_table else offset_of(&source.columns, column)), stretch.stride,
+        stretch, NULL, stretch.validity != NULL or stretch.mask != NULL,
+        block.weight + slot * STRIDE, 0,
     )
+    cdef bint is_int64 = stretch.kind == b"i" and stretch.size == 8 and not stretch.swapped
+    cdef bint is_copied = (stretch.floats or is_int64) and (in_table or not stretch.mask)
+    if in_table and source.signposts[column].stretch:
+        if not (is_copied and join_chunks(gather, source, column, &strand, arena)):
+            return 0
     if gather.n_fetched:
         # Columns allocated apart tend to share their low address bits, and so their cache sets.
         kept = gather.fetched + gather.n_fetched - 1
         strand.lead = (kept.lead + 5 * (not 0 <= strand.values - kept.values <= 64)) % 32
-    cdef bint is_int64 = stretch.kind == b"i" and stretch.size == 8 and not stretch.swapped
-    if (stretch.floats or is_int64) and (source.first_stretch or not stretch.mask):
+    if is_copied:
         gather.copied[gather.n_copied] = strand
         gather.n_copied += 1
         gather.covers[slot] = True
     if gather.n_fetched >= 2:  # a column between two that are a line apart needs no fetch
         kept = gather.fetched + gather.n_fetched - 2
         gather.n_fetched -= (
-            kept[0].stride == kept[1].stride == strand.stride
+            not kept[1].chunks and kept[0].stride == kept[1].stride == strand.stride
             and kept[0].values <= kept[1].values <= strand.values <= kept[0].values + 64
         )
     gather.fetched[gather.n_fetched] = strand
     gather.n_fetched += 1
+    return 0
 
 
 cdef inline void visit(
-    const Strand* strand, const int32_t* picked, Py_ssize_t turn, Py_ssize_t count, bint copy
+    const Gather* gather, const Strand* strand, Py_ssize_t turn, Py_ssize_t count, bint copy
 ) noexcept nogil:
     """Fetch or copy one row for each lane."""
-    cdef Py_ssize_t row = turn + (strand.lead if strand.lead < count else 0), stride = strand.stride
-    cdef const char* values = strand.values
+    cdef Py_ssize_t row = turn + (strand.lead if strand.lead < count else 0)
+    cdef const char* at[LANES]
     cdef int64_t whole
     cdef int lane
     row -= count if row >= count else 0
-    picked += row * LANES
     cdef double* out = lanes_of(strand.out + row)
+    for lane in range(LANES):
+        at[lane] = gather.picked[row * LANES + lane] * strand.stride + (
+            strand.chunks[gather.chunk_of[row * LANES + lane]] if strand.chunks else strand.values
+        )
+        if not copy:
+            prefetch(at[lane])
     if not copy:
+        return
+    if not strand.stretch.floats:
         for lane in range(LANES):
-            prefetch(values + picked[lane] * stride)
-    elif not strand.stretch.floats:
-        for lane in range(LANES):
-            memcpy(&whole, values + picked[lane] * stride, 8)
+            memcpy(&whole, at[lane], 8)
             out[lane] = <double>whole
     elif strand.stretch.size == 8:
         for lane in range(LANES):
-            out[lane] = read_sized(values + picked[lane] * stride, 8)
+            out[lane] = read_sized(at[lane], 8)
     else:
         for lane in range(LANES):
-            out[lane] = read_sized(values + picked[lane] * stride, 4)
+            out[lane] = read_sized(at[lane], 4)
+
+
+cdef void blank_picked(const Gather* gather, const Strand* strand, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if is_null(strand.stretch + (gather.chunk_of[i] if strand.chunks else 0), gather.picked[i]):
+            lanes_of(strand.out)[i] = NAN
 
 
 cdef void gather_rows(const Block* block) noexcept nogil:
@@ -98,13 +134,16 @@ cdef void gather_rows(const Block* block) noexcept nogil:
         order, last = block.rows.order + block.first[lane], max(block.left[lane] - 1, 0)
         for row in range(count):
             gather.picked[row * LANES + lane] = order[min(row, last)]
+    for j in range(count * LANES if gather.table else 0):
+        gather.chunk_of[j] = (
+            stretch_at(gather.table, gather.column, gather.picked[j])
+            - (gather.table.stretches + gather.table.first_stretch[gather.column])
+        )
     for row in range(-ahead, count):
         for j in range(gather.n_fetched if row + ahead < count else 0):
-            visit(gather.fetched + j, gather.picked, row + ahead, count, False)
+            visit(&gather, gather.fetched + j, row + ahead, count, False)
         for j in range(gather.n_copied if row >= 0 else 0):
-            visit(gather.copied + j, gather.picked, row, count, True)
+            visit(&gather, gather.copied + j, row, count, True)
     for j in range(gather.n_copied):
-        blank_nulls(
-            gather.copied[j].stretch, gather.picked, 0, count * LANES,
-            lanes_of(gather.copied[j].out), 1,
-        )
+        if gather.copied[j].has_nulls:
+            blank_picked(&gather, gather.copied + j, count * LANES)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._core.data import Table
 from ..._core.estimates import Estimates
 from ..._core.typing import Ints
 from ..._reduce.dense import Rows
@@ -13,6 +14,8 @@ from .problems import fit_problem
 def fit_large(job: Job, problems: Ints, estimates: Estimates, advance: Advance) -> None:
     """Fill the entries of these problems, one problem at a time."""
     data, options, groups = job.data, job.options, job.groups
+    if isinstance(data.X, Table):
+        data.X.reader = job.rows
     for number in problems.tolist():
         if groups is None:
             rows = Rows(number, range(data.n_rows), options.threads)
