@@ -16,7 +16,7 @@ from .penalty import count_passes, fit_with_ridge
 
 # A lone fit keeps its covariance unasked, unless that would dwarf the data or the work.
 MAX_UNASKED_COVARIANCE = 2000
-_LONE_LANE_TERMS = 80  # up to which the lanes beat LAPACK on one problem of any length
+_ANY_LENGTH_TERMS = 80  # up to which the lanes beat LAPACK however long the problems are
 
 
 def fit(data: Data, options: Options, groups: Groups | None = None) -> Estimates:
@@ -109,7 +109,7 @@ def _quicker_in_lanes(job: Job, among: Flags) -> Flags:
         return among
     # Each further tile of targets repeats the design's work, and polynomials are doubled.
     repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if job.options.degree > 1 else 1)
-    products = (rows + n) * float(n * n * repeats)
-    if repeats == 1 and n <= _LONE_LANE_TERMS:
+    if repeats == 1 and n <= _ANY_LENGTH_TERMS:
         return among
+    products = (rows + n) * float(n * n * repeats)
     return among & (products <= (4e8 if is_full else 1e8 if n <= MAX_FULL_LANE_TERMS // 2 else 0))

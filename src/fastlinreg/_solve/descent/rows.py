@@ -223,12 +223,13 @@ class SparseRows:
             count += np.bincount(columns, minlength=n)
             np.minimum.at(low, columns, values)
             np.maximum.at(high, columns, values)
-        gaps = np.flatnonzero(count < np.count_nonzero(weights))
+        stored = count == np.count_nonzero(weights)
+        gaps = ~stored
         of_zeros, zero = (weights.sum() - weight[gaps]).clip(0), -centre[gaps] * scale[gaps]
         first[gaps] += of_zeros * zero
         second[gaps] += of_zeros * zero * zero
         low[gaps], high[gaps] = low[gaps].clip(max=0), high[gaps].clip(0)
-        return Survey(first, second, low, high, count == np.count_nonzero(weights))
+        return Survey(first, second, low, high, stored)
 
     def rows_with_nan(self) -> Flags:
         found = np.zeros(len(self.starts) - 1, np.bool_)

@@ -135,10 +135,14 @@ def _careful(equations: Equations, blank: Factor, units: Units) -> Factor:
     order, live = eliminate(matrix, blank.noise, priority, limit, equations.threads)
     root = matrix if live.all() else np.compress(live, matrix, axis=1)
     variances = squared_norms(root)
-    factor = replace(
-        blank, root=root, variances=variances, inverse_norm=float(variances @ blank.diagonal)
+    return replace(
+        blank,
+        root=root,
+        variances=variances,
+        inverse_norm=float(variances @ blank.diagonal),
+        nulls=matrix[0, ~live],
+        null_slots=order[~live],
     )
-    return replace(factor, nulls=matrix[0, ~live], null_slots=order[~live])
 
 
 def eliminate(

@@ -76,9 +76,11 @@ class Report:
         if out.origin is not None and out.local is not None:
             out.origin[entries] = np.ldexp(design.features.origin, design.features.exponent)
             out.local[entries] = np.ldexp(design.local(slots), exponent)
-        if out.root is not None and outcome.root is None:
+        if out.root is None:
+            return
+        if outcome.root is None:
             out.root[entries] = np.nan
-        elif out.root is not None and outcome.root is not None:
-            for entry, root, powers in zip(entries, outcome.root[which], exponent, strict=True):
-                np.ldexp(root, powers.astype(np.int32), out=out.root[entry, : outcome.rank])
-                out.root[entry, outcome.rank :] = 0
+            return
+        for entry, root, powers in zip(entries, outcome.root[which], exponent, strict=True):
+            np.ldexp(root, powers.astype(np.int32), out=out.root[entry, : outcome.rank])
+            out.root[entry, outcome.rank :] = 0
