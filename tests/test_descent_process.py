@@ -59,6 +59,17 @@ def test_memory_does_not_grow_with_the_steps(shape, steps):
     assert peak(steps) < peak(10) + 8000
 
 
+def test_memory_does_not_grow_with_the_steps_whose_gradients_are_recalled():
+    X, y = made((1100, 1000))
+
+    def peak(steps):
+        options = {"learning_rate": 0.1, "tol": 0, "history": False, "threads": 1}
+        return peak_of(lambda: flr.gradient_descent(X, y, max_iter=steps, **options))
+
+    peak(1)
+    assert peak(1500) < peak(100) + 8000
+
+
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f4", "F"), ("i2", "C")])
 def test_wide_data_are_not_copied(dtype, order):
     X, y = made((1000, 4000))
