@@ -27,6 +27,7 @@ class Windows:
     clock: Ints | None = None  # the time of each *row* in ticks; ascending within each group
     length: int | None = None  # in rows
     span: int | None = None  # in ticks: the window is (t - span, t]
+    longest_gap: int | None = None  # in ticks: a lagged span that ended longer ago is empty
     lag: int = 0
     halflife: float | None = None
     halflife_in_ticks: bool = False  # else in rows

@@ -60,6 +60,7 @@ def read_windows(
         time = resolve(time, frame, "time")
         column, rows = rows.read(time, "time")
         clock, tick, absent = _read_clock(column, needs_clock, options.threads)
+        windows.clock = clock
         if absent is not None:
             rows.refuse_missing(absent, "time")
         _check_text(column)
@@ -67,9 +68,10 @@ def read_windows(
         times = _times_to_show(column, clock, name or "time")
         if span:
             # Times are whole ticks, so t - s < span exactly when t - s < ceil(span).
-            windows.clock, windows.span = clock, min(math.ceil(span / tick), _LONGEST_SPAN)
+            windows.span = min(math.ceil(span / tick), _LONGEST_SPAN)
+            windows.longest_gap = min(math.floor(span / tick), _LONGEST_SPAN)
         if decay:
-            windows.clock, windows.halflife = clock, float(decay / tick)
+            windows.halflife = float(decay / tick)
             windows.halflife_in_ticks = True
     if groups is not None:
         windows.groups, columns = group_rows(split_keys(groups, frame), rows, absent)
