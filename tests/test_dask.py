@@ -1,6 +1,7 @@
 """Dask collections give the fit of their data in memory, on any scheduler."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fastlinreg import _parallel
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
+callbacks = pytest.importorskip("dask.callbacks")
 dd = pytest.importorskip("dask.dataframe")
 pd = pytest.importorskip("pandas")
 flr_dask = pytest.importorskip("fastlinreg.dask")
@@ -241,6 +243,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_answer(tmp_path):
         client.wait_for_workers(2)
         shaky = lazy.map_partitions(lose_worker_midway, meta=lazy)
         got = flr_dask.fit_groups(["a", "b"], "y", "shop", data=shaky), flr_dask.fit(stack, y)
+        with dask.config.set(delayed_pure=True), ThreadPoolExecutor(3) as pool:
+            y, ridges = da.from_array(y), [1, 100, 10_000]
+            shrunk = list(pool.map(lambda ridge: flr_dask.fit(stack, y, ridge=ridge), ridges))
+    for fit, ridge in zip(shrunk, ridges, strict=True):
+        assert_same(fit, flr.fit(X, y.compute(), ridge=ridge))
     assert marker.exists()
     for ours, theirs in zip(got, wanted, strict=True):
         np.testing.assert_array_equal(ours.params, theirs.params)
@@ -256,3 +263,79 @@ def test_keys_may_be_categorized_or_the_index(prepare):
     got = flr_dask.fit_groups(["x"], "y", ["key"], weights="w", data=lazy)
     assert_same(got, flr.fit_groups(["x"], "y", "key", weights="w", data=table))
     assert got.keys.tolist() == ["a", "b", "c"]
+
+
+def test_fits_that_differ_only_in_options_share_no_tasks():
+    X, y, _ = arrays((60,))
+    frame = whole(2)
+    tall, one_chunk, lazy = da.from_array(X, (20, 3)), da.from_array(X), dd.from_pandas(frame, 3)
+    lazy_y = da.from_array(y)
+    results = {}
+
+    def recall(graph):
+        graph.update({key: results[key] for key in results.keys() & graph.keys()})
+
+    # As a cluster and Dask's cache do, compute each key once.
+    cache = callbacks.Callback(recall, posttask=lambda key, got, *_: results.update({key: got}))
+    with dask.config.set(delayed_pure=True), cache:
+        for options in ({}, {"ridge": 50}, {"ridge": 50, "scale": "range"}, {"degree": 2}):
+            for design in (tall, one_chunk):
+                assert_same(flr_dask.fit(design, lazy_y, **options), flr.fit(X, y, **options))
+            for roles in (("a", "y"), ("y", "a")):
+                got = flr_dask.fit_groups(*roles, "day", data=lazy, **options)
+                assert_same(got, flr.fit_groups(*roles, "day", data=frame, **options))
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """The matching Parquet files of two folders, the second with a gap in its eighth."""
+    for name in "Xy":
+        (tmp_path / name).mkdir()
+    for number in range(12):
+        frame = partition(number)
+        frame.drop(columns="y").to_parquet(tmp_path / "X" / f"{number:02}.parquet")
+        frame["gap"] = np.nan if number == 7 else frame.y
+        frame[["y", "gap", "w"]].to_parquet(tmp_path / "y" / f"{number:02}.parquet")
+    return str(tmp_path / "X"), str(tmp_path / "y")
+
+
+def test_partitions_of_parquet_files_stay_as_they_were_paired(folders):
+    left, right = map(dd.read_parquet, folders)
+    got = flr_dask.fit_groups(left[["a", "b"]], right.y, left.day, weights=right.w)
+    assert_same(got, flr.fit_groups(["a", "b"], "y", "day", weights="w", data=whole(12)))
+    with pytest.raises(ValueError, match="in partition 7 "):
+        flr_dask.fit(left[["a"]], right.gap)
+
+
+@pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])
+def test_an_error_names_the_callers_partition(folders, filesystem):
+    lazy = dd.read_parquet(folders[1], filesystem=filesystem)
+    # Arrow lists files in the order of the folder.
+    (gap,) = (at for at in range(12) if lazy.partitions[at].compute().gap.hasnans)
+    with pytest.raises(ValueError, match=f"in partition {gap} "):
+        flr_dask.fit(["w"], "gap", data=lazy)
+
+
+def test_only_the_named_columns_are_read():
+    asked = set()
+
+    def read(number, columns=None):
+        asked.update(columns)
+        return partition(number)[columns]
+
+    flr_dask.fit(["a"], "y", data=dd.from_map(read, range(4), meta=partition(2)))
+    assert asked == {"a", "y"}
+
+
+def test_xarray_stands_for_its_dask_array():
+    xr = pytest.importorskip("xarray")
+    X, y, weights = arrays((30,), (4, 5))
+    keys = np.arange(30) % 2
+    lazy = [xr.DataArray(array).chunk(dim_0=11) for array in (X, y, keys, weights)]
+    assert_same(flr_dask.fit(X, lazy[1]), flr.fit(X, y))
+    got = flr_dask.fit_groups(*lazy[:3], weights=lazy[3])
+    assert_same(got, flr.fit_groups(X, y, keys, weights=weights))
+    both = xr.Dataset({"u": lazy[3], "v": lazy[3] ** 2})
+    with pytest.raises(TypeError, match="to_dataarray"):
+        flr_dask.fit(X, both)
+    assert_same(flr_dask.fit(X, both.to_dataarray().T), flr.fit(X, np.c_[weights, weights**2]))

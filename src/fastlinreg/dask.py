@@ -5,7 +5,7 @@ from typing import Any
 try:
     from ._api.dask_arrays import fit_arrays
 except ImportError as error:
-    raise ImportError("fastlinreg.dask needs Dask: pip install 'fastlinreg[dask]'") from error
+    raise ImportError('fastlinreg.dask needs Dask: pip install "dask[array,dataframe]"') from error
 
 from ._core.options import Options
 from ._inputs.options import read_options
@@ -40,7 +40,8 @@ def fit(
     X : Dask array of shape (*batch, m, n), Dask frame or column names
     y : Dask array of shape (*batch, m, *targets), Dask frame or column names
         Chunks may be uneven, of unknown size, or differ between the arguments. Beside a Dask
-        array, the other arguments may be arrays in memory.
+        array, the other arguments may be arrays in memory. An xarray ``DataArray`` stands for
+        its array, with the axes in their order.
     data : Dask frame, optional
         The frame that column names refer to.
     intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov

@@ -47,15 +47,17 @@ def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], options: Options) 
 
 def _read(value: Any, what: str) -> Any:
     is_key = what.startswith("groups")
-    if isinstance(value, da.Array):
-        if not is_key:
-            real_array(np.empty(0, value.dtype), what)
-        return value
     if dask.is_dask_collection(value):
-        raise TypeError(
-            f"{what} is a Dask {type(value).__name__} among arrays; pass frames for all "
-            "arguments, or convert it with to_dask_array()"
-        )
+        array = getattr(value, "data", value)  # xarray wraps its array
+        if not isinstance(array, da.Array):
+            raise TypeError(
+                f"{what} is a lazy {type(value).__name__} among arrays; pass Dask frames for all "
+                "arguments, or convert a frame with to_dask_array() and a Dataset with "
+                "to_dataarray()"
+            )
+        if not is_key:
+            real_array(np.empty(0, array.dtype), what)
+        return array
     if isinstance(value, str):
         raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
     if is_key and isinstance(value, list | tuple):

@@ -42,7 +42,9 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options
     # One expression over all arguments, so that Dask reads only their columns, and once.
     summarize = partial(_summarize, options, names)
     summed = dd.map_partitions(summarize, *arguments, meta=(None, object), enforce_metadata=False)
-    parts = [dask_tasks.later(_unwrap)(part) for part in summed.to_delayed()]
+    # The full optimiser would fuse each source's small partitions, after we have paired them.
+    partitions = summed.simplify().to_delayed(optimize_graph=False)
+    parts = [dask_tasks.later(_unwrap)(part) for part in partitions]
     fit: Fit = dask_tasks.merge_and_solve(parts, options).compute()
     return fit
 

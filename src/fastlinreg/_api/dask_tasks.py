@@ -20,7 +20,8 @@ FAN_IN = 8  # totals that one task merges
 
 def later(function: Any, *settings: Any) -> Any:
     """A delayed function. Settings are bound first, or Dask would search them for collections."""
-    return dask.delayed(partial(function, *settings), name=f"fastlinreg-{function.__name__}")
+    # No name=: under delayed_pure it would stand for the settings in the tasks' keys.
+    return dask.delayed(partial(function, *settings))
 
 
 @contextmanager
