@@ -9,7 +9,7 @@ from checks import ordinary
 from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import config_context, linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -24,6 +24,7 @@ TWINS = [
     ("Ridge", {"alpha": 3}),
     ("RidgeCV", {"alphas": ALPHAS}),
     ("RidgeCV", {"alphas": ALPHAS, "alpha_per_target": True}),
+    ("RidgeCV", {"alphas": [1, 30, 1]}),
     ("RidgeCV", {"alphas": ALPHAS[::2], "cv": 3}),
     ("RidgeCV", {"alphas": ALPHAS, "scoring": "neg_mean_absolute_error"}),
     ("RidgeCV", {"alphas": ALPHAS, "store_cv_results": True}),
@@ -61,6 +62,7 @@ def test_changing_the_import_is_enough(name, options, targets, intercept, weight
             value, expected = getattr(model, attribute), getattr(twin, attribute)
             assert np.shape(value) == np.shape(expected), attribute
             assert_allclose(value, expected, rtol=1e-7, err_msg=attribute)
+    assert getattr(model, "solver_", None) == getattr(twin, "solver_", None)
     assert_array_equal(model.feature_names_in_, twin.feature_names_in_)
     assert model.predict(X).shape == twin.predict(X).shape
     assert_allclose(model.predict(X), twin.predict(X), rtol=1e-7)
@@ -130,3 +132,53 @@ def test_a_grid_search_over_a_pipeline_in_two_processes():
         get_reusable_executor(reuse=True).shutdown()
     expected = GridSearchCV(pipeline, {"ridge": [*twins, twins[0]]}).fit(X, y)
     assert_allclose(*(s.cv_results_["mean_test_score"] for s in (search, expected)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"cv": 3}, {"store_cv_results": True}, {}], ids=str)
+def test_weights_are_routed(options):
+    X, y = ordinary((24, 5), noise=2)
+    weights = np.random.default_rng(0).uniform(0.2, 3, 24)
+    with config_context(enable_metadata_routing=True):
+        model, twin = (
+            module.RidgeCV(ALPHAS, **options).fit(X, y, sample_weight=weights)
+            for module in (ours, linear_model)
+        )
+    assert model.alpha_ == twin.alpha_
+    assert_allclose(model.best_score_, twin.best_score_)
+    assert_allclose(model.coef_, twin.coef_)
+
+
+@pytest.mark.parametrize(
+    "options", [{"store_cv_results": True}, {"scoring": "neg_mean_squared_error"}], ids=str
+)
+def test_a_column_of_timestamps_does_not_change_the_choice_of_a_wide_ridge(options):
+    X, y = ordinary((30, 40))
+    X[:, 0] = 1.7e12 + 1e9 * X[:, 0]
+    model, plain = (ours.RidgeCV(ALPHAS, **given).fit(X, y) for given in (options, {}))
+    assert model.alpha_ == plain.alpha_
+    assert_allclose(model.best_score_, plain.best_score_, rtol=1e-6)
+    nanoseconds = X * np.r_[1e7, np.ones(39)]
+    for design in (nanoseconds, sparse.csr_array(X)):
+        with pytest.raises(ValueError, match="differ in spread"):
+            model.fit(design, y)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_predictions_do_not_cancel_on_timestamps(name, container):
+    steps = 256.0 * np.arange(40)[:, None]
+    y = ordinary((40, 1))[1] + steps[:, 0] / 100
+    X = container(1.7e18 + steps)
+    model = getattr(ours, name)().fit(X, y)
+    assert_allclose(model.predict(X), getattr(ours, name)().fit(steps, y).predict(steps), rtol=1e-9)
+    model.intercept_ = 0.0
+    assert_allclose(model.predict(X), (1.7e18 + steps) @ model.coef_)
+    model.fit(X, y).coef_[:] = 0
+    assert_array_equal(model.predict(X), model.intercept_)
+
+
+def test_far_columns_are_paired_by_position_and_targets_keep_their_order():
+    X, Y = ordinary((20, 2), (4,))
+    X, alphas = pd.DataFrame(X + 1e5), np.array([30, 1, 5, 1])
+    model, twin = (module.Ridge(alphas).fit(X, Y) for module in (ours, linear_model))
+    assert_allclose(model.predict(X[[1, 0]]), twin.predict(X[[1, 0]]), rtol=1e-7)

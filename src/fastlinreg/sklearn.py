@@ -3,31 +3,47 @@
 They accept scikit-learn's parameters. Those that only choose or tune its solvers have no effect.
 """
 
-from typing import Any, Self
+from copy import copy
+from typing import Any, NamedTuple, Self
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from . import Fit, fit, gradient_descent
 from ._core.typing import Floats
+from ._inputs.arrays import is_sparse
 
 try:
-    from sklearn import linear_model
+    from sklearn import get_config, linear_model
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.model_selection import GridSearchCV
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "fastlinreg.sklearn needs scikit-learn 1.7 or later: pip install 'fastlinreg[sklearn]'"
+        "fastlinreg.sklearn needs scikit-learn 1.7 or later: pip install -U scikit-learn"
     ) from error
 
 __all__ = ["GradientDescentRegressor", "LinearRegression", "Ridge", "RidgeCV"]
 
 _SPARSE_FORMATS = ["csr", "csc", "coo"]
+_SOLVERS = {"normal": "cholesky", "descent": "sparse_cg"}  # scikit-learn's names for ours
+# Up to this many times y's spread, the terms of X @ coef_ leave their sum about 12 digits.
+_HARMLESS_TERMS = 1e3
+_ROWS_SAMPLED = 32
+
+
+class _Solution(NamedTuple):
+    """The fits behind ``coef_`` and ``intercept_``, and those two as they were fitted."""
+
+    fits: list[Fit]
+    owners: Any  # which fit each target is in, if there are several
+    coef: Floats
+    intercept: Any
 
 
 class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
+    _cancels = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -45,25 +61,45 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         )
         weights = _read_weights(sample_weight, len(y))
         # A frame of numbers goes on as it came, so that its names reach result_ and warnings.
-        self._solve(X if _is_numeric_frame(X) else checked, y, weights)
+        self._columns = _numeric_columns(X)
+        self._solve(checked if self._columns is None else X, y, weights)
+        self._cancels = _cancels(checked, y, weights, self.coef_)
         return self
 
     def _solve(self, X: Any, y: Any, weights: Floats | None) -> None:
         raise NotImplementedError
 
-    def _keep(self, result: Fit) -> None:
-        self.result_: Fit | None = result
-        self._keep_parameters(result.coef, result.intercept)
-
-    def _keep_parameters(self, coef: Floats, intercept: Any) -> None:
+    def _keep(self, *fits: Fit, owners: Any = None) -> None:
+        self.result_ = fits[0] if owners is None else None
+        coef = self._shape_coef(_by_target([one.coef for one in fits], owners))
+        intercept = _by_target([one.intercept for one in fits], owners)
         self.coef_ = coef.copy()
         self.intercept_ = intercept.copy() if self.fit_intercept else 0.0
+        self._solution = _Solution(list(fits), owners, coef, copy(self.intercept_))
+
+    def _shape_coef(self, coef: Floats) -> Floats:
+        return coef
 
     def predict(self, X: Any) -> Any:
-        """Return ``X @ coef_.T + intercept_``, of shape (n_samples,) or (n_samples, n_targets)."""
+        """Return ``X @ coef_.T + intercept_``, of shape (n_samples,) or (n_samples, n_targets).
+
+        Where that sum would cancel, as on timestamps, ``result_`` predicts instead,
+        unless ``coef_`` or ``intercept_`` has been changed since.
+        """
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
-        return X @ self.coef_.T + self.intercept_
+        checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
+        if not (
+            self._cancels
+            and isinstance(checked, np.ndarray)  # a sparse X is not centred either way
+            and np.array_equal(self.coef_, self._solution.coef)
+            and np.array_equal(self.intercept_, self._solution.intercept)
+        ):
+            return checked @ self.coef_.T + self.intercept_
+        # A frame keeps its integers whole. But Fit pairs columns by name, and we by position.
+        columns, solution = _numeric_columns(X), self._solution
+        rows = X if columns is not None and self._columns in (None, columns) else checked
+        values = _by_target([one.predict(rows).T for one in solution.fits], solution.owners).T
+        return values.reshape(len(checked), *solution.coef.shape[:-1])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,7 +153,7 @@ class LinearRegression(_LinearModel):
 
 
 class _Penalised(_LinearModel):
-    def _solve_at(self, alpha: Any, X: Any, y: Any, weights: Floats | None) -> None:
+    def _solve_at(self, alpha: Any, X: Any, y: Any, weights: Floats | None) -> list[Fit]:
         """Fit with one penalty, or with one for each target."""
         options: dict[str, Any] = {"intercept": self.fit_intercept, "weights": weights}
         alphas = np.ravel(alpha)
@@ -126,19 +162,18 @@ class _Penalised(_LinearModel):
                 f"alpha must be a number or have one value for each target, got {len(alphas)} "
                 f"values for y of shape {y.shape}"
             )
-        if len(distinct := np.unique(alphas)) == 1:
-            self._keep(fit(X, y, ridge=distinct[0], **options))
-            return
-        coef, intercept = np.empty((len(alphas), self.n_features_in_)), np.empty(len(alphas))
-        for value in distinct:
-            result = fit(X, y[:, alphas == value], ridge=value, **options)
-            coef[alphas == value], intercept[alphas == value] = result.coef, result.intercept
-        self.result_ = None
-        self._keep_parameters(coef, intercept)
+        distinct, owners = np.unique(alphas, return_inverse=True)
+        if len(distinct) == 1:
+            fits = [fit(X, y, ridge=distinct[0], **options)]
+            self._keep(*fits)
+        else:
+            fits = [fit(X, y[:, alphas == value], ridge=value, **options) for value in distinct]
+            self._keep(*fits, owners=owners)
+        return fits
 
-    def _keep_parameters(self, coef: Floats, intercept: Any) -> None:
+    def _shape_coef(self, coef: Floats) -> Floats:
         # scikit-learn's ridge models drop the axis of a single target from coef_.
-        super()._keep_parameters(coef[0] if coef.shape[:-1] == (1,) else coef, intercept)
+        return coef[0] if coef.shape[:-1] == (1,) else coef
 
 
 class Ridge(_Penalised):
@@ -159,6 +194,8 @@ class Ridge(_Penalised):
     intercept_ : float or ndarray of shape (n_targets,)
     n_iter_ : int
         1 for a direct solution, else the steps of the descent.
+    solver_ : {"cholesky", "sparse_cg"}
+        Which ran: the normal equation, or conjugate descent.
     result_ : Fit or None
         None if the targets have different penalties.
     """
@@ -185,9 +222,9 @@ class Ridge(_Penalised):
         self.random_state = random_state
 
     def _solve(self, X: Any, y: Any, weights: Floats | None) -> None:
-        self._solve_at(self.alpha, X, y, weights)
-        steps = None if self.result_ is None else self.result_.n_iter
-        self.n_iter_ = 1 if steps is None else int(np.max(steps))
+        fits = self._solve_at(self.alpha, X, y, weights)
+        self.n_iter_ = max(1 if one.n_iter is None else int(np.max(one.n_iter)) for one in fits)
+        self.solver_ = _SOLVERS[fits[0].solver]
 
 
 class RidgeCV(_Penalised):
@@ -249,7 +286,7 @@ class RidgeCV(_Penalised):
         self._solve_at(self.alpha_, X, y, weights)
 
     def _solve_by_leave_one_out(self, X: Any, y: Any, weights: Floats | None) -> None:
-        alphas = np.atleast_1d(self.alphas)
+        alphas = list(dict.fromkeys(np.ravel(self.alphas)))  # scikit-learn lets them repeat
         result = fit(X, y, intercept=self.fit_intercept, weights=weights, ridge=alphas)
         self._keep(result)
         score = _score(result, len(y))
@@ -267,6 +304,8 @@ class RidgeCV(_Penalised):
         if self.store_cv_results or self.alpha_per_target:
             raise ValueError("store_cv_results and alpha_per_target need cv=None")
         ridge, grid = Ridge(fit_intercept=self.fit_intercept), {"alpha": np.ravel(self.alphas)}
+        if get_config()["enable_metadata_routing"]:
+            ridge.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         search = GridSearchCV(
             ridge, grid, scoring=self.scoring, cv=self.cv, refit=False, error_score="raise"
         )
@@ -275,7 +314,10 @@ class RidgeCV(_Penalised):
 
     def _choose_by_each_row(self, X: Any, y: Any, weights: Floats | None) -> None:
         """These options need every row's held-out prediction, which the kernels never store."""
-        search = linear_model.RidgeCV(**self.get_params(deep=False)).fit(X, y, weights)
+        # Its default squares a wide X, which loses the other columns beside one of timestamps.
+        params = self.get_params(deep=False) | {"gcv_mode": None if is_sparse(X) else "svd"}
+        _refuse_unlike_scales(X, np.min(self.alphas))
+        search = linear_model.RidgeCV(**params).fit(X, y, weights)
         self.alpha_, self.best_score_ = search.alpha_, search.best_score_
         if self.store_cv_results:
             self.cv_results_ = search.cv_results_
@@ -362,11 +404,48 @@ def _read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     return weights
 
 
-def _is_numeric_frame(X: Any) -> bool:
-    if isinstance(X, np.ndarray):
+def _refuse_unlike_scales(X: Any, least_alpha: float) -> None:
+    """scikit-learn's leave-one-out does not scale columns, so a large one rounds the rest away."""
+    if is_sparse(X):
+        X = X.astype(float)
+        spreads = (X.max(axis=0) - X.min(axis=0)).toarray()
+        most = 1e7 if X.shape[0] <= X.shape[1] else 1e13  # it squares a wide sparse X
+    else:
+        spreads, most = np.ptp(np.asarray(X, float), axis=0), 1e13
+    # A column that even the least penalty silences has nothing to lose.
+    least = max(spreads.min(where=spreads > 0, initial=np.inf), abs(least_alpha) ** 0.5)
+    if spreads.max() / most > least:
+        raise ValueError(
+            f"the columns of X differ in spread by more than {most:g}, too much for scoring= or "
+            "store_cv_results= with cv=None; rescale the largest, or leave those options out"
+        )
+
+
+def _cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:
+    """Whether ``X @ coef.T`` loses digits near these rows. If not, it is the faster way."""
+    if not isinstance(X, np.ndarray):
         return False
+    used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    rows = used[:: len(used) // _ROWS_SAMPLED or 1]
+    terms = np.abs(X[rows].astype(float)) @ np.abs(coef).T
+    return bool(np.any(terms / _HARMLESS_TERMS > np.ptp(y[rows].astype(float), axis=0)))
+
+
+def _by_target(parts: list[Any], owners: Any) -> Any:
+    """Join the fits' arrays along their first axis, in the order of the targets."""
+    if owners is None:
+        return parts[0]
+    return np.concatenate(parts)[np.argsort(np.argsort(owners, kind="stable"))]
+
+
+def _numeric_columns(X: Any) -> list[Any] | None:
+    """The labels of a frame that holds only numbers; None for anything else."""
+    if isinstance(X, np.ndarray):
+        return None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return isinstance(frame, nw.DataFrame) and all(
+    if isinstance(frame, nw.DataFrame) and all(
         dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
         for dtype in frame.schema.dtypes()
-    )
+    ):
+        return frame.columns
+    return None
