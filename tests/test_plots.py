@@ -118,7 +118,29 @@ def test_names_are_not_read_as_formulas(ax, rolling):
     fit.plot_residuals(X, y).figure.canvas.draw()
 
 
-def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
+def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"fastlinreg\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         flr.fit(*ordinary((9, 2))).plot_coef()
+
+
+def test_spreads_leave_out_aliased_coefficients(ax):
+    X, y = ordinary((10, 12, 2))
+    X[:7, :, 1] = 3
+    fit = quietly(flr.fit, X, y)
+    fit.plot_coef(ax=ax)
+    assert_allclose(
+        ax.lines[0].get_xdata(), [np.median(fit.coef[:, 0]), np.median(fit.coef[7:, 1])]
+    )
+    assert "7 aliased coefficients left out" in ax.get_title()
+
+
+def test_paths_have_gaps_at_aliased_coefficients(ax):
+    X, Y = ordinary((30, 1), (2,))
+    X[10:20] = 3
+    fit = quietly(flr.fit_rolling, X, Y, 5)
+    fit.plot_coef(ax=ax)
+    expected = fit.coef[:, 1, 0].copy()
+    expected[14:20] = np.nan
+    assert_array_equal(ax.lines[1].get_ydata(), expected)
+    assert "12 aliased coefficients left out" in ax.get_title()

@@ -173,3 +173,44 @@ def test_no_features_leave_the_mean(layout):
     y = np.array([1.0, 2, 6, 7])
     assert layout.check(np.empty((4, 0)), y).intercept == pytest.approx(4, rel=1e-14)
     assert layout.check(np.empty((4, 0)), y, intercept=False).params.shape == (0,)
+
+
+@pytest.mark.parametrize(("intercept", "flat"), [(True, "constant"), (False, "all zeros")])
+def test_the_warning_says_what_holds_in_each_problem_that_it_names(intercept, flat):
+    X, y = ordinary((3, 10, 3))
+    X[0, :, 0] = X[1, :, 1:] = 7 * intercept
+    X[2, :, 2] = 2 * X[2, :, 0]
+    keys = np.repeat(["a", "b", "c"], 10)
+    _, text = warned(flr.fit_groups, X.reshape(30, 3), y.ravel(), keys, intercept=intercept)
+    assert f"in group 'a', column 'x0' is {flat}" in text
+    assert f"in group 'b', columns 'x1', 'x2' are {flat}" in text
+    assert "in group 'c', columns 'x0', 'x2' are linearly dependent" in text
+    _, text = warned(flr.fit, X[1], y[1], intercept=intercept)
+    assert f"RANK_DEFICIENT: columns 'x1', 'x2' are {flat}" in text
+
+
+def test_the_overview_leaves_out_aliased_coefficients_and_counts_them():
+    X, y = ordinary((10, 12, 2))
+    X[:7, :, 1] = 3
+    fit = quietly(flr.fit, X, y)
+    rows = {line.split()[0]: line.split()[1:] for line in fit.summary().splitlines() if line}
+    shares = [0, 0.25, 0.5, 0.75, 1]
+    assert rows["min"][-1] == "aliased"
+    assert list(map(float, rows["x0"])) == pytest.approx(np.quantile(fit.coef[:, 0], shares), 1e-4)
+    expected = [*np.quantile(fit.coef[7:, 1], shares), 7]
+    assert list(map(float, rows["x1"])) == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("batch", [(), (4,)])
+def test_the_summary_says_where_r2_is_uncentred(batch):
+    X, y = ordinary((*batch, 12, 2))
+    assert "uncentred" in flr.fit(X, y, intercept=False).summary()
+    assert "uncentred" not in flr.fit(X, y).summary()
+
+
+@pytest.mark.parametrize(("targets", "fault"), [((50,), "repeats"), ((5, 10), "shape")])
+def test_the_penalties_of_an_earlier_fit_are_not_taken_for_candidates(targets, fault):
+    X, Y = ordinary((20, 2), targets)
+    earlier = flr.fit(X, Y, ridge=[0.1, 10])
+    with pytest.raises(ValueError, match=f"got {fault}.*not a penalty for each"):
+        flr.fit(X, Y, ridge=earlier.ridge)

@@ -81,11 +81,23 @@ def _read_ridge(ridge: Any) -> float | tuple[float, ...]:
     candidates = np.asarray(ridge, dtype=object)
     if candidates.ndim == 0:
         return _read_penalty(candidates.item())
-    if candidates.ndim > 1 or not candidates.size:
-        raise ValueError(
-            f"ridge must be a number or a flat list of at least one, got shape {candidates.shape}"
-        )
-    return tuple(map(_read_penalty, candidates))
+    if not candidates.size:
+        raise ValueError("ridge must be a number or a flat list of at least one, got an empty one")
+    if candidates.ndim > 1:
+        raise _not_candidates(f"shape {candidates.shape}")
+    penalties = tuple(map(_read_penalty, candidates))
+    if (distinct := len(set(penalties))) < len(penalties):
+        raise _not_candidates(f"repeats ({distinct:,} distinct among {len(penalties):,})")
+    return penalties
+
+
+def _not_candidates(fault: str) -> ValueError:
+    """The likely slip is ``ridge=earlier.ridge``, which would choose afresh among all of them."""
+    return ValueError(
+        f"ridge must be a number or a flat list of distinct candidates, got {fault}. Each is "
+        "tried on every problem: a list is not a penalty for each problem or target. For that, "
+        "fit those that share a penalty together; to choose among these, pass np.unique(ridge)"
+    )
 
 
 def _read_penalty(value: Any) -> float:

@@ -98,6 +98,10 @@ class Figures:
         return solved
 
     @cached_property
+    def _uncentred(self) -> Flags:
+        return np.full(len(self._estimates.status), not self._options.intercept)
+
+    @cached_property
     def _df(self) -> Ints:
         return self._estimates.n_obs - self._estimates.rank
 

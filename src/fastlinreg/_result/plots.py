@@ -11,7 +11,7 @@ from .._core.typing import Floats, Ints
 from .figures import Figures
 from .naming import batch_noun, counted, describe_entry
 from .selection import select
-from .summary import quantiles
+from .summary import determined_values, quantiles, undetermined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -163,8 +163,8 @@ def _draw_one(
 
 
 def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple["Axes", str]:
-    shares, params = [0.05, 0.25, 0.5, 0.75, 0.95], fit._estimates.params
-    spreads = np.array([quantiles(params[:, column], shares) for column in columns])
+    shares = [0.05, 0.25, 0.5, 0.75, 0.95]
+    spreads = np.array([quantiles(determined_values(fit, column), shares) for column in columns])
     low, lower, median, upper, high = spreads.reshape(-1, len(shares)).T
     ax = _axes(ax)
     ax.hlines(range(len(columns)), low, high, color="C0")
@@ -172,7 +172,15 @@ def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple[
     ax.plot(median, range(len(columns)), "o", color="white", markeredgecolor="C0")
     noun = batch_noun(fit) if fit.shape == fit._batch_shape else "fit"
     solved = counted(int(np.count_nonzero(fit._solved)), noun)
-    return ax, f"median, middle 50% and 90% of {solved}"
+    return ax, f"median, middle 50% and 90% of {solved}" + _left_out(_count_aliased(fit, columns))
+
+
+def _count_aliased(fit: Figures, columns: list[int]) -> int:
+    return sum(int(np.count_nonzero(undetermined(fit, column))) for column in columns)
+
+
+def _left_out(aliased: int) -> str:
+    return f"\n{counted(aliased, 'aliased coefficient')} left out" if aliased else ""
 
 
 def _draw_paths(
@@ -186,18 +194,19 @@ def _draw_paths(
         )
     places, xlabel = _places_of_rows(fit)
     groups, n_groups = _first_groups(fit, max(_MOST_CURVES // max(n_targets * len(columns), 1), 1))
-    lines, has_bands, shown = [], False, 0
+    lines, has_bands, shown, aliased = [], False, 0, 0
     for key, members in groups:
         rows = members[places[members].argsort(kind="stable")][_evenly(len(members), _MOST_WINDOWS)]
         part, shown = select(fit, rows), shown + len(rows)
-        by_target = (len(rows), n_targets, len(fit._names))
-        params, ends = part.params.reshape(by_target), part.conf_int(level).reshape(*by_target, 2)
+        ends = part.conf_int(level).reshape(len(rows), n_targets, len(fit._names), 2)
+        aliased += _count_aliased(part, columns)
         has_bands |= bool(np.isfinite(ends).any())
         ax, x = _axes(ax), places[rows]
         for column, target in product(columns, range(n_targets)):
             which = describe_entry(select(part, 0), target) if n_targets > 1 and len(rows) else ""
             label = _plain(", ".join(filter(None, [fit._names[column], key, which])))
-            lines += ax.plot(x, params[:, target, column], linewidth=1.2, label=label)
+            path = determined_values(part, column)[target::n_targets]
+            lines += ax.plot(x, path, linewidth=1.2, label=label)
             lower, upper = ends[:, target, column].T
             ax.fill_between(x, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
     ax = _axes(ax)
@@ -211,7 +220,9 @@ def _draw_paths(
     else:
         ax.locator_params(axis="x", nbins=5)  # row numbers are long
     _legend(ax, lines)
-    title = "estimates" + f" with {100 * level:g}% confidence bands" * has_bands
+    title = (
+        "estimates" + f" with {100 * level:g}% confidence bands" * has_bands + _left_out(aliased)
+    )
     if len(groups) < n_groups:
         title += f"\nthe first {len(groups)} of {n_groups:,} groups; get(key) picks another"
     if shown < (total := sum(len(members) for _, members in groups)):
@@ -249,7 +260,7 @@ def _axes(ax: "Axes | None") -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("plots need matplotlib: pip install 'fastlinreg[plot]'") from error
+        raise ImportError("plots need matplotlib: pip install matplotlib") from error
     return pyplot.subplots(layout="constrained")[1]
 
 

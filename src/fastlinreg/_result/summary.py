@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._core.status import Status
-from .._core.typing import AnyArray, Floats
+from .._core.typing import AnyArray, Flags, Floats
 from .figures import Figures
 from .naming import batch_noun, counted
 from .report import Report, Table
@@ -20,6 +20,8 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
+        if fit._estimates.aliased.any():
+            notes.insert(0, "The data do not determine aliased coefficients; they are left out.")
         tables = [_spreads(fit, shown), *([_rates(fit)] if fit._n_rate_axes else [])]
         return Report(_title(fit), [_settings(fit), _tally(fit._estimates.status)], tables, notes)
     return Report(
@@ -37,6 +39,18 @@ def quantiles(values: AnyArray, shares: list[float]) -> Floats:
     below, above = np.floor(at).astype(int), np.ceil(at).astype(int)
     between: Floats = ordered[below] * (1 - (at - below)) + ordered[above] * (at - below)
     return between
+
+
+def undetermined(fit: Figures, column: int) -> Flags:
+    """The entries in which this column of ``params`` is aliased, so that its value is arbitrary."""
+    aliased, term = fit._estimates.aliased, column - fit._options.intercept
+    return aliased[:, term] if term >= 0 else np.zeros(len(aliased), bool)
+
+
+def determined_values(fit: Figures, column: int) -> Floats:
+    """This column of ``params``, with NaN where it is aliased."""
+    values, aliased = fit._estimates.params[:, column], undetermined(fit, column)
+    return np.where(aliased, np.nan, values) if aliased.any() else values
 
 
 def _title(fit: Figures) -> str:
@@ -73,9 +87,10 @@ def _settings(fit: Figures) -> str:
 
 
 def _statistics(fit: Figures) -> str:
+    r2 = f"{fit.r2:.6g}" + " (uncentred)" * bool(fit._uncentred[0])
     return (
-        f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {fit.df_resid:,}, "
-        f"sigma {fit.sigma:.6g}, r2 {fit.r2:.6g}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
+        f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
+        f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
     )
 
 
@@ -106,9 +121,14 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
 
 
 def _spreads(fit: Figures, shown: int) -> Table:
-    estimates = fit._estimates
-    figures = [(name, estimates.params[:, at]) for at, name in enumerate(fit._names[:shown])]
-    figures += [("(r2)", fit.r2), ("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
+    figures = [(name, determined_values(fit, at)) for at, name in enumerate(fit._names[:shown])]
+    # The two kinds of r2 do not compare, so each has its own row.
+    r2, uncentred = np.ravel(fit.r2), fit._uncentred & fit._solved
+    if not uncentred.any() or (fit._solved & ~uncentred).any():
+        figures.append(("(r2)", r2[~uncentred]))
+    if uncentred.any():
+        figures.append(("(r2, uncentred)", r2[uncentred]))
+    figures += [("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
     if isinstance(fit._options.ridge, tuple):
         figures.append(("(ridge)", fit.ridge))
     if fit.n_iter is not None:
@@ -117,7 +137,13 @@ def _spreads(fit: Figures, shown: int) -> Table:
         [name, *(f"{value:.5g}" for value in quantiles(values, [0, 0.25, 0.5, 0.75, 1]))]
         for name, values in figures
     ]
-    return Table(["", "min", "25%", "median", "75%", "max"], rows)
+    header = ["", "min", "25%", "median", "75%", "max"]
+    if fit._estimates.aliased.any():
+        header.append("aliased")
+        for at, row in enumerate(rows):
+            count = np.count_nonzero(undetermined(fit, at)) if at < shown else 0
+            row.append(f"{count:,}" if count else "")
+    return Table(header, rows)
 
 
 def _rates(fit: Figures) -> Table:

@@ -77,22 +77,38 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
 
 
 def _explain_dependence(fit: Figures, affected: Flags) -> str:
-    estimates, intercept = fit._estimates, int(fit._options.intercept)
-    columns = np.flatnonzero(estimates.aliased[affected].any(axis=0))
-    names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
-    if len(columns) == 1:
-        cause = f"column {names} is {'constant' if intercept else 'all zeros'}"
+    estimates, entries = fit._estimates, np.flatnonzero(affected)
+    aliased, rank = estimates.aliased[entries], estimates.rank[entries]
+    if (aliased == aliased[0]).all() and (rank == rank[0]).all():
+        cause = _dependence(fit, entries[0])
     else:
-        cause = f"columns {names} are" if len(columns) else "the columns are"
-        cause += " linearly dependent"
+        cause = "; ".join(
+            f"in {describe_entry(fit, entry)}, {_dependence(fit, entry)}"
+            for entry in entries[:_PROBLEMS_NAMED]
+        )
     remedy = "Drop a redundant column, or use ridge=."
     k = estimates.params.shape[1]
     short = estimates.n_obs[affected] < k
     if short.any():
-        where = "" if short.all() else f"in {np.count_nonzero(short):,} of them "
+        where = "" if short.all() else f"in {np.count_nonzero(short):,} of the {len(entries):,} "
         cause += f" ({where}there are fewer rows than the {k:,} parameters)"
         remedy = "Add rows, drop columns, or use ridge=."
     return f"{cause}, so this is the smallest of many solutions. {remedy}"
+
+
+def _dependence(fit: Figures, entry: int) -> str:
+    """What is wrong with the columns of one problem."""
+    estimates = fit._estimates
+    columns = np.flatnonzero(estimates.aliased[entry])
+    if not len(columns):
+        return "the columns are linearly dependent"
+    names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
+    flat = "constant" if fit._options.intercept else "all zeros"
+    if len(columns) == 1:
+        return f"column {names} is {flat}"
+    # If each of them costs the rank one, none adds anything even by itself.
+    shortfall = estimates.params.shape[1] - estimates.rank[entry]
+    return f"columns {names} are {flat if len(columns) == shortfall else 'linearly dependent'}"
 
 
 def _levels_to_caller() -> int:
