@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from calls import CALLS, through_every_call
 from checks import assert_same_bits, ordinary, quietly, with_gaps
 
 import fastlinreg as flr
+from fastlinreg import _parallel
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and interval timers")
 
@@ -99,6 +101,63 @@ def test_a_forked_child_can_fit():
         print(os.waitpid(child, 0)[1])
     """)
     assert printed.split() == ["0"]
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_fit_needs_no_new_thread(allowed, monkeypatch):
+    X, y = ordinary((600_000, 3))
+    start, pool = threading.Thread.start, _parallel._Pool()
+
+    def start_up_to_the_limit(thread):
+        if pool.size == allowed:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(_parallel, "_pool", pool)
+    monkeypatch.setattr(threading.Thread, "start", start_up_to_the_limit)
+    assert_same_bits(flr.fit(X, y, threads=4), flr.fit(X, y, threads=1))
+    assert allowed or pool.calls.empty()  # nobody would take an invitation off the queue
+
+
+@pytest.mark.parametrize("shape", [(600_000, 3), (2000, 300)])
+def test_a_fit_may_run_at_exit(shape):
+    printed = run_script(f"""
+        import atexit
+        X = np.random.default_rng(0).random({shape})
+        atexit.register(lambda: print(flr.fit(X, X[:, 0]).ok))
+    """)
+    assert printed.split() == ["True"]
+
+
+def test_threads_and_memory_follow_a_quota(monkeypatch):
+    monkeypatch.delenv("FASTLINREG_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    printed = run_script("""
+        import os, proclimits, types
+        os.sched_getaffinity = lambda pid: range(64)
+        proclimits.get_cpu_limit = lambda: 2.5
+        proclimits.get_memory_budget = lambda: types.SimpleNamespace(limit=5 * 10**8)
+        print(flr.runtime_info()["threads"])
+        try:
+            flr.fit(np.broadcast_to(1.5, (10**7, 3, 1)), np.broadcast_to(1.5, (10**7, 3)))
+        except ValueError as error:
+            print(error)
+    """)
+    assert printed.split()[0] == "3"
+    assert "more than the 0.5 GB" in printed
+
+
+def test_a_small_fit_does_not_ask_for_the_quota():
+    printed = run_script("""
+        import sys
+        X, y = np.random.default_rng(0).random((2, 100, 3))
+        flr.fit(X, y[:, 0]).predict(X)
+        flr.fit(X, y)
+        flr.fit_groups(X, y, np.arange(100) % 3)
+        flr.fit_rolling(X, y[:, 0], 10)
+        print("proclimits" in sys.modules)
+    """)
+    assert printed.split() == ["False"]
 
 
 # Each would run far longer than a second. The arrays are views of one number, so they are free.

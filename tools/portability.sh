@@ -168,6 +168,7 @@ check_no-avx2() {
     # The reference BLAS, which no setting of the host can steer to instructions this CPU lacks.
     conda_environment no-avx2 python=3.11 'libblas=*=*netlib' numpy scipy narwhals tqdm \
         pytest pytest-xdist hypothesis pandas scikit-learn statsmodels
+    install_for no-avx2 x86_64 --upgrade proclimits
     build default
     emulate no-avx2 x86_64 qemu-x86_64 -cpu Nehalem
 }
@@ -175,7 +176,7 @@ check_no-avx2() {
 check_aarch64() {
     conda_environment aarch64 --platform linux-aarch64 python=3.11
     [[ -d $WORK/env/aarch64/lib/python3.11/site-packages/numpy ]] ||
-        install_for aarch64 aarch64 --group test tqdm
+        install_for aarch64 aarch64 --group test proclimits tqdm
     build aarch64 CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" \
         CPPFLAGS="-I$WORK/env/aarch64/include/python3.11" _PYTHON_HOST_PLATFORM=linux-aarch64
     emulate aarch64 aarch64 qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu

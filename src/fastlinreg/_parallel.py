@@ -5,12 +5,19 @@ Callers cut work by the data's shape alone, so results never depend on the numbe
 """
 
 import itertools
+import math
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, Generic, TypeVar
+
+# SciPy loads on first use and imports this, which cannot be imported once Python is exiting.
+with suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -29,9 +36,16 @@ def thread_count(threads: int | None = None) -> int:
     openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if openmp.isdecimal() and int(openmp) > 0:
         return int(openmp)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cpus, _cpu_quota()))
+
+
+@cache
+def _cpu_quota() -> float:
+    """The CPUs' worth of time that a container allows. More threads would only be throttled."""
+    import proclimits
+
+    return proclimits.get_cpu_limit() or math.inf
 
 
 class _AbandonedError(Exception):
@@ -99,10 +113,12 @@ class _Pool:
         self.size = 0
 
     def invite(self, call: _Call[Any, Any], helpers: int) -> None:
-        while self.size < helpers:
-            threading.Thread(target=self.serve, name="fastlinreg", daemon=True).start()
-            self.size += 1
-        for _ in range(helpers):
+        # No thread starts at exit, or past a limit on threads. The caller then does their share.
+        with suppress(RuntimeError):
+            while self.size < helpers and not sys.is_finalizing():  # where 3.11 would hang
+                threading.Thread(target=self.serve, name="fastlinreg", daemon=True).start()
+                self.size += 1
+        for _ in range(min(helpers, self.size)):
             self.calls.put(call)
 
     def serve(self) -> None:

@@ -1,4 +1,4 @@
-"""Large arrays: refusing those that this machine cannot hold, and placing the others well."""
+"""Large arrays: refusing those that this process cannot hold, and placing the others well."""
 
 import math
 import os
@@ -11,10 +11,16 @@ import numpy as np
 from .typing import AnyArray, Floats
 
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21
+_SURELY_FITS = 2**25  # Python and NumPy take as much, so a small fit need not ask for the limit
 
 
 @cache
-def physical_memory() -> int:
+def memory_limit() -> int:
+    """The bytes of a container's quota, or else of the machine."""
+    import proclimits
+
+    if budget := proclimits.get_memory_budget():
+        return budget.limit
     if sys.platform == "win32":
         return 2**40  # Windows does not overcommit, so NumPy itself refuses at once
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -22,11 +28,12 @@ def physical_memory() -> int:
 
 def require_memory(n_bytes: int, what: str, remedy: str = "") -> None:
     """Raise ``ValueError``, with the size, if ``what`` would not fit in memory."""
-    if n_bytes > physical_memory():
+    if n_bytes > _SURELY_FITS and n_bytes > memory_limit():
         # Decimal, because the size of a polynomial expansion can pass the range of a float.
         raise ValueError(
             f"{what} would take {Decimal(n_bytes) / 10**9:.3g} GB, more than the "
-            f"{physical_memory() / 1e9:.3g} GB of this machine" + (f"; {remedy}" if remedy else "")
+            f"{memory_limit() / 1e9:.3g} GB that this process may use"
+            + (f"; {remedy}" if remedy else "")
         )
 
 
