@@ -6,7 +6,7 @@ from typing import Any, Self
 from .._core.typing import AnyArray
 from .._inputs.data import read_data
 from .._inputs.options import read_options
-from .._result.files import FilePath, write_file
+from .._result.files import FilePath, refuse_unclaimed, write_file
 from .._result.fit import Fit
 from .._result.warning import warn_about
 from . import totals_file
@@ -123,9 +123,8 @@ class Accumulator:
         return result
 
     def save(self, path: FilePath) -> None:
-        """Write one file, atomically, from which ``load`` makes an accumulator that can go on."""
-        totals = self._totals
-        meta, arrays = (None, {}) if totals is None else totals_file.to_stored(totals)
+        """Write one file, as ``Fit.save`` does. ``load`` makes an accumulator that can go on."""
+        meta, arrays = self._stored()
         write_file(path, KIND, {"options": self._settings(), "totals": meta}, arrays)
 
     def __repr__(self) -> str:
@@ -143,6 +142,10 @@ class Accumulator:
         missing = "drop" if options.drop else "raise"
         return {"intercept": options.intercept, "degree": options.degree, "missing": missing}
 
+    def _stored(self) -> tuple[dict[str, Any] | None, dict[str, AnyArray]]:
+        totals = self._totals
+        return (None, {}) if totals is None else totals_file.to_stored(totals)
+
     def _add(self, totals: Totals) -> None:
         with self._lock:
             before = self._totals
@@ -153,4 +156,5 @@ def restore(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> Accumulator:
     accumulator = Accumulator(**meta["options"])
     if meta["totals"] is not None:
         accumulator._totals = totals_file.from_stored(meta["totals"], arrays, accumulator._options)
+    refuse_unclaimed(arrays, accumulator._stored()[1])
     return accumulator

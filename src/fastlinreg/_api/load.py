@@ -2,10 +2,23 @@
 
 from typing import Any
 
+from .._core.typing import AnyArray
 from .._result import storage
-from .._result.files import FilePath, checking, read_file, unreadable
+from .._result.files import FilePath, checking, read_file, refuse_unclaimed, unreadable
 from .._result.fit import Fit
 from . import accumulator
+
+
+class _Watched(dict[str, AnyArray]):
+    """A file's arrays, and which of them its header has led to."""
+
+    def __init__(self, arrays: dict[str, AnyArray]) -> None:
+        super().__init__(arrays)
+        self.taken: set[str] = set()
+
+    def __getitem__(self, name: str) -> AnyArray:
+        self.taken.add(name)
+        return super().__getitem__(name)
 
 
 def load(path: FilePath) -> Any:
@@ -31,4 +44,6 @@ def load(path: FilePath) -> Any:
     if kind != storage.KIND:
         raise unreadable(path, f"it holds a {kind!r}, which this release does not know")
     with checking(path):
-        return storage.restore(Fit, meta, arrays)
+        fit = storage.restore(Fit, meta, watched := _Watched(arrays))
+        refuse_unclaimed(arrays, watched.taken)
+        return fit

@@ -3,11 +3,12 @@
 docs/saving.md describes the format. Nothing in a file is ever executed or unpickled.
 """
 
+import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
@@ -68,7 +69,14 @@ def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]
         with checking(name):
             # No checksum covers ZIP's own list of members, where damage could hide one.
             arrays = {array: _read_array(archive, f"{array}.npy") for array in header["arrays"]}
+            refuse_unclaimed(archive.namelist(), [_HEADER, *(f"{array}.npy" for array in arrays)])
             return str(header["kind"]), dict(header["meta"]), arrays
+
+
+def refuse_unclaimed(held: Iterable[str], claimed: Iterable[str]) -> None:
+    """A header that disowns part of its file would load as another result, or an empty one."""
+    if unclaimed := set(held).difference(claimed):
+        raise ValueError(f"the header does not account for {min(unclaimed)!r}")
 
 
 def unreadable(path: FilePath, cause: str) -> ValueError:
@@ -103,21 +111,61 @@ def _read_array(archive: "ZipFile", name: str) -> AnyArray:
 
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """Yield a new file that takes the place of ``path`` once it is whole and on disk."""
+    """Yield a new file that takes the place of ``path`` once it is whole and on disk.
+
+    If it cannot be given the earlier file's owner and group, it is copied into that file instead.
+    """
     target = Path(os.path.realpath(path))  # write through a link, as open() does
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot save to {path!r}: it exists and is not a regular file")
     draft = target.with_name(f".fastlinreg-{os.urandom(8).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+        if target.exists():
+            _require_writable(target)
+        with open(draft, "xb+") as file:
+            renaming = not target.exists() or _take_identity(draft, target)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+            if renaming:
+                _sync(file)
+            else:
+                file.seek(0)
+                with open(target, "rb+") as earlier:
+                    shutil.copyfileobj(file, earlier)
+                    earlier.truncate()
+                    _sync(earlier)
+        if renaming:
+            os.replace(draft, target)
     except OSError as error:  # name the caller's file, not the draft
         raise OSError(error.errno, error.strerror or str(error), path) from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _require_writable(target: Path) -> None:
+    """A rename asks only the folder's permission, and root needs none."""
+    if not target.stat().st_mode & 0o222:
+        raise PermissionError(errno.EACCES, "the file is write-protected")
+    os.close(os.open(target, os.O_WRONLY))
+
+
+def _take_identity(draft: Path, target: Path) -> bool:
+    """Give the draft the target's owner, group and permissions. False if that is not allowed."""
+    if _owners(draft) != _owners(target):
+        with suppress(OSError):  # only root may give a file away
+            os.chown(draft, *_owners(target))
+    if _owners(draft) != _owners(target):
+        draft.chmod(0o600)
+        return False
+    shutil.copystat(target, draft)  # with any access list; writing then renews the time
+    return True
+
+
+def _owners(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_uid, status.st_gid
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
