@@ -39,6 +39,10 @@ if MODE not in ("release", "scalar", "checked"):
     sys.exit(f"FASTLINREG_BUILD must be release, scalar or checked, got {MODE!r}")
 CHECKED = MODE == "checked"
 
+# A free-threaded Python has no stable ABI to build for. The kernels do not declare that they run
+# without the GIL, so it turns the GIL on when they are imported.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
 # On Windows, clang-cl has the vector extensions that MSVC lacks, and takes MSVC's options.
 WINDOWS = sys.platform == "win32"
 WINDOWS_COMPILER = os.environ.get("CC") or shutil.which("clang-cl") or "cl"
@@ -62,7 +66,7 @@ def wanted_sets() -> list[str]:
 
 
 def macros() -> list[tuple[str, str]]:
-    defined = [("Py_LIMITED_API", "0x030B0000")]
+    defined = [("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else []
     if MODE == "scalar":
         defined.append(("FLR_SCALAR", "1"))
     if CHECKED:
@@ -95,7 +99,7 @@ def extension(source: Path, instruction_set: str) -> Extension:
         define_macros=macros(),
         extra_compile_args=compiler_flags(instruction_set),
         extra_link_args=SANITIZERS if CHECKED else [],
-        py_limited_api=True,
+        py_limited_api=STABLE_ABI,
     )
 
 
@@ -140,7 +144,7 @@ if __name__ == "__main__":
         ext_modules=builds + others,
         cmdclass={"build_ext": BuildKernels},
         options={
-            "bdist_wheel": {"py_limited_api": "cp311"},
+            "bdist_wheel": {"py_limited_api": "cp311"} if STABLE_ABI else {},
             "build_ext": {"parallel": os.cpu_count()},
         },
     )
