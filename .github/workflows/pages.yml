@@ -42,7 +42,7 @@ jobs:
             commit --message "Record $GITHUB_SHA"
           git push origin asv-results
       - run: make docs && cp -r .asv/html site/asv
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
 
@@ -54,4 +54,4 @@ jobs:
       pages: write
       id-token: write
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5

@@ -24,7 +24,7 @@ jobs:
             3.13
             3.12
             3.11
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: |
           sudo apt-get update
           sudo apt-get install --yes clang qemu-user gcc-aarch64-linux-gnu

@@ -22,7 +22,7 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install "cibuildwheel==4.*"
       - run: python -m cibuildwheel --output-dir dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.os }}
           path: dist
@@ -35,7 +35,7 @@ jobs:
       - name: The tag names this version
         if: github.ref_type == 'tag'
         run: test -f "dist/fastlinreg-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-source
           path: dist
@@ -48,7 +48,7 @@ jobs:
     permissions:
       id-token: write # trusted publishing
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           merge-multiple: true
