@@ -2,13 +2,14 @@
 
 import reprlib
 import sys
+from contextlib import suppress
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from .._core.typing import AnyArray, Flags, Floats
+from .._core.typing import AnyArray, Flags
 
 REAL_KINDS = "fiub"
 _CONTENTS = {
@@ -46,10 +47,16 @@ def is_sparse(value: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
+def refuse_dask(value: Any, what: str) -> None:
+    # xarray has Dask's methods even on an array in memory.
+    dask = sys.modules.get("dask")
+    if dask and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value):
+        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+
+
 def as_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
     """Any array-like as a plain array of any type, and its mask if it has one."""
-    if hasattr(value, "__dask_graph__"):
-        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+    refuse_dask(value, what)
     try:
         # np.asarray would drop the masks of a list's items.
         if isinstance(value, list | tuple) and any(
@@ -71,16 +78,14 @@ def real_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
         return array, mask
     if array.dtype.kind != "O":
         raise not_numbers(what, _CONTENTS.get(array.dtype.kind, "other values"), array.dtype)
-    return _from_objects(
-        array if mask is None else np.where(mask, np.array(None), array), what
-    ), None
+    return _from_objects(array if mask is None else np.where(mask, np.array(None), array), what)
 
 
 def _is_real(kind: type) -> bool:
     return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
 
-def _from_objects(array: AnyArray, what: str) -> Floats:
+def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
     # NumPy's own cast would parse text.
     kinds, nulls = set(map(type, array.flat)), null_types()
     if wrong := {kind for kind in kinds - nulls if not _is_real(kind)}:
@@ -90,8 +95,24 @@ def _from_objects(array: AnyArray, what: str) -> Floats:
         place = ", ".join(map(str, np.unravel_index(at, array.shape)))
         contents = "text" if isinstance(item, str | bytes) else f"{type(item).__name__} objects"
         raise not_numbers(what, contents, f"{reprlib.repr(item)} at [{place}]")
+    if all(issubclass(kind, Integral | Decimal) for kind in kinds - nulls) and (
+        integers := _as_integers(array, nulls)
+    ):
+        return integers
     items = (np.nan if type(item) in nulls else item for item in array.flat)
     try:
-        return np.fromiter(items, np.float64, array.size).reshape(array.shape)
+        return np.fromiter(items, np.float64, array.size).reshape(array.shape), None
     except OverflowError:
         raise ValueError(f"{what} holds a number too large for float64; rescale it") from None
+
+
+def _as_integers(array: AnyArray, nulls: set[type]) -> tuple[AnyArray, Flags | None] | None:
+    """Whole numbers in 64 bits, if they are and fit: float64 would round those above 2**53."""
+    if any(isinstance(item, Decimal) and item.as_tuple().exponent != 0 for item in array.flat):
+        return None
+    mask = np.array([type(item) in nulls for item in array.flat], np.bool_).reshape(array.shape)
+    items = [0 if type(item) in nulls else int(item) for item in array.flat]
+    for dtype in np.int64, np.uint64:
+        with suppress(OverflowError):
+            return np.array(items, dtype).reshape(array.shape), mask if mask.any() else None
+    return None

@@ -1,5 +1,8 @@
 """The memory of frame columns as NumPy views."""
 
+import re
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,13 @@ from .._kernels import arrow
 from .arrays import REAL_KINDS, not_numbers, real_array
 from .frames import Frame, Series
 
+_OLDEST_POLARS = (1, 36)
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _ARROW_FORMATS = {
     **dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True)),  # noqa: SIM905
     **{f"ts{letter}": f"M8[{unit}]" for letter, unit in _UNITS.items()},
     **{f"tD{letter}": f"m8[{unit}]" for letter, unit in _UNITS.items()},
+    **{f"tt{letter}": "i4" if letter in "sm" else "i8" for letter in _UNITS},  # since midnight
     "b": "?",
     "tdD": "i4",  # days
     "tdm": "M8[ms]",
@@ -30,6 +35,17 @@ def nulls_of(chunk: Chunk) -> Flags | None:
     if chunk.validity is None:
         return chunk.mask
     return ~_unpack(chunk.validity, chunk.bit_offset, len(chunk.values))
+
+
+def refuse_old_polars(what: str) -> None:
+    """Older releases cannot lend every type of column through the Arrow stream."""
+    version = sys.modules["polars"].__version__
+    if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_POLARS:
+        oldest = ".".join(map(str, _OLDEST_POLARS))
+        raise ImportError(
+            f"{what} needs Polars {oldest} or later, but {version} is installed; "
+            "upgrade Polars, or pass the column's to_numpy()"
+        )
 
 
 def arrow_chunks(column: Any) -> list[Chunk]:
@@ -77,13 +93,17 @@ def real_chunks(series: Series, what: str) -> list[Chunk]:
     if (column := arrow_of(series)) is not None:
         return _real_arrow(column, what)
     if series.library == "polars":
-        return _real_polars(series.native, what)
+        try:
+            return _real_polars(series.native, what)
+        except (OSError, AttributeError):
+            refuse_old_polars(what)
+            raise
     dtype = series.native.dtype
     if dtype.name == "category":
         raise not_numbers(what, "categories", dtype)
     if dtype.kind == "M":
         raise not_numbers(what, "dates", dtype)
-    return [nullable_chunk(series.native) or Chunk(real_array(series.native.to_numpy(), what)[0])]
+    return [nullable_chunk(series.native) or Chunk(*real_array(series.native.to_numpy(), what))]
 
 
 def _real_arrow(column: Any, what: str) -> list[Chunk]:
@@ -91,6 +111,9 @@ def _real_arrow(column: Any, what: str) -> list[Chunk]:
     from pyarrow import types
 
     kind = column.type
+    if types.is_decimal(kind) and kind.scale == 0:
+        with suppress(pyarrow.ArrowInvalid):  # float64 would round those above 2**53
+            return arrow_chunks(column.cast(pyarrow.int64()))
     if types.is_decimal(kind) or types.is_null(kind):
         return arrow_chunks(column.cast(pyarrow.float64()))
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
@@ -107,7 +130,11 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
     import polars
 
     kind = series.dtype
-    if kind.is_decimal() or kind == polars.Null or str(kind).endswith("Int128"):
+    whole = kind.scale == 0 if kind.is_decimal() else str(kind).endswith("Int128")
+    if whole:
+        with suppress(polars.exceptions.InvalidOperationError):  # as for Arrow
+            return arrow_chunks(series.cast(polars.Int64))
+    if whole or kind.is_decimal() or kind == polars.Null:
         return arrow_chunks(series.cast(polars.Float64))
     if kind.is_numeric() or kind == polars.Boolean:
         return arrow_chunks(series)
