@@ -15,6 +15,7 @@ from .buffers import real_chunks, single_block
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
+from .sparse_frames import as_sparse
 
 
 @dataclass(slots=True)
@@ -144,7 +145,7 @@ def _read(value: Any, what: str, sparse: bool = False) -> _Argument:
     if type(value) is np.ndarray and value.dtype.kind in REAL_KINDS:
         return _Argument(value, value.shape)
     if isinstance(value, Frame):
-        return _read_frame(value, what)
+        return _read_frame(value, what, sparse)
     if isinstance(value, Series):
         return _read_series(value, what)
     if is_sparse(value):
@@ -157,11 +158,14 @@ def _read(value: Any, what: str, sparse: bool = False) -> _Argument:
     return _Argument(array, array.shape, mask)
 
 
-def _read_frame(frame: Frame, what: str) -> _Argument:
+def _read_frame(frame: Frame, what: str, sparse: bool) -> _Argument:
     names, n_rows = frame.names(what), len(frame.native)
-    values: AnyArray | Table | None = single_block(frame)
+    values: AnyArray | Table | Sparse | None = single_block(frame)
     if values is None:
-        columns = [real_chunks(one, f"column {one.name!r} of {what}") for one in frame.columns()]
+        series = frame.columns()
+        values = as_sparse(frame, series, what, sparse)
+    if values is None:
+        columns = [real_chunks(one, f"column {one.name!r} of {what}") for one in series]
         values = Table(columns, n_rows) if columns else np.empty((n_rows, 0))
     return _Argument(values, (n_rows, len(names)), None, names, frame.library, frame.index)
 

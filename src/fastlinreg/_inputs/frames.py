@@ -1,18 +1,17 @@
 """Recognising data frames and series, and finding their columns by name."""
 
 import sys
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .arrays import refuse_dask
+from .names import Name, find_names, lacking, name_of, names_of, repeated, require_names
+
 _NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
-_LABEL_TYPES = (int, float, tuple, np.generic, date)  # besides text, which is always meant as one
 
 
 @dataclass(slots=True)
@@ -42,10 +41,7 @@ class Frame:
         return list(self.picked) == list(range(len(self.labels)))
 
     def names(self, what: str) -> tuple[str, ...]:
-        names = tuple(str(self.labels[at]) for at in self.picked)
-        if len(set(names)) < len(names):
-            raise _repeated(what, Counter(names).most_common(1)[0][0])
-        return names
+        return names_of([self.labels[at] for at in self.picked], what)
 
     def columns(self) -> list[Series]:
         return [self._column(at) for at in self.picked]
@@ -55,56 +51,88 @@ class Frame:
             native = self.native.iloc[:, at]
         else:
             native = self.native.to_series(at) if self.library == "polars" else self.native[at]
-        return Series(native, self.library, str(self.labels[at]), self.index)
+        return Series(native, self.library, name_of(self.labels[at]), self.index)
 
-    def select(self, wanted: Sequence[Any], what: str, owner: str = "data") -> "Frame":
-        """The columns with these labels. Labels are compared as text, as a Fit keeps them.
+    def select(self, names: Sequence[str], what: str, owner: str = "data") -> "Frame":
+        """The columns with these names, as a fit keeps them."""
+        frame = self._with_levels(names)
+        return frame._picking(require_names(frame.labels, names, what, owner))
 
-        A level of a pandas index stands in for a column of its name, as in ``groupby``.
-        """
-        homes: dict[str, list[int]] = {}
-        for at, label in enumerate(self.labels):
-            homes.setdefault(str(label), []).append(at)
-        if self.library == "pandas" and self.native.columns.nlevels == 1:
-            levels = [name for name in self.native.index.names if isinstance(name, str)]
-            if added := [name for name in levels if name not in homes and name in map(str, wanted)]:
-                native = self.native.copy(deep=False)
-                for name in added:
-                    native[name] = native.index.get_level_values(name)
-                return Frame(native, "pandas", self.index).select(wanted, what, owner)
-        for name in map(str, wanted):
-            if name not in homes:
-                close = get_close_matches(name, homes, n=1)
-                listed = ", ".join(map(repr, list(homes)[:12])) + ", ..." * (len(homes) > 12)
-                hint = f"did you mean {close[0]!r}?" if close else f"it has {listed or 'none'}"
-                raise ValueError(f"{what} needs the column {name!r}, which {owner} lacks; {hint}")
-            if len(homes[name]) > 1:
-                raise _repeated(owner, name)
-        picked = [homes[str(name)][0] for name in wanted]
-        return Frame(self.native, self.library, self.index, picked)
+    def column_named(self, name: str) -> Series | None:
+        """As ``select``, for a column that may be absent."""
+        frame = self._with_levels([name])
+        (homes,) = find_names(frame.labels, [name])
+        return frame._column(homes[0]) if len(homes) == 1 else None
 
-    @cached_property
-    def _label_set(self) -> set[Any]:
-        return set(self.labels)
+    def pick(self, labels: Sequence[Any], what: str) -> "Frame":
+        """The columns with these labels, as the frame's library finds them."""
+        if unknown := [label for label in labels if not self._find(label)]:
+            frame = self._with_levels([label for label in unknown if isinstance(label, str)])
+        else:
+            frame = self
+        picked = []
+        for label in labels:
+            if not (homes := self._find(label) or frame._find(label)):
+                raise lacking(self.labels, label, what, "data")
+            if len({frame.labels[at] for at in homes}) < len(homes):
+                raise repeated("data", label)
+            picked += homes
+        return frame._picking(picked)
 
     def has(self, label: Any) -> bool:
-        parts = label if isinstance(label, tuple) else [label]
-        return all(isinstance(part, Hashable) for part in parts) and label in self._label_set
+        return bool(self._find(label))
 
+    def _picking(self, picked: Sequence[int]) -> "Frame":
+        return Frame(self.native, self.library, self.index, picked)
 
-def _repeated(what: str, name: str) -> ValueError:
-    return ValueError(f"{what} has more than one column named {name!r}; drop or rename the others")
+    def _with_levels(self, names: Sequence[str]) -> "Frame":
+        """A level of a pandas index stands in for a column of its name, as in ``groupby``."""
+        if self.library != "pandas":
+            return self
+        levels = [name for name in self.native.index.names if isinstance(name, str)]
+        if not (added := [name for name in levels if name in names and name not in self._homes]):
+            return self
+        native = self.native.copy(deep=False)
+        native.columns = native.columns.to_flat_index()
+        for name in added:
+            native[name] = native.index.get_level_values(name)
+        return Frame(native, "pandas", self.index)
+
+    @cached_property
+    def _homes(self) -> dict[Any, list[int]]:
+        homes: dict[Any, list[int]] = {}
+        for at, label in enumerate(self.labels):
+            homes.setdefault(label, []).append(at)
+        return homes
+
+    def _find(self, label: Any) -> list[int]:
+        """The places of a label; several for the top of a pivot's columns."""
+        if isinstance(label, Name):  # one of a fit's names, handed back
+            return find_names(self.labels, [label])[0]
+        try:
+            if label in self._homes or self.library != "pandas":
+                return self._homes.get(label, [])
+        except TypeError:
+            return []
+        import pandas
+
+        if not (isinstance(label, tuple) or pandas.api.types.is_scalar(label)):
+            return []
+        try:
+            places = self.native.columns.get_loc(label)
+        except (KeyError, TypeError, ValueError, pandas.errors.InvalidIndexError):
+            return []
+        return list(np.atleast_1d(np.arange(len(self.labels))[places]))
 
 
 def recognise(value: Any, what: str) -> Any:
     """A ``Frame`` or a ``Series`` if the value is one, else the value."""
     if isinstance(value, (*_NEVER_FRAMES, Frame, Series)):
         return value
-    import narwhals as nw
-    from narwhals import dependencies as known
+    import narwhals.stable.v2 as nw
+    from narwhals.stable.v2 import dependencies as known
 
-    if isinstance(value, nw.DataFrame | nw.LazyFrame | nw.Series):
-        value = value.to_native()
+    value = nw.to_native(value, pass_through=True)
     if known.is_pandas_dataframe(value):
         return Frame(value, "pandas", value.index)
     if known.is_pandas_series(value):
@@ -119,8 +147,7 @@ def recognise(value: Any, what: str) -> Any:
         if isinstance(value, arrow.Array | arrow.ChunkedArray):
             chunked = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
             return Series(chunked, "pyarrow", None)
-    if hasattr(value, "__dask_graph__"):
-        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+    refuse_dask(value, what)
     if isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame):
         raise TypeError(
             f"{what} is a lazy frame ({type(value).__name__}); collect() it first, "
@@ -136,7 +163,7 @@ def recognise(value: Any, what: str) -> Any:
 
 def _name_of(value: Any) -> str | None:
     name = getattr(value, "name", None)
-    return None if name is None else str(name)
+    return None if name is None else name_of(name)
 
 
 def read_frame(data: Any) -> Frame | None:
@@ -154,11 +181,19 @@ def resolve(value: Any, frame: Frame | None, what: str) -> Any:
     if frame is None:
         if isinstance(value, str):
             raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
-    elif isinstance(value, str) or (isinstance(value, _LABEL_TYPES) and frame.has(value)):
-        return frame.select([value], what).columns()[0]
+    elif isinstance(value, str) or (may_be_label(value) and frame.has(value)):
+        found = frame.pick([value], what)
+        return found.columns()[0] if len(found.picked) == 1 else found
     elif _are_labels(value, frame, what):
-        return frame.select(list(value), what)
+        return frame.pick(list(value), what)
     return recognise(value, what)
+
+
+def may_be_label(value: Any) -> bool:
+    """Whether this is one value, as a label or a key is, and no column of them."""
+    if isinstance(value, tuple):
+        return all(map(may_be_label, value))
+    return isinstance(value, str | bytes) or not (value is None or hasattr(value, "__len__"))
 
 
 def _are_labels(values: Any, frame: Frame, what: str) -> bool:
@@ -176,7 +211,10 @@ def _are_labels(values: Any, frame: Frame, what: str) -> bool:
     if all(map(frame.has, values)):
         return len(values) != len(frame.native) or _has_each_once(values, frame)
     may_be_text = what in ("groups", "time") and len(values) == len(frame.native)
-    return not may_be_text and all(isinstance(value, str) for value in values)
+    if may_be_text:
+        return False
+    # Text is no number, so it is meant as a label, and an error should say which is wrong.
+    return all(isinstance(value, str) or frame.has(value) for value in values)
 
 
 def _has_each_once(values: Any, frame: Frame) -> bool:

@@ -1,0 +1,76 @@
+"""A frame of pandas' sparse columns as a sparse matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.data import Sparse, rounding_of
+from .._core.memory import require_memory
+from .._core.typing import Floats
+from .arrays import REAL_KINDS
+from .buffers import real_chunks
+from .frames import Frame, Series
+
+
+class _Columns(Sparse):
+    """A matrix has one type, but its columns keep the rounding of those that they came in."""
+
+    __slots__ = ("_rounding",)
+
+    def __init__(self, matrix: Any, rounding: Floats) -> None:
+        super().__init__(matrix)
+        self._rounding = rounding
+
+    @property
+    def rounding(self) -> Floats:
+        return self._rounding
+
+
+def as_sparse(frame: Frame, columns: list[Series], what: str, admitted: bool) -> Sparse | None:
+    """The frame as a matrix, if most of its columns leave out zeros and the caller can use one."""
+    if frame.library != "pandas":
+        return None
+    import pandas
+
+    arrays = [column.native.array for column in columns]
+    packed = [array for array in arrays if isinstance(array, pandas.arrays.SparseArray)]
+    if not packed:
+        return None
+    if admitted and 2 * sum(map(_leaves_out_zeros, packed)) > len(columns):
+        return _stack(columns, what)
+    require_memory(
+        sum(len(array) * array.sp_values.itemsize for array in packed),
+        f"the sparse columns of {what}, made dense",
+        "only the X of fit and gradient_descent stays sparse, and only with a fill value of 0",
+    )
+    return None
+
+
+def _leaves_out_zeros(array: Any) -> bool:
+    fill = getattr(array, "fill_value", None)
+    is_zero = isinstance(fill, int | float | np.number | np.bool_) and fill == 0
+    return bool(is_zero) and array.sp_values.dtype.kind in REAL_KINDS
+
+
+def _stack(columns: list[Series], what: str) -> Sparse | None:
+    from scipy.sparse import csc_array
+
+    rows, values, rounding = [], [], []
+    for column in columns:
+        if _leaves_out_zeros(array := column.native.array):
+            places, stored = array.sp_index.to_int_index().indices, array.sp_values
+            rounding.append(rounding_of(stored.dtype))
+        else:
+            chunks = real_chunks(column, f"column {column.name!r} of {what}")
+            rounding.append(rounding_of(chunks[0].values.dtype))
+            dense = np.concatenate([chunk.read(slice(None)) for chunk in chunks])
+            places = np.flatnonzero(dense).astype(np.int32)
+            stored = dense[places]
+        if stored.dtype.kind in "iu" and np.abs(stored.astype(float)).max(initial=0) >= 2**53:
+            return None  # a matrix of floats would round them
+        rows.append(places)
+        values.append(stored)
+    starts = np.cumsum([0, *map(len, rows)])
+    parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
+    matrix = csc_array(parts, shape=(len(columns[0].native), len(columns)))
+    return _Columns(matrix.tocsr(), np.array(rounding))
