@@ -1,5 +1,6 @@
 """A column of keys or times, from any library, as NumPy values or as codes."""
 
+import datetime as dt
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from .._kernels import grouping
 from .._kernels.arrow import borrow
 from .._parallel import run, slices
 from .arrays import as_array
-from .buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of
+from .buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of, refuse_old_polars
 from .frames import Frame, Series
 from .objects import narrow, object_array, rank_objects
 from .sorting import Piece, cut, dense_range, hash_texts, hash_values, is_plain_integer, rank_values
@@ -22,6 +23,7 @@ class Origin(NamedTuple):
 
     library: str
     dtype: Any  # the library's own object; after loading, a list that describes it
+    dictionary: Any = None  # the entries of an ordered Arrow dictionary, which its type lacks
 
 
 @dataclass(slots=True)
@@ -79,15 +81,80 @@ def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
         raise TypeError(f"{what} must be one column, got a frame")
     if not isinstance(value, Series):
         return _from_array(value, what)
+    dictionary = None
     if (arrow := arrow_of(value)) is not None:
         column = _from_arrow(arrow, what, threads)
+        dictionary = _ordered_dictionary(arrow)
     elif value.library == "polars":
+        refuse_old_polars(what)
         column = _from_polars(value.native, what, threads)
     else:
         column = _from_pandas(value.native, what)
     dtype = value.native.type if value.library == "pyarrow" else value.native.dtype
-    column.origin = Origin(value.library, dtype)
+    column.origin = Origin(value.library, dtype, dictionary)
     return column
+
+
+def read_own_order(value: Any, what: str) -> tuple[RowIndex, Series] | None:
+    """Of an ordered categorical: each row's place among its categories or -1, and those."""
+    if not isinstance(value, Series):
+        return None
+    native = value.native
+    if (arrow := arrow_of(value)) is not None:
+        if not (getattr(arrow.type, "ordered", False) and len(arrow)):
+            return None
+        if (dictionary := _ordered_dictionary(arrow)) is None:
+            raise ValueError(
+                f"the chunks of {what} have dictionaries that do not settle one order; "
+                "give them one dictionary"
+            )
+        import pyarrow
+
+        pairs = [(_indices(one), _places(one.dictionary, dictionary)) for one in arrow.chunks]
+        codes, categories = _from_codes(pairs, KeyColumn([])).arrays[0], dictionary
+        return codes, Series(pyarrow.chunked_array([categories]), "pyarrow", None)
+    if value.library == "polars":
+        import polars
+
+        if native.dtype != polars.Enum:
+            return None
+        codes = native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return codes, Series(native.dtype.categories, "polars", None)
+    if not getattr(native.dtype, "ordered", False):
+        return None
+    categories = native.dtype.categories.to_series()
+    return native.array.codes.astype(np.int32), Series(categories, "pandas", None)
+
+
+def _ordered_dictionary(column: Any) -> Any:
+    """The dictionary that holds each chunk's own in their order, if there is one."""
+    if not (getattr(column.type, "ordered", False) and column.num_chunks):
+        return None
+    dictionaries = [chunk.dictionary for chunk in column.chunks]
+    longest = max(dictionaries, key=len)
+    for dictionary in dictionaries:
+        if not dictionary.equals(longest):
+            places = _places(dictionary, longest)
+            if (np.diff(places, prepend=-1) <= 0).any():
+                return None
+    return longest
+
+
+def _places(entries: Any, dictionary: Any) -> RowIndex:
+    """Where each of Arrow's entries lies in a dictionary; -1 if it is null or absent."""
+    from pyarrow import compute
+
+    found = compute.index_in(without_views(entries), without_views(dictionary), skip_nulls=True)
+    return np.array(found.fill_null(-1), np.int32)
+
+
+def without_views(array: Any) -> Any:
+    """Most of Arrow's functions cannot read its view types."""
+    import pyarrow
+
+    if pyarrow.types.is_string_view(array.type):
+        return array.cast(pyarrow.large_string())
+    return array.cast(pyarrow.large_binary()) if pyarrow.types.is_binary_view(array.type) else array
 
 
 def _from_array(value: Any, what: str) -> KeyColumn:
@@ -157,6 +224,8 @@ def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
     import polars
 
     dtype = series.dtype
+    if hasattr(dtype, "ext_storage"):
+        return _from_polars(series.ext.storage(), what, threads)
     if dtype.is_nested():
         raise TypeError(f"{what} must hold values of a sortable type, got {dtype}")
     if dtype == polars.String:
@@ -165,6 +234,8 @@ def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
         return _from_polars_categories(series, what, threads)
     if dtype == polars.Date:
         return _days(arrow_chunks(series))
+    if dtype == polars.Time:
+        return _times_of_day(arrow_chunks(series.to_physical()), "ns", threads)
     machine_number = (dtype.is_integer() or dtype.is_float()) and not str(dtype).endswith("128")
     if machine_number or dtype in (polars.Boolean, polars.Datetime, polars.Duration):
         return KeyColumn(arrow_chunks(series), aware=bool(getattr(dtype, "time_zone", None)))
@@ -190,7 +261,26 @@ def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyC
 
 
 def _days(chunks: list[Chunk]) -> KeyColumn:
-    return KeyColumn([chunk._replace(values=chunk.values.astype("M8[D]")) for chunk in chunks])
+    days = KeyColumn([chunk._replace(values=chunk.values.astype("M8[D]")) for chunk in chunks])
+    if chunks[0].values.dtype.kind == "M":  # Arrow's date64 should hold whole days, but need not
+        hours = np.concatenate([one.values for one in chunks]) != np.concatenate(days.arrays)
+        if (hours if (nulls := days.nulls()) is None else hours & ~nulls).any():
+            return KeyColumn(chunks)
+    return days
+
+
+def _times_of_day(chunks: list[Chunk], unit: str, threads: int | None) -> KeyColumn:
+    """As ``datetime.time``, or as spans since midnight where that would lose nanoseconds."""
+    codes, ticks = KeyColumn(chunks).encode(threads)
+    used = np.flatnonzero(np.bincount(codes + 1)[1:])
+    ranks = np.full(len(ticks), -1, np.int32)
+    ranks[used] = np.arange(len(used))
+    grouping.translate(codes, ranks, codes)
+    levels = ticks[used].astype(f"m8[{unit}]")
+    if np.array_equal(coarse := levels.astype("m8[us]"), levels):
+        instants = (np.datetime64(0, "us") + coarse).tolist()
+        levels = object_array(list(map(dt.datetime.time, instants)))
+    return KeyColumn([Chunk(codes)], levels)
 
 
 def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
@@ -198,6 +288,12 @@ def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
     from pyarrow import types
 
     kind = column.type
+    if types.is_run_end_encoded(kind):
+        from pyarrow import compute
+
+        return _from_arrow(compute.run_end_decode(column), what, threads)
+    if types.is_time(kind):
+        return _times_of_day(arrow_chunks(column), kind.unit, threads)
     if types.is_date(kind):
         return _days(arrow_chunks(column))
     fixed = (types.is_integer, types.is_floating, types.is_boolean, types.is_duration)
@@ -205,13 +301,21 @@ def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
         return KeyColumn(arrow_chunks(column), aware=bool(getattr(kind, "tz", None)))
     if types.is_nested(kind):
         raise TypeError(f"{what} must hold values of a sortable type, got {kind}")
-    if not len(column) or types.is_null(kind) or isinstance(kind, pyarrow.BaseExtensionType):
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        if kind.extension_name == "pandas.interval":  # which Arrow would give as dicts
+            return _from_pandas(column.to_pandas(), what)
+        if types.is_temporal(kind.storage_type):
+            return _from_arrow(column.cast(kind.storage_type), what, threads)
         return _from_objects(column.to_pylist(), what)
+    if not len(column) or types.is_null(kind):
+        return _from_objects(column.to_pylist(), what)
+    if types.is_decimal(kind) and kind.bit_width < 128:  # which Arrow cannot encode
+        column = column.cast(pyarrow.decimal128(kind.precision, kind.scale))
     if types.is_dictionary(kind):
         return _from_arrow_dictionaries(column.chunks, what)
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return _from_text(column, threads)
-    chunks = column.dictionary_encode().chunks
+    chunks = without_views(column).dictionary_encode().chunks
     ranks, levels = _ranked(_from_objects(chunks[-1].dictionary.to_pylist(), what))
     return _from_codes([(_indices(chunk), ranks) for chunk in chunks], levels)
 

@@ -13,7 +13,15 @@ from . import key_export
 from .frames import read_frame
 from .groups import Key, Rows, group_rows, split_keys
 from .labels import Labels
-from .objects import comparable, contents, narrow, object_array
+from .objects import (
+    comparable,
+    contents,
+    in_type_of,
+    in_utc,
+    narrow,
+    object_array,
+    since_midnight,
+)
 
 
 def read_groups(
@@ -117,8 +125,14 @@ class Keys:
             return np.append(order, np.int64(-1))[ordered.match(other)]
         if not self.can_compare(other):
             return np.full(len(other), -1, np.int64)
-        at, equal = _search(self._paired(other))
-        return np.where(equal, at, -1)
+        pairs, possible = [], np.ones(len(other), np.bool_)
+        for ours, theirs in zip(self._searchable, other.columns, strict=True):
+            ours, wanted = _alike(ours, theirs.values)
+            wanted, exact = in_type_of(ours, wanted)
+            pairs.append((ours, wanted))
+            possible &= exact
+        at, equal = _search(pairs)
+        return np.where(equal & possible, at, -1)
 
     def union(self, other: "Keys") -> tuple["Keys", Ints, Ints]:
         """The keys of both, ascending, and where ours and the other's lie among them."""
@@ -167,6 +181,12 @@ class Keys:
         return cls(columns, bool(meta["ascending"]))
 
     @cached_property
+    def _searchable(self) -> list[AnyArray]:
+        """The columns as ``searchsorted`` reads them without a copy."""
+        columns = (column.values for column in self.columns)
+        return [np.ascontiguousarray(one, one.dtype.newbyteorder("=")) for one in columns]
+
+    @cached_property
     def _sorted(self) -> tuple[Ints, "Keys"]:
         order = np.arange(len(self))
         for column in reversed(self.columns):
@@ -186,8 +206,10 @@ class Keys:
             # NumPy has no zones, so its times pass for UTC: that is how ``values`` shows them.
             zones = theirs.aware or theirs.origin is not None
             held = [
-                "zone-aware " * (key.aware and zones) + contents(key.values)
-                for key in (ours, theirs)
+                "zone-aware " * (key.aware and zones) + contents(values)
+                for key, values in zip(
+                    (ours, theirs), _alike(ours.values[:1], theirs.values[:1]), strict=True
+                )
             ]
             if held[0] != held[1]:
                 raise TypeError(f"the keys ({ours.name}) are {held[0]}, but groups holds {held[1]}")
@@ -195,7 +217,14 @@ class Keys:
 
     def _paired(self, other: "Keys") -> list[tuple[AnyArray, AnyArray]]:
         pairs = zip(self.columns, other.columns, strict=True)
-        return [comparable(ours.values, theirs.values) for ours, theirs in pairs]
+        return [comparable(*_alike(ours.values, theirs.values)) for ours, theirs in pairs]
+
+
+def _alike(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Times of day are spans where some have nanoseconds, which ``datetime.time`` lacks."""
+    if "m" in (ours.dtype.kind, theirs.dtype.kind):
+        return since_midnight(ours), since_midnight(theirs)
+    return ours, theirs
 
 
 def _search(pairs: list[tuple[AnyArray, AnyArray]]) -> tuple[Ints, Flags]:
@@ -243,7 +272,7 @@ def _in_words(column: Key, at: int) -> str:
 def _as_key(item: Any, like: Key) -> Key:
     if isinstance(item, str) and like.values.dtype.kind == "M" and not like.aware:
         item = np.datetime64(item)
-    values, aware = narrow(object_array([item]))
+    values, aware = narrow(object_array([in_utc(item)]))
     if like.aware and not aware and not isinstance(item, np.datetime64):
         raise TypeError("the keys are zone-aware times")
     if like.values.dtype.kind == values.dtype.kind == "f":

@@ -23,7 +23,7 @@ Column = tuple[str, Any]  # a name, and an array or a narwhals series
 def to_frame(
     fit: Figures, long: bool, stats: str | Sequence[str] | None, level: float, library: str | None
 ) -> Any:
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     long = read_flag(long, "long")
     if stats is None:
@@ -53,16 +53,32 @@ def to_frame(
 
     # Where names collide, the keys keep theirs for the join, and then the features.
     by_priority = [*keys, *named, *places, *ours]
-    titles = distinct_names(name for name, _ in by_priority)
+    titles = distinct_names(str(name) for name, _ in by_priority)
     columns = [
-        # A copy, since a frame may be written to and the fit may not.
-        (title, np.array(values) if isinstance(values, np.ndarray) else values.to_native())
+        (title, _own(values, backend) if isinstance(values, np.ndarray) else values.to_native())
         for title, (_, values) in zip(titles, by_priority, strict=True)
     ]
     first, second, third = np.cumsum([len(keys), len(named), len(places)])
     ordered = [*columns[:first], *columns[second:third], *columns[first:second], *columns[third:]]
     frame = nw.from_dict(dict(ordered), backend=backend).to_native()
     return frame if index is None else frame.set_axis(index)
+
+
+def _own(values: AnyArray, backend: str) -> Any:
+    """A copy, since a frame may be written to and the fit may not.
+
+    An undefined figure is null in Polars and Arrow, where NaN is a value and ranks above all.
+    """
+    values = np.array(values)
+    if backend == "polars":
+        import polars
+
+        return polars.Series(values, nan_to_null=True)
+    if backend == "pyarrow":
+        import pyarrow
+
+        return pyarrow.chunked_array([pyarrow.array(values, from_pandas=True)])
+    return values
 
 
 def _choose_library(fit: Figures, library: str | None) -> Any:
@@ -112,8 +128,9 @@ def _places(
             places.append((noun if n_axes == 1 else f"{noun}{at}", _along(shape, first_axis + at)))
 
     if fit._keys is not None:
+        # Repeated here, since Arrow cannot take rows from every type.
         groups = _along(shape, fit._n_rate_axes)
-        keys = [(name, _take(key, groups)) for name, key in fit._keys.to_series(backend).items()]
+        keys = list(fit._keys.take(groups).to_series(backend).items())
     elif fit._labels.index is not None and backend == "pandas":
         one_each = int(np.prod(shape)) == len(fit._labels.index)
         index = fit._labels.index if one_each else fit._labels.index.take(_along(shape, 0))
@@ -133,13 +150,13 @@ def _along(shape: tuple[int, ...], axis: int) -> AnyArray:
 
 
 def _text(words: Sequence[str], codes: AnyArray, backend: Any) -> Any:
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
-    return _take(nw.new_series("", list(words), nw.String, backend=backend), codes)
+    return _take(nw.new_series("", list(map(str, words)), nw.String, backend=backend), codes)
 
 
 def _take(series: Any, positions: AnyArray) -> Any:
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     # pandas would align the columns on the repeated labels that taking leaves.
     return nw.maybe_reset_index(series[positions])

@@ -9,7 +9,7 @@ from .._core.typing import AnyArray
 from .._inputs import key_export
 from .._inputs.groups import Key
 from .._inputs.key_columns import Origin
-from .._inputs.objects import object_array
+from .._inputs.objects import has_zones, object_array
 
 
 def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dict[str, Any]:
@@ -37,6 +37,10 @@ def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dic
             freq = getattr(index, "freq", None)
             if freq is not None and pandas.tseries.frequencies.to_offset(freq.freqstr) == freq:
                 meta["freq"] = freq.freqstr
+    elif index.dtype == object and has_zones(index):  # pandas would merge the hour that repeats
+        present = ~index.isna()
+        arrays[f"{prefix}_codes"] = np.where(present, present.cumsum() - 1, -1)
+        values = object_array(index[present])
     else:
         arrays[f"{prefix}_codes"], distinct = index.factorize()
         values = object_array(distinct)
