@@ -332,6 +332,9 @@ def windows(n_rows, window=3, time=None, groups=None, lag=0, halflife=None, **op
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_sortable_time_but_words_orders_the_rows(kind):
     time = TestEveryKindOfKey.column(kind)
+    if kind in ("pandas category", "polars enum"):  # whose own order is backwards
+        assert members(windows(7, time=time, missing="drop").groups) == [[0, 4, 3, 1, 5, 6]]
+        return
     if isinstance(KINDS[kind][0][0], str | bytes):
         with pytest.raises(TypeError, match="time holds text such as"):
             windows(7, time=time, missing="drop")

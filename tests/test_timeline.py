@@ -73,7 +73,7 @@ def test_text_orders_the_rows_only_if_it_sorts_as_time_does(make):
     X, y = ordinary((20, 1))
     fit = flr.fit_rolling(X, y, 5, time=make(DAYS[::-1].strftime("%Y-%m-%d").tolist()))
     assert_array_equal(fit.params, flr.fit_rolling(X, y, 5, time=DAYS[::-1]).params)
-    for layout in "%d/%m/%Y", "%b %d", "%d%m%Y", "%Y-%m-%dT%H:%M+01:00":
+    for layout in "%d/%m/%Y", "%b %d", "%d%m%Y", "%Y-%m-%d %I:%M %p":
         with pytest.raises(TypeError, match=r"time holds text such as .*convert it to dates"):
             flr.fit_rolling(X, y, 5, time=make(DAYS.strftime(layout).tolist()))
 

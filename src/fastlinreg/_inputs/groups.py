@@ -1,5 +1,6 @@
 """From the argument ``groups`` to rows in order of key, and the keys that occur."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,14 +31,19 @@ class Rows(NamedTuple):
     drop: bool = True
     threads: int | None = None
 
-    def read(self, value: Any, what: str) -> tuple[KeyColumn, "Rows"]:
+    def read(
+        self,
+        value: Any,
+        what: str,
+        reader: Callable[[Any, str, int | None], KeyColumn] = read_key_column,
+    ) -> tuple[KeyColumn, "Rows"]:
         """Read one more column. Later ones must agree with it too."""
         if (self.n_rows or 0) > MAX_SORTED_ROWS:
             raise ValueError(
                 f"{what} can order at most {MAX_SORTED_ROWS:,} rows in a call, got "
                 f"{self.n_rows:,}; split them, or feed them to an Accumulator"
             )
-        column = read_key_column(value, what, self.threads)
+        column = reader(value, what, self.threads)
         if self.n_rows not in (None, len(column)):
             raise ValueError(f"{what} has {len(column)} values, but there are {self.n_rows} rows")
         index = value.index if isinstance(value, Series) else None
