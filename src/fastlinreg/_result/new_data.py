@@ -1,6 +1,7 @@
 """The arguments of ``predict`` and its kin, checked against the fit."""
 
 import math
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import numpy as np
 from .._core.data import ALL, Array
 from .._core.typing import Floats, Ints
 from .._inputs.data import index_of, read_alone, read_design
-from .._inputs.frames import Frame, Series, check_index, read_frame, recognise
+from .._inputs.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
 from .._inputs.groups import split_keys
+from .._inputs.names import name_of
+from .._inputs.objects import object_array
 from .._inputs.options import read_choice
+from .._inputs.records import Record, as_record
 from .._parallel import slices
 from .figures import Figures
 from .naming import target_names
@@ -19,8 +23,59 @@ from .prediction import Points
 _BLOCK_VALUES = 2**17
 
 
+class _OneRow(Points):
+    """A row that came as a record, in which y, weights and groups may name values too."""
+
+    record: Record
+
+
 def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
     read_choice(unknown, "unknown", ("raise", "nan"))
+    features = fit._labels.features or ()
+    record = as_record(X, features, fit._labels.targets or ()) if data is None else None
+    if record is None:
+        return _read_rows(fit, X, groups, unknown, data)
+    row = record.take(features, "X")[None]
+    points = _read_rows(fit, row, _key_of(fit, record, groups), unknown, None)
+    one = _OneRow(*(getattr(points, field.name) for field in fields(points)))
+    one.record = record
+    return one
+
+
+def _key_of(fit: Figures, record: Record, groups: Any) -> Any:
+    """``groups`` for one row, for which it may be the key itself."""
+    if groups is None or fit._keys is None:
+        return groups
+    names = _as_names(groups) or _key_labels(groups, fit)
+    if names and record.has(names):
+        names = fit._keys.names if set(names) == set(fit._keys.names) else names
+        return tuple(record.take([name], "X") for name in names)
+    return object_array([groups]) if may_be_label(groups) else groups
+
+
+def _as_names(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    return tuple(items) if all(isinstance(item, str) for item in items) else ()
+
+
+def _of_row(fit: Figures, points: Points, value: Any, what: str) -> Any:
+    """y or weights with an axis of rows, where they go with a record."""
+    if not isinstance(points, _OneRow):
+        return value
+    targets = fit._labels.targets or ()
+    if names := _as_names(value):
+        values = points.record.take(targets if set(names) == set(targets) else names, "X")
+    elif record := as_record(value, targets, fit._labels.features or ()):
+        values = record.take(targets, what)
+    elif np.shape(value) == fit._target_shape:
+        values = np.asanyarray(value)
+    else:
+        return value
+    fits = values.size == math.prod(fit._target_shape)
+    return values.reshape(1, *fit._target_shape) if fits else values
+
+
+def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
     design, batch, n_rows = read_design(X, data, fit._terms.n_features, fit._labels.features)
     index = None if type(X) is np.ndarray else index_of(X, data)
     if groups is not None and fit._layout == "rolling":
@@ -53,14 +108,33 @@ def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> P
             f"rows, got {n_rows:,}; for new rows, use the last window: fit[-1].predict(X)"
         )
     index = check_index(fit._labels.index, index, "X", "the rolling fit")
+    _refuse_reordered(fit, X, "X")
+    _refuse_reordered(fit, data, "data")
     return Points(design, False, (), n_rows, None, index)
+
+
+def _refuse_reordered(fit: Figures, value: Any, what: str) -> None:
+    timeline = fit._labels.timeline
+    if timeline is not None and isinstance(frame := recognise(value, what), Frame):
+        timeline.refuse_reordered(frame, what)
 
 
 def _are_names(groups: Any, fit: Figures) -> bool:
     """Whether this is a column's name or lists the fit's key columns, rather than holds keys."""
+    if _key_labels(groups, fit):
+        return True
     if isinstance(groups, list) and fit._keys is not None:
         return all(isinstance(item, str) and item in fit._keys.names for item in groups)
     return isinstance(groups, str)
+
+
+def _key_labels(groups: Any, fit: Figures) -> tuple[str, ...]:
+    """The names of the fit's key columns, if this gives their labels, of whatever type."""
+    known = () if fit._keys is None else fit._keys.names
+    labels = groups if isinstance(groups, list) and len(groups) == len(known) > 1 else [groups]
+    if not all(map(may_be_label, labels)):
+        return ()
+    return known if set(map(name_of, labels)) == set(known) else ()
 
 
 def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unknown: str) -> Ints:
@@ -93,6 +167,8 @@ class Observed:
     """The y of ``residuals``: shaped like the predictions, or one for all of a stack."""
 
     def __init__(self, fit: Figures, points: Points, y: Any, data: Any) -> None:
+        y = _of_row(fit, points, y, "y")
+        _refuse_reordered(fit, y, "y")
         self.values, self.shape = read_alone(y, data, "y", target_names(fit))
         one_problem = (points.n_rows, *fit._target_shape)
         expected = (*points.batch_shape, *one_problem)
@@ -124,6 +200,7 @@ def read_new_weights(fit: Figures, points: Points, kind: str, weights: Any, data
         return math.inf
     if weights is None:
         return 1.0
+    weights = _of_row(fit, points, weights, "weights")
     given, shape = read_alone(weights, data, "weights", target_names(fit))
     if isinstance(given, Array):
         values = np.array(given.values, np.float64)
