@@ -60,7 +60,7 @@ def cost(
             f"params has shape {params.shape}, whose leading axes must broadcast against the "
             f"problems and targets, {problems}"
         ) from None
-    require_memory(16 * math.prod(shape), "the costs")
+    require_memory(8 * math.prod(shape), "the costs")
     costs, all_finite = costs_at(rows, options, params, shape)
     if not (all_finite or options.drop):
         refuse_missing(rows, labels)

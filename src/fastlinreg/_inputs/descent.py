@@ -9,7 +9,7 @@ from .._core.data import Data
 from .._core.descent import Settings
 from .._core.options import Options
 from .._core.terms import count_terms, terms_of
-from .._core.typing import Floats
+from .._core.typing import AnyArray, Floats
 from .arrays import real_array
 from .frames import Frame, Series, recognise
 from .labels import Labels
@@ -48,14 +48,13 @@ def read_settings(
     )
 
 
-def read_params(params: Any, what: str, data: Data, labels: Labels, options: Options) -> Floats:
-    """Parameters (..., k) as float64, with NaN for missing ones."""
+def read_params(params: Any, what: str, data: Data, labels: Labels, options: Options) -> AnyArray:
+    """Parameters (..., k) of any real type, with NaN for missing ones."""
     values, mask = real_array(params, what)
     k = count_terms(data.n_features, options.degree) + options.intercept
     if values.shape[-1:] != (k,):
         order = "the intercept, then " * options.intercept + "one for each term"
         raise ValueError(f"{what} has shape {values.shape}, but its last axis must be {k}: {order}")
-    values = values.astype(np.float64, copy=False)
     values = values if mask is None else np.where(mask, np.nan, values)
     places = _order_by_name(recognise(params, what), labels, options)
     return values if places is None else values[..., places]
@@ -79,7 +78,7 @@ def _order_by_name(params: Any, labels: Labels, options: Options) -> list[int] |
 
 
 def _read_init(init: Any, data: Data, labels: Labels, options: Options) -> Floats:
-    values = read_params(init, "init", data, labels, options)
+    values = read_params(init, "init", data, labels, options).astype(np.float64, copy=False)
     shape = (*data.batch_shape, *data.target_shape, values.shape[-1])
     try:
         each = np.broadcast_to(values, shape)

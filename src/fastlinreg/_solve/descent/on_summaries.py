@@ -127,21 +127,14 @@ class SummarySurface:
         return (self._squares(problems, errors, 0.0) + units.penalties(problems, errors)) / 2
 
 
-def summary_costs(
-    summaries: Summaries, options: Options, params: Floats, rows: Ints
-) -> tuple[Floats, bool]:
-    """J of each summary at its rows (summaries, any) of params, and whether all are finite."""
-    summaries = summaries.in_plain_basis()
-    scale, count = summaries.scale, summaries.count
-    finite = np.isfinite(summaries.gram[:, 0]).all(axis=1) & np.isfinite(summaries.weight[:, 0])
-    mean_weight = summaries.weight[:, 0] / summaries.weight_scale / count
-    costs = np.empty(rows.size)
-    for part in _parallel.slices(rows.size, _CHUNK_VALUES // summaries.width + 1):
-        problems = np.arange(part.start, part.stop) // rows.shape[1]
-        given, y_scale = params[rows.reshape(-1)[part]], scale[problems, -1]
-        vectors = np.full((len(given), summaries.width), -1.0)
-        vectors[:, :-1] = given[:, options.intercept :] / scale[problems, :-1] * y_scale[:, None]
-        constants = given[:, 0] * y_scale if options.intercept else np.zeros(len(given))
-        variance, mean = _residual_moments(summaries, problems, vectors, constants)
-        costs[part] = (variance + mean * mean) / y_scale / y_scale * mean_weight[problems] / 2
-    return costs.reshape(rows.shape), bool(finite.all())
+def summary_costs(summaries: Summaries, options: Options, problems: Ints, params: Floats) -> Floats:
+    """J at each row of params, for its problem among summaries in the plain basis."""
+    scale = summaries.scale[problems]
+    y_scale = scale[:, -1]
+    vectors = np.full((len(params), summaries.width), -1.0)
+    vectors[:, :-1] = params[:, options.intercept :] / scale[:, :-1] * y_scale[:, None]
+    constants = params[:, 0] * y_scale if options.intercept else np.zeros(len(params))
+    variance, mean = _residual_moments(summaries, problems, vectors, constants)
+    mean_weight = summaries.weight[:, 0] / summaries.weight_scale / summaries.count
+    costs: Floats = (variance + mean * mean) / y_scale / y_scale * mean_weight[problems] / 2
+    return costs
