@@ -537,7 +537,7 @@ class TestCost:
         ({"method": "adam"}, ValueError, "method must be"),
         ({"max_iter": -1}, ValueError, "max_iter"),
         ({"max_iter": 1.5}, TypeError, "max_iter"),
-        ({"max_iter": 10**15}, ValueError, "history.*GB.*history=False"),
+        ({"max_iter": 10**15, "tol": 0, "history": True}, ValueError, "history.*GB.*history=False"),
         ({"tol": -1}, ValueError, "tol must be"),
         ({"cost_tol": "small"}, TypeError, "cost_tol"),
         ({"init": np.zeros(4)}, ValueError, r"init has shape \(4,\).*must be 5"),

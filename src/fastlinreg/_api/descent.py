@@ -74,7 +74,7 @@ def gradient_descent(
     init : array-like, broadcast to (*batch, *targets, parameters), optional
         Where to start, in the units and order of ``Fit.params``. The default is 0.
     history : bool, optional
-        Keep ``Fit.cost_history``. By default it is kept for a single problem.
+        Keep ``Fit.cost_history``. By default it is kept for a single problem, up to 10^8 steps.
     ridge : float
         Add ``ridge * |coef|^2``, in the units of ``scale``, to the RSS. The history and
         ``cost_tol`` then count the penalty in J; ``Fit.cost`` does not.

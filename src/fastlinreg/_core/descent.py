@@ -17,6 +17,7 @@ class Settings:
     cost_tol: float | None
     init: Floats | None  # (entries, parameters), perhaps a broadcast view
     history: bool
+    history_asked: bool  # it is the caller's choice, not the default
 
     @property
     def n_rates(self) -> int:

@@ -45,6 +45,7 @@ def read_settings(
         None if cost_tol is None else _read_tolerance(cost_tol, "cost_tol"),
         None if init is None else _read_init(init, data, labels, options),
         single if history is None else read_flag(history, "history"),
+        history is not None,
     )
 
 

@@ -10,13 +10,13 @@ from ... import _parallel
 from ..._core.data import Data, Sparse
 from ..._core.descent import Settings
 from ..._core.estimates import Estimates
-from ..._core.memory import require_memory
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.terms import count_terms, terms_of
 from ..._core.typing import AnyArray, Ints
 from ..._reduce.job import Job
 from .. import ladder
+from .history import History
 from .on_rows import RowSurface
 from .on_summaries import SummarySurface, chunks_of, solve_exactly
 from .runs import Runs, Surface
@@ -37,10 +37,11 @@ def runs_on_rows(data: Data, options: Options, passes: int) -> bool:
 def descend(data: Data, options: Options, settings: Settings) -> tuple[Estimates, float]:
     """The estimates, rates running slowest, and a rate that would serve those that diverged."""
     count = data.n_problems * data.n_targets
+    history = History(settings, count * settings.n_rates)
     out = _allocate(count * settings.n_rates, data, options, settings)
     steps = settings.max_iter * settings.n_rates  # for one entry, at most
     with _parallel.progress_bar(options.progress, count * steps, "step") as advance:
-        batch = _Batch(data, options, settings, out, advance)
+        batch = _Batch(data, options, settings, out, history, advance)
         if runs_on_rows(data, options, steps):
             safe_rates = [batch.on_rows(entry) for entry in range(count)]
         else:
@@ -49,35 +50,18 @@ def descend(data: Data, options: Options, settings: Settings) -> tuple[Estimates
             safe_rates = _parallel.run(
                 lambda at: batch.on_summaries(job, at), chunks, options.threads
             )
-    _trim_history(out)
+    out.cost_history = history.joined()
     return out, min(safe_rates, default=np.inf)
 
 
 def _allocate(count: int, data: Data, options: Options, settings: Settings) -> Estimates:
-    if settings.history:
-        require_memory(
-            8 * count * (settings.max_iter + 1),
-            f"the cost history of {count:,} x {settings.max_iter:,} steps",
-            "pass history=False, or lower max_iter",
-        )
     terms = terms_of(data.n_features, options.degree)
     out = Estimates.allocate(count, terms, options.intercept, options.full_cov)
     assert not isinstance(options.ridge, tuple)
     out.ridge, out.n_iter = options.ridge, np.zeros(count, np.int64)
     if not settings.conjugate:
         out.learning_rate = np.repeat(settings.rates or np.nan, count // settings.n_rates)
-    if settings.history:  # pages that no step reaches are never touched
-        out.cost_history = np.empty((count, settings.max_iter + 1))
-        out.cost_history[:, 0] = np.nan
     return out
-
-
-def _trim_history(out: Estimates) -> None:
-    if out.cost_history is not None and out.n_iter is not None:
-        steps = np.arange(out.n_iter.max(initial=0) + 1)
-        if len(steps) < out.cost_history.shape[1]:
-            out.cost_history = out.cost_history[:, : len(steps)].copy()
-        out.cost_history[steps > out.n_iter[:, None]] = np.nan
 
 
 def _solution_arrays(out: Estimates) -> dict[str, AnyArray]:
@@ -92,6 +76,7 @@ class _Batch:
     options: Options
     settings: Settings
     out: Estimates
+    history: History
     advance: Callable[[int], object]
 
     def _of_all_rates(self, entries: slice) -> list[slice]:
@@ -160,7 +145,7 @@ class _Batch:
 
         safe_rate = np.inf
         if surface is not None:
-            runs = Runs(surface, self.settings, entries, self.out, report)
+            runs = Runs(surface, self.settings, entries, self.out, self.history, report)
             runs.run()
             safe_rate = runs.write()
         self.advance(steps_left)

@@ -11,9 +11,11 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels import build_of
+from .history import History
 from .units import Some, Units
 
 FINEST_TOL = 1e-14  # a gradient below this may be nothing but rounding
+_FIRST_STAGE = 2**10  # steps
 Report = Callable[[int], object]
 
 
@@ -62,6 +64,7 @@ class Runs:
         settings: Settings,
         entries: Ints,
         estimates: Estimates,
+        history: History,
         report: Report,
     ) -> None:
         """``entries`` numbers the surface's problems among those of one rate."""
@@ -73,6 +76,9 @@ class Runs:
         self.entries = (firsts[:, None] + entries).ravel()
         self.owners, self.places = _as_slice(self.problems), _as_slice(self.entries)
 
+        self.history = history
+        self.costs = history.widened(np.empty((len(self.problems), 0)), 0)
+
         self.init = None if settings.init is None else settings.init[entries]
         points, level = self.units.to_points(self.init)
         squares = self.units.y_square if self.init is None else surface.squares(each, points)
@@ -81,7 +87,7 @@ class Runs:
         self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.owners]
 
         self.runs = runs = new_runs(len(self.problems))
-        runs["problem"], runs["history_row"] = self.problems, self.entries
+        runs["problem"], runs["history_row"] = self.problems, np.arange(len(runs))
         runs["level"], runs["level_gain"] = (
             level[self.owners],
             self.units.level_gain[self.owners],
@@ -110,27 +116,34 @@ class Runs:
         assert self.estimates.learning_rate is not None
         self.estimates.learning_rate[self.places] = rates
 
-    def _kernel(self, runs: AnyArray, points: Floats) -> Any:
-        units, history = self.units, self.estimates.cost_history
+    def _kernel(self, runs: AnyArray, points: Floats, max_steps: int = 0) -> Any:
+        self._make_room(max_steps)
+        bowls, gain, offset = self.surface.bowls, self.units.gain, self.units.offset
         return build_of("descent").Descent(
-            self.surface.bowls,
-            units.gain,
-            units.offset,
-            runs,
-            points,
-            history,
-            self.settings.max_iter,
-            self.report,
+            bowls, gain, offset, runs, points, self.costs, max_steps, self.report
         )
+
+    def _make_room(self, steps: int) -> None:
+        if self.costs is not None:
+            self.costs = self.history.widened(self.costs, steps)
 
     def _safe_rates(self, runs: AnyArray) -> Floats:
         curvatures = self._kernel(runs, self.points[: len(runs)]).curvatures()
         rates: Floats = 1 / np.where(curvatures > 0, curvatures, 1.0)
         return rates
 
-    def _advance(self, runs: AnyArray, points: Floats) -> None:
-        kernel = self._kernel(runs, points)
+    def _advance(self, runs: AnyArray, points: Floats, stage: int = 0) -> None:
+        """Step in stages of doubling length, between which the history grows."""
+        # Conjugate directions start afresh in each, so the first is longer than they need.
+        stage = min(stage or max(_FIRST_STAGE, 32 * points.shape[1]), self.settings.max_iter)
+        kernel = self._kernel(runs, points, stage)
         kernel.conjugate() if self.settings.conjugate else kernel.plain()
+        del kernel  # it holds the history that is about to be outgrown
+        unfinished = np.flatnonzero(runs["steps"] >= stage)
+        if stage < self.settings.max_iter and len(unfinished):
+            resumed, moved = runs[unfinished], points[unfinished]
+            self._advance(resumed, moved, 2 * stage)
+            runs[unfinished], points[unfinished] = resumed, moved
 
     def _costs(self, problems: Some, points: Floats, level: Floats, squares: Floats) -> Floats:
         return (squares + level * level + self.units.penalties(problems, points)) / 2
@@ -184,9 +197,11 @@ class Runs:
 
     def _stand_still(self, which: Ints) -> None:
         """Conjugate steps from the bottom have length 0: count them without taking them."""
-        if (history := self.estimates.cost_history) is not None:
-            for entry, steps in zip(self.entries[which], self.runs["steps"][which], strict=True):
-                history[entry, steps + 1 :] = 0
+        if len(which):
+            self._make_room(self.settings.max_iter)
+        if self.costs is not None:
+            for run, steps in zip(which, self.runs["steps"][which], strict=True):
+                self.costs[run, steps + 1 :] = 0
         self.runs["steps"][which] = self.settings.max_iter
 
     def write(self) -> float:
@@ -211,12 +226,13 @@ class Runs:
 
         rose = ~(runs["headroom"] >= 0) | (runs["fall"] < -runs["noise"])
         diverged = rose & ~self.at_bottom
-        if out.cost_history is not None:
+        if self.costs is not None:
             last = self._costs(problems, self.points, level, self.squares)
             last[diverged] = np.nan
             build_of("descent").falls_to_costs(
-                out.cost_history, runs, self.first_cost, last, units.cost[problems]
+                self.costs, runs, self.first_cost, last, units.cost[problems]
             )
+            self.history.add(entries, self.costs, runs["steps"])
         if not diverged.any():
             return np.inf
         out.mark_unsolved(entries[diverged], Status.DIVERGED)
