@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from exact import exact_fit
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -263,6 +263,15 @@ class TestConvergedMeansRight:
         method=st.sampled_from(["plain", "conjugate"]),
         intercept=st.booleans(),
     )
+    @example(
+        seed=0,
+        closeness=1e-3,
+        unit=1,
+        offset=0,
+        scale="standard",
+        method="conjugate",
+        intercept=True,
+    )
     def test_on_nearly_dependent_columns(
         self, route, seed, closeness, unit, offset, scale, method, intercept
     ):
@@ -272,19 +281,23 @@ class TestConvergedMeansRight:
         y = (a + b + hidden * rng.choice([1, 1e-3]) + 0.1 * noise + offset) * unit
         options = {"scale": scale, "method": method, "intercept": intercept, "max_iter": 400}
         fit = quietly(X, y, **options)
-        assert fit.status in (Status.OK, Status.NOT_CONVERGED)
+        within_reach = closeness >= 1e-3 and (method, scale) == ("conjugate", "standard")
+        assert fit.status == Status.OK or (fit.status == Status.NOT_CONVERGED and not within_reach)
         if fit.status == Status.OK:
             error = np.c_[np.ones(25), X][:, 1 - intercept :] @ (
                 fit.params - exact_fit(X, y, intercept=intercept).params
             )
             assert np.sqrt(np.mean(error**2)) <= 1e-4 * y.std()
 
-    @pytest.mark.parametrize("closeness", [1e-4, 1e-6, 1e-8])
+    @pytest.mark.parametrize("closeness", [1e-2, 1e-4, 1e-6, 1e-8])
     def test_a_mean_without_an_intercept_hides_no_error(self, route, closeness):
-        a, hidden = np.random.default_rng(0).normal(size=(2, 30))
-        X, y = np.c_[a, a + closeness * hidden, np.ones(30)], 1e5 + a + 0.01 * hidden
+        a, hidden, noise = np.random.default_rng(0).normal(size=(3, 30))
+        X, y = np.c_[a, a + closeness * hidden, np.ones(30)], 1e5 + a + 0.01 * hidden + 1e-4 * noise
         fit = quietly(X, y, intercept=False, method="conjugate")
-        assert fit.status == Status.NOT_CONVERGED or np.std(X @ fit.coef - y) < 1e-4
+        if closeness >= 1e-4 or fit.status != Status.NOT_CONVERGED:
+            assert fit.status == Status.OK
+            least = exact_fit(X, y, intercept=False).rss
+            assert_allclose(np.sum((X @ fit.coef - y) ** 2), least, rtol=1e-6)
 
     def test_dependent_columns_are_found(self, route):
         X, y = problem(30, 3)
