@@ -88,6 +88,9 @@ def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
             rank = space.rank(is_exact)
             out.aliased[entry] |= space.involved
             point, found = _smallest(surface, point)
+    if found:
+        is_round = surface.is_wide and units.penalty is not None
+        point, found = surface.settled(point, surface.penalty_gain() if is_round else None)
     square = surface.square(point)
     if rank == n_obs and units.penalty is None and square <= _EXACT:
         square = 0.0

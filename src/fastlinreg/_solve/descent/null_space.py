@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from .on_rows import RowSurface
 
 _NEGLIGIBLE = 1e-6  # what a probe may leave of a coordinate that began near 1
-_NULL = 1e-10  # a singular value that a probe cannot tell from 0
+_NULL = 1e-10  # a singular value that a probe cannot tell from 0, unless it is corrected
+_DEPENDENT = 1e-11  # one of the caller's columns, centred and scaled, that counts as 0
+_ROUNDING = 1e-14  # one of any terms that a pass cannot tell from 0
 
 
 class NullSpace:
@@ -69,10 +71,20 @@ class NullSpace:
         left, found = self.surface.bottom(start, of_zero=True)
         if found and not (np.abs(left) > _NEGLIGIBLE).any():
             return None
-        if found and self.surface.bend(left)[1] <= _NULL**2 * (left * left).sum():
+        product, curvature = self.surface.bend(left)
+        if found and self._null_curvature(left) < curvature <= _NULL**2 * (left * left).sum():
+            left = left + self.surface.correction(product)[0]
+            curvature = self.surface.bend(left)[1]
+        if found and curvature <= self._null_curvature(left):
             return left
         self.found = False
         return None
+
+    def _null_curvature(self, direction: Floats) -> float:
+        """The most that a dependence can have. Offsets and powers alone make none."""
+        units = self.surface.units
+        spread = units.moments.sd[0] / units.column[0] * (units.degree == 1)
+        return float(((np.maximum(_DEPENDENT * spread, _ROUNDING) * direction) ** 2).sum())
 
     def _complete(self, first: Floats) -> Floats:
         """Probe, each time at right angles to what has been found, until nothing is left."""

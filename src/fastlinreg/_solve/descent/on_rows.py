@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ... import _parallel
+from ..._core.data import EPS
 from ..._core.options import Options
 from ..._core.typing import Floats, Ints
 from ..._kernels import build_of
+from .accuracy import RELATIVE, Errors, is_perfect
 from .null_space import NullSpace
 from .recall import Pass, recalling
 from .runs import FINEST_TOL, Report, new_runs
@@ -68,8 +70,11 @@ class RowSurface:
         product, square = self._pass(direction, np.zeros_like(self._targets))
         if square <= ((self.noise * direction) ** 2).sum():
             square = 0.0
-        curvature = square + float(np.sum(self.units.penalties(ONLY, direction[None])))
+        curvature = square + self._penalty(direction)
         return product, curvature
+
+    def _penalty(self, point: Floats) -> float:
+        return float(np.sum(self.units.penalties(ONLY, point[None])))
 
     def square(self, point: Floats) -> float:
         if self._last is None or not np.array_equal(point, self._last[0]):
@@ -84,18 +89,71 @@ class RowSurface:
         return np.array([self._excess(point) for point in points])
 
     def _excess(self, point: Floats) -> float:
-        penalty, gain = self.units.penalty, None
-        if penalty is not None:
-            # The curvature is at least the penalty, which bounds what is left.
-            bound = float((self.gradient(point.copy()) ** 2 / penalty[0]).sum() / 2)
+        if self.units.penalty is not None:
+            bound = self._bounds(point, self.units.penalty[0]).objective / 2
             if bound < 1e-10 * self.units.y_variance[0]:
-                return bound
-            gain = self.penalty_gain() if self.is_wide else None
+                return float(bound)
+        return float(self._measured(point).objective / 2)
+
+    def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
+        return Errors(*np.transpose([self._errors(point) for point in points]))
+
+    def _errors(self, point: Floats) -> Errors:
+        if self.units.penalty is not None:
+            bounds = self._bounds(point, self.units.penalty[0])
+            if self._are_negligible(bounds, point):
+                return bounds
+        return self._measured(point)
+
+    def _bounds(self, point: Floats, curvature: Floats | float) -> Errors:
+        """What the gradient leaves possible, if the surface curves at least so much."""
+        gap = float((self.gradient(point.copy()) ** 2 / curvature).sum())
+        # The RSS and the penalty trade against each other, to first order in the point's error.
+        traded = min(self.square(point), self._penalty(point))
+        return Errors(gap + 2 * np.sqrt(gap * traded), gap)
+
+    def _measured(self, point: Floats) -> Errors:
+        """The errors against the minimiser, which is sought once, onward from the first point."""
         if self._bottom is None:
+            is_round = self.is_wide and self.units.penalty is not None
+            gain = self.penalty_gain() if is_round else None
             bottom, found = self.bottom(point, gain=gain)
-            self._bottom = self.vouched(bottom) if found and gain is None else (bottom, found)
+            if found and gain is None:
+                bottom, found = self.vouched(bottom)
+            self._bottom = self.settled(bottom, gain) if found else (bottom, False)
         bottom, found = self._bottom
-        return self.bend(point - bottom)[1] / 2 if found else np.nan
+        return self._between(point, bottom) if found else Errors(np.nan, np.nan)
+
+    def _between(self, point: Floats, bottom: Floats) -> Errors:
+        objective = self.bend(point - bottom)[1]
+        return Errors(abs(objective - self._penalty(point) + self._penalty(bottom)), objective)
+
+    def _are_negligible(self, errors: Errors, point: Floats) -> bool:
+        """Whether these errors, with what the rounding of a pass hides, leave the RSS right."""
+        square, reach = self.square(point), np.ones(self.n_terms)
+        # Powers are rounded before they are centred.
+        if self.units.degree > 1:
+            reach = np.hypot(self.units.moments.mean[0], self.units.moments.sd[0]) * self._to_coef
+        blur = EPS**2 * float(((reach * point) ** 2).sum())
+        hidden = blur + 2 * np.sqrt(blur * square / self.sample.n_obs)
+        errors = Errors(errors.rss + hidden, errors.objective + hidden)
+        return bool(errors.are_small(square, self._penalty(point), RELATIVE))
+
+    def settled(self, point: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+        """Correct a point of no gradient until its RSS is right, and tell whether it is."""
+        penalty = self.units.penalty
+        curvature = self.flattest / 100 if penalty is None else penalty[0]
+        errors = self._bounds(point, curvature)
+        for corrections_left in (3, 2, 1, 0):
+            perfect = is_perfect(self.square(point), self.units.y_variance[0])
+            if perfect or self._are_negligible(errors, point):
+                return point, True
+            if corrections_left:
+                step, found = self.correction(self.gradient(point.copy()), gain)
+                if not found:
+                    break
+                errors, point = self._between(point, point + step), point + step
+        return point, False
 
     def penalty_gain(self) -> Floats:
         """Units in which the penalty is round: there a descent needs about a step for each row."""
@@ -137,7 +195,7 @@ class RowSurface:
     def refined(self, point: Floats) -> tuple[Floats, bool]:
         """Correct the bottom of a flat but regular surface, and tell whether 8 digits settled."""
         for _ in range(3):
-            step, found = self._correction(self.gradient(point.copy()))
+            step, found = self.correction(self.gradient(point.copy()))
             if not found:
                 break
             point = point + step
@@ -145,11 +203,12 @@ class RowSurface:
                 return point, True
         return point, False
 
-    def _correction(self, gradient: Floats) -> tuple[Floats, bool]:
+    def correction(self, gradient: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+        """The step that cancels a gradient, however small, and whether it was found."""
         size = np.abs(gradient).max(initial=0) or 1.0
         start = np.zeros(self.n_terms)
         step, found = self._conjugate(
-            start, None, lambda d: self.bend(d)[0] + gradient / size, 1e-10
+            start, gain, lambda d: self.bend(d)[0] + gradient / size, 1e-10
         )
         return step * size, found
 

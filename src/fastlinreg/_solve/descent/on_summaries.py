@@ -15,6 +15,7 @@ from ..._reduce import tasks
 from ..._reduce.job import Job, Spans
 from ..._reduce.summaries import Summaries
 from .. import ladder
+from .accuracy import Errors
 from .units import Moments, Some, Units, clear_noise, rounding_of_terms
 
 _CHUNK_VALUES = 2**18  # of a chunk's matrices and points
@@ -120,11 +121,27 @@ class SummarySurface:
     def squares(self, problems: Some, points: Floats) -> Floats:
         return self._squares(problems, points, 1.0)
 
+    def _minimisers(self, problems: Ints) -> Floats:
+        coef = self.exact.params[self.solvable[problems], self.units.intercept :]
+        return coef * self.units.column[problems] / self.units.y[problems, None]
+
     def excess(self, problems: Ints, points: Floats) -> Floats:
-        units = self.units
-        coef = self.exact.params[self.solvable[problems], units.intercept :]
-        errors = points - coef * units.column[problems] / units.y[problems, None]
-        return (self._squares(problems, errors, 0.0) + units.penalties(problems, errors)) / 2
+        ways = points - self._minimisers(problems)
+        return (self._squares(problems, ways, 0.0) + self.units.penalties(problems, ways)) / 2
+
+    def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
+        # The direct RSS keeps its digits where rounded coefficients of plain powers do not.
+        units, norm = self.units, self.exact.resid_norm[self.solvable[problems]]
+        above = squares - (norm / units.y[problems] / np.sqrt(units.moments.weight[problems])) ** 2
+        if units.penalty is None:
+            # Where columns are dependent only up to rounding, the solutions' RSS differ by that
+            # rounding, and none is the least. Their fitted values still agree.
+            tied = np.flatnonzero((self.least_slope[problems] > 0) & (units.degree == 1))
+            if len(tied):
+                above[tied] = np.minimum(above[tied], 2 * self.excess(problems[tied], points[tied]))
+            return Errors(above, above)
+        least_penalty = units.penalties(problems, self._minimisers(problems))
+        return Errors(np.abs(above), above + units.penalties(problems, points) - least_penalty)
 
 
 def summary_costs(summaries: Summaries, options: Options, problems: Ints, params: Floats) -> Floats:

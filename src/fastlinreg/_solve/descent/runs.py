@@ -11,6 +11,7 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels import build_of
+from .accuracy import RELATIVE, Errors, is_perfect, looseness
 from .history import History
 from .units import Some, Units
 
@@ -40,6 +41,9 @@ class Surface(Protocol):
         It is measured as half the mean squared error of the fitted values, with the penalty on
         the error of the point. A difference of two costs would cancel.
         """
+
+    def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
+        """Those of points near the bottom, at level 0, given their ``squares``; NaN if unknown."""
 
 
 def new_runs(count: int) -> AnyArray:
@@ -132,18 +136,42 @@ class Runs:
         rates: Floats = 1 / np.where(curvatures > 0, curvatures, 1.0)
         return rates
 
-    def _advance(self, runs: AnyArray, points: Floats, stage: int = 0) -> None:
+    def _advance(self, runs: AnyArray, points: Floats, max_steps: int, stage: int = 0) -> None:
         """Step in stages of doubling length, between which the history grows."""
-        # Conjugate directions start afresh in each, so the first is longer than they need.
-        stage = min(stage or max(_FIRST_STAGE, 32 * points.shape[1]), self.settings.max_iter)
+        if self.costs is None and not self.settings.conjugate:
+            stage = max_steps
+        # Conjugate directions start afresh in each. So the first is longer than they need, and
+        # they are staged without a history too, which must not change the iterates.
+        stage = min(stage or max(_FIRST_STAGE, 32 * points.shape[1]), max_steps)
         kernel = self._kernel(runs, points, stage)
         kernel.conjugate() if self.settings.conjugate else kernel.plain()
         del kernel  # it holds the history that is about to be outgrown
-        unfinished = np.flatnonzero(runs["steps"] >= stage)
-        if stage < self.settings.max_iter and len(unfinished):
+        if stage < max_steps and len(unfinished := np.flatnonzero(runs["steps"] >= stage)):
             resumed, moved = runs[unfinished], points[unfinished]
-            self._advance(resumed, moved, 2 * stage)
+            self._advance(resumed, moved, max_steps, 2 * stage)
             runs[unfinished], points[unfinished] = resumed, moved
+
+    def _resume(self, which: Ints) -> Flags:
+        """Go on to a finer tolerance, and tell which runs made headway."""
+        runs, points, max_iter = self.runs, self.points, self.settings.max_iter
+        before = runs["steepness"][which]
+        runs["tol"][which] = before / 16
+        # Rounding may keep plain steps from that tolerance for ever, so they are judged again
+        # at the next power of two but one.
+        bits = np.frexp(runs["steps"][which] + 16)[1] + 1
+        if self.settings.conjugate:
+            bits[:] = max_iter.bit_length()
+        for bit in np.unique(bits).tolist():
+            some = which[bits == bit]
+            resumed, moved = runs[some], points[some]
+            self._advance(resumed, moved, min(2**bit, max_iter))
+            runs[some], points[some] = resumed, moved
+        after = runs["steepness"][which]
+        if self.settings.conjugate:
+            headway: Flags = after <= before / 16
+        else:  # far above rounding, the largest coordinate may rise for a while
+            headway = (after < 0.999 * before) | (after > DEFAULT_TOL)
+        return headway
 
     def _costs(self, problems: Some, points: Floats, level: Floats, squares: Floats) -> Floats:
         return (squares + level * level + self.units.penalties(problems, points)) / 2
@@ -151,20 +179,21 @@ class Runs:
     def run(self) -> None:
         """Descend, going on with a finer tolerance wherever a small gradient proved too little."""
         runs, points, settings = self.runs, self.points, self.settings
-        self._advance(runs, points)
+        self._advance(runs, points, settings.max_iter)
         self.squares = self.surface.squares(self.owners, points)
         self.at_bottom = self._at_bottom(np.arange(len(runs)))
+        moving = runs["steepness"] <= runs["tol"]
         while settings.tol:
-            early = ~self.at_bottom & (runs["steepness"] <= runs["tol"]) & ~self._levelled_off()
-            early &= (runs["steps"] < settings.max_iter) & (runs["steepness"] > FINEST_TOL / 100)
+            early = moving & ~self.at_bottom & ~self._levelled_off()
+            # Columns dependent up to rounding pull on the residuals, and following that leads away.
+            pull = self.surface.least_slope[self.owners] * np.sqrt(self.squares)
+            early &= runs["steepness"] > np.maximum(pull, FINEST_TOL / 100)
+            early &= runs["steps"] < settings.max_iter
             again = np.flatnonzero(early & (runs["headroom"] >= 0))
             if not len(again):
                 break
-            resumed, moved = runs[again], points[again]
-            resumed["tol"] = resumed["steepness"] / 16
-            self._advance(resumed, moved)
-            runs[again], points[again] = resumed, moved
-            self.squares[again] = self.surface.squares(self.problems[again], moved)
+            moving[again] = self._resume(again)
+            self.squares[again] = self.surface.squares(self.problems[again], points[again])
             self.at_bottom[again] = self._at_bottom(again)
         if settings.conjugate and not settings.tol:
             self._stand_still(np.flatnonzero(~self._levelled_off()))
@@ -172,14 +201,17 @@ class Runs:
     def _at_bottom(self, which: Ints) -> Flags:
         """Whether the gradient is small, and the cost is the least that there is."""
         found: Flags = self.runs["steepness"][which] <= self.tol[which]
+        if not found.any():
+            return found
         which = which[found]
-        problems, level = self.problems[which], self.runs["level"][which]
+        some = _as_slice(which)
+        problems, level = self.problems[some], self.runs["level"][some]
         variance = self.units.y_variance[problems]
         spread = np.where(variance > 0, variance.clip(1e-18), 1.0)
         allowed = 5 * max(self.settings.tol, DEFAULT_TOL) * spread
         # Where the columns are far from dependent, the gradient itself bounds the excess.
         inflation = self.surface.inflation[problems]
-        slope = np.abs(self.runs["steepness"][which]) + 1e-11
+        slope = np.abs(self.runs["steepness"][some]) + 1e-11
         low = (inflation < 1e6) & ((self.points.shape[1] * inflation + 1) * slope**2 <= allowed)
         if not low.all():
             points = self.points[which]
@@ -187,8 +219,25 @@ class Runs:
         if not low.all():
             excess = self.surface.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
             low[~low] = excess <= allowed[~low]
+        if low.any():
+            low[low] = self._has_least_rss(which[low])
         found[found] = low
         return found
+
+    def _has_least_rss(self, which: Ints) -> Flags:
+        tol, some = self.settings.tol, _as_slice(which)
+        problems, points = self.problems[some], self.points[some]
+        squares, lift = self.squares[some], self.runs["level"][some] ** 2
+        least: Flags = is_perfect(squares + lift, self.units.y_variance[problems], tol)
+        if not least.all():
+            rest = _as_slice(np.flatnonzero(~least))
+            problems, points = problems[rest], points[rest]
+            squares, lift = squares[rest], lift[rest]
+            rss, objective = self.surface.errors(problems, points, squares)
+            least[rest] = Errors(rss + lift, objective + lift).are_small(
+                squares, self.units.penalties(problems, points), RELATIVE * looseness(tol)
+            )
+        return least
 
     def _levelled_off(self) -> Flags:
         fall = self.runs["fall"]
