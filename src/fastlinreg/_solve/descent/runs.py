@@ -212,15 +212,17 @@ class Runs:
         # Where the columns are far from dependent, the gradient itself bounds the excess.
         inflation = self.surface.inflation[problems]
         slope = np.abs(self.runs["steepness"][some]) + 1e-11
-        low = (inflation < 1e6) & ((self.points.shape[1] * inflation + 1) * slope**2 <= allowed)
+        bound = (self.points.shape[1] * inflation + 1) * slope**2
+        low = (inflation < 1e6) & (bound <= allowed)
+        proven = low & (bound <= RELATIVE * self.squares[some]) & (self.units.penalty is None)
         if not low.all():
             points = self.points[which]
             low |= self._costs(problems, points, level, self.squares[which]) <= allowed
         if not low.all():
             excess = self.surface.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
             low[~low] = excess <= allowed[~low]
-        if low.any():
-            low[low] = self._has_least_rss(which[low])
+        if (in_doubt := low & ~proven).any():
+            low[in_doubt] = self._has_least_rss(which[in_doubt])
         found[found] = low
         return found
 
