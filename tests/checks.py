@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from exact import exact_fit, standardised_error
+from exact import exact_decayed_fit, exact_fit, standardised_error
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
@@ -33,13 +33,16 @@ def assert_exact(fit, exact):
     assert error <= (1e-8 if deficient else 1e-10), f"{error=:.2g}: {fit.params}, {exact.params}"
     assert_array_equal(fit.aliased, exact.aliased, "aliased")
     assert_allclose(fit.r2, exact.r2, rtol=0, atol=1e-9, err_msg="r2")
+    assert_allclose(fit.df_resid, exact.df_resid, rtol=1e-6, atol=1e-9, err_msg="df_resid")
+    if abs(exact.df_resid) < 1e-7 and exact.df_resid:  # the rest turns on its rounding
+        return
 
     undefined = np.isnan(exact.stderr)
     # Beside a constant column, the intercept is pinned by the rule that gives that column 0.
     first = int(exact.has_intercept and deficient and undefined[0])
     assert_array_equal(np.isnan(fit.stderr)[first:], undefined[first:], "NaN in stderr")
-    if exact.df_resid and exact.residual_spread <= PERFECT * exact.size:
-        spread = fit.sigma * np.sqrt(exact.df_resid / exact.weight_sum)
+    if exact.df_resid > 0 and exact.residual_spread <= PERFECT * exact.size:
+        spread = fit.sigma * np.sqrt(exact.rss_divisor / exact.weight_sum)
         assert 0 <= spread <= PERFECT * exact.size, f"sigma of a perfect fit is {fit.sigma}"
     else:
         assert_allclose(fit.sigma, exact.sigma, rtol=1e-6, err_msg="sigma")
@@ -52,7 +55,7 @@ def assert_unsolved(fit, status):
         assert np.isnan(getattr(fit, name)).all(), f"{name} is {getattr(fit, name)}"
 
 
-def assert_fits_rows(fit, X, y, weights=None, *, min_rows=1, **options):
+def assert_fits_rows(fit, X, y, weights=None, *, min_rows=1, decay=None, **options):
     """Compare with the exact fit of these rows, under the rules of missing="drop"."""
     weights = np.ones(len(y)) if weights is None else weights
     rows = np.column_stack([X, y, weights])
@@ -63,7 +66,11 @@ def assert_fits_rows(fit, X, y, weights=None, *, min_rows=1, **options):
         assert_unsolved(fit, flr.Status.TOO_FEW_ROWS)
         assert fit.n_obs == usable.sum()
     else:
-        assert_exact(fit, exact_fit(X[usable], y[usable], weights=weights[usable], **options))
+        X, y, weights = X[usable], y[usable], weights[usable]
+        if decay is None:
+            assert_exact(fit, exact_fit(X, y, weights=weights, **options))
+        else:
+            assert_exact(fit, exact_decayed_fit(X, y, weights, decay[usable], **options))
 
 
 def assert_same_bits(fit, other):

@@ -6,6 +6,7 @@ and predictions are exact, and rounded once. Square roots and covariances are ta
 exact factor in 150 decimal digits. Nothing here uses the package.
 """
 
+import copy
 import decimal
 import hashlib
 import math
@@ -25,17 +26,31 @@ def exact_fit(X, y, *, intercept=True, weights=None, ridge=0, degree=1, scale=No
     Rows of weight 0 are left out; the others must be finite. Each counts ``repeats`` times.
     Results are remembered, so a test that runs on three kernels pays once.
     """
-    X, y = np.asarray(X, np.float64), np.asarray(y, np.float64)
+    X, y = _numbers(X), _numbers(y)
     X = X[:, None] if X.ndim == 1 else X
     weights = np.broadcast_to(np.asarray(1 if weights is None else weights, np.float64), y.shape)
-    rows = np.column_stack([X, y, weights])[weights != 0]
+    rows = [values[weights != 0] for values in (X, y, weights)]
     options = (intercept, ridge, degree, scale, repeats)
-    key = (hashlib.sha256(rows.tobytes()).digest(), rows.shape, options)
+    digest = hashlib.sha256(b"".join(values.tobytes() for values in rows)).digest()
+    key = (digest, rows[0].shape, X.dtype, y.dtype, options)
     if key not in _known:
-        if not (len(rows) and np.isfinite(rows).all()):
+        if not (len(rows[0]) and all(np.isfinite(values).all() for values in rows)):
             raise ValueError("the exact solver needs at least one row, and finite values")
-        _known[key] = ExactFit(rows, *options)
+        _known[key] = ExactFit(*rows, *options)
     return _known[key]
+
+
+def exact_decayed_fit(X, y, weights, decay, **options):
+    """The exact fit under a half-life, whose inference is by the formulas of docs/rolling.md."""
+    fit = copy.copy(exact_fit(X, y, weights=weights * decay, **options))
+    fit.decay(_numbers(X).reshape(len(y), -1), weights * decay, decay)
+    return fit
+
+
+def _numbers(values):
+    """As float64, except for the integers that it might not hold."""
+    values = np.asarray(values)
+    return values if values.dtype in (np.int64, np.uint64) else values.astype(np.float64)
 
 
 def standardised_error(params, exact):
@@ -63,13 +78,13 @@ class ExactFit:
     A singular problem gets the smallest coefficients, with the intercept left free.
     """
 
-    def __init__(self, rows, intercept, ridge, degree, scale, repeats):
+    def __init__(self, X, y, weights, intercept, ridge, degree, scale, repeats):
         self.has_intercept, self.ridge, self.degree = bool(intercept), ridge, degree
-        self.n_obs = len(rows) * repeats
+        self.n_obs = len(y) * repeats
         # Columns are [1, terms, y]; each stands for its integers times its unit.
-        columns, units = _expand(rows[:, :-2], degree)
-        target, y_unit = _integers(rows[:, -2])
-        weights, weight_unit = _integers(rows[:, -1])
+        columns, units = _expand(X, degree)
+        target, y_unit = _integers(y)
+        weights, weight_unit = _integers(weights)
         weight_unit *= repeats
         columns, units = [*columns, target], [*units, y_unit]
         gram = np.empty((len(columns), len(columns)), object)
@@ -90,6 +105,8 @@ class ExactFit:
         self._units = units[first:-1]
         self._weight_unit = weight_unit
         self._factor = _Factor(system)
+        # What the system was multiplied by, to be whole.
+        self._multiple = Fraction(system[0, 0] or 1) / (gram[first, first] + penalties[first] or 1)
 
         solution = self._solve(system)
         self.rational = [b * y_unit / unit for b, unit in zip(solution, self._units, strict=True)]
@@ -102,18 +119,52 @@ class ExactFit:
         self.singular = bool(self._factor.free)
         self.rank = min(len(self.params), self.n_obs) if ridge else len(self._factor.pivots)
         self.df_resid = self.n_obs - self.rank
+        if ridge:
+            self.df_resid = float(self.n_obs - self._hat_trace(penalties[first:-1]))
 
         # The normal equations turn the quadratic form into one product, less the penalty.
         rss = Fraction(gram[-1, -1])
         for j, b in enumerate(solution, first):
             rss -= b * gram[j, -1] + (penalties[j] * b * b if ridge else 0)
-        tss = gram[-1, -1] - (Fraction(gram[0, -1] ** 2, gram[0, 0]) if intercept else 0)
+        self.centred = bool(intercept) or _spans_constant(gram)
+        tss = gram[-1, -1] - (Fraction(gram[0, -1] ** 2, gram[0, 0]) if self.centred else 0)
         self.r2 = float(1 - rss / tss) if tss else math.nan
         self._rss = rss * y_unit**2 * weight_unit
         self.rss = _float(self._rss)
         self.residual_spread = _root(self._rss / (gram[0, 0] * weight_unit))
-        self.sigma = _root(self._rss / self.df_resid) if self.df_resid else math.nan
+        self.sigma = _root(self._rss / Fraction(self.df_resid)) if self.df_resid else math.nan
+        self.rss_divisor = self.df_resid
         self.weight_sum = _float(gram[0, 0] * weight_unit)
+
+    def decay(self, X, weights, decay):
+        """Redo the inference for rows whose ``weights`` include this decay."""
+        columns, _ = _expand(X, self.degree)
+        whole, _ = _integers(weights)
+        with decimal.localcontext(_DIGITS):
+            decay = np.array([decimal.Decimal(share) for share in decay])
+            root = self._factor.inverse_root() * _decimal(self._multiple).sqrt()
+            scores = root @ np.array(columns[not self.has_intercept :])
+            leverages = (scores**2).sum(axis=0) * whole
+            self.df_resid = float(decay.sum() ** 2 / (decay**2).sum() - leverages.sum())
+            self.df_resid = 0.0 if abs(self.df_resid) < 1e-100 else self.df_resid
+            self.df_resid = max(self.df_resid, 0.0) if self.ridge else self.df_resid
+            divisor = decay.sum() - decay @ leverages
+            self.rss_divisor, self.sigma = float(divisor), math.nan
+            self.stderr = np.full(len(self.params), np.nan)
+            if self.df_resid <= 0:
+                return
+            variance = _decimal(self._rss) / divisor
+            self.sigma = float(variance.sqrt())
+            sandwich = (root.T @ scores) ** 2 @ (whole * decay) / _decimal(self._weight_unit)
+            for j in np.flatnonzero(~self._undetermined & (not self.ridge)):
+                self.stderr[j] = (variance * sandwich[j]).sqrt() / _decimal(self._units[j])
+
+    def _hat_trace(self, penalties):
+        """The number of parameters, less the trace of the inverse times the penalty."""
+        with decimal.localcontext(_DIGITS):
+            inverse = (self._factor.inverse_root() ** 2).sum(axis=0)
+            shrinkage = inverse @ [_decimal(p * self._multiple) for p in penalties]
+            return len(inverse) - shrinkage
 
     def _describe(self, gram, units):
         """Keep the means and spreads that errors are measured in, and return the variances."""
@@ -182,7 +233,7 @@ class ExactFit:
 
     def predict(self, X):
         """Predictions of the exact parameters for X, (m, n) or (m,), each rounded once."""
-        X = np.asarray(X, np.float64)
+        X = _numbers(X)
         columns, units = _expand(X[:, None] if X.ndim == 1 else X, self.degree)
         first = 0 if self.has_intercept else 1
         factors = [b * unit for b, unit in zip(self.rational, units[first:], strict=True)]
@@ -243,6 +294,14 @@ class _Factor:
         return root[self.pivots]
 
 
+def _spans_constant(gram):
+    """Whether the terms leave under 1e-11 of a column of ones, which is the first of ``gram``."""
+    order = [*range(1, len(gram) - 1), 0]
+    system = gram[np.ix_(order, order)]
+    left = system[-1, -1] - system[-1, :-1] @ _Factor(system).solution() if order[1:] else 1
+    return left * 10**22 <= system[-1, -1]
+
+
 def _solve_definite(matrix, right):
     denominator = math.lcm(*(value.denominator for value in right))
     return _Factor(np.column_stack([matrix, _whole(right)])).solution() / denominator
@@ -250,6 +309,8 @@ def _solve_definite(matrix, right):
 
 def _integers(values):
     """Return Python integers and a power of two whose products are these floats."""
+    if values.dtype.kind != "f":
+        return values.astype(object), Fraction(1)
     fractions, exponents = np.frexp(values)
     whole = np.ldexp(fractions, 53).astype(np.int64)
     used = whole != 0

@@ -6,13 +6,17 @@ A placing takes (X, y, weights, rng, options) and returns the Fit of that proble
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
 from checks import assert_exact, quietly
 from exact import exact_fit
+from scipy import sparse
 
 import fastlinreg as flr
+from fastlinreg._api import totals
+from fastlinreg._solve import normal
 
 # Small calls go straight to doubled precision. A call of this many numbers tries float64 first.
 CROWD = 20_000
@@ -72,8 +76,10 @@ def _targets_with_gaps(X, y, weights, rng, options, *, foreign):
         wider[[0, -1]] = X[[-1, len(X) // 2]]
     count = 16 + _crowd(X)
     Y = _among(rng, y, count, 1, -1)
-    Y[[0, -1], 1] = np.nan
-    Y[:, 2:][rng.random((len(Y), count - 2)) < 0.05] = np.nan
+    gaps = np.zeros(Y.shape, bool)
+    gaps[[0, -1], 1] = True
+    gaps[:, 2:] = rng.random((len(Y), count - 2)) < 0.05
+    Y = np.where(gaps, np.nan, Y) if Y.dtype.kind == "f" else np.ma.array(Y, mask=gaps)
     return flr.fit(wider, Y, weights=weights, missing="drop", **options)[1]
 
 
@@ -110,6 +116,51 @@ def _periodic_window(X, y, weights, rng, options):
     weights = None if weights is None else np.tile(weights, periods)
     fit = flr.fit_rolling(X, y, length, weights=weights, min_rows=usable, **options)
     return fit[2 * length + length // 3]
+
+
+def _sparse(X, y, weights, rng, options):
+    # Every value is stored, since a NaN or a zero may be the point of the test.
+    stored = sparse.csr_array(np.ones(X.shape, X.dtype))
+    stored.data[:] = X.ravel()
+    return flr.fit(stored, y, weights=weights, **options)
+
+
+def _by_lapack(place, X, y, weights, rng, options):
+    """Small problems on the route of large ones, where exact arithmetic can check it."""
+    with (
+        mock.patch.multiple(normal, MAX_LANE_TERMS=-1, MAX_FULL_LANE_TERMS=-1),
+        mock.patch.object(totals, "MAX_LANE_TERMS", -1),
+    ):
+        return place(X, y, weights, rng, options)
+
+
+def _cuts(y):
+    """Uneven pieces, one of them a single row."""
+    return sorted({0, 1, len(y) // 3, len(y)})
+
+
+def _accumulator(X, y, weights, rng, options):
+    sums = flr.Accumulator(
+        **{
+            name: options.pop(name)
+            for name in ("intercept", "degree", "missing")
+            if name in options
+        }
+    )
+    for piece in map(slice, _cuts(y), _cuts(y)[1:]):
+        sums.update(X[piece], y[piece], weights=None if weights is None else weights[piece])
+    return sums.fit(**options)
+
+
+def _dask(X, y, weights, rng, options):
+    dask_array = pytest.importorskip("dask.array")
+    import dask
+
+    import fastlinreg.dask
+
+    chunks = (tuple(np.diff(_cuts(y))), X.shape[1])
+    with dask.config.set(scheduler="synchronous"):
+        return fastlinreg.dask.fit(dask_array.from_array(X, chunks), y, weights=weights, **options)
 
 
 class Layout(NamedTuple):
@@ -159,10 +210,21 @@ LAYOUTS = {
     "long_periodic_window": Layout(_periodic_window, 600),
     "span": Layout(partial(_window, "span")),
     "expanding": Layout(partial(_window, "expanding"), 300),
+    "sparse": Layout(_sparse),
+    "lapack": Layout(partial(_by_lapack, _alone)),
+    "long_lapack": Layout(partial(_by_lapack, _alone), 2_500),
+    "lapack_targets": Layout(partial(_by_lapack, partial(_targets, 5))),
+    "accumulator": Layout(_accumulator),
+    "long_accumulator": Layout(_accumulator, 40_000),
+    "lapack_accumulator": Layout(partial(_by_lapack, _accumulator)),
+    "dask": Layout(_dask),
 }
 
 
-def in_layouts(*names):
-    """Run a test in the named layouts, or in all, as its argument ``layout``."""
-    names = names or list(LAYOUTS)
+IN_PIECES = ("accumulator", "long_accumulator", "lapack_accumulator", "dask")  # they keep no rows
+
+
+def in_layouts(*names, but=()):
+    """Run a test in the named layouts, or in all but some, as its argument ``layout``."""
+    names = names or [name for name in LAYOUTS if name not in but]
     return pytest.mark.parametrize("layout", [LAYOUTS[name] for name in names], ids=names)

@@ -12,16 +12,16 @@ class Table(NamedTuple):
     y: np.ndarray  # one target, or a column for each
     weights: np.ndarray | None  # for each row, or shaped like y
 
-    def assert_fits(self, fit, rows, decay=1.0, **options):
+    def assert_fits(self, fit, rows, decay=None, **options):
         """``fit`` must be that of these rows, with their weights multiplied by ``decay``."""
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
         X, y, weights = self.X[rows], self.y[rows], weights[rows]
         if y.ndim == 1:
-            assert_fits_rows(fit, X, y, weights * decay, **options)
+            assert_fits_rows(fit, X, y, weights, decay=decay, **options)
             return
         for target in {0, y.shape[1] - 1}:
             own = weights[:, target] if weights.ndim == 2 else weights
-            assert_fits_rows(fit[target], X, y[:, target], own * decay, **options)
+            assert_fits_rows(fit[target], X, y[:, target], own, decay=decay, **options)
 
 
 @st.composite

@@ -12,6 +12,7 @@ import fastlinreg as flr
 from fastlinreg._inputs.data import read_data
 from fastlinreg._inputs.options import read_options
 from fastlinreg._reduce.job import Job
+from fastlinreg._reduce.merging import merge_problems
 from fastlinreg._solve import ladder, large, normal, targets
 
 
@@ -514,7 +515,8 @@ def fit_by_summary(X, Y, weights, **chosen):
     for rows in (slice(7), slice(7, None)):
         data, labels = read_data(X[rows], Y[rows], weights[rows], None, options)
         pieces.append(ladder.summarize(Job(data, options)))
-    estimates = large.solve_summaries(pieces[0].merged(pieces[1]), options)
+    only = np.arange(1)
+    estimates = large.solve_summaries(merge_problems(*pieces, only, only, 1, 1), options)
     return flr.Fit(estimates, Y.shape[1:], 1, options, pieces[0].terms, labels)
 
 

@@ -41,16 +41,18 @@ def window_of(row, n_rows, window, time=None, groups=None, lag=0, halflife=None)
     peers = np.arange(n_rows) if groups is None else np.flatnonzero(groups == groups[row])
     if time is not None:
         peers = peers[np.argsort(time[peers], kind="stable")]
-    if is_span(window):
+    if time is not None and (lag or type(window) is not int):  # a step is a distinct time
         steps = np.unique(time[peers][time[peers] <= time[row]])[::-1]
         if lag >= len(steps):
-            return peers[:0], 1.0
-        rows = peers[(time[peers] > steps[lag] - window) & (time[peers] <= steps[lag])]
+            return peers[:0], None
+        rows = peers[time[peers] <= steps[lag]]
+        if is_span(window):
+            rows = rows[(time[rows] > steps[lag] - window) & (time[row] - steps[lag] <= window)]
     else:
         rows = peers[: max(np.flatnonzero(peers == row)[0] + 1 - lag, 0)]
-        rows = rows if window is None else rows[-window:]
+    rows = rows[-window:] if type(window) is int else rows
     if halflife is None or not len(rows):
-        return rows, 1.0
+        return rows, None
     ages = time[rows[-1]] - time[rows] if is_span(halflife) else np.arange(len(rows))[::-1]
     return rows, 0.5 ** (ages / halflife)
 
@@ -61,7 +63,8 @@ def check_windows(table, rows, windows, **options):
     fit = quietly(flr.fit_rolling, X, y, weights=weights, missing="drop", **windows, **options)
     assert fit.status.shape == y.shape
     window = windows["window"]
-    options.setdefault("min_rows", window if type(window) is int else 1)
+    enough = 1 if options.get("ridge") else fit.params.shape[-1] + 1
+    options.setdefault("min_rows", window if type(window) is int else enough)
     for row in rows:
         try:
             table.assert_fits(fit[row], *window_of(row, len(y), **windows), **options)
@@ -142,7 +145,7 @@ def test_windows_forget_the_offsets_units_and_weights_of_earlier_regimes(window)
 
 def test_a_short_halflife_over_a_long_history():
     X, y = ordinary((30_000, 2))
-    X[100] = 1e12
+    X[100, 0] = 1e12
     fit = flr.fit_rolling(X, y, None, halflife=5, min_rows=10)
     recent = exact_fit(X[-1000:], y[-1000:], weights=0.5 ** (np.arange(1000)[::-1] / 5))
     assert fit.ok[9:].all()

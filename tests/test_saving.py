@@ -118,7 +118,11 @@ def test_a_fit_comes_back_identical(case, trip, path):
     ids=lambda index: f"{type(index).__name__}-{index.dtype}",
 )
 def test_a_pandas_index_comes_back(index, path):
-    back = through_a_file(flr.fit_rolling(pd.DataFrame(X, index), y, 6), path).to_frame().index
+    back = (
+        through_a_file(flr.fit_rolling(pd.DataFrame(X, index), y, 6, time=np.arange(len(y))), path)
+        .to_frame()
+        .index
+    )
     pd.testing.assert_index_equal(back, index, exact=True)
     assert getattr(back, "freq", None) == getattr(index, "freq", None)
 
@@ -153,7 +157,7 @@ def test_numpy_alone_can_read_a_file(path):
     fit.save(path)
     with np.load(path, allow_pickle=False) as archive:
         assert_array_equal(archive["params"], fit.params)
-        assert json.loads(archive["fastlinreg.json"])["version"] == 1
+        assert json.loads(archive["fastlinreg.json"])["version"] == 2
 
 
 def test_a_truncated_file_is_refused(path):
@@ -200,7 +204,7 @@ def test_a_foreign_file_is_refused(path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"header": {"version": 2}}, "version 2.*upgrade"),
+        ({"header": {"version": 3}}, "version 3.*upgrade"),
         ({"header": {"kind": "forest"}}, "forest"),
         ({"meta": {"shape": [7]}}, "params"),
         ({"meta": {"n_features": 10**9}}, "number of terms"),

@@ -166,8 +166,8 @@ def test_a_column_of_timestamps_does_not_change_the_choice_of_a_wide_ridge(optio
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
 def test_predictions_do_not_cancel_on_timestamps(name, container):
-    steps = 256.0 * np.arange(40)[:, None]
-    y = ordinary((40, 1))[1] + steps[:, 0] / 100
+    steps = 2.0**20 * np.arange(40)[:, None]
+    y = ordinary((40, 1))[1] + steps[:, 0] / 4e5
     X = container(1.7e18 + steps)
     model = getattr(ours, name)().fit(X, y)
     assert_allclose(model.predict(X), getattr(ours, name)().fit(steps, y).predict(steps), rtol=1e-9)

@@ -48,7 +48,8 @@ def test_unequal_weights(kernel, shape, options):
 def test_hard_designs(kernel, shape, trouble):
     X, y = thinned(*shape)
     if trouble == "timestamps":
-        X[:, 0] += 2.0**45
+        X = X.astype(np.int64)  # as floats, so small a spread could be rounding
+        X[:, 0] += 2**45
     elif trouble == "units":
         X[:, :2] *= [2.0**660, 2.0**-660]
     elif trouble == "dependent":

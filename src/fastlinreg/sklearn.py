@@ -90,7 +90,6 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
         if not (
             self._cancels
-            and isinstance(checked, np.ndarray)  # a sparse X is not centred either way
             and np.array_equal(self.coef_, self._solution.coef)
             and np.array_equal(self.intercept_, self._solution.intercept)
         ):
@@ -99,7 +98,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         columns, solution = _numeric_columns(X), self._solution
         rows = X if columns is not None and self._columns in (None, columns) else checked
         values = _by_target([one.predict(rows).T for one in solution.fits], solution.owners).T
-        return values.reshape(len(checked), *solution.coef.shape[:-1])
+        return values.reshape(checked.shape[0], *solution.coef.shape[:-1])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -423,11 +422,9 @@ def _refuse_unlike_scales(X: Any, least_alpha: float) -> None:
 
 def _cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:
     """Whether ``X @ coef.T`` loses digits near these rows. If not, it is the faster way."""
-    if not isinstance(X, np.ndarray):
-        return False
     used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
     rows = used[:: len(used) // _ROWS_SAMPLED or 1]
-    terms = np.abs(X[rows].astype(float)) @ np.abs(coef).T
+    terms = abs((X.tocsr() if is_sparse(X) else X)[rows].astype(float)) @ np.abs(coef).T
     return bool(np.any(terms / _HARMLESS_TERMS > np.ptp(y[rows].astype(float), axis=0)))
 
 

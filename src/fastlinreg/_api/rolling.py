@@ -47,18 +47,21 @@ def fit_rolling(
     y : array-like of shape (m, *targets), frame or column names
     window : int, timedelta or None
         A number of rows, in which dropped rows keep their place; the span (t - window, t] of
-        ``time``, in which rows of equal time share one window; or None, for all rows so far.
+        ``time``; or None, for all rows so far. In the last two, rows of one time share a window.
     time : array-like of shape (m,) or column name, optional
         Orders the rows, which need not come sorted.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Windows never cross keys. Keys may be interleaved.
     lag : int
         Give each row the fit of this many steps earlier in its group, so that 1 predicts
-        without looking ahead. With a span, a step is a distinct time.
+        without looking ahead. Given ``time``, a step is a distinct time. A span that ended
+        over a span before the row's own time is empty.
     halflife : float or timedelta, optional
-        A row's weight halves every so many rows, or every such span of ``time``.
+        A row's weight halves every so many rows, or every such span of ``time``. Standard
+        errors take an old row as less relevant, not as noisier.
     min_rows : int, optional
-        By default ``window`` if that counts rows, else 1.
+        By default ``window`` if that counts rows; else one more than the parameters, or 1 with
+        a penalty.
     data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, threads, progress
         As for ``fit``.
 
@@ -84,12 +87,16 @@ def fit_rolling(
     windows, timeline = read_windows(
         window, time, groups, lag, halflife, data, rows, labels, options
     )
-    if min_rows is None and windows.length:
-        options.min_rows = windows.length
+    terms = terms_of(rows.n_features, options.degree)
+    if min_rows is None:
+        # With no more rows than parameters, only a penalty keeps a fit from chasing the noise.
+        penalised = min(options.ridge) if isinstance(options.ridge, tuple) else options.ridge
+        enough = 1 if penalised else terms.count + options.intercept + 1
+        options.min_rows = windows.length or enough
     if windows.lag and not options.drop:
         # A group's last rows are in no lagged window; one fit of all rows is the quickest search.
         refuse_missing(rows, labels, normal.fit(rows, Options(threads=options.threads)))
-    estimates = rolling.fit(rows, options, windows)
+    estimates, warm_up = rolling.fit(rows, options, windows)
     if not options.drop:
         refuse_missing(rows, labels, estimates)
     result = Fit(
@@ -97,12 +104,11 @@ def fit_rolling(
         (rows.n_rows, *rows.target_shape),
         len(rows.target_shape),
         options,
-        terms_of(rows.n_features, options.degree),
+        terms,
         replace(labels, timeline=timeline),
         layout="rolling",
     )
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
     advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
-    exempt = rolling.warm_up(estimates, windows, rows.n_rows)
-    warn_about(result, exempt=exempt, advice=advice if left_out else "")
+    warn_about(result, exempt=warm_up, advice=advice if left_out else "")
     return result

@@ -6,13 +6,13 @@ run twice.
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.data import EPS, Data
-from .._core.estimates import Estimates
+from .._core.data import Data
+from .._core.estimates import Estimates, with_origins_if_needed
 from .._core.memory import require_memory
 from .._core.options import Options
 from .._core.terms import Terms, terms_of
@@ -63,6 +63,7 @@ class Totals:
     tile: int
     ranges: bool
     rounding: Floats  # the coarsest that each feature came in
+    target_rounding: float
     n_rows: int
     shelves: tuple[Shelf, ...]  # the largest first
 
@@ -88,7 +89,8 @@ class Totals:
             Columns.of(data, labels, keys),
             job.tile,
             job.ranges,
-            summaries.rounding if data.n_rows else np.full(data.n_features, EPS),
+            summaries.rounding if data.n_rows else np.zeros(data.n_features),
+            summaries.target_rounding if data.n_rows else 0.0,
             data.n_rows,
             (Shelf(keys, summaries.records),),
         )
@@ -119,9 +121,14 @@ class Totals:
             while shelves and not 0 < _SHELF_RATIO * _size(shelf) < _size(shelves[-1]):
                 shelf = self._join(shelves.pop(), shelf, threads)
             shelves.append(shelf)
-        rounding = np.maximum(self.rounding, other.rounding)
-        n_rows = self.n_rows + other.n_rows
-        return Totals(self.options, columns, self.tile, self.ranges, rounding, n_rows, (*shelves,))
+        return replace(
+            self,
+            columns=columns,
+            rounding=np.maximum(self.rounding, other.rounding),
+            target_rounding=max(self.target_rounding, other.target_rounding),
+            n_rows=self.n_rows + other.n_rows,
+            shelves=tuple(shelves),
+        )
 
     def solve(self, options: Options) -> Fit:
         """The fit, without its warning."""
@@ -132,7 +139,7 @@ class Totals:
         shape = (*(columns.batch_shape if keys is None else [len(keys)]), *columns.target_shape)
         solving = replace(options, full_cov=options.full_cov or not shape)
         return Fit(
-            _solve(self._summaries(records), solving),
+            with_origins_if_needed(partial(_solve, self._summaries(records)), solving),
             shape,
             len(columns.target_shape),
             options,
@@ -143,9 +150,15 @@ class Totals:
         )
 
     def _summaries(self, records: Floats) -> Summaries:
-        intercept = self.options.intercept
         return Summaries(
-            records, self.terms, self.tile, self.n_targets, intercept, self.rounding, self.ranges
+            records,
+            self.terms,
+            self.tile,
+            self.n_targets,
+            self.options.intercept,
+            self.rounding,
+            self.target_rounding,
+            self.ranges,
         )
 
     def _join(self, a: Shelf, b: Shelf, threads: int | None) -> Shelf:
@@ -175,7 +188,8 @@ def _size(shelf: Shelf) -> int:
 
 def _solve(summaries: Summaries, options: Options) -> Estimates:
     # The lanes solve eight summaries in the time of one, so with many they lead for longer.
-    if summaries.terms.count <= MAX_LANE_TERMS * min(max(len(summaries), 1), MAX_LANES):
+    in_lanes = summaries.terms.count <= MAX_LANE_TERMS * min(max(len(summaries), 1), MAX_LANES)
+    if in_lanes or summaries.needs_change_of_basis(options):
         return ladder.solve(summaries, options)
     from .._solve.large import solve_summaries  # SciPy is slow to import
 

@@ -25,6 +25,7 @@ def to_stored(totals: Totals) -> tuple[dict[str, Any], dict[str, AnyArray]]:
         "n_rows": totals.n_rows,
         "target_shape": columns.target_shape,
         "tile": totals.tile,
+        "target_rounding": totals.target_rounding,
         "features": columns.labels.features,
         "targets": columns.labels.targets,
         "library": columns.labels.library,
@@ -47,7 +48,8 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], options: Opti
         keys = None if key_meta is None else Keys.from_stored(key_meta, own)
         shelves.append(Shelf(keys, own["records"]))
     tile, n_rows = read_count(meta["tile"], "tile"), read_count(meta["n_rows"], "n_rows", least=0)
-    totals = Totals(options, columns, tile, True, rounding, n_rows, tuple(shelves))
+    target_rounding = float(meta["target_rounding"])
+    totals = Totals(options, columns, tile, True, rounding, target_rounding, n_rows, (*shelves,))
 
     size = record_size(count_terms(len(rounding), options.degree) + tile)
     n_tiles = -(-totals.n_targets // tile)

@@ -1,6 +1,7 @@
 """The rows to fit, as checked views of the caller's memory."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,11 +13,25 @@ EPS = float(np.finfo(np.float64).eps)
 ALL = slice(None)
 Pick: TypeAlias = slice | AnyArray
 _NARROW_FLOAT_EPS = {"e": 2.0**-10, "f": 2.0**-23}
+EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to this
 
 
 def rounding_of(dtype: np.dtype[Any]) -> float:
-    """The relative rounding that values of this type carry once they are float64."""
-    return _NARROW_FLOAT_EPS.get(dtype.char, EPS)
+    """The relative rounding that values of this type carry. Integers are read exactly."""
+    return _NARROW_FLOAT_EPS.get(dtype.char, EPS) if dtype.kind == "f" else 0.0
+
+
+def is_long_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def remainder_of(values: AnyArray) -> Floats:
+    """What converting to float64 takes from each value: 0, except in integers above 2**53."""
+    if not is_long_integer(values.dtype):
+        return np.zeros(values.shape)
+    low = values & values.dtype.type(0xFFFFFFFF)  # both halves convert exactly
+    remainder: Floats = ((values - low).astype(np.float64) - values.astype(np.float64)) + low
+    return remainder
 
 
 def _numbers(pick: Pick, length: int) -> AnyArray:
@@ -50,6 +65,14 @@ class Array:
         if self.mask is not None:
             block[self._take(self.mask, problems, rows, columns)] = np.nan
         return block
+
+    @property
+    def has_long_integers(self) -> bool:
+        return is_long_integer(self.values.dtype)
+
+    def read_remainder(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        """What ``read`` rounds away."""
+        return remainder_of(self._take(self.values, problems, rows, columns))
 
     def _take(self, array: AnyArray, problems: Pick, rows: Pick, columns: Pick) -> AnyArray:
         batch = array.shape[: self.row_axis] or (1,)
@@ -86,6 +109,9 @@ class Chunk(NamedTuple):
             values = np.where(present, values.astype(np.float64, copy=False), np.nan)
         return values
 
+    def read_remainder(self, rows: Pick) -> Floats:
+        return remainder_of(self.values[rows])
+
 
 class Table:
     """Columns of equal length, each of its own type and in one or more chunks."""
@@ -105,22 +131,34 @@ class Table:
     def rounding(self) -> Floats:
         return np.array([rounding_of(chunks[0].values.dtype) for chunks in self.columns])
 
+    @property
+    def has_long_integers(self) -> bool:
+        return any(is_long_integer(chunks[0].values.dtype) for chunks in self.columns)
+
     def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
         """As ``Array.read``. A table holds one problem."""
+        return self._collect(Chunk.read, rows, columns)[problems]
+
+    def read_remainder(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        return self._collect(Chunk.read_remainder, rows, columns)[problems]
+
+    def _collect(
+        self, read: Callable[[Chunk, Pick], AnyArray], rows: Pick, columns: Pick
+    ) -> Floats:
         wanted = _numbers(rows, self.n_rows).astype(np.int64, copy=False)
         picked = _numbers(columns, self.n_columns)
         block = np.empty((len(picked), len(wanted)))
         for out, column in zip(block, picked, strict=True):
             chunks = self.columns[column]
             if len(chunks) == 1:
-                out[:] = chunks[0].read(rows if isinstance(rows, slice) else wanted)
+                out[:] = read(chunks[0], rows if isinstance(rows, slice) else wanted)
                 continue
             starts = np.cumsum([0, *(len(chunk.values) for chunk in chunks)])
             homes = np.searchsorted(starts, wanted, side="right") - 1
             for home in np.flatnonzero(np.bincount(homes)):
                 here = homes == home
-                out[here] = chunks[home].read(wanted[here] - starts[home])
-        return block.T[None][problems]
+                out[here] = read(chunks[home], wanted[here] - starts[home])
+        return block.T[None]
 
 
 class Sparse:
@@ -144,9 +182,25 @@ class Sparse:
         block: Floats = self.matrix[rows][:, columns].toarray().astype(np.float64, copy=False)
         return block[None][problems]
 
+    @property
+    def has_long_integers(self) -> bool:
+        return is_long_integer(self.matrix.dtype)
+
+    def read_remainder(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        return remainder_of(self.matrix[rows][:, columns].toarray())[None][problems]
+
 
 Dense: TypeAlias = Array | Table
 Operand: TypeAlias = Array | Table | Sparse
+
+
+def remainder_in(
+    operand: Operand, block: Floats, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL
+) -> Floats | None:
+    """What was rounded away from the block that was read there; None if nothing was."""
+    if operand.has_long_integers and (np.abs(block) >= EXACT_INTEGERS).any():
+        return operand.read_remainder(problems, rows, columns)
+    return None
 
 
 @dataclass(slots=True)
@@ -168,3 +222,9 @@ class Data:
     @property
     def n_targets(self) -> int:
         return math.prod(self.target_shape)
+
+    @property
+    def target_rounding(self) -> float:
+        """That of the finest type among the targets."""
+        y = self.y
+        return rounding_of(y.values.dtype) if isinstance(y, Array) else y.rounding.min(initial=1)

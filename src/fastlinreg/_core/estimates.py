@@ -1,15 +1,33 @@
 """What a solver hands to ``Fit``: the least from which the rest can be derived."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .memory import empty_on_huge_pages, require_memory
+from .options import Options
 from .terms import Terms
 from .typing import AnyArray, Flags, Floats, Ints
 
+Result = TypeVar("Result")
 _LEAST_HUGE = 2**19  # items of 8 bytes, from which NumPy asks Linux for huge pages
+
+
+class FarFromZeroError(Exception):
+    """A solver met data that need the local basis, in estimates that have no room for it."""
+
+
+def with_origins_if_needed(solve: Callable[[Options], Result], options: Options) -> Result:
+    """Solve; and start again, keeping the local basis, once a problem lies far from zero.
+
+    There intercept + X @ coef cancels. Keeping the basis always would slow every large batch.
+    """
+    try:
+        return solve(options)
+    except FarFromZeroError:
+        return solve(replace(options, keep_origins=True))
 
 
 @dataclass(slots=True)
@@ -31,10 +49,23 @@ class Estimates:
     aliased: Flags  # (entries, terms)
     ridge: Floats | float = 0.0  # an array where it was chosen for each entry
 
-    # The fit in the local basis (see terms.py). Kept for polynomials and with the covariance.
-    origin: Floats | None = None  # (entries, features); zero without an intercept
-    local: Floats | None = None  # (entries, k)
-    # (entries, k, k). The covariance of ``local`` is root.T @ root; a root keeps twice the
+    # (entries, k): in a perfect fit, the parameters that are 0 but for rounding.
+    negligible: Flags | None = None
+    # Without an intercept: whether the terms span the constant, so that TSS is centred.
+    spans_constant: Flags | None = None
+
+    # With a penalty or a half-life, in place of n_obs - rank.
+    df_resid: Floats | None = None
+    # With a half-life, whose decay d weighs the rows:
+    effective_rows: Floats | None = None  # sum(d)**2 / sum(d**2)
+    rss_divisor: Floats | None = None  # RSS over this estimates sigma**2 without bias
+
+    # The fit in the local basis (see terms.py): for polynomials, with the covariance, and for
+    # data far from zero. It has a constant even where the caller's basis has none.
+    origin: Floats | None = None  # (entries, features)
+    target_origin: Floats | None = None  # the local fit is of y less this
+    local: Floats | None = None  # (entries, 1 + terms)
+    # (entries, k, 1 + terms). The covariance of ``local`` is root.T @ root; a root keeps twice the
     # digits. In a singular problem it is the covariance of the smallest solution, right for
     # whatever the data determine. NaN with a penalty or without residual degrees of freedom.
     root: Floats | None = None
@@ -48,11 +79,11 @@ class Estimates:
     loo_norm: Floats | None = None
 
     @classmethod
-    def allocate(cls, entries: int, terms: Terms, intercept: bool, full_cov: bool) -> "Estimates":
-        """Make room that a solver must fill. ``status`` and ``aliased`` start as zeros."""
-        k = terms.count + intercept
-        keep_local = full_cov or terms.degree > 1
-        floats = 2 * k + 5 + keep_local * (terms.n_features + k) + full_cov * k * k
+    def allocate(cls, entries: int, terms: Terms, options: Options, full_cov: bool) -> "Estimates":
+        """Make room that a solver must fill. ``status`` and the flags start as zeros."""
+        k, slots = terms.count + options.intercept, terms.count + 1
+        keep_local = full_cov or terms.degree > 1 or options.keep_origins
+        floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
         require_memory(8 * entries * floats, "the result")
         empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
         made = cls(
@@ -65,18 +96,39 @@ class Estimates:
             empty((entries,), np.int32),
             np.zeros(entries, np.int8),
             np.zeros((entries, terms.count), np.bool_),
+            negligible=np.zeros((entries, k), np.bool_),
         )
+        if not options.intercept:
+            made.spans_constant = np.zeros(entries, np.bool_)
+        if options.ridge or options.decays:
+            made.df_resid = empty((entries,))
+        if options.decays:
+            made.effective_rows, made.rss_divisor = empty((entries,)), empty((entries,))
         if keep_local:
             made.origin = empty((entries, terms.n_features))
-            made.local = empty((entries, k))
+            made.target_origin = empty((entries,))
+            made.local = empty((entries, slots))
         if full_cov:
-            made.root = empty((entries, k, k))
+            made.root = empty((entries, k, slots))
         return made
+
+    def with_origins(self, n_features: int) -> "Estimates":
+        """The same fit with a local basis: about zero, if it has none yet."""
+        if self.local is not None:
+            return self
+        entries, n_terms = self.aliased.shape
+        local = np.zeros((entries, n_terms + 1))
+        local[:, n_terms + 1 - self.params.shape[1] :] = self.params
+        origin = np.zeros((entries, n_features))
+        return replace(self, origin=origin, target_origin=np.zeros(entries), local=local)
 
     def mark_unsolved(self, entries: AnyArray | slice | int, status: int) -> None:
         """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""
-        always = (self.params, self.stderr, self.resid_norm, self.unexplained, self.inflation)
-        for values in (*always, self.origin, self.local, self.root, self.loo_norm):
+        for values in (
+            *(self.params, self.stderr, self.resid_norm, self.unexplained, self.inflation),
+            *(self.df_resid, self.effective_rows, self.rss_divisor, self.loo_norm),
+            *(self.origin, self.target_origin, self.local, self.root),
+        ):
             if values is not None:
                 values[entries] = np.nan
         self.rank[entries] = 0

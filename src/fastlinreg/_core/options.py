@@ -15,3 +15,6 @@ class Options:
     full_cov: bool = False
     threads: int | None = None  # None: see _parallel.thread_count
     progress: bool = False
+    # Set by the library, not by callers:
+    decays: bool = False  # weights decay with a half-life
+    keep_origins: bool = False  # see estimates.with_origins_if_needed

@@ -40,7 +40,15 @@ ctypedef struct ModelView:
     const Product* products
     const Shift* shifts
     Py_ssize_t n_shifts
-    const double* rounding  # of each feature
+    bint decays  # weights decay with a half-life
+    # The rank rule of _core/rank.py, for each feature and then for the targets:
+    const double* rounding
+    const double* noise_share
+    const double* noise_share_in_polynomial
+    const double* constant_share
+    const double* penalised_constant_share
+    double least_share  # of a centred sum of squares, that is not a dependence
+    double far_share  # of an uncentred one, under which the centred one is far from zero
     double min_rows
     int scale
     int errors  # what a second pass over the rows measures; CLASSICAL for no pass
@@ -59,7 +67,13 @@ ctypedef struct OutputView:
     int32_t* rank
     int8_t* status
     uint8_t* aliased
-    double* origin  # this and the rest may be NULL
+    uint8_t* negligible
+    uint8_t* spans_constant  # this and the rest may be NULL
+    double* df_resid
+    double* effective_rows
+    double* rss_divisor
+    double* origin
+    double* target_origin
     double* local
     double* root
     double* score

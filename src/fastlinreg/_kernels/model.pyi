@@ -13,6 +13,7 @@ class Model:
         scale: str | None = None,
         min_rows: float = 1,
         errors: str = "classical",
+        decays: bool = False,
     ) -> None: ...
 
 class Output:

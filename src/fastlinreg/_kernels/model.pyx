@@ -3,6 +3,8 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 
+from fastlinreg._core import rank
+
 SCALES = {None: UNSCALED, "standard": SCALE_STANDARD, "range": SCALE_RANGE, "max": SCALE_MAX}
 ERRORS = {
     "classical": CLASSICAL, "hc0": HC0, "hc1": HC1, "hc2": HC2, "hc3": HC3,
@@ -31,11 +33,14 @@ cdef void* contents(array, Py_ssize_t count, Py_ssize_t item_size, list held) ex
 
 @cython.final
 cdef class Model:
-    """The terms of a fit, and the options that summaries and their solver need."""
+    """The terms of a fit, and the options that summaries and their solver need.
+
+    `rounding` is that of each feature, and then that of the targets.
+    """
 
     def __cinit__(
         self, terms, Py_ssize_t tile, bint intercept, rounding, bint ranges=False, scale=None,
-        double min_rows=1, errors="classical",
+        double min_rows=1, errors="classical", bint decays=False,
     ):
         cdef ModelView* view = &self.view
         self.held = held = []
@@ -51,7 +56,19 @@ cdef class Model:
         view.errors = ERRORS[errors]
         if tile < 1 or (view.scale in (SCALE_RANGE, SCALE_MAX) and not ranges):
             raise ValueError("a model needs a target, and ranges to scale by them")
-        view.rounding = <double*>contents(rounding, view.n_features, 8, held)
+        view.decays = decays
+        cdef Py_ssize_t n = view.n_features
+        view.rounding = <double*>contents(rounding, n + 1, 8, held)
+        view.noise_share = <double*>contents(rank.noise_share(rounding), n + 1, 8, held)
+        view.noise_share_in_polynomial = <double*>contents(
+            rank.noise_share_in_polynomial(rounding[:n]), n, 8, held
+        )
+        view.constant_share = <double*>contents(rank.constant_share(rounding), n + 1, 8, held)
+        view.penalised_constant_share = <double*>contents(
+            rank.constant_share(rounding, True), n + 1, 8, held
+        )
+        view.least_share = rank.MAX_CONDITION ** -2
+        view.far_share = rank.FAR_FROM_ZERO ** -2
         view.products = <Product*>contents(
             terms.products, 2 * (view.n_terms - view.n_features), 4, held
         )
@@ -67,6 +84,7 @@ cdef class Output:
         cdef OutputView* view = &self.view
         cdef Py_ssize_t entries = len(estimates.status)
         cdef Py_ssize_t k = model.view.n_terms + model.view.intercept
+        cdef Py_ssize_t slots = model.view.n_terms + 1
         self.held = held = []
         view.n_entries = entries
         view.n_params = k
@@ -82,8 +100,14 @@ cdef class Output:
         view.status = <int8_t*>contents(estimates.status, entries, 1, held)
         view.aliased = <uint8_t*>contents(estimates.aliased, entries * view.n_terms, 1, held)
         view.origin = <double*>contents(estimates.origin, entries * view.n_features, 8, held)
-        view.local = <double*>contents(estimates.local, entries * k, 8, held)
-        view.root = <double*>contents(estimates.root, entries * k * k, 8, held)
+        view.target_origin = <double*>contents(estimates.target_origin, entries, 8, held)
+        view.local = <double*>contents(estimates.local, entries * slots, 8, held)
+        view.root = <double*>contents(estimates.root, entries * k * slots, 8, held)
+        view.negligible = <uint8_t*>contents(estimates.negligible, entries * k, 1, held)
+        view.spans_constant = <uint8_t*>contents(estimates.spans_constant, entries, 1, held)
+        view.df_resid = <double*>contents(estimates.df_resid, entries, 8, held)
+        view.effective_rows = <double*>contents(estimates.effective_rows, entries, 8, held)
+        view.rss_divisor = <double*>contents(estimates.rss_divisor, entries, 8, held)
         view.score = <double*>contents(score, entries, 8, held)
         if isinstance(ridge, (float, int)):
             view.ridge = ridge

@@ -29,6 +29,7 @@ ctypedef struct Signposts:  # to the stretches of a column that has several
 
 ctypedef struct Source:
     Py_ssize_t n_columns
+    bint long_integers  # some column has 64 bits of them, more than a double holds
     Stretch* stretches  # an array has one, which the axes below move about
     Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
     Signposts* signposts  # of each column of a table
@@ -62,6 +63,11 @@ cdef class Rows:
 
 
 cdef void read_column(
+    const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
+    Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil
+
+cdef void read_remainders(
     const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
     Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
 ) noexcept nogil

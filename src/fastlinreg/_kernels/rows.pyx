@@ -189,6 +189,38 @@ cdef void read_column(
         out += run * step
 
 
+cdef void read_remainders(
+    const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
+    Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
+) noexcept nogil:
+    """Write what read_column rounds away: 0, except in integers above 2**53."""
+    cdef const Stretch* home = source.stretches
+    cdef Py_ssize_t i, row, offset = 0
+    cdef const char* at
+    cdef uint64_t bits, low
+    cdef double high, whole
+    cdef int byte
+    if not source.first_stretch:
+        offset = offset_of(&source.batch, batch) + offset_of(&source.columns, column)
+    for i in range(count):
+        row = order[start + i] if order else start + i
+        if source.first_stretch:
+            home = stretch_at(source, column, row)
+        out[i * step] = 0
+        if home.kind == b"f" or home.size != 8:
+            continue
+        at = home.values + offset + (row - home.start) * home.stride
+        memcpy(&bits, at, 8)
+        for byte in range(8 if home.swapped else 0):
+            (<char*>&bits)[byte] = at[7 - byte]
+        low = bits & 0xFFFFFFFFULL  # both halves convert exactly
+        if home.kind == b"i":
+            high, whole = <double><int64_t>(bits - low), <double><int64_t>bits
+        else:
+            high, whole = <double>(bits - low), <double>bits
+        out[i * step] = (high - whole) + <double>low
+
+
 cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil:
     """What is left of a position's weight at the later position `now`."""
     cdef uint64_t age = now - position
@@ -259,6 +291,7 @@ cdef int read_values(
         )
     stretch.floats = stretch.kind == b"f" and stretch.size in (4, 8) and not stretch.swapped
     stretch.direct = stretch.floats and mask is None
+    source.long_integers |= stretch.kind != b"f" and stretch.size == 8
     return 0
 
 

@@ -17,8 +17,8 @@ cdef class Runs:
     cdef readonly Py_ssize_t reach
     cdef Py_ssize_t n_positions
     cdef Py_ssize_t length
-    cdef const int32_t* starts  # NULL where windows count rows
-    cdef readonly object span_starts
+    cdef const int32_t* starts  # NULL where every row is a step
+    cdef readonly object step_starts
     cdef int add(self, Run run) except -1 nogil
     cdef int plan_group(self, int32_t start, int32_t stop, Py_ssize_t lag) except -1 nogil
 

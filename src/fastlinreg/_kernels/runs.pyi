@@ -4,8 +4,14 @@ from .rows import Rows
 class Runs:
     count: int
     reach: int
-    span_starts: RowIndex | None
+    step_starts: RowIndex | None
     def __init__(
-        self, rows: Rows, offsets: Ints, length: int, span: int | None, lag: int, reach: int
+        self,
+        rows: Rows,
+        offsets: Ints,
+        rows_in_window: int | None,
+        span: int | None,
+        lag: int,
+        reach: int,
     ) -> None: ...
     def cores(self) -> Ints: ...

@@ -15,9 +15,20 @@ import numpy as np
 from fastlinreg._kernels.rows cimport Rows, RowsView, row_at
 
 
+cdef bint has_ties(const RowsView* rows, const int64_t[::1] offsets) noexcept nogil:
+    cdef Py_ssize_t group, position
+    for group in range(offsets.shape[0] - 1):
+        for position in range(offsets[group] + 1, offsets[group + 1]):
+            if rows.clock[row_at(rows, position)] == rows.clock[row_at(rows, position - 1)]:
+                return True
+    return False
+
+
 cdef void find_starts(
-    const RowsView* rows, uint64_t span, int32_t start, int32_t stop, int32_t* starts
+    const RowsView* rows, Py_ssize_t length, uint64_t span, int32_t start, int32_t stop,
+    int32_t* starts,
 ) noexcept nogil:
+    """Where the window of each time's last row starts. The other rows get -1."""
     cdef int32_t position, low = start
     cdef uint64_t now  # unsigned, so that any two times have a difference
     for position in range(start, stop):
@@ -25,40 +36,49 @@ cdef void find_starts(
         if position + 1 < stop and <uint64_t>rows.clock[row_at(rows, position + 1)] == now:
             starts[position] = -1
             continue
-        while low < position and now - <uint64_t>rows.clock[row_at(rows, low)] >= span:
+        while span and low < position and now - <uint64_t>rows.clock[row_at(rows, low)] >= span:
             low += 1
-        starts[position] = low
+        starts[position] = max(low, position + 1 - length)
 
 
 @cython.final
 cdef class Runs:
-    """The runs of all groups. Windows have `length` rows, or a `span` of the rows' clock."""
+    """The runs of all groups. Windows have so many rows, or a `span` of the rows' clock.
+
+    A *step* is what shares one window and counts once in `lag`. Given a clock, it is a distinct
+    time; except that windows of so many rows without a lag end at each row.
+    """
 
     def __cinit__(
-        self, Rows rows not None, const int64_t[::1] offsets, Py_ssize_t length, span,
+        self, Rows rows not None, const int64_t[::1] offsets, rows_in_window, span,
         Py_ssize_t lag, Py_ssize_t reach,
     ):
         cdef Py_ssize_t group, n_groups = offsets.shape[0] - 1
         cdef int32_t[::1] starts
         cdef uint64_t ticks = span or 0
+        cdef bint expanding = rows_in_window is None
         self.n_positions = rows.view.n_positions
-        self.length = self.n_positions + 1 if ticks else min(length, self.n_positions + 1)
+        cdef Py_ssize_t length = self.n_positions + 1 if expanding else rows_in_window
+        self.length = length = min(length, self.n_positions + 1)
         self.reach = reach
         if length < 1 or lag < 0 or reach < 1 or self.n_positions >= 2**31:
             raise ValueError("length, lag, reach or the number of rows is out of range")
         for group in range(n_groups):
             if not 0 <= offsets[group] <= offsets[group + 1] <= self.n_positions:
                 raise ValueError("a group lies outside the data")
-        if ticks and self.n_positions:
-            if not rows.view.clock:
-                raise ValueError("a span needs a clock")
-            starts = self.span_starts = np.empty(self.n_positions, np.int32)
+        if ticks and self.n_positions and not rows.view.clock:
+            raise ValueError("a span needs a clock")
+        if rows.view.clock != NULL and self.n_positions > 0 and (
+            ticks > 0 or ((lag > 0 or expanding) and has_ties(&rows.view, offsets))
+        ):
+            starts = self.step_starts = np.empty(self.n_positions, np.int32)
             self.starts = &starts[0]
+            self.length = self.n_positions + 1
         with nogil:
             for group in range(n_groups):
                 if self.starts:
                     find_starts(
-                        &rows.view, ticks, offsets[group], offsets[group + 1],
+                        &rows.view, length, ticks, offsets[group], offsets[group + 1],
                         <int32_t*>self.starts,
                     )
                 self.plan_group(offsets[group], offsets[group + 1], lag)

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from .. import _parallel
-from .._core.data import ALL, Array, Operand, Pick, Table
+from .._core.data import ALL, EXACT_INTEGERS, Array, Operand, Pick, Table, remainder_in
+from .._core.rank import FAR_FROM_ZERO
 from .._core.terms import Terms
-from .._core.typing import AnyArray, Floats
+from .._core.typing import AnyArray, Flags, Floats
 from .matrix import DOUBLED, PLAIN, Matrix, halves, kernels, multiply_add, transposed
 
 BLOCK = 2**16  # values
@@ -96,9 +97,15 @@ class Columns:
         self.count = len(numbers)
 
     def values(self, part: slice, parts: int, columns: Pick = ALL) -> Floats:
-        """The values as they came, (parts or 1, rows, columns)."""
-        picked = compact(self.numbers[columns])
-        return view(self.operand, self.rows.problem, self.rows.pick(part), picked)[None]
+        """The values as they came, (1, rows, columns); in two parts if float64 cannot hold them."""
+        problem, rows, picked = (
+            self.rows.problem,
+            self.rows.pick(part),
+            compact(self.numbers[columns]),
+        )
+        block = view(self.operand, problem, rows, picked)[None]
+        low = remainder_in(self.operand, block, slice(problem, problem + 1), rows, picked)
+        return block if low is None else np.concatenate([block, low])
 
     def height(self, beside: int = 0) -> int:
         """The rows in a block, when so many other columns are at hand too."""
@@ -114,13 +121,27 @@ class Columns:
         self.sampled = step > 1
         low, high, mean = self._extent(step)
         self.finite = np.isfinite(low) & np.isfinite(high)
-        self.varies = (low < high) | self.sampled  # a sample cannot show a column constant
         mean = np.clip(mean, low, high)  # exact for a constant
+        self.varies = low < high
+        if self.operand.has_long_integers:  # they may differ in bits that float64 lacks
+            self.varies |= self._differ_in_remainders(np.abs(mean) >= EXACT_INTEGERS)
+        # For evenly spread values, this is about their standard deviation.
+        self.spread = np.where(self.varies, np.fmax(high / 4 - low / 4, np.spacing(0.0)), 0.0)
+        self.is_far = bool((self.varies & (np.abs(mean) / FAR_FROM_ZERO > self.spread)).any())
+        self.varies |= self.sampled  # a sample cannot show a column constant
         origin = self._origin(mean)
         reach = np.maximum(high / 2 - origin / 2, origin / 2 - low / 2)
         self.exponent = np.frexp(np.where(reach > 0, reach, origin))[1].clip(-1000, 1000)
         self.scale = np.ldexp(1.0, -self.exponent)
         self.low, self.high, self.mean, self.origin = self.scale * [low, high, mean, origin]
+
+    def _differ_in_remainders(self, among: Flags) -> Flags:
+        differ, columns = np.zeros_like(among), np.flatnonzero(among)
+        if len(columns):
+            first = self.values(slice(1), PLAIN, columns)
+            for part in _parallel.slices(len(self.rows), self.height()):
+                differ[columns] |= (self.values(part, PLAIN, columns) != first).any(axis=(0, 1))
+        return differ
 
     def _origin(self, mean: Floats) -> Floats:
         return mean if self.centred else np.zeros(self.count)
@@ -130,7 +151,7 @@ class Columns:
         weights = self.rows.weights
         total = len(self.rows.index[::step]) if weights is None else weights[::step].sum()
         for part, columns, values in self._tiles(step):
-            kernels().add_extent(values, self.rows.weights_of(part) / total, extent[:, columns])
+            kernels().add_extent(values[0], self.rows.weights_of(part) / total, extent[:, columns])
         low, high, mean, nan_if_bad = extent
         return low + nan_if_bad, high, mean
 
@@ -139,7 +160,7 @@ class Columns:
         for part in _parallel.slices(len(self.rows), step * self.height()):
             part = slice(part.start, part.stop, step)
             for columns in _parallel.slices(self.count, BLOCK // 8):
-                yield part, columns, self.values(part, PLAIN, columns)[0]
+                yield part, columns, self.values(part, PLAIN, columns)
 
     def move_origin_to_a_row(self) -> None:
         """Take the heaviest row as origin, so that the centred rows are *exactly* dependent."""
@@ -159,13 +180,17 @@ class Columns:
         kernels().centre(*halves(values), scale, origin, roots, body)
         return out
 
-    def squares(self, about: Floats) -> Floats:
-        """Each column's weighted sum of squares about a point in scaled units."""
-        total = np.zeros(self.count)
+    def squares(self, centred: bool) -> Floats:
+        """Each column's weighted sum of squares in scaled units, about its mean or about zero."""
+        about, total, missed = self.mean * centred, np.zeros(self.count), np.zeros(self.count)
         for part, at, values in self._tiles():
-            weights = self.rows.weights_of(part)
-            kernels().add_squares(values, self.scale[at], about[at], weights, total[at])
-        return total
+            weights, scale, centre = self.rows.weights_of(part), self.scale[at], about[at]
+            if len(values) == DOUBLED:  # float64 cannot hold the mean of such values either
+                values = (values[:1] * scale - centre) + values[1:] * scale
+                missed[at] += weights @ values[0]
+                scale, centre = np.ones_like(scale), np.zeros_like(centre)
+            kernels().add_squares(values[0], scale, centre, weights, total[at])
+        return np.maximum(total - centred * missed**2 / self.rows.total_weight, 0)
 
 
 class Products(Columns):
@@ -188,6 +213,9 @@ class Products(Columns):
             else:
                 product *= features[:, factor]
         return product.swapaxes(1, 2)
+
+    def _differ_in_remainders(self, among: Flags) -> Flags:
+        return np.zeros_like(among)
 
     def survey(self, sample: bool = False) -> None:
         super().survey(sample)

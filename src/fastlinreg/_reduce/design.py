@@ -4,15 +4,17 @@ A vector of parameters has *slots*: the constant if there is one, then the terms
 slot j is the caller's parameter times 2**(exponent[j] - the target's exponent).
 """
 
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .._core import rank
 from .._core.data import ALL, Operand, Pick, Sparse
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Flags, Floats
 from .dense import Columns, Products, Rows
-from .matrix import Matrix, multiply
+from .matrix import DOUBLED, Matrix, doubled, multiply
 from .sparse import SparseColumns
 
 
@@ -96,35 +98,56 @@ class Design:
     def block(self, part: slice, parts: int) -> Matrix:
         return self.columns.block(part, parts, constant=self.constant)
 
+    @cached_property
+    def centred_squares(self) -> Floats:
+        """Of each term. This takes a pass."""
+        return self.columns.squares(centred=True)
+
     def noise(self, sums: Floats, squares: Floats) -> Floats:
-        """The sum of squares, in each slot, that the rounding of the input could explain.
+        """The sum of squares, in each slot, that the rank rule puts down to rounding.
 
         ``sums`` and ``squares`` are each slot's weighted sums about its origin.
         """
-        origin, weight = self.per_slot(self.columns.origin), self.rows.total_weight
-        uncentred = np.abs(squares + origin * (2 * sums + origin * weight))[self.constant :]
-        relative = self.rounding**2
-        if self.polynomial:
-            # Rounding is relative to a feature's size, and so larger beside its spread.
-            spread = uncentred[: self.terms.n_features]
-            offset = self.features.origin**2 * weight
-            relative = relative * (1 + offset / np.where(spread > 0, spread, np.inf))
-            relative = np.append(relative, 0.0)[self.terms.table].sum(axis=1)
-        return self.per_slot(16 * self.terms.count * relative * uncentred)
+        terms, n, weight = slice(self.constant, None), self.terms.n_features, self.rows.total_weight
+        sums, squares, origin = sums[terms], squares[terms], self.columns.origin
+        uncentred = np.abs(squares + origin * (2 * sums + origin * weight))
+        centred = (squares - sums**2 / weight if self.constant else self.centred_squares)[:n]
+        total = uncentred[:n] + self.shifted * self.features.origin**2 * weight
+        least = rank.constant_share(self.rounding) * total
+        least = np.where(centred <= least, np.maximum(least, centred), 0)
+        share = rank.noise_share_in_polynomial if self.polynomial else rank.noise_share
+        least = np.maximum(share(self.rounding) * total, least)
+        noise = np.maximum(least, centred / rank.MAX_CONDITION**2)
+        if self.polynomial:  # dependent features have dependent products
+            relative = (noise if n > 1 else least) / np.where(uncentred[:n], uncentred[:n], np.inf)
+            relative = np.append(relative, 0.0)[self.terms.table[n:]].sum(axis=1)
+            noise = np.concatenate([noise, relative * uncentred[n:]])
+        return self.per_slot(noise)
+
+    def lost_in_scaling(self, scale: str | None) -> Flags:
+        """The terms whose spread is only rounding, which this scale would blow up."""
+        if scale not in ("standard", "range"):
+            return np.zeros(self.terms.count, np.bool_)
+        rounding = self.rounding[self.terms.table[:, -1]] if self.polynomial else self.rounding
+        least = rank.constant_share(rounding, penalised=True) * self.columns.mean**2
+        return self.centred_squares <= least * self.rows.total_weight
+
+    def constant_slots(self, scale: str | None) -> Flags:
+        """Those that get exactly 0 under a penalty."""
+        lost = self.lost_in_scaling(scale) & bool(self.constant)
+        return self.without_spread | self.per_slot(lost)
 
     def units(self, scale: str | None) -> Units:
         columns = self.columns
         if scale == "standard":
-            size = np.sqrt(columns.squares(columns.mean) / self.rows.total_weight)
+            size = np.sqrt(self.centred_squares / self.rows.total_weight)
         elif scale == "range":
             size = columns.high - columns.low
         elif scale == "max":
             size = np.maximum(columns.high, -columns.low)
         else:
             size = np.zeros(columns.count)
-        if scale in ("standard", "range"):  # a spread that rounding could explain is none
-            rounding = self.rounding.max() if self.polynomial else self.rounding
-            size = size * (size > 4 * np.sqrt(columns.count) * rounding * np.abs(columns.mean))
+        size = size * ~self.lost_in_scaling(scale)
         mantissa, exponent = np.frexp(np.where(size > 0, size, 1.0))
         exponent = exponent - np.where(size > 0, 0, columns.exponent)
         return Units(self.per_slot(mantissa), self.per_slot(exponent))
@@ -141,9 +164,25 @@ class Design:
             slots[:, :, :1] = self.constant_at_zero(slots, terms)
         return slots
 
-    def local(self, slots: Floats) -> Floats:
-        """Slots (parts, q, width) in the basis that ``Estimates.local`` uses, as (q, width)."""
-        return np.asarray((self.at_zero(slots) if self.polynomial else slots)[0])
+    @cached_property
+    def local_origin(self) -> Floats:
+        """The features' origin in ``Estimates``, in scaled units."""
+        features = self.features
+        moved = not (self.constant or self.polynomial) and features.is_far
+        return features.mean if moved else features.origin
+
+    def local(self, slots: Floats, less: Floats | None = None) -> Floats:
+        """Slots (parts, q, width) as ``Estimates.local`` has them, (q, 1 + terms).
+
+        Without an intercept, ``less`` (q,) is taken from the constant.
+        """
+        if self.constant:
+            return np.asarray((self.at_zero(slots) if self.polynomial else slots)[0])
+        level = np.zeros((DOUBLED, slots.shape[1], 1))
+        level[0, :, 0] = 0 if less is None else -less
+        if not self.polynomial and self.local_origin.any():
+            level = multiply(doubled(slots), self.local_origin[None, :, None], 1, level)
+        return np.concatenate([level[0], slots[0]], axis=1)
 
     def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats:
         """Slots (parts, q, width) in the caller's basis, still scaled."""

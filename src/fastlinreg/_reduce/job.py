@@ -42,14 +42,24 @@ class Spans(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _model(
-    terms: Terms, tile: int, intercept: bool, rounding: float | tuple[float, ...], *rest: object
+    terms: Terms,
+    tile: int,
+    intercept: bool,
+    rounding: float | tuple[float, ...],
+    target_rounding: float,
+    *rest: object,
 ) -> Model:
-    roundings = np.array(np.broadcast_to(rounding, terms.n_features), dtype=np.float64)
+    roundings = np.append(np.broadcast_to(rounding, terms.n_features), target_rounding)
     return Model(terms, tile, intercept, roundings, *rest)  # type: ignore[arg-type]
 
 
 def model_of(
-    terms: Terms, tile: int, rounding: float | Iterable[float], ranges: bool, options: Options
+    terms: Terms,
+    tile: int,
+    rounding: float | Iterable[float],
+    target_rounding: float,
+    ranges: bool,
+    options: Options,
 ) -> Model:
     """The kernels' description of a fit. Equal ones are shared, which small calls notice."""
     return _model(
@@ -57,10 +67,12 @@ def model_of(
         tile,
         options.intercept,
         rounding if isinstance(rounding, float) else tuple(rounding),
+        target_rounding,
         ranges,
         options.scale if ranges or options.scale == "standard" else None,
         options.min_rows,
         options.cov_type,
+        options.decays,
     )
 
 
@@ -71,7 +83,7 @@ def _widest_tile(data: Data, options: Options, n_terms: int) -> int:
         n_targets < 2
         or options.drop
         or (data.weights is not None and data.weights.n_columns > 1)
-        or (options.full_cov and options.cov_type != "classical")
+        or (options.full_cov and (options.cov_type != "classical" or options.decays))
     ):
         return 1
     # The targets' products with each other are waste, which this bound keeps under half.
@@ -109,7 +121,9 @@ class Job:
             self.tile = tile or _widest_tile(data, options, self.terms.count)
             self.n_tiles = -(-data.n_targets // self.tile)
         rounding = rounding_of(X.values.dtype) if isinstance(X, Array) else X.rounding
-        self.model = model_of(self.terms, self.tile, rounding, self.ranges, options)
+        self.model = model_of(
+            self.terms, self.tile, rounding, data.target_rounding, self.ranges, options
+        )
 
     def with_options(self, options: Options, tile: int | None = None) -> "Job":
         """The same rows and terms, solved another way."""

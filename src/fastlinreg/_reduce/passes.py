@@ -87,12 +87,16 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
-            x, roots = columns.values(part, PLAIN)[0], rows.roots(part, PLAIN)[0]
+            x, roots = columns.values(part, PLAIN), rows.roots(part, PLAIN)[0]
+            scale, origin = columns.scale, columns.origin
+            if len(x) == DOUBLED:  # such values must be centred before they are rounded
+                x, roots = columns.block(part, PLAIN), np.ones_like(roots)
+                scale, origin = np.ones_like(scale), np.zeros_like(origin)
             extra = targets.block(part, PLAIN, slice(n_targets), constant)[0]
-            kernels().add_gram(x, columns.scale, columns.origin, roots, extra, out, share, shares)
+            kernels().add_gram(x[0], scale, origin, roots, extra, out, share, shares)
             _parallel.poll()
             if share == 0:
-                advance(len(x))
+                advance(len(roots))
         return out
 
     total = _sum_products(add_rows, side, len(rows), rows.threads)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _parallel
 from .._core.layouts import Windows
-from .._core.typing import Floats, Ints
+from .._core.typing import AnyArray, Floats, Ints
 from .._kernels.runs import Runs
 from .job import Job, Spans
 from .summaries import record_size
@@ -17,7 +17,7 @@ def plan_runs(job: Job, windows: Windows) -> Runs:
     # A run keeps a summary for each row of its suffix, and these should stay in the cache.
     reach = 256 if job.width <= 8 else 64
     everything = job.data.n_rows + 1
-    length = min(windows.length or everything, everything)
+    length = windows.length and min(windows.length, everything)
     span = windows.span and min(windows.span, 2**64 - 1)
     return Runs(job.rows, windows.groups.offsets, length, span, min(windows.lag, everything), reach)
 
@@ -58,20 +58,66 @@ def summarize_cores(job: Job, starts: Ints, stops: Ints, kernels: Any) -> Floats
     return cores
 
 
+def window_bounds(windows: Windows, runs: Runs, positions: Ints) -> tuple[Ints, Ints, Ints]:
+    """For each position: where its group starts, and where the window that it receives starts
+    and stops. A position without a window has a stop at or before its group's start."""
+    offsets = windows.groups.offsets
+    group_starts = offsets[np.searchsorted(offsets, positions, side="right") - 1]
+    lag = min(windows.lag, offsets[-1])
+    if runs.step_starts is None:
+        stops = positions + 1 - lag
+        starts = np.maximum(group_starts, stops - min(windows.length or 2**31, 2**31))
+    else:
+        step_ends = np.flatnonzero(runs.step_starts >= 0)
+        steps = np.searchsorted(step_ends, positions) - lag
+        stops = np.where(steps >= 0, step_ends[np.maximum(steps, 0)] + 1, 0)
+        starts = runs.step_starts[stops - 1].astype(np.int64)
+    return group_starts, starts, stops
+
+
 def window_spans(job: Job, windows: Windows, runs: Runs) -> Spans:
     """Each row that receives a window, with that window's positions."""
-    offsets, order = windows.groups.offsets, windows.groups.order
-    positions = np.arange(offsets[-1], dtype=np.int64)
-    group_starts = np.repeat(offsets[:-1], np.diff(offsets))
-    lag = min(windows.lag, len(positions))
-    if runs.span_starts is None:
-        ends = positions - lag
-        starts = np.maximum(group_starts, ends + 1 - min(windows.length or 2**31, 2**31))
-    else:
-        step_ends = np.flatnonzero(runs.span_starts >= 0)
-        steps = np.searchsorted(step_ends, positions) - lag
-        ends = np.where(steps >= 0, step_ends[np.maximum(steps, 0)], -1)
-        starts = runs.span_starts[ends].astype(np.int64)
-    has_window = ends >= group_starts
+    order = windows.groups.order
+    positions = np.arange(windows.groups.offsets[-1], dtype=np.int64)
+    group_starts, starts, stops = window_bounds(windows, runs, positions)
+    has_window = stops > group_starts
     rows = (positions if order is None else order.astype(np.int64))[has_window]
-    return _for_each_tile(job, rows, starts[has_window], ends[has_window] + 1, ends[has_window])
+    return _for_each_tile(job, rows, starts[has_window], stops[has_window], stops[has_window] - 1)
+
+
+def _ticks(windows: Windows, positions: Ints | slice) -> AnyArray:
+    """Unsigned, so that any two times have a difference."""
+    assert windows.clock is not None
+    order = windows.groups.order
+    return windows.clock[positions if order is None else order[positions]].view(np.uint64)
+
+
+def stale_rows(windows: Windows, runs: Runs) -> Ints:
+    """The rows whose lagged span ended over a span before their own time."""
+    if not windows.lag or windows.longest_gap is None or runs.step_starts is None:
+        return np.empty(0, np.int64)
+    step_ends = np.flatnonzero(runs.step_starts >= 0)
+    times, lag = _ticks(windows, step_ends), min(windows.lag, len(step_ends))
+    is_stale = np.zeros(len(times), np.bool_)
+    # A pair of steps from two groups may pass or fail: its rows have no window anyway.
+    is_stale[lag:] = times[lag:] - times[:-lag] > np.uint64(windows.longest_gap)
+    positions = np.flatnonzero(np.repeat(is_stale, np.diff(step_ends, prepend=-1)))
+    order = windows.groups.order
+    return positions if order is None else order[positions].astype(np.int64)
+
+
+def without_old_rows(spans: Spans, windows: Windows, halflives: Floats) -> Spans:
+    """Start each span at most so many half-lives before its end."""
+    assert windows.halflife
+    assert spans.starts is not None
+    assert spans.nows is not None
+    age = np.ceil(np.minimum(halflives * windows.halflife, 2.0**63))
+    if not windows.halflife_in_ticks:
+        return spans._replace(starts=np.maximum(spans.starts, spans.nows - age).astype(np.int64))
+    times = _ticks(windows, slice(None))
+    low, high, now = spans.starts, spans.nows, times[spans.nows]
+    while (low < high).any():  # bisection; times ascend only within each span
+        middle = (low + high) // 2
+        too_old = now - times[middle] > age
+        low, high = np.where(too_old, middle + 1, low), np.where(too_old, high, middle)
+    return spans._replace(starts=low)

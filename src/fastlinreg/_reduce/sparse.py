@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._core.data import ALL, Pick, Sparse
+from .._core.data import ALL, Pick, Sparse, remainder_of
 from .._core.typing import Floats
 from .dense import BLOCK, Columns, Rows, compact
 from .matrix import DOUBLED, Matrix, multiply_add
@@ -26,6 +26,10 @@ class SparseColumns(Columns):
             matrix = matrix[rows.pick(ALL)]
         values = matrix.data.astype(np.float64, copy=False)
         self.matrix: Any = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+        # What float64 lacks of integers above 2**53, in the same pattern.
+        self.remainders: Any = None
+        if operand.has_long_integers and (low := remainder_of(matrix.data)).any():
+            self.remainders = sparse.csr_array((low, matrix.indices, matrix.indptr), matrix.shape)
         self.full = self._column_sums(None) == len(rows)
 
     def _column_sums(self, values: Floats | None) -> Any:
@@ -63,6 +67,9 @@ class SparseColumns(Columns):
         block = self.matrix[part, compact(numbers)]
         where = numbers[block.indices]
         values = (block.data * self.scale[where])[None]
+        if self.remainders is not None:
+            low = self.remainders[part, compact(numbers)].data * self.scale[where]
+            values = np.stack([values[0], low])
         if self.origin.any():
             values = multiply_add(values, np.ones((1, 1)), -self.origin[None, where])
         roots = self.rows.roots(part, DOUBLED)
@@ -73,12 +80,16 @@ class SparseColumns(Columns):
             return block
         return sparse.hstack([sparse.csr_array(_complex(roots)[:, None]), block], format="csr")
 
-    def squares(self, about: Floats) -> Floats:
-        where, weights = self.matrix.indices, self._stored_weights()
+    def squares(self, centred: bool) -> Floats:
+        about, where, weights = self.mean * centred, self.matrix.indices, self._stored_weights()
         offsets = self.matrix.data * self.scale[where] - about[where]
+        missed = 0.0
+        if self.remainders is not None:
+            offsets += self.remainders.data * self.scale[where]
+            missed = self.full * centred * self._column_sums(weights * offsets)
         unstored = np.maximum(self.rows.total_weight - self._column_sums(weights), 0)
         total: Floats = self._column_sums(weights * offsets**2) + ~self.full * unstored * about**2
-        return total
+        return np.maximum(total - missed**2 / self.rows.total_weight, 0)
 
 
 def _complex(values: Floats) -> Any:

@@ -16,6 +16,7 @@ gram           p(p + 1)/2   their weighted, centred cross-products: the lower tr
 
 The last three then come again, as the low halves of doubled-precision numbers. A product of
 features is formed after the scale and the origin, so its own scale is the product of theirs.
+With a half-life, the first target's ``low`` holds the sum of the rows' decay.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.options import Options
+from .._core.rank import has_ill_conditioned_powers
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Floats
 from .._kernels import build_of
@@ -42,6 +44,7 @@ class Summaries:
     n_targets: int  # of each problem, whose units are consecutive
     intercept: bool
     rounding: Floats  # of each feature, for the rank rule
+    target_rounding: float
     ranges: bool = False
 
     def __len__(self) -> int:
@@ -104,16 +107,23 @@ class Summaries:
 
     def model(self, options: Options | None = None) -> Model:
         options = replace(options or Options(), intercept=self.intercept)
-        return model_of(self.terms, self.tile, self.rounding, self.ranges, options)
+        return model_of(
+            self.terms, self.tile, self.rounding, self.target_rounding, self.ranges, options
+        )
 
     def take(self, units: slice | AnyArray) -> "Summaries":
         return replace(self, records=np.ascontiguousarray(self.records[units]))
 
-    def merged(self, other: "Summaries") -> "Summaries":
-        """Unit by unit, the summaries of the rows of both."""
-        records = np.empty_like(self.records)
-        build_of("doubled").merge_records(self.model(), self.records, other.records, records)
-        return replace(self, records=records, rounding=np.maximum(self.rounding, other.rounding))
+    def needs_change_of_basis(self, options: Options) -> bool:
+        """Whether the options are about plain powers that only the lanes can solve for."""
+        if self.terms.degree == 1 or (options.intercept and not options.ridge):
+            return False
+        features = np.arange(self.terms.n_features)
+        squares = self.gram[:, 0, features * (features + 3) // 2]
+        with np.errstate(all="ignore"):
+            spread = np.sqrt(squares / self.weight[:, :1])
+        mean = self.origin[:, features] + self.mean[:, 0, features]
+        return has_ill_conditioned_powers(mean, spread, self.terms.degree)
 
     def in_plain_basis(self) -> "Summaries":
         """The same with products of the features themselves, rather than of x - origin."""

@@ -10,7 +10,7 @@ from .._core.memory import require_memory
 from .._core.options import Options
 from .._core.status import Status
 from .._core.terms import Terms
-from .._core.typing import AnyArray, Flags, Floats, Ints
+from .._core.typing import AnyArray, Flags, Floats
 from .._inputs.labels import Labels
 from . import inference
 from .naming import distinct_names
@@ -98,12 +98,17 @@ class Figures:
         return solved
 
     @cached_property
-    def _uncentred(self) -> Flags:
-        return np.full(len(self._estimates.status), not self._options.intercept)
+    def _df(self) -> AnyArray:
+        estimates = self._estimates
+        return (
+            estimates.n_obs - estimates.rank if estimates.df_resid is None else estimates.df_resid
+        )
 
     @cached_property
-    def _df(self) -> Ints:
-        return self._estimates.n_obs - self._estimates.rank
+    def _uncentred(self) -> Flags:
+        """The entries whose total sum of squares is about zero."""
+        spans = self._estimates.spans_constant
+        return np.full(len(self._df), not self._options.intercept) if spans is None else ~spans
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
@@ -179,9 +184,16 @@ class Figures:
 
     @cached_property
     def tvalue(self) -> Any:
-        """``(*shape, k)``: ``params / stderr``."""
+        """``(*shape, k)``: ``params / stderr``.
+
+        NaN where a perfect fit leaves a parameter at 0 but for rounding.
+        """
+        estimates = self._estimates
         with np.errstate(all="ignore"):
-            return self._shaped(self._estimates.params / self._estimates.stderr)
+            tvalue = estimates.params / estimates.stderr
+        if estimates.negligible is not None:
+            np.copyto(tvalue, np.nan, where=estimates.negligible)
+        return self._shaped(tvalue)
 
     @cached_property
     def pvalue(self) -> Any:
@@ -215,7 +227,8 @@ class Figures:
         """
         root = self._root("cov")
         require_memory(2 * root.nbytes, "cov", "take it from a slice of the fit")
-        origin = self._estimates.origin if self._options.intercept else None
+        origin = self._estimates.origin
+        assert origin is not None
         return self._shaped(inference.covariance(root, origin, self._estimates.stderr, self._terms))
 
     @cached_property
@@ -233,22 +246,28 @@ class Figures:
 
     @cached_property
     def sigma(self) -> Any:
-        """The residual standard deviation, ``sqrt(rss / df_resid)``."""
-        share = inference.per_degree_of_freedom(self._df)
+        """The residual standard deviation, ``sqrt(rss / df_resid)``.
+
+        With a half-life, the divisor is the one that makes its square unbiased.
+        """
+        divisor = self._estimates.rss_divisor
+        divisor = self._df if divisor is None else np.where(self._df > 0, divisor, 0)
+        share = inference.per_degree_of_freedom(divisor)
         return self._shaped(self._estimates.resid_norm * np.sqrt(share))
 
     @cached_property
     def r2(self) -> Any:
-        """The share of y's variance explained; uncentred without an intercept.
+        """The share of y's variance explained. NaN where y has no spread.
 
-        NaN where y has no spread.
+        It is uncentred if there is no intercept and the columns do not span a constant.
         """
         return self._shaped(1 - self._estimates.unexplained)
 
     @cached_property
     def adj_r2(self) -> Any:
         """``r2``, adjusted for the degrees of freedom used."""
-        df_total = self._estimates.n_obs - self._options.intercept
+        rows = self._estimates.effective_rows
+        df_total = (self._estimates.n_obs if rows is None else rows) - ~self._uncentred
         share = inference.per_degree_of_freedom(self._df)
         return self._shaped(1 - self._estimates.unexplained * (df_total * share))
 
@@ -264,7 +283,11 @@ class Figures:
 
     @cached_property
     def df_resid(self) -> Any:
-        """The residual degrees of freedom, ``n_obs - rank``."""
+        """The residual degrees of freedom, ``n_obs - rank``.
+
+        With a penalty, the trace of the hat matrix stands for the rank. With a half-life, whose
+        decay is d, ``sum(d)**2 / sum(d**2)`` stands for the rows. Both give floats.
+        """
         return self._shaped(self._df)
 
     @cached_property

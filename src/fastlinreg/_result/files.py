@@ -16,13 +16,14 @@ import numpy as np
 
 from .._core.memory import require_memory
 from .._core.typing import AnyArray
+from .migrations import upgrade
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 1
+VERSION = 2
 _HEADER = "fastlinreg.json"
 
 
@@ -70,7 +71,9 @@ def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]
             # No checksum covers ZIP's own list of members, where damage could hide one.
             arrays = {array: _read_array(archive, f"{array}.npy") for array in header["arrays"]}
             refuse_unclaimed(archive.namelist(), [_HEADER, *(f"{array}.npy" for array in arrays)])
-            return str(header["kind"]), dict(header["meta"]), arrays
+            kind, meta = str(header["kind"]), dict(header["meta"])
+            upgrade(header["version"], kind, meta, arrays)
+            return kind, meta, arrays
 
 
 def refuse_unclaimed(held: Iterable[str], claimed: Iterable[str]) -> None:

@@ -131,7 +131,7 @@ class Fit(Figures):
         ndarray of shape (*batch, m, *targets)
         """
         points = read_points(self, X, groups, unknown, data)
-        return Observed(self, points, y, data).minus(prediction.predict(self, points))
+        return Observed(self, points, y, data).minus(*prediction.predict_in_parts(self, points))
 
     def predict_interval(
         self,
@@ -241,8 +241,8 @@ class Fit(Figures):
         """
         points = read_points(self, X, groups, unknown, data)
         observed = Observed(self, points, y, data)
-        fitted = prediction.predict(self, points)
-        return plots.plot_residuals(self, fitted, observed.minus(fitted.copy()), ax)
+        residuals = observed.minus(*prediction.predict_in_parts(self, points))
+        return plots.plot_residuals(self, prediction.predict(self, points), residuals, ax)
 
     def plot_coef(
         self,

@@ -5,10 +5,10 @@ from numbers import Real
 import numpy as np
 
 from .._core.terms import Terms
-from .._core.typing import Floats, Ints
+from .._core.typing import AnyArray, Floats
 
 
-def per_degree_of_freedom(df: Ints) -> Floats:
+def per_degree_of_freedom(df: AnyArray) -> Floats:
     """1 / df, and NaN where no degree of freedom is left."""
     return 1 / np.where(df > 0, df, np.nan)
 
@@ -25,14 +25,14 @@ def condition_bound(inflation: Floats, n_terms: int) -> Floats:
     return bound
 
 
-def two_sided_p(tvalue: Floats, df: Ints) -> Floats:
+def two_sided_p(tvalue: Floats, df: AnyArray) -> Floats:
     from scipy.special import stdtr
 
     pvalue: Floats = 2 * stdtr(np.where(df > 0, df, np.nan)[:, None], -np.abs(tvalue))
     return pvalue
 
 
-def critical_t(level: float, df: Ints) -> Floats:
+def critical_t(level: float, df: AnyArray) -> Floats:
     """The half-width, in standard errors, of a two-sided interval."""
     from scipy.special import stdtrit
 
@@ -46,11 +46,10 @@ def critical_t(level: float, df: Ints) -> Floats:
     return quantiles[np.searchsorted(distinct, df)]
 
 
-def covariance(root: Floats, origin: Floats | None, stderr: Floats, terms: Terms) -> Floats:
+def covariance(root: Floats, origin: Floats, stderr: Floats, terms: Terms) -> Floats:
     """The covariance of the caller's parameters, from its root in the local basis."""
     with np.errstate(all="ignore"):
-        if origin is not None:
-            root = terms.shift(root, origin[:, None, :])
+        root = terms.shift(root, origin[:, None, :])[:, :, terms.count + 1 - stderr.shape[1] :]
         cov: Floats = root.transpose(0, 2, 1) @ root
     undefined = np.isnan(stderr)
     cov[undefined] = np.nan

@@ -23,9 +23,12 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
     shape = tuple(ends[-1] for ends in borders)
     places = list(product(*([*map(slice, ends, ends[1:])] for ends in borders)))
 
+    estimates = [fit._estimates for fit in fits]
+    if any(part.local is not None for part in estimates):  # some blocks lie far from zero
+        estimates = [part.with_origins(first._terms.n_features) for part in estimates]
     joined = {}
     for field in dataclasses.fields(Estimates):
-        parts = [getattr(fit._estimates, field.name) for fit in fits]
+        parts = [getattr(part, field.name) for part in estimates]
         if arrays := [part for part in parts if isinstance(part, np.ndarray)]:
             require_memory(2 * sum(array.nbytes for array in arrays), "the result")
             trailing = arrays[0].shape[1:]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.data import ALL, Array
+from .._core.data import ALL, Array, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._inputs.data import index_of, read_alone, read_design
 from .._inputs.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
@@ -177,18 +177,25 @@ class Observed:
         if not (points.batch_shape and self.shape == expected):  # else a frame's rows are problems
             check_index(points.index, index_of(y, data), "y", "X")
 
-    def minus(self, fitted: Floats) -> Floats:
-        """Overwrite ``fitted`` with y - fitted."""
+    def minus(self, fitted: Floats, rest: Floats | None) -> Floats:
+        """Overwrite ``fitted`` with (y - fitted) - rest; see ``predict_in_parts``."""
         y = self.values
         with np.errstate(all="ignore"):
             if isinstance(y, Array):
                 np.subtract(y.values, fitted, out=fitted)
+                if rest is not None and y.has_long_integers:
+                    fitted += remainder_of(y.values)
                 if y.mask is not None:
                     np.copyto(fitted, np.nan, where=y.mask)
             elif fitted.size:
                 table = fitted.reshape(-1, y.n_rows, y.n_columns)
                 for rows in slices(y.n_rows, _BLOCK_VALUES // y.n_columns or 1):
-                    np.subtract(y.read(ALL, rows), table[:, rows], out=table[:, rows])
+                    block = y.read(ALL, rows)
+                    np.subtract(block, table[:, rows], out=table[:, rows])
+                    if (low := remainder_in(y, block, ALL, rows)) is not None:
+                        table[:, rows] += low
+            if rest is not None:
+                fitted -= rest
         return fitted
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.data import ALL, Operand, Pick, Sparse
+from .._core.data import ALL, Operand, Pick, Sparse, remainder_in
 from .._core.memory import require_memory
 from .._core.typing import AnyArray, Floats, Ints
 from .._parallel import run, slices
@@ -43,6 +43,20 @@ def predict(fit: Figures, points: Points) -> Floats:
     evaluator = _Evaluator(fit, points)
     evaluator.run()
     return evaluator.mean.reshape(output_shape(fit, points))
+
+
+def predict_in_parts(fit: Figures, points: Points) -> tuple[Floats, Floats | None]:
+    """Predictions as a sum of two arrays, so that y less the first cancels without rounding.
+
+    The second is None in a fit without a local basis.
+    """
+    evaluator, shape = _Evaluator(fit, points), output_shape(fit, points)
+    if evaluator.target_origin is not None:
+        evaluator.levels = np.empty_like(evaluator.mean)
+    evaluator.run()
+    if evaluator.levels is None:
+        return evaluator.mean.reshape(shape), None
+    return evaluator.levels.reshape(shape), evaluator.mean.reshape(shape)
 
 
 def predict_interval(
@@ -84,22 +98,23 @@ class _Evaluator:
         self.mean = np.empty(shape)
         self.upper = np.empty(shape if spread else 0)
         self.weights: Floats = np.empty(0)
-        # Subtracting the origin would fill a sparse design.
+        self.levels: Floats | None = None  # if given, it takes the targets' origins from `mean`
         self.sparse = (
             isinstance(points.design, Sparse)
             and fit._terms.degree == 1
             and not (self.paired or spread)
         )
         estimates = fit._estimates
-        local = None if self.sparse else estimates.local
-        self.params = estimates.params if local is None else local
-        self.origin = None if local is None or not fit._options.intercept else estimates.origin
+        self.origin, self.target_origin = estimates.origin, estimates.target_origin
+        self.params = estimates.params if estimates.local is None else estimates.local
+        self.constant = self.params.shape[1] - fit._terms.count
         # One block of terms then serves every problem, in one matrix product.
         self.shared = not (self.paired or points.stacked) and self.origin is None and shape[1] > 1
 
     def run(self) -> None:
         if not (self.mean.size and len(self.params)):  # with no groups, every key is unknown
             self.mean[...] = self.upper[...] = np.nan
+            self.levels = None
             return
         # BLAS has threads of its own, which must not run inside the pool's.
         calls_blas = not self.paired and (self.spread or self.shared or self.mean.shape[-1] > 1)
@@ -140,17 +155,21 @@ class _Evaluator:
             return output[block].swapaxes(0, 1) if self.paired else output[block]
 
         params, mean = of_block(self.params), view(self.mean)
-        intercept = int(self.fit._options.intercept)
         with np.errstate(all="ignore"):
+            origin = None if self.origin is None else of_block(self.origin)
             if self.sparse and isinstance(points.design, Sparse):
-                mean[0] = points.design.matrix[rows] @ params[0, :, intercept:].T
+                mean[0] = _sparse_product(
+                    points.design, rows, params[0, :, self.constant :], origin
+                )
             else:
-                x = points.design.read(problems if points.stacked else ALL, rows)
-                origin = None if self.origin is None else of_block(self.origin)
-                terms = self._terms(x.swapaxes(0, 1) if self.paired else x, origin)
-                _combine(terms, params[..., intercept:], mean)
-            if intercept:
+                terms = self._terms(problems if points.stacked else ALL, rows, origin)
+                _combine(terms, params[..., self.constant :], mean)
+            if self.constant:
                 mean += params[:, None, :, 0]
+            if self.target_origin is not None and self.levels is not None:
+                view(self.levels)[...] = of_block(self.target_origin)[:, None]
+            elif self.target_origin is not None:
+                mean += of_block(self.target_origin)[:, None]
             # NaN parameters are not enough: an empty sparse row never meets them.
             known = of_block(self.fit._solved)
             if not isinstance(owners, slice):
@@ -164,14 +183,38 @@ class _Evaluator:
                 np.add(mean, half, out=view(self.upper))
                 mean -= half
 
-    def _terms(self, x: Floats, origin: Floats | None) -> Floats:
-        """Turn (problems, rows, features) into (problems, targets or 1, rows, terms)."""
-        x = x[:, None]
+    def _terms(self, problems: slice, rows: slice, origin: Floats | None) -> Floats:
+        """A block of the design as (problems, targets or 1, rows, terms)."""
+
+        def arranged(block: Floats) -> Floats:
+            return (block.swapaxes(0, 1) if self.paired else block)[:, None]
+
+        block = self.points.design.read(problems, rows)
+        x = arranged(block)
         if origin is not None:
             if origin.shape[1] > 1 and (origin == origin[:, :1]).all():
                 origin = origin[:, :1]
             x = x - origin[:, :, None, :]
+            if (low := remainder_in(self.points.design, block, problems, rows)) is not None:
+                x += arranged(low)
         return self.fit._terms.expand(x)
+
+
+def _sparse_product(design: Sparse, rows: slice, coef: Floats, origin: Floats | None) -> Floats:
+    """(rows - origin) @ coef.T, for coef (targets, features) and origin (1, targets, features)."""
+    block = design.matrix[rows]
+    if origin is None:
+        return np.asarray(block @ coef.T)
+    # Subtracting the origin would fill the block. Only in a column that is stored in full can
+    # it save digits: elsewhere a zero is as far from the origin as the origin is from zero.
+    is_full = np.bincount(block.indices, minlength=design.n_columns) == block.shape[0]
+    full, rest = np.flatnonzero(is_full), coef * ~is_full
+    product: Floats = block @ rest.T - (origin[0] * rest).sum(axis=1)
+    x = design.read(ALL, rows, full)
+    low = remainder_in(design, x, ALL, rows, full)
+    for target, (own, point) in enumerate(zip(coef[:, full], origin[0][:, full], strict=True)):
+        product[:, target] += (x[0] - point + (0 if low is None else low[0])) @ own
+    return product
 
 
 def _combine(terms: Floats, coef: Floats, out: Floats) -> None:

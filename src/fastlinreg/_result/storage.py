@@ -107,15 +107,19 @@ def _restore_estimates(
 ) -> Estimates:
     k = terms.count + intercept
     layouts = {  # each array's type, and its shape after the axis of entries
-        **dict.fromkeys(["params", "stderr", "local"], ("f8", (k,))),
+        **dict.fromkeys(["params", "stderr"], ("f8", (k,))),
         **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
-        **dict.fromkeys(["ridge", "loo_norm", "learning_rate"], ("f8", ())),
+        **dict.fromkeys(["ridge", "loo_norm", "learning_rate", "target_origin"], ("f8", ())),
+        **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor"], ("f8", ())),
         **dict.fromkeys(["n_obs", "n_iter"], ("i8", ())),
         "rank": ("i4", ()),
         "status": ("i1", ()),
         "aliased": ("?", (terms.count,)),
         "origin": ("f8", (terms.n_features,)),
-        "root": ("f8", (k, k)),
+        "negligible": ("?", (k,)),
+        "spans_constant": ("?", ()),
+        "local": ("f8", (terms.count + 1,)),
+        "root": ("f8", (k, terms.count + 1)),
         "cost_history": ("f8", arrays.get("cost_history", np.empty(0)).shape[-1:]),
     }
     found: dict[str, Any] = {name: arrays[name] for name in layouts if name in arrays}
@@ -123,7 +127,8 @@ def _restore_estimates(
         dtype, trailing = layouts[name]
         _require((array.dtype, array.shape) == (dtype, (entries, *trailing)), f"array {name!r}")
     _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")
-    _require(("local" in found) == ("origin" in found), "the local basis")
+    basis = {name in found for name in ("local", "origin", "target_origin")}
+    _require(basis == {True} or (basis == {False} and "root" not in found), "the local basis")
     return Estimates(**found)
 
 

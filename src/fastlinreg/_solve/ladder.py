@@ -90,7 +90,7 @@ def _fit_long(job: Job, spans: Spans, output: Output, kernels: Any, advance: Adv
         )
         return needs
 
-    needs = solve_with(spans, records, job.options.cov_type != "classical")
+    needs = solve_with(spans, records, job.options.cov_type != "classical" or job.options.decays)
     if RESIDUALS in needs:
         again = needing(needs, RESIDUALS)
         solve_with(spans.take(again), records[again], True)
@@ -122,6 +122,7 @@ def summarize(job: Job, units: slice = slice(None)) -> Summaries:
         job.data.n_targets,
         job.options.intercept,
         job.data.X.rounding,
+        job.data.target_rounding,
         job.ranges,
     )
     ladder = rungs(job, tasks.rows_in(job, spans) + 2 * job.width * len(records))
@@ -156,7 +157,7 @@ def solve(summaries: Summaries, options: Options) -> Estimates:
     if summaries.tile == 1:
         n_targets = 1  # units are entries, so any run of them will do
     entries = count // -(-n_targets // summaries.tile) * n_targets
-    estimates = Estimates.allocate(entries, summaries.terms, summaries.intercept, options.full_cov)
+    estimates = Estimates.allocate(entries, summaries.terms, options, options.full_cov)
     estimates.ridge = options.ridge
     model = summaries.model(replace(options, cov_type="classical"))
     output = Output(estimates, model, options.ridge)

@@ -1,11 +1,14 @@
 """The normal equation for stacks and groups: which solver takes which shape."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .. import _parallel
-from .._core.data import Data, Sparse
-from .._core.estimates import Estimates
+from .._core.data import Array, Data, Sparse
+from .._core.estimates import Estimates, with_origins_if_needed
 from .._core.layouts import Groups
+from .._core.memory import require_memory
 from .._core.options import Options
 from .._core.typing import Flags, Ints
 from .._kernels.model import Output
@@ -20,6 +23,10 @@ _ANY_LENGTH_TERMS = 80  # up to which the lanes beat LAPACK however long the pro
 
 
 def fit(data: Data, options: Options, groups: Groups | None = None) -> Estimates:
+    return with_origins_if_needed(lambda options: _fit(data, options, groups), options)
+
+
+def _fit(data: Data, options: Options, groups: Groups | None) -> Estimates:
     job = Job(data, options, groups)
     n_terms = job.terms.count
     lone = groups is None and not data.batch_shape and not data.target_shape
@@ -27,7 +34,7 @@ def fit(data: Data, options: Options, groups: Groups | None = None) -> Estimates
         lone and (n_terms <= MAX_LANE_TERMS or n_terms < min(data.n_rows, MAX_UNASKED_COVARIANCE))
     )
     entries = 1 if lone else job.n_problems * data.n_targets
-    estimates = Estimates.allocate(entries, job.terms, options.intercept, keep_covariance)
+    estimates = Estimates.allocate(entries, job.terms, options, keep_covariance)
     if not entries:
         return estimates
     if options.progress:
@@ -82,7 +89,23 @@ def _share_out(job: Job, estimates: Estimates, advance: Advance) -> None:
     if (left := left & ~in_lanes).any():
         from .large import fit_large
 
-        fit_large(job, np.flatnonzero(left), estimates, advance_rows)
+        far_powers = fit_large(job, np.flatnonzero(left), estimates, advance_rows)
+        if len(far_powers):
+            _fit_far_powers(job, far_powers, estimates)
+
+
+def _fit_far_powers(job: Job, problems: Ints, estimates: Estimates) -> None:
+    """Only the lanes can change a polynomial's basis, so they take these whatever their size."""
+    data, n_terms = job.data, job.terms.count
+    is_sparse = isinstance(data.X, Sparse)
+    require_memory(
+        2000 * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
+        f"a fit of {n_terms:,} powers of features that lie far from zero",
+        "subtract a start from times and the like, or lower the degree",
+    )
+    if isinstance(data.X, Sparse):  # its terms are dense anyway, and far more
+        job = Job(replace(data, X=Array(data.X.matrix.toarray(), 0)), job.options)
+    _fit_in_lanes(job, problems, estimates, _parallel.no_progress)
 
 
 def _has_few_rows(job: Job) -> bool:

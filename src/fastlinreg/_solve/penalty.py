@@ -25,7 +25,7 @@ def fit_with_ridge(job: Job, estimates: Estimates, fit_all: Callable[[Job, Outpu
     # Where no candidate has a score, the largest is the safest.
     chosen = np.full(len(estimates.status), max(candidates))
     best = np.full(len(chosen), np.inf)
-    score = best.copy()
+    score = np.full(len(chosen), np.nan)  # it stays NaN in the entries of other solvers
     scoring = job.with_options(replace(job.options, cov_type="leave-one-out"))
     for ridge in candidates:
         fit_all(scoring, Output(estimates, scoring.model, ridge, score))
@@ -33,7 +33,10 @@ def fit_with_ridge(job: Job, estimates: Estimates, fit_all: Callable[[Job, Outpu
         score[np.isnan(estimates.unexplained) & np.isfinite(score)] = 0
         better = score < best
         best[better], chosen[better] = score[better], ridge
-    estimates.aliased[:] = False
+    others = np.isnan(score)
+    estimates.aliased[~others] = False
+    if isinstance(estimates.ridge, np.ndarray) and estimates.loo_norm is not None:
+        chosen[others], best[others] = estimates.ridge[others], estimates.loo_norm[others]
     estimates.ridge, estimates.loo_norm = chosen, best
     final = job.with_options(job.options, tile=1)
     fit_all(final, Output(estimates, final.model, chosen))

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _parallel
 from .._core.data import Array, Operand
-from .._core.estimates import Estimates
+from .._core.estimates import Estimates, FarFromZeroError
 from .._core.memory import zeros_on_lines
 from .._core.status import Status
 from .._core.typing import Flags, Floats, Ints
@@ -41,7 +41,10 @@ class Basis:
     origin: Floats
     aliased: Flags
     n_obs: int
+    weight: float
     rank: int
+    df_resid: float
+    spans_constant: bool
     inflation: float
     status: int
     least_weak_share: float  # of a target's squares, that the weakest part must hold
@@ -73,7 +76,7 @@ def fit_targets(job: Job, estimates: Estimates, advance: tasks.Advance) -> None:
         entries = slice(problem * n_targets, (problem + 1) * n_targets)
         if _has_gaps(job, problem):
             left = _sweep(single, _gapped_route(single, output, problem), advance)
-        elif not job.options.full_cov and (basis := _whiten(single, problem)):
+        elif not job.options.full_cov and (basis := _whiten(single, problem, estimates)):
             left = _sweep(single, _projection(single, output, problem, basis), advance)
             if basis.status == Status.RANK_DEFICIENT:
                 estimates.aliased[entries] = basis.aliased
@@ -198,7 +201,7 @@ def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Route:
     return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
 
 
-def _whiten(job: Job, problem: int) -> Basis | None:
+def _whiten(job: Job, problem: int, estimates: Estimates) -> Basis | None:
     data, options, slots = job.data, job.options, job.terms.count + 1
     no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
     design = Job(replace(data, y=no_target, target_shape=()), options)
@@ -210,7 +213,13 @@ def _whiten(job: Job, problem: int) -> Basis | None:
     )
     if found is None or not np.isfinite(maps).all():
         return None
-    n_obs, rank, inflation, singular = found
+    n_obs, rank, hat_trace, inflation, singular, is_far, spans_constant = found
+    if is_far and estimates.local is None:
+        raise FarFromZeroError
+    with np.errstate(over="ignore"):
+        weight = float(np.square(columns[-1]).sum())
+    if spans_constant:  # the constant's free column then finds each target's mean
+        columns[0] = columns[-1] / np.sqrt(weight)
     first = 1 - options.intercept
     has_errors = n_obs > rank and not options.ridge
     lengths = np.hypot.reduce(maps[0], axis=1)
@@ -225,12 +234,15 @@ def _whiten(job: Job, problem: int) -> Basis | None:
     return Basis(
         _as_table(columns[:-1]),
         columns[-1],
-        np.vstack([maps[0, first:], maps[1, first:], maps[2, 1:], weakest]),
+        np.vstack([maps[0, first:], maps[1], maps[2, 1:], weakest]),
         errors[first:],
         origin,
         aliased[1:],
         n_obs,
+        weight,
         rank,
+        max(n_obs - hat_trace, 0),
+        spans_constant,
         np.inf if singular else inflation,
         Status.RANK_DEFICIENT if singular else Status.OK,
         share,

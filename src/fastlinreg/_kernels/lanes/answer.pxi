@@ -1,5 +1,7 @@
 # From a solver's scaled lanes to the caller's units, and into the arrays of the result.
 
+from fastlinreg._core.estimates import FarFromZeroError
+
 from fastlinreg._kernels.model cimport (
     STATUS_NONFINITE, STATUS_RANK_DEFICIENT, STATUS_TOO_FEW_ROWS, Output, OutputView,
 )
@@ -12,7 +14,12 @@ cdef enum:  # the cells of one target
     CELL_RANK
     CELL_STATUS
     CELL_SCORE
-    CELL_PARAMS  # k of them; then k errors, and where they are kept k local, the origin, the root
+    CELL_SPANS_CONSTANT
+    CELL_DF_RESID
+    CELL_EFFECTIVE_ROWS
+    CELL_RSS_DIVISOR
+    CELL_TARGET_ORIGIN
+    CELL_PARAMS  # k of them and k errors; then the parts that Answer places
 
 cdef enum:
     WRITE_AHEAD = 16
@@ -26,24 +33,51 @@ ctypedef struct Answer:
     const OutputView* output
     bint extras  # the output keeps more than parameters, errors and statistics
     Py_ssize_t n_cells  # for each target
+    Py_ssize_t at_negligible, at_local, at_origin, at_root
     vec* cells
+    num* spare  # room for a vector of slots
 
 
 cdef int make_answer(
     Answer* answer, const OutputView* output, const ModelView* model, Arena arena
 ) except -1:
-    cdef Py_ssize_t k = output.n_params
+    cdef Py_ssize_t k = output.n_params, slots = model.n_terms + 1
     if (
         output.n_terms != model.n_terms or output.n_features != model.n_features
         or k != model.n_terms + model.intercept or (output.root and not output.local)
-        or (output.local != NULL) != (output.origin != NULL)
-        or (output.ridges or (output.root and is_robust(model))) and model.tile > 1
+        or not (output.local != NULL) == (output.origin != NULL) == (output.target_origin != NULL)
+        or (output.ridges or (output.root and has_sandwich(model))) and model.tile > 1
+        or (output.effective_rows != NULL) != (output.rss_divisor != NULL)
+        or not output.negligible or not (model.intercept or output.spans_constant)
+        or model.decays and not (output.df_resid and output.effective_rows and output.rss_divisor)
     ):
         raise ValueError("the output was made for another model")
     answer.output = output
     answer.extras = output.local != NULL or output.score != NULL
-    answer.n_cells = CELL_PARAMS + 3 * k + model.n_features + (k * k if output.root else 0)
+    answer.at_negligible = CELL_PARAMS + 2 * k
+    answer.at_local = answer.at_negligible + k
+    answer.at_origin = answer.at_local + slots
+    answer.at_root = answer.at_origin + model.n_features
+    answer.n_cells = answer.at_root + (k * slots if output.root else 0)
+    answer.spare = <num*>arena.take(2 * slots * sizeof(num))
     answer.cells = <vec*>arena.take(model.tile * answer.n_cells * sizeof(vec))
+    return 0
+
+
+cdef inline mask can_answer(const Answer* answer, const Solver* solver) noexcept nogil:
+    """The lanes whose answer in plain precision may stand."""
+    if answer.output.local:
+        return is_accurate(solver)
+    return is_accurate(solver) & ~(is_far_from_zero(solver) & solver.enough)
+
+
+cdef inline int require_origins(const Answer* answer, const Solver* solver) except -1 nogil:
+    """Stop the call if a solution in doubled precision needs a local basis that is not kept."""
+    if DOUBLED and not answer.output.local and lane_bits(
+        is_far_from_zero(solver) & solver.enough & solver.finite
+    ):
+        with gil:
+            raise FarFromZeroError
     return 0
 
 
@@ -81,22 +115,73 @@ cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
                 meat[triangle(i) + j] = keep(less(pivot * splat(1e-14), left), square_root(left))
 
 
-cdef void fill_root(
-    const Solver* solver, vec* meat, vec factor, vec y_unit, vec* out
+cdef void fill_local(
+    const Answer* answer, const Solver* solver, Py_ssize_t target, vec y_unit, mask solved,
+    vec* cells,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, k, slots = solver.n_slots, first = 1 - solver.model.intercept
-    cdef vec value
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.given
+    cdef Py_ssize_t j, column = model.n_terms + target
+    cdef mask shifted = has_origins(solver)
+    cdef const num* local = over_given_terms(
+        solver, solver.local + target * solver.n_slots, shifted, answer.spare
+    )
+    cdef vec nan = splat(NAN), y_origin = keep(shifted, s.origin[column]), value
+    for j in range(solver.n_slots):
+        value = rounded(local[j] if j or model.intercept else sub(local[0], widen(y_origin)))
+        cells[answer.at_local + j] = choose(solved, in_user_units(solver, value, j, y_unit), nan)
+    for j in range(model.n_features):
+        value = keep(shifted, s.origin[j]) / solver.scale[j]
+        cells[answer.at_origin + j] = choose(solved, value, nan)
+    cells[CELL_TARGET_ORIGIN] = choose(solved, y_origin * y_unit, nan)
+
+
+cdef inline mask has_origins(const Solver* solver) noexcept nogil:
+    """The lanes whose local basis is not about zero."""
+    if solver.model.intercept or has_changed_basis(solver):
+        return ~no_lanes()
+    return is_far_from_zero(solver)
+
+
+cdef void fill_root(
+    const Answer* answer, const Solver* solver, vec* meat, vec factor, vec y_unit, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, k, slots = solver.n_slots
+    cdef mask shifted = has_origins(solver)
+    cdef const num* row
+    cdef num* mixed = answer.spare + slots
     if meat:
         factor_meat(meat, slots)
-    for i in range(first, slots):
-        for j in range(first, slots):
-            value = rounded(solver.local_basis[i * slots + j])
-            if meat:
-                value = splat(0)
-                for k in range(i, slots):
-                    value += meat[triangle(k) + i] * rounded(solver.local_basis[k * slots + j])
-            out[0] = in_user_units(solver, value * factor, j, y_unit)
+    for i in range(1 - solver.model.intercept, slots):
+        row = solver.local_basis + i * slots
+        if meat:
+            row = <num*>memset(mixed, 0, slots * sizeof(num))
+            for k in range(i, slots):
+                add_multiple(
+                    mixed, widen(meat[triangle(k) + i]), solver.local_basis + k * slots, k + 1
+                )
+        row = over_given_terms(solver, row, shifted, answer.spare)
+        for j in range(slots):
+            out[0] = in_user_units(solver, rounded(row[j]) * factor, j, y_unit)
             out += 1
+
+
+cdef void mark_negligible(
+    const Answer* answer, const Solver* solver, Py_ssize_t target, vec rss, vec y_unit,
+    mask solved, vec* cells,
+) noexcept nogil:
+    """In a perfect fit, flag the parameters that the rounding of y could have moved from 0."""
+    cdef Py_ssize_t j, first = 1 - solver.model.intercept
+    cdef vec noise = rounding_of_fit(solver, target), reach, size
+    cdef mask perfect = solved & ~solver.penalised & ~interpolates(solver) & at_most(rss, noise)
+    cdef vec* param
+    for j in range(first, solver.n_slots):
+        param = cells + CELL_PARAMS + j - first
+        size = absolute(param[0])
+        reach = in_user_units(solver, square_root(noise * solver.variance[j]), j, y_unit)
+        cells[answer.at_negligible + j - first] = keep(perfect & at_most(size, reach), splat(1))
+        # What is left of an exact 0 by our own arithmetic would lie outside its interval.
+        param[0] = keep(~(perfect & at_most(size, reach * splat(1e-12))), param[0])
 
 
 cdef inline void fill_target(
@@ -111,11 +196,11 @@ cdef inline void fill_target(
     cdef vec* out = cells + CELL_PARAMS
     cdef vec nan = splat(NAN), tss = solver.spread[column], rss = solver.rss[target]
     cdef vec y_unit = splat(1) / solver.scale[column] if DOUBLED else splat(1)
-    cdef vec freedom = s.count[0] - solver.rank, factor, error
+    cdef vec n_rows = s.count[0], freedom, divisor, factor, error
     cdef const vec* variance = solver.variance
     cdef mask finite = solver.finite & is_finite(tss)
     cdef mask solved = finite & solver.enough
-    cdef bint robust = sums and is_robust(model)
+    cdef bint sandwich = sums and has_sandwich(model)
     if DOUBLED:  # the parameters may pass the range of a float
         fill_params(solver, solver.plain + target * slots, column, y_unit, solved, out)
         for j in range(k):
@@ -130,6 +215,12 @@ cdef inline void fill_target(
         square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLED else square_root(rss),
         nan,
     )
+    if not model.intercept:
+        cells[CELL_SPANS_CONSTANT] = keep(solved & solver.spans_constant, splat(1))
+        tss = choose(
+            solver.spans_constant,
+            choose(is_constant(s, column, 1e-56), nan, centred_squares(s, column)), tss,
+        )
     cells[CELL_UNEXPLAINED] = choose(solved, rss / tss, nan)
     cells[CELL_INFLATION] = choose(
         solved, choose(solver.singular, splat(INFINITY), solver.inflation), nan
@@ -150,26 +241,41 @@ cdef inline void fill_target(
         )
     fill_params(solver, solver.plain + target * slots, column, y_unit, solved, out)
 
-    factor = rss / freedom
-    if robust:
+    if DOUBLED:
+        mark_negligible(answer, solver, target, rss, y_unit, solved, cells)
+
+    if model.decays and sums:
+        n_rows = effective_rows_of(sums)
+    divisor = freedom = n_rows - solver.rank
+    if solver.any_penalty:
+        freedom = choose(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), freedom)
+    if model.decays and sums:
+        divisor = sums[SUM_DECAY] - sums[SUM_DECAYED_LEVERAGE]
+        cells[CELL_EFFECTIVE_ROWS] = choose(solved, n_rows, nan)
+        cells[CELL_RSS_DIVISOR] = choose(solved, divisor, nan)
+    cells[CELL_DF_RESID] = choose(solved, freedom, nan)
+    factor = rss / divisor
+    if sandwich:
         variance = sums + SUM_VARIANCES
-        factor = s.count[0] / freedom if model.errors == HC1 else splat(1)
-        factor = keep(less(splat(0), rss), factor)
-    factor = choose(solved & ~solver.penalised & less(splat(0), freedom), factor, nan)
+        if is_robust(model):
+            factor = n_rows / freedom if model.errors == HC1 else splat(1)
+            factor = keep(less(splat(0), rss), factor)
+    factor = choose(
+        solved & ~solver.penalised & less(splat(0), freedom) & less(solver.rank, s.count[0]),
+        factor, nan,
+    )
     for j in range(first, slots):
         error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)
         out[k + j - first] = choose(solver.aliased[j], nan, error) if DOUBLED else error
 
     if answer.extras and answer.output.local:
-        fill_params(solver, solver.local + target * slots, column, y_unit, solved, out + 2 * k)
-        for j in range(model.n_features):
-            out[3 * k + j] = choose(solved, solver.origin[j] / solver.scale[j], nan)
+        fill_local(answer, solver, target, y_unit, solved, cells)
     if answer.extras and answer.output.root:
-        if robust:
+        if sandwich:
             factor = choose(equal(sums[SUM_LEVERED], splat(0)), factor, nan)
         fill_root(
-            solver, sums + SUM_VARIANCES + slots if robust else NULL, square_root(factor), y_unit,
-            out + 3 * k + model.n_features,
+            answer, solver, sums + SUM_VARIANCES + slots if sandwich else NULL,
+            square_root(factor), y_unit, cells + answer.at_root,
         )
 
 
@@ -209,6 +315,26 @@ cdef inline void scatter(
                 store_first(out + entries[lane] * count + done, square[lane], width)
                 prefetch(out + (entries[lane] + WRITE_AHEAD) * count + done)
         done += LANES
+
+
+cdef inline void write_each(double* out, const Py_ssize_t* entries, vec values) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        if entries[lane] >= 0:
+            out[entries[lane]] = lanes_of(&values)[lane]
+
+
+cdef inline void raise_flags(
+    uint8_t* out, const Py_ssize_t* entries, const vec* cells, Py_ssize_t count
+) noexcept nogil:
+    """Set out[entry, :count] where the cells of its lane are not 0. Most pages stay untouched."""
+    cdef Py_ssize_t j
+    cdef int lane, bits
+    for j in range(count):
+        bits = lane_bits(~equal(cells[j], splat(0)))
+        for lane in range(LANES if bits else 0):
+            if entries[lane] >= 0 and (bits >> lane) & 1:
+                out[entries[lane] * count + j] = True
 
 
 cdef inline void write_figures(
@@ -262,13 +388,24 @@ cdef void write_target(
                     output.aliased[entries[lane] * n + j] = (
                         lane_bits(solver.aliased[j + 1]) >> lane
                     ) & 1
+    if DOUBLED:
+        raise_flags(output.negligible, entries, cells + answer.at_negligible, k)
+    for lane in range(LANES if output.spans_constant else 0):
+        if entries[lane] >= 0:
+            output.spans_constant[entries[lane]] = lanes_of(cells + CELL_SPANS_CONSTANT)[lane] != 0
+    if output.df_resid:
+        write_each(output.df_resid, entries, cells[CELL_DF_RESID])
+    if output.effective_rows:
+        write_each(output.effective_rows, entries, cells[CELL_EFFECTIVE_ROWS])
+        write_each(output.rss_divisor, entries, cells[CELL_RSS_DIVISOR])
     if output.local:
-        scatter(output.local, entries, vectors + 2 * k, k)
-        scatter(output.origin, entries, vectors + 3 * k, output.n_features)
+        scatter(output.local, entries, cells + answer.at_local, n + 1)
+        scatter(output.origin, entries, cells + answer.at_origin, output.n_features)
+        write_each(output.target_origin, entries, cells[CELL_TARGET_ORIGIN])
     if output.root:
-        scatter(output.root, entries, vectors + 3 * k + output.n_features, k * k)
+        scatter(output.root, entries, cells + answer.at_root, k * (n + 1))
     if output.score:
-        scatter(output.score, entries, cells + CELL_SCORE, 1)
+        write_each(output.score, entries, cells[CELL_SCORE])
 
 
 cdef inline void write_answer(

@@ -2,7 +2,7 @@
 
 from fastlinreg._kernels.rows cimport (
     Rows, RowsView, Source, Stretch, blank_nulls, fading, is_null, offset_of, read_column,
-    row_at, stretch_at,
+    read_remainders, row_at, stretch_at,
 )
 
 cdef enum:
@@ -49,12 +49,15 @@ ctypedef struct Block:
     Py_ssize_t n_targets
     vec* values  # the features, then the targets; 0 in absent rows
     vec* weight  # 0 in absent rows; not written for a uniform block
+    vec* remainders  # what `values` lack of integers above 2**53; NULL if no column can hold any
+    vec* decay  # the share of its weight that is left to each row; only written if rows decay
     int32_t* places  # where each element of C-ordered rows goes, in bytes
     double values_in_turn  # of X, that a turn of `ahead` must cover
     Gather gather
     # What the last pack() found:
     Py_ssize_t count
     Ahead ahead
+    bint has_remainders
     bint uniform  # every row is present in every lane, with weight 1
     Py_ssize_t first[LANES]
     Py_ssize_t left[LANES]
@@ -72,6 +75,11 @@ cdef int make_block(
     block.values_in_turn = n * LANES / turns_in_row(n, n + n_targets)
     block.weight = <vec*>arena.take((1 + n + n_targets) * STRIDE * sizeof(vec))
     block.values = block.weight + STRIDE
+    block.decay = <vec*>arena.take(BLOCK_ROWS * sizeof(vec)) if rows.decay else NULL
+    block.remainders = NULL
+    block.has_remainders = False
+    if DOUBLED and (rows.X.long_integers or rows.y.long_integers):
+        block.remainders = <vec*>arena.take((n + n_targets) * STRIDE * sizeof(vec))
     block.places = <int32_t*>arena.take(BLOCK_ROWS * n * sizeof(int32_t))
     for row in range(BLOCK_ROWS):
         for column in range(n):

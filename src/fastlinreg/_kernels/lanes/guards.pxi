@@ -9,8 +9,9 @@ cdef extern from *:
     /* Below this share RSS is lost even in doubled precision, and is measured on the rows. */
     #define MIN_DOUBLED_RSS 1e-22
     #define DOUBLED_ROUNDING 0x1p-106
+    #define FLOAT64_NOISE 0x1p-100 /* the rank rule's noise_share for float64 */
     """
-    const double MAX_INFLATION, MIN_PLAIN_RSS, MIN_DOUBLED_RSS, DOUBLED_ROUNDING
+    const double MAX_INFLATION, MIN_PLAIN_RSS, MIN_DOUBLED_RSS, DOUBLED_ROUNDING, FLOAT64_NOISE
 
 
 cdef inline mask within(vec value, double least, double most) noexcept nogil:
@@ -19,6 +20,34 @@ cdef inline mask within(vec value, double least, double most) noexcept nogil:
 
 cdef inline mask interpolates(const Solver* solver) noexcept nogil:
     return at_most(solver.summary.count[0], solver.rank) & ~solver.penalised
+
+
+cdef inline vec rounding_of_fit(const Solver* solver, Py_ssize_t target) noexcept nogil:
+    """The RSS that rounding would leave, had y been computed from the terms in its own type."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.summary
+    cdef const num* coef = solver.local + target * solver.n_slots + 1
+    cdef double share = model.noise_share[model.n_features]
+    cdef vec total = total_squares(s, model.n_terms + target) * splat(share), part
+    cdef Py_ssize_t j
+    total = fused(solver.size[target], splat(max(share, FLOAT64_NOISE)), total)
+    for j in range(model.n_features):
+        part = rounded(coef[j]) * solver.given.origin[j]
+        share = min(model.noise_share[j], FLOAT64_NOISE) if model.intercept else 0
+        total = fused(part * part, rounded(s.weight[0]) * splat(share), total)
+    return total
+
+
+cdef inline mask is_far_from_zero(const Solver* solver) noexcept nogil:
+    """The lanes where intercept + X @ coef would cancel, or y less that would."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.given
+    cdef mask far = no_lanes()
+    cdef Py_ssize_t j
+    for j in range(model.width):
+        if not is_product(model, j):
+            far |= is_constant(s, j, model.far_share) & ~is_constant(s, j, 1e-42)
+    return far
 
 
 cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
@@ -42,7 +71,16 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
         else:
             safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
             safe &= interpolates(solver) | less(
-                solver.size[j - n] * splat(MIN_PLAIN_RSS), solver.rss[j - n]
+                larger(solver.size[j - n] * splat(MIN_PLAIN_RSS), rounding_of_fit(solver, j - n)),
+                solver.rss[j - n],
+            )
+            if not model.intercept:
+                safe &= ~solver.undecided & ~(solver.spans_constant & is_constant(s, j, 1e-22))
+        if model.rounding[min(j, n)] == 0:
+            # Plain precision rounds integers above 2**53, which must be lost in the rest.
+            safe &= less(total_squares(s, j), rounded(s.weight[0]) * splat(2.0**100)) | less(
+                total_squares(s, j) * solver.inflation * solver.inflation,
+                solver.spread[j] * splat(1e8),
             )
     safe &= less(near_null, splat(0.01))
     return safe | (less(s.count[0], splat(model.min_rows)) & is_finite(total))

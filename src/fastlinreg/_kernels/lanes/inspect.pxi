@@ -1,5 +1,6 @@
 # The second pass over the rows, for what no summary holds: robust errors, leave-one-out errors,
-# and the RSS of a nearly perfect fit. Its results are sums, so pieces of a problem add up.
+# and the RSS of a nearly perfect fit, with what a half-life needs beside them (decay.pxi).
+# Its results are sums, so pieces of a problem add up.
 
 from fastlinreg._kernels.model cimport CLASSICAL, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
 
@@ -7,6 +8,9 @@ cdef enum:  # the sums of one target
     SUM_RSS
     SUM_SCORE
     SUM_LEVERED  # rows whose leverage is too near 1 for this precision
+    SUM_DECAY
+    SUM_SQUARED_DECAY
+    SUM_DECAYED_LEVERAGE
     SUM_VARIANCES  # one for each slot; then, for a covariance, the triangle of the sandwich's meat
 
 cdef enum:
@@ -36,16 +40,25 @@ cdef inline bint is_robust(const ModelView* model) noexcept nogil:
     return model.errors in (HC0, HC1, HC2, HC3)
 
 
+cdef inline bint has_sandwich(const ModelView* model) noexcept nogil:
+    """Whether the covariance is inverse @ meat @ inverse."""
+    return is_robust(model) or (model.decays and model.errors == CLASSICAL)
+
+
+cdef inline bint needs_leverage(const ModelView* model) noexcept nogil:
+    return model.errors != CLASSICAL or model.decays
+
+
 cdef int make_inspector(
     Inspector* inspector, const ModelView* model, bint keep_root, Arena arena
 ) except -1:
     cdef Py_ssize_t slots = model.n_terms + 1, column = STRIDE * sizeof(num)
-    inspector.keep_meat = keep_root and is_robust(model)
+    inspector.keep_meat = keep_root and has_sandwich(model)
     inspector.n_sums = count_sums(model, inspector.keep_meat)
     inspector.sums = <vec*>arena.take(model.tile * inspector.n_sums * sizeof(vec))
     inspector.residual = <num*>arena.take(column)
     inspector.ignored = <num*>arena.take(model.width * sizeof(num))
-    if model.errors != CLASSICAL:
+    if needs_leverage(model):
         inspector.whitened = <num*>arena.take(slots * column)
         inspector.influence = <num*>arena.take(slots * column)
         inspector.meat = <num*>arena.take(triangle(slots) * sizeof(num))
@@ -142,9 +155,28 @@ cdef void apply_triangle(
 
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
     """Fill the slots from a packed block, in the scales and about the origin of a solution."""
+    cdef Py_ssize_t j, n = solver.model.n_terms
     if DOUBLED:
-        apply_scales(reducer, &solver.summary)
+        apply_scales(reducer, &solver.given)
     centre_block(reducer, solver.origin, ignored, NULL)
+    if has_changed_basis(solver):
+        for j in range(n):
+            combine(
+                reducer.spare_slots + j * STRIDE, solver.as_given + (j + 1) * (n + 1),
+                reducer.slots, n + 1, reducer.block.count,
+            )
+        memcpy(slot_of(reducer, 0), reducer.spare_slots, n * STRIDE * sizeof(num))
+
+
+cdef inline void find_residuals(
+    num* out, const Reducer* reducer, const Solver* solver, Py_ssize_t target
+) noexcept nogil:
+    """The weighted residuals of a block that has been centred for this solution."""
+    cdef Py_ssize_t row, slots = solver.n_slots, count = reducer.block.count
+    cdef const num* y = slot_of(reducer, solver.model.n_terms + target)
+    combine(out, solver.local + target * slots, reducer.slots, slots, count)
+    for row in range(count):
+        out[row] = sub(y[row], out[row])
 
 
 cdef void measure_leverage(
@@ -163,22 +195,35 @@ cdef void measure_leverage(
             leverage[row] = mul_add(column[row], column[row], leverage[row])
     for row in range(count):
         inspector.slack[row] = rounded(sub(constant(1), leverage[row]))
-    if is_robust(solver.model):
+    if has_sandwich(solver.model) and has_changed_basis(solver):  # plain_basis is no triangle
+        for k in range(slots):
+            combine_abreast(
+                inspector.influence + k * STRIDE, Factors(solver.plain_basis + k, 0, slots),
+                inspector.whitened, slots, count, 1,
+            )
+    elif has_sandwich(solver.model):
         apply_triangle(
             inspector.influence, solver.plain_basis, True, inspector.whitened, slots, count
         )
 
 
 cdef void sum_robust(
-    Inspector* inspector, const Solver* solver, vec* sums, Py_ssize_t count
+    Inspector* inspector, const Solver* solver, vec* sums, const Block* block
 ) noexcept nogil:
     cdef int errors = solver.model.errors
-    cdef Py_ssize_t j, row, slots = solver.n_slots
+    cdef Py_ssize_t j, row, slots = solver.n_slots, count = block.count
     cdef vec* pull = inspector.pull
     cdef vec slack, part, total
     cdef mask alone, any_alone = no_lanes()
     for row in range(count):
         pull[row] = rounded(inspector.residual[row])
+        if solver.model.decays:
+            part = block.decay[row]
+            sums[SUM_DECAY] += part
+            sums[SUM_SQUARED_DECAY] += part * part
+            sums[SUM_DECAYED_LEVERAGE] += part * (splat(1) - inspector.slack[row])
+            if errors == CLASSICAL:
+                pull[row] = square_root(part)
         if errors in (HC2, HC3, LEAVE_ONE_OUT):
             slack = inspector.slack[row]
             alone = less(slack, splat(1e-20 if DOUBLED else 1e-4))
@@ -220,7 +265,7 @@ cdef void sum_meat(
 cdef int inspect_rows(
     Inspector* inspector, Reducer* reducer, const Solver* solver, const Lanes* lanes, Pulse* pulse
 ) except -1 nogil:
-    """Needs the solver's basis unless the errors are classical."""
+    """Needs the solver's basis if it needs leverage."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t done = 0, length = longest(lanes), count, row, target, slots = solver.n_slots
     cdef num* residual = inspector.residual
@@ -231,18 +276,17 @@ cdef int inspect_rows(
         count = min(length - done, BLOCK_ROWS)
         pack(&reducer.block, lanes, done, count)
         centre_for(reducer, solver, inspector.ignored)
-        if model.errors != CLASSICAL:
+        if needs_leverage(model):
             measure_leverage(inspector, reducer, solver)
         for target in range(model.tile):
             sums = inspector.sums + target * inspector.n_sums
-            combine(residual, solver.local + target * slots, reducer.slots, slots, count)
+            find_residuals(residual, reducer, solver, target)
             total = splat(0)
             for row in range(count):
-                residual[row] = sub(slot_of(reducer, model.n_terms + target)[row], residual[row])
                 total += rounded(residual[row]) * rounded(residual[row])
             sums[SUM_RSS] += total
-            if model.errors != CLASSICAL:
-                sum_robust(inspector, solver, sums, count)
+            if needs_leverage(model):
+                sum_robust(inspector, solver, sums, &reducer.block)
             if inspector.keep_meat:
                 # A covariance has a summary for each target, so the slots are free by now.
                 sum_meat(inspector, slots, sums, count, reducer.slots)
@@ -252,10 +296,13 @@ cdef int inspect_rows(
 
 
 cdef inline mask is_inspection_accurate(
-    const Inspector* inspector, const ModelView* model
+    const Inspector* inspector, const Solver* solver
 ) noexcept nogil:
+    cdef const ModelView* model = solver.model
     cdef vec levered = splat(0)
     cdef Py_ssize_t target
     for target in range(model.tile):
         levered += inspector.sums[target * inspector.n_sums + SUM_LEVERED]
+    if model.decays:
+        return equal(levered, splat(0)) & is_divisor_accurate(solver, inspector.sums)
     return equal(levered, splat(0))

@@ -186,15 +186,64 @@ cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
             for column in range(n_columns):
                 values[column * STRIDE] = keep(present, values[column * STRIDE])
     if rows.decay:
+        measure_decay(block, lanes)
+        for row in range(block.count):
+            present = ~equal(block.weight[row], splat(0))
+            block.decay[row] = keep(present, block.decay[row])
+            # A faded row still counts as present, so its weight stays above 0.
+            block.weight[row] = keep(
+                present, larger(splat(5e-324), block.weight[row] * block.decay[row])
+            )
+
+
+cdef void measure_decay(Block* block, const Lanes* lanes) noexcept nogil:
+    cdef const RowsView* rows = block.rows
+    cdef Py_ssize_t row, last
+    cdef double step = fading(rows, 0, 1) if not rows.clock else 0, decay
+    cdef int lane
+    for lane in range(LANES):
+        last = min(block.count, block.left[lane]) - 1
+        for row in range(last, -1, -1):
+            if row == last or rows.clock:
+                decay = fading(rows, block.first[lane] + row, lanes.now[lane])
+            else:  # a product is far quicker than a power
+                decay *= step
+            lanes_of(block.decay + row)[lane] = decay
+
+
+cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
+    """Read the last bits of the integers that were too large for a double."""
+    cdef const RowsView* rows = block.rows
+    cdef Py_ssize_t row, column, n = block.n_features
+    cdef const vec* values
+    cdef vec* out
+    cdef mask large
+    cdef int lane
+    block.has_remainders = False
+    for column in range(n + block.n_targets):
+        values, out = block.values + column * STRIDE, block.remainders + column * STRIDE
+        large = no_lanes()
+        for row in range(block.count):
+            large |= at_most(splat(2.0**53), absolute(values[row]))
+            out[row] = splat(0)
+        if not lane_bits(large):
+            continue
+        block.has_remainders = True
         for lane in range(LANES):
-            for row in range(min(block.count, block.left[lane])):
-                if lanes_of(block.weight + row)[lane] != 0:
-                    # A faded row still counts as present, so its weight stays above 0.
-                    lanes_of(block.weight + row)[lane] = max(
-                        lanes_of(block.weight + row)[lane]
-                        * fading(rows, block.first[lane] + row, lanes.now[lane]),
-                        5e-324,
-                    )
+            read_remainders(
+                &rows.X if column < n else &rows.y, lanes.batch[lane],
+                column if column < n else target_of(block, lanes, lane, column - n), rows.order,
+                block.first[lane], min(block.count, block.left[lane]), lanes_of(out) + lane, LANES,
+            )
+        for row in range(block.count):  # absent rows were cleared
+            out[row] = keep(~equal(values[row], splat(0)), out[row])
+
+
+cdef inline Py_ssize_t target_of(
+    const Block* block, const Lanes* lanes, int lane, Py_ssize_t column
+) noexcept nogil:
+    """A last tile of targets that is not full repeats the final one."""
+    return min(lanes.target[lane] + column, block.rows.y.n_columns - 1)
 
 
 cdef void pack(
@@ -225,14 +274,15 @@ cdef void pack(
     for column in range(block.n_targets):
         if not block.gather.covers[1 + block.n_features + column]:
             for lane in range(LANES):
-                # A last tile of targets that is not full repeats the final one.
-                columns[lane] = min(lanes.target[lane] + column, rows.y.n_columns - 1)
+                columns[lane] = target_of(block, lanes, lane, column)
             pack_column(
                 block, &rows.y, lanes, columns,
                 block.values + (block.n_features + column) * STRIDE,
             )
     if not block.uniform:
         weigh_rows(block, lanes)
+    if DOUBLED and block.remainders:
+        pack_remainders(block, lanes)
 
 
 cdef inline Py_ssize_t longest(const Lanes* lanes) noexcept nogil:

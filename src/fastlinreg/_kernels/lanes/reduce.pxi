@@ -10,6 +10,7 @@ ctypedef struct Reducer:
     # The block as the products see it, times the root of each row's weight: a column of ones,
     # the terms about the origin, the targets. In plain precision it overwrites the block.
     num* slots
+    num* spare_slots  # for a polynomial's change of basis
     vec* plain_terms
     Merger merger
     Summary part
@@ -21,11 +22,15 @@ cdef int make_reducer(
 ) except -1:
     if rows.X.n_columns != model.n_features:
         raise ValueError("the model and the rows differ in their features")
+    if model.decays != (rows.decay != 0):
+        raise ValueError("the model and the rows differ in their decay")
     reducer.model = model
     make_block(&reducer.block, rows, model.tile, arena)
     reducer.slots = <num*>reducer.block.weight
     if DOUBLED:
         reducer.slots = <num*>arena.take((1 + model.width) * STRIDE * sizeof(num))
+    if model.polynomial:
+        reducer.spare_slots = <num*>arena.take(model.n_terms * STRIDE * sizeof(num))
     if model.ranges:
         reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
     make_merger(&reducer.merger, model, arena)
@@ -46,11 +51,8 @@ cdef inline num* slot_of(const Reducer* reducer, Py_ssize_t column) noexcept nog
     return reducer.slots + (1 + column) * STRIDE
 
 
-cdef inline bint has_origin(const ModelView* model, Py_ssize_t column) noexcept nogil:
-    # Without an intercept, shifted powers would span another space.
-    return not (DOUBLED and model.polynomial) or column >= model.n_terms or (
-        model.intercept and column < model.n_features
-    )
+cdef inline vec* remainders_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
+    return reducer.block.remainders + (values_of(reducer, column) - reducer.block.values)
 
 
 cdef inline vec scale_of(const vec* values, Py_ssize_t count) noexcept nogil:
@@ -121,6 +123,8 @@ cdef void apply_scales(Reducer* reducer, const Summary* s) noexcept nogil:
     for j in range(reducer.model.width):
         if not is_product(reducer.model, j):
             multiply_all(values_of(reducer, j), block.count, s.scale[j])
+            if block.has_remainders:
+                multiply_all(remainders_of(reducer, j), block.count, s.scale[j])
 
 
 cdef inline num centre_value(
@@ -162,7 +166,8 @@ cdef inline void centre_columns(
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    cdef bint polynomial = DOUBLED and model.polynomial
+    # These are first written out whole, and weighted afterwards.
+    cdef bint in_two_steps = DOUBLED and (model.polynomial or block.has_remainders)
     cdef num roots[BLOCK_ROWS]
     cdef const num* earlier
     cdef const num* feature
@@ -174,24 +179,26 @@ cdef inline void centre_columns(
             roots[row] = root_of(widen(block.weight[row]))
     for j in range(model.width):
         out = slot_of(reducer, j)
-        if reciprocal and not has_origin(model, j):
-            origin[j] = splat(0)
         if is_product(model, j):
+            if reciprocal:
+                origin[j] = splat(0)
             earlier = slot_of(reducer, product_of(model, j).earlier)
             feature = slot_of(reducer, product_of(model, j).feature)
             for row in range(count):
                 out[row] = mul(earlier[row], feature[row])
             continue
         values = values_of(reducer, j)
-        if reciprocal and has_origin(model, j):  # here, while the column is in the first cache
+        if reciprocal:  # here, while the column is in the first cache
             origin[j] = rounded(reciprocal[0]) * weighted_sum(
                 values, block.weight if weighted else NULL, count
             )
-        if polynomial:
+        if in_two_steps:
             centre_column(out, values, origin[j], NULL, count, False, &ahead)
+            for row in range(count if block.has_remainders else 0):
+                out[row] = add(out[row], widen(remainders_of(reducer, j)[row]))
         else:
             sums[j] = centre_column(out, values, origin[j], roots, count, weighted, &ahead)
-    for j in range(model.width if polynomial else 0):
+    for j in range(model.width if in_two_steps else 0):
         sums[j] = centre_column(
             slot_of(reducer, j), NULL, origin[j], roots, count, weighted, &ahead
         )
@@ -241,6 +248,8 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
             weight = add(weight, widen(block.weight[row]))
     reciprocal = inverse_or_zero(weight)
     s.count[0] = present
+    if model.decays:
+        s.decayed_count[0] = weighted_sum(block.decay, NULL, count) if block.rows.decay else present
     s.depth[0] = splat(0)
     s.weight[0] = weight
 

@@ -2,32 +2,77 @@
 
 from fastlinreg._kernels.runs cimport Run, Runs, window_start
 
-ctypedef struct Roller:
-    Reducer reducer
-    Solver solver
-    Answer answer
-    const RowsView* rows
+cdef enum:  # the summaries that slide along a run together
+    ROWS
+    RECENT  # the same at half the half-life (decay.pxi)
+    DEVIATIONS  # with y less a reference fit, whose RSS does not cancel in a nearly perfect fit
+    N_TRACKS
+
+ctypedef struct Track:
+    bint used
+    RowsView rows
     RowsView unfaded
-    const int32_t* starts
-    Py_ssize_t length
-    Run run[LANES]
+    vec faded  # what is left of the weights since the run's first window
     vec* suffixes  # summary r holds positions low + r to split
-    Summary row
+    Summary suffix  # of the window that ends now
     Summary prefix  # with the core
     Summary picked
     Summary window
+    Reducer reducer
+
+ctypedef struct Roller:
+    const ModelView* model
+    Track tracks[N_TRACKS]
+    Solver solver
+    Solver reference  # the fit of the core
+    Solver of_deviations
+    Inspector inspector  # for its sums and scratch
+    Answer answer
+    const int32_t* starts
+    Py_ssize_t length
+    Run run[LANES]
+    Summary row
+    Summary core
+    Summary recent  # over a changed basis
+    num* scratch
+    vec* deviations
 
 
-cdef inline Summary suffix_at(const Roller* roller, Py_ssize_t index) noexcept nogil:
-    cdef const ModelView* model = roller.reducer.model
-    return summary_at(model, roller.suffixes + index * summary_size(model))
+cdef inline Summary suffix_at(const Track* track, Py_ssize_t index) noexcept nogil:
+    cdef const ModelView* model = track.reducer.model
+    return summary_at(model, track.suffixes + index * summary_size(model))
+
+
+cdef void pack_track(
+    Roller* roller, Track* track, const Lanes* lanes, Py_ssize_t offset, Py_ssize_t count
+) noexcept nogil:
+    cdef Reducer* reducer = &track.reducer
+    cdef const Solver* reference = &roller.reference
+    cdef num* residual = roller.inspector.residual
+    cdef Py_ssize_t row, target, n = roller.model.n_terms
+    cdef vec root, unit
+    pack(&reducer.block, lanes, offset, count)
+    if not DOUBLED or track != roller.tracks + DEVIATIONS:
+        return
+    centre_for(reducer, reference, roller.inspector.ignored)
+    for target in range(roller.model.tile):
+        find_residuals(residual, reducer, reference, target)
+        unit = reference.given.scale[n + target]
+        for row in range(count):
+            root = rounded(reducer.slots[row])
+            roller.deviations[target * STRIDE + row] = keep(
+                less(splat(0), root), rounded(residual[row]) / root / unit
+            )
+    pack(&reducer.block, lanes, offset, count)  # centring scaled it
+    memcpy(values_of(reducer, n), roller.deviations, roller.model.tile * STRIDE * sizeof(vec))
+    if reducer.block.has_remainders:
+        memset(remainders_of(reducer, n), 0, roller.model.tile * STRIDE * sizeof(vec))
 
 
 cdef void append_row(
-    Roller* roller, const Summary* out, const Summary* s, Py_ssize_t row
+    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, Py_ssize_t row
 ) noexcept nogil:
     """out = s and one row of the block."""
-    cdef Reducer* reducer = &roller.reducer
     cdef const ModelView* model = reducer.model
     cdef Summary one = roller.row
     cdef const Product* product
@@ -35,6 +80,7 @@ cdef void append_row(
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
     cdef Py_ssize_t j
     one.count[0] = keep(present, splat(1))
+    one.decayed_count[0] = reducer.block.decay[row] if reducer.block.rows.decay else one.count[0]
     if DOUBLED:
         one.weight_scale[0] = unit_scale(weight)
         weight *= one.weight_scale[0]
@@ -48,17 +94,17 @@ cdef void append_row(
         if DOUBLED:
             one.scale[j] = unit_scale(absolute(value))
             value *= one.scale[j]
-        if has_origin(model, j):
-            one.origin[j] = value
-        else:
-            one.mean[j] = widen(value)
+            one.mean[j] = constant(0)
+            if reducer.block.has_remainders:
+                one.mean[j] = widen(remainders_of(reducer, j)[row] * one.scale[j])
+        one.origin[j] = value
     if model.ranges:
         clear_ranges(model, &one)
         widen_ranges(reducer, &one, row, present)
     merge_into(&reducer.merger, out, s, &one, True)
 
 
-cdef void build_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
+cdef int build_suffixes(Roller* roller, Track* track, Lanes* lanes, Pulse* pulse) except -1 nogil:
     cdef Summary later, earlier
     cdef Py_ssize_t row, count, stop
     cdef int lane
@@ -66,30 +112,53 @@ cdef void build_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
         lanes.start[lane] = roller.run[lane].low
         lanes.length[lane] = roller.run[lane].split - roller.run[lane].low
         lanes.now[lane] = roller.run[lane].first
-    roller.reducer.block.rows = roller.rows
+    track.reducer.block.rows = &track.rows
     stop = longest(lanes)
-    later = suffix_at(roller, stop)
-    clear_summary(roller.reducer.model, &later)
+    later = suffix_at(track, stop)
+    clear_summary(roller.model, &later)
     while stop:
         count = min(stop, BLOCK_ROWS)
         stop -= count
-        pack(&roller.reducer.block, lanes, stop, count)
+        pack_track(roller, track, lanes, stop, count)
         for row in range(count - 1, -1, -1):
-            earlier = suffix_at(roller, stop + row)
-            append_row(roller, &earlier, &later, row)
+            earlier = suffix_at(track, stop + row)
+            append_row(roller, &track.reducer, &earlier, &later, row)
             later = earlier
+            beat(pulse, 8 * block_cost(roller.model) / BLOCK_ROWS)
+    return 0
 
 
-cdef inline int pick_suffixes(
-    Roller* roller, Py_ssize_t step, int used, Summary* suffix
-) noexcept nogil:
+cdef int summarize_core_deviations(Roller* roller, Lanes* lanes, Pulse* pulse) except -1 nogil:
+    """Fit the core, which every window of the run holds, and summarise it less that fit."""
+    cdef Track* track = roller.tracks + DEVIATIONS
+    cdef Py_ssize_t count, done = 0
+    cdef int lane
+    copy_summary(roller.model, &roller.core, &roller.tracks[ROWS].prefix)
+    solve(&roller.reference, &roller.core, splat(0), False)
+    for lane in range(LANES):
+        lanes.start[lane] = roller.run[lane].split
+        lanes.length[lane] = roller.run[lane].first - roller.run[lane].split
+        lanes.now[lane] = roller.run[lane].first
+    track.reducer.block.rows = &track.rows
+    while done < longest(lanes):
+        count = min(longest(lanes) - done, BLOCK_ROWS)
+        pack_track(roller, track, lanes, done, count)
+        summarize_block(&track.reducer, &track.reducer.part)
+        merge(&track.reducer.merger, &track.prefix, &track.prefix, &track.reducer.part)
+        done += count
+        beat(pulse, 2 * block_cost(roller.model))
+    return 0
+
+
+cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcept nogil:
     """Find the suffix of each window that ends at this step, and return those lanes as bits."""
-    cdef const ModelView* model = roller.reducer.model
+    cdef const ModelView* model = roller.model
     cdef Py_ssize_t index[LANES]
     cdef Py_ssize_t start, common = 0
     cdef const Run* run
+    cdef Track* track
     cdef Summary other
-    cdef int lane, ending = 0, astray = 0
+    cdef int lane, at, ending = 0, astray = 0
     for lane in range(used):
         run = roller.run + lane
         if run.first + step < run.stop:
@@ -103,14 +172,20 @@ cdef inline int pick_suffixes(
         # Past its split, all of a lane's suffixes are alike: empty.
         if (ending >> lane) & 1 and index[lane] < min(common, run.split - run.low):
             astray |= 1 << lane
-    suffix[0] = suffix_at(roller, common)
-    if ending and (astray or roller.rows.decay):
-        copy_summary(model, &roller.picked, suffix)
-        suffix[0] = roller.picked
-        for lane in range(used):
-            if (astray >> lane) & 1:
-                other = suffix_at(roller, index[lane])
-                copy_lane(model, suffix, lane, &other, lane)
+    for at in range(N_TRACKS if ending else 0):
+        track = roller.tracks + at
+        if not track.used:
+            continue
+        track.suffix = suffix_at(track, common)
+        if astray or model.decays:
+            copy_summary(model, &track.picked, &track.suffix)
+            track.suffix = track.picked
+            for lane in range(used if astray else 0):
+                if (astray >> lane) & 1:
+                    other = suffix_at(track, index[lane])
+                    copy_lane(model, &track.picked, lane, &other, lane)
+        if model.decays:
+            fade(model, &track.picked, track.faded)
     return ending
 
 
@@ -124,7 +199,7 @@ cdef inline void hand_out(Roller* roller, const Units* units, int ending) noexce
             run = roller.run + lane
             rows[lane] = -1
             if (ending >> lane) & 1 and run.cursor < run.group_stop:
-                rows[lane] = row_at(roller.rows, run.cursor)
+                rows[lane] = row_at(&roller.tracks[ROWS].rows, run.cursor)
                 run.cursor += 1
                 if roller.starts and roller.starts[run.cursor - 1] < 0:
                     continue
@@ -133,107 +208,217 @@ cdef inline void hand_out(Roller* roller, const Units* units, int ending) noexce
 
 
 cdef vec fading_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
+    cdef const RowsView* rows = &roller.tracks[ROWS].rows
     cdef vec factor = splat(1)
     cdef Py_ssize_t position
     cdef int lane
-    if not roller.rows.clock:
-        return splat(fading(roller.rows, 0, 1))
+    if not rows.clock:
+        return splat(fading(rows, 0, 1))
     for lane in range(LANES):
         position = roller.run[lane].first + step
         if position < roller.run[lane].stop:
-            lanes_of(&factor)[lane] = fading(roller.rows, position - 1, position)
+            lanes_of(&factor)[lane] = fading(rows, position - 1, position)
     return factor
+
+
+cdef const Summary* align_recent(Roller* roller) noexcept nogil:
+    """The window at half the half-life, over the solver's columns."""
+    cdef const Summary* recent = &roller.tracks[RECENT].window
+    if DOUBLED and roller.model.polynomial:
+        move_origin(roller.model, recent, roller.solver.given.origin)
+    if has_changed_basis(&roller.solver):
+        rewrite_summary(&roller.solver, &roller.recent, recent)
+        return &roller.recent
+    return recent
+
+
+cdef mask measure_on_deviations(Roller* roller) noexcept nogil:
+    """Take each RSS from the deviations where they can tell it. Return the lanes where all can."""
+    cdef Solver* solver = &roller.of_deviations
+    cdef Py_ssize_t target, column
+    cdef vec* rss
+    cdef vec ratio, size
+    cdef mask known, all_known = ~no_lanes()
+    solve(solver, &roller.tracks[DEVIATIONS].window, splat(0), False)
+    for target in range(roller.model.tile):
+        column = roller.model.n_terms + target
+        rss = roller.inspector.sums + target * roller.inspector.n_sums + SUM_RSS
+        ratio = roller.solver.scale[column] / solver.scale[column]
+        size = solver.size[target] + total_squares(&solver.summary, column)
+        # The deviations were rounded to float64.
+        known = at_most(size * splat(1e-14), solver.rss[target])
+        rss[0] = choose(known, solver.rss[target] * ratio * ratio, rss[0])
+        all_known &= known
+    return all_known
+
+
+cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
+    """Merge and solve the windows that end now."""
+    cdef const ModelView* model = roller.model
+    cdef const OutputView* output = roller.answer.output
+    cdef Solver* solver = &roller.solver
+    cdef Inspector* inspector = &roller.inspector
+    cdef Track* track
+    cdef const Summary* window = &roller.tracks[ROWS].window
+    cdef const Summary* recent = &roller.tracks[RECENT].window
+    cdef bint has_sums = model.decays or roller.tracks[DEVIATIONS].used
+    cdef Py_ssize_t at, target
+    for at in range(N_TRACKS):
+        track = roller.tracks + at
+        if track.used:
+            merge(&track.reducer.merger, &track.window, &track.suffix, &track.prefix)
+    if DOUBLED and model.decays:
+        clear_faded(model, window, recent)
+    solve(solver, window, splat(output.ridge), output.root != NULL or model.decays)
+    require_origins(&roller.answer, solver)
+    if DOUBLED:
+        safe[0] = ~(needs_residuals(solver) & has_real_residuals(solver))
+    else:
+        safe[0] = can_answer(&roller.answer, solver)
+    if model.decays:
+        sum_decayed(
+            solver, align_recent(roller), inspector.sums, inspector.keep_meat, roller.scratch
+        )
+        if not DOUBLED:
+            safe[0] &= ~solver.enough | (
+                ~any_faded(model, window, recent) & is_divisor_accurate(solver, inspector.sums)
+            )
+    for target in range(model.tile if has_sums else 0):
+        if target:
+            memcpy(
+                inspector.sums + target * inspector.n_sums, inspector.sums,
+                inspector.n_sums * sizeof(vec),
+            )
+        inspector.sums[target * inspector.n_sums + SUM_RSS] = solver.rss[target]
+    if DOUBLED and roller.tracks[DEVIATIONS].used:
+        safe[0] |= measure_on_deviations(roller)
+    fill_answer(&roller.answer, solver, inspector if has_sums else NULL)
+    return 0
 
 
 cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except -1 nogil:
     """Fit all windows of the lanes' runs, and note what each run still needs."""
-    cdef const ModelView* model = roller.reducer.model
-    cdef const OutputView* output = roller.answer.output
+    cdef const ModelView* model = roller.model
     cdef Lanes* lanes = &units.lanes
-    cdef Summary suffix
+    cdef Track* track
     cdef Py_ssize_t step, steps
-    cdef vec factor, faded = splat(1)
+    cdef vec* parts[4]
+    cdef vec factor = splat(1), own
     cdef mask safe
-    cdef int lane, ending, unsafe = 0
-    build_suffixes(roller, lanes)
+    cdef int lane, at, ending, unsafe = 0
+    if roller.tracks[DEVIATIONS].used:
+        summarize_core_deviations(roller, lanes, pulse)
+    for at in range(N_TRACKS):
+        track = roller.tracks + at
+        if track.used:
+            build_suffixes(roller, track, lanes, pulse)
+            track.reducer.block.rows = &track.unfaded  # a prefix fades as a whole, step by step
+            track.faded = splat(1)
     for lane in range(LANES):
         lanes.start[lane] = roller.run[lane].first
         lanes.length[lane] = roller.run[lane].stop - roller.run[lane].first
-    roller.reducer.block.rows = &roller.unfaded  # a prefix fades as a whole, step by step
     steps = longest(lanes)
     for step in range(steps):
-        if step % BLOCK_ROWS == 0:
-            pack(&roller.reducer.block, lanes, step, min(steps - step, BLOCK_ROWS))
-        if roller.rows.decay and step:
+        if model.decays and (step == 1 or (step > 0 and roller.tracks[ROWS].rows.clock != NULL)):
             factor = fading_at(roller, step)
-            faded *= factor
-            fade(model, &roller.prefix, factor)
-        append_row(roller, &roller.prefix, &roller.prefix, step % BLOCK_ROWS)
-        ending = pick_suffixes(roller, step, units.used, &suffix)
+        for at in range(N_TRACKS):
+            track = roller.tracks + at
+            if not track.used:
+                continue
+            if step % BLOCK_ROWS == 0:
+                pack_track(roller, track, lanes, step, min(steps - step, BLOCK_ROWS))
+            if model.decays and step:
+                own = factor * factor if at == RECENT else factor
+                track.faded *= own
+                fade(model, &track.prefix, own)
+            append_row(roller, &track.reducer, &track.prefix, &track.prefix, step % BLOCK_ROWS)
+        beat(pulse, 8 * block_cost(model) / BLOCK_ROWS)
+        ending = pick_suffixes(roller, step, units.used)
         if not ending:
             continue
-        if roller.rows.decay:
-            fade(model, &suffix, faded)
-        if is_small(&roller.answer, model):
-            safe = answer_small(&roller.answer, model, &suffix, &roller.prefix)
+        track = roller.tracks
+        if not is_small(&roller.answer, model):
+            answer_window(roller, &safe)
+        elif model.decays:
+            parts[0], parts[1] = track.suffix.count, track.prefix.count
+            parts[2], parts[3] = track[RECENT].suffix.count, track[RECENT].prefix.count
+            safe = answer_small_with_decay(&roller.answer, model, parts)
         else:
-            merge(&roller.reducer.merger, &roller.window, &suffix, &roller.prefix)
-            solve(&roller.solver, &roller.window, splat(output.ridge), output.root != NULL)
-            if DOUBLED:
-                safe = ~(needs_residuals(&roller.solver) & has_real_residuals(&roller.solver))
-            else:
-                safe = is_accurate(&roller.solver)
-            fill_answer(&roller.answer, &roller.solver, NULL)
+            safe = answer_small(&roller.answer, model, &track.suffix, &track.prefix)
         unsafe |= ending & lane_bits(~safe)
         if not DOUBLED and unsafe == (1 << units.used) - 1:
             break
         hand_out(roller, units, ending)
-        beat(pulse, block_cost(model) * (8 + model.width) / BLOCK_ROWS)
+        beat(pulse, block_cost(model) * model.width / BLOCK_ROWS)
     for lane in range(units.used):
         if (unsafe >> lane) & 1:
             needs[lane] = RESIDUALS if DOUBLED else DOUBLED_PRECISION
     return 0
 
 
+cdef int make_track(
+    Track* track, const RowsView* rows, double decay, const ModelView* model, Py_ssize_t n_suffixes,
+    Arena arena,
+) except -1:
+    track.used = True
+    track.rows = track.unfaded = rows[0]
+    track.rows.decay, track.unfaded.decay = decay, 0
+    make_reducer(&track.reducer, &track.rows, model, arena)
+    make_summary(&track.prefix, model, arena)
+    make_summary(&track.picked, model, arena)
+    make_summary(&track.window, model, arena)
+    track.suffixes = <vec*>arena.take(n_suffixes * summary_size(model) * sizeof(vec))
+    return 0
+
+
 def fit_runs(
     Rows rows not None, Model model not None, Output output not None, Runs runs not None, spans,
-    const double[:, ::1] cores, const int64_t[::1] core_of,
+    const double[:, :, ::1] cores, const int64_t[::1] core_of, bint nearly_perfect=False,
 ):
     """Fit the windows of units whose problems are runs; as fit_units.
 
-    `core_of` gives the record of each unit's core, or -1 where it has none.
+    `core_of` gives the record of each unit's core, or -1 where it has none. With a half-life,
+    `cores` has a second set of records, at half of it. For `nearly_perfect` fits, RSS is measured
+    on the deviations from the core's fit.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Units units
-    cdef Roller roller
+    cdef Roller* roller = <Roller*>memset(arena.take(sizeof(Roller)), 0, sizeof(Roller))
     cdef Pulse pulse = Pulse(0)
-    cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns
-    cdef int lane
+    cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns, slots = view.n_terms + 1
+    cdef Py_ssize_t n_suffixes = min(runs.reach, runs.length) + 1
+    cdef double decay = rows.view.decay
+    cdef int lane, at
     make_units(&units, spans, view, NULL, n_targets, NULL, runs.count)
-    check_records(cores, view, cores.shape[0])
     if (
-        runs.n_positions != rows.view.n_positions or rows.view.stacked or output.view.ridges
+        runs.n_positions != rows.view.n_positions or rows.view.stacked
+        or output.view.ridges != NULL or view.errors != CLASSICAL
         or output.view.n_entries != rows.view.n_rows * n_targets
-        or core_of.shape[0] != units.spans.count
+        or core_of.shape[0] != units.spans.count or cores.shape[0] != 1 + view.decays
+        or cores.shape[2] != record_size(view)
+        or (nearly_perfect and (output.view.ridge > 0 or not DOUBLED))
     ):
         raise ValueError("the runs, the rows and the output do not belong together")
     for i in range(core_of.shape[0]):
-        if core_of[i] >= cores.shape[0]:
+        if core_of[i] >= cores.shape[1]:
             raise ValueError("a core does not exist")
-    make_reducer(&roller.reducer, &rows.view, view, arena)
+    roller.model = view
+    make_track(roller.tracks + ROWS, &rows.view, decay, view, n_suffixes, arena)
     make_solver(&roller.solver, view, arena)
     make_answer(&roller.answer, &output.view, view, arena)
+    make_inspector(&roller.inspector, view, output.view.root != NULL, arena)
     make_summary(&roller.row, view, arena)
-    make_summary(&roller.prefix, view, arena)
-    make_summary(&roller.picked, view, arena)
-    make_summary(&roller.window, view, arena)
-    roller.suffixes = <vec*>arena.take(
-        (min(runs.reach, runs.length) + 1) * summary_size(view) * sizeof(vec)
-    )
-    roller.rows = &rows.view
-    roller.unfaded = rows.view
-    roller.unfaded.decay = 0
+    if view.decays:
+        make_track(roller.tracks + RECENT, &rows.view, 2 * decay, view, n_suffixes, arena)
+        make_summary(&roller.recent, view, arena)
+        roller.scratch = <num*>arena.take(2 * slots * (slots + 1) * sizeof(num))
+    if nearly_perfect:
+        make_track(roller.tracks + DEVIATIONS, &rows.view, decay, view, n_suffixes, arena)
+        make_solver(&roller.reference, view, arena)
+        make_solver(&roller.of_deviations, view, arena)
+        make_summary(&roller.core, view, arena)
+        roller.deviations = <vec*>arena.take(view.tile * STRIDE * sizeof(vec))
     roller.starts = runs.starts
     roller.length = runs.length
     result = bytearray(units.spans.count)
@@ -241,13 +426,16 @@ def fit_runs(
     with nogil:
         while first < units.spans.count:
             take_units(&units, NULL, first)
-            clear_summary(view, &roller.prefix)
+            for at in range(N_TRACKS):
+                if roller.tracks[at].used:
+                    clear_summary(view, &roller.tracks[at].prefix)
             for lane in range(LANES):
                 roller.run[lane] = runs.runs[units.problem[lane if lane < units.used else 0]]
                 units.lanes.batch[lane] = 0
-                if lane < units.used and core_of[first + lane] >= 0:
-                    read_record(view, &roller.prefix, lane, &cores[core_of[first + lane], 0])
-            roll(&roller, &units, needs + first, &pulse)
+                i = core_of[first + lane] if lane < units.used else -1
+                for at in range(cores.shape[0] if i >= 0 else 0):
+                    read_record(view, &roller.tracks[at].prefix, lane, &cores[at, i, 0])
+            roll(roller, &units, needs + first, &pulse)
             first += LANES
     return result
 

@@ -111,7 +111,7 @@ cdef mask write_null(
     cdef const Shift* shift
     cdef vec* doubt = solver.doubt
     cdef mask matters, lost = no_lanes()
-    cdef Py_ssize_t j
+    cdef Py_ssize_t i, j
     null.local[0] = constant(0)
     doubt[0] = square_root(noise / rounded(solver.summary.weight[0]))
     for j in range(model.n_terms):
@@ -122,9 +122,18 @@ cdef mask write_null(
         doubt[j + 1] = keep(matters, doubt[j + 1])
         doubt[0] += doubt[j + 1] * absolute(rounded(solver.summary.mean[j]))
     to_plain_basis(solver, null.local, null.plain, model.n_terms)
-    for j in range(model.n_shifts):
-        shift = model.shifts + j
-        doubt[shift.lower] += doubt[shift.higher] * absolute(solver.origin[shift.feature])
+    if has_changed_basis(solver):
+        doubt = solver.variance  # free until read_basis
+        for j in range(solver.n_slots):
+            doubt[j] = splat(0)
+            for i in range(1 - model.intercept, solver.n_slots):
+                doubt[j] += solver.doubt[i] * absolute(
+                    rounded(solver.as_plain[i * solver.n_slots + j])
+                )
+    else:
+        for j in range(model.n_shifts):
+            shift = model.shifts + j
+            doubt[shift.lower] += doubt[shift.higher] * absolute(solver.origin[shift.feature])
     for j in range(solver.n_slots):
         matters = less(doubt[j], absolute(rounded(null.plain[j])))
         if j:

@@ -9,30 +9,43 @@ cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept
 
 
 cdef inline void answer_as(
-    int size, const Answer* given, const ModelView* shared, vec* first, vec* second, mask* safe
+    int size, bint decays, const Answer* given, const ModelView* shared, vec** parts, mask* safe
 ) noexcept nogil:
+    """`parts` are a summary, and another to merge with it or NULL; then the same of `recent`."""
     cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
     cdef Solver solver
     cdef Merger merger
-    cdef Summary a, b, merged
+    cdef Summary a, b, merged, recent
     cdef vec memory[6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
+    cdef vec recent_memory[2 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
+    cdef num scratch[2 * (MAX_SMALL + 1) * (MAX_SMALL + 2)]
+    cdef vec sums[SUM_VARIANCES + MAX_SMALL + 1]
     # What is_small() found, as constants for the compiler.
     model.n_features = model.n_terms = size
     model.tile, model.width, model.ranges, model.intercept = 1, size + 1, False, True
+    model.errors, model.decays = CLASSICAL, decays
     answer.extras = False
-    a, merged = summary_at(&model, first), summary_at(&model, memory)
+    a, merged = summary_at(&model, parts[0]), summary_at(&model, memory)
     merger.model = &model
     merger.gap = <num*>(memory + summary_size(&model))
     lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
-    if second:
-        b = summary_at(&model, second)
+    if decays or parts[1]:
+        b = summary_at(&model, parts[1])
         merge_into(&merger, &merged, &a, &b, False)
     else:
         copy_moments(&model, &merged, &a)
-    solve_inline(&solver, &merged, False, splat(0), False)
-    safe[0] = is_accurate(&solver)
-    fill_target(&answer, &solver, 0, NULL)
+    solve_inline(&solver, &merged, False, splat(0), decays)
+    safe[0] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
+    if decays:
+        a, b = summary_at(&model, parts[2]), summary_at(&model, parts[3])
+        recent = summary_at(&model, recent_memory)
+        merge_into(&merger, &recent, &a, &b, False)
+        sum_decayed(&solver, &recent, sums, False, scratch)
+        safe[0] &= ~solver.enough | (
+            ~any_faded(&model, &merged, &recent) & is_divisor_accurate(&solver, sums)
+        )
+    fill_target(&answer, &solver, 0, &sums[0] if decays else NULL)
 
 
 cdef mask answer_small(
@@ -40,7 +53,17 @@ cdef mask answer_small(
 ) noexcept nogil:
     """Fill the answer for a summary, or for two merged, and return the lanes that are accurate."""
     cdef mask safe = no_lanes()
-    cdef vec* second = other.count if other else NULL
+    cdef vec* parts[2]
+    parts[0], parts[1] = s.count, other.count if other else NULL
     if not DOUBLED:
-        with_up_to_8(<int>model.n_terms, answer_as, answer, model, s.count, second, &safe)
+        with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, parts, &safe)
+    return safe
+
+
+cdef mask answer_small_with_decay(
+    const Answer* answer, const ModelView* model, vec** parts
+) noexcept nogil:
+    cdef mask safe = no_lanes()
+    if not DOUBLED:
+        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, parts, &safe)
     return safe

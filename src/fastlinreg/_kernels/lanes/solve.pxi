@@ -3,8 +3,11 @@
 # Elimination runs on [G | I] in one triangle, without pivoting. After pivot k, row k holds the
 # combination of columns 0..k that is orthogonal to those before k, so its length, its
 # coefficients and the rank all come from the same step. A target's row ends as -coef and RSS.
+#
+# The columns are the summary's terms, except for some polynomials (change_basis.pxi). Vectors
+# called `local` are over those columns, and vectors called `plain` are over the caller's terms.
 
-from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD
+from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD, UNSCALED
 
 ctypedef struct Dependent:  # a column that the earlier ones explain, in some lanes
     Py_ssize_t index
@@ -15,8 +18,15 @@ ctypedef struct Dependent:  # a column that the earlier ones explain, in some la
 ctypedef struct Solver:
     const ModelView* model
     Py_ssize_t n_slots  # the constant and the terms
-    Summary summary  # the one being solved
+    Summary given
+    Summary summary  # the one being solved: that, or `moved`
     Summary moved
+    # A polynomial's change of basis: each new column, over the given and over the plain terms.
+    bint changed_basis
+    num* as_given
+    num* as_plain
+    num* penalty_matrix  # a lower triangle
+    vec* penalty_root  # of each plain term
     num* table
     num* pivot_row
     num* reciprocal  # of each pivot; 0 for a dependent column
@@ -25,6 +35,7 @@ ctypedef struct Solver:
     vec* origin
     vec* spread  # its sum of squares
     vec* noise  # how much of that rounding could explain
+    vec* carried_noise  # the same as it passes into products; only for a polynomial
     vec* unit  # a coefficient times this is what is penalised, or kept small
     vec* penalty
     vec* inverse_diagonal
@@ -45,7 +56,10 @@ ctypedef struct Solver:
     vec* doubt
     mask* aliased
     vec rank
+    vec hat_trace  # the trace of the hat matrix; only with a penalty
     vec inflation
+    mask spans_constant  # only without an intercept
+    mask undecided  # about that, in plain precision
     bint any_penalty
     mask penalised
     mask singular
@@ -92,6 +106,11 @@ cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except
         solver.nulls = <num*>arena.take(6 * model.n_terms * solver.n_slots * sizeof(num))
     if model.polynomial:
         make_summary(&solver.moved, model, arena)
+        solver.as_given = <num*>arena.take(2 * solver.n_slots * solver.n_slots * sizeof(num))
+        solver.as_plain = solver.as_given + solver.n_slots * solver.n_slots
+        solver.penalty_matrix = <num*>arena.take(triangle(model.n_terms) * sizeof(num))
+        solver.penalty_root = <vec*>arena.take(2 * model.n_terms * sizeof(vec))
+        solver.carried_noise = solver.penalty_root + model.n_terms
     return 0
 
 
@@ -118,17 +137,68 @@ cdef inline vec arithmetic_noise(const Summary* s) noexcept nogil:
     return splat(DOUBLED_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
 
 
+cdef inline bint has_changed_basis(const Solver* solver) noexcept nogil:
+    return DOUBLED and solver.changed_basis
+
+
+cdef inline mask is_constant(const Summary* s, Py_ssize_t column, double share) noexcept nogil:
+    return at_most(centred_squares(s, column), total_squares(s, column) * splat(share))
+
+
+cdef inline void measure_columns(Solver* solver) noexcept nogil:
+    """Find each given column's scale, origin and noise, by the rank rule of _core/rank.py."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.given
+    cdef const Product* product
+    cdef bint polynomial = DOUBLED and model.polynomial
+    cdef Py_ssize_t j
+    cdef vec total, least
+    cdef double share
+    for j in range(model.width):
+        solver.origin[j] = (
+            s.origin[j] if model.intercept or (polynomial and j < model.n_terms) else splat(0)
+        )
+        if is_product(model, j):
+            product = product_of(model, j)
+            solver.scale[j] = solver.scale[product.earlier] * solver.scale[product.feature]
+            solver.noise[j] = solver.carried_noise[j] = (
+                solver.carried_noise[product.earlier] * squares_about_origin(s, product.feature)
+                + solver.carried_noise[product.feature] * squares_about_origin(s, product.earlier)
+            ) / rounded(s.weight[0])
+            continue
+        total = total_squares(s, j)
+        solver.scale[j] = (
+            choose(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLED else splat(1)
+        )
+        if j >= model.n_features:
+            solver.noise[j] = total * splat(1e-56)
+            continue
+        least = total * splat(model.constant_share[j])
+        if not DOUBLED:  # the guards refuse a column that comes near this
+            solver.noise[j] = least
+            continue
+        least = choose(
+            at_most(centred_squares(s, j), least), larger(least, squares_about_origin(s, j)),
+            splat(0),
+        )
+        share = model.noise_share_in_polynomial[j] if polynomial else model.noise_share[j]
+        least = larger(least, total * splat(share))
+        solver.noise[j] = larger(least, centred_squares(s, j) * splat(model.least_share))
+        if polynomial:  # dependent features have dependent products
+            solver.carried_noise[j] = solver.noise[j] if model.n_features > 1 else least
+    for j in range(model.n_terms):
+        solver.unit[j] = solver.scale[j]
+
+
 cdef inline void set_up_table(Solver* solver) noexcept nogil:
-    """Copy the cross-products, and measure each column's spread and noise."""
+    """Copy the cross-products; without an intercept, as those about zero."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
-    cdef const Product* product
     cdef Py_ssize_t i, j
     cdef vec design = rounded(s.weight[0])
     for i in range(triangle(model.width)):
         solver.table[i] = s.gram[i]
     for j in range(model.width):
-        solver.origin[j] = s.origin[j] if model.intercept else splat(0)
         if not model.intercept:
             solver.pivot_row[j] = centre_of(s, j)
             add_multiple(
@@ -136,25 +206,7 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
                 solver.pivot_row, j + 1,
             )
         solver.spread[j] = rounded(solver.table[triangle(j) + j])
-        if is_product(model, j):
-            product = product_of(model, j)
-            solver.scale[j] = solver.scale[product.earlier] * solver.scale[product.feature]
-            solver.noise[j] = (
-                solver.noise[product.earlier] * squares_about_origin(s, product.feature)
-                + solver.noise[product.feature] * squares_about_origin(s, product.earlier)
-            ) / rounded(s.weight[0])
-        else:
-            solver.scale[j] = (
-                choose(equal(total_squares(s, j), splat(0)), splat(1), s.scale[j])
-                if DOUBLED else splat(1)
-            )
-            # The rank rule: singular values under 4 sqrt(n) eps of the uncentred norm are null.
-            solver.noise[j] = total_squares(s, j) * splat(
-                16 * model.n_terms * model.rounding[j] * model.rounding[j]
-                if j < model.n_features else 1e-56
-            )
         if j < model.n_terms:
-            solver.unit[j] = solver.scale[j]
             design += solver.spread[j]
     solver.finite = is_finite(design)
     solver.enough = at_most(splat(model.min_rows), s.count[0]) & less(
@@ -162,13 +214,20 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
     )
 
 
-cdef void add_penalty(Solver* solver, vec ridge) noexcept nogil:
+cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
+    """Find the unit and the penalty of each of the caller's terms."""
     cdef const ModelView* model = solver.model
-    cdef const Summary* s = &solver.summary
+    cdef const Summary* s = &solver.given
     cdef Py_ssize_t j
     cdef vec unit
+    cdef mask flat
     if DOUBLED:
         ridge *= s.weight_scale[0]
+    if DOUBLED and model.polynomial and model.scale != UNSCALED:
+        copy_summary(model, &solver.moved, s)
+        s = &solver.moved
+        memset(solver.penalty_root, 0, model.n_features * sizeof(vec))
+        move_origin(model, s, solver.penalty_root)  # to zero, for the plain terms' spreads
     for j in range(model.n_terms):
         if model.scale == SCALE_STANDARD:
             unit = square_root(centred_squares(s, j) / rounded(s.weight[0]))
@@ -178,11 +237,26 @@ cdef void add_penalty(Solver* solver, vec ridge) noexcept nogil:
             unit = larger(absolute(s.high[j]), absolute(s.low[j])) * solver.scale[j]
         else:
             unit = splat(0)
-        if model.scale != SCALE_MAX:
-            unit = keep(less(solver.noise[j], centred_squares(s, j)), unit)
+        flat = no_lanes()
+        if model.scale in (SCALE_STANDARD, SCALE_RANGE):
+            flat = is_constant(s, j, constant_share_of(model, j))
+        unit = keep(~flat, unit)
         unit = choose(less(splat(0), unit), unit, solver.scale[j])
         solver.unit[j] = choose(solver.penalised, unit, solver.scale[j])
         solver.penalty[j] = keep(solver.penalised, ridge * unit * unit)
+        if DOUBLED and model.intercept:  # an endless penalty gives a constant exactly 0
+            solver.penalty[j] = choose(flat & solver.penalised, splat(1e300), solver.penalty[j])
+        if DOUBLED and model.polynomial:  # a root stays in range where its square would not
+            solver.penalty_root[j] = keep(
+                solver.penalised, smaller(square_root(ridge) * unit, splat(1e135))
+            )
+
+
+cdef inline double constant_share_of(const ModelView* model, Py_ssize_t term) noexcept nogil:
+    """Under a penalty. A product goes by its last factor."""
+    if is_product(model, term):
+        term = product_of(model, term).feature
+    return model.penalised_constant_share[term]
 
 
 cdef void settle_noise(Solver* solver) noexcept nogil:
@@ -192,19 +266,23 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef mask flat
     cdef num* entry
-    cdef vec floor = arithmetic_noise(s)
+    cdef vec floor = arithmetic_noise(s), own
     for j in range(model.width):
         if j < model.n_terms:
-            solver.noise[j] = larger(
-                solver.noise[j],
-                floor * choose(solver.penalised, solver.spread[j], squares_about_origin(s, j)),
+            own = floor * squares_about_origin(s, j)
+            if not model.intercept:
+                own = floor * solver.spread[j]
+            # The penalised answer is unique, whatever the rounding of the input.
+            solver.noise[j] = choose(
+                solver.penalised, larger(own, total_squares(s, j) * splat(1e-56)),
+                larger(solver.noise[j], own),
             )
         flat = at_most(solver.spread[j], solver.noise[j])
         if j < model.n_terms and solver.any_penalty:
             # A penalty past all range leaves nothing of the coefficient either.
             flat |= less(splat(1e250), solver.penalty[j])
-            solver.penalty[j] = choose(flat & solver.penalised, splat(1), solver.penalty[j])
-            # The penalised answer is unique, whatever the rounding of the input.
+            if not has_changed_basis(solver):
+                solver.penalty[j] = choose(flat & solver.penalised, splat(1), solver.penalty[j])
             solver.noise[j] = choose(
                 solver.penalised, keep(~flat, floor * solver.spread[j]), solver.noise[j]
             )
@@ -215,7 +293,21 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
                 entry[0] = kept(~flat, entry[0])
 
 
-cdef inline void eliminate(Solver* solver) noexcept nogil:
+cdef inline void add_penalty(Solver* solver) noexcept nogil:
+    cdef Py_ssize_t j, n = solver.model.n_terms
+    cdef num* diagonal
+    if has_changed_basis(solver):
+        add_multiple(solver.table, constant(1), solver.penalty_matrix, triangle(n))
+        for j in range(n):
+            solver.noise[j] += solver.penalty[j] * arithmetic_noise(&solver.summary)
+        return
+    for j in range(n):
+        diagonal = solver.table + triangle(j) + j
+        diagonal[0] = add(diagonal[0], widen(solver.penalty[j]))
+
+
+cdef inline void eliminate(Solver* solver, bint trial) noexcept nogil:
+    """A `trial` only wants the pivots' rows, and in plain precision skips doubtful pivots."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, width = model.width
     cdef num* table = solver.table
@@ -232,7 +324,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
         pivot = row[k]
         row[k] = constant(1)
         inverse_diagonal[k] = splat(0)
-        explained = splat(0)
+        explained = solver.spread[k] * splat(1e-9) if trial and not DOUBLED else splat(0)
         for j in range(k + 1):
             pivot_row[j] = row[j]
             if DOUBLED:
@@ -244,7 +336,7 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
                 faint = is_penalty_faint(solver, k, rounded(pivot), explained)
                 used_up &= faint | ~solver.penalised
             null |= used_up
-            if lane_bits(null & solver.enough & solver.finite):
+            if not trial and lane_bits(null & solver.enough & solver.finite):
                 note_dependent(solver, k, null, rounded(pivot), explained)
         solver.singular |= null
         rank += keep(~null, splat(1))
@@ -260,14 +352,72 @@ cdef inline void eliminate(Solver* solver) noexcept nogil:
             row[k] = constant(0)
             add_multiple(row, factor, pivot_row, i + 1)
     solver.rank = smaller(rank, solver.summary.count[0])
-    if DOUBLED:
+    if solver.any_penalty:
+        solver.hat_trace = rank - shrinkage(solver)
+    if DOUBLED and not trial:
         find_null_space(solver)
-        if solver.any_penalty and not model.polynomial:
+        if solver.any_penalty:
             # A penalty lost beside dependent columns still picks the smallest solution.
             faint = is_limit_reached(solver)
             solver.singular &= ~faint
             rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
             solver.rank = choose(faint, rank, solver.rank)
+
+
+cdef vec shrinkage(const Solver* solver) noexcept nogil:
+    """The trace of the inverse times the penalty: the degrees of freedom that it takes away."""
+    cdef Py_ssize_t k
+    cdef vec total = splat(0)
+    for k in range(solver.model.n_terms):
+        if has_changed_basis(solver):
+            total += rounded(solver.reciprocal[k]) * rounded(
+                quadratic_form(solver.penalty_matrix, solver.table + triangle(k), k + 1)
+            )
+        else:
+            total += solver.inverse_diagonal[k] * solver.penalty[k]
+    return total
+
+
+cdef num quadratic_form(const num* lower, const num* vector, Py_ssize_t count) noexcept nogil:
+    cdef num total = constant(0), cross
+    cdef Py_ssize_t j
+    for j in range(count):
+        cross = dot(lower + triangle(j), vector, j)
+        cross = mul_add(lower[triangle(j) + j], vector[j], add(cross, cross))
+        total = mul_add(cross, vector[j], total)
+    return total
+
+
+cdef void find_constant(Solver* solver) noexcept nogil:
+    """Regress a column of ones on terms that have been eliminated without a penalty.
+
+    They span it if no more is left than their rounding explains, or their own cancelling hides.
+    """
+    cdef const Summary* s = &solver.summary
+    cdef Py_ssize_t j, n = solver.model.n_terms
+    cdef num* means = solver.pivot_row
+    cdef num* coef = solver.local
+    cdef const num* row
+    cdef vec weight = rounded(s.weight[0]), noise = splat(0), parts = splat(0), square, missed
+    for j in range(n):
+        means[j], coef[j] = centre_of(s, j), constant(0)
+    for j in range(n):
+        row = solver.table + triangle(j)
+        add_multiple(
+            coef, mul(mul(dot(row, means, j + 1), s.weight[0]), solver.reciprocal[j]), row, j + 1
+        )
+    for j in range(n):
+        square = rounded(coef[j]) * rounded(coef[j])
+        noise = fused(square, solver.noise[j], noise)
+        parts = fused(square, centred_squares(s, j), parts)
+    missed = rounded(sub(constant(1), dot(coef, means, n)))
+    missed = fused(weight * missed, missed, rounded(quadratic_form(s.gram, coef, n)))
+    solver.spans_constant = at_most(s.count[0], solver.rank) | at_most(
+        missed,
+        smaller(noise, weight * splat(1e-8)) + smaller(parts, weight) * splat(1e-12)
+        + weight * splat(solver.model.least_share),
+    )
+    solver.undecided = solver.singular & ~solver.spans_constant
 
 
 cdef inline void to_plain_basis(
@@ -279,6 +429,9 @@ cdef inline void to_plain_basis(
     cdef Py_ssize_t j
     if model.intercept:
         local[0] = sub(local[0], dot(solver.summary.mean, local + 1, used))
+    if has_changed_basis(solver):
+        combine_rows(plain, local, solver.as_plain, used + 1, solver.n_slots)
+        return
     for j in range(used + 1):
         plain[j] = local[j]
     if not model.intercept:
@@ -313,7 +466,10 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         for j in range(n):
             local[j + 1] = sub(constant(0), row[j])  # never a negative zero
             size = fused(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
-        if solver.any_penalty:
+        # Without an intercept the table is about zero, and cancels more than the summary does.
+        if has_changed_basis(solver) or (DOUBLED and not model.intercept):
+            rss = misfit(solver, local, n + target)
+        elif solver.any_penalty:
             for j in range(n):
                 rss = mul_add(mul(row[j], widen(solver.penalty[j])), local[j + 1], rss)
         to_plain_basis(solver, local, plain, n)
@@ -328,12 +484,14 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
 cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
     """Sum the parameters' variances over the orthogonal combinations, and keep those if asked."""
     cdef const ModelView* model = solver.model
-    cdef Py_ssize_t j, k, slots = solver.n_slots
+    cdef Py_ssize_t j, k, n_plain, slots = solver.n_slots
     cdef num* local = solver.local_basis
     cdef num* plain = solver.plain_basis
     cdef const num* row
     cdef num reciprocal, length
     cdef vec inflation = splat(0), part
+    for k in range(slots):
+        solver.variance[k] = splat(0)
     for k in range(slots):
         if k == 0:
             reciprocal = inverse(solver.summary.weight[0]) if model.intercept else constant(0)
@@ -346,15 +504,15 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
                 local[j + 1] = row[j]
             inflation = fused(solver.inverse_diagonal[k - 1], solver.spread[k - 1], inflation)
         to_plain_basis(solver, local, plain, k)
-        solver.variance[k] = splat(0)
-        for j in range(k + 1):
+        n_plain = slots if has_changed_basis(solver) else k + 1
+        for j in range(n_plain):
             part = rounded(plain[j])
             solver.variance[j] = fused(part * part, rounded(reciprocal), solver.variance[j])
         if keep_basis:
             length = root_of(reciprocal)
             for j in range(slots):
                 local[j] = mul(local[j], length) if j <= k else constant(0)
-                plain[j] = mul(plain[j], length) if j <= k else constant(0)
+                plain[j] = mul(plain[j], length) if j < n_plain else constant(0)
             local += slots
             plain += slots
     if solver.any_penalty:
@@ -363,34 +521,43 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
     solver.inflation = inflation
 
 
+cdef void find_constant_beside_penalty(Solver* solver) noexcept nogil:
+    cdef mask penalised = solver.penalised
+    solver.any_penalty, solver.penalised = False, no_lanes()
+    set_up_table(solver)
+    if DOUBLED:
+        settle_noise(solver)
+    eliminate(solver, True)
+    find_constant(solver)
+    solver.any_penalty, solver.penalised = True, penalised
+
+
 cdef inline void solve_inline(
     Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
 ) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j
-    cdef num* diagonal
-    solver.summary = summary[0]
+    solver.given = solver.summary = summary[0]
     solver.any_penalty = any_penalty
     solver.penalised = less(splat(0), ridge) if any_penalty else no_lanes()
-    if DOUBLED and model.polynomial and solver.any_penalty:
-        # The penalty is on the coefficients of the plain powers.
-        copy_summary(model, &solver.moved, summary)
-        for j in range(model.n_features):
-            solver.origin[j] = keep(~solver.penalised, summary.origin[j])
-        move_origin(model, &solver.moved, solver.origin)
-        solver.summary = solver.moved
+    solver.changed_basis = DOUBLED and model.polynomial and (any_penalty or not model.intercept)
+    measure_columns(solver)
+    if any_penalty:
+        choose_penalties(solver, ridge)
+    if has_changed_basis(solver):
+        change_basis(solver)
+    if any_penalty and not model.intercept:
+        find_constant_beside_penalty(solver)
     set_up_table(solver)
-    if solver.any_penalty:
-        add_penalty(solver, ridge)
     if DOUBLED:
         settle_noise(solver)
         for j in range(solver.n_slots):
             solver.aliased[j] = no_lanes()
-    if solver.any_penalty:
-        for j in range(model.n_terms):
-            diagonal = solver.table + triangle(j) + j
-            diagonal[0] = add(diagonal[0], widen(solver.penalty[j]))
-    eliminate(solver)
+    if any_penalty:
+        add_penalty(solver)
+    eliminate(solver, False)
+    if not (any_penalty or model.intercept):
+        find_constant(solver)
     read_solutions(solver)
     read_basis(solver, keep_basis)
 

@@ -14,6 +14,7 @@ ctypedef struct Summary:  # pointers into one run of vectors, in this order
     num* weight
     num* mean
     num* gram
+    vec* decayed_count  # the sum of the rows' decay; it lies in the first target's unused `low`
 
 ctypedef struct Merger:
     const ModelView* model
@@ -52,6 +53,7 @@ cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nog
     s.weight = <num*>(s.high + model.width)
     s.mean = s.weight + 1
     s.gram = s.mean + model.width
+    s.decayed_count = s.low + model.n_terms
     return s
 
 
@@ -73,6 +75,7 @@ cdef void clear_summary(const ModelView* model, const Summary* s) noexcept nogil
         s.scale[j] = no_scale
         s.low[j] = splat(INFINITY)
         s.high[j] = splat(-INFINITY)
+    s.decayed_count[0] = splat(0)
 
 
 cdef int make_summary(Summary* s, const ModelView* model, Arena arena) except -1:
@@ -156,6 +159,7 @@ cdef void fade(const ModelView* model, const Summary* s, vec factor) noexcept no
     """Multiply every row's weight by a factor."""
     cdef Py_ssize_t i
     cdef vec lift
+    s.decayed_count[0] *= factor
     if DOUBLED:
         # The scale takes the factor's exponent, so that old rows do not underflow.
         lift = smaller(unit_scale(factor), unit_scale(splat(0)) / s.weight_scale[0])
@@ -257,6 +261,8 @@ cdef inline void merge_into(
         move_origin(model, b, out.origin)
     out.weight[0] = total
     out.count[0] = a.count[0] + b.count[0]
+    if model.decays:
+        out.decayed_count[0] = a.decayed_count[0] + b.decayed_count[0]
     out.depth[0] = larger(a.depth[0], b.depth[0]) + splat(1)
 
     cdef Summary left = a[0], right = b[0], merged = out[0]  # copies, which stay in registers

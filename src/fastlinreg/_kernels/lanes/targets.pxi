@@ -48,7 +48,9 @@ def project_targets(
     cdef const double[::1] unit_errors = basis.unit_errors
     cdef const double[::1] origin = basis.origin
     cdef double n_obs = basis.n_obs, rank = basis.rank, inflation = basis.inflation
-    cdef double status = basis.status, least_weak = basis.least_weak_share
+    cdef double status = basis.status, least_weak = basis.least_weak_share, weight = basis.weight
+    cdef double noise_share = view.noise_share[view.n_features]
+    cdef bint are_integers = view.rounding[view.n_features] == 0
     cdef Py_ssize_t k = view.n_terms + view.intercept, slots = view.n_terms + 1
     cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
     cdef bint penalised = output.view.ridge > 0
@@ -57,7 +59,7 @@ def project_targets(
     cdef Pulse pulse = Pulse(0)
     cdef const vec* sums
     cdef const vec* z
-    cdef vec squares, tss, rss, part, shift, reach
+    cdef vec squares, uncentred, tss, rss, part, shift, reach
     cdef mask safe
     make_sweep(
         &sweep, &rows.view, view, &output.view, problem, targets, basis.table, basis.roots, False,
@@ -65,7 +67,7 @@ def project_targets(
     )
     make_answer(&answer, &output.view, view, arena)
     if (
-        maps.shape[0] != 2 * k + view.n_terms + 1 or maps.shape[1] != slots or output.view.root
+        maps.shape[0] != k + 2 * slots or maps.shape[1] != slots or output.view.root
         or unit_errors.shape[0] != k or origin.shape[0] != view.n_features
     ):
         raise ValueError("the basis belongs to another model")
@@ -75,7 +77,9 @@ def project_targets(
     cells[CELL_STATUS] = splat(status)
     cells[CELL_INFLATION] = splat(inflation)
     for j in range(view.n_features):
-        cells[CELL_PARAMS + 3 * k + j] = splat(origin[j])
+        cells[answer.at_origin + j] = splat(origin[j])
+    cells[CELL_DF_RESID] = splat(basis.df_resid)
+    cells[CELL_SPANS_CONSTANT] = splat(basis.spans_constant)
     result = bytearray(stop - start)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
@@ -88,30 +92,41 @@ def project_targets(
                 z = sums + TARGET_PRODUCTS
                 squares = sums[TARGET_SQUARES]
                 shift = sums[TARGET_SHIFT]
-                rss = tss = squares - z[0] * z[0]
+                uncentred = fused(shift * shift, splat(weight), squares)  # about as large
+                tss = squares - z[0] * z[0]
+                rss = tss if view.intercept else squares
                 reach = absolute(z[0])
                 for j in range(1, slots):
                     rss -= z[j] * z[j]
                     reach += absolute(z[j])
                 for j in range(view.n_terms if penalised else 0):
-                    part = map_row(&maps[2 * k + j, 0], z, slots)
+                    part = map_row(&maps[k + slots + j, 0], z, slots)
                     rss -= part * part
-                safe = within(squares, 1e-150, 1e150) & less(squares, tss * splat(1e3))
+                safe = within(squares, 1e-150, 1e150) & less(
+                    squares, tss * splat(1e3 if view.intercept else 1e5)
+                )
+                if not output.view.local:
+                    safe &= less(uncentred * splat(view.far_share), tss)
                 if penalised or rank < n_obs:
                     safe &= less(squares * splat(MIN_PLAIN_RSS), rss)
+                    safe &= less(uncentred * splat(noise_share), rss)
                 else:
                     rss = splat(0)
-                part = map_row(&maps[2 * k + view.n_terms, 0], z, slots)
+                part = map_row(&maps[k + slots + view.n_terms, 0], z, slots)
                 safe &= at_most(squares * splat(least_weak), part * part)
                 safe |= equal(squares, splat(0)) & equal(reach, splat(0))  # a constant target
+                if are_integers:  # those above 2**53 were rounded
+                    safe &= less(uncentred, splat(weight * 2.0**100)) | less(
+                        uncentred * splat(inflation), tss * splat(1e8)
+                    )
                 cells[CELL_UNEXPLAINED] = rss / tss
                 cells[CELL_RESID_NORM] = square_root(rss)
-                for j in range(2 * k if output.view.local else k):
-                    part = map_row(&maps[j, 0], z, slots)
-                    if view.intercept and j in (0, k):
-                        part += shift
-                    cells[CELL_PARAMS + (j if j < k else k + j)] = part
+                cells[CELL_TARGET_ORIGIN] = shift
+                for j in range(slots if output.view.local else 0):
+                    cells[answer.at_local + j] = map_row(&maps[k + j, 0], z, slots)
                 for j in range(k):
+                    part = map_row(&maps[j, 0], z, slots)
+                    cells[CELL_PARAMS + j] = part + shift if view.intercept and j == 0 else part
                     cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
                 write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
                 done += LANES
@@ -178,7 +193,7 @@ def fit_gapped_targets(
     cdef Summary summary
     cdef Pulse pulse = Pulse(0)
     cdef mask safe
-    if view.polynomial or view.ranges or not 0 < origin.shape[0] == view.n_features:
+    if view.polynomial or view.ranges or view.decays or not 0 < origin.shape[0] == view.n_features:
         raise ValueError("a table holds features alone")
     make_sweep(
         &sweep, &rows.view, view, &output.view, problem, targets, table, weights, True, products,
@@ -200,7 +215,7 @@ def fit_gapped_targets(
                     safe &= answer_small(&answer, view, &summary, NULL)
                 else:
                     solve(&solver, &summary, splat(output.view.ridge), output.view.root != NULL)
-                    safe &= is_accurate(&solver)
+                    safe &= can_answer(&answer, &solver)
                     fill_answer(&answer, &solver, NULL)
                 write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
                 done += LANES

@@ -120,7 +120,7 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     cdef Summary summary
     cdef Pulse pulse = Pulse(0)
     cdef Py_ssize_t first = 0
-    cdef bint inspected, keep_basis = view.errors != CLASSICAL or output.view.root != NULL
+    cdef bint inspected, keep_basis = needs_leverage(view) or output.view.root != NULL
     cdef mask safe
     make_units(&units, spans, view, &rows.view, rows.view.y.n_columns, &output.view)
     make_summary(&summary, view, arena)
@@ -134,18 +134,19 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
         while first < units.spans.count:
             take_units(&units, &rows.view, first)
             summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
-            if is_small(&answer, view):
+            if is_small(&answer, view) and not view.decays:
                 safe = answer_small(&answer, view, &summary, NULL)
             else:
                 solve(&solver, &summary, ridge_of(&units, &output.view), keep_basis)
-                inspected = view.errors != CLASSICAL or (
+                inspected = needs_leverage(view) or (
                     DOUBLED and lane_bits(needs_residuals(&solver)) != 0
                 )
-                safe = ~no_lanes() if DOUBLED else is_accurate(&solver)
+                require_origins(&answer, &solver)
+                safe = ~no_lanes() if DOUBLED else can_answer(&answer, &solver)
                 if inspected:
                     inspect_rows(&inspector, &reducer, &solver, &units.lanes, &pulse)
                     if not DOUBLED:
-                        safe &= is_inspection_accurate(&inspector, view)
+                        safe &= is_inspection_accurate(&inspector, &solver)
                 fill_answer(&answer, &solver, &inspector if inspected else NULL)
             mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
             write_answer(&answer, &solver, units.problem, units.lanes.target, units.n_targets)
@@ -220,13 +221,14 @@ def solve_records(
             take_units(&units, NULL, first)
             read_records(view, &summary, &records[first, 0], units.used)
             solve(&solver, &summary, ridge_of(&units, &output.view), output.view.root != NULL)
-            safe = ~no_lanes() if DOUBLED else is_accurate(&solver)
+            require_origins(&answer, &solver)
+            safe = ~no_lanes() if DOUBLED else can_answer(&answer, &solver)
             if inspected:
                 for lane in range(LANES):
                     for j in range(sums.shape[1]):
                         lanes_of(inspector.sums + j)[lane] = sums[first + lane % units.used, j]
                 if not DOUBLED:
-                    safe &= is_inspection_accurate(&inspector, view)
+                    safe &= is_inspection_accurate(&inspector, &solver)
             elif DOUBLED:
                 mark(needs + first, needs_residuals(&solver), units.used, RESIDUALS)
             mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)

@@ -4,7 +4,7 @@ def whiten_design(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
     double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
 ):
-    """Orthonormalise one design, and return its rows, rank and inflation; None if it has no fit.
+    """Orthonormalise one design, and return what `Basis` needs besides; None if it has no fit.
 
     `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
     vector, its parameters, its local parameters and the roots of its penalties.
@@ -22,7 +22,10 @@ def whiten_design(
     cdef Pulse pulse = Pulse(0)
     cdef Py_ssize_t j, k, row, count, done = 0, slots = view.n_terms + 1
     cdef const num* column
+    cdef const num* local
     cdef vec unit, lift
+    cdef mask far
+    cdef num* spare = <num*>arena.take(slots * sizeof(num))
     cdef int lane
     make_units(&units, span, view, &rows.view, rows.view.y.n_columns, NULL)
     if (
@@ -61,20 +64,28 @@ def whiten_design(
                             columns[k, parts.start[lane] + done + row] = lanes_of(&unit)[lane]
             done += count
             beat(&pulse, block_cost(view))
+        far = is_far_from_zero(&solver)
         for k in range(slots):
             shorten(&solver, solver.local_basis + k * slots, solver.plain_basis + k * slots)
+            local = over_given_terms(&solver, solver.local_basis + k * slots, far, spare)
             for j in range(slots):
                 unit = in_user_units(&solver, lift, j, splat(1))
                 maps[0, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
-                maps[1, j, k] = first_lane(rounded(solver.local_basis[k * slots + j]) * unit)
-                unit = square_root(solver.penalty[j - 1]) if j and ridge else splat(0)
+                maps[1, j, k] = first_lane(rounded(local[j]) * unit)
+                unit = splat(0)
+                if j and ridge and view.polynomial:
+                    unit = solver.penalty_root[j - 1]
+                elif j and ridge:
+                    unit = square_root(solver.penalty[j - 1])
                 maps[2, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
             aliased[k] = lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
-            origin[j] = first_lane(solver.origin[j] / solver.scale[j])
+            origin[j] = first_lane(keep(has_origins(&solver), summary.origin[j]) / solver.scale[j])
     if not lane_bits(solver.finite & solver.enough) & 1:
         return None
     return (
         int(first_lane(summary.count[0])), int(first_lane(solver.rank)),
-        first_lane(solver.inflation), bool(lane_bits(solver.singular) & 1),
+        first_lane(solver.hat_trace if ridge else solver.rank), first_lane(solver.inflation),
+        bool(lane_bits(solver.singular) & 1), bool(lane_bits(far) & 1),
+        not view.intercept and bool(lane_bits(solver.spans_constant) & 1),
     )

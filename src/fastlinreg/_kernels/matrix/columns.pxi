@@ -66,7 +66,7 @@ def centre(
     `roots` is (parts, rows), and `out` is (parts, rows, columns) with contiguous rows.
     """
     cdef Py_ssize_t m = hi.shape[0], n = hi.shape[1], parts = out.shape[0], band, i, v, j
-    cdef vec factor, shift, high
+    cdef vec factor, shift, high, low
     cdef num value
     require(lo.shape[0] == roots.shape[1] == out.shape[1] == m)
     require(lo.shape[1] == scale.shape[0] == origin.shape[0] == out.shape[2] == n)
@@ -79,10 +79,11 @@ def centre(
                 shift = -gather(&origin[j], 8, n - j)
                 for i in range(band * LANES, min(band * LANES + LANES, m)):
                     high = gather(&hi[i, j], hi.strides[1], n - j)
+                    low = gather(&lo[i, j], lo.strides[1], n - j)
                     if parts == 1:
-                        high = fused(high, factor, shift) * splat(roots[0, i])
-                        store_some(&out[0, i, j], high, n - j)
+                        high = fused(low, factor, fused(high, factor, shift))
+                        store_some(&out[0, i, j], high * splat(roots[0, i]), n - j)
                         continue
-                    value = scaled(join(high, gather(&lo[i, j], lo.strides[1], n - j)), factor)
+                    value = scaled(join(high, low), factor)
                     value = mul(add(value, widen(shift)), repeated(roots[0, i], roots[1, i]))
                     write(&out[0, i, j], &out[1, i, j], value, n - j)

@@ -9,7 +9,7 @@ import numpy as np
 from ... import _parallel
 from ..._core.data import Data, Sparse
 from ..._core.descent import Settings
-from ..._core.estimates import Estimates
+from ..._core.estimates import Estimates, with_origins_if_needed
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.terms import count_terms, terms_of
@@ -17,7 +17,7 @@ from ..._core.typing import AnyArray, Ints
 from ..._reduce.job import Job
 from .. import ladder
 from .history import History
-from .on_rows import RowSurface
+from .on_rows import RowSurface, spans_constant
 from .on_summaries import SummarySurface, chunks_of, solve_exactly
 from .runs import Runs, Surface
 from .sample import Sample
@@ -36,6 +36,12 @@ def runs_on_rows(data: Data, options: Options, passes: int) -> bool:
 
 def descend(data: Data, options: Options, settings: Settings) -> tuple[Estimates, float]:
     """The estimates, rates running slowest, and a rate that would serve those that diverged."""
+    if runs_on_rows(data, options, settings.max_iter * settings.n_rates):
+        options = dataclasses.replace(options, keep_origins=True)
+    return with_origins_if_needed(lambda options: _descend(data, options, settings), options)
+
+
+def _descend(data: Data, options: Options, settings: Settings) -> tuple[Estimates, float]:
     count = data.n_problems * data.n_targets
     history = History(settings, count * settings.n_rates)
     out = _allocate(count * settings.n_rates, data, options, settings)
@@ -56,7 +62,7 @@ def descend(data: Data, options: Options, settings: Settings) -> tuple[Estimates
 
 def _allocate(count: int, data: Data, options: Options, settings: Settings) -> Estimates:
     terms = terms_of(data.n_features, options.degree)
-    out = Estimates.allocate(count, terms, options.intercept, options.full_cov)
+    out = Estimates.allocate(count, terms, options, options.full_cov)
     assert not isinstance(options.ridge, tuple)
     out.ridge, out.n_iter = options.ridge, np.zeros(count, np.int64)
     if not settings.conjugate:
@@ -107,14 +113,23 @@ class _Batch:
             for entries in every_rate:
                 out.mark_unsolved(entries, sample.status)
                 out.n_obs[entries] = sample.n_obs
-                if out.origin is not None and sample.status == Status.OK:
-                    out.origin[entries] = 0
             if sample.status != Status.OK:
                 return self._run(None, np.array([entry]), 1)
             surface = RowSurface(sample, self.options, plain=not self.settings.conjugate)
             safe_rate = self._run(surface, np.array([entry]), 1)
-            self._note_rank(surface, np.array([entries.start for entries in every_rate]))
+            runs = np.array([entries.start for entries in every_rate])
+            self._note_constant(surface, runs)
+            self._note_rank(surface, runs)
         return safe_rate
+
+    def _note_constant(self, surface: RowSurface, entries: Ints) -> None:
+        """Centre TSS if the terms span a constant. As for the rank, only a run that has converged
+        is worth more passes."""
+        out, units = self.out, surface.units
+        search = bool((out.status[entries] == Status.OK).any())
+        if out.spans_constant is not None and spans_constant(surface.sample, search):
+            out.spans_constant[entries] = True
+            out.unexplained[entries] /= units.y_variance[0] or np.nan
 
     def _note_rank(self, surface: RowSurface, entries: Ints) -> None:
         """Constant columns and a lack of rows are plain to see. Other dependences take more

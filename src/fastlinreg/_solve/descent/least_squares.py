@@ -1,5 +1,7 @@
 """Conjugate descent in place of the direct solve, for ``fit``."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ... import _parallel
@@ -10,7 +12,7 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from .null_space import NullSpace
-from .on_rows import FLAT, ONLY, VERY_FLAT, RowSurface
+from .on_rows import FLAT, ONLY, VERY_FLAT, RowSurface, spans_constant
 from .runs import Report
 from .sample import Sample
 
@@ -24,9 +26,11 @@ def fit_by_descent(data: Data, options: Options) -> Estimates:
     assert not isinstance(options.ridge, tuple)
     terms = terms_of(data.n_features, options.degree)
     count = data.n_problems * data.n_targets
-    out = Estimates.allocate(count, terms, options.intercept, full_cov=False)
+    out = Estimates.allocate(count, terms, replace(options, keep_origins=True), full_cov=False)
     out.ridge, out.n_iter = options.ridge, np.zeros(count, np.int64)
     out.stderr[:] = np.nan
+    if out.df_resid is not None:  # a descent never finds the trace of the hat matrix
+        out.df_resid[:] = np.nan
     # The number of steps is not known beforehand, and a total of 0 makes the bar a counter.
     with _parallel.progress_bar(options.progress, 0, "step") as advance, np.errstate(all="ignore"):
         for entry in range(count):
@@ -49,14 +53,11 @@ def _fit_entry(data: Data, options: Options, entry: int, out: Estimates, report:
         if local.status == Status.OK:
             _solve(RowSurface(local, options, report), out, entry)
             if not out.aliased[entry].any():
-                assert out.origin is not None
-                assert out.local is not None
-                out.origin[entry], out.local[entry] = origin, out.params[entry]
-                out.params[entry] = terms.shift(out.local[entry], origin)
+                out.params[entry] = terms.shift(out.params[entry], origin)
                 return
+    if out.spans_constant is not None:
+        out.spans_constant[entry] = spans_constant(sample)
     _solve(RowSurface(sample, options, report), out, entry)
-    if out.origin is not None and out.local is not None:
-        out.origin[entry], out.local[entry] = 0, out.params[entry]
 
 
 def _refuse_direct_options(options: Options) -> None:
@@ -100,7 +101,10 @@ def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
     if units.intercept:
         out.params[entry, 0] = units.to_intercept(ONLY, coef, np.zeros(1))[0]
     out.resid_norm[entry] = np.sqrt(square) * units.y[0] * np.sqrt(units.moments.weight[0])
-    out.unexplained[entry] = square if units.y_square[0] else np.nan
+    units.write_local(out, slice(entry, entry + 1), ONLY, np.insert(coef, 0, 0.0, 1), np.zeros(1))
+    spans = None if out.spans_constant is None else out.spans_constant[[entry]]
+    (total,) = units.total_squares(ONLY, spans)
+    out.unexplained[entry] = square / total if total else np.nan
     singular = units.penalty is None and rank < n_params
     out.rank[entry], out.inflation[entry] = rank, np.inf if singular else np.nan
     out.status[entry] = Status.RANK_DEFICIENT if singular else Status.OK

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..._core.rank import MAX_CONDITION
 from ..._core.typing import Flags, Floats
 
 if TYPE_CHECKING:
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 
 _NEGLIGIBLE = 1e-6  # what a probe may leave of a coordinate that began near 1
 _NULL = 1e-10  # a singular value that a probe cannot tell from 0, unless it is corrected
-_DEPENDENT = 1e-11  # one of the caller's columns, centred and scaled, that counts as 0
-_ROUNDING = 1e-14  # one of any terms that a pass cannot tell from 0
+_ROUNDING = 1e-14  # one that a pass cannot tell from 0
 
 
 class NullSpace:
@@ -84,7 +84,7 @@ class NullSpace:
         """The most that a dependence can have. Offsets and powers alone make none."""
         units = self.surface.units
         spread = units.moments.sd[0] / units.column[0] * (units.degree == 1)
-        return float(((np.maximum(_DEPENDENT * spread, _ROUNDING) * direction) ** 2).sum())
+        return float(((np.maximum(spread / MAX_CONDITION, _ROUNDING) * direction) ** 2).sum())
 
     def _complete(self, first: Floats) -> Floats:
         """Probe, each time at right angles to what has been found, until nothing is left."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import _parallel
+from ..._core import rank
 from ..._core.data import EPS
 from ..._core.options import Options
 from ..._core.typing import Floats, Ints
@@ -231,3 +232,17 @@ class RowSurface:
         ).conjugate()
         self.steps += int(runs["steps"][0])
         return points[0], bool(runs["steepness"][0] <= tol and np.isfinite(points).all())
+
+
+def spans_constant(sample: Sample, search: bool = True) -> bool:
+    """Whether the terms span a column of ones. Unless one is constant, this takes a search."""
+    moments = sample.moments
+    if ((moments.sd == 0) & (moments.mean != 0)).any():
+        return True
+    if not search:
+        return False
+    surface = RowSurface(sample, Options(intercept=False))
+    surface._targets = np.ones_like(sample.y)
+    point, _ = surface.bottom(np.zeros(surface.n_terms))
+    noise, parts = surface.noise * point, moments.sd[0] / surface.units.column[0] * point
+    return rank.spans_constant(surface.square(point), noise @ noise, parts @ parts)

@@ -61,6 +61,14 @@ def _residual_moments(
     return squares / summaries.weight[problems, 0], mean
 
 
+def _local_basis(summaries: Summaries, exact: Estimates, solvable: Ints) -> tuple[Floats, Floats]:
+    """That of the exact solutions, whose covariance is in it: as ``Moments`` has it."""
+    if exact.origin is None or exact.target_origin is None:
+        return np.empty((len(solvable), 0)), np.empty((len(solvable), 0))
+    origin = np.column_stack([exact.origin[solvable], exact.target_origin[solvable]])
+    return origin, summaries.mean[:, 0] / summaries.scale
+
+
 class SummarySurface:
     """A ``Surface`` for the ``solvable`` ones among some summaries, given their exact solutions."""
 
@@ -69,6 +77,7 @@ class SummarySurface:
     ) -> None:
         if len(solvable) < len(summaries):
             summaries = summaries.take(solvable)
+        origin, local_mean = _local_basis(summaries, exact, solvable)
         self.summaries = summaries = summaries.in_plain_basis()
         self.exact, self.solvable = exact, solvable
         n, weight, kernels = summaries.terms.count, summaries.weight[:, 0], build_of("descent")
@@ -77,7 +86,7 @@ class SummarySurface:
             summaries.gram, summaries.mean, summaries.origin, summaries.scale, weight
         ).transpose(0, 2, 1)
         rounding = rounding_of_terms(summaries.rounding, n)
-        clear_noise(sd[:, :n], mean[:, :n], rounding)
+        clear_noise(sd[:, :n], mean[:, :n], rounding, bool(options.ridge))
         sd[np.isnan(exact.unexplained[solvable]), n] = 0
         moments = Moments(
             exact.n_obs[solvable],
@@ -86,6 +95,8 @@ class SummarySurface:
             sd[:, n],
             mean[:, :n],
             sd[:, :n],
+            origin,
+            local_mean,
             summaries.low[:, :n],
             summaries.high[:, :n],
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Data, Sparse, Table
+from ..._core.data import Array, Data, Sparse, Table, remainder_in, remainder_of
 from ..._core.options import Options
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats
@@ -72,7 +72,7 @@ class DenseRows:
         self.threads, self.n_terms = options.threads, self.terms.count
         self.n_values = data.n_rows * self.n_terms
         self.view, self.by_columns, self.direction = None, False, -1
-        if self.terms.degree == 1:
+        if self.terms.degree == 1 and origin is None:
             self.view, self.by_columns = _layout_of(data, problem)
         self.source = Rows(data, False) if self.by_columns or isinstance(data.X, Table) else None
         width = max(self.n_terms, 1)
@@ -98,7 +98,10 @@ class DenseRows:
     def _converted(self, rows: slice) -> Floats:
         block = self._features(rows)
         with np.errstate(all="ignore"):  # rows that are absent may hold anything
-            terms = self.terms.expand(block if self.origin is None else block - self.origin)
+            if self.origin is not None:
+                low = remainder_in(self.X, block, slice(self.problem, self.problem + 1), rows)
+                block = block - self.origin if low is None else (block - self.origin) + low[0]
+            terms = self.terms.expand(block)
         return np.ascontiguousarray(terms)
 
     def _blocks(self, task: slice, weights: Floats) -> Iterator[tuple[slice, Any]]:
@@ -164,8 +167,13 @@ class DenseRows:
 class SparseRows:
     """As ``DenseRows``, for a CSR matrix. Its zeros are never visited."""
 
-    def __init__(self, X: Sparse, options: Options) -> None:
+    def __init__(self, X: Sparse, options: Options, origin: Floats | None) -> None:
+        """Only columns that are stored in full may have an origin."""
         self.matrix, self.threads = X.matrix, options.threads
+        if origin is not None:
+            self.matrix = X.matrix.astype(np.float64)
+            self.matrix.data -= origin[X.matrix.indices]
+            self.matrix.data += remainder_of(X.matrix.data)
         self.n_terms, self.n_values = X.n_columns, int(X.matrix.nnz)
         self.starts = X.matrix.indptr.astype(np.int64)
         # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.

@@ -268,7 +268,8 @@ class Runs:
         squares = self.squares + level * level
         root_weight = np.sqrt(units.moments.weight)
         out.resid_norm[places] = np.sqrt(squares) * (units.y * root_weight)[problems]
-        total = units.y_square[problems]
+        spans = None if out.spans_constant is None else out.spans_constant[places]
+        total = units.total_squares(problems, spans)
         out.unexplained[places] = np.where(total > 0, squares / total, np.nan)
         for values in (out.stderr, out.root):  # those of the exact solution hold only there
             if values is not None:
@@ -305,8 +306,8 @@ class Runs:
             early = np.flatnonzero(is_early & ~self.at_bottom)
             params[early, 0] = walked[early] - units.shifted(self.problems[early], coef[early])
         out.params[entries] = params
-        if out.origin is not None and out.local is not None:
-            if units.intercept:
-                terms = terms_of(out.origin.shape[1], units.degree)
-                params = terms.shift(params, -out.origin[entries])
-            out.local[entries] = params
+        if out.origin is not None:
+            origin = units.moments.origin[problems, :-1]
+            slots = params if units.intercept else np.insert(params, 0, 0.0, axis=1)
+            local = terms_of(origin.shape[1], units.degree).shift(slots, -origin)
+            units.write_local(out, entries, problems, local, self.runs["level"])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.data import Data, Sparse
+from ..._core.data import EXACT_INTEGERS, Data, Sparse, remainder_in
 from ..._core.options import Options
 from ..._core.status import Status
 from ..._core.typing import Floats
@@ -23,21 +23,26 @@ class Sample:
     ) -> None:
         """Polynomial terms are taken about ``origin``."""
         problem, target = divmod(entry, data.n_targets)
-        self.rows: DenseRows | SparseRows
-        if isinstance(data.X, Sparse) and options.degree == 1:
-            self.rows = SparseRows(data.X, options)
-        else:
-            self.rows = DenseRows(data, options, problem, origin)
-        self.rounding = rounding_of_terms(data.X.rounding, self.rows.n_terms)
-
         which, column = slice(problem, problem + 1), slice(target, target + 1)
         y = data.y.read(which, columns=column).ravel()
+        low = remainder_in(data.y, y, which, columns=column)
+        self._y_remainder = np.zeros(len(y)) if low is None else low.ravel()
         weights = np.ones(data.n_rows)
         if data.weights is not None:
             own = column if data.weights.n_columns > 1 else slice(1)
             weights = data.weights.read(which, columns=own).ravel()
         if options.drop:
             weights[np.isnan(y) | np.isnan(weights)] = 0
+        self._options = options
+        if options.degree == 1 and options.intercept and data.X.has_long_integers:
+            origin = _origin_of_large_integers(data, problem, weights)
+        self._origin = np.zeros(data.n_features) if origin is None else origin
+        self.rows: DenseRows | SparseRows
+        if isinstance(data.X, Sparse) and options.degree == 1:
+            self.rows = SparseRows(data.X, options, origin)
+        else:
+            self.rows = DenseRows(data, options, problem, origin)
+        self.rounding = rounding_of_terms(data.X.rounding, self.rows.n_terms)
         self.status = self._measure(y, weights, options.min_rows)
         if self.status == Status.NONFINITE and options.drop:
             weights[self.rows.rows_with_nan()] = 0
@@ -71,15 +76,29 @@ class Sample:
 
         rough = np.clip((self.weights * y).sum(keepdims=True), y.min(), y.max())
         scale = _power_of_two_scale(y.min(keepdims=True), y.max(keepdims=True))
-        centred = (y - rough) * scale
+        centred = (y - rough + np.where(present, self._y_remainder, 0)) * scale
         first = (self.weights * centred).sum()
         y_mean, y_sd = _mean_and_sd(rough, scale, first, (self.weights * centred**2).sum())
         self.y, self.y_centred = y, (centred - first) / scale
 
-        clear_noise(sd, mean, self.rounding)
-        count, weight = np.array([self.n_obs]), np.array([heaviest * total])
+        origin, local_mean = self._origin, mean
+        if self._options.degree == 1:  # the figures are those of the caller's columns
+            mean, low, high = origin + mean, origin + low, origin + high
+            if self.centre is not None:
+                local_mean = self.correction + (origin - (origin + self.centre) + self.centre)
+                origin = origin + self.centre
+        clear_noise(sd, mean, self.rounding, bool(self._options.ridge))
         self.moments = Moments(
-            count, weight, y_mean, y_sd, mean[None], sd[None], low[None], high[None]
+            np.array([self.n_obs]),
+            np.array([heaviest * total]),
+            y_mean,
+            y_sd,
+            mean[None],
+            sd[None],
+            np.append(origin, rough)[None] * self._options.intercept,
+            np.append(local_mean, first / scale)[None],
+            low[None],
+            high[None],
         )
         return Status.OK
 
@@ -110,6 +129,17 @@ class Sample:
         targets = targets + (self.correction * coef).sum()
         pull, mean, square = self.rows.pull(self.weights, targets, self.centre, coef)
         return pull - self.correction * mean, square
+
+
+def _origin_of_large_integers(data: Data, problem: int, weights: Floats) -> Floats | None:
+    """What to subtract from the columns of integers above 2**53, before they are rounded."""
+    rows = np.flatnonzero(weights)
+    rows = rows[:: len(rows) // 16 + 1]
+    typical = np.fmax.reduce(data.X.read(slice(problem, problem + 1), rows)[0], initial=np.nan)
+    is_large = (np.abs(typical) >= EXACT_INTEGERS) & (data.X.rounding == 0)
+    if isinstance(data.X, Sparse):
+        is_large &= np.bincount(data.X.matrix.indices, minlength=data.n_features) == data.n_rows
+    return np.where(is_large, typical, 0.0) if is_large.any() else None
 
 
 def _power_of_two_scale(low: Floats, high: Floats) -> Floats:

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._core import rank
 from ..._core.data import EPS
+from ..._core.estimates import Estimates
 from ..._core.options import Options
 from ..._core.typing import Flags, Floats, Ints
 
@@ -32,13 +34,16 @@ class Moments:
     y_sd: Floats
     mean: Floats  # (problems, terms)
     sd: Floats  # exactly 0 where a column has no spread
+    # The local basis of Estimates: its origins, and the means of its terms and of y about those.
+    origin: Floats  # (problems, features + 1), y last
+    local_mean: Floats  # (problems, terms + 1)
     low: Floats | None = None  # only "range" and "max" need these
     high: Floats | None = None
 
 
-def clear_noise(sd: Floats, mean: Floats, rounding: Floats) -> None:
-    """Set to 0 each spread that is lost in its own rounding, by the rank rule of ``fit``."""
-    sd[sd <= 4 * np.sqrt(len(rounding)) * rounding * np.abs(mean)] = 0
+def clear_noise(sd: Floats, mean: Floats, rounding: Floats, penalised: bool) -> None:
+    """Set to 0 each spread that the rank rule takes for none."""
+    sd[sd <= np.sqrt(rank.constant_share(rounding, penalised)) * np.abs(mean)] = 0
 
 
 def rounding_of_terms(of_features: Floats, count: int) -> Floats:
@@ -121,7 +126,32 @@ class Units:
     def noise(self, rounding: Floats) -> Floats:
         """How far rounding the input may have moved each standardised column."""
         size = np.hypot(self.moments.mean, self.moments.sd)
-        return np.where(self.flat, 0.0, 4 * rounding * size / self.column)
+        share = rank.noise_share(rounding) * (self.penalty is None)  # a penalty leaves one answer
+        return np.where(self.flat, 0.0, np.sqrt(share) * size / self.column)
+
+    def total_squares(self, problems: Some, spans_constant: Flags | None) -> Floats:
+        """Each problem's TSS, in the units of a cost."""
+        if spans_constant is None:
+            return self.y_square[problems]
+        return np.where(spans_constant, self.y_variance[problems], self.y_square[problems])
+
+    def write_local(
+        self, out: Estimates, entries: Some, problems: Some, local: Floats, level: Floats
+    ) -> None:
+        """Store coefficients (runs, 1 + terms) in the local basis.
+
+        Beside an intercept the constant comes from the means, where nothing cancels.
+        """
+        assert out.origin is not None
+        assert out.target_origin is not None
+        assert out.local is not None
+        origin, mean = self.moments.origin[problems], self.moments.local_mean[problems]
+        constant = local[:, 0] - origin[:, -1]
+        if self.intercept:
+            explained = np.einsum("ij,ij->i", local[:, 1:], mean[:, :-1])
+            constant = mean[:, -1] + level * self.y[problems] - explained
+        out.origin[entries], out.target_origin[entries] = origin[:, :-1], origin[:, -1]
+        out.local[entries] = np.column_stack([constant, local[:, 1:]])
 
 
 def _scale_of(moments: Moments, scale: str | None) -> Floats:

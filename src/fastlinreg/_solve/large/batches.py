@@ -6,7 +6,8 @@ Each would cost ``wide`` a millisecond of Python. Here NumPy does less, for a ba
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Data, Sparse
+from ..._core import rank
+from ..._core.data import EXACT_INTEGERS, Data, Sparse
 from ..._core.estimates import Estimates
 from ..._core.options import Options
 from ..._core.status import Status
@@ -58,20 +59,30 @@ def _fit_batch(data: Data, options: Options, problems: slice, estimates: Estimat
     x, y = data.X.read(problems), data.y.read(problems)
     weights = np.ones((len(x), m, 1)) if data.weights is None else data.weights.read(problems)
     weight, roots = weights.sum(axis=1, keepdims=True), np.sqrt(weights)
-    shares = c * (weights / weight).swapaxes(1, 2)
-    x_origin, y_origin = shares @ x, shares @ y
-    x -= x_origin
+    shares = (weights / weight).swapaxes(1, 2)
+    x_mean, y_mean = shares @ x, shares @ y
+    centred_tss = (weights * (y - y_mean) ** 2).sum(axis=1)
+    x_origin, y_origin = c * x_mean, c * y_mean
+    if c:
+        x -= x_origin
     y = (y - y_origin) * roots
     if data.weights is not None:
         x *= roots
     squares = np.einsum("bij,bij->bj", x, x)
-    noise = 16 * data.n_features * data.X.rounding**2 * (squares + (weight * x_origin**2)[:, 0])
+    uncentred = squares + (weight * x_origin**2)[:, 0]
+    noise = rank.constant_share(data.X.rounding) * uncentred + squares / rank.MAX_CONDITION**2
     spread = np.sqrt(squares)
     n_probes = N_PROBES * (0 in ridges)
     probes = random_probes(data.n_features)[:n_probes] / spread[:, None]
     solved: Flags = (
         _in_range(squares) & (squares > 4 * noise).all(axis=1) & (weights > 0).all(axis=(1, 2))
     )
+
+    # Data far from zero need the local basis, and large integers their last bits.
+    solved &= (uncentred < rank.FAR_FROM_ZERO**2 * squares).all(axis=1)
+    solved &= ((weight * y_mean**2)[:, 0] < rank.FAR_FROM_ZERO**2 * centred_tss).all(axis=1)
+    if data.X.has_long_integers or data.y.has_long_integers:
+        solved &= (np.abs(np.dstack([x_mean, y_mean])) < EXACT_INTEGERS / 16).all(axis=(1, 2))
 
     outer = x @ x.swapaxes(1, 2)
     outer[~solved] = np.eye(m)
@@ -86,9 +97,7 @@ def _fit_batch(data: Data, options: Options, problems: slice, estimates: Estimat
     dual = systems.solve(np.concatenate([y, x @ probes.swapaxes(1, 2)], axis=2), n_probes, scored)
     found = dual.weights.swapaxes(1, 2) @ x
     coef, rss, tss = found[:, :t], dual.rss[:, :t], dual.tss[:, :t]
-    # A constant target has no spread, but its computed mean may leave it some.
-    solved &= dual.safe & _in_range(tss) & (tss > 1e-20 * (weight * y_origin**2)[:, 0]).all(axis=1)
-    solved &= m >= options.min_rows
+    solved &= dual.safe & _in_range(tss) & (m >= options.min_rows)
 
     if c:
         offsets = shares / roots.swapaxes(1, 2)  # what the origins' rounding left of the means
@@ -108,6 +117,12 @@ def _fit_batch(data: Data, options: Options, problems: slice, estimates: Estimat
         "status": np.where(ridge == 0, Status.RANK_DEFICIENT, Status.OK),
         "aliased": left_open[:, None] & (ridge == 0)[:, :, None],
     }
+    if not c:
+        spans = systems.spans_constant(np.where(solved[:, None, None], roots, 1))[:, None]
+        fields["spans_constant"] = spans
+        fields["unexplained"] = np.where(spans, rss / centred_tss, fields["unexplained"])
+    if options.ridge:
+        fields["df_resid"] = dual.df_resid[:, :t]
     if scored:
         fields |= {"ridge": ridge, "loo_norm": np.sqrt(dual.score[:, :t])}
     entries = (problems.start + np.flatnonzero(solved)[:, None]) * t + np.arange(t)

@@ -86,7 +86,7 @@ class Compressed:
             add_outer(block, outer, threads)
             probes = rng.standard_normal((1, block.shape[-1], _NOISE_PROBES))
             errors = multiply(block, probes * np.sqrt(noise[places, None]), threads, errors)
-        _, live = eliminate(outer, FLOOR * outer[0].diagonal(), np.zeros(m), m, threads, lower)
+        _, live, _ = eliminate(outer, FLOOR * outer[0].diagonal(), np.zeros(m), m, threads, lower)
         band.root = np.compress(live, outer, axis=1)
         inherited = np.square(multiply(band.root, errors, threads)[0]).mean(axis=1)
         return lower[:, :, : live.sum()], inherited

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import EPS
+from ..._core import rank
+from ..._core.data import EPS, Array
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._reduce import passes
-from ..._reduce.dense import Columns
+from ..._reduce.dense import Columns, Rows
 from ..._reduce.design import Basis, Design
 from ..._reduce.matrix import DOUBLED, PLAIN, add, multiply, multiply_add, transposed
 from ..._reduce.passes import Advance, Moments
@@ -55,6 +56,20 @@ class Equations:
     def centred_squares(self) -> Floats:
         return self.squares - self.sums**2 / self.basis.rows.total_weight
 
+    @cached_property
+    def ones(self) -> Columns:
+        """A target that is 1 in every row, though scaled like any other."""
+        rows = self.basis.rows
+        own = Rows(0, range(len(rows)), rows.threads, rows.weights, rows.exponent)
+        ones = Columns(Array(np.broadcast_to(1.0, len(rows)), 0), own, np.arange(1), False)
+        ones.survey(sample=True)
+        return ones
+
+    def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
+        """An exact null vector has no errors to allow for, however coarse its columns are."""
+        found = np.maximum(1000 * squared_lengths, self.floor * (nulls**2 @ self.squares))
+        return np.minimum(found, nulls**2 @ noise)
+
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
         if slots is None and parts == PLAIN and targets is self._first[0] and self._first[1]:
             return self._first[1]
@@ -73,6 +88,7 @@ class Factor:
     inverse_norm: float  # on a unit diagonal
     nulls: Floats  # (nulls, width): each is 1 in its own slot, and 0 in the other null slots
     null_slots: AnyArray
+    null_noise: Floats  # (nulls,): the squared length that each vector's errors may have
 
     @property
     def rounding(self) -> float:
@@ -90,7 +106,17 @@ class Factor:
 
     def blur(self, variances: Floats) -> Floats:
         """How far noise could move each null vector, in parameters of these variances."""
-        return np.outer(np.sqrt(self.nulls**2 @ self.noise), np.sqrt(variances))
+        return np.outer(np.sqrt(self.null_noise), np.sqrt(variances))
+
+
+def spans_constant(equations: Equations, factor: Factor) -> bool:
+    """Regress ones on the terms, with a factor that has no penalty."""
+    ones = equations.ones
+    cross, (total,) = equations.moments(ones, None, PLAIN)
+    found = solve(equations, factor, ones, TOLERANCE)
+    squares = found.slots[0, 0] ** 2
+    parts = squares @ np.maximum(equations.squares - cross[0, 0] ** 2 / total, 0)
+    return rank.spans_constant(*np.array([found.rss[0], squares @ factor.noise, parts]) / total)
 
 
 def squared_norms(matrix: Floats) -> Floats:

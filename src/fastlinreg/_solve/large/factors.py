@@ -35,7 +35,10 @@ def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool
     if not penalty.any():
         noise = np.maximum(noise, equations.basis.noise(equations.sums, equations.squares))
     none = np.zeros((0, len(penalty)))
-    blank = Factor(none[None], 0 * noise, penalty, diagonal, noise, 0.0, none, np.zeros(0, np.intp))
+    no_slots = np.zeros(0, np.intp)
+    blank = Factor(
+        none[None], 0 * noise, penalty, diagonal, noise, 0.0, none, no_slots, np.zeros(0)
+    )
     # A narrow sparse problem has its doubled Gram matrix already, and the rest is free.
     careful = careful or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
     factor = None if careful else _fast(equations, blank, units)
@@ -105,6 +108,7 @@ def _confirm_nulls(
     width = len(factor.diagonal)
     nulls = np.zeros((len(suspects), width))
     nulls[np.arange(len(suspects)), suspects] = 1
+    lengths = np.zeros(len(suspects))
     to_try = np.flatnonzero(factor.diagonal[suspects])
     if len(to_try) > width / 16 + 1 and not equations.basis.sparse:
         return None  # the passes over the rows would cost more than the careful rung
@@ -114,10 +118,11 @@ def _confirm_nulls(
         cross = gram[np.maximum(at, across), np.minimum(at, across)][None]
         guess = multiply(multiply(cross, transposed(factor.root), threads), factor.root, threads)
         found = solve(equations, factor, None, EPS / 1024, doubled(nulls[None, some] - guess))
-        nulls[some] = found.slots[0]
+        nulls[some], lengths[some] = found.slots[0], found.rss
         if not (found.rss <= nulls[some] ** 2 @ factor.noise).all():
             return None
-    factor = replace(factor, nulls=nulls, null_slots=suspects)
+    null_noise = equations.null_noise(nulls, lengths, factor.noise)
+    factor = replace(factor, nulls=nulls, null_slots=suspects, null_noise=null_noise)
     # These pivots ignored the units. The smallest solution needs null vectors of moderate size.
     sized = np.ldexp(nulls * factor.takes_part, units.exponent - units.exponent[suspects, None])
     strain = np.abs(sized[:, units.mantissa > 0]).max(initial=0)
@@ -132,7 +137,7 @@ def _careful(equations: Equations, blank: Factor, units: Units) -> Factor:
     # caller's units, and the smallest solution is well conditioned whatever the units are.
     priority = np.where(units.mantissa > 0, -2.0 * units.exponent, 1e9)
     limit = basis.width if blank.penalty.any() else len(basis.rows)
-    order, live = eliminate(matrix, blank.noise, priority, limit, equations.threads)
+    order, live, lengths = eliminate(matrix, blank.noise, priority, limit, equations.threads)
     root = matrix if live.all() else np.compress(live, matrix, axis=1)
     variances = squared_norms(root)
     return replace(
@@ -142,6 +147,7 @@ def _careful(equations: Equations, blank: Factor, units: Units) -> Factor:
         inverse_norm=float(variances @ blank.diagonal),
         nulls=matrix[0, ~live],
         null_slots=order[~live],
+        null_noise=equations.null_noise(matrix[0, ~live], lengths[~live], blank.noise),
     )
 
 
@@ -152,8 +158,11 @@ def eliminate(
     rank_limit: int,
     threads: int | None,
     lower: Floats | None = None,
-) -> tuple[AnyArray, Flags]:
-    """Run the kernel's ``Elimination`` in place. Return each step's column, and if it is live."""
+) -> tuple[AnyArray, Flags, Floats]:
+    """Run the kernel's ``Elimination`` in place.
+
+    Returns each step's column, whether it is live, and if not, its vector's squared length.
+    """
     width = len(noise)
     order, live = np.empty(width, np.int64), np.empty(width, np.uint8)
     diagonal, panel = matrix.diagonal(axis1=1, axis2=2).copy(), np.zeros((DOUBLED, _PANEL, width))
@@ -165,4 +174,4 @@ def eliminate(
         rest = slice(state.step, width)
         left = transposed(-pivots[:, :, rest])
         add_product(left, pivots, matrix[:, rest], threads, reach=state.step + 1)
-    return order, live.view(np.bool_)
+    return order, live.view(np.bool_), diagonal[0]

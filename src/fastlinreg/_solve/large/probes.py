@@ -25,14 +25,16 @@ def returned_within(rounding: Floats) -> float:
 class WideColumns:
     """Figures for each term of a fully surveyed design."""
 
-    def __init__(self, design: Design, scale: str | None) -> None:
+    def __init__(self, design: Design, scale: str | None, penalised: bool) -> None:
         self.design, columns, terms = design, design.columns, slice(design.constant, None)
         centre = columns.mean * design.constant
-        squares = columns.squares(centre)
+        squares = design.centred_squares if design.constant else columns.squares(centred=False)
         offset = centre - columns.origin
         sums = offset * design.rows.total_weight
         about_origin = design.per_slot(squares + sums * offset)
         self.noise = design.noise(design.per_slot(sums), about_origin)[terms]
+        if penalised:  # the answer is unique, whatever the rounding of the input
+            self.noise = np.where(design.constant_slots(scale)[terms], squares, 0.0)
         # The root of the sum of squares, or 0 where rounding could explain it.
         self.spread = np.sqrt(squares) * (squares > self.noise)
         self.units = Units(*(values[terms] for values in design.units(scale)))

@@ -7,8 +7,9 @@ import numpy as np
 
 from ... import _parallel
 from ..._core.data import ALL, Data, Operand, Sparse
-from ..._core.estimates import Estimates
+from ..._core.estimates import Estimates, FarFromZeroError
 from ..._core.options import Options
+from ..._core.rank import has_ill_conditioned_powers
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats
@@ -21,6 +22,10 @@ from .probes import WideColumns
 from .report import Report
 from .tall import candidates, fit_tall
 from .wide import fit_wide
+
+
+class FarPowersError(Exception):
+    """The problem is about plain powers of features far from zero: see change_basis.pxi."""
 
 
 def fit_problem(
@@ -113,9 +118,15 @@ def _fit_targets(
             estimates.status[first + tile.numbers] = Status.TOO_FEW_ROWS
         return
 
-    report = Report(estimates, first, design)
+    features = design.features
+    spread = features.spread * features.scale
+    if not design.shifted and has_ill_conditioned_powers(features.mean, spread, options.degree):
+        raise FarPowersError
+    if estimates.local is None and any(columns.is_far for columns in [features, *tiles]):
+        raise FarFromZeroError
+    report = Report(estimates, first, design, data.target_rounding)
     if is_wide:
-        wide = WideColumns(design, scale)
+        wide = WideColumns(design, scale, all(ridges))
         if fit_wide(wide, tiles, report, options):
             return
         if terms.count > len(rows) + min(len(rows), 500):

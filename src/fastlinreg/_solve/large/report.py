@@ -23,6 +23,9 @@ class Outcome:
     rank: int
     undetermined: Flags  # (width,)
     inflation: float
+    df_resid: Floats | float
+    spans_constant: bool
+    negligible: Flags | None = None  # (t, width)
     stderr: Floats | None = None  # (t, width)
     root: Floats | None = None  # (t, rank, width), in the local basis
     shrink: AnyArray | int = 0  # powers of two by which the slots are too large
@@ -36,6 +39,7 @@ class Report:
     estimates: Estimates
     first: int
     design: Design
+    target_rounding: float
     scores: dict[int, Floats] = field(default_factory=dict)
 
     def better(self, targets: Columns, score: Floats) -> Flags:
@@ -44,22 +48,37 @@ class Report:
         self.scores[int(targets.numbers[0])] = score if best is None else np.minimum(best, score)
         return np.ones(len(score), np.bool_) if best is None else score < best
 
+    def plain(self, targets: Columns, slots: Floats) -> Floats:
+        """The caller's parameters (t, width), still scaled."""
+        design, slots = self.design, slots.copy()
+        if design.constant:
+            slots[:, :, 0] = add(slots[:, :, 0], targets.origin[None])
+        return np.where(design.without_spread, 0.0, design.plain(slots)[0])
+
     def write(self, targets: Columns, outcome: Outcome, which: Flags | slice = slice(None)) -> None:
         out, design, rows = self.estimates, self.design, self.design.rows
         entries = self.first + targets.numbers[which]
         y_exponent = targets.exponent[which]
         exponent = y_exponent[:, None] - design.exponent - outcome.shrink
-        slots = outcome.slots[:, which].copy()
-        if design.constant:
-            slots[:, :, 0] = add(slots[:, :, 0], targets.origin[None, which])
-        plain = np.where(design.without_spread, 0.0, design.plain(slots)[0])
-        out.params[entries] = np.ldexp(plain, exponent)
+        out.params[entries] = np.ldexp(self.plain(targets, outcome.slots)[which], exponent)
+        if out.negligible is not None and outcome.negligible is not None:
+            out.negligible[entries] = outcome.negligible[which]
+            # What is left of an exact 0 by our own arithmetic would lie outside its interval.
+            is_zero = outcome.negligible[which] & (outcome.rss[which, None] == 0)
+            out.params[entries] = np.where(is_zero, 0.0, out.params[entries])
         out.stderr[entries] = (
             np.nan if outcome.stderr is None else np.ldexp(outcome.stderr[which], exponent)
         )
         rss, tss = outcome.rss[which], outcome.tss[which]
         out.resid_norm[entries] = np.ldexp(np.sqrt(rss), y_exponent + rows.exponent)
-        out.unexplained[entries] = np.where(tss > 0, np.minimum(rss / tss, 1), np.nan)
+        rss = np.minimum(rss, tss)
+        if out.spans_constant is not None:
+            out.spans_constant[entries] = outcome.spans_constant
+            if outcome.spans_constant:
+                tss = (targets.squares(centred=True) * targets.varies)[which]
+        out.unexplained[entries] = np.where(tss > 0, rss / tss, np.nan)
+        if out.df_resid is not None:
+            out.df_resid[entries] = np.broadcast_to(outcome.df_resid, targets.count)[which]
         out.inflation[entries] = outcome.inflation
 
         ridge = np.broadcast_to(outcome.ridge, targets.count)[which]
@@ -73,9 +92,15 @@ class Report:
             norm = np.sqrt(outcome.score[which])
             out.loo_norm[entries] = np.ldexp(norm, y_exponent + rows.exponent)
 
-        if out.origin is not None and out.local is not None:
-            out.origin[entries] = np.ldexp(design.features.origin, design.features.exponent)
-            out.local[entries] = np.ldexp(design.local(slots), exponent)
+        if not design.constant:  # the local basis has one all the same
+            exponent = np.column_stack([y_exponent, exponent])
+        if out.origin is not None and out.local is not None and out.target_origin is not None:
+            moved = not design.constant and targets.is_far
+            y_origin = (targets.mean if moved else targets.origin)[which]
+            local = design.local(outcome.slots[:, which], y_origin)
+            out.origin[entries] = np.ldexp(design.local_origin, design.features.exponent)
+            out.target_origin[entries] = np.ldexp(y_origin, y_exponent)
+            out.local[entries] = np.ldexp(local, exponent)
         if out.root is None:
             return
         if outcome.root is None:

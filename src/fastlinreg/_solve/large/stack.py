@@ -8,11 +8,12 @@ from ..._core.typing import Ints
 from ..._reduce.dense import Rows
 from ..._reduce.job import Job
 from ..._reduce.passes import Advance
-from .problems import fit_problem
+from .problems import FarPowersError, fit_problem
 
 
-def fit_large(job: Job, problems: Ints, estimates: Estimates, advance: Advance) -> None:
-    """Fill the entries of these problems, one problem at a time."""
+def fit_large(job: Job, problems: Ints, estimates: Estimates, advance: Advance) -> Ints:
+    """Fill the entries of these problems, one at a time. Return those that need the lanes."""
+    left = []
     data, options, groups = job.data, job.options, job.groups
     if isinstance(data.X, Table):
         data.X.reader = job.rows
@@ -26,8 +27,12 @@ def fit_large(job: Job, problems: Ints, estimates: Estimates, advance: Advance) 
         share = _Share(advance, len(rows))
         # Overflow and NaN are what the guards look for, and end as a status or a careful rung.
         with np.errstate(all="ignore"):
-            fit_problem(data, options, rows, estimates, number * data.n_targets, share.advance)
+            try:
+                fit_problem(data, options, rows, estimates, number * data.n_targets, share.advance)
+            except FarPowersError:
+                left.append(number)
         share.advance(len(rows))
+    return np.array(left, np.int64)
 
 
 class _Share:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._core.estimates import Estimates
 from ..._core.options import Options
+from ..._core.rank import FAR_FROM_ZERO
 from ..._core.status import Status
 from ..._core.typing import AnyArray, Floats
 from ..._reduce.dense import Columns, Rows
@@ -22,14 +23,14 @@ def solve_summaries(summaries: Summaries, options: Options) -> Estimates:
     """As ``ladder.solve``, one unit at a time."""
     if isinstance(ridge := options.ridge, tuple):
         raise ValueError("choosing a ridge needs the rows, which summaries no longer have")
-    options = replace(options, cov_type="classical")
+    options = replace(options, cov_type="classical", keep_origins=True)
     if options.ridge or not summaries.intercept:
         summaries = summaries.in_plain_basis()
     tile = summaries.tile
     n_targets = summaries.n_targets if tile > 1 else 1
     n_tiles = -(-n_targets // tile)
     entries = len(summaries) // n_tiles * n_targets
-    estimates = Estimates.allocate(entries, summaries.terms, summaries.intercept, options.full_cov)
+    estimates = Estimates.allocate(entries, summaries.terms, options, options.full_cov)
     estimates.ridge = ridge
     with np.errstate(all="ignore"):
         for unit in range(len(summaries)):
@@ -54,7 +55,8 @@ def _solve_unit(
         estimates.status[first + numbers] = Status.TOO_FEW_ROWS
     elif len(numbers):
         stored = _Stored(summary, centred, numbers, options.threads)
-        fit_tall(stored, [stored.targets], Report(estimates, first, stored.design), options)
+        report = Report(estimates, first, stored.design, summary.target_rounding)
+        fit_tall(stored, [stored.targets], report, options)
 
 
 class _Figures(Columns):
@@ -63,10 +65,16 @@ class _Figures(Columns):
     def __init__(self, rows: Rows, numbers: AnyArray, exponent: AnyArray, origin: Floats) -> None:
         self.rows, self.numbers, self.count = rows, numbers, len(numbers)
         self.exponent, self.origin = exponent, origin
-        self.centred_squares = np.zeros(self.count)
 
-    def squares(self, about: Floats) -> Floats:
-        return np.asarray(self.centred_squares + self.rows.total_weight * (self.mean - about) ** 2)
+    def describe(self, mean: Floats, centred_squares: Floats) -> None:
+        self.mean, self.centred_squares, self.varies = mean, centred_squares, centred_squares > 0
+        offsets = self.rows.total_weight * mean**2
+        self.is_far = bool((self.varies & (offsets > FAR_FROM_ZERO**2 * centred_squares)).any())
+
+    def squares(self, centred: bool) -> Floats:
+        return np.asarray(
+            self.centred_squares + (not centred) * self.rows.total_weight * self.mean**2
+        )
 
 
 class _Stored(Equations):
@@ -96,35 +104,39 @@ class _Stored(Equations):
         centred *= np.outer(varies, varies)
         mean[1] *= varies
         columns = _Figures(rows, np.arange(n), exponent[:n], origin[:n])
-        columns.mean, columns.centred_squares = mean[0, :n], centred[0].diagonal()[:n]
+        columns.describe(mean[0, :n], centred[0].diagonal()[:n])
         columns.low, columns.high = np.ldexp(
             [summary.low[0, :n], summary.high[0, :n]], -exponent[:n]
         )
-        columns.varies, features.varies = varies[:n], varies[:f]
+        features.varies = varies[:f]
         self.targets = _Figures(rows, numbers, exponent[n + numbers], origin[n + numbers])
+        self.targets.describe(mean[0, n + numbers], centred[0].diagonal()[n + numbers])
         shifted = polynomial and bool(features.origin.any())
         self.design = Design(terms, summary.rounding, constant, columns, features, shifted)
 
         used = np.r_[:n, n + numbers]
         offset = add(mean, -origin[None])[:, used]
-        offset = np.concatenate([doubled(np.ones((1, constant))), offset], axis=1)
-        whole = np.zeros((DOUBLED, constant + len(used), constant + len(used)))
-        whole[:, constant:, constant:] = centred[:, used[:, None], used]
+        offset = np.concatenate([doubled(np.ones((1, 1))), offset], axis=1)
+        whole = np.zeros((DOUBLED, 1 + len(used), 1 + len(used)))
+        whole[:, 1:, 1:] = centred[:, used[:, None], used]
         weighted = multiply_add(offset, weight[:, None])
-        whole = multiply(weighted[:, :, None], offset[:, None], threads, whole)
-        k = self.design.width
+        self._whole = multiply(weighted[:, :, None], offset[:, None], threads, whole)
+        self._slots = slice(1 - constant, 1 + n)
         self.basis, self.threads = self.design, threads
-        self._gram, self._cross = whole[:, :k, :k], whole[:, k:, :k]
-        self._squares = whole[:, k:, k:].diagonal(axis1=1, axis2=2)
+        self._gram = self._whole[:, self._slots, self._slots]
+        self.ones = _Figures(rows, np.arange(1), np.zeros(1, np.int64), np.zeros(1))
         self.floor *= 1 + summary.depth[0] / 256
 
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        own = slice(1) if targets is self.ones else slice(self._slots.stop, None)
+        of_targets = self._whole[:, own, self._slots]
+        target_squares = self._whole[:, own, own].diagonal(axis1=1, axis2=2)
         if slots is None:
-            return Moments(self._cross, self._squares[0])
-        start = np.zeros(slots.shape) if targets is None else self._cross
+            return Moments(of_targets, target_squares[0])
+        start = np.zeros(slots.shape) if targets is None else of_targets
         cross = multiply(-slots, self._gram, self.threads, start)
         products = multiply_add(-slots, add(start, cross))
-        total = None if targets is None else self._squares[:, None]
+        total = None if targets is None else target_squares[:, None]
         squares = multiply(
             np.ones((1, 1, slots.shape[2])), transposed(products), self.threads, total
         )

@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._core.data import EPS
 from ..._core.options import Options
+from ..._core.rank import noise_share
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._reduce.dense import Columns, compact
 from ..._reduce.design import Units
@@ -13,7 +15,7 @@ from ..._reduce.matrix import PLAIN
 from . import leverage
 from .compressed import Compressed
 from .dependence import Dependence
-from .equations import TOLERANCE, Equations, solve, squared_norms
+from .equations import TOLERANCE, Equations, solve, spans_constant, squared_norms
 from .factors import factorize
 from .report import Outcome, Report
 
@@ -27,10 +29,14 @@ def candidates(options: Options) -> tuple[float, ...]:
 def fit_tall(
     equations: Equations, tiles: Sequence[Columns], report: Report, options: Options
 ) -> None:
+    spans = None if report.estimates.spans_constant is not None else False
     for ridge in candidates(options):
         model = _Model(equations, ridge, report, options)
+        if spans is None:
+            plain = model if not ridge else _Model(equations, 0.0, report, Options())
+            spans = plain.df == 0 or spans_constant(equations, plain.factor)
         for targets in tiles:
-            model.fit(targets)
+            model.fit(targets, spans)
 
 
 def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, AnyArray]:
@@ -53,8 +59,8 @@ class _Model:
         units = basis.units(options.scale if ridge else None)
         penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
         if ridge and not isinstance(basis, Compressed):
-            # A column whose spread is only rounding gets 0, as if by an endless penalty.
-            flat = equations.centred_squares <= basis.noise(equations.sums, equations.squares)
+            # A constant column gets 0, as if by an endless penalty.
+            flat = report.design.constant_slots(options.scale) | (equations.squares == 0)
             flat[: basis.constant] = False
             penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, 10_000
         self.factor = factorize(equations, penalty, units)
@@ -91,7 +97,13 @@ class _Model:
         squares = self.equations.centred_squares + self.factor.penalty
         return float(self.factor.variances[terms] @ squares[terms])
 
-    def fit(self, targets: Columns) -> None:
+    @cached_property
+    def df_resid(self) -> float:
+        """The rows less the trace of the hat matrix."""
+        shrinkage = self.factor.variances @ self.factor.penalty
+        return max(len(self.basis.rows) - self.rank + float(shrinkage), 0.0)
+
+    def fit(self, targets: Columns, spans: bool) -> None:
         exact = not self.ridge and not self.df
         found = solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
         which: Flags | slice = slice(None)
@@ -105,11 +117,20 @@ class _Model:
         if isinstance(self.basis, Compressed):
             slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
         outcome = Outcome(
-            slots, found.rss, found.tss, self.ridge, self.rank, self.undetermined, self.inflation
+            slots,
+            found.rss,
+            found.tss,
+            self.ridge,
+            self.rank,
+            self.undetermined,
+            self.inflation,
+            self.df_resid,
+            spans,
         )
         outcome.shrink, outcome.score = shrink, score
         if self.df and (self.report.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
+            self._mark_negligible(outcome, targets, found.slots[0])
         self.report.write(targets, outcome, which)
 
     @cached_property
@@ -131,6 +152,24 @@ class _Model:
         root = self.dependence.smallest(self.factor.root)
         root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
         return self.report.design.local(root)
+
+    def _mark_negligible(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
+        """As mark_negligible and rounding_of_fit in the kernels."""
+        design, weight = self.report.design, self.basis.rows.total_weight
+        own, least = noise_share(np.array([self.report.target_rounding, EPS]))
+        size = outcome.tss + slots**2 @ self.equations.centred_squares
+        noise = own * (outcome.tss + weight * targets.origin**2) + max(own, least) * size
+        if design.constant:
+            n = design.terms.n_features
+            offsets = outcome.slots[0, :, 1 : n + 1] * design.features.origin
+            noise += weight * offsets**2 @ np.minimum(noise_share(design.rounding), least)
+        perfect = outcome.rss <= noise
+        if perfect.any():
+            params = self.report.plain(targets, outcome.slots)[:, ~self.undetermined]
+            outcome.negligible = np.zeros(outcome.slots.shape[1:], np.bool_)
+            outcome.negligible[:, ~self.undetermined] = perfect[:, None] & (
+                params**2 <= np.outer(noise, self._plain_variances)
+            )
 
     def _add_errors(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
         kind, n_rows = self.options.cov_type, len(self.basis.rows)

@@ -33,6 +33,7 @@ class Dual(NamedTuple):
     tss: Floats  # (b, t)
     safe: Flags  # (b,): float64 was enough
     score: Floats  # (b, t): the sum of squared leave-one-out errors
+    df_resid: Floats  # (b, t)
 
 
 def invert(matrices: Floats) -> Floats:
@@ -92,6 +93,7 @@ class DualSystems:
         y = _project(y, self.constant)
         tss = np.square(y).sum(axis=1)
         weights, choice = np.zeros_like(y), np.zeros(tss.shape, np.intp)
+        df_resid = np.zeros(tss.shape)
         best, safe = np.full(tss.shape, np.inf), np.ones(len(y), np.bool_)
         for number, (ridge, inverse) in enumerate(self._inverses()):
             found = inverse @ y
@@ -108,9 +110,18 @@ class DualSystems:
             score[:, score.shape[1] - n_probes :] = ridge[:, None]
             better = (score < best) | (number == 0)
             best, choice = np.where(better, score, best), np.where(better, number, choice)
+            df_resid = np.where(better, (ridge * diagonal.sum(axis=1))[:, None], df_resid)
             weights = np.where(better[:, None], found, weights)
         errors = weights * np.take_along_axis(self.ridges, choice, axis=1)[:, None]
-        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best)
+        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best, df_resid)
+
+    def spans_constant(self, roots: Floats) -> Flags:
+        """Without an intercept: whether the columns reach the roots of the weights, (b, m, 1)."""
+        if not self.ridges.all():  # a safe solve without a penalty has shown full rank
+            return np.ones(len(roots), np.bool_)
+        faint = 1e-13 * np.fmax(self.size, 1e-60)[:, None, None]
+        missed = faint * (invert(self.outer + faint * np.eye(roots.shape[1])) @ roots)
+        return np.asarray(np.square(missed).sum(axis=(1, 2)) <= 1e-8 * (roots**2).sum(axis=(1, 2)))
 
     def _is_safe(self, ridge: Floats, inverse: Floats, found: Floats, tss: Floats) -> Flags:
         """Bound what the rounding of Z Z' does to a standardised coefficient."""
@@ -169,6 +180,7 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, option
         (wide.spread * factors).max(keepdims=True),
         (wide.noise * factors**2).max(keepdims=True),
     )
+    spans = not design.constant and bool(systems.spans_constant(roots[None, :, None])[0])
     for targets in tiles:
         y = np.hstack([targets.block(ALL, PLAIN)[0], predictions])
         dual = systems.solve(y[None], n_probes, isinstance(options.ridge, tuple))
@@ -187,7 +199,15 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, option
         undetermined = left_open(wide, slots[t:]) if n_probes else np.zeros(design.width, np.bool_)
         ridge = np.array(ridges)[dual.choice[0, :t]]
         outcome = Outcome(
-            slots[None, :t], dual.rss[0, :t], dual.tss[0, :t], ridge, m, undetermined, np.inf
+            slots[None, :t],
+            dual.rss[0, :t],
+            dual.tss[0, :t],
+            ridge,
+            m,
+            undetermined,
+            np.inf,
+            dual.df_resid[0, :t],
+            spans,
         )
         outcome.score = dual.score[0, :t]
         report.write(targets, outcome)

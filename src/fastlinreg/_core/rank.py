@@ -1,0 +1,57 @@
+"""The rank rule: how much of a column could be rounding error. docs/accuracy.md has the reasons.
+
+``rounding`` is the machine epsilon of each column's type, and 0 for integers, which are exact.
+A *share* is one of a column's *uncentred* sum of squares.
+"""
+
+import numpy as np
+
+from .data import EPS
+from .typing import Floats
+
+# Among the caller's own columns, centred and scaled, a condition number past this is a dependence.
+MAX_CONDITION = 1e11
+# A column whose mean is this many times its spread loses digits in intercept + X @ coef.
+FAR_FROM_ZERO = 1e6
+_POWERS_CONDITION = 1e6
+_ROUNDINGS = 4  # that a stored value may have been through
+_COMPUTED = 1e-13  # of a computed float64 column, such as the steps of a grid
+_TRACE = 2.0**-70  # what double-double arithmetic leaves in a constant
+
+
+def has_ill_conditioned_powers(mean: Floats, spread: Floats, degree: int) -> bool:
+    """Whether features lie so far from zero that float64 could not predict from plain powers."""
+    limit = _POWERS_CONDITION ** (1 / degree)
+    return degree > 1 and bool(((spread > 0) & (np.abs(mean) > limit * spread)).any())
+
+
+def noise_share(rounding: Floats) -> Floats:
+    """What a column may add to a combination that is null but for rounding."""
+    return (_ROUNDINGS * rounding) ** 2
+
+
+def noise_share_in_polynomial(rounding: Floats) -> Floats:
+    """The same for the features of a polynomial.
+
+    The powers of a lone feature are independent if it has enough distinct values, however coarse
+    its type: float32 timestamps keep their curve.
+    """
+    return noise_share(rounding if len(rounding) > 1 else np.minimum(rounding, EPS))
+
+
+def spans_constant(missed: float, noise: float, parts: float) -> bool:
+    """Whether terms that leave this share of a column of ones span it (find_constant in solve.pxi).
+
+    ``noise`` is what their rounding explains, and ``parts`` the sum of the variances that cancel.
+    """
+    return bool(missed <= min(noise, 1e-8) + 1e-12 * min(parts, 1) + MAX_CONDITION**-2)
+
+
+def constant_share(rounding: Floats, penalised: bool = False) -> Floats:
+    """The centred sum of squares up to which a column counts as constant.
+
+    A penalised problem has one answer whatever the type, so there this only keeps ``scale`` from
+    blowing up the last bits of a constant.
+    """
+    share: Floats = np.where(rounding > 0, _COMPUTED, _TRACE) ** 2
+    return share if penalised else np.maximum(share, noise_share(rounding))

@@ -1,0 +1,215 @@
+# A basis for polynomials whose penalty, or lack of a constant, is about their plain coefficients.
+#
+# Far from zero, the fit is well conditioned only in the powers of x - origin, and the penalty
+# only in the powers of x. The Taylor shift between the two is a matrix of small integers scaled on
+# both sides, which Gaussian elimination with complete pivoting factors accurately in every entry.
+# After it, each heavily penalised coefficient belongs to one new column, and both parts of the
+# objective are well conditioned at once. Having no constant is an infinite penalty on it.
+
+cdef extern from *:
+    """
+    /* A penalty's root may be this many times its column's norm, before it takes a pivot. */
+    #define MAX_PENALTY_RATIO 1e3
+    """
+    const double MAX_PENALTY_RATIO
+
+
+cdef void combine_rows(
+    num* out, const num* factors, const num* rows, Py_ssize_t n_rows, Py_ssize_t width
+) noexcept nogil:
+    """out = factors @ rows. Most factors are often 0."""
+    cdef Py_ssize_t i
+    for i in range(width):
+        out[i] = constant(0)
+    for i in range(n_rows):
+        if is_nonzero(factors[i]):
+            add_multiple(out, factors[i], rows + i * width, width)
+
+
+cdef inline bint is_nonzero(num value) noexcept nogil:
+    return lane_bits(~equal(rounded(value), splat(0))) != 0
+
+
+cdef void start_basis(Solver* solver, vec* norms) noexcept nogil:
+    """Begin with the given columns. `norms` takes a typical value of each."""
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.given
+    cdef const Shift* shift
+    cdef const Product* product
+    cdef Py_ssize_t i, j, slots = solver.n_slots
+    cdef num* plain
+    memset(solver.as_given, 0, 2 * slots * slots * sizeof(num))
+    for i in range(slots):
+        plain = solver.as_plain + i * slots
+        solver.as_given[i * slots + i] = plain[i] = constant(1)
+        for j in range(model.n_shifts):
+            shift = model.shifts + j
+            if shift.higher <= i and is_nonzero(plain[shift.higher]):
+                plain[shift.lower] = mul_add(
+                    widen(-s.origin[shift.feature]), plain[shift.higher], plain[shift.lower]
+                )
+    norms[0] = splat(1)
+    for j in range(model.n_terms):
+        if is_product(model, j):
+            product = product_of(model, j)
+            norms[j + 1] = larger(
+                norms[product.earlier + 1] * norms[product.feature + 1], splat(1e-150)
+            )
+        else:
+            norms[j + 1] = larger(
+                square_root(squares_about_origin(s, j) / rounded(s.weight[0])), splat(1e-20)
+            )
+
+
+cdef mask pivot_on_largest(
+    Solver* solver, const vec* norms, const vec* weights, Py_ssize_t first_term,
+    Py_ssize_t n_terms, vec least, mask* is_open, vec* picked,
+) noexcept nogil:
+    """One step of the elimination, in the lanes where an entry of an open column exceeds `least`.
+
+    Entries are those of `n_terms` plain terms, times `weights` and over `norms`. Returns those
+    lanes, with their pivot's column in `picked`.
+    """
+    cdef Py_ssize_t i, j, slots = solver.n_slots
+    cdef num* given = solver.local
+    cdef num* plain = solver.plain
+    cdef num* row
+    cdef vec size, before, most = least, term = splat(-1)
+    cdef num pivot = constant(0), factor
+    cdef mask here, found
+    picked[0] = splat(-1)
+    for i in range(slots):
+        row = solver.as_plain + i * slots + first_term
+        for j in range(n_terms):
+            size = absolute(rounded(row[j])) * weights[j]
+            here = is_open[i] & less(most * norms[i], size)
+            if lane_bits(here):
+                most = choose(here, size / norms[i], most)
+                pivot = chosen(here, row[j], pivot)
+                picked[0] = choose(here, splat(i), picked[0])
+                term = choose(here, splat(first_term + j), term)
+    found = at_most(splat(0), term)
+    if not lane_bits(found):
+        return found
+    for j in range(slots):
+        given[j] = plain[j] = constant(0)
+    for i in range(slots):
+        here = equal(picked[0], splat(i))
+        is_open[i] &= ~here
+        for j in range(slots if lane_bits(here) else 0):
+            given[j] = chosen(here, solver.as_given[i * slots + j], given[j])
+            plain[j] = chosen(here, solver.as_plain[i * slots + j], plain[j])
+    pivot = kept(found, inverse(pivot))
+    for i in range(slots):
+        row, factor = solver.as_plain + i * slots, constant(0)
+        for j in range(first_term, first_term + n_terms):
+            factor = chosen(is_open[i] & equal(term, splat(j)), row[j], factor)
+        if is_nonzero(factor):
+            factor = mul(negated(factor), pivot)
+            add_multiple(solver.as_given + i * slots, factor, given, slots)
+            for j in range(slots):
+                before = absolute(rounded(row[j]))
+                row[j] = mul_add(factor, plain[j], row[j])
+                # What cancels is exactly 0, and a heavy penalty would make much of its rounding.
+                row[j] = kept(~at_most(absolute(rounded(row[j])), before * splat(1e-24)), row[j])
+    return found
+
+
+cdef void find_basis(Solver* solver) noexcept nogil:
+    cdef Py_ssize_t i, j, slots = solver.n_slots
+    cdef vec* norms = solver.doubt
+    cdef mask* is_open = solver.aliased
+    cdef vec picked, one = splat(1)
+    cdef vec least = splat(MAX_PENALTY_RATIO) * square_root(rounded(solver.given.weight[0]))
+    cdef mask here
+    start_basis(solver, norms)
+    for i in range(slots):
+        is_open[i] = ~no_lanes()
+    if not solver.model.intercept:
+        # Only the pivot's column keeps a plain constant. The first column takes its place.
+        pivot_on_largest(solver, norms, &one, 0, 1, splat(0), is_open, &picked)
+        for i in range(1, slots):
+            here, is_open[i] = equal(picked, splat(i)), ~no_lanes()
+            norms[i] = choose(here, norms[0], norms[i])
+            for j in range(slots if lane_bits(here) else 0):
+                solver.as_given[i * slots + j] = chosen(
+                    here, solver.as_given[j], solver.as_given[i * slots + j]
+                )
+                solver.as_plain[i * slots + j] = chosen(
+                    here, solver.as_plain[j], solver.as_plain[i * slots + j]
+                )
+    is_open[0] = no_lanes()
+    while solver.any_penalty and lane_bits(
+        pivot_on_largest(solver, norms, solver.penalty_root, 1, slots - 1, least, is_open, &picked)
+    ):
+        pass
+
+
+cdef void rewrite_summary(const Solver* solver, const Summary* out, const Summary* s) noexcept nogil:
+    """Write a summary about the given origins over the new columns."""
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t i, j, k, n = model.n_terms, slots = solver.n_slots
+    cdef num* products = solver.pivot_row  # of one new column with each old one
+    cdef const num* column
+    copy_summary(model, out, s)
+    for i in range(n):
+        column = solver.as_given + (i + 1) * slots + 1
+        out.origin[i] = splat(0)
+        out.mean[i] = add(column[-1], dot(column, s.mean, n))
+        for j in range(model.width):
+            products[j] = constant(0)
+        for k in range(n):
+            for j in range(model.width if is_nonzero(column[k]) else 0):
+                products[j] = mul_add(column[k], entry_of(s.gram, k, j)[0], products[j])
+        for j in range(i + 1):
+            out.gram[triangle(i) + j] = dot(solver.as_given + (j + 1) * slots + 1, products, n)
+        for j in range(n, model.width):
+            out.gram[triangle(j) + i] = products[j]
+
+
+cdef void change_basis(Solver* solver) noexcept nogil:
+    """Find the new columns, and write the summary, the noise and the penalty over them."""
+    cdef Py_ssize_t i, j, n = solver.model.n_terms, slots = solver.n_slots
+    cdef num* weighted = solver.pivot_row
+    cdef num* row
+    cdef vec part
+    find_basis(solver)
+    rewrite_summary(solver, &solver.moved, &solver.given)
+    solver.summary = solver.moved
+    memcpy(solver.carried_noise, solver.noise, n * sizeof(vec))
+    for i in range(n):
+        solver.noise[i] = splat(0)
+        for j in range(n):
+            part = rounded(solver.as_given[(i + 1) * slots + j + 1])
+            solver.noise[i] = fused(part * part, solver.carried_noise[j], solver.noise[i])
+    for i in range(n if solver.any_penalty else 0):
+        row = solver.penalty_matrix + triangle(i)
+        for j in range(n):
+            weighted[j] = mul(
+                mul(solver.as_plain[(i + 1) * slots + j + 1], widen(solver.penalty_root[j])),
+                widen(solver.penalty_root[j]),
+            )
+        for j in range(i + 1):
+            row[j] = dot(weighted, solver.as_plain + (j + 1) * slots + 1, n)
+        solver.penalty[i] = rounded(row[i])
+
+
+cdef inline const num* over_given_terms(
+    const Solver* solver, const num* local, mask far, num* out
+) noexcept nogil:
+    """The same function, as a constant and the terms about the given origins.
+
+    Without an intercept or products, that is only worth its rounding in the `far` lanes.
+    """
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t j
+    if has_changed_basis(solver):
+        combine_rows(out, local, solver.as_given, solver.n_slots, solver.n_slots)
+    elif model.intercept:
+        return local
+    else:
+        out[0] = constant(0)
+        for j in range(model.n_terms):
+            out[j + 1] = local[j + 1]
+            out[0] = mul_add(local[j + 1], widen(keep(far, solver.given.origin[j])), out[0])
+    return out
