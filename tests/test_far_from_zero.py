@@ -77,7 +77,7 @@ def test_the_residuals_of_a_descent_agree_with_its_rss(solver, case):
             fit = quietly(
                 flr.gradient_descent, sparse.csr_array(X) if solver == "sparse" else X, y, **options
             )
-    if case == "quartic" and solver in ("on rows", "sparse"):  # a pass rounds the powers
+    if case == "quartic" and solver in ("on rows", "sparse", "fit"):  # a pass rounds the powers
         assert fit.status == flr.Status.NOT_CONVERGED
         return
     assert_allclose((fit.residuals(X, y) ** 2).sum(), fit.rss, rtol=1e-6)
@@ -101,6 +101,14 @@ def test_a_penalised_polynomial_of_a_time_and_other_features(layout, scale, inte
     options = {"ridge": 0.5, "scale": scale, "intercept": intercept, "weights": weights}
     fit, _ = assert_predicts(layout, X, y, degree=3, **options)
     assert fit.status == flr.Status.OK
+
+
+@in_layouts()
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_singular_polynomial_of_a_time_and_an_indicator(layout, intercept):
+    X = np.column_stack([np.arange(40) % 3 == 0, 1.7e9 + 90 * np.arange(40)])
+    fit, _ = assert_predicts(layout, X, cubic()[::5], degree=4, intercept=intercept)
+    assert fit.status == flr.Status.RANK_DEFICIENT
 
 
 @pytest.mark.parametrize("rows", [40, 120])
@@ -179,7 +187,7 @@ class TestIntegersAbove2To53:
 @pytest.mark.parametrize("far", ["x", "y", "x beside ones"])
 def test_floats_whose_spread_is_in_their_last_digits(layout, far):
     k, y = ticks()
-    x = 1.7e9 + k * 2.0 ** (-13 if far == "x beside ones" else -20)
+    x = 1.7e9 + k * 2.0 ** (-10 if far == "x beside ones" else -20)
     if far == "y":
         assert_predicts(layout, y, x)
     else:

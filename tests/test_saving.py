@@ -18,6 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
 
+FILES = Path(__file__).parent / "files"
+
 FIGURES = (
     *("shape", "names", "keys", "solver", "params", "stderr", "pvalue", "rss", "r2", "cond"),
     *("n_obs", "rank", "status", "aliased", "ridge", "loo_error"),
@@ -136,13 +138,39 @@ def test_a_frequency_without_a_name_keeps_its_dates(freq, path):
     assert back.to_frame().index.equals(index)
 
 
+def test_version_1_keeps_the_figures_that_it_holds():
+    """The files are never rewritten. With x = 1..6 and y = 100 + [1, -1, 0, 2, -2, 1], they hold
+    fit([ones, x], y, intercept=False), and fit(x, y, ridge=[5, 5, 50])."""
+    X, y = np.c_[np.ones(6), np.arange(1, 7)], 100 + np.array([1, -1, 0, 2, -2, 1])
+    old, now = flr.load(FILES / "no_intercept_v1.flr"), flr.fit(X, y, intercept=False)
+    assert old.r2 > 0.999 > 0.1 > now.r2
+    assert "uncentred" in old.summary()
+    assert_allclose(old.cov, now.cov, rtol=1e-12)
+    assert_allclose(old.predict_interval(X), now.predict_interval(X), rtol=1e-12)
+    assert_allclose(old.residuals(X, y), now.residuals(X, y), rtol=1e-12)
+    penalised = flr.load(FILES / "ridge_v1.flr")
+    assert (penalised.ridge, penalised.df_resid) == (50, 4)
+
+
+def test_files_of_version_2_still_load():
+    """They are never rewritten. Both hold x and y as below; the accumulator has degree=2."""
+    x, y = 2**60 + np.arange(8), np.array([1.0, 3, 2, 5, 4, 7, 6, 9])
+    old = flr.load(FILES / "version2.flr")
+    now = flr.fit_rolling(x, y, None, halflife=3, full_cov=True)
+    for name in ("params", "stderr", "sigma", "df_resid", "adj_r2"):
+        assert_allclose(getattr(old, name), getattr(now, name), rtol=1e-9)
+    assert_allclose(old.predict_interval(x), now.predict_interval(x), rtol=1e-9)
+    resumed = flr.load(FILES / "accumulator_v2.flr").update(x, y).fit()
+    assert_allclose(resumed.predict(x), flr.fit(x, y, degree=2).predict(x), rtol=1e-9)
+
+
 def test_a_file_of_version_1_still_loads():
     """The file is never rewritten. It holds, with x = 1000..1005 and noise e in both shops:
 
     fit_groups("x", "y", "shop", degree=2, full_cov=True) on a pandas frame,
     where y = 1 + 2t + 3t^2 + e in shop "a", y = 5 - t + e in shop "b", and t = x - 1000.
     """
-    fit = flr.load(Path(__file__).parent / "files" / "version1.flr")
+    fit = flr.load(FILES / "version1.flr")
     assert (fit.names, list(fit.keys)) == (["intercept", "x", "x^2"], ["a", "b"])
     assert_allclose(fit.params, [[2_998_001, -5998, 3], [1005, -1, 0]], atol=1e-6)
     assert_allclose(fit.predict([1010, 1010], groups=["b", "a"]), [-5, 321])

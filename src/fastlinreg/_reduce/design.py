@@ -130,7 +130,7 @@ class Design:
             return np.zeros(self.terms.count, np.bool_)
         rounding = self.rounding[self.terms.table[:, -1]] if self.polynomial else self.rounding
         least = rank.constant_share(rounding, penalised=True) * self.columns.mean**2
-        return self.centred_squares <= least * self.rows.total_weight
+        return np.asarray(self.centred_squares <= least * self.rows.total_weight)
 
     def constant_slots(self, scale: str | None) -> Flags:
         """Those that get exactly 0 under a penalty."""
@@ -169,7 +169,7 @@ class Design:
         """The features' origin in ``Estimates``, in scaled units."""
         features = self.features
         moved = not (self.constant or self.polynomial) and features.is_far
-        return features.mean if moved else features.origin
+        return np.asarray(features.mean if moved else features.origin)
 
     def local(self, slots: Floats, less: Floats | None = None) -> Floats:
         """Slots (parts, q, width) as ``Estimates.local`` has them, (q, 1 + terms).

@@ -115,7 +115,7 @@ cdef mask pivot_on_largest(
     return found
 
 
-cdef void find_basis(Solver* solver) noexcept nogil:
+cdef int find_basis(Solver* solver) except -1 nogil:
     cdef Py_ssize_t i, j, slots = solver.n_slots
     cdef vec* norms = solver.doubt
     cdef mask* is_open = solver.aliased
@@ -142,10 +142,13 @@ cdef void find_basis(Solver* solver) noexcept nogil:
     while solver.any_penalty and lane_bits(
         pivot_on_largest(solver, norms, solver.penalty_root, 1, slots - 1, least, is_open, &picked)
     ):
-        pass
+        beat_if_large(solver, 3)
+    return 0
 
 
-cdef void rewrite_summary(const Solver* solver, const Summary* out, const Summary* s) noexcept nogil:
+cdef void rewrite_summary(
+    const Solver* solver, const Summary* out, const Summary* s
+) noexcept nogil:
     """Write a summary about the given origins over the new columns."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, n = model.n_terms, slots = solver.n_slots
@@ -167,7 +170,7 @@ cdef void rewrite_summary(const Solver* solver, const Summary* out, const Summar
             out.gram[triangle(j) + i] = products[j]
 
 
-cdef void change_basis(Solver* solver) noexcept nogil:
+cdef int change_basis(Solver* solver) except -1 nogil:
     """Find the new columns, and write the summary, the noise and the penalty over them."""
     cdef Py_ssize_t i, j, n = solver.model.n_terms, slots = solver.n_slots
     cdef num* weighted = solver.pivot_row
@@ -192,6 +195,8 @@ cdef void change_basis(Solver* solver) noexcept nogil:
         for j in range(i + 1):
             row[j] = dot(weighted, solver.as_plain + (j + 1) * slots + 1, n)
         solver.penalty[i] = rounded(row[i])
+        beat_if_large(solver, 1)
+    return 0
 
 
 cdef inline const num* over_given_terms(

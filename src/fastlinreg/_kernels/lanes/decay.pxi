@@ -51,21 +51,56 @@ cdef void clear_faded(
             entry[0] = kept(~constant_now, entry[0])
 
 
+cdef enum:  # which factors of a product a @ b.T are lower triangles
+    LEFT_LOWER
+    RIGHT_LOWER
+    LEFT_LOWER_RIGHT_UPPER
+
+
+cdef inline void multiply_square(
+    num* out, const num* a, Factors b, Py_ssize_t size, int shape, bint whole, int side
+) noexcept nogil:
+    """The lower triangle of a @ b.T, or the `whole` of it, in tiles of a constant `side`."""
+    cdef num sums[NUM_TILE * NUM_TILE]
+    cdef Py_ssize_t rows[NUM_TILE]
+    cdef Py_ssize_t columns[NUM_TILE]
+    cdef Py_ssize_t top, left, k, start, stop
+    cdef int i, j
+    for top in range((size + side - 1) // side):
+        for left in range((size + side - 1) // side if whole else top + 1):
+            for i in range(side):  # a tile on the edge repeats its last row or column
+                rows[i], columns[i] = min(top * side + i, size - 1), min(left * side + i, size - 1)
+                for j in range(side):
+                    sums[i * side + j] = constant(0)
+            start = columns[0] if shape == LEFT_LOWER_RIGHT_UPPER else 0
+            stop = columns[side - 1] if shape == RIGHT_LOWER else rows[side - 1]
+            for k in range(start, stop + 1):
+                for i in range(side):
+                    for j in range(side):
+                        sums[i * side + j] = accumulate(
+                            a[rows[i] * size + k], b.first[columns[j] * b.across + k * b.down],
+                            sums[i * side + j],
+                        )
+            for i in range(side):
+                for j in range(side):
+                    out[rows[i] * size + columns[j]] = settle(sums[i * side + j])
+
+
 cdef inline void sum_decayed(
-    const Solver* solver, const Summary* recent, vec* sums, bint keep_meat, num* scratch
+    const Solver* solver, const Summary* recent, vec* sums, bint keep_meat, num* scratch, int side
 ) noexcept nogil:
     """Fill the sums that a pass over the rows would, from the solver's basis and `recent`.
 
-    That is over the solver's columns. `scratch` has room for 2 * slots * (slots + 1) numbers.
+    That is over the solver's columns. `scratch` has room for two square matrices of the slots.
     """
     cdef const ModelView* model = solver.model
-    cdef Py_ssize_t i, j, k, n_plain, slots = solver.n_slots, first = 1 - model.intercept
-    cdef num* means = scratch  # of the slots, about the solver's origin
-    cdef num* row = means + slots
-    cdef num* meat = row + slots  # basis @ B @ basis.T, both triangles
-    cdef num* level = meat + slots * slots  # each basis vector's mean
-    cdef const num* basis
-    cdef num total, along
+    cdef Py_ssize_t i, j, slots = solver.n_slots
+    cdef num* meat = scratch  # B, and then basis @ B @ basis.T
+    cdef num* product = scratch + slots * slots
+    cdef num* means = product  # of the slots, about the solver's origin
+    cdef const num* plain = solver.plain_basis
+    cdef bint dense = has_changed_basis(solver)
+    cdef num total
     cdef vec ratio = solver.given.weight_scale[0] / recent.weight_scale[0] if DOUBLED else splat(1)
     cdef vec trace = splat(0)
     means[0] = constant(1)
@@ -74,41 +109,40 @@ cdef inline void sum_decayed(
             difference(recent.origin[j], solver.summary.origin[j] if model.intercept else splat(0)),
             recent.mean[j],
         )
-    for i in range(first, slots):
-        basis = solver.local_basis + i * slots
-        level[i] = dot(basis, means, i + 1)
-        along = mul(level[i], recent.weight[0])
-        for j in range(i):
-            total = constant(0)
-            for k in range(i):
-                total = accumulate(basis[k + 1], entry_of(recent.gram, j, k)[0], total)
-            row[j] = settle(total)
-        for j in range(first, i + 1):
-            total = mul_add(along, level[j], dot(solver.local_basis + j * slots + 1, row, j))
-            meat[i * slots + j] = meat[j * slots + i] = scaled(total, ratio)
+    for i in range(slots):
+        total = mul(means[i], recent.weight[0])
+        meat[i * slots] = meat[i] = scaled(total, ratio)
+        for j in range(1, i + 1):
+            meat[i * slots + j] = meat[j * slots + i] = scaled(
+                mul_add(total, means[j], recent.gram[triangle(i - 1) + j - 1]), ratio
+            )
+    multiply_square(
+        product, solver.local_basis, Factors(meat, slots, 1), slots, LEFT_LOWER, False, side
+    )
+    multiply_square(
+        meat, product, Factors(solver.local_basis, slots, 1), slots, RIGHT_LOWER, False, side
+    )
+    for i in range(slots):
         trace += rounded(meat[i * slots + i])
+        for j in range(i + 1 if keep_meat else 0):
+            sums[SUM_VARIANCES + slots + triangle(i) + j] = rounded(meat[i * slots + j])
+        # A quadratic form is twice that of the lower triangle with half the diagonal.
+        meat[i * slots + i] = scaled(meat[i * slots + i], splat(0.5))
+        for j in range(i + 1, min(i + side, slots)):
+            meat[i * slots + j] = constant(0)
+    multiply_square(
+        product, meat, Factors(plain, 1, slots), slots,
+        LEFT_LOWER if dense else LEFT_LOWER_RIGHT_UPPER, dense, side,
+    )
+    for j in range(slots):
+        total = constant(0)
+        for i in range(0 if dense else j, slots):
+            total = mul_add(product[i * slots + j], plain[i * slots + j], total)
+        sums[SUM_VARIANCES + j] = splat(2) * rounded(total)
     sums[SUM_DECAY] = solver.given.decayed_count[0]
     sums[SUM_SQUARED_DECAY] = recent.decayed_count[0]
     sums[SUM_DECAYED_LEVERAGE] = trace
     sums[SUM_LEVERED] = splat(0)
-    for j in range(first, slots):
-        n_plain = first if has_changed_basis(solver) else j  # the first vector that moves j
-        total = constant(0)
-        for i in range(n_plain, slots):
-            along = constant(0)
-            for k in range(n_plain, i):
-                along = accumulate(meat[i * slots + k], solver.plain_basis[k * slots + j], along)
-            along = settle(along)
-            along = mul_add(
-                meat[i * slots + i], solver.plain_basis[i * slots + j], add(along, along)
-            )
-            total = mul_add(along, solver.plain_basis[i * slots + j], total)
-        sums[SUM_VARIANCES + j] = rounded(total)
-    for i in range(slots if keep_meat else 0):
-        for j in range(i + 1):
-            sums[SUM_VARIANCES + slots + triangle(i) + j] = (
-                rounded(meat[i * slots + j]) if j >= first else splat(0)
-            )
 
 
 cdef inline vec effective_rows_of(const vec* sums) noexcept nogil:

@@ -70,9 +70,10 @@ cdef void pack_track(
 
 
 cdef void append_row(
-    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, Py_ssize_t row
+    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
+    Py_ssize_t row,
 ) noexcept nogil:
-    """out = s and one row of the block."""
+    """out = s, after any decay, and one row of the block."""
     cdef const ModelView* model = reducer.model
     cdef Summary one = roller.row
     cdef const Product* product
@@ -101,7 +102,10 @@ cdef void append_row(
     if model.ranges:
         clear_ranges(model, &one)
         widen_ranges(reducer, &one, row, present)
-    merge_into(&reducer.merger, out, s, &one, True)
+    if decay:
+        merge_into(&reducer.merger, out, s, &one, True, decay)
+    else:
+        merge_into(&reducer.merger, out, s, &one, True, NULL)
 
 
 cdef int build_suffixes(Roller* roller, Track* track, Lanes* lanes, Pulse* pulse) except -1 nogil:
@@ -122,9 +126,9 @@ cdef int build_suffixes(Roller* roller, Track* track, Lanes* lanes, Pulse* pulse
         pack_track(roller, track, lanes, stop, count)
         for row in range(count - 1, -1, -1):
             earlier = suffix_at(track, stop + row)
-            append_row(roller, &track.reducer, &earlier, &later, row)
+            append_row(roller, &track.reducer, &earlier, &later, NULL, row)
             later = earlier
-            beat(pulse, 8 * block_cost(roller.model) / BLOCK_ROWS)
+            beat(pulse, block_cost(roller.model))  # mostly the first touch of its memory
     return 0
 
 
@@ -177,15 +181,13 @@ cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcep
         if not track.used:
             continue
         track.suffix = suffix_at(track, common)
-        if astray or model.decays:
+        if astray:
             copy_summary(model, &track.picked, &track.suffix)
             track.suffix = track.picked
-            for lane in range(used if astray else 0):
+            for lane in range(used):
                 if (astray >> lane) & 1:
                     other = suffix_at(track, index[lane])
                     copy_lane(model, &track.picked, lane, &other, lane)
-        if model.decays:
-            fade(model, &track.picked, track.faded)
     return ending
 
 
@@ -232,8 +234,8 @@ cdef const Summary* align_recent(Roller* roller) noexcept nogil:
     return recent
 
 
-cdef mask measure_on_deviations(Roller* roller) noexcept nogil:
-    """Take each RSS from the deviations where they can tell it. Return the lanes where all can."""
+cdef int measure_on_deviations(Roller* roller, mask* safe) except -1 nogil:
+    """Take each RSS from the deviations where they can tell it. Where all can, the lane is safe."""
     cdef Solver* solver = &roller.of_deviations
     cdef Py_ssize_t target, column
     cdef vec* rss
@@ -249,7 +251,8 @@ cdef mask measure_on_deviations(Roller* roller) noexcept nogil:
         known = at_most(size * splat(1e-14), solver.rss[target])
         rss[0] = choose(known, solver.rss[target] * ratio * ratio, rss[0])
         all_known &= known
-    return all_known
+    safe[0] |= all_known
+    return 0
 
 
 cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
@@ -265,7 +268,11 @@ cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
     cdef Py_ssize_t at, target
     for at in range(N_TRACKS):
         track = roller.tracks + at
-        if track.used:
+        if track.used and model.decays:
+            merge_decayed(
+                &track.reducer.merger, &track.window, &track.suffix, track.faded, &track.prefix
+            )
+        elif track.used:
             merge(&track.reducer.merger, &track.window, &track.suffix, &track.prefix)
     if DOUBLED and model.decays:
         clear_faded(model, window, recent)
@@ -277,7 +284,8 @@ cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
         safe[0] = can_answer(&roller.answer, solver)
     if model.decays:
         sum_decayed(
-            solver, align_recent(roller), inspector.sums, inspector.keep_meat, roller.scratch
+            solver, align_recent(roller), inspector.sums, inspector.keep_meat, roller.scratch,
+            NUM_TILE,
         )
         if not DOUBLED:
             safe[0] &= ~solver.enough | (
@@ -291,7 +299,7 @@ cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
             )
         inspector.sums[target * inspector.n_sums + SUM_RSS] = solver.rss[target]
     if DOUBLED and roller.tracks[DEVIATIONS].used:
-        safe[0] |= measure_on_deviations(roller)
+        measure_on_deviations(roller, safe)
     fill_answer(&roller.answer, solver, inspector if has_sums else NULL)
     return 0
 
@@ -302,7 +310,7 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
     cdef Lanes* lanes = &units.lanes
     cdef Track* track
     cdef Py_ssize_t step, steps
-    cdef vec* parts[4]
+    cdef vec* parts[6]
     cdef vec factor = splat(1), own
     cdef mask safe
     cdef int lane, at, ending, unsafe = 0
@@ -327,11 +335,12 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
                 continue
             if step % BLOCK_ROWS == 0:
                 pack_track(roller, track, lanes, step, min(steps - step, BLOCK_ROWS))
-            if model.decays and step:
-                own = factor * factor if at == RECENT else factor
-                track.faded *= own
-                fade(model, &track.prefix, own)
-            append_row(roller, &track.reducer, &track.prefix, &track.prefix, step % BLOCK_ROWS)
+            own = factor * factor if at == RECENT else factor
+            track.faded *= own
+            append_row(
+                roller, &track.reducer, &track.prefix, &track.prefix,
+                &own if model.decays else NULL, step % BLOCK_ROWS,
+            )
         beat(pulse, 8 * block_cost(model) / BLOCK_ROWS)
         ending = pick_suffixes(roller, step, units.used)
         if not ending:
@@ -340,8 +349,9 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
         if not is_small(&roller.answer, model):
             answer_window(roller, &safe)
         elif model.decays:
-            parts[0], parts[1] = track.suffix.count, track.prefix.count
-            parts[2], parts[3] = track[RECENT].suffix.count, track[RECENT].prefix.count
+            for at in range(2):
+                parts[3 * at], parts[3 * at + 1] = track[at].suffix.count, track[at].prefix.count
+                parts[3 * at + 2] = &track[at].faded
             safe = answer_small_with_decay(&roller.answer, model, parts)
         else:
             safe = answer_small(&roller.answer, model, &track.suffix, &track.prefix)
@@ -412,7 +422,7 @@ def fit_runs(
     if view.decays:
         make_track(roller.tracks + RECENT, &rows.view, 2 * decay, view, n_suffixes, arena)
         make_summary(&roller.recent, view, arena)
-        roller.scratch = <num*>arena.take(2 * slots * (slots + 1) * sizeof(num))
+        roller.scratch = <num*>arena.take(2 * slots * slots * sizeof(num))
     if nearly_perfect:
         make_track(roller.tracks + DEVIATIONS, &rows.view, decay, view, n_suffixes, arena)
         make_solver(&roller.reference, view, arena)

@@ -42,6 +42,25 @@ cdef void shorten(const Solver* solver, num* local, num* plain) noexcept nogil:
         take_away(solver, null_at(solver, i, True), local, plain)
 
 
+cdef void shorten_solution(const Solver* solver, num* local, num* plain, vec size) noexcept nogil:
+    """Make a solution the smallest, given the sum of squares of its terms and target.
+
+    The smallest coefficients of plain powers can be huge in the local basis, and would cancel in
+    predictions. `local` then stays as it is: it agrees wherever the data determine a prediction.
+    """
+    cdef num* before = solver.pivot_row
+    cdef Py_ssize_t j
+    cdef vec after = splat(0)
+    memcpy(before, local, solver.n_slots * sizeof(num))
+    shorten(solver, local, plain)
+    if not solver.model.polynomial:
+        return
+    for j in range(1, solver.n_slots):
+        after = fused(rounded(local[j]) * rounded(local[j]), solver.spread[j - 1], after)
+    for j in range(solver.n_slots):
+        local[j] = chosen(less(size, after * splat(solver.model.far_share)), before[j], local[j])
+
+
 cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexcept nogil:
     """Multiply by each column's unit, and bring the largest near 1. The intercept is free."""
     cdef vec most = splat(0)
@@ -85,11 +104,12 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
     solver.n_nulls += 1
 
 
-cdef void find_null_space(Solver* solver) noexcept nogil:
+cdef int find_null_space(Solver* solver) except -1 nogil:
     cdef Null null
     cdef Py_ssize_t i, j
     for i in range(solver.n_dependent):
         add_null(solver, solver.dependent + i)
+        beat_if_large(solver, 6)
     for i in range(solver.n_nulls):
         null = null_at(solver, i, True)
         memcpy(null.local, null_at(solver, i, False).local, 2 * solver.n_slots * sizeof(num))
@@ -98,6 +118,8 @@ cdef void find_null_space(Solver* solver) noexcept nogil:
         weigh_by_units(solver, null.plain, null.measure)
         weigh_by_units(solver, null.measure, null.measure)
         normalize_measure(solver, null)
+        beat_if_large(solver, 3)
+    return 0
 
 
 cdef mask write_null(

@@ -11,7 +11,8 @@ cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept
 cdef inline void answer_as(
     int size, bint decays, const Answer* given, const ModelView* shared, vec** parts, mask* safe
 ) noexcept nogil:
-    """`parts` are a summary, and another to merge with it or NULL; then the same of `recent`."""
+    """`parts` are a summary, another to merge with it or NULL, and if weights decay, the first's
+    decay; then the same three at half the half-life."""
     cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
     cdef Solver solver
@@ -19,7 +20,7 @@ cdef inline void answer_as(
     cdef Summary a, b, merged, recent
     cdef vec memory[6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
     cdef vec recent_memory[2 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
-    cdef num scratch[2 * (MAX_SMALL + 1) * (MAX_SMALL + 2)]
+    cdef num scratch[2 * (MAX_SMALL + 1) * (MAX_SMALL + 1)]
     cdef vec sums[SUM_VARIANCES + MAX_SMALL + 1]
     # What is_small() found, as constants for the compiler.
     model.n_features = model.n_terms = size
@@ -32,16 +33,16 @@ cdef inline void answer_as(
     lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
     if decays or parts[1]:
         b = summary_at(&model, parts[1])
-        merge_into(&merger, &merged, &a, &b, False)
+        merge_into(&merger, &merged, &a, &b, False, parts[2] if decays else NULL)
     else:
         copy_moments(&model, &merged, &a)
     solve_inline(&solver, &merged, False, splat(0), decays)
     safe[0] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
     if decays:
-        a, b = summary_at(&model, parts[2]), summary_at(&model, parts[3])
+        a, b = summary_at(&model, parts[3]), summary_at(&model, parts[4])
         recent = summary_at(&model, recent_memory)
-        merge_into(&merger, &recent, &a, &b, False)
-        sum_decayed(&solver, &recent, sums, False, scratch)
+        merge_into(&merger, &recent, &a, &b, False, parts[5])
+        sum_decayed(&solver, &recent, sums, False, scratch, 1)
         safe[0] &= ~solver.enough | (
             ~any_faded(&model, &merged, &recent) & is_divisor_accurate(&solver, sums)
         )
@@ -53,7 +54,7 @@ cdef mask answer_small(
 ) noexcept nogil:
     """Fill the answer for a summary, or for two merged, and return the lanes that are accurate."""
     cdef mask safe = no_lanes()
-    cdef vec* parts[2]
+    cdef vec* parts[3]
     parts[0], parts[1] = s.count, other.count if other else NULL
     if not DOUBLED:
         with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, parts, &safe)

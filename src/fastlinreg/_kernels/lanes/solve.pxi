@@ -65,6 +65,7 @@ ctypedef struct Solver:
     mask singular
     mask finite  # the design and the weights are
     mask enough  # rows
+    Pulse pulse
 
 
 cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
@@ -78,6 +79,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     solver.model = model
     solver.n_slots = slots
+    solver.pulse.work = 0
     solver.scale = memory
     solver.origin = solver.scale + width
     solver.spread = solver.origin + width
@@ -112,6 +114,13 @@ cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except
         solver.penalty_root = <vec*>arena.take(2 * model.n_terms * sizeof(vec))
         solver.carried_noise = solver.penalty_root + model.n_terms
     return 0
+
+
+cdef inline int beat_if_large(Solver* solver, double squares) except -1 nogil:
+    """Count the work of so many square matrices. A solve of hundreds of terms takes seconds."""
+    if solver.model.n_terms <= 64:
+        return 0
+    return beat(&solver.pulse, squares * solver.n_slots * solver.n_slots * (1 + 11 * DOUBLED))
 
 
 cdef inline num centre_of(const Summary* s, Py_ssize_t column) noexcept nogil:
@@ -306,7 +315,7 @@ cdef inline void add_penalty(Solver* solver) noexcept nogil:
         diagonal[0] = add(diagonal[0], widen(solver.penalty[j]))
 
 
-cdef inline void eliminate(Solver* solver, bint trial) noexcept nogil:
+cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
     """A `trial` only wants the pivots' rows, and in plain precision skips doubtful pivots."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, width = model.width
@@ -351,6 +360,7 @@ cdef inline void eliminate(Solver* solver, bint trial) noexcept nogil:
             factor = mul(negated(row[k]), reciprocal)
             row[k] = constant(0)
             add_multiple(row, factor, pivot_row, i + 1)
+        beat_if_large(solver, 1)
     solver.rank = smaller(rank, solver.summary.count[0])
     if solver.any_penalty:
         solver.hat_trace = rank - shrinkage(solver)
@@ -362,6 +372,7 @@ cdef inline void eliminate(Solver* solver, bint trial) noexcept nogil:
             solver.singular &= ~faint
             rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
             solver.rank = choose(faint, rank, solver.rank)
+    return 0
 
 
 cdef vec shrinkage(const Solver* solver) noexcept nogil:
@@ -474,7 +485,7 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
                 rss = mul_add(mul(row[j], widen(solver.penalty[j])), local[j + 1], rss)
         to_plain_basis(solver, local, plain, n)
         if DOUBLED and solver.n_nulls:
-            shorten(solver, local, plain)
+            shorten_solution(solver, local, plain, size)
             # Moving along a null vector changes RSS, if only by rounding.
             rss = chosen(solver.singular | solver.penalised, misfit(solver, local, n + target), rss)
         solver.rss[target] = rounded(rss)
@@ -521,7 +532,7 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
     solver.inflation = inflation
 
 
-cdef void find_constant_beside_penalty(Solver* solver) noexcept nogil:
+cdef int find_constant_beside_penalty(Solver* solver) except -1 nogil:
     cdef mask penalised = solver.penalised
     solver.any_penalty, solver.penalised = False, no_lanes()
     set_up_table(solver)
@@ -530,11 +541,12 @@ cdef void find_constant_beside_penalty(Solver* solver) noexcept nogil:
     eliminate(solver, True)
     find_constant(solver)
     solver.any_penalty, solver.penalised = True, penalised
+    return 0
 
 
-cdef inline void solve_inline(
+cdef inline int solve_inline(
     Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
-) noexcept nogil:
+) except -1 nogil:
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j
     solver.given = solver.summary = summary[0]
@@ -560,7 +572,8 @@ cdef inline void solve_inline(
         find_constant(solver)
     read_solutions(solver)
     read_basis(solver, keep_basis)
+    return 0
 
 
-cdef void solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) noexcept nogil:
-    solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)
+cdef int solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) except -1 nogil:
+    return solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)

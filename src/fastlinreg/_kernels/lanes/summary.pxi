@@ -22,6 +22,7 @@ ctypedef struct Merger:
     vec* ratio
     Summary a
     Summary b
+    Summary faded
 
 
 cdef inline Py_ssize_t n_plain_fields(const ModelView* model) noexcept nogil:
@@ -96,6 +97,8 @@ cdef int make_merger(Merger* merger, const ModelView* model, Arena arena) except
         merger.ratio = <vec*>arena.take(model.width * sizeof(vec))
         make_summary(&merger.a, model, arena)
         make_summary(&merger.b, model, arena)
+    if DOUBLED and model.decays:
+        make_summary(&merger.faded, model, arena)
     return 0
 
 
@@ -231,9 +234,11 @@ cdef inline vec between(vec a, vec share_a, vec b, vec share_b) noexcept nogil:
 
 
 cdef inline void merge_into(
-    Merger* merger, const Summary* out, const Summary* a, const Summary* b, bint b_is_row
+    Merger* merger, const Summary* out, const Summary* a, const Summary* b, bint b_is_row,
+    const vec* decay,
 ) noexcept nogil:
     """The summary of a's rows and b's. `out` may be `a`. A single row's `gram` is not read.
+    Unless it is NULL, `decay` multiplies the weights of a's rows.
 
     Only squares are added, about a new origin between the two, so nothing cancels.
     """
@@ -241,19 +246,24 @@ cdef inline void merge_into(
     cdef Py_ssize_t i, j, at = 0, width = model.width
     cdef num* gap = merger.gap
     cdef num total, reciprocal, share_a, share_b, pull, mean_a, mean_b, pulled
-    cdef vec origin
+    cdef vec origin, factor = decay[0] if decay else splat(1)
+    if DOUBLED and decay:
+        copy_summary(model, &merger.faded, a)
+        fade(model, &merger.faded, factor)
+        a, decay = &merger.faded, NULL
     if DOUBLED:
         rescale(merger, &merger.a, a, b)
         rescale(merger, &merger.b, b, a)
         a = &merger.a
         b = &merger.b
         memcpy(out.weight_scale, a.weight_scale, (1 + width) * sizeof(vec))
-    total = add(a.weight[0], b.weight[0])
+    cdef num weight_a = scaled(a.weight[0], factor) if decay else a.weight[0], earlier
+    total = add(weight_a, b.weight[0])
     # Weights that have faded to the edge of the range would overflow their reciprocal.
     reciprocal = kept(~at_most(rounded(total), splat(1e-290)), inverse(total))
-    share_a = mul(a.weight[0], reciprocal)
+    share_a = mul(weight_a, reciprocal)
     share_b = mul(b.weight[0], reciprocal)
-    pull = mul(a.weight[0], share_b)
+    pull = mul(weight_a, share_b)
     if DOUBLED and model.polynomial:
         for j in range(model.n_features):
             out.origin[j] = between(a.origin[j], rounded(share_a), b.origin[j], rounded(share_b))
@@ -262,7 +272,9 @@ cdef inline void merge_into(
     out.weight[0] = total
     out.count[0] = a.count[0] + b.count[0]
     if model.decays:
-        out.decayed_count[0] = a.decayed_count[0] + b.decayed_count[0]
+        out.decayed_count[0] = fused(
+            a.decayed_count[0], factor if decay else splat(1), b.decayed_count[0]
+        )
     out.depth[0] = larger(a.depth[0], b.depth[0]) + splat(1)
 
     cdef Summary left = a[0], right = b[0], merged = out[0]  # copies, which stay in registers
@@ -275,8 +287,9 @@ cdef inline void merge_into(
         gap[i] = sub(mean_b, mean_a)
         pulled = mul(pull, gap[i])
         for j in range(i + 1):
+            earlier = scaled(left.gram[at], factor) if decay else left.gram[at]
             merged.gram[at] = mul_add(
-                pulled, gap[j], left.gram[at] if b_is_row else add(left.gram[at], right.gram[at])
+                pulled, gap[j], earlier if b_is_row else add(earlier, right.gram[at])
             )
             at += 1
     if model.ranges:
@@ -288,7 +301,13 @@ cdef inline void merge_into(
 cdef void merge(
     Merger* merger, const Summary* out, const Summary* a, const Summary* b
 ) noexcept nogil:
-    merge_into(merger, out, a, b, False)
+    merge_into(merger, out, a, b, False, NULL)
+
+
+cdef void merge_decayed(
+    Merger* merger, const Summary* out, const Summary* a, vec decay, const Summary* b
+) noexcept nogil:
+    merge_into(merger, out, a, b, False, &decay)
 
 
 cdef void fold_lanes(Merger* merger, const Summary* s, const Summary* spare) noexcept nogil:

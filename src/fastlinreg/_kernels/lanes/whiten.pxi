@@ -4,7 +4,7 @@ def whiten_design(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
     double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
 ):
-    """Orthonormalise one design, and return what `Basis` needs besides; None if it has no fit.
+    """Orthonormalise one design, and return what `Basis` needs besides; None if it has no such basis.
 
     `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
     vector, its parameters, its local parameters and the roots of its penalties.
@@ -81,7 +81,8 @@ def whiten_design(
             aliased[k] = lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
             origin[j] = first_lane(keep(has_origins(&solver), summary.origin[j]) / solver.scale[j])
-    if not lane_bits(solver.finite & solver.enough) & 1:
+    # A singular polynomial is made the smallest for each target apart: see shorten_solution.
+    if not lane_bits(solver.finite & solver.enough) & 1 or (view.polynomial and solver.n_nulls):
         return None
     return (
         int(first_lane(summary.count[0])), int(first_lane(solver.rank)),

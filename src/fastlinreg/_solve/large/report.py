@@ -25,6 +25,7 @@ class Outcome:
     inflation: float
     df_resid: Floats | float
     spans_constant: bool
+    predicting: Floats | None = None  # slots to predict with, if those would cancel
     negligible: Flags | None = None  # (t, width)
     stderr: Floats | None = None  # (t, width)
     root: Floats | None = None  # (t, rank, width), in the local basis
@@ -95,9 +96,10 @@ class Report:
         if not design.constant:  # the local basis has one all the same
             exponent = np.column_stack([y_exponent, exponent])
         if out.origin is not None and out.local is not None and out.target_origin is not None:
+            slots = outcome.slots if outcome.predicting is None else outcome.predicting
             moved = not design.constant and targets.is_far
             y_origin = (targets.mean if moved else targets.origin)[which]
-            local = design.local(outcome.slots[:, which], y_origin)
+            local = design.local(slots[:, which], y_origin)
             out.origin[entries] = np.ldexp(design.local_origin, design.features.exponent)
             out.target_origin[entries] = np.ldexp(y_origin, y_exponent)
             out.local[entries] = np.ldexp(local, exponent)

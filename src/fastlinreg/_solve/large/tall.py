@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.data import EPS
 from ..._core.options import Options
-from ..._core.rank import noise_share
+from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._reduce.dense import Columns, compact
 from ..._reduce.design import Units
@@ -128,6 +128,10 @@ class _Model:
             spans,
         )
         outcome.shrink, outcome.score = shrink, score
+        if self.report.design.shifted:  # as in shorten_solution, in the kernels
+            before, after = (one[0] ** 2 @ self.equations.squares for one in (found.slots, slots))
+            cancels = after > FAR_FROM_ZERO**2 * (before + found.tss)
+            outcome.predicting = np.where(cancels[:, None], found.slots, slots)
         if self.df and (self.report.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
             self._mark_negligible(outcome, targets, found.slots[0])
