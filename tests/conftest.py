@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastlinreg import _kernels
-from fastlinreg._solve import targets
+from fastlinreg import _kernels, _plan
 
 settings.register_profile(
     "quick",
@@ -60,7 +59,9 @@ def pytest_pycollect_makemodule(module_path, parent):
     return ModuleWithOptionalImports.from_parent(parent, path=module_path)
 
 
-@pytest.fixture(autouse=True)
-def _project_small_problems(monkeypatch):
-    """Many targets take the route of large problems, at sizes that exact arithmetic can check."""
-    monkeypatch.setattr(targets, "LEAST_ALONE", 0)
+@pytest.fixture
+def routes_taken(monkeypatch):
+    """A list that gets the name of each route that is given problems."""
+    taken, load = [], _plan.load
+    monkeypatch.setattr(_plan, "load", lambda route: taken.append(route.name) or load(route))
+    return taken

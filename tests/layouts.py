@@ -6,7 +6,6 @@ A placing takes (X, y, weights, rng, options) and returns the Fit of that proble
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,8 +14,7 @@ from exact import exact_fit
 from scipy import sparse
 
 import fastlinreg as flr
-from fastlinreg._api import totals
-from fastlinreg._solve import normal
+from fastlinreg._plan import forced
 
 # Small calls go straight to doubled precision. A call of this many numbers tries float64 first.
 CROWD = 20_000
@@ -127,11 +125,15 @@ def _sparse(X, y, weights, rng, options):
 
 def _by_lapack(place, X, y, weights, rng, options):
     """Small problems on the route of large ones, where exact arithmetic can check it."""
-    with (
-        mock.patch.multiple(normal, MAX_LANE_TERMS=-1, MAX_FULL_LANE_TERMS=-1),
-        mock.patch.object(totals, "MAX_LANE_TERMS", -1),
-    ):
-        return place(X, y, weights, rng, options)
+    return place(X, y, weights, rng, options | {"solver": "lapack"})
+
+
+def _by_route(name, place, *arguments):
+    with forced(name):
+        return place(*arguments)
+
+
+_projected = partial(partial, _by_route, "many targets")
 
 
 def _cuts(y):
@@ -198,10 +200,10 @@ LAYOUTS = {
     "stack_with_targets": Layout(_stack_with_targets),
     "few_targets": Layout(partial(_targets, 5)),
     "few_long_targets": Layout(partial(_targets, 11), 2_500),
-    "many_targets": Layout(partial(_targets, None)),
-    "many_long_targets": Layout(partial(_targets, 17), 2_500),
-    "targets_with_gaps": Layout(partial(_targets_with_gaps, foreign=False)),
-    "targets_with_foreign_rows": Layout(partial(_targets_with_gaps, foreign=True)),
+    "many_targets": Layout(_projected(partial(_targets, None))),
+    "many_long_targets": Layout(_projected(partial(_targets, 17)), 2_500),
+    "targets_with_gaps": Layout(_projected(partial(_targets_with_gaps, foreign=False))),
+    "targets_with_foreign_rows": Layout(_projected(partial(_targets_with_gaps, foreign=True))),
     "group": Layout(partial(_group, shuffled=True)),
     "long_group": Layout(partial(_group, shuffled=False), 2_500),
     "window": Layout(partial(_window, "rows")),
@@ -214,6 +216,7 @@ LAYOUTS = {
     "lapack": Layout(partial(_by_lapack, _alone)),
     "long_lapack": Layout(partial(_by_lapack, _alone), 2_500),
     "lapack_targets": Layout(partial(_by_lapack, partial(_targets, 5))),
+    "lapack_group": Layout(partial(_by_lapack, partial(_group, shuffled=True))),
     "accumulator": Layout(_accumulator),
     "long_accumulator": Layout(_accumulator, 40_000),
     "lapack_accumulator": Layout(partial(_by_lapack, _accumulator)),

@@ -82,7 +82,8 @@ emulate() {
     "$python" -c 'import fastlinreg as flr; assert flr.runtime_info()["kernels"] == ["baseline"]'
     # Emulation is tens of times slower, so by default run only the numerics of each kernel family.
     local given=("${PYTEST_ARGUMENTS[@]}")
-    [[ ${#given[@]} -gt 0 ]] || given=(tests/test_{hard_cases,nist,array_types,descent,large}.py)
+    [[ ${#given[@]} -gt 0 ]] || given=(tests/solvers/test_{hard_cases,nist,large}.py
+        tests/solvers/descent/test_descent.py tests/data/test_array_types.py)
     local PYTEST_ARGUMENTS=("${given[@]}")
     run_tests "$python"
 }
@@ -156,7 +157,7 @@ check_checked() {
     local options=(
         --capture=sys # so that a sanitizer's report reaches the terminal
         -W error::pytest.PytestUnraisableExceptionWarning # a bad index in a noexcept function
-        --deselect tests/test_process.py::test_memory # the sanitizer holds on to freed memory
+        --deselect tests/api/test_process.py::test_memory # the sanitizer holds on to freed memory
     )
     PYTEST_ADDOPTS="${options[*]}" run_tests env PYTHONMALLOC=malloc \
         LD_PRELOAD="$(gcc -print-file-name=libasan.so):$(gcc -print-file-name=libstdc++.so)" \

@@ -7,10 +7,9 @@ try:
 except ImportError as error:
     raise ImportError('fastlinreg.dask needs Dask: pip install "dask[array,dataframe]"') from error
 
-from ._core.options import Options
-from ._inputs.options import read_options
 from ._result.fit import Fit
 from ._result.warning import warn_about
+from ._spec import Spec, read_spec
 
 __all__ = ["fit", "fit_groups"]
 
@@ -29,6 +28,8 @@ def fit(
     min_rows: int = 1,
     cov_type: str = "classical",
     full_cov: bool = False,
+    singular: str = "smallest",
+    solver: str = "auto",
 ) -> Fit:
     """Fit one problem, a stack of them or many targets, reading the data once.
 
@@ -44,7 +45,7 @@ def fit(
         its array, with the axes in their order.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
+    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov, singular, solver
         As for ``fastlinreg.fit``. Robust errors and a list for ``ridge`` need arrays whose
         rows are one chunk.
 
@@ -52,19 +53,30 @@ def fit(
     -------
     Fit
         Computed and in memory, with ``coef`` of shape (*batch, *targets, n).
+
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fastlinreg.fit``, and for options that need rows which lie in several chunks.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any problem's status is not ``OK``.
+
+    See Also
+    --------
+    fastlinreg.Accumulator : The same sums, without Dask.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> x = da.arange(100.0, chunks=30)
+    >>> fit(x, 1 + 2 * x).params
+    array([1., 2.])
     """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=min_rows,
-        cov_type=cov_type,
-        full_cov=full_cov,
-        threads=1,
-    )
-    return _fit(X, y, weights, [], data, options)
+    spec = read_spec(locals() | {"threads": 1})
+    return _fit(X, y, weights, [], data, spec)
 
 
 def fit_groups(
@@ -82,6 +94,8 @@ def fit_groups(
     min_rows: int = 1,
     cov_type: str = "classical",
     full_cov: bool = False,
+    singular: str = "smallest",
+    solver: str = "auto",
 ) -> Fit:
     """Fit one regression for each key, reading the data once and moving no rows.
 
@@ -93,37 +107,49 @@ def fit_groups(
         Keys of any sortable type. A group's rows may lie in any partitions.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
+    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov, singular, solver
         As for ``fastlinreg.fit``, except that robust errors and a list for ``ridge`` are refused.
 
     Returns
     -------
     Fit
         Computed and in memory, with ``coef`` of shape (groups, *targets, n).
+
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fastlinreg.fit``, and for options that need the rows.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any problem's status is not ``OK``.
+
+    See Also
+    --------
+    fastlinreg.fit_groups : The same fit, in memory.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> x = da.arange(100.0, chunks=30)
+    >>> fit_groups(x, x * (1 + x % 2), x % 2).coef
+    array([[1.],
+           [2.]])
     """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=min_rows,
-        cov_type=cov_type,
-        full_cov=full_cov,
-        threads=1,
-    )
+    spec = read_spec(locals() | {"threads": 1})
     if groups is None:
         raise TypeError("groups must be an array of keys or a column's name, got None")
     several = isinstance(groups, list | tuple) and any(getattr(key, "ndim", 0) for key in groups)
-    return _fit(X, y, weights, list(groups) if several else [groups], data, options)
+    return _fit(X, y, weights, list(groups) if several else [groups], data, spec)
 
 
-def _fit(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options: Options) -> Fit:
+def _fit(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec) -> Fit:
     if data is not None or hasattr(X, "divisions"):
         from ._api.dask_frames import fit_frames  # arrays need no pandas
 
-        result = fit_frames(X, y, weights, keys, data, options)
+        result = fit_frames(X, y, weights, keys, data, spec)
     else:
-        result = fit_arrays(X, y, weights, keys, options)
+        result = fit_arrays(X, y, weights, keys, spec)
     warn_about(result)
     return result

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import Fit, fit, gradient_descent
 from ._core.typing import Floats
-from ._inputs.arrays import is_sparse
+from ._data.arrays import is_sparse
 
 try:
     from sklearn import get_config, linear_model

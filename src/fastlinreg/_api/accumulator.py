@@ -3,14 +3,16 @@
 import threading
 from typing import Any, Self
 
+from .. import _plan
 from .._core.typing import AnyArray
-from .._inputs.data import read_data
-from .._inputs.options import read_options
+from .._data.arguments import read_data
+from .._layouts.totals import PieceLayout, Totals
+from .._result import totals_file
 from .._result.files import FilePath, refuse_unclaimed, write_file
 from .._result.fit import Fit
 from .._result.warning import warn_about
-from . import totals_file
-from .totals import Totals, refuse_needing_rows
+from .._spec import read_spec
+from .run import fit_totals
 
 KIND = "accumulator"
 
@@ -25,6 +27,16 @@ class Accumulator:
     ----------
     intercept, degree, missing, threads
         As for ``fit``.
+
+    See Also
+    --------
+    fastlinreg.dask.fit : The same sums, for Dask's arrays and frames.
+    load : Reads what ``save`` wrote.
+
+    Examples
+    --------
+    >>> Accumulator().update([1, 2], [3, 5]).update([3, 4], [7, 9]).fit().params
+    array([1., 2.])
     """
 
     def __init__(
@@ -35,9 +47,7 @@ class Accumulator:
         missing: str = "raise",
         threads: int | None = None,
     ) -> None:
-        self._options = read_options(
-            intercept=intercept, degree=degree, missing=missing, threads=threads
-        )
+        self._spec = read_spec(locals())
         self._totals: Totals | None = None
         self._lock = threading.Lock()
 
@@ -62,11 +72,16 @@ class Accumulator:
             As for ``fit_groups``, in every piece or in none. New keys may come at any time.
         data : frame, optional
             The frame that column names refer to.
+
+        Raises
+        ------
+        ValueError, TypeError, MemoryError
+            As for ``fit``, and for a piece that does not match the earlier ones.
         """
         if self._totals is not None:
             X, y = self._totals.columns.arrange(X, y, data)
-        rows, labels = read_data(X, y, weights, data, self._options, stack=False)
-        self._add(Totals.of(rows, labels, groups, data, self._options, ranges=True))
+        rows, labels = read_data(X, y, weights, data, self._spec, stack=False)
+        self._add(Totals.of(rows, labels, groups, data, self._spec, ranges=True))
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -92,12 +107,14 @@ class Accumulator:
         min_rows: int = 1,
         cov_type: str = "classical",
         full_cov: bool = False,
+        singular: str = "smallest",
+        solver: str = "auto",
     ) -> Fit:
         """Fit all rows so far. Updating may go on afterwards.
 
         Parameters
         ----------
-        ridge, scale, min_rows, cov_type, full_cov
+        ridge, scale, min_rows, cov_type, full_cov, singular, solver
             As for ``fit``, except that robust errors and a list for ``ridge`` are refused:
             they need the rows.
 
@@ -105,20 +122,22 @@ class Accumulator:
         -------
         Fit
             With ``coef`` of shape (*targets, n), or (groups, *targets, n).
+
+        Raises
+        ------
+        ValueError
+            Before the first piece, and for an option that needs the rows.
+
+        Warns
+        -----
+        FitWarning
+            Once, if any problem's status is not ``OK``.
         """
-        options = read_options(
-            **self._settings(),
-            ridge=ridge,
-            scale=scale,
-            min_rows=min_rows,
-            cov_type=cov_type,
-            full_cov=full_cov,
-            threads=self._options.threads,
-        )
-        refuse_needing_rows(options, "use one ridge and classical errors, or fit in memory")
+        spec = read_spec(locals() | self._settings() | {"threads": self._spec.threads})
+        _plan.check(spec, PieceLayout.traits)
         if self._totals is None:
             raise ValueError("there is nothing to fit yet; call update(X, y) first")
-        result = self._totals.solve(options)
+        result = fit_totals(spec, self._totals)
         warn_about(result)
         return result
 
@@ -132,15 +151,13 @@ class Accumulator:
         return f"<Accumulator({settings}) of {self.n_rows:,} rows>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_options": self._options, "_totals": self._totals}
+        return {"_spec": self._spec, "_totals": self._totals}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.Lock())
 
     def _settings(self) -> dict[str, Any]:
-        options = self._options
-        missing = "drop" if options.drop else "raise"
-        return {"intercept": options.intercept, "degree": options.degree, "missing": missing}
+        return {name: getattr(self._spec, name) for name in ("intercept", "degree", "missing")}
 
     def _stored(self) -> tuple[dict[str, Any] | None, dict[str, AnyArray]]:
         totals = self._totals
@@ -149,12 +166,12 @@ class Accumulator:
     def _add(self, totals: Totals) -> None:
         with self._lock:
             before = self._totals
-            self._totals = before.merged(totals, self._options.threads) if before else totals
+            self._totals = before.merged(totals, self._spec.threads) if before else totals
 
 
 def restore(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> Accumulator:
     accumulator = Accumulator(**meta["options"])
     if meta["totals"] is not None:
-        accumulator._totals = totals_file.from_stored(meta["totals"], arrays, accumulator._options)
+        accumulator._totals = totals_file.from_stored(meta["totals"], arrays, accumulator._spec)
     refuse_unclaimed(arrays, accumulator._stored()[1])
     return accumulator

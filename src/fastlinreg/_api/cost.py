@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._core.memory import require_memory
-from .._inputs.data import read_data
-from .._inputs.descent import read_params
-from .._inputs.missing import refuse_missing
-from .._inputs.options import read_options
-from .._solve.descent import costs_at
+from .._data.arguments import read_data
+from .._data.descent import read_params
+from .._data.missing import refuse_missing
+from .._layouts.rows import RowLayout
+from .._plan import passes_are_cheaper
+from .._solvers.descent.costs import costs_at
+from .._spec import read_spec
 
 
 def cost(
@@ -44,14 +46,23 @@ def cost(
     float or ndarray
         Of the broadcast shape. NaN for NaN parameters, and for a problem without usable rows.
 
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fit``, and for ``params`` of the wrong shape.
+
+    See Also
+    --------
+    gradient_descent : Minimises J.
+
     Examples
     --------
     >>> cost([1, 2, 3], [1, 2, 3], [[0, 1], [1, 1]])
     array([0. , 0.5])
     """
-    options = read_options(intercept=intercept, degree=degree, missing=missing, threads=threads)
-    rows, labels = read_data(X, y, weights, data, options, sparse=True)
-    params = read_params(params, "params", rows, labels, options)
+    spec = read_spec(locals() | {"solver": "descent"})
+    rows, labels = read_data(X, y, weights, data, spec, sparse=True)
+    params = read_params(params, "params", rows.n_features, labels, spec)
     problems = (*rows.batch_shape, *rows.target_shape)
     try:
         shape = np.broadcast_shapes(params.shape[:-1], problems)
@@ -61,7 +72,9 @@ def cost(
             f"problems and targets, {problems}"
         ) from None
     require_memory(8 * math.prod(shape), "the costs")
-    costs, all_finite = costs_at(rows, options, params, shape)
-    if not (all_finite or options.drop):
+    layout, passes = RowLayout(rows), math.prod(shape) // max(math.prod(problems), 1)
+    from_rows = passes_are_cheaper(spec, layout, passes)
+    costs, all_finite = costs_at(spec, layout, params, shape, from_rows)
+    if not (all_finite or spec.drop):
         refuse_missing(rows, labels)
     return costs[()]

@@ -8,12 +8,13 @@ import dask
 import dask.array as da
 import numpy as np
 
-from .._core.options import Options
-from .._inputs.arrays import as_array, real_array
+from .. import _plan
+from .._data.arrays import as_array, real_array
+from .._layouts.totals import PieceLayout
 from .._result.fit import Fit
 from .._result.joining import join_blocks
+from .._spec import Spec
 from . import dask_tasks
-from .totals import refuse_needing_rows
 
 Arrays = dict[str, Any]  # by the argument's name: X, y, then weights and groups if there are any
 
@@ -22,7 +23,7 @@ class _CutDifferentlyError(Exception):
     """Blocks of unknown size turned out not to pair."""
 
 
-def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], options: Options) -> Fit:
+def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec) -> Fit:
     given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
     given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
     arrays = {what: _read(value, what) for what, value in given.items()}
@@ -34,7 +35,7 @@ def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], options: Options) 
         raise ValueError(f"X must have shape (rows, features) here, got {arrays['X'].shape}")
     if _may_pair(arrays):
         try:
-            return _compute(_cut_alike(arrays), options)
+            return _compute(_cut_alike(arrays), spec)
         except _CutDifferentlyError:
             pass
     # Finding the sizes takes a pass of its own. It works in place, hence the copy.
@@ -42,7 +43,7 @@ def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], options: Options) 
         what: array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
         for what, array in arrays.items()
     }
-    return _compute(_cut_alike(sized), options)
+    return _compute(_cut_alike(sized), spec)
 
 
 def _read(value: Any, what: str) -> Any:
@@ -137,13 +138,15 @@ def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, .
     return _chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
 
 
-def _compute(arrays: Arrays, options: Options) -> Fit:
+def _compute(arrays: Arrays, spec: Spec) -> Fit:
     axis = arrays["X"].ndim - 2  # of the rows
     counts = arrays["y"].numblocks
     grouped = any(what.startswith("groups") for what in arrays)
     whole_rows = counts[axis] == 1 and not grouped
     if not whole_rows:
-        refuse_needing_rows(options, "without groups, rechunk so that the rows are one chunk")
+        _plan.check(
+            spec, PieceLayout.traits, "without groups, rechunk so that the rows are one chunk"
+        )
     # Optimising each array's graph apart would repeat the work that they share.
     blocks = {what: array.to_delayed(optimize_graph=False) for what, array in arrays.items()}
     unsized = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
@@ -152,7 +155,7 @@ def _compute(arrays: Arrays, options: Options) -> Fit:
     def task(function: Any, index: tuple[int, ...]) -> Any:
         found = {what: _block_at(grid, index) for what, grid in blocks.items()}
         place = f"block {index} of the Dask arrays"
-        return dask_tasks.later(_run_block, function, options, place, unsized, paired)(found)
+        return dask_tasks.later(_run_block, function, spec, place, unsized, paired)(found)
 
     fits = []
     for batch in product(*map(range, counts[:axis])):
@@ -162,7 +165,7 @@ def _compute(arrays: Arrays, options: Options) -> Fit:
                 continue
             indexes = [(*batch, row, *targets) for row in range(counts[axis])]
             parts = [task(dask_tasks.summarize, index) for index in indexes]
-            fits.append(dask_tasks.merge_and_solve(parts, options))
+            fits.append(dask_tasks.merge_and_solve(parts, spec))
     grid = (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :])
     return join_blocks(list(dask.compute(*fits)), grid)
 
@@ -174,7 +177,7 @@ def _block_at(grid: Any, index: tuple[int, ...]) -> Any:
 
 def _run_block(
     function: Any,
-    options: Options,
+    spec: Spec,
     place: str,
     unsized: list[int],
     paired: list[str],
@@ -183,4 +186,4 @@ def _run_block(
     if any(len({found[what].shape[axis] for what in paired}) > 1 for axis in unsized):
         raise _CutDifferentlyError
     keys = [block for what, block in found.items() if what.startswith("groups")]
-    return function(options, place, found["X"], found["y"], found.get("weights"), *keys)
+    return function(spec, place, found["X"], found["y"], found.get("weights"), *keys)

@@ -6,23 +6,24 @@ from typing import Any
 import dask.dataframe as dd
 import pandas
 
-from .._core.options import Options
-from .._inputs.frames import Frame, Series, recognise, resolve
-from .._inputs.options import is_number
+from .. import _plan
+from .._core.checks import is_number
+from .._data.frames import Frame, Series, recognise, resolve
+from .._layouts.totals import PieceLayout, Totals
 from .._result.fit import Fit
+from .._spec import Spec
 from . import dask_tasks
-from .totals import Totals, refuse_needing_rows
 
 Names = str | tuple[str, ...] | None  # of a series, of a frame, or of neither
 
 
-def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options: Options) -> Fit:
+def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec) -> Fit:
     if data is not None and not isinstance(data, dd.DataFrame):
         raise TypeError(
             f"data must be a Dask frame, got {type(data).__name__}; "
             "for a frame in memory use fastlinreg.fit or fit_groups"
         )
-    refuse_needing_rows(options, "use one ridge and classical errors, or fit in memory")
+    _plan.check(spec, PieceLayout.traits)
     given = [X, y, weights, *keys]
     roles = ["X", "y", "weights", *["groups"] * len(keys)]
     names = [_names_in(data, value, what) for value, what in zip(given, roles, strict=True)]
@@ -38,14 +39,14 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, options
             arguments.append(_aligned(value if name is None else table, what, like))
     # A trial on no rows refuses wrong types before any work.
     empty = [dd.utils.make_meta(one) if _is_lazy(one) else one for one in arguments]
-    dask_tasks.summarize(options, "the Dask frame", *map(_pick, empty, names))
+    dask_tasks.summarize(spec, "the Dask frame", *map(_pick, empty, names))
     # One expression over all arguments, so that Dask reads only their columns, and once.
-    summarize = partial(_summarize, options, names)
+    summarize = partial(_summarize, spec, names)
     summed = dd.map_partitions(summarize, *arguments, meta=(None, object), enforce_metadata=False)
     # The full optimiser would fuse each source's small partitions, after we have paired them.
     partitions = summed.simplify().to_delayed(optimize_graph=False)
     parts = [dask_tasks.later(_unwrap)(part) for part in partitions]
-    fit: Fit = dask_tasks.merge_and_solve(parts, options).compute()
+    fit: Fit = dask_tasks.merge_and_solve(parts, spec).compute()
     return fit
 
 
@@ -92,11 +93,9 @@ def _aligned(value: Any, what: str, like: Any) -> Any:
     return value
 
 
-def _summarize(
-    options: Options, names: list[Names], *arguments: Any, partition_info: Any = None
-) -> Any:
+def _summarize(spec: Spec, names: list[Names], *arguments: Any, partition_info: Any = None) -> Any:
     place = f"partition {partition_info['number']} of the Dask frame"
-    totals = dask_tasks.summarize(options, place, *map(_pick, arguments, names))
+    totals = dask_tasks.summarize(spec, place, *map(_pick, arguments, names))
     return pandas.Series([totals], dtype=object)
 
 

@@ -1,21 +1,22 @@
 """``gradient_descent``."""
 
 import math
+from dataclasses import replace
 from decimal import ROUND_DOWN, Context
 from typing import Any
 
 from .._core.status import Status
-from .._core.terms import terms_of
-from .._inputs.data import read_data
-from .._inputs.descent import read_settings
-from .._inputs.missing import refuse_missing
-from .._inputs.options import read_options
+from .._data.arguments import read_data
+from .._data.descent import read_init, read_steps
+from .._data.keys.keys import read_groups
+from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
-from .._solve.descent import descend, runs_on_rows
+from .._spec import read_spec
+from .run import run
 
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
-"""The usual ladder of rates to try, each about three times the last."""
+"""The usual rates to try, each about three times the last."""
 
 
 def gradient_descent(
@@ -30,6 +31,7 @@ def gradient_descent(
     method: str = "plain",
     init: Any = None,
     history: bool | None = None,
+    groups: Any = None,
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
@@ -38,10 +40,11 @@ def gradient_descent(
     missing: str = "raise",
     min_rows: int = 1,
     full_cov: bool = False,
+    singular: str = "smallest",
     threads: int | None = None,
     progress: bool = False,
 ) -> Fit:
-    """Fit one problem, a stack of them or many targets, by batch gradient descent.
+    """Fit one problem, a stack of them, groups or many targets, by batch gradient descent.
 
     The plain method repeats ``theta -= learning_rate / m * Z.T @ (Z @ theta - y)``, where Z is
     the scaled design with its column of ones. Each problem stops on its own, and the results
@@ -78,7 +81,9 @@ def gradient_descent(
     ridge : float
         Add ``ridge * |coef|^2``, in the units of ``scale``, to the RSS. The history and
         ``cost_tol`` then count the penalty in J; ``Fit.cost`` does not.
-    data, intercept, weights, degree, missing, min_rows, full_cov, threads, progress
+    groups : array-like of shape (m,), a tuple of them, or column names, optional
+        Fit one regression for each key, as ``fit_groups`` does. The batch is then the groups.
+    data, intercept, weights, degree, missing, min_rows, full_cov, singular, threads, progress
         As for ``fit``.
 
     Returns
@@ -89,58 +94,40 @@ def gradient_descent(
         last parameters; one whose cost rose is ``DIVERGED``. A singular problem ends at the
         solution that is smallest in scaled units, as ``RANK_DEFICIENT``.
 
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fit``.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any run is not ``OK``. After a divergence it names a rate that is safe.
+
+    See Also
+    --------
+    cost : J at any parameters.
+    fit : The same model, solved directly.
+
     Examples
     --------
     >>> fit = gradient_descent([1, 2, 3, 4], [3, 5, 7, 9], learning_rate=LEARNING_RATES[3:])
     >>> fit.best().params.round(6)
     array([1., 2.])
     """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=min_rows,
-        full_cov=full_cov,
-        threads=threads,
-        progress=progress,
-    )
-    if isinstance(options.ridge, tuple):
-        raise ValueError(
-            f"ridge must be one number in a descent, got {len(options.ridge)}; "
-            "fit(X, y, ridge=[...]).ridge chooses among several"
-        )
-    rows, labels = read_data(X, y, weights, data, options, sparse=True)
-    settings = read_settings(
-        rows, labels, options, learning_rate, max_iter, tol, cost_tol, method, init, history
-    )
-    shape = (*rows.batch_shape, *rows.target_shape)
-    if not runs_on_rows(rows, options, settings.max_iter * settings.n_rates):
-        options.full_cov |= not shape
-    elif options.full_cov:
-        raise ValueError(
-            "full_cov=True needs a factored matrix, which a descent on data this wide never "
-            "forms; leave it out, or use fit"
-        )
-    estimates, safe_rate = descend(rows, options, settings)
-    if not options.drop:
-        refuse_missing(rows, labels, estimates)
-    fit = Fit(
-        estimates,
-        (settings.n_rates,) * settings.is_sweep + shape,
-        len(rows.target_shape),
-        options,
-        terms_of(rows.n_features, options.degree),
-        labels,
-        solver="descent",
-        n_rate_axes=int(settings.is_sweep),
-    )
-    exempt = None
-    if not settings.tol and settings.cost_tol is None:  # the caller asked for steps, not an end
-        status = estimates.status
+    spec = read_spec(locals())
+    alone = groups is None
+    rows, labels = read_data(X, y, weights, data, spec, stack=alone, sparse=alone)
+    grouping, keys = (None, None) if alone else read_groups(groups, data, rows, labels, spec)
+    layout = RowLayout(rows, grouping)
+    shape = layout.batch_shape + layout.target_shape
+    start = None if init is None else read_init(init, shape, rows.n_features, labels, spec)
+    steps = read_steps(learning_rate, max_iter, tol, cost_tol, method, start, history, not shape)
+    fit = run(replace(spec, solver="descent", steps=steps), layout, labels, keys)
+    exempt, status = None, fit._estimates.status
+    if not steps.tol and steps.cost_tol is None:  # the caller asked for steps, not an end
         exempt = (status == Status.NOT_CONVERGED) | (status == Status.RANK_DEFICIENT)
-    warn_about(fit, exempt=exempt, advice=_advice(safe_rate, options.scale))
+    warn_about(fit, exempt=exempt, advice=_advice(fit._estimates.safe_rate, spec.scale))
     return fit
 
 

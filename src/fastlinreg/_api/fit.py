@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from .._core.terms import count_terms, terms_of
-from .._inputs.data import read_data
-from .._inputs.missing import refuse_missing
-from .._inputs.options import read_choice, read_options
+from .._data.arguments import read_data
+from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
-from .._solve import normal
-
-# The direct solver holds 4 to 14 square matrices of the shorter side, 0.8 GB each at this size.
-MAX_DIRECT = 10_000
+from .._spec import read_spec
+from .run import run
 
 
 def fit(
@@ -28,6 +24,7 @@ def fit(
     min_rows: int = 1,
     cov_type: str = "classical",
     full_cov: bool = False,
+    singular: str = "smallest",
     solver: str = "auto",
     threads: int | None = None,
     progress: bool = False,
@@ -66,8 +63,13 @@ def fit(
     full_cov : bool
         Keep each problem's covariance matrix, which intervals for predictions need. A single
         problem keeps it anyway, unless it has over 2,000 terms, or over 64 and fewer rows.
-    solver : {"auto", "normal", "descent"}
-        "auto" solves directly while min(m, n) <= 10,000, and by conjugate descent beyond.
+    singular : {"smallest", "nan"}
+        What to give for the parameters and predictions that the data do not determine: those
+        of the smallest solution, or NaN.
+    solver : {"auto", "normal", "lapack", "descent"}
+        "normal" solves the normal equation by the quickest route, and "lapack" through
+        ``scipy.linalg`` whatever the size. "descent" uses conjugate gradients, and gives no
+        standard errors. "auto" is "normal" while min(m, n) <= 10,000, and "descent" beyond.
     threads : int, optional
         By default ``FASTLINREG_THREADS``, else ``OMP_NUM_THREADS``, else all usable CPUs.
         Results do not depend on it.
@@ -78,35 +80,36 @@ def fit(
     -------
     Fit
         With ``coef`` of shape (*batch, *targets, n) and ``intercept`` of (*batch, *targets).
-    """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=min_rows,
-        cov_type=cov_type,
-        full_cov=full_cov,
-        threads=threads,
-        progress=progress,
-    )
-    if type(solver) is not str or solver != "auto":
-        read_choice(solver, "solver", ("auto", "normal", "descent"))
-    rows, labels = read_data(X, y, weights, data, options, sparse=True)
-    if solver == "auto":
-        is_huge = rows.n_rows > MAX_DIRECT < count_terms(rows.n_features, options.degree)
-        solver = "descent" if is_huge else "normal"
-    if solver == "normal":
-        estimates = normal.fit(rows, options)
-    else:
-        from .._solve.descent import fit_by_descent
 
-        estimates = fit_by_descent(rows, options)
-    if not options.drop:
-        refuse_missing(rows, labels, estimates)
-    terms = terms_of(rows.n_features, options.degree)
-    shape = rows.batch_shape + rows.target_shape
-    result = Fit(estimates, shape, len(rows.target_shape), options, terms, labels, solver=solver)
+    Raises
+    ------
+    ValueError
+        For a missing or infinite value under ``missing="raise"``, shapes that do not match, or
+        options that the solver does not support together.
+    TypeError
+        For data that are not real numbers, or an option of the wrong type.
+    MemoryError
+        Before any work, if the fit cannot be held in memory.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any problem's status is not ``OK``.
+
+    See Also
+    --------
+    fit_groups : One fit for each key.
+    fit_rolling : One fit for each window.
+    Accumulator : A fit of data that comes in pieces.
+    gradient_descent : The same model, step by step.
+
+    Examples
+    --------
+    >>> fit([1, 2, 3, 4], [3, 5, 7, 9]).params
+    array([1., 2.])
+    """
+    spec = read_spec(locals())
+    rows, labels = read_data(X, y, weights, data, spec, sparse=True)
+    result = run(spec, RowLayout(rows), labels)
     warn_about(result)
     return result

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from .._core.terms import terms_of
-from .._inputs.data import read_data
-from .._inputs.keys import read_groups
-from .._inputs.missing import refuse_missing
-from .._inputs.options import read_options
+from .._data.arguments import read_data
+from .._data.keys.keys import read_groups
+from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
-from .._solve import normal
+from .._spec import read_spec
+from .run import run
 
 
 def fit_groups(
@@ -27,6 +26,8 @@ def fit_groups(
     min_rows: int = 1,
     cov_type: str = "classical",
     full_cov: bool = False,
+    singular: str = "smallest",
+    solver: str = "auto",
     threads: int | None = None,
     progress: bool = False,
 ) -> Fit:
@@ -40,7 +41,7 @@ def fit_groups(
         Keys of any sortable type. A missing key follows ``missing``.
     data, intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fit``.
-    threads, progress
+    singular, solver, threads, progress
         As for ``fit``.
 
     Returns
@@ -48,33 +49,31 @@ def fit_groups(
     Fit
         With ``coef`` of shape (groups, *targets, n). ``keys`` holds the keys that occur,
         sorted, and ``get(key)`` gives the fit of one.
+
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fit``, and for keys that cannot be compared.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any problem's status is not ``OK``.
+
+    See Also
+    --------
+    fit : Problems of equal size, as a stack.
+    Fit.to_frame : A row for each key.
+
+    Examples
+    --------
+    >>> fit = fit_groups([1, 1, 2, 2], [3, 1, 5, 0], ["a", "b", "a", "b"])
+    >>> fit.get("a").params
+    array([1., 2.])
     """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=min_rows,
-        cov_type=cov_type,
-        full_cov=full_cov,
-        threads=threads,
-        progress=progress,
-    )
-    rows, labels = read_data(X, y, weights, data, options, stack=False)
-    layout, keys = read_groups(groups, data, rows, labels, options)
-    estimates = normal.fit(rows, options, layout)
-    if not options.drop:
-        refuse_missing(rows, labels, estimates)
-    result = Fit(
-        estimates,
-        (len(keys), *rows.target_shape),
-        len(rows.target_shape),
-        options,
-        terms_of(rows.n_features, options.degree),
-        labels,
-        layout="groups",
-        keys=keys,
-    )
+    spec = read_spec(locals())
+    rows, labels = read_data(X, y, weights, data, spec, stack=False)
+    grouping, keys = read_groups(groups, data, rows, labels, spec)
+    result = run(spec, RowLayout(rows, grouping), labels, keys)
     warn_about(result)
     return result

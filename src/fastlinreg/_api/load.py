@@ -36,6 +36,19 @@ def load(path: FilePath) -> Any:
     ------
     ValueError
         If the file is truncated, damaged, of another format or of a newer version.
+
+    See Also
+    --------
+    Fit.save, Accumulator.save
+
+    Examples
+    --------
+    >>> import fastlinreg, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "line.flr")
+    ...     fastlinreg.fit([1, 2, 3], [3, 5, 7]).save(path)
+    ...     load(path).params
+    array([1., 2.])
     """
     kind, meta, arrays = read_file(path)
     if kind == accumulator.KIND:

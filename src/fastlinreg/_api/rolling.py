@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from .._core.options import Options
-from .._core.terms import terms_of
-from .._inputs.data import read_data
-from .._inputs.missing import refuse_missing
-from .._inputs.options import read_options
-from .._inputs.times import read_windows
+from .._core.terms import count_terms
+from .._data.arguments import read_data
+from .._data.windows import read_windows
+from .._layouts.rows import RowLayout
+from .._layouts.windows import WindowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
-from .._solve import normal, rolling
+from .._spec import Spec, read_spec
+from .run import run
 
 
 def fit_rolling(
@@ -33,6 +33,8 @@ def fit_rolling(
     min_rows: int | None = None,
     cov_type: str = "classical",
     full_cov: bool = False,
+    singular: str = "smallest",
+    solver: str = "auto",
     threads: int | None = None,
     progress: bool = False,
 ) -> Fit:
@@ -62,52 +64,51 @@ def fit_rolling(
     min_rows : int, optional
         By default ``window`` if that counts rows; else one more than the parameters, or 1 with
         a penalty.
-    data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, threads, progress
+    data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, singular
         As for ``fit``.
+    solver, threads, progress
+        As for ``fit``. A half-life needs the solver "auto" or "normal".
 
     Returns
     -------
     Fit
         With ``coef`` of shape (m, *targets, n), in the order of the input's rows. With
         ``groups``, ``keys`` holds the keys that occur, and ``get(key)`` gives the rows of one.
+
+    Raises
+    ------
+    ValueError, TypeError, MemoryError
+        As for ``fit``, and for a window, half-life or lag that does not suit ``time``.
+
+    Warns
+    -----
+    FitWarning
+        Once, if any window's status is not ``OK``, unless it is only still filling.
+
+    See Also
+    --------
+    fit_groups : One fit for each key.
+    Fit.predict : With ``lag=1``, predictions out of sample.
+
+    Examples
+    --------
+    >>> fit_rolling([1, 2, 3, 4], [1, 2, 4, 8], 2).coef[:, 0]
+    array([nan,  1.,  2.,  4.])
     """
-    options = read_options(
-        intercept=intercept,
-        ridge=ridge,
-        scale=scale,
-        degree=degree,
-        missing=missing,
-        min_rows=1 if min_rows is None else min_rows,
-        cov_type=cov_type,
-        full_cov=full_cov,
-        threads=threads,
-        progress=progress,
-    )
-    rows, labels = read_data(X, y, weights, data, options, stack=False)
-    windows, timeline = read_windows(
-        window, time, groups, lag, halflife, data, rows, labels, options
-    )
-    terms = terms_of(rows.n_features, options.degree)
+    spec = read_spec(locals() | {"min_rows": 1 if min_rows is None else min_rows})
+    rows, labels = read_data(X, y, weights, data, spec, stack=False)
+    windows, timeline = read_windows(window, time, groups, lag, halflife, data, rows, labels, spec)
     if min_rows is None:
         # With no more rows than parameters, only a penalty keeps a fit from chasing the noise.
-        penalised = min(options.ridge) if isinstance(options.ridge, tuple) else options.ridge
-        enough = 1 if penalised else terms.count + options.intercept + 1
-        options.min_rows = windows.length or enough
-    if windows.lag and not options.drop:
+        n_params = count_terms(rows.n_features, spec.degree) + spec.intercept
+        min_rows = windows.length or (1 if min(spec.ridges) else n_params + 1)
+    spec = replace(spec, min_rows=int(min_rows), halflife=bool(windows.halflife))
+    if windows.lag and not spec.drop:
         # A group's last rows are in no lagged window; one fit of all rows is the quickest search.
-        refuse_missing(rows, labels, normal.fit(rows, Options(threads=options.threads)))
-    estimates, warm_up = rolling.fit(rows, options, windows)
-    if not options.drop:
-        refuse_missing(rows, labels, estimates)
-    result = Fit(
-        estimates,
-        (rows.n_rows, *rows.target_shape),
-        len(rows.target_shape),
-        options,
-        terms,
-        replace(labels, timeline=timeline),
-        layout="rolling",
-    )
+        run(Spec(threads=spec.threads), RowLayout(rows), labels)
+    layout = WindowLayout(rows, windows, spec)
+    result = run(spec, layout, labels, timeline=timeline)
+    warm_up = layout.warm_up(result._estimates)
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
     advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
     warn_about(result, exempt=warm_up, advice=advice if left_out else "")

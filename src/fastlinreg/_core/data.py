@@ -116,12 +116,11 @@ class Chunk(NamedTuple):
 class Table:
     """Columns of equal length, each of its own type and in one or more chunks."""
 
-    __slots__ = ("columns", "n_rows", "reader")
+    __slots__ = ("columns", "n_rows")
 
     def __init__(self, columns: list[list[Chunk]], n_rows: int) -> None:
         self.columns = columns
         self.n_rows = n_rows
-        self.reader: Any = None  # the kernels' Rows of which it is X, where a solver lends them
 
     @property
     def n_columns(self) -> int:

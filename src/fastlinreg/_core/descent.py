@@ -8,7 +8,7 @@ DEFAULT_TOL = 1e-10
 
 
 @dataclass(slots=True)
-class Settings:
+class Steps:
     rates: tuple[float, ...] | None  # None: automatic, or none needed
     is_sweep: bool  # the rates came as a list
     conjugate: bool

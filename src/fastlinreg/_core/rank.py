@@ -7,12 +7,14 @@ A *share* is one of a column's *uncentred* sum of squares.
 import numpy as np
 
 from .data import EPS
-from .typing import Floats
+from .typing import Flags, Floats
 
 # Among the caller's own columns, centred and scaled, a condition number past this is a dependence.
 MAX_CONDITION = 1e11
 # A column whose mean is this many times its spread loses digits in intercept + X @ coef.
 FAR_FROM_ZERO = 1e6
+# A row is determined within this many times its noise, which is at least this share of a variance.
+NULL_MARGIN, NULL_FLOOR = 10.0, 1e-16
 _POWERS_CONDITION = 1e6
 _ROUNDINGS = 4  # that a stored value may have been through
 _COMPUTED = 1e-13  # of a computed float64 column, such as the steps of a grid
@@ -45,6 +47,42 @@ def spans_constant(missed: float, noise: float, parts: float) -> bool:
     ``noise`` is what their rounding explains, and ``parts`` the sum of the variances that cancel.
     """
     return bool(missed <= min(noise, 1e-8) + 1e-12 * min(parts, 1) + MAX_CONDITION**-2)
+
+
+def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None = None) -> Floats:
+    """A generic combination of null vectors, above how far a determined row may be from it.
+
+    The data determine the prediction for a row only if it is orthogonal to every null vector, and
+    one generic combination tells that. ``nulls`` is (any, 1 + terms), with a constant first.
+    ``variance`` and ``noise`` are each term's, for each unit of weight. The terms marked ``flat``
+    are null vectors by themselves, and need not be listed.
+    """
+    errors = noise + NULL_FLOOR * variance
+    alone = np.zeros(len(errors), np.bool_) if flat is None else flat
+    generic = 1 + 0.5 * np.sin(np.arange(1.0, len(nulls) + len(errors) + 1) ** 2)
+    mix = generic[: len(nulls)] / np.sqrt(nulls[:, 1:] ** 2 @ errors + 1e-200) @ nulls
+    mix[1:] += alone * generic[len(nulls) :] / np.sqrt(errors + 1e-200)
+    reach = np.append(1.0, np.where((noise < variance) & ~alone, variance, np.inf) ** -0.5)
+    return np.stack([mix, NULL_MARGIN * np.sqrt(len(nulls) + alone.sum()) * reach])
+
+
+def is_undetermined(terms: Floats, tests: Floats) -> Flags:
+    """For local terms (..., terms) and their null tests (..., 2, 1 + terms), which broadcast."""
+    mix, reach = tests[..., 0, :], tests[..., 1, :]
+    product = mix[..., 0] + np.einsum("...j,...j->...", terms, mix[..., 1:])
+    allowed = reach[..., 0] ** 2 + np.square(terms * reach[..., 1:]).sum(axis=-1)
+    undetermined: Flags = np.abs(product) > np.sqrt(allowed)
+    return undetermined
+
+
+def scale_of(scale: str | None, sd: Floats, low: Floats, high: Floats) -> Floats:
+    """The unit that ``scale=`` gives each column; 0 where it keeps the caller's.
+
+    ``sd`` is 0 for a constant.
+    """
+    if scale == "max":
+        return np.maximum(-low, high)
+    return np.where(sd > 0, high - low, 0.0) if scale == "range" else sd * (scale == "standard")
 
 
 def constant_share(rounding: Floats, penalised: bool = False) -> Floats:

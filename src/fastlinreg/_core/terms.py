@@ -7,7 +7,7 @@ first, then one for each term.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 
@@ -106,3 +106,19 @@ class Terms:
 @lru_cache(maxsize=32)
 def terms_of(n_features: int, degree: int) -> Terms:
     return Terms(n_features, degree)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Append underscores to each repeat of a name, until no other name is the same."""
+    names = list(names)
+    taken, seen = set(names), set()
+    if len(taken) == len(names):
+        return names
+    for at, name in enumerate(names):
+        if name in seen:
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            names[at] = name
+        seen.add(name)
+    return names

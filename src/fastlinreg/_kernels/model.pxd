@@ -47,6 +47,7 @@ ctypedef struct ModelView:
     const double* noise_share_in_polynomial
     const double* constant_share
     const double* penalised_constant_share
+    double null_floor, null_margin
     double least_share  # of a centred sum of squares, that is not a dependence
     double far_share  # of an uncentred one, under which the centred one is far from zero
     double min_rows
@@ -76,6 +77,7 @@ ctypedef struct OutputView:
     double* target_origin
     double* local
     double* root
+    double* null_test
     double* score
     const double* ridges
     double ridge

@@ -1,6 +1,6 @@
-from .._core.estimates import Estimates
 from .._core.terms import Terms
 from .._core.typing import Floats
+from .._estimates import Estimates
 
 class Model:
     def __init__(

@@ -67,6 +67,7 @@ cdef class Model:
         view.penalised_constant_share = <double*>contents(
             rank.constant_share(rounding, True), n + 1, 8, held
         )
+        view.null_floor, view.null_margin = rank.NULL_FLOOR, rank.NULL_MARGIN
         view.least_share = rank.MAX_CONDITION ** -2
         view.far_share = rank.FAR_FROM_ZERO ** -2
         view.products = <Product*>contents(
@@ -103,6 +104,7 @@ cdef class Output:
         view.target_origin = <double*>contents(estimates.target_origin, entries, 8, held)
         view.local = <double*>contents(estimates.local, entries * slots, 8, held)
         view.root = <double*>contents(estimates.root, entries * k * slots, 8, held)
+        view.null_test = <double*>contents(estimates.null_test, entries * 2 * slots, 8, held)
         view.negligible = <uint8_t*>contents(estimates.negligible, entries * k, 1, held)
         view.spans_constant = <uint8_t*>contents(estimates.spans_constant, entries, 1, held)
         view.df_resid = <double*>contents(estimates.df_resid, entries, 8, held)

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from fastlinreg._kernels.support cimport prefetch
 
-from fastlinreg._core.data import Array, Sparse, Table
+from fastlinreg._core.data import Array, Sparse
 
 cdef enum:
     ROWS_AHEAD = 512  # a block in every lane
@@ -314,9 +314,7 @@ cdef class Rows:
         cdef RowsView* view = &self.view
         cdef const int32_t[::1] rows
         cdef const int64_t[::1] ticks
-        # A table's columns and not the table, which may hold this object in turn.
-        X = data.X.columns if isinstance(data.X, Table) else data.X
-        self.held = [X, data.y, data.weights, order, clock]
+        self.held = [data.X, data.y, data.weights, order, clock]
         view.n_rows = view.n_positions = data.n_rows
         view.stacked = len(data.batch_shape) > 0
         view.n_batch = data.n_problems if view.stacked else 1

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import read_choice, read_flag
 from .._core.memory import require_memory
 from .._core.status import Status
+from .._core.terms import distinct_names
 from .._core.typing import AnyArray, Floats
-from .._inputs.options import read_choice, read_flag
 from .figures import Figures
-from .naming import batch_noun, distinct_names, target_names
+from .naming import batch_noun, target_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _OF_PARAMETERS = ("stderr", "tvalue", "pvalue", "lower", "upper")
@@ -83,7 +84,11 @@ def _own(values: AnyArray, backend: str) -> Any:
 
 def _choose_library(fit: Figures, library: str | None) -> Any:
     read_choice(library, "library", (None, *_LIBRARIES))
-    library = library or fit._labels.library or (None if fit._keys is None else fit._keys.library)
+    library = (
+        library
+        or fit._labels.library
+        or (None if fit._axes.keys is None else fit._axes.keys.library)
+    )
     wanted = [library] if library else _LIBRARIES
     for name in wanted:
         if find_spec(name):
@@ -100,13 +105,13 @@ def _of_parameters(fit: Figures, stat: str, level: float) -> Floats:
 
 def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
-    if fit._options.ridge:
+    if fit._spec.ridge:
         names.append("ridge")
     if fit.loo_error is not None:
         names.append("loo_error")
     if fit.n_iter is not None:
         names += ["cost", "n_iter"]
-    if fit.learning_rate is not None and not fit._n_rate_axes:
+    if fit.learning_rate is not None and not fit._axes.rates:
         names.append("learning_rate")
     status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
     return [*((name, np.ravel(getattr(fit, name))) for name in names), ("status", status)]
@@ -119,7 +124,7 @@ def _places(
     keys: list[Column] = []
     places: list[Column] = []
     index = None
-    if fit._n_rate_axes:
+    if fit._axes.rates:
         rates = fit.learning_rate.reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
         places.append(("learning_rate", np.broadcast_to(rates, shape).ravel()))
 
@@ -127,20 +132,20 @@ def _places(
         for at in range(n_axes):
             places.append((noun if n_axes == 1 else f"{noun}{at}", _along(shape, first_axis + at)))
 
-    if fit._keys is not None:
+    if fit._axes.keys is not None:
         # Repeated here, since Arrow cannot take rows from every type.
-        groups = _along(shape, fit._n_rate_axes)
-        keys = list(fit._keys.take(groups).to_series(backend).items())
-    elif fit._labels.index is not None and backend == "pandas":
-        one_each = int(np.prod(shape)) == len(fit._labels.index)
-        index = fit._labels.index if one_each else fit._labels.index.take(_along(shape, 0))
+        groups = _along(shape, len(fit._axes.rates))
+        keys = list(fit._axes.keys.take(groups).to_series(backend).items())
+    elif fit._axes.index is not None and backend == "pandas":
+        one_each = int(np.prod(shape)) == len(fit._axes.index)
+        index = fit._axes.index if one_each else fit._axes.index.take(_along(shape, 0))
     else:
-        number(batch_noun(fit), fit._n_rate_axes, len(fit._batch_shape))
-    first_target = len(fit.shape) - fit._n_target_axes
+        number(batch_noun(fit), len(fit._axes.rates), len(fit._axes.batch))
+    first_target = len(fit.shape) - len(fit._axes.targets)
     if names := target_names(fit):
         places.append(("target", _text(names, _along(shape, first_target), backend)))
     else:
-        number("target", first_target, fit._n_target_axes)
+        number("target", first_target, len(fit._axes.targets))
     return keys, places, index
 
 

@@ -1,70 +1,38 @@
 """The arrays of a ``Fit``, shaped for the caller and derived on first use."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._core.estimates import Estimates
 from .._core.memory import require_memory
-from .._core.options import Options
 from .._core.status import Status
-from .._core.terms import Terms
+from .._core.terms import Terms, distinct_names
 from .._core.typing import AnyArray, Flags, Floats
-from .._inputs.labels import Labels
-from . import inference
-from .naming import distinct_names
-
-if TYPE_CHECKING:
-    from .._inputs.keys import Keys
+from .._cov import inference
+from .._data.labels import Labels
+from .._estimates import Estimates
+from .._spec import Spec
+from .axes import ProblemAxes
 
 _HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
 
 
 class Figures:
-    """The state of a ``Fit``, which the other modules of this folder read, and its arrays.
-
-    The entries of the estimates run in C order over (*rates, *batch, *targets).
-    """
+    """The state of a ``Fit``, which the other modules of this folder read, and its arrays."""
 
     _estimates: Estimates
-    _shape: tuple[int, ...]
-    _n_target_axes: int
-    _options: Options
+    _axes: ProblemAxes
+    _spec: Spec
     _terms: Terms
     _labels: Labels
-    _layout: str  # "stack", "groups" or "rolling"
-    _keys: "Keys | None"
-    _solver: str
-    _n_rate_axes: int
 
     def __init__(
-        self,
-        estimates: Estimates,
-        shape: tuple[int, ...],
-        n_target_axes: int,
-        options: Options,
-        terms: Terms,
-        labels: Labels,
-        *,
-        layout: str = "stack",
-        keys: "Keys | None" = None,
-        solver: str = "normal",
-        n_rate_axes: int = 0,
+        self, estimates: Estimates, axes: ProblemAxes, spec: Spec, terms: Terms, labels: Labels
     ) -> None:
-        if labels.index is not None and layout != "rolling":
-            labels = Labels(labels.features, labels.targets, labels.library)
-        state = self.__dict__
-        state["_estimates"] = estimates
-        state["_shape"] = shape
-        state["_n_target_axes"] = n_target_axes
-        state["_options"] = options
-        state["_terms"] = terms
-        state["_labels"] = labels
-        state["_layout"] = layout
-        state["_keys"] = keys if layout == "groups" else None
-        state["_solver"] = solver
-        state["_n_rate_axes"] = n_rate_axes
+        self.__dict__.update(
+            _estimates=estimates, _axes=axes, _spec=spec, _terms=terms, _labels=labels
+        )
 
     def __setattr__(self, name: str, value: object) -> None:
         # An assigned coef would reach neither predict nor the figures derived from it.
@@ -76,21 +44,9 @@ class Figures:
 
     def _shaped(self, flat: AnyArray) -> Any:
         """A read-only view with the fit's shape in place of the axis of entries, or a scalar."""
-        view = flat.reshape(self._shape + flat.shape[1:])
+        view = flat.reshape(self._axes.shape + flat.shape[1:])
         view.setflags(write=False)
         return view if view.ndim else view[()]
-
-    @property
-    def _rate_shape(self) -> tuple[int, ...]:
-        return self._shape[: self._n_rate_axes]
-
-    @property
-    def _batch_shape(self) -> tuple[int, ...]:
-        return self._shape[self._n_rate_axes : len(self._shape) - self._n_target_axes]
-
-    @property
-    def _target_shape(self) -> tuple[int, ...]:
-        return self._shape[len(self._shape) - self._n_target_axes :]
 
     @cached_property
     def _solved(self) -> Flags:
@@ -108,13 +64,13 @@ class Figures:
     def _uncentred(self) -> Flags:
         """The entries whose total sum of squares is about zero."""
         spans = self._estimates.spans_constant
-        return np.full(len(self._df), not self._options.intercept) if spans is None else ~spans
+        return np.full(len(self._df), not self._spec.intercept) if spans is None else ~spans
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
         features = self._labels.features or [f"x{i}" for i in range(self._terms.n_features)]
         terms = self._terms.names(features) if self._terms.degree > 1 else list(features)
-        if not self._options.intercept:
+        if not self._spec.intercept:
             return tuple(distinct_names(terms))
         *terms, intercept = distinct_names([*terms, "intercept"])  # the caller's names stay
         return (intercept, *terms)
@@ -130,7 +86,7 @@ class Figures:
     @property
     def shape(self) -> tuple[int, ...]:
         """``(*rates, *batch, *targets)``: one entry for each problem, ``()`` for a single one."""
-        return self._shape
+        return self._axes.shape
 
     @property
     def names(self) -> list[str]:
@@ -143,7 +99,7 @@ class Figures:
 
         A rolling fit has rows along that axis, and lists each key that occurs in them once.
         """
-        keys, timeline = self._keys, self._labels.timeline
+        keys, timeline = self._axes.keys, self._axes.timeline
         if timeline is not None and timeline.keys is not None:
             keys = timeline.keys.take(timeline.present())
         if keys is None:
@@ -154,8 +110,8 @@ class Figures:
 
     @property
     def solver(self) -> str:
-        """``"normal"`` for the normal equation, or ``"descent"``."""
-        return self._solver
+        """The solver that ran: ``"normal"``, ``"lapack"`` or ``"descent"``."""
+        return self._spec.solver
 
     @cached_property
     def params(self) -> Any:
@@ -165,13 +121,13 @@ class Figures:
     @cached_property
     def coef(self) -> Any:
         """``(*shape, terms)``: the coefficient of each feature, or of each polynomial term."""
-        return self._shaped(self._estimates.params[:, int(self._options.intercept) :])
+        return self._shaped(self._estimates.params[:, int(self._spec.intercept) :])
 
     @cached_property
     def intercept(self) -> Any:
         """The constant term, or 0 where none is fitted."""
         params = self._estimates.params
-        return self._shaped(params[:, 0] if self._options.intercept else np.zeros(len(params)))
+        return self._shaped(params[:, 0] if self._spec.intercept else np.zeros(len(params)))
 
     @cached_property
     def stderr(self) -> Any:
@@ -217,7 +173,7 @@ class Figures:
         params, stderr = self._estimates.params, self._estimates.stderr
         half = inference.critical_t(level, self._df)[:, None] * stderr
         ends = np.stack([params - half, params + half], axis=-1)
-        return ends.reshape(self._shape + ends.shape[1:])
+        return ends.reshape(self._axes.shape + ends.shape[1:])
 
     @cached_property
     def cov(self) -> Any:
@@ -302,7 +258,7 @@ class Figures:
     def status(self) -> Any:
         """The code of each problem's ``Status``; the ``Status`` itself for a single one."""
         status = self._shaped(self._estimates.status)
-        return status if self._shape else Status(int(status))
+        return status if self._axes.shape else Status(int(status))
 
     @cached_property
     def ok(self) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._core.checks import read_count
 from .._core.typing import Floats
-from .._inputs.options import read_count
 from . import export, plots, prediction, selection, storage
 from .figures import Figures
 from .files import FilePath
@@ -70,14 +70,14 @@ class Fit(Figures):
         KeyError
             If no group has this key.
         """
-        timeline = self._labels.timeline
+        timeline = self._axes.timeline
         if timeline is not None and timeline.keys is not None:
             if not len(rows := timeline.rows_of(timeline.keys.find(key))):
                 raise KeyError(f"no group has the key {key!r}")
             return self[rows]
-        if self._keys is None:
+        if self._axes.keys is None:
             raise TypeError("get(key) is for fits by group; index this one by position: fit[i]")
-        return self[self._keys.find(key)]
+        return self[*[slice(None)] * len(self._axes.rates), self._axes.keys.find(key)]
 
     def best(self) -> "Fit":
         """Keep each problem's best learning rate, and drop the axis of rates.

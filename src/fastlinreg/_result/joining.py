@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from .._core.estimates import Estimates
 from .._core.memory import require_memory
+from .._estimates import Estimates
 from .fit import Fit
 
 
@@ -26,7 +27,7 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
     estimates = [fit._estimates for fit in fits]
     if any(part.local is not None for part in estimates):  # some blocks lie far from zero
         estimates = [part.with_origins(first._terms.n_features) for part in estimates]
-    joined = {}
+    joined: dict[str, Any] = {}
     for field in dataclasses.fields(Estimates):
         parts = [getattr(part, field.name) for part in estimates]
         if arrays := [part for part in parts if isinstance(part, np.ndarray)]:
@@ -37,13 +38,7 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
                 if math.prod(fit.shape):
                     whole[place] = part.reshape(*fit.shape, *trailing)
             joined[field.name] = whole.reshape(math.prod(shape), *trailing)
-    return Fit(
-        dataclasses.replace(first._estimates, **joined),
-        shape,
-        first._n_target_axes,
-        first._options,
-        first._terms,
-        first._labels,
-        layout=first._layout,
-        keys=first._keys,
-    )
+    n_batch = len(first._axes.batch)
+    axes = first._axes._replace(batch=shape[:n_batch], targets=shape[n_batch:])
+    whole_fit = dataclasses.replace(first._estimates, **joined)
+    return Fit(whole_fit, axes, first._spec, first._terms, first._labels)

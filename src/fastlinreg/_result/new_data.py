@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import read_choice
 from .._core.data import ALL, Array, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
-from .._inputs.data import index_of, read_alone, read_design
-from .._inputs.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
-from .._inputs.groups import split_keys
-from .._inputs.names import name_of
-from .._inputs.objects import object_array
-from .._inputs.options import read_choice
-from .._inputs.records import Record, as_record
+from .._data.arguments import index_of, read_alone, read_design
+from .._data.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
+from .._data.keys.groups import split_keys
+from .._data.keys.objects import object_array
+from .._data.names import name_of
+from .._data.records import Record, as_record
 from .._parallel import slices
 from .figures import Figures
 from .naming import target_names
@@ -44,11 +44,11 @@ def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> P
 
 def _key_of(fit: Figures, record: Record, groups: Any) -> Any:
     """``groups`` for one row, for which it may be the key itself."""
-    if groups is None or fit._keys is None:
+    if groups is None or fit._axes.keys is None:
         return groups
     names = _as_names(groups) or _key_labels(groups, fit)
     if names and record.has(names):
-        names = fit._keys.names if set(names) == set(fit._keys.names) else names
+        names = fit._axes.keys.names if set(names) == set(fit._axes.keys.names) else names
         return tuple(record.take([name], "X") for name in names)
     return object_array([groups]) if may_be_label(groups) else groups
 
@@ -67,33 +67,33 @@ def _of_row(fit: Figures, points: Points, value: Any, what: str) -> Any:
         values = points.record.take(targets if set(names) == set(targets) else names, "X")
     elif record := as_record(value, targets, fit._labels.features or ()):
         values = record.take(targets, what)
-    elif np.shape(value) == fit._target_shape:
+    elif np.shape(value) == fit._axes.targets:
         values = np.asanyarray(value)
     else:
         return value
-    fits = values.size == math.prod(fit._target_shape)
-    return values.reshape(1, *fit._target_shape) if fits else values
+    fits = values.size == math.prod(fit._axes.targets)
+    return values.reshape(1, *fit._axes.targets) if fits else values
 
 
 def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
     design, batch, n_rows = read_design(X, data, fit._terms.n_features, fit._labels.features)
     index = None if type(X) is np.ndarray else index_of(X, data)
-    if groups is not None and fit._layout == "rolling":
+    if groups is not None and fit._axes.layout == "rolling":
         raise ValueError("a rolling fit applies row i's fit to row i; leave groups= out")
-    if groups is not None and fit._layout != "groups":
+    if groups is not None and fit._axes.layout != "groups":
         raise ValueError("groups= is for fits by group, and this one has no keys; leave it out")
-    if fit._layout == "stack":
-        if batch and fit._batch_shape not in (batch, ()):
+    if fit._axes.layout == "stack":
+        if batch and fit._axes.batch not in (batch, ()):
             raise ValueError(
-                f"X is a stack of {batch} designs, but the fit is one of {fit._batch_shape} "
+                f"X is a stack of {batch} designs, but the fit is one of {fit._axes.batch} "
                 "problems; pass one design for each, or one of shape (rows, features) for all"
             )
-        return Points(design, bool(batch), batch or fit._batch_shape, n_rows, None, index)
+        return Points(design, bool(batch), batch or fit._axes.batch, n_rows, None, index)
     if batch:
         raise ValueError(
             f"X must have shape (rows, features) for groups and windows, got a stack of {batch}"
         )
-    if fit._layout == "groups":
+    if fit._axes.layout == "groups":
         # The keys may be columns of X itself.
         frame = (
             X
@@ -102,19 +102,19 @@ def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Po
         )
         owners = _locate(fit, groups, frame, index, n_rows, unknown)
         return Points(design, False, (), n_rows, owners, index)
-    if (n_rows,) != fit._batch_shape:
+    if (n_rows,) != fit._axes.batch:
         raise ValueError(
-            f"a rolling fit applies row i's fit to row i, so X needs {fit._batch_shape[0]:,} "
+            f"a rolling fit applies row i's fit to row i, so X needs {fit._axes.batch[0]:,} "
             f"rows, got {n_rows:,}; for new rows, use the last window: fit[-1].predict(X)"
         )
-    index = check_index(fit._labels.index, index, "X", "the rolling fit")
+    index = check_index(fit._axes.index, index, "X", "the rolling fit")
     _refuse_reordered(fit, X, "X")
     _refuse_reordered(fit, data, "data")
     return Points(design, False, (), n_rows, None, index)
 
 
 def _refuse_reordered(fit: Figures, value: Any, what: str) -> None:
-    timeline = fit._labels.timeline
+    timeline = fit._axes.timeline
     if timeline is not None and isinstance(frame := recognise(value, what), Frame):
         timeline.refuse_reordered(frame, what)
 
@@ -123,14 +123,14 @@ def _are_names(groups: Any, fit: Figures) -> bool:
     """Whether this is a column's name or lists the fit's key columns, rather than holds keys."""
     if _key_labels(groups, fit):
         return True
-    if isinstance(groups, list) and fit._keys is not None:
-        return all(isinstance(item, str) and item in fit._keys.names for item in groups)
+    if isinstance(groups, list) and fit._axes.keys is not None:
+        return all(isinstance(item, str) and item in fit._axes.keys.names for item in groups)
     return isinstance(groups, str)
 
 
 def _key_labels(groups: Any, fit: Figures) -> tuple[str, ...]:
     """The names of the fit's key columns, if this gives their labels, of whatever type."""
-    known = () if fit._keys is None else fit._keys.names
+    known = () if fit._axes.keys is None else fit._axes.keys.names
     labels = groups if isinstance(groups, list) and len(groups) == len(known) > 1 else [groups]
     if not all(map(may_be_label, labels)):
         return ()
@@ -138,12 +138,12 @@ def _key_labels(groups: Any, fit: Figures) -> tuple[str, ...]:
 
 
 def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unknown: str) -> Ints:
-    if groups is None or fit._keys is None:
+    if groups is None or fit._axes.keys is None:
         raise ValueError(
             "a fit by group needs groups=, the key of each row of X; "
             "for one group, use fit.get(key).predict(X)"
         )
-    owners = fit._keys.locate(groups, frame, index)
+    owners = fit._axes.keys.locate(groups, frame, index)
     if len(owners) != n_rows:
         raise ValueError(f"groups has {len(owners):,} keys, but X has {n_rows:,} rows")
     if unknown == "raise" and n_rows and owners.min() < 0:
@@ -170,7 +170,7 @@ class Observed:
         y = _of_row(fit, points, y, "y")
         _refuse_reordered(fit, y, "y")
         self.values, self.shape = read_alone(y, data, "y", target_names(fit))
-        one_problem = (points.n_rows, *fit._target_shape)
+        one_problem = (points.n_rows, *fit._axes.targets)
         expected = (*points.batch_shape, *one_problem)
         if self.shape != expected and (points.stacked or self.shape != one_problem):
             raise ValueError(f"y must have shape {expected}, as X and the fit do, got {self.shape}")
@@ -219,10 +219,10 @@ def read_new_weights(fit: Figures, points: Points, kind: str, weights: Any, data
         raise ValueError(f"weights must not be negative, got {np.nanmin(values):g}")
     check_index(points.index, index_of(weights, data), "weights", "X")
     rows = (*points.batch_shape, points.n_rows)
-    if shape == (*rows, *fit._target_shape):
+    if shape == (*rows, *fit._axes.targets):
         return values
     try:
-        return np.broadcast_to(values, rows).reshape(rows + (1,) * fit._n_target_axes)
+        return np.broadcast_to(values, rows).reshape(rows + (1,) * len(fit._axes.targets))
     except ValueError:
         raise ValueError(
             f"weights has shape {shape}, which must broadcast to {rows} or be that of y"

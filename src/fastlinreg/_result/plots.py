@@ -31,7 +31,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
         remedy = "history=True" if fit.solver == "descent" else "gradient_descent"
         raise ValueError(f"this fit has no cost_history to plot; fit again with {remedy}")
     ax = _axes(ax)
-    n_rates = fit.shape[0] if fit._n_rate_axes else 1
+    n_rates = fit.shape[0] if fit._axes.rates else 1
     n_problems = len(history) // max(n_rates, 1)
     problems = _evenly(n_problems, _MOST_PROBLEMS)
     # Each curve has its own colour and label if they are few, and otherwise each rate.
@@ -91,7 +91,7 @@ def _name_descents(fit: Figures, entries: Ints) -> str:
     if len(entries) == 1:
         name = describe_entry(fit, entries[0]) if fit.shape else rate or "descent"
     else:
-        name = rate if fit._n_rate_axes else "each problem"
+        name = rate if fit._axes.rates else "each problem"
     for code, words in (Status.DIVERGED, "diverged"), (Status.NOT_CONVERGED, "not converged"):
         if count := np.count_nonzero(status == code):
             name += f" ({words})" if count == len(entries) else f" ({count} {words})"
@@ -123,7 +123,7 @@ def plot_coef(
     fit: Figures, names: str | Sequence[str] | None, level: float, ax: "Axes | None"
 ) -> "Axes":
     wanted = _columns(fit, names)
-    rolling = fit._layout == "rolling"
+    rolling = fit._axes.layout == "rolling"
     columns = wanted[: _MOST_CURVES if rolling else _MOST_COEFFICIENTS] if names is None else wanted
     if rolling:
         ax, title = _draw_paths(fit, columns, level, ax)
@@ -143,7 +143,7 @@ def plot_coef(
 def _columns(fit: Figures, names: str | Sequence[str] | None) -> list[int]:
     """The positions in ``params`` to draw. An intercept's size would dwarf the slopes."""
     if names is None:
-        return list(range(fit._options.intercept and len(fit._names) > 1, len(fit._names)))
+        return list(range(fit._spec.intercept and len(fit._names) > 1, len(fit._names)))
     names = [names] if isinstance(names, str) else list(names)
     for name in names:
         if name not in fit._names:
@@ -170,7 +170,7 @@ def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple[
     ax.hlines(range(len(columns)), low, high, color="C0")
     ax.hlines(range(len(columns)), lower, upper, color="C0", linewidth=7)
     ax.plot(median, range(len(columns)), "o", color="white", markeredgecolor="C0")
-    noun = batch_noun(fit) if fit.shape == fit._batch_shape else "fit"
+    noun = batch_noun(fit) if fit.shape == fit._axes.batch else "fit"
     solved = counted(int(np.count_nonzero(fit._solved)), noun)
     return ax, f"median, middle 50% and 90% of {solved}" + _left_out(_count_aliased(fit, columns))
 
@@ -186,7 +186,7 @@ def _left_out(aliased: int) -> str:
 def _draw_paths(
     fit: Figures, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
-    n_targets = int(np.prod(fit._target_shape))
+    n_targets = int(np.prod(fit._axes.targets))
     if n_targets > 1 and n_targets * len(columns) > _MOST_CURVES:
         raise ValueError(
             f"{n_targets:,} targets with {counted(len(columns), 'coefficient')} are too many "
@@ -232,7 +232,7 @@ def _draw_paths(
 
 def _places_of_rows(fit: Figures) -> tuple[Any, str]:
     """Where each row lies along the x axis, and the name of that axis."""
-    index, timeline = fit._labels.index, fit._labels.timeline
+    index, timeline = fit._axes.index, fit._axes.timeline
     time = timeline.time if timeline else None
     if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
         # An index that holds the times also knows their zone.
@@ -246,7 +246,7 @@ def _places_of_rows(fit: Figures) -> tuple[Any, str]:
 
 def _first_groups(fit: Figures, most: int) -> tuple[list[tuple[str, Ints]], int]:
     """The key in words and the rows of the first few groups, and how many groups there are."""
-    timeline = fit._labels.timeline
+    timeline = fit._axes.timeline
     if timeline is None:
         return [("", np.arange(fit.shape[0]))], 1
     owners, keys = timeline.present(), timeline.keys

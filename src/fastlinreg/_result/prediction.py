@@ -14,9 +14,10 @@ import numpy as np
 
 from .._core.data import ALL, Operand, Pick, Sparse, remainder_in
 from .._core.memory import require_memory
+from .._core.rank import is_undetermined
 from .._core.typing import AnyArray, Floats, Ints
+from .._cov import inference
 from .._parallel import run, slices
-from . import inference
 from .figures import Figures
 
 _BLOCK_VALUES = 2**17
@@ -36,7 +37,7 @@ class Points:
 
 
 def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
-    return (*fit._rate_shape, *points.batch_shape, points.n_rows, *fit._target_shape)
+    return (*fit._axes.rates, *points.batch_shape, points.n_rows, *fit._axes.targets)
 
 
 def predict(fit: Figures, points: Points) -> Floats:
@@ -88,9 +89,9 @@ class _Evaluator:
 
     def __init__(self, fit: Figures, points: Points, spread: _Spread | None = None) -> None:
         self.fit, self.points, self.spread = fit, points, spread
-        self.paired = fit._layout != "stack"
+        self.paired = fit._axes.layout != "stack"
         self.entry_shape = tuple(
-            map(math.prod, (fit._rate_shape, fit._batch_shape, fit._target_shape))
+            map(math.prod, (fit._axes.rates, fit._axes.batch, fit._axes.targets))
         )
         rates, _, targets = self.entry_shape
         shape = (rates, math.prod(points.batch_shape), points.n_rows, targets)
@@ -103,6 +104,7 @@ class _Evaluator:
             isinstance(points.design, Sparse)
             and fit._terms.degree == 1
             and not (self.paired or spread)
+            and fit._estimates.null_test is None
         )
         estimates = fit._estimates
         self.origin, self.target_origin = estimates.origin, estimates.target_origin
@@ -118,7 +120,7 @@ class _Evaluator:
             return
         # BLAS has threads of its own, which must not run inside the pool's.
         calls_blas = not self.paired and (self.spread or self.shared or self.mean.shape[-1] > 1)
-        run(self._fill, self._blocks(), 1 if calls_blas else self.fit._options.threads)
+        run(self._fill, self._blocks(), 1 if calls_blas else self.fit._spec.threads)
 
     def _blocks(self) -> list[tuple[int, slice, slice, slice]]:
         rates, problems, rows, targets = self.mean.shape
@@ -140,7 +142,7 @@ class _Evaluator:
     def _fill(self, block: tuple[int, slice, slice, slice]) -> None:
         rate, problems, rows, targets = block
         points = self.points
-        owners: Pick = problems if self.fit._batch_shape else ALL
+        owners: Pick = problems if self.fit._axes.batch else ALL
         if self.paired:
             owners = rows if points.owners is None else points.owners[rows]
 
@@ -176,6 +178,9 @@ class _Evaluator:
                 known = known & (owners >= 0)[:, None]
             if not known.all():
                 np.copyto(mean, np.nan, where=~known[:, None, :])
+            if (tests := self.fit._estimates.null_test) is not None:
+                undetermined = is_undetermined(terms, of_block(tests)[:, :, None])
+                np.copyto(mean, np.nan, where=undetermined.swapaxes(1, 2))
             if self.spread:
                 root, sigma = of_block(self.spread.root), of_block(self.spread.sigma)
                 half = _standard_error(terms, root, sigma, view(self.weights))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._core.typing import AnyArray
-from .._inputs import key_export
-from .._inputs.groups import Key
-from .._inputs.key_columns import Origin
-from .._inputs.objects import has_zones, object_array
+from .._data.keys import export as key_export
+from .._data.keys.columns import Origin
+from .._data.keys.groups import Key
+from .._data.keys.objects import has_zones, object_array
 
 
 def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import operator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from .._core.estimates import Estimates
 from .._core.status import Status
 from .._core.typing import AnyArray, Ints
+from .axes import ProblemAxes
 from .figures import Figures
 from .naming import target_names
 
@@ -18,21 +18,14 @@ AnyFit = TypeVar("AnyFit", bound=Figures)
 _SAME_COST = 1e-7
 
 
-def take_entries(estimates: Estimates, entries: AnyArray) -> Estimates:
-    values = (getattr(estimates, field.name) for field in dataclasses.fields(Estimates))
-    taken: list[Any] = [v.take(entries, axis=0) if isinstance(v, np.ndarray) else v for v in values]
-    return Estimates(*taken)
-
-
 def select(fit: AnyFit, index: object) -> AnyFit:
     """Index the problem axes, with integers, slices, an ellipsis and at most one array."""
-    roles = ["rate"] * fit._n_rate_axes + ["batch"] * len(fit._batch_shape)
-    roles += ["target"] * fit._n_target_axes
-    labels, names = fit._labels, target_names(fit)
-    layout, keys, row_index, timeline = "stack", None, None, None
-    targets = None if fit._n_target_axes else labels.targets
+    axes, names = fit._axes, target_names(fit)
+    roles = ["rate"] * len(axes.rates) + ["batch"] * len(axes.batch)
+    roles += ["target"] * len(axes.targets)
+    taken = ProblemAxes((), (), ())
+    targets = None if axes.targets else fit._labels.targets
     entries: Ints = np.zeros((), np.int64)
-    kept = []
     axis = 0
     for part, n_axes in _parts(index, len(fit.shape)):
         lengths = fit.shape[axis : axis + n_axes]
@@ -42,26 +35,22 @@ def select(fit: AnyFit, index: object) -> AnyFit:
         role = roles[axis] if roles[axis] == roles[axis + n_axes - 1] else "mixed"
         if role == "target" and names:
             targets = tuple(names[i] for i in positions.flat)
-        if positions.ndim:
-            kept.append(role)
+        if role == "rate":
+            taken = taken._replace(rates=positions.shape)
+        elif role == "target":
+            taken = taken._replace(targets=taken.targets + positions.shape)
+        else:
+            taken = taken._replace(batch=taken.batch + positions.shape)
         if positions.ndim and role == "batch":
-            layout = fit._layout
-            keys = None if fit._keys is None else fit._keys.take(positions)
-            row_index = None if labels.index is None else labels.index.take(positions)
-            timeline = labels.timeline and labels.timeline.take(positions)
+            taken = taken._replace(
+                layout=axes.layout,
+                keys=None if axes.keys is None else axes.keys.take(positions),
+                index=None if axes.index is None else axes.index.take(positions),
+                timeline=axes.timeline and axes.timeline.take(positions),
+            )
         axis += n_axes
-    return type(fit)(
-        take_entries(fit._estimates, entries.reshape(-1)),
-        entries.shape,
-        kept.count("target"),
-        fit._options,
-        fit._terms,
-        dataclasses.replace(labels, targets=targets, index=row_index, timeline=timeline),
-        layout=layout,
-        keys=keys,
-        solver=fit._solver,
-        n_rate_axes=kept.count("rate"),
-    )
+    labels = dataclasses.replace(fit._labels, targets=targets)
+    return type(fit)(fit._estimates.take(entries.reshape(-1)), taken, fit._spec, fit._terms, labels)
 
 
 def _parts(index: object, ndim: int) -> list[tuple[slice | AnyArray, int]]:
@@ -113,7 +102,7 @@ def _positions(part: slice | AnyArray, lengths: tuple[int, ...], axis: int) -> I
 def best_rates(fit: AnyFit) -> AnyFit:
     """Drop the axis of rates, keeping each problem's best."""
     estimates = fit._estimates
-    if not fit._n_rate_axes or estimates.n_iter is None or estimates.learning_rate is None:
+    if not fit._axes.rates or estimates.n_iter is None or estimates.learning_rate is None:
         return fit
     if not fit.shape[0]:
         raise ValueError("best() needs at least one learning rate, but this slice has none")
@@ -126,14 +115,5 @@ def best_rates(fit: AnyFit) -> AnyFit:
     steps = np.where(arrived, estimates.n_iter.reshape(by_rate), np.inf)
     cost = estimates.resid_norm.reshape(by_rate)  # NaN, which sorts last, where diverged
     choice = np.lexsort((estimates.learning_rate.reshape(by_rate), cost, steps), axis=0)[0]
-    return type(fit)(
-        take_entries(estimates, choice * by_rate[1] + np.arange(by_rate[1])),
-        fit.shape[1:],
-        fit._n_target_axes,
-        fit._options,
-        fit._terms,
-        fit._labels,
-        layout=fit._layout,
-        keys=fit._keys,
-        solver=fit._solver,
-    )
+    best = estimates.take(choice * by_rate[1] + np.arange(by_rate[1]))
+    return type(fit)(best, fit._axes._replace(rates=()), fit._spec, fit._terms, fit._labels)

@@ -1,19 +1,20 @@
 """A fit as the header and arrays of a file, and back. docs/saving.md lists them."""
 
-import dataclasses
 import math
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.estimates import Estimates
+from .._core.checks import read_choice, read_count
 from .._core.status import Status
 from .._core.terms import Terms, terms_of
 from .._core.typing import AnyArray
-from .._inputs.keys import Keys
-from .._inputs.labels import Labels
-from .._inputs.options import read_choice, read_count, read_options
-from .._inputs.timeline import Timeline
+from .._data.keys.keys import Keys
+from .._data.keys.timeline import Timeline
+from .._data.labels import Labels
+from .._estimates import Estimates
+from .._spec import OPTIONS, read_spec
+from .axes import ProblemAxes
 from .figures import Figures
 from .files import FilePath, write_file
 from .row_index import index_from_stored, index_to_stored
@@ -24,50 +25,40 @@ KIND = "fit"
 
 
 def save(fit: Figures, path: FilePath) -> None:
-    options, labels = fit._options, fit._labels
-    fields = {f.name: getattr(fit._estimates, f.name) for f in dataclasses.fields(Estimates)}
-    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    axes, labels, arrays = fit._axes, fit._labels, fit._estimates.arrays()
     meta = {
         "shape": list(map(int, fit.shape)),
-        "n_rate_axes": fit._n_rate_axes,
-        "n_target_axes": fit._n_target_axes,
-        "layout": fit._layout,
+        "n_rate_axes": len(axes.rates),
+        "n_target_axes": len(axes.targets),
+        "layout": axes.layout,
         "solver": fit.solver,
         "n_features": fit._terms.n_features,
-        "options": {
-            "intercept": options.intercept,
-            "ridge": options.ridge,
-            "scale": options.scale,
-            "degree": options.degree,
-            "missing": "drop" if options.drop else "raise",
-            "min_rows": options.min_rows,
-            "cov_type": options.cov_type,
-            "full_cov": options.full_cov,
-        },
+        "options": fit._spec.saved(),
         "features": labels.features,
         "targets": labels.targets,
         "library": labels.library,
         "ridge": None if "ridge" in arrays else float(fit._estimates.ridge),
         "keys": None,
-        "index": None if labels.index is None else index_to_stored(labels.index, "index", arrays),
+        "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
-    if fit._keys is not None:
-        meta["keys"], key_arrays = fit._keys.to_stored()
+    if axes.keys is not None:
+        meta["keys"], key_arrays = axes.keys.to_stored()
         arrays |= key_arrays
-    if labels.timeline is not None:
-        meta["timeline"] = labels.timeline.to_stored(arrays)
+    if axes.timeline is not None:
+        meta["timeline"] = axes.timeline.to_stored(arrays)
     write_file(path, KIND, meta, arrays)
 
 
 def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]) -> AnyFit:
     """Build the fit, checking that its parts agree, so that a bad file fails here and now."""
-    options = read_options(**meta["options"])
+    _require(set(meta["options"]) <= set(OPTIONS) and meta["solver"] != "auto", "an option")
+    spec = read_spec(meta["options"] | {"solver": meta["solver"]})
     shape = tuple(read_count(length, "shape", least=0) for length in meta["shape"])
     n_features = read_count(meta["n_features"], "n_features", least=0)
     width = arrays["params"].shape[1]
-    _require(n_features == 0 or max(n_features, options.degree) <= width, "the number of terms")
-    terms = terms_of(n_features, options.degree)
-    estimates = _restore_estimates(arrays, math.prod(shape), terms, options.intercept)
+    _require(n_features == 0 or max(n_features, spec.degree) <= width, "the number of terms")
+    terms = terms_of(n_features, spec.degree)
+    estimates = _restore_estimates(arrays, math.prod(shape), terms, spec.intercept)
     if meta["ridge"] is not None:
         estimates.ridge = float(meta["ridge"])
 
@@ -79,27 +70,20 @@ def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]
     index = None if meta["index"] is None else index_from_stored(meta["index"], "index", arrays)
     keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
     timeline = Timeline.from_stored(meta["timeline"], arrays) if "timeline" in meta else None
-    fit = cls(
-        estimates,
-        shape,
-        read_count(meta["n_target_axes"], "n_target_axes", least=0),
-        options,
-        terms,
-        Labels(features, targets, library, index, timeline),
-        layout=read_choice(meta["layout"], "layout", ("stack", "groups", "rolling")),
-        keys=keys,
-        solver=read_choice(meta["solver"], "solver", ("normal", "descent")),
-        n_rate_axes=read_count(meta["n_rate_axes"], "n_rate_axes", least=0),
-    )
-    _require(fit._n_rate_axes + fit._n_target_axes <= len(shape), "the number of axes")
+    n_rates = read_count(meta["n_rate_axes"], "n_rate_axes", least=0)
+    first_target = len(shape) - read_count(meta["n_target_axes"], "n_target_axes", least=0)
+    _require(n_rates <= first_target, "the number of axes")
+    batch = shape[n_rates:first_target]
+    layout = read_choice(meta["layout"], "layout", ("stack", "groups", "rolling"))
+    axes = ProblemAxes(shape[:n_rates], batch, shape[first_target:], layout, keys, index, timeline)
     _require(features is None or len(features) == n_features, "the names of the features")
-    _require(not targets or len(targets) == math.prod(fit._target_shape), "the names of targets")
-    _require(fit._layout == "stack" or len(fit._batch_shape) == 1, "the layout")
-    _require((keys is not None) == (fit._layout == "groups"), "the layout")
-    _require(keys is None or (len(keys),) == fit._batch_shape, "the number of keys")
-    _require(index is None or (len(index),) == fit._batch_shape, "the length of the index")
-    _require(timeline is None or timeline.owners.shape == fit._batch_shape, "array 'owners'")
-    return fit
+    _require(not targets or len(targets) == math.prod(axes.targets), "the names of targets")
+    _require(layout == "stack" or len(batch) == 1, "the layout")
+    _require((keys is not None) == (layout == "groups"), "the layout")
+    _require(keys is None or (len(keys),) == batch, "the number of keys")
+    _require(index is None or (len(index),) == batch, "the length of the index")
+    _require(timeline is None or timeline.owners.shape == batch, "array 'owners'")
+    return cls(estimates, axes, spec, terms, Labels(features, targets, library))
 
 
 def _restore_estimates(
@@ -120,6 +104,7 @@ def _restore_estimates(
         "spans_constant": ("?", ()),
         "local": ("f8", (terms.count + 1,)),
         "root": ("f8", (k, terms.count + 1)),
+        "null_test": ("f8", (2, terms.count + 1)),
         "cost_history": ("f8", arrays.get("cost_history", np.empty(0)).shape[-1:]),
     }
     found: dict[str, Any] = {name: arrays[name] for name in layouts if name in arrays}
@@ -128,7 +113,10 @@ def _restore_estimates(
         _require((array.dtype, array.shape) == (dtype, (entries, *trailing)), f"array {name!r}")
     _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")
     basis = {name in found for name in ("local", "origin", "target_origin")}
-    _require(basis == {True} or (basis == {False} and "root" not in found), "the local basis")
+    _require(
+        basis == {True} or (basis == {False} and not {"root", "null_test"} & set(found)),
+        "the local basis",
+    )
     return Estimates(**found)
 
 

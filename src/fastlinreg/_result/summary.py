@@ -10,20 +10,27 @@ from .report import Report, Table
 from .warning import diagnose
 
 _MOST_RATES = 20
+_SOLVERS = {
+    "normal": "normal equation",
+    "lapack": "normal equation by LAPACK",
+    "descent": "gradient descent",
+}
 
 
 def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     shown = len(fit._names[:max_rows])
-    # Windows always start short of rows: the tally says so, and no remedy is due.
-    expected = Status.TOO_FEW_ROWS if fit._layout == "rolling" else Status.OK
+    # Windows always start short of rows: the count says so, and no remedy is due.
+    expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
     notes = diagnose(fit, fit._estimates.status != expected.value)
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
         if fit._estimates.aliased.any():
             notes.insert(0, "The data do not determine aliased coefficients; they are left out.")
-        tables = [_spreads(fit, shown), *([_rates(fit)] if fit._n_rate_axes else [])]
-        return Report(_title(fit), [_settings(fit), _tally(fit._estimates.status)], tables, notes)
+        tables = [_spreads(fit, shown), *([_rates(fit)] if fit._axes.rates else [])]
+        return Report(
+            _title(fit), [_settings(fit), _status_counts(fit._estimates.status)], tables, notes
+        )
     return Report(
         _title(fit), [_settings(fit), _statistics(fit)], [_coefficients(fit, level, shown)], notes
     )
@@ -43,7 +50,7 @@ def quantiles(values: AnyArray, shares: list[float]) -> Floats:
 
 def undetermined(fit: Figures, column: int) -> Flags:
     """The entries in which this column of ``params`` is aliased, so that its value is arbitrary."""
-    aliased, term = fit._estimates.aliased, column - fit._options.intercept
+    aliased, term = fit._estimates.aliased, column - fit._spec.intercept
     return aliased[:, term] if term >= 0 else np.zeros(len(aliased), bool)
 
 
@@ -57,28 +64,22 @@ def _title(fit: Figures) -> str:
     if not fit.shape:
         target = f" of {fit._labels.targets[0]}" if fit._labels.targets else ""
         return f"Fit{target}: {fit.status.name}"
-    noun = "window" if fit._layout == "rolling" else batch_noun(fit)
-    axes = [(fit._rate_shape, "learning rate"), (fit._batch_shape, noun)]
-    axes.append((fit._target_shape, "target"))
+    noun = "window" if fit._axes.layout == "rolling" else batch_noun(fit)
+    axes = [(fit._axes.rates, "learning rate"), (fit._axes.batch, noun)]
+    axes.append((fit._axes.targets, "target"))
     sizes = [counted(int(np.prod(shape)), noun) for shape, noun in axes if shape]
     return f"Fit of {' x '.join(sizes)}, shape {fit.shape}"
 
 
 def _settings(fit: Figures) -> str:
-    options = fit._options
+    spec = fit._spec
     words = [counted(len(fit._names), "parameter")]
-    words.append("gradient descent" if fit.solver == "descent" else "normal equation")
-    if not options.intercept:
-        words.append("no intercept")
-    if options.degree > 1:
-        words.append(f"degree {options.degree}")
-    if isinstance(options.ridge, tuple):
+    words += [_SOLVERS[fit.solver], *spec.shown()]
+    if spec.chooses_ridge:
         chosen = "" if fit.shape else f" {fit.ridge:g}"
-        words.append(f"ridge{chosen} chosen from {counted(len(options.ridge), 'value')}")
-    elif options.ridge:
-        words.append(f"ridge {options.ridge:g}")
-    if options.cov_type != "classical":
-        words.append(f"{options.cov_type.upper()} standard errors")
+        words.append(f"ridge{chosen} chosen from {counted(len(spec.ridges), 'value')}")
+    elif spec.ridge:
+        words.append(f"ridge {spec.ridge:g}")
     if not fit.shape and fit.n_iter is not None:
         words.append(counted(fit.n_iter, "step"))
         if fit.learning_rate is not None and np.isfinite(fit.learning_rate):
@@ -94,7 +95,7 @@ def _statistics(fit: Figures) -> str:
     )
 
 
-def _tally(status: AnyArray) -> str:
+def _status_counts(status: AnyArray) -> str:
     counts = [(np.count_nonzero(status == code.value), code.name) for code in Status]
     return ", ".join(f"{count:,} {name}" for count, name in counts if count) or "empty"
 
@@ -113,9 +114,7 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
     ]
     if fit.aliased.any():
         header.append("")
-        for row, aliased in zip(
-            rows, [False] * fit._options.intercept + [*fit.aliased], strict=False
-        ):
+        for row, aliased in zip(rows, [False] * fit._spec.intercept + [*fit.aliased], strict=False):
             row.append("aliased" if aliased else "")
     return Table(header, rows)
 
@@ -129,7 +128,7 @@ def _spreads(fit: Figures, shown: int) -> Table:
     if uncentred.any():
         figures.append(("(r2, uncentred)", r2[uncentred]))
     figures += [("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
-    if isinstance(fit._options.ridge, tuple):
+    if fit._spec.chooses_ridge:
         figures.append(("(ridge)", fit.ridge))
     if fit.n_iter is not None:
         figures.append(("(n_iter)", fit.n_iter))
@@ -155,7 +154,7 @@ def _rates(fit: Figures) -> Table:
             median(fit.learning_rate[at]),
             median(fit.n_iter[at]),
             median(fit.cost[at]),
-            _tally(fit.status[at]),
+            _status_counts(fit.status[at]),
         ]
         for at in range(min(fit.shape[0], _MOST_RATES))
     ]

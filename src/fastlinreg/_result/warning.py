@@ -66,7 +66,7 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
     if status is Status.RANK_DEFICIENT:
         return _explain_dependence(fit, affected)
     if status is Status.TOO_FEW_ROWS:
-        least = fit._options.min_rows
+        least = fit._spec.min_rows
         if least > 1:
             return (
                 f"fewer than min_rows={least} usable rows, so the parameters are NaN. "
@@ -93,6 +93,8 @@ def _explain_dependence(fit: Figures, affected: Flags) -> str:
         where = "" if short.all() else f"in {np.count_nonzero(short):,} of the {len(entries):,} "
         cause += f" ({where}there are fewer rows than the {k:,} parameters)"
         remedy = "Add rows, drop columns, or use ridge=."
+    if fit._spec.singular == "nan":
+        return f"{cause}, so what the data do not determine is NaN. {remedy}"
     return f"{cause}, so this is the smallest of many solutions. {remedy}"
 
 
@@ -103,7 +105,7 @@ def _dependence(fit: Figures, entry: int) -> str:
     if not len(columns):
         return "the columns are linearly dependent"
     names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
-    flat = "constant" if fit._options.intercept else "all zeros"
+    flat = "constant" if fit._spec.intercept else "all zeros"
     if len(columns) == 1:
         return f"column {names} is {flat}"
     # If each of them costs the rank one, none adds anything even by itself.

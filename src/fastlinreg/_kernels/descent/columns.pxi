@@ -133,28 +133,3 @@ cdef class ColumnBlock:
                     found[band * BAND + k] += lane_sum(sums[k])
         found[n] += lane_sum(first)
         found[n + 1] += lane_sum(second)
-
-    def survey(self, const double[::1] centre, const double[::1] scale, double[:, ::1] found):
-        """As survey_rows."""
-        check_lengths(self.n, (centre.shape[0], scale.shape[0], found.shape[1]))
-        check_lengths(4, (found.shape[0],))
-        cdef Py_ssize_t i, j, present = 0
-        cdef const double* x
-        cdef vec sums[4]
-        cdef vec value
-        while present < self.m and not lanes_of(self.weights)[present] > 0:
-            present += 1
-        with nogil:
-            for j in range(self.n if present < self.m else 0):
-                x = self.column(j, 0, 1)
-                sums[0] = sums[1] = splat(0)
-                sums[2], sums[3] = splat(found[2, j]), splat(found[3, j])
-                for i in range(self.n_vectors):
-                    value = some_of(x + i * LANES, self.m - i * LANES)
-                    value = choose(less(splat(0), self.weights[i]), value, splat(x[present]))
-                    survey_value(value, self.weights[i], splat(centre[j]), splat(scale[j]), sums)
-                found[0, j] += lane_sum(sums[0])
-                found[1, j] += lane_sum(sums[1])
-                for i in range(LANES):
-                    found[2, j] = min(found[2, j], lanes_of(&sums[2])[i])
-                    found[3, j] = max(found[3, j], lanes_of(&sums[3])[i])

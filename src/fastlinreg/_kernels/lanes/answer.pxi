@@ -1,6 +1,6 @@
 # From a solver's scaled lanes to the caller's units, and into the arrays of the result.
 
-from fastlinreg._core.estimates import FarFromZeroError
+from fastlinreg._estimates import NeedsOriginsError
 
 from fastlinreg._kernels.model cimport (
     STATUS_NONFINITE, STATUS_RANK_DEFICIENT, STATUS_TOO_FEW_ROWS, Output, OutputView,
@@ -33,7 +33,7 @@ ctypedef struct Answer:
     const OutputView* output
     bint extras  # the output keeps more than parameters, errors and statistics
     Py_ssize_t n_cells  # for each target
-    Py_ssize_t at_negligible, at_local, at_origin, at_root
+    Py_ssize_t at_negligible, at_local, at_origin, at_null_test, at_root
     vec* cells
     num* spare  # room for a vector of slots
 
@@ -44,7 +44,8 @@ cdef int make_answer(
     cdef Py_ssize_t k = output.n_params, slots = model.n_terms + 1
     if (
         output.n_terms != model.n_terms or output.n_features != model.n_features
-        or k != model.n_terms + model.intercept or (output.root and not output.local)
+        or k != model.n_terms + model.intercept
+        or ((output.root or output.null_test) and not output.local)
         or not (output.local != NULL) == (output.origin != NULL) == (output.target_origin != NULL)
         or (output.ridges or (output.root and has_sandwich(model))) and model.tile > 1
         or (output.effective_rows != NULL) != (output.rss_divisor != NULL)
@@ -57,7 +58,8 @@ cdef int make_answer(
     answer.at_negligible = CELL_PARAMS + 2 * k
     answer.at_local = answer.at_negligible + k
     answer.at_origin = answer.at_local + slots
-    answer.at_root = answer.at_origin + model.n_features
+    answer.at_null_test = answer.at_origin + model.n_features
+    answer.at_root = answer.at_null_test + 2 * slots
     answer.n_cells = answer.at_root + (k * slots if output.root else 0)
     answer.spare = <num*>arena.take(2 * slots * sizeof(num))
     answer.cells = <vec*>arena.take(model.tile * answer.n_cells * sizeof(vec))
@@ -77,7 +79,7 @@ cdef inline int require_origins(const Answer* answer, const Solver* solver) exce
         is_far_from_zero(solver) & solver.enough & solver.finite
     ):
         with gil:
-            raise FarFromZeroError
+            raise NeedsOriginsError
     return 0
 
 
@@ -134,6 +136,31 @@ cdef void fill_local(
         value = keep(shifted, s.origin[j]) / solver.scale[j]
         cells[answer.at_origin + j] = choose(solved, value, nan)
     cells[CELL_TARGET_ORIGIN] = choose(solved, y_origin * y_unit, nan)
+    if answer.output.null_test:
+        fill_null_test(answer, solver, shifted, cells + answer.at_null_test)
+
+
+cdef void fill_null_test(
+    const Answer* answer, const Solver* solver, mask shifted, vec* out
+) noexcept nogil:
+    cdef const ModelView* model = solver.model
+    cdef const Summary* s = &solver.given
+    cdef Py_ssize_t j, slots = solver.n_slots
+    memset(out, 0, 2 * slots * sizeof(vec))
+    if not (DOUBLED and solver.n_nulls):
+        return
+    cdef const num* mix = over_given_terms(solver, solver.null_mix, shifted, answer.spare)
+    cdef const vec* noise = solver.carried_noise if has_changed_basis(solver) else solver.noise
+    cdef vec squares, margin = splat(model.null_margin) * square_root(splat(slots) - solver.rank)
+    out[slots] = margin
+    for j in range(slots):
+        out[j] = keep(solver.singular, in_user_units(solver, rounded(mix[j]), j, splat(1)))
+    for j in range(model.n_terms):
+        squares = choose(shifted, squares_about_origin(s, j), total_squares(s, j))
+        out[slots + 1 + j] = keep(
+            less(noise[j], squares),
+            margin * square_root(rounded(s.weight[0]) / squares) * solver.scale[j],
+        )
 
 
 cdef inline mask has_origins(const Solver* solver) noexcept nogil:
@@ -402,6 +429,8 @@ cdef void write_target(
         scatter(output.local, entries, cells + answer.at_local, n + 1)
         scatter(output.origin, entries, cells + answer.at_origin, output.n_features)
         write_each(output.target_origin, entries, cells[CELL_TARGET_ORIGIN])
+    if output.null_test:
+        scatter(output.null_test, entries, cells + answer.at_null_test, 2 * (n + 1))
     if output.root:
         scatter(output.root, entries, cells + answer.at_root, k * (n + 1))
     if output.score:

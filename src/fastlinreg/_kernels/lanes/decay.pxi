@@ -21,18 +21,6 @@ cdef inline mask has_faded(
     )
 
 
-cdef inline mask any_faded(
-    const ModelView* model, const Summary* s, const Summary* recent
-) noexcept nogil:
-    cdef mask faded = no_lanes()
-    cdef Py_ssize_t j
-    for j in range(model.n_terms):
-        faded |= less(splat(0), centred_squares(s, j)) & has_faded(
-            centred_squares(s, j), centred_squares(recent, j), s, recent
-        )
-    return faded
-
-
 cdef void clear_faded(
     const ModelView* model, const Summary* s, const Summary* recent
 ) noexcept nogil:
@@ -154,3 +142,17 @@ cdef inline mask is_divisor_accurate(const Solver* solver, const vec* sums) noex
     return less(sums[SUM_DECAYED_LEVERAGE], sums[SUM_DECAY] * splat(1 - 1e-4)) | ~less(
         solver.hat_trace if solver.any_penalty else solver.rank, effective_rows_of(sums)
     )
+
+
+cdef inline mask is_decay_accurate(
+    const Solver* solver, const Summary* recent, const vec* sums
+) noexcept nogil:
+    """The same, in the lanes where no column has faded away either."""
+    cdef const Summary* s = &solver.given
+    cdef mask accurate = is_divisor_accurate(solver, sums)
+    cdef Py_ssize_t j
+    for j in range(solver.model.n_terms):
+        accurate &= ~less(splat(0), centred_squares(s, j)) | ~has_faded(
+            centred_squares(s, j), centred_squares(recent, j), s, recent
+        )
+    return accurate | ~solver.enough

@@ -17,24 +17,20 @@ ctypedef struct Track:
     Summary suffix  # of the window that ends now
     Summary prefix  # with the core
     Summary picked
-    Summary window
     Reducer reducer
 
 ctypedef struct Roller:
     const ModelView* model
     Track tracks[N_TRACKS]
-    Solver solver
+    Finisher finisher
     Solver reference  # the fit of the core
     Solver of_deviations
-    Inspector inspector  # for its sums and scratch
-    Answer answer
     const int32_t* starts
     Py_ssize_t length
     Run run[LANES]
     Summary row
     Summary core
-    Summary recent  # over a changed basis
-    num* scratch
+    Summary deviating  # the window of that track
     vec* deviations
 
 
@@ -48,13 +44,13 @@ cdef void pack_track(
 ) noexcept nogil:
     cdef Reducer* reducer = &track.reducer
     cdef const Solver* reference = &roller.reference
-    cdef num* residual = roller.inspector.residual
+    cdef num* residual = roller.finisher.inspector.residual
     cdef Py_ssize_t row, target, n = roller.model.n_terms
     cdef vec root, unit
     pack(&reducer.block, lanes, offset, count)
     if not DOUBLED or track != roller.tracks + DEVIATIONS:
         return
-    centre_for(reducer, reference, roller.inspector.ignored)
+    centre_for(reducer, reference, roller.finisher.inspector.ignored)
     for target in range(roller.model.tile):
         find_residuals(residual, reducer, reference, target)
         unit = reference.given.scale[n + target]
@@ -206,7 +202,10 @@ cdef inline void hand_out(Roller* roller, const Units* units, int ending) noexce
                 if roller.starts and roller.starts[run.cursor - 1] < 0:
                     continue
             ending &= ~(1 << lane)
-        write_answer(&roller.answer, &roller.solver, rows, units.lanes.target, units.n_targets)
+        write_answer(
+            &roller.finisher.answer, &roller.finisher.solver, rows, units.lanes.target,
+            units.n_targets,
+        )
 
 
 cdef vec fading_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
@@ -223,84 +222,31 @@ cdef vec fading_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
     return factor
 
 
-cdef const Summary* align_recent(Roller* roller) noexcept nogil:
-    """The window at half the half-life, over the solver's columns."""
-    cdef const Summary* recent = &roller.tracks[RECENT].window
-    if DOUBLED and roller.model.polynomial:
-        move_origin(roller.model, recent, roller.solver.given.origin)
-    if has_changed_basis(&roller.solver):
-        rewrite_summary(&roller.solver, &roller.recent, recent)
-        return &roller.recent
-    return recent
+cdef inline Parts parts_of(const Track* track) noexcept nogil:
+    return Parts(&track.suffix, &track.prefix, track.faded)
 
 
-cdef int measure_on_deviations(Roller* roller, mask* safe) except -1 nogil:
-    """Take each RSS from the deviations where they can tell it. Where all can, the lane is safe."""
+cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
+    """Take each RSS from the deviations, where they can tell it."""
+    cdef Roller* roller = <Roller*>layout
     cdef Solver* solver = &roller.of_deviations
+    cdef Parts parts = parts_of(roller.tracks + DEVIATIONS)
     cdef Py_ssize_t target, column
     cdef vec* rss
     cdef vec ratio, size
     cdef mask known, all_known = ~no_lanes()
-    solve(solver, &roller.tracks[DEVIATIONS].window, splat(0), False)
-    for target in range(roller.model.tile):
-        column = roller.model.n_terms + target
-        rss = roller.inspector.sums + target * roller.inspector.n_sums + SUM_RSS
-        ratio = roller.solver.scale[column] / solver.scale[column]
+    solve(solver, merge_parts(f, &roller.deviating, &parts), splat(0), False)
+    start_sums(f)
+    for target in range(f.model.tile):
+        column = f.model.n_terms + target
+        rss = f.inspector.sums + target * f.inspector.n_sums + SUM_RSS
+        ratio = f.solver.scale[column] / solver.scale[column]
         size = solver.size[target] + total_squares(&solver.summary, column)
         # The deviations were rounded to float64.
         known = at_most(size * splat(1e-14), solver.rss[target])
         rss[0] = choose(known, solver.rss[target] * ratio * ratio, rss[0])
         all_known &= known
-    safe[0] |= all_known
-    return 0
-
-
-cdef int answer_window(Roller* roller, mask* safe) except -1 nogil:
-    """Merge and solve the windows that end now."""
-    cdef const ModelView* model = roller.model
-    cdef const OutputView* output = roller.answer.output
-    cdef Solver* solver = &roller.solver
-    cdef Inspector* inspector = &roller.inspector
-    cdef Track* track
-    cdef const Summary* window = &roller.tracks[ROWS].window
-    cdef const Summary* recent = &roller.tracks[RECENT].window
-    cdef bint has_sums = model.decays or roller.tracks[DEVIATIONS].used
-    cdef Py_ssize_t at, target
-    for at in range(N_TRACKS):
-        track = roller.tracks + at
-        if track.used and model.decays:
-            merge_decayed(
-                &track.reducer.merger, &track.window, &track.suffix, track.faded, &track.prefix
-            )
-        elif track.used:
-            merge(&track.reducer.merger, &track.window, &track.suffix, &track.prefix)
-    if DOUBLED and model.decays:
-        clear_faded(model, window, recent)
-    solve(solver, window, splat(output.ridge), output.root != NULL or model.decays)
-    require_origins(&roller.answer, solver)
-    if DOUBLED:
-        safe[0] = ~(needs_residuals(solver) & has_real_residuals(solver))
-    else:
-        safe[0] = can_answer(&roller.answer, solver)
-    if model.decays:
-        sum_decayed(
-            solver, align_recent(roller), inspector.sums, inspector.keep_meat, roller.scratch,
-            NUM_TILE,
-        )
-        if not DOUBLED:
-            safe[0] &= ~solver.enough | (
-                ~any_faded(model, window, recent) & is_divisor_accurate(solver, inspector.sums)
-            )
-    for target in range(model.tile if has_sums else 0):
-        if target:
-            memcpy(
-                inspector.sums + target * inspector.n_sums, inspector.sums,
-                inspector.n_sums * sizeof(vec),
-            )
-        inspector.sums[target * inspector.n_sums + SUM_RSS] = solver.rss[target]
-    if DOUBLED and roller.tracks[DEVIATIONS].used:
-        measure_on_deviations(roller, safe)
-    fill_answer(&roller.answer, solver, inspector if has_sums else NULL)
+    f.lacks_rss &= ~all_known
     return 0
 
 
@@ -310,11 +256,13 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
     cdef Lanes* lanes = &units.lanes
     cdef Track* track
     cdef Py_ssize_t step, steps
-    cdef vec* parts[6]
+    cdef Finisher* finisher = &roller.finisher
+    cdef Parts rows, recent
+    cdef SecondPass second_pass = NULL
     cdef vec factor = splat(1), own
-    cdef mask safe
     cdef int lane, at, ending, unsafe = 0
     if roller.tracks[DEVIATIONS].used:
+        second_pass = measure_on_deviations
         summarize_core_deviations(roller, lanes, pulse)
     for at in range(N_TRACKS):
         track = roller.tracks + at
@@ -345,21 +293,18 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
         ending = pick_suffixes(roller, step, units.used)
         if not ending:
             continue
-        track = roller.tracks
-        if not is_small(&roller.answer, model):
-            answer_window(roller, &safe)
-        elif model.decays:
-            for at in range(2):
-                parts[3 * at], parts[3 * at + 1] = track[at].suffix.count, track[at].prefix.count
-                parts[3 * at + 2] = &track[at].faded
-            safe = answer_small_with_decay(&roller.answer, model, parts)
-        else:
-            safe = answer_small(&roller.answer, model, &track.suffix, &track.prefix)
-        unsafe |= ending & lane_bits(~safe)
+        rows, recent = parts_of(roller.tracks + ROWS), parts_of(roller.tracks + RECENT)
+        finish(
+            finisher, &rows, &recent if model.decays else NULL,
+            splat(finisher.answer.output.ridge), second_pass, roller,
+        )
+        unsafe |= ending & lane_bits(
+            finisher.lacks_rss & has_real_residuals(&finisher.solver)
+            if DOUBLED else ~finisher.accurate
+        )
         if not DOUBLED and unsafe == (1 << units.used) - 1:
             break
         hand_out(roller, units, ending)
-        beat(pulse, block_cost(model) * model.width / BLOCK_ROWS)
     for lane in range(units.used):
         if (unsafe >> lane) & 1:
             needs[lane] = RESIDUALS if DOUBLED else DOUBLED_PRECISION
@@ -376,7 +321,6 @@ cdef int make_track(
     make_reducer(&track.reducer, &track.rows, model, arena)
     make_summary(&track.prefix, model, arena)
     make_summary(&track.picked, model, arena)
-    make_summary(&track.window, model, arena)
     track.suffixes = <vec*>arena.take(n_suffixes * summary_size(model) * sizeof(vec))
     return 0
 
@@ -396,7 +340,7 @@ def fit_runs(
     cdef Units units
     cdef Roller* roller = <Roller*>memset(arena.take(sizeof(Roller)), 0, sizeof(Roller))
     cdef Pulse pulse = Pulse(0)
-    cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns, slots = view.n_terms + 1
+    cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns
     cdef Py_ssize_t n_suffixes = min(runs.reach, runs.length) + 1
     cdef double decay = rows.view.decay
     cdef int lane, at
@@ -415,19 +359,17 @@ def fit_runs(
             raise ValueError("a core does not exist")
     roller.model = view
     make_track(roller.tracks + ROWS, &rows.view, decay, view, n_suffixes, arena)
-    make_solver(&roller.solver, view, arena)
-    make_answer(&roller.answer, &output.view, view, arena)
-    make_inspector(&roller.inspector, view, output.view.root != NULL, arena)
+    make_finisher(&roller.finisher, view, &output.view, arena)
+    make_room_for_parts(&roller.finisher, arena)
     make_summary(&roller.row, view, arena)
     if view.decays:
         make_track(roller.tracks + RECENT, &rows.view, 2 * decay, view, n_suffixes, arena)
-        make_summary(&roller.recent, view, arena)
-        roller.scratch = <num*>arena.take(2 * slots * slots * sizeof(num))
     if nearly_perfect:
         make_track(roller.tracks + DEVIATIONS, &rows.view, decay, view, n_suffixes, arena)
         make_solver(&roller.reference, view, arena)
         make_solver(&roller.of_deviations, view, arena)
         make_summary(&roller.core, view, arena)
+        make_summary(&roller.deviating, view, arena)
         roller.deviations = <vec*>arena.take(view.tile * STRIDE * sizeof(vec))
     roller.starts = runs.starts
     roller.length = runs.length

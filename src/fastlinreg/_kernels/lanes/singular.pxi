@@ -5,6 +5,8 @@
 # echelon form on the columns where they are largest in those units. Clearing a solution there
 # leaves it nearly the smallest, and what remains is a well-conditioned projection.
 
+from libc.math cimport sin
+
 ctypedef struct Null:
     num* local
     num* plain
@@ -107,6 +109,8 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
 cdef int find_null_space(Solver* solver) except -1 nogil:
     cdef Null null
     cdef Py_ssize_t i, j
+    if solver.null_mix:
+        memset(solver.null_mix, 0, solver.n_slots * sizeof(num))
     for i in range(solver.n_dependent):
         add_null(solver, solver.dependent + i)
         beat_if_large(solver, 6)
@@ -252,7 +256,22 @@ cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
         spoilt &= less(splat(100) * noise, rounded(misfit(solver, null.local, -1)))
         if lane_bits(spoilt):
             write_null(solver, null, k, lanes, keep(~spoilt, noise), False)
+    if solver.null_mix:
+        add_to_mix(solver, null.local, k)
     add_to_echelon(solver)
+
+
+cdef void add_to_mix(Solver* solver, const num* null, Py_ssize_t column) noexcept nogil:
+    """Add a null vector, in units of its own noise: as null_test in _core/rank.py."""
+    cdef vec noise = splat(1e-200), part
+    cdef Py_ssize_t j
+    for j in range(solver.model.n_terms):
+        part = rounded(null[j + 1])
+        noise += part * part * (
+            solver.noise[j] + solver.spread[j] * splat(solver.model.null_floor)
+        ) / rounded(solver.summary.weight[0])
+    part = splat(1 + 0.5 * sin((column + 1) * (column + 1))) / square_root(noise)
+    add_multiple(solver.null_mix, widen(part), null, solver.n_slots)
 
 
 cdef num misfit(Solver* solver, const num* local, Py_ssize_t target) noexcept nogil:

@@ -9,10 +9,9 @@ cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept
 
 
 cdef inline void answer_as(
-    int size, bint decays, const Answer* given, const ModelView* shared, vec** parts, mask* safe
+    int size, bint decays, const Answer* given, const ModelView* shared, const Parts* rows,
+    const Parts* recent_rows, mask* safe,
 ) noexcept nogil:
-    """`parts` are a summary, another to merge with it or NULL, and if weights decay, the first's
-    decay; then the same three at half the half-life."""
     cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
     cdef Solver solver
@@ -27,44 +26,34 @@ cdef inline void answer_as(
     model.tile, model.width, model.ranges, model.intercept = 1, size + 1, False, True
     model.errors, model.decays = CLASSICAL, decays
     answer.extras = False
-    a, merged = summary_at(&model, parts[0]), summary_at(&model, memory)
+    a, merged = summary_at(&model, rows.first.count), summary_at(&model, memory)
     merger.model = &model
     merger.gap = <num*>(memory + summary_size(&model))
     lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
-    if decays or parts[1]:
-        b = summary_at(&model, parts[1])
-        merge_into(&merger, &merged, &a, &b, False, parts[2] if decays else NULL)
+    if decays or rows.second:
+        b = summary_at(&model, rows.second.count)
+        merge_into(&merger, &merged, &a, &b, False, &rows.decay if decays else NULL)
     else:
         copy_moments(&model, &merged, &a)
     solve_inline(&solver, &merged, False, splat(0), decays)
     safe[0] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
     if decays:
-        a, b = summary_at(&model, parts[3]), summary_at(&model, parts[4])
+        a = summary_at(&model, recent_rows.first.count)
+        b = summary_at(&model, recent_rows.second.count)
         recent = summary_at(&model, recent_memory)
-        merge_into(&merger, &recent, &a, &b, False, parts[5])
+        merge_into(&merger, &recent, &a, &b, False, &recent_rows.decay)
         sum_decayed(&solver, &recent, sums, False, scratch, 1)
-        safe[0] &= ~solver.enough | (
-            ~any_faded(&model, &merged, &recent) & is_divisor_accurate(&solver, sums)
-        )
+        safe[0] &= is_decay_accurate(&solver, &recent, sums)
     fill_target(&answer, &solver, 0, &sums[0] if decays else NULL)
 
 
 cdef mask answer_small(
-    const Answer* answer, const ModelView* model, const Summary* s, const Summary* other
+    const Answer* answer, const ModelView* model, const Parts* rows, const Parts* recent
 ) noexcept nogil:
-    """Fill the answer for a summary, or for two merged, and return the lanes that are accurate."""
+    """As finish(), returning the lanes that are accurate."""
     cdef mask safe = no_lanes()
-    cdef vec* parts[3]
-    parts[0], parts[1] = s.count, other.count if other else NULL
-    if not DOUBLED:
-        with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, parts, &safe)
-    return safe
-
-
-cdef mask answer_small_with_decay(
-    const Answer* answer, const ModelView* model, vec** parts
-) noexcept nogil:
-    cdef mask safe = no_lanes()
-    if not DOUBLED:
-        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, parts, &safe)
+    if not DOUBLED and recent:
+        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, &safe)
+    elif not DOUBLED:
+        with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, rows, recent, &safe)
     return safe

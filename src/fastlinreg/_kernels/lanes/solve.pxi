@@ -53,6 +53,7 @@ ctypedef struct Solver:
     Dependent* dependent
     Py_ssize_t n_nulls
     num* nulls
+    num* null_mix  # a generic combination of the null vectors; NULL unless it is wanted
     vec* doubt
     mask* aliased
     vec rank
@@ -80,6 +81,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.model = model
     solver.n_slots = slots
     solver.pulse.work = 0
+    solver.null_mix = NULL
     solver.scale = memory
     solver.origin = solver.scale + width
     solver.spread = solver.origin + width

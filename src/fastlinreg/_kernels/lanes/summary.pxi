@@ -16,6 +16,11 @@ ctypedef struct Summary:  # pointers into one run of vectors, in this order
     num* gram
     vec* decayed_count  # the sum of the rows' decay; it lies in the first target's unused `low`
 
+ctypedef struct Parts:  # a summary, or two that are still to be merged
+    const Summary* first
+    const Summary* second  # or NULL
+    vec decay  # of the first's weights, under a half-life
+
 ctypedef struct Merger:
     const ModelView* model
     num* gap

@@ -67,7 +67,8 @@ def project_targets(
     )
     make_answer(&answer, &output.view, view, arena)
     if (
-        maps.shape[0] != k + 2 * slots or maps.shape[1] != slots or output.view.root
+        maps.shape[0] != k + 2 * slots or maps.shape[1] != slots
+        or output.view.root != NULL or output.view.null_test != NULL
         or unit_errors.shape[0] != k or origin.shape[0] != view.n_features
     ):
         raise ValueError("the basis belongs to another model")
@@ -188,9 +189,9 @@ def fit_gapped_targets(
     cdef const ModelView* view = &model.view
     cdef Py_ssize_t done, count, first = targets.start, stop = targets.stop, start = first
     cdef Sweep sweep
-    cdef Solver solver
-    cdef Answer answer
+    cdef Finisher finisher
     cdef Summary summary
+    cdef Parts whole = Parts(&summary, NULL, splat(1))
     cdef Pulse pulse = Pulse(0)
     cdef mask safe
     if view.polynomial or view.ranges or view.decays or not 0 < origin.shape[0] == view.n_features:
@@ -200,8 +201,7 @@ def fit_gapped_targets(
         arena,
     )
     make_summary(&summary, view, arena)
-    make_solver(&solver, view, arena)
-    make_answer(&answer, &output.view, view, arena)
+    make_finisher(&finisher, view, &output.view, arena)
     result = bytearray(stop - start)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
@@ -211,13 +211,9 @@ def fit_gapped_targets(
             done = 0
             while done < count:
                 safe = summarize_sums(view, &summary, &sweep, done, &origin[0])
-                if is_small(&answer, view):
-                    safe &= answer_small(&answer, view, &summary, NULL)
-                else:
-                    solve(&solver, &summary, splat(output.view.ridge), output.view.root != NULL)
-                    safe &= can_answer(&answer, &solver)
-                    fill_answer(&answer, &solver, NULL)
-                write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
+                finish(&finisher, &whole, NULL, splat(output.view.ridge), NULL, NULL)
+                safe &= finisher.accurate
+                write_lanes(&sweep, &finisher.answer, first + done, stop, safe, needs - start)
                 done += LANES
             first += count
     return result

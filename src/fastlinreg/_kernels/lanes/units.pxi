@@ -108,49 +108,53 @@ cdef void write_records(
         write_record(model, records + lane * record_size(model), s, lane)
 
 
+ctypedef struct RowPass:  # what a second pass over the units' rows needs
+    Reducer reducer
+    const Lanes* lanes
+    Pulse pulse
+
+
+cdef int pass_over_rows(void* layout, Finisher* f) except -1 nogil:
+    cdef RowPass* rows = <RowPass*>layout
+    if needs_leverage(f.model) or lane_bits(f.lacks_rss):
+        inspect_rows(&f.inspector, &rows.reducer, &f.solver, rows.lanes, &rows.pulse)
+        take_sums(f)
+    return 0
+
+
+cdef inline void write_units(const Finisher* f, const Units* units, uint8_t* needs) noexcept nogil:
+    mark(needs, f.lacks_rss, units.used, RESIDUALS)
+    mark(needs, ~f.accurate, units.used, DOUBLED_PRECISION)
+    write_answer(&f.answer, &f.solver, units.problem, units.lanes.target, units.n_targets)
+
+
 def fit_units(Rows rows not None, Model model not None, Output output not None, spans):
     """Reduce, solve and store each unit. Return a byte for each: what it still needs."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Units units
-    cdef Reducer reducer
-    cdef Solver solver
-    cdef Inspector inspector
-    cdef Answer answer
+    cdef RowPass row_pass
+    cdef Finisher finisher
     cdef Summary summary
-    cdef Pulse pulse = Pulse(0)
+    cdef Parts whole = Parts(&summary, NULL, splat(1))
     cdef Py_ssize_t first = 0
-    cdef bint inspected, keep_basis = needs_leverage(view) or output.view.root != NULL
-    cdef mask safe
     make_units(&units, spans, view, &rows.view, rows.view.y.n_columns, &output.view)
     make_summary(&summary, view, arena)
-    make_reducer(&reducer, &rows.view, view, arena)
-    make_solver(&solver, view, arena)
-    make_answer(&answer, &output.view, view, arena)
-    make_inspector(&inspector, view, output.view.root != NULL, arena)
+    make_reducer(&row_pass.reducer, &rows.view, view, arena)
+    make_finisher(&finisher, view, &output.view, arena)
+    row_pass.lanes, row_pass.pulse = &units.lanes, Pulse(0)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
             take_units(&units, &rows.view, first)
-            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
-            if is_small(&answer, view) and not view.decays:
-                safe = answer_small(&answer, view, &summary, NULL)
-            else:
-                solve(&solver, &summary, ridge_of(&units, &output.view), keep_basis)
-                inspected = needs_leverage(view) or (
-                    DOUBLED and lane_bits(needs_residuals(&solver)) != 0
-                )
-                require_origins(&answer, &solver)
-                safe = ~no_lanes() if DOUBLED else can_answer(&answer, &solver)
-                if inspected:
-                    inspect_rows(&inspector, &reducer, &solver, &units.lanes, &pulse)
-                    if not DOUBLED:
-                        safe &= is_inspection_accurate(&inspector, &solver)
-                fill_answer(&answer, &solver, &inspector if inspected else NULL)
-            mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
-            write_answer(&answer, &solver, units.problem, units.lanes.target, units.n_targets)
-            beat(&pulse, block_cost(view) * view.width / BLOCK_ROWS)
+            summarize_problems(
+                &row_pass.reducer, &units.lanes, units.used, &summary, &row_pass.pulse
+            )
+            finish(
+                &finisher, &whole, NULL, ridge_of(&units, &output.view), pass_over_rows, &row_pass
+            )
+            write_units(&finisher, &units, needs + first)
             first += LANES
     return result
 
@@ -187,6 +191,31 @@ def summarize_units(
     return result
 
 
+ctypedef struct StoredSums:  # of a second pass that was made in pieces: a row for each lane
+    const double* first
+    int used
+
+
+cdef int read_stored_sums(void* layout, Finisher* f) except -1 nogil:
+    cdef const StoredSums* sums = <StoredSums*>layout
+    cdef Py_ssize_t j, count = f.model.tile * f.inspector.n_sums
+    cdef int lane
+    for lane in range(LANES):
+        for j in range(count):
+            lanes_of(f.inspector.sums + j)[lane] = sums.first[lane % sums.used * count + j]
+    take_sums(f)
+    return 0
+
+
+cdef inline mask is_scaled(const ModelView* model, const Summary* s) noexcept nogil:
+    """The lanes whose summary was made in doubled precision, in units that only it reads."""
+    cdef mask scaled = ~equal(s.weight_scale[0], splat(1))
+    cdef Py_ssize_t j
+    for j in range(model.width):
+        scaled |= ~equal(s.scale[j], splat(1))
+    return scaled
+
+
 def solve_records(
     Model model not None, Output output not None, const double[:, ::1] records, spans,
     Py_ssize_t n_targets, const double[:, ::1] sums=None,
@@ -195,46 +224,36 @@ def solve_records(
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Units units
-    cdef Solver solver
-    cdef Inspector inspector
-    cdef Answer answer
+    cdef Finisher finisher
     cdef Summary summary
-    cdef Pulse pulse = Pulse(0)
-    cdef Py_ssize_t j, first = 0
-    cdef bint inspected = sums is not None
-    cdef mask safe
-    cdef int lane
+    cdef Parts whole = Parts(&summary, NULL, splat(1))
+    cdef StoredSums stored
+    cdef SecondPass second_pass = NULL
+    cdef Py_ssize_t first = 0
     make_units(&units, spans, view, NULL, n_targets, &output.view)
     check_records(records, view, units.spans.count)
     make_summary(&summary, view, arena)
-    make_solver(&solver, view, arena)
-    make_answer(&answer, &output.view, view, arena)
-    make_inspector(&inspector, view, output.view.root != NULL, arena)
-    if inspected and (
-        sums.shape[0] != units.spans.count or sums.shape[1] != view.tile * inspector.n_sums
-    ):
-        raise ValueError("the sums belong to other units")
+    make_finisher(&finisher, view, &output.view, arena)
+    if sums is not None:
+        second_pass = read_stored_sums
+        if (sums.shape[0], sums.shape[1]) != (
+            units.spans.count, view.tile * finisher.inspector.n_sums
+        ):
+            raise ValueError("the sums belong to other units")
+    elif needs_leverage(view):
+        raise ValueError("these errors need the sums of a second pass")
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
             take_units(&units, NULL, first)
             read_records(view, &summary, &records[first, 0], units.used)
-            solve(&solver, &summary, ridge_of(&units, &output.view), output.view.root != NULL)
-            require_origins(&answer, &solver)
-            safe = ~no_lanes() if DOUBLED else can_answer(&answer, &solver)
-            if inspected:
-                for lane in range(LANES):
-                    for j in range(sums.shape[1]):
-                        lanes_of(inspector.sums + j)[lane] = sums[first + lane % units.used, j]
-                if not DOUBLED:
-                    safe &= is_inspection_accurate(&inspector, &solver)
-            elif DOUBLED:
-                mark(needs + first, needs_residuals(&solver), units.used, RESIDUALS)
-            mark(needs + first, ~safe, units.used, DOUBLED_PRECISION)
-            fill_answer(&answer, &solver, &inspector if inspected else NULL)
-            write_answer(&answer, &solver, units.problem, units.lanes.target, n_targets)
-            beat(&pulse, block_cost(view) * view.width / BLOCK_ROWS)
+            if second_pass:
+                stored = StoredSums(&sums[first, 0], units.used)
+            finish(&finisher, &whole, NULL, ridge_of(&units, &output.view), second_pass, &stored)
+            if not DOUBLED:
+                finisher.accurate &= ~is_scaled(view, &summary)
+            write_units(&finisher, &units, needs + first)
             first += LANES
     return result
 

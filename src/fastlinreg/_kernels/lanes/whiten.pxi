@@ -4,7 +4,7 @@ def whiten_design(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
     double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
 ):
-    """Orthonormalise one design, and return what `Basis` needs besides; None if it has no such basis.
+    """Orthonormalise one design, and return the rest of its `Basis`; None if it has none.
 
     `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
     vector, its parameters, its local parameters and the roots of its penalties.

@@ -29,28 +29,31 @@ def add_extent(const double[:, :] values, const double[::1] shares, double[:, :]
                 store_some(&out[3, j], gather(&out[3, j], 8, n - j) + bad, n - j)
 
 
-def add_squares(
+def add_moments(
     const double[:, :] values,
     const double[::1] scale,
     const double[::1] about,
     const double[::1] weights,
-    double[::1] out,
+    double[:, :] out,
 ):
-    """out += weights @ (values * scale - about)**2"""
+    """out[p] += weights @ (values * scale - about)**(p + 1), for p = 0 and 1"""
     cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, i, v, j
-    cdef vec value, factor, shift, total
-    require(weights.shape[0] == m and scale.shape[0] == about.shape[0] == out.shape[0] == n)
+    cdef vec value, weighted, factor, shift, first, second
+    require(weights.shape[0] == m and scale.shape[0] == about.shape[0] == out.shape[1] == n)
+    require(out.shape[0] == 2 and (n < 2 or out.strides[1] == 8))
     with nogil:
         for band in range((m + BAND - 1) // BAND):
             for v in range(vectors_for(n)):
                 j = v * LANES
                 factor = gather(&scale[j], 8, n - j)
                 shift = -gather(&about[j], 8, n - j)
-                total = splat(0)
+                first = second = splat(0)
                 for i in range(band * BAND, min(band * BAND + BAND, m)):
                     value = fused(gather(&values[i, j], values.strides[1], n - j), factor, shift)
-                    total = fused(value * splat(weights[i]), value, total)
-                store_some(&out[j], gather(&out[j], 8, n - j) + total, n - j)
+                    weighted = value * splat(weights[i])
+                    first, second = first + weighted, fused(weighted, value, second)
+                store_some(&out[0, j], gather(&out[0, j], 8, n - j) + first, n - j)
+                store_some(&out[1, j], gather(&out[1, j], 8, n - j) + second, n - j)
 
 
 def centre(

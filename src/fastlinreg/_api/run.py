@@ -1,0 +1,48 @@
+"""What every way of fitting does, once it has a spec and a layout."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .. import _plan
+from .._core.terms import terms_of
+from .._data.labels import Labels
+from .._data.missing import refuse_missing
+from .._layouts.layout import Layout
+from .._layouts.rows import RowLayout
+from .._layouts.totals import Totals
+from .._result.axes import ProblemAxes
+from .._result.fit import Fit
+from .._spec import Spec
+
+if TYPE_CHECKING:
+    from .._data.keys.keys import Keys
+    from .._data.keys.timeline import Timeline
+
+
+def run(
+    spec: Spec,
+    layout: Layout,
+    labels: Labels,
+    keys: "Keys | None" = None,
+    timeline: "Timeline | None" = None,
+) -> Fit:
+    """The fit, without its warning."""
+    spec = _plan.choose_solver(spec, layout)
+    estimates = _plan.solve(spec, layout)
+    if not spec.drop and isinstance(layout, RowLayout):
+        refuse_missing(layout.data, labels, estimates)
+    rates: tuple[int, ...] = ()
+    if spec.steps:
+        rates = (spec.steps.n_rates,) * spec.steps.is_sweep
+        spec = replace(spec, steps=None)  # they hold the caller's starting points
+    index = labels.index if layout.name == "rolling" else None
+    axes = ProblemAxes(
+        rates, layout.batch_shape, layout.target_shape, layout.name, keys, index, timeline
+    )
+    terms = terms_of(layout.n_features, spec.degree)
+    return Fit(estimates, axes, spec, terms, labels.without_index())
+
+
+def fit_totals(spec: Spec, totals: Totals) -> Fit:
+    layout, keys = totals.joined(spec.threads)
+    return run(spec, layout, totals.columns.labels, keys)

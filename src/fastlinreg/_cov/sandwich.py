@@ -1,0 +1,105 @@
+"""What needs each row's residual and leverage: leave-one-out scores and robust errors."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from scipy import linalg
+
+from .. import _parallel
+from .._core.typing import Floats
+from .._data.source.dense import Columns
+from .._data.source.design import Basis
+from .._data.source.passes import residuals
+from .._linalg import (
+    DOUBLED,
+    PLAIN,
+    Matrix,
+    doubled,
+    multiply,
+    multiply_add,
+    squared_norms,
+    transposed,
+)
+
+
+class Factor(Protocol):
+    """The inverse of a Gram matrix, as a solver has factored it."""
+
+    root: Floats  # (parts, rank, width): root.T @ root is the inverse
+
+    @property
+    def error(self) -> float: ...
+
+
+def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matrix]]:
+    for part in _parallel.slices(len(basis.rows), max(basis.height(beside), 256)):
+        yield part, basis.block(part, parts)
+
+
+def _operand(basis: Basis, matrix: Floats) -> Floats:
+    """A right-hand side laid out once as a sparse product wants it."""
+    return doubled(matrix) if basis.sparse else matrix
+
+
+def slack(basis: Basis, factor: Factor) -> Floats:
+    """1 - leverage of each row; 0 where it is under the factor's error."""
+    threads, out = basis.rows.threads, np.empty(len(basis.rows))
+    right = _operand(basis, transposed(factor.root))
+    minus_ones = np.full((PLAIN, right.shape[2], 1), -1.0)
+    for part, block in _blocks(basis, basis.width, len(factor.root)):
+        scores = multiply(block, right, threads)
+        squares = multiply_add(scores, scores) if len(factor.root) == DOUBLED else scores[:1] ** 2
+        ones = np.ones((PLAIN, scores.shape[1], 1))
+        out[part] = multiply(squares, minus_ones, threads, ones)[0, :, 0]
+    return np.where(out > 64 * factor.error, out, 0.0)
+
+
+def leave_one_out(basis: Basis, targets: Columns, slots: Floats, slack: Floats) -> Floats:
+    """Each target's sum of squared leave-one-out errors; inf if a row has leverage 1."""
+    if not slack.all():
+        return np.full(targets.count, np.inf)
+    score = np.zeros(targets.count)
+    for part, block in _blocks(basis, targets.count, DOUBLED):
+        errors = residuals(block, part, targets, slots, basis.rows.threads)[0]
+        score += np.square(errors / slack[part]).sum(axis=1)
+    return score
+
+
+def robust_variances(
+    basis: Basis,
+    factor: Factor,
+    targets: Columns,
+    slots: Floats,
+    boost: Floats,
+    of_wanted: Floats,
+    with_roots: bool,
+) -> tuple[Floats, Floats | None]:
+    """Robust variances, where row i's variance is its squared residual times boost[i].
+
+    A boost of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
+    ``of_wanted`` is the factor's root in the caller's basis, for the parameters wanted. Returns
+    their variances (t, wanted), and roots (t, rank, rank) that go before the factor's root.
+    """
+    threads, parts, rank = basis.rows.threads, len(factor.root), factor.root.shape[1]
+    influence = _operand(basis, multiply(transposed(factor.root), of_wanted, threads))
+    whitening = _operand(basis, transposed(factor.root))
+    variances = np.zeros((targets.count, of_wanted.shape[2]))
+    least_pull = 1e-20 * squared_norms(of_wanted)
+    middles = np.zeros((targets.count if with_roots else 0, rank, rank))
+    for part, block in _blocks(basis, basis.width + targets.count, DOUBLED):
+        errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(boost[part])
+        block = block if basis.sparse else block[:parts]
+        pulls = multiply(block, influence, threads)[0] ** 2
+        variances += errors**2 @ pulls
+        # A row that the fit must pass through says nothing of its own error.
+        variances[:, (pulls[boost[part] == 0] > least_pull).any(axis=0)] = np.nan
+        if with_roots:
+            scores = multiply(block, whitening, threads)[0]
+            for middle, error in zip(middles, errors, strict=True):
+                weighted = scores * error[:, None]
+                middle += weighted.T @ weighted
+    for middle in middles:
+        values, vectors = linalg.eigh(middle, driver="evd")
+        middle[:] = (vectors * np.sqrt(values.clip(0))).T
+    return variances, middles if with_roots else None

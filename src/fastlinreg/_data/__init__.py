@@ -1,0 +1,1 @@
+"""Checks and views of what callers pass: arrays, frames, keys and times."""

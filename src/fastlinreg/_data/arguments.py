@@ -1,0 +1,249 @@
+"""X, y and weights: viewed where they lie, and checked against each other."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.data import EXACT_INTEGERS, Array, Chunk, Data, Dense, Operand, Sparse, Table
+from .._core.memory import require_memory
+from .._core.terms import count_terms
+from .._core.typing import AnyArray, Flags
+from .._spec import Spec
+from .arrays import REAL_KINDS, is_sparse, not_numbers, real_array
+from .buffers import real_chunks, single_block
+from .frames import Frame, Series, check_index, read_frame, recognise, resolve
+from .labels import NO_LABELS, Labels
+from .missing import refuse_negative_weights
+from .sparse_frames import as_sparse
+
+
+@dataclass(slots=True)
+class _Argument:
+    """One argument's numbers, before its axes have a meaning."""
+
+    values: AnyArray | Table | Sparse
+    shape: tuple[int, ...]
+    mask: Flags | None = None
+    names: tuple[str, ...] | None = None
+    library: str | None = None
+    index: Any = None
+
+    def array(self) -> AnyArray:
+        """The values as one array. A table is copied: only a stack's y or weights need that."""
+        if isinstance(self.values, np.ndarray):
+            return self.values
+        return self.values.read().reshape(self.shape)
+
+    def dense(self, row_axis: int) -> Dense:
+        if isinstance(self.values, Table) and row_axis == 0:
+            return self.values
+        return Array(self.array(), row_axis, self.mask)
+
+
+def read_data(
+    X: Any,
+    y: Any,
+    weights: Any,
+    frame: Any,
+    spec: Spec,
+    *,
+    sparse: bool = False,
+    stack: bool = True,
+) -> tuple[Data, Labels]:
+    """View the arguments. ``frame`` is the caller's ``data=``.
+
+    ``sparse`` admits a SciPy sparse X, and ``stack`` admits batch axes.
+    """
+    if (
+        type(X) is type(y) is np.ndarray
+        and weights is frame is None
+        and X.ndim == 2
+        and y.ndim == 1
+        and len(X) == len(y)
+        and X.dtype.kind in REAL_KINDS
+        and y.dtype.kind in REAL_KINDS
+        and spec.degree == 1
+    ):  # one plain problem, where every microsecond shows
+        return Data(Array(X, 0), Array(y, 0), None, (), (), len(y), X.shape[1]), NO_LABELS
+
+    frame = read_frame(frame)
+    features = _read(resolve(X, frame, "X"), "X", sparse)
+    design, batch, n_rows, n_features = _as_design(features)
+    if batch and not stack:
+        raise ValueError(
+            f"X must have shape (rows, features) here, got {features.shape}; "
+            "only fit and gradient_descent take a stack of problems"
+        )
+    targets = _read(resolve(y, frame, "y"), "y")
+    rows = (*batch, n_rows)
+    if targets.shape[: len(rows)] != rows:
+        raise ValueError(
+            f"y has shape {targets.shape}, but X has shape {features.shape}, "
+            f"so the shape of y must begin with {rows}: one value for each row"
+        )
+    index = check_index(features.index, targets.index, "y", "X")
+    target_shape = targets.shape[len(rows) :]
+    data = Data(design, targets.dense(len(batch)), None, batch, target_shape, n_rows, n_features)
+    library = features.library or targets.library or (frame.library if frame else None)
+    if weights is not None:
+        given = _read(resolve(weights, frame, "weights"), "weights")
+        data.weights = _as_weights(given, rows, targets)
+        index = check_index(index, given.index, "weights", "X and y")
+    labels = NO_LABELS
+    if library or index is not None:
+        # In a stack, a frame's columns are the rows of the problems.
+        labels = Labels(features.names, None if batch else targets.names, library, index)
+    if weights is not None:
+        refuse_negative_weights(data, labels)
+    if spec.degree > 1:
+        _require_room_for_terms(data, spec.degree)
+    return data, labels
+
+
+def read_design(
+    X: Any, frame: Any, n_features: int, names: tuple[str, ...] | None
+) -> tuple[Operand, tuple[int, ...], int]:
+    """View X alone, as a fit with these features needs it: (X, batch shape, rows)."""
+    frame = read_frame(frame)
+    X = frame if X is None and frame is not None else resolve(X, frame, "X")
+    if isinstance(X, Frame) and names is not None:
+        if not X.is_whole and set(X.names("X")) != set(names):
+            raise ValueError(f"X names the columns {X.names('X')}, but the fit has {names}")
+        X = X.select(names, "the fit", "X" if frame is None else "data")
+    features = _read(X, "X", sparse=True)
+    design, batch, n_rows, found = _as_design(features)
+    if found != n_features:
+        one_row = features.shape == (n_features,)
+        raise ValueError(
+            f"X has {found} feature{'s' * (found != 1)} (shape {features.shape}), but the fit "
+            f"has {n_features}" + f"; a single row has shape (1, {n_features})" * one_row
+        )
+    return design, batch, n_rows
+
+
+def read_alone(
+    value: Any, frame: Any, what: str, names: tuple[str, ...] | None = None
+) -> tuple[Dense, tuple[int, ...]]:
+    """View y or weights alone, with its shape. A frame's columns are matched to ``names``."""
+    value = resolve(value, read_frame(frame), what)
+    if isinstance(value, Frame) and names is not None:
+        value = value.select(names, "the fit", what)
+    given = _read(value, what)
+    return given.dense(0), given.shape
+
+
+def index_of(value: Any, frame: Any) -> Any:
+    """The pandas index that an argument brings, or None."""
+    value = (
+        resolve(value, read_frame(frame), "X") if value is not None else recognise(frame, "data")
+    )
+    return value.index if isinstance(value, Frame | Series) else None
+
+
+def _read(value: Any, what: str, sparse: bool = False) -> _Argument:
+    if type(value) is np.ndarray and value.dtype.kind in REAL_KINDS:
+        return _Argument(value, value.shape)
+    if isinstance(value, Frame):
+        return _read_frame(value, what, sparse)
+    if isinstance(value, Series):
+        return _read_series(value, what)
+    if is_sparse(value):
+        return _read_sparse(value, what, sparse)
+    if value is None:
+        raise TypeError(f"{what} must be an array of real numbers, got None")
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str):
+        raise not_numbers(what, "text", f"{value[0]!r}: names of columns need data=frame")
+    array, mask = real_array(value, what)
+    is_cells = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.object_
+    if what == "X" and is_cells and mask is None and _may_be_rounded(array):
+        columns = [[Chunk(*real_array(cells, what))] for cells in np.asarray(value, object).T]
+        return _Argument(Table(columns, len(array)), array.shape)
+    return _Argument(array, array.shape, mask)
+
+
+def _may_be_rounded(rows: AnyArray) -> bool:
+    """Floats in one column would cost a column of long integers beside it their last digits."""
+    is_table = rows.ndim == 2 and rows.dtype.kind == "f"
+    return is_table and bool((np.abs(rows) >= np.float64(EXACT_INTEGERS)).any())
+
+
+def _read_frame(frame: Frame, what: str, sparse: bool) -> _Argument:
+    names, n_rows = frame.names(what), len(frame.native)
+    values: AnyArray | Table | Sparse | None = single_block(frame)
+    if values is None:
+        series = frame.columns()
+        values = as_sparse(frame, series, what, sparse)
+    if values is None:
+        columns = [real_chunks(one, f"column {one.name!r} of {what}") for one in series]
+        values = Table(columns, n_rows) if columns else np.empty((n_rows, 0))
+    return _Argument(values, (n_rows, len(names)), None, names, frame.library, frame.index)
+
+
+def _read_series(series: Series, what: str) -> _Argument:
+    names = None if series.name is None else (series.name,)
+    chunks = real_chunks(series, f"{what} (column {series.name!r})" if names else what)
+    shape = (len(series.native),)
+    if len(chunks) == 1 and chunks[0].validity is None:
+        values, mask = chunks[0].values, chunks[0].mask
+        return _Argument(values, shape, mask, names, series.library, series.index)
+    return _Argument(Table([chunks], shape[0]), shape, None, names, series.library, series.index)
+
+
+def _read_sparse(matrix: Any, what: str, admitted: bool) -> _Argument:
+    if not admitted:
+        raise TypeError(
+            f"{what} is a sparse matrix, which only the X of fit and gradient_descent may be; "
+            f"pass {what}.toarray()"
+        )
+    if matrix.ndim > 2:
+        raise ValueError(f"a sparse X must have shape (rows, features), got {matrix.shape}")
+    real_array(np.empty(0, matrix.dtype), what)
+    rows = (matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix).tocsr()
+    # A new object on the same buffers, since SciPy's checks write to the one they check.
+    rows = type(rows)((rows.data, rows.indices, rows.indptr), shape=rows.shape, copy=False)
+    rows.check_format()  # the kernels trust its indices
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return _Argument(Sparse(rows), rows.shape)
+
+
+def _as_design(X: _Argument) -> tuple[Operand, tuple[int, ...], int, int]:
+    """X with its batch shape and its numbers of rows and features."""
+    if not X.shape:
+        raise ValueError("X must have shape (rows,) or (..., rows, features), got a scalar")
+    shape = X.shape if len(X.shape) > 1 else (*X.shape, 1)
+    batch, n_rows, n_features = shape[:-2], shape[-2], shape[-1]
+    if not isinstance(X.values, np.ndarray):
+        return X.values, batch, n_rows, n_features
+    mask = None if X.mask is None else X.mask.reshape(shape)
+    return Array(X.values.reshape(shape), len(batch), mask), batch, n_rows, n_features
+
+
+def _as_weights(weights: _Argument, rows: tuple[int, ...], y: _Argument) -> Dense:
+    if weights.names != y.names and set(weights.names or ()) == set(y.names or ()):
+        raise ValueError(
+            f"weights has the columns of y in another order: {weights.names} for {y.names}"
+        )
+    if weights.shape in (rows, y.shape):
+        return weights.dense(len(rows) - 1)
+    try:
+        values = np.broadcast_to(weights.array(), rows)
+    except ValueError:
+        each_target = f", or be that of y, {y.shape}" * (y.shape != rows)
+        raise ValueError(
+            f"weights has shape {weights.shape}, which must broadcast to {rows}{each_target}"
+        ) from None
+    mask = None if weights.mask is None else np.broadcast_to(weights.mask, rows)
+    return Array(values, len(rows) - 1, mask)
+
+
+def _require_room_for_terms(data: Data, degree: int) -> None:
+    count = count_terms(data.n_features, degree)
+    # Each term has its tables, which grow with the degree, and a row of cross-products.
+    require_memory(
+        count * (200 * degree + 16 * min(count, data.n_rows)),
+        f"the terms of degree={degree} on {data.n_features} features",
+        "lower the degree, or use fewer features",
+    )

@@ -1,0 +1,1 @@
+"""Keys and times of any type: reading, sorting, finding and exporting them."""

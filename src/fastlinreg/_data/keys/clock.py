@@ -1,0 +1,192 @@
+"""Times of any type as integers in their order."""
+
+import datetime as dt
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.data import Chunk
+from ..._core.grouping import Groups
+from ..._core.typing import AnyArray, Flags, Ints
+from ..frames import recognise
+from ..missing import describe_row
+from .columns import KeyColumn, read_key_column, read_own_order
+from .groups import Key
+from .objects import comparable, contents, since_midnight
+
+_SECONDS = {
+    **{"W": Fraction(604800), "D": Fraction(86400), "h": Fraction(3600), "m": Fraction(60)},
+    **{f"{prefix}s": Fraction(1, 1000**at) for at, prefix in enumerate(["", *"munpfa"])},
+}
+ORDER_OF = "order of "  # begins the name of times of which a fit keeps only the order
+
+
+class Clock(NamedTuple):
+    ticks: Ints  # ascending with the times
+    missing: Flags | None
+    times: AnyArray | None  # the numbers, instants or spans themselves, if they give the order
+    aware: bool
+
+    def kept(self, name: str) -> Key:
+        """A copy of the times; of their order, where they are neither numbers nor instants."""
+        if self.times is None or self.times.dtype.kind not in "iufM":
+            return Key(ORDER_OF + name, self.ticks.copy())
+        return Key(name, self.times.copy(), self.aware)
+
+
+def tick_of(dtype: np.dtype[Any], what: str) -> Fraction:
+    """The seconds in one unit."""
+    unit, count = np.datetime_data(dtype)
+    if unit not in _SECONDS:
+        raise ValueError(f"{what} must be in a unit of fixed length, such as days; got {dtype}")
+    return count * _SECONDS[unit]
+
+
+def read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:
+    """As ``read_key_column``, with text as instants, and categories in their own order."""
+    if (own := read_own_order(value, what)) is None:
+        return _as_times(read_key_column(value, what, threads), what, threads)
+    codes, categories = own
+    with suppress(TypeError, ValueError):  # such as the names of months
+        column = _as_times(read_key_column(categories, what, 1), what, 1)
+        ranks, levels = column.encode(1)
+        if (np.diff(ranks, prepend=-1) > 0).all():  # so a span can measure them
+            return KeyColumn([Chunk(codes)], levels[ranks], column.aware)
+    return KeyColumn([Chunk(codes)], np.arange(len(categories.native)).astype(object))
+
+
+def _as_times(column: KeyColumn, what: str, threads: int | None) -> KeyColumn:
+    values = column.arrays[0] if column.levels is None else column.levels
+    if not len(values):
+        return column
+    if contents(values) not in ("text", "bytes"):
+        if column.levels is not None:
+            column.levels = since_midnight(column.levels)
+        return column
+    codes, texts = column.encode(threads)
+    used = np.flatnonzero(np.bincount(codes + 1)[1:])
+    instants, aware = _parse(texts[used], what)
+    ranks = np.full(len(texts) + 1, -1, np.int32)  # the last takes the code of missing values
+    levels, ranks[used] = np.unique(instants, return_inverse=True)
+    return KeyColumn([Chunk(ranks[codes])], levels, aware)
+
+
+def _parse(items: AnyArray, what: str) -> tuple[AnyArray, bool]:
+    """ISO 8601 text as instants, and whether it has UTC offsets."""
+    try:
+        return _instants(items.astype(str))
+    except (ValueError, OverflowError) as error:
+        problem = str(error)
+    while len(items) > 1:  # find one to show
+        for half in np.array_split(items, 2):
+            try:
+                _instants(half.astype(str))
+            except (ValueError, OverflowError):
+                items = half
+                break
+        else:
+            raise TypeError(f"{what} holds text whose order is not clear: {problem}")
+    raise TypeError(
+        f"{what} holds text such as {items.tolist()[0]!r}, whose order is not clear; "
+        "convert it to dates or numbers, or write it as '2024-01-31 09:30'"
+    )
+
+
+def _instants(texts: AnyArray) -> tuple[AnyArray, bool]:
+    if not len(texts):
+        return np.empty(0, "M8[s]"), False
+    # NumPy would take "now", and "01022024" for a year.
+    years, lengths = texts.astype("U4"), np.strings.str_len(texts)
+    dashed = np.strings.find(texts, "-") == 4
+    if not (np.strings.isdigit(years) & (dashed | (lengths == 4))).all():
+        raise ValueError("it does not begin with a year")
+    # NumPy warns of offsets, and does not tell whether there were any.
+    cuts = np.maximum.reduce([np.strings.find(texts, sign, len("2024-01-31T")) for sign in "Z+-"])
+    local, zones = texts.tolist(), []
+    if aware := bool(cuts.max() > 0):
+        if cuts.min() < 0:
+            raise ValueError("only some of it has a UTC offset; give all of it one, or none")
+        zones = [text[cut:] for text, cut in zip(local, cuts.tolist(), strict=True)]
+        local = [text[:cut].rstrip() for text, cut in zip(local, cuts.tolist(), strict=True)]
+    if not all(text[-1].isdigit() for text in local):
+        raise ValueError("it does not end with a time")
+    instants = np.array(local, "M8")
+    if np.datetime_data(instants.dtype)[0] in ("ns", "ps", "fs", "as"):
+        comparable(np.array(local, "M8[s]"), instants[:0])  # raises if they wrapped round
+    if aware:
+        offsets = {zone: dt.time.fromisoformat(f"00:00{zone}").utcoffset() for zone in set(zones)}
+        seconds = {zone: int(by.total_seconds()) if by else 0 for zone, by in offsets.items()}
+        instants = instants - np.array([seconds[zone] for zone in zones], "m8[s]")
+    return instants, aware
+
+
+def read_clock(column: KeyColumn, threads: int | None) -> Clock:
+    arrays = column.arrays
+    values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    missing, times = column.nulls(), None
+    if column.levels is None:
+        times = values
+    else:
+        missing = values < 0
+        if len(column.levels) and column.levels.dtype.kind in "iufmM":
+            times = values = column.levels[values]
+    kind = values.dtype.kind
+    if kind in "fmM":
+        missing = np.isnan(values) if missing is None else missing | np.isnan(values)
+    if kind == "M" and np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        times = values = values.astype("M8[D]")
+
+    if kind in "mM":
+        values = values.astype(values.dtype.newbyteorder("="), copy=False).view(np.int64)
+    elif kind == "f" and values.itemsize <= 8:
+        # A float's bits ascend with it, once those of negative ones are turned round.
+        values = np.add(values, 0.0, dtype=np.float64).view(np.int64)
+        np.bitwise_xor(values, 2**63 - 1, out=values, where=values < 0)
+    elif not np.can_cast(values.dtype, np.int64):
+        values = column.encode(threads)[0]
+    missing = missing if missing is not None and missing.any() else None
+    return Clock(np.require(values, np.int64, ["C", "A"]), missing, times, column.aware)
+
+
+def refuse_backward_index(index: Any, groups: Groups, threads: int | None) -> None:
+    """Without ``time``, windows follow the rows, which must not contradict a date index."""
+    if index.dtype.kind in "mM" and index.is_monotonic_increasing:
+        return
+    clocks = []
+    for at, labels in enumerate(getattr(index, "levels", [index])):
+        if _holds_dates(labels):
+            with suppress(TypeError, ValueError):  # labels of mixed kinds are no dates
+                level = recognise(index.get_level_values(at), "the index")
+                clocks.append(read_clock(read_time_column(level, "the index", threads), threads))
+    if not clocks:
+        return
+    rows = np.arange(len(index)) if groups.order is None else groups.order
+    owners = np.repeat(np.arange(len(groups.offsets) - 1), np.diff(groups.offsets))
+    for clock in clocks:
+        if clock.missing is not None:
+            dated = ~clock.missing[rows]
+            rows, owners = rows[dated], owners[dated]
+    tied = owners[1:] == owners[:-1]
+    for clock in clocks:  # a second level of dates only orders the ties of the first
+        ticks = clock.ticks[rows]
+        if (backward := tied & (ticks[1:] < ticks[:-1])).any():
+            place = describe_row(int(rows[backward.argmax() + 1]), index)
+            raise ValueError(
+                f"the pandas index goes back in time at {place}, so windows would hold later "
+                "rows; pass its dates as time=, and groups= if the rows are of several series. "
+                "To keep the order of the rows, pass time=np.arange(len(y))"
+            )
+        tied &= ticks[1:] == ticks[:-1]
+
+
+def _holds_dates(labels: Any) -> bool:
+    """Whether a pandas index begins with a date, a period, a span, or a date as ISO 8601 text."""
+    if labels.dtype.kind in "iufbcmM":
+        return labels.dtype.kind in "mM"
+    first = next(iter(labels[:1].dropna().tolist() or labels.dropna()[:1]), None)
+    first = getattr(first, "left", first)  # of an interval
+    if isinstance(first, str):
+        return first[:4].isdigit() and first[4:5] == "-"
+    return hasattr(first, "year") or isinstance(first, dt.timedelta | np.datetime64)

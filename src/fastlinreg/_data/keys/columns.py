@@ -1,0 +1,346 @@
+"""A column of keys or times, from any library, as NumPy values or as codes."""
+
+import datetime as dt
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.data import Chunk
+from ..._core.typing import AnyArray, Flags, RowIndex
+from ..._kernels import grouping
+from ..._kernels.arrow import borrow
+from ..._parallel import run, slices
+from ..arrays import as_array
+from ..buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of, refuse_old_polars
+from ..frames import Frame, Series
+from .objects import narrow, object_array, rank_objects
+from .sorting import Piece, cut, dense_range, hash_texts, hash_values, is_plain_integer, rank_values
+
+
+class Origin(NamedTuple):
+    """The type that a column had in its frame library."""
+
+    library: str
+    dtype: Any  # the library's own object; after loading, a list that describes it
+    dictionary: Any = None  # the entries of an ordered Arrow dictionary, which its type lacks
+
+
+@dataclass(slots=True)
+class KeyColumn:
+    """Values of one fixed-width type or, with ``levels``, one chunk of codes into those."""
+
+    chunks: list[Chunk]
+    levels: AnyArray | None = None  # distinct and ascending; the code -1 is a missing value
+    aware: bool = False  # the values are instants in UTC
+    origin: Origin | None = None
+
+    def __len__(self) -> int:
+        return sum(len(chunk.values) for chunk in self.chunks)
+
+    @property
+    def arrays(self) -> list[AnyArray]:
+        return [chunk.values for chunk in self.chunks]
+
+    def nulls(self) -> Flags | None:
+        """The rows that a mask or a bitmap marks as missing, if there are any."""
+        masks = [nulls_of(chunk) for chunk in self.chunks]
+        if not any(mask is not None and mask.any() for mask in masks):
+            return None
+        return np.concatenate(
+            [
+                np.zeros(len(values), np.bool_) if mask is None else mask
+                for mask, values in zip(masks, self.arrays, strict=True)
+            ]
+        )
+
+    def encode(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
+        """Return new codes, -1 where missing, and ascending levels, of which some may not occur."""
+        arrays = self.arrays
+        if self.levels is not None:
+            return arrays[0].astype(np.int32), self.levels
+        if is_plain_integer(arrays) and (span := dense_range(arrays, threads)):
+            codes, low = np.empty(len(self), np.int32), arrays[0].dtype.type(span.start)
+
+            def subtract(piece: Piece) -> None:
+                # The difference is small, so that any wrapping of either side cancels.
+                np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
+
+            run(subtract, [piece for share in cut(arrays, threads) for piece in share], threads)
+            levels = np.arange(len(span)).astype(low.dtype) + low
+        else:
+            codes, levels = hash_values(arrays, threads)
+        if (nulls := self.nulls()) is not None:
+            codes[nulls] = -1
+        return codes, levels
+
+
+def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
+    """Read a ``Series`` or an array-like."""
+    if isinstance(value, Frame):
+        raise TypeError(f"{what} must be one column, got a frame")
+    if not isinstance(value, Series):
+        return _from_array(value, what)
+    dictionary = None
+    if (arrow := arrow_of(value)) is not None:
+        column = _from_arrow(arrow, what, threads)
+        dictionary = _ordered_dictionary(arrow)
+    elif value.library == "polars":
+        refuse_old_polars(what)
+        column = _from_polars(value.native, what, threads)
+    else:
+        column = _from_pandas(value.native, what)
+    dtype = value.native.type if value.library == "pyarrow" else value.native.dtype
+    column.origin = Origin(value.library, dtype, dictionary)
+    return column
+
+
+def read_own_order(value: Any, what: str) -> tuple[RowIndex, Series] | None:
+    """Of an ordered categorical: each row's place among its categories or -1, and those."""
+    if not isinstance(value, Series):
+        return None
+    native = value.native
+    if (arrow := arrow_of(value)) is not None:
+        if not (getattr(arrow.type, "ordered", False) and len(arrow)):
+            return None
+        if (dictionary := _ordered_dictionary(arrow)) is None:
+            raise ValueError(
+                f"the chunks of {what} have dictionaries that do not settle one order; "
+                "give them one dictionary"
+            )
+        import pyarrow
+
+        pairs = [(_indices(one), _places(one.dictionary, dictionary)) for one in arrow.chunks]
+        codes, categories = _from_codes(pairs, KeyColumn([])).arrays[0], dictionary
+        return codes, Series(pyarrow.chunked_array([categories]), "pyarrow", None)
+    if value.library == "polars":
+        import polars
+
+        if native.dtype != polars.Enum:
+            return None
+        codes = native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return codes, Series(native.dtype.categories, "polars", None)
+    if not getattr(native.dtype, "ordered", False):
+        return None
+    categories = native.dtype.categories.to_series()
+    return native.array.codes.astype(np.int32), Series(categories, "pandas", None)
+
+
+def _ordered_dictionary(column: Any) -> Any:
+    """The dictionary that holds each chunk's own in their order, if there is one."""
+    if not (getattr(column.type, "ordered", False) and column.num_chunks):
+        return None
+    dictionaries = [chunk.dictionary for chunk in column.chunks]
+    longest = max(dictionaries, key=len)
+    for dictionary in dictionaries:
+        if not dictionary.equals(longest):
+            places = _places(dictionary, longest)
+            if (np.diff(places, prepend=-1) <= 0).any():
+                return None
+    return longest
+
+
+def _places(entries: Any, dictionary: Any) -> RowIndex:
+    """Where each of Arrow's entries lies in a dictionary; -1 if it is null or absent."""
+    from pyarrow import compute
+
+    found = compute.index_in(without_views(entries), without_views(dictionary), skip_nulls=True)
+    return np.array(found.fill_null(-1), np.int32)
+
+
+def without_views(array: Any) -> Any:
+    """Most of Arrow's functions cannot read its view types."""
+    import pyarrow
+
+    if pyarrow.types.is_string_view(array.type):
+        return array.cast(pyarrow.large_string())
+    return array.cast(pyarrow.large_binary()) if pyarrow.types.is_binary_view(array.type) else array
+
+
+def _from_array(value: Any, what: str) -> KeyColumn:
+    if isinstance(value, list | tuple):
+        return _from_objects(value, what)
+    array, mask = as_array(value, what)
+    if array.ndim != 1:
+        came = f"shape {array.shape}" if array.ndim else type(value).__name__
+        raise ValueError(f"{what} must hold one value for each row, in one dimension; got {came}")
+    if array.dtype.kind in "OT" or not array.dtype.itemsize:
+        items = array.astype(object, copy=False)
+        return _from_objects(items if mask is None else np.where(mask, np.array(None), items), what)
+    if array.dtype.kind in "cV":
+        raise TypeError(f"{what} must hold values of a sortable type, got {array.dtype}")
+    return KeyColumn([Chunk(array, mask)])
+
+
+def _from_objects(items: Any, what: str) -> KeyColumn:
+    codes, levels = rank_objects(items, what)
+    return KeyColumn([Chunk(codes)], *narrow(levels))
+
+
+def _from_codes(chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn) -> KeyColumn:
+    """Turn a library's codes into ranks among the levels, each chunk by its own table."""
+    starts = np.cumsum([0, *(len(chunk.values) for chunk, _ in chunks)])
+    codes = np.empty(starts[-1], np.int32)
+    for (chunk, ranks), out in zip(chunks, np.split(codes, starts[1:-1]), strict=True):
+        grouping.translate(chunk.values, ranks, out)
+        if (nulls := nulls_of(chunk)) is not None:
+            out[nulls] = -1
+    return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
+
+
+def _ranked(dictionary: KeyColumn) -> tuple[RowIndex, KeyColumn]:
+    """The rank of each entry of a dictionary, and the dictionary with its sorted levels."""
+    if dictionary.levels is not None:
+        return dictionary.encode(1)[0], dictionary
+    ranks, levels = rank_values(np.concatenate(dictionary.arrays))
+    if (nulls := dictionary.nulls()) is not None:
+        ranks[nulls] = -1
+    return ranks, KeyColumn([], levels, dictionary.aware)
+
+
+def _from_pandas(series: Any, what: str) -> KeyColumn:
+    import pandas
+
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return _from_array(series.to_numpy(), what)
+    if chunk := nullable_chunk(series):
+        return KeyColumn([chunk])
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return KeyColumn([Chunk(series.to_numpy(f"datetime64[{dtype.unit}]"))], aware=True)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = series.array.codes
+        categories = Series(pandas.Series(dtype.categories), "pandas", None)
+        ranks, levels = _ranked(read_key_column(categories, what, 1))
+    else:
+        codes, distinct = series.factorize()
+        ranks, levels = _ranked(_from_objects(distinct.tolist(), what))
+    if np.array_equal(ranks, np.arange(len(ranks))):
+        return KeyColumn([Chunk(codes)], levels.levels, levels.aware)
+    return _from_codes([(Chunk(codes), ranks)], levels)
+
+
+def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
+    import polars
+
+    dtype = series.dtype
+    if hasattr(dtype, "ext_storage"):
+        return _from_polars(series.ext.storage(), what, threads)
+    if dtype.is_nested():
+        raise TypeError(f"{what} must hold values of a sortable type, got {dtype}")
+    if dtype == polars.String:
+        return _from_text(series, threads)
+    if dtype in (polars.Categorical, polars.Enum):
+        return _from_polars_categories(series, what, threads)
+    if dtype == polars.Date:
+        return _days(arrow_chunks(series))
+    if dtype == polars.Time:
+        return _times_of_day(arrow_chunks(series.to_physical()), "ns", threads)
+    machine_number = (dtype.is_integer() or dtype.is_float()) and not str(dtype).endswith("128")
+    if machine_number or dtype in (polars.Boolean, polars.Datetime, polars.Duration):
+        return KeyColumn(arrow_chunks(series), aware=bool(getattr(dtype, "time_zone", None)))
+    return _from_objects(series.to_list(), what)
+
+
+def _from_text(column: Any, threads: int | None) -> KeyColumn:
+    codes, texts = hash_texts(borrow(column)[1], threads)
+    return KeyColumn([Chunk(codes)], object_array(texts))
+
+
+def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyColumn:
+    # Categories may be shared with other columns, so read each code's text from a row that has it.
+    codes, physical = KeyColumn(arrow_chunks(series.to_physical())).encode(threads)
+    rows = np.full(len(physical) + 1, -1)  # the last takes the code of missing values
+    for part in slices(len(codes), 2**16):
+        rows[codes[part]] = np.arange(part.start, part.stop)
+    used = np.flatnonzero(rows[:-1] >= 0)
+    ranks = np.full(len(physical), -1, np.int32)
+    ranks[used], levels = rank_objects(series.gather(rows[used]).to_list(), what)
+    grouping.translate(codes, ranks, codes)
+    return KeyColumn([Chunk(codes)], levels)
+
+
+def _days(chunks: list[Chunk]) -> KeyColumn:
+    days = KeyColumn([chunk._replace(values=chunk.values.astype("M8[D]")) for chunk in chunks])
+    if chunks[0].values.dtype.kind == "M":  # Arrow's date64 should hold whole days, but need not
+        hours = np.concatenate([one.values for one in chunks]) != np.concatenate(days.arrays)
+        if (hours if (nulls := days.nulls()) is None else hours & ~nulls).any():
+            return KeyColumn(chunks)
+    return days
+
+
+def _times_of_day(chunks: list[Chunk], unit: str, threads: int | None) -> KeyColumn:
+    """As ``datetime.time``, or as spans since midnight where that would lose nanoseconds."""
+    codes, ticks = KeyColumn(chunks).encode(threads)
+    used = np.flatnonzero(np.bincount(codes + 1)[1:])
+    ranks = np.full(len(ticks), -1, np.int32)
+    ranks[used] = np.arange(len(used))
+    grouping.translate(codes, ranks, codes)
+    levels = ticks[used].astype(f"m8[{unit}]")
+    if np.array_equal(coarse := levels.astype("m8[us]"), levels):
+        instants = (np.datetime64(0, "us") + coarse).tolist()
+        levels = object_array(list(map(dt.datetime.time, instants)))
+    return KeyColumn([Chunk(codes)], levels)
+
+
+def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
+    import pyarrow
+    from pyarrow import types
+
+    kind = column.type
+    if types.is_run_end_encoded(kind):
+        from pyarrow import compute
+
+        return _from_arrow(compute.run_end_decode(column), what, threads)
+    if types.is_time(kind):
+        return _times_of_day(arrow_chunks(column), kind.unit, threads)
+    if types.is_date(kind):
+        return _days(arrow_chunks(column))
+    fixed = (types.is_integer, types.is_floating, types.is_boolean, types.is_duration)
+    if types.is_timestamp(kind) or any(test(kind) for test in fixed):
+        return KeyColumn(arrow_chunks(column), aware=bool(getattr(kind, "tz", None)))
+    if types.is_nested(kind):
+        raise TypeError(f"{what} must hold values of a sortable type, got {kind}")
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        if kind.extension_name == "pandas.interval":  # which Arrow would give as dicts
+            return _from_pandas(column.to_pandas(), what)
+        if types.is_temporal(kind.storage_type):
+            return _from_arrow(column.cast(kind.storage_type), what, threads)
+        return _from_objects(column.to_pylist(), what)
+    if not len(column) or types.is_null(kind):
+        return _from_objects(column.to_pylist(), what)
+    if types.is_decimal(kind) and kind.bit_width < 128:  # which Arrow cannot encode
+        column = column.cast(pyarrow.decimal128(kind.precision, kind.scale))
+    if types.is_dictionary(kind):
+        return _from_arrow_dictionaries(column.chunks, what)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return _from_text(column, threads)
+    chunks = without_views(column).dictionary_encode().chunks
+    ranks, levels = _ranked(_from_objects(chunks[-1].dictionary.to_pylist(), what))
+    return _from_codes([(_indices(chunk), ranks) for chunk in chunks], levels)
+
+
+def _from_arrow_dictionaries(chunks: list[Any], what: str) -> KeyColumn:
+    """Chunks may each have a dictionary, or share them. Their entries are ranked together."""
+    import pyarrow
+
+    dictionaries: list[Any] = []
+    homes = []
+    for chunk in chunks:
+        if not dictionaries or _memory_of(chunk.dictionary) != _memory_of(dictionaries[-1]):
+            dictionaries.append(chunk.dictionary)
+        homes.append(len(dictionaries) - 1)
+    ranks, levels = _ranked(_from_arrow(pyarrow.chunked_array(dictionaries), what, 1))
+    tables = np.split(ranks, np.cumsum([len(dictionary) for dictionary in dictionaries]))
+    pairs = zip(chunks, homes, strict=True)
+    return _from_codes([(_indices(chunk), tables[home]) for chunk, home in pairs], levels)
+
+
+def _memory_of(array: Any) -> list[Any]:
+    return [array.offset, len(array), *(buffer and buffer.address for buffer in array.buffers())]
+
+
+def _indices(chunk: Any) -> Chunk:
+    import pyarrow
+
+    return arrow_chunks(pyarrow.chunked_array([chunk.indices]))[0]

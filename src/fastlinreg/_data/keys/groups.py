@@ -1,0 +1,165 @@
+"""From the argument ``groups`` to rows in order of key, and the keys that occur."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.data import Chunk
+from ..._core.grouping import MAX_SORTED_ROWS, Groups
+from ..._core.typing import AnyArray, Flags
+from ..frames import Frame, Series, check_index, recognise, resolve
+from ..missing import describe_row
+from .columns import KeyColumn, Origin, read_key_column
+from .sorting import is_plain_integer, sort_integers
+
+
+class Key(NamedTuple):
+    """One column of the keys that occur, with a value for each group."""
+
+    name: str
+    values: AnyArray
+    aware: bool = False  # the values are instants in UTC
+    origin: Origin | None = None
+
+
+class Rows(NamedTuple):
+    """What a column of keys or times must agree with, and how to read it."""
+
+    n_rows: int | None = None
+    pandas_index: Any = None
+    drop: bool = True
+    threads: int | None = None
+
+    def read(
+        self,
+        value: Any,
+        what: str,
+        reader: Callable[[Any, str, int | None], KeyColumn] = read_key_column,
+    ) -> tuple[KeyColumn, "Rows"]:
+        """Read one more column. Later ones must agree with it too."""
+        if (self.n_rows or 0) > MAX_SORTED_ROWS:
+            raise ValueError(
+                f"{what} can order at most {MAX_SORTED_ROWS:,} rows in a call, got "
+                f"{self.n_rows:,}; split them, or feed them to an Accumulator"
+            )
+        column = reader(value, what, self.threads)
+        if self.n_rows not in (None, len(column)):
+            raise ValueError(f"{what} has {len(column)} values, but there are {self.n_rows} rows")
+        index = value.index if isinstance(value, Series) else None
+        index = check_index(self.pandas_index, index, what, "the other arguments")
+        return column, Rows(len(column), index, self.drop, self.threads)
+
+    def refuse_missing(self, missing: Flags, what: str) -> None:
+        if not self.drop and missing.any():
+            place = describe_row(int(missing.argmax()), self.pandas_index)
+            raise ValueError(
+                f'{what} has a missing value at {place}; pass missing="drop" to leave such rows out'
+            )
+
+
+def split_keys(groups: Any, frame: Frame | None) -> list[Any]:
+    """The one or several columns that ``groups`` stands for."""
+    if groups is None:
+        raise TypeError("groups must be an array of keys or a column's name, got None")
+    several = isinstance(groups, list | tuple) and any(map(_is_column, groups[:8]))
+    columns: list[Any] = []
+    for item in groups if several else [groups]:
+        value = resolve(item, frame, "groups")
+        columns += value.columns() if isinstance(value, Frame) else [value]
+    if not columns:
+        raise ValueError("groups must have at least one column of keys, got none")
+    return columns
+
+
+def _is_column(item: Any) -> bool:
+    # A tuple is a key, and any other collection a column of them.
+    if isinstance(item, str | bytes | tuple):
+        return False
+    return hasattr(item, "__len__") or isinstance(recognise(item, "groups"), Series)
+
+
+def default_names(count: int) -> list[str]:
+    return ["key"] if count == 1 else [f"key{at}" for at in range(count)]
+
+
+def _names(columns: list[Any]) -> list[str]:
+    names: list[str] = []
+    for column, default in zip(columns, default_names(len(columns)), strict=True):
+        name = column.name if isinstance(column, Series) and column.name else default
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def group_rows(
+    columns: list[Any], rows: Rows, absent: Flags | None = None
+) -> tuple[Groups, list[Key]]:
+    """Sort the rows by key, leaving out the absent ones and those whose key is missing."""
+    keys: list[Key] = []  # at first with each column's levels
+    steps: list[tuple[int, AnyArray | None]] = []  # what undoes each combination
+    codes: AnyArray = np.empty(0, np.int32)
+    size = 1  # the codes are below this
+    for value, name in zip(columns, _names(columns), strict=True):
+        what = "groups" if name == "key" else f"groups (column {name!r})"
+        column, rows = rows.read(value, what)
+        if len(columns) == 1 and absent is None and (found := _sort_directly(column, rows)):
+            return found[0], [Key(name, found[1], column.aware, column.origin)]
+        ranks, levels = column.encode(rows.threads)
+        keys.append(Key(name, levels, column.aware, column.origin))
+        del column
+        if ranks.min(initial=0) < 0:
+            rows.refuse_missing(ranks < 0, what)
+            absent = ranks < 0 if absent is None else absent | (ranks < 0)
+        radix, table = max(len(levels), 1), None
+        if steps:
+            codes = codes if size * radix < 2**31 else codes.astype(np.int64)
+            codes *= radix
+            codes += ranks
+        else:
+            codes = ranks
+        del ranks
+        size *= radix
+        if codes.dtype != np.int32:  # back to 32 bits, by numbering the combinations that occur
+            codes, table = KeyColumn([Chunk(codes)]).encode(rows.threads)
+            size = len(table)
+        steps.append((radix, table))
+
+    if absent is not None:
+        codes[absent] = -1
+    groups, used = _without_missing(*sort_integers([codes], rows.threads))
+    for at, (radix, table) in reversed(list(enumerate(steps))):
+        used, rank = np.divmod(used if table is None else table[used], radix)
+        keys[at] = keys[at]._replace(values=keys[at].values[rank])
+    return groups, keys
+
+
+def _sort_directly(column: KeyColumn, rows: Rows) -> tuple[Groups, AnyArray] | None:
+    """Sort integers, codes or times with none missing, without making a code for each row."""
+    arrays, dtype = column.arrays, column.arrays[0].dtype
+    is_time = dtype.kind in "mM" and dtype.isnative
+    if is_time:
+        arrays = [array.view(np.int64) for array in arrays]
+    if not is_plain_integer(arrays) or column.nulls() is not None:
+        return None
+    groups, used = sort_integers(arrays, rows.threads)
+    if is_time:
+        return None if np.isnat(used.view(dtype)[:1]).any() else (groups, used.view(dtype))
+    if column.levels is None:
+        return groups, used
+    if not rows.drop and (used[:1] < 0).any():
+        return None
+    groups, used = _without_missing(groups, used)
+    return groups, column.levels[used]
+
+
+def _without_missing(groups: Groups, used: AnyArray) -> tuple[Groups, AnyArray]:
+    if not len(used) or used[0] >= 0:
+        return groups, used
+    skipped, end = groups.offsets[1], groups.offsets[-1]
+    if groups.order is None:
+        order = np.arange(skipped, end, dtype=np.int32)
+    else:
+        order = groups.order[skipped:]
+    return Groups(groups.offsets[1:] - skipped, order), used[1:]

@@ -1,0 +1,239 @@
+"""Stable sorts of rows by plain arrays of keys, on several threads.
+
+A stable sort has one answer, so the work may be cut by the number of threads.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.grouping import Groups
+from ..._core.typing import AnyArray, Ints, RowIndex
+from ..._kernels import grouping
+from ..._kernels.arrow import Loan
+from ..._kernels.dictionary import Dictionary
+from ..._parallel import poll, run, slices, thread_count
+
+_PIECE_ROWS = 2**20  # a few milliseconds of work
+_LEAST_SHARE = 2**16  # fewer rows do not repay a thread
+_SAMPLE = 512
+
+
+class Piece(NamedTuple):
+    """A stretch of a column, and where it lies."""
+
+    rows: slice
+    values: AnyArray
+
+
+def cut(chunks: list[AnyArray], threads: int | None, least: int = 0) -> list[list[Piece]]:
+    """Cut a column into a share for each thread, of ``least`` rows or more, in short pieces."""
+    n_rows = sum(map(len, chunks))
+    count = max(n_rows // max(least, _LEAST_SHARE), 1)
+    size = -(-n_rows // (min(count, thread_count(threads)) if count > 1 else 1))
+    shares: list[list[Piece]] = []
+    row = 0
+    for chunk in chunks:
+        while len(chunk):
+            if row % size == 0:
+                shares.append([])
+            taken = min(len(chunk), size - row % size, _PIECE_ROWS)
+            shares[-1].append(Piece(slice(row, row + taken), chunk[:taken]))
+            chunk, row = chunk[taken:], row + taken
+    return shares
+
+
+def is_plain_integer(chunks: list[AnyArray]) -> bool:
+    """Whether the kernels can read these as they are."""
+    return all(c.dtype.kind in "iu" and c.dtype.isnative and c.flags.aligned for c in chunks)
+
+
+def dense_range(chunks: list[AnyArray], threads: int | None) -> range | None:
+    """From the least integer to the greatest, if a table of that length is cheap."""
+
+    def extremes(share: list[Piece]) -> list[int]:
+        # Block by block, so that the second reduction reads from the cache.
+        blocks = [values[part] for _, values in share for part in slices(len(values), 2**16)]
+        return [int(end) for block in blocks for end in (block.min(), block.max())]
+
+    if _sampled_range(chunks) is None:
+        return None
+    ends = [end for found in run(extremes, cut(chunks, threads), threads) for end in found]
+    return _if_dense(min(ends), max(ends), chunks)
+
+
+def _if_dense(low: int, high: int, chunks: list[AnyArray]) -> range | None:
+    return range(low, high + 1) if high - low < sum(map(len, chunks)) + 1024 else None
+
+
+def _sampled_range(chunks: list[AnyArray]) -> range | None:
+    step = sum(map(len, chunks)) // _SAMPLE | 1
+    sample = np.concatenate([chunk[::step] for chunk in chunks])
+    return _if_dense(int(sample.min()), int(sample.max()), chunks) if len(sample) else None
+
+
+def sort_integers(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray]:
+    """Group the rows by plain integers. Return the groups and their keys, ascending."""
+    if found := _runs(chunks, threads):
+        return found
+    if guess := _sampled_range(chunks):
+        # A margin around a sample's range usually holds every key, and saves a pass.
+        margin = len(guess) // 32 + 16
+        limits = np.iinfo(chunks[0].dtype)
+        wider = range(max(guess[0] - margin, limits.min), min(guess[-1] + margin, limits.max) + 1)
+        if found := _counting_sort(chunks, wider, threads):
+            return found
+        if (exact := dense_range(chunks, threads)) and (
+            found := _counting_sort(chunks, exact, threads)
+        ):
+            return found
+    codes, levels = hash_values(chunks, threads)
+    groups, used = sort_integers([codes], threads)
+    return groups, levels[used]
+
+
+def _runs(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray] | None:
+    """The groups of keys that come sorted."""
+    if not any(map(len, chunks)):
+        return Groups(np.zeros(1, np.int64)), chunks[0]
+    if grouping.find_runs(chunks[0][:_SAMPLE]) is None:
+        return None
+    pieces = [piece for share in cut(chunks, threads) for piece in share]
+    if any(before.values[-1] > after.values[0] for before, after in pairwise(pieces)):
+        return None
+
+    def find(at: int) -> tuple[RowIndex, AnyArray] | None:
+        rows, values = pieces[at]
+        rises = grouping.find_runs(values)
+        if rises is None:
+            return None
+        if at == 0 or values[0] != pieces[at - 1].values[-1]:
+            rises = np.concatenate([np.zeros(1, np.int32), rises])
+        return rises + rows.start, values[rises]
+
+    found = [runs for runs in run(find, range(len(pieces)), threads) if runs is not None]
+    if len(found) < len(pieces):
+        return None
+    starts, keys = zip(*found, strict=True)
+    offsets = np.concatenate([*starts, [pieces[-1].rows.stop]], dtype=np.int64)
+    return Groups(offsets), np.concatenate(keys)
+
+
+def _counting_sort(
+    chunks: list[AnyArray], span: range, threads: int | None
+) -> tuple[Groups, AnyArray] | None:
+    """The groups of keys that all lie in the span."""
+    shares = cut(chunks, threads, least=2 * len(span))  # which bounds the size of the tables
+    tables = np.zeros((len(shares), len(span)), np.int32)
+    low = span.start % 2**64
+
+    def count(at: int) -> bool:
+        for piece in shares[at]:
+            poll()
+            if not grouping.count_keys(piece.values, low, tables[at]):
+                return False
+        return True
+
+    def place(at: int) -> None:
+        for rows, values in shares[at]:
+            poll()
+            grouping.place_rows(values, low, tables[at], rows.start, order)
+
+    if not all(run(count, range(len(shares)), threads)):
+        return None
+    sizes = tables.sum(axis=0, dtype=np.int32)
+    used = np.flatnonzero(sizes != 0)
+    cursors = np.cumsum(sizes, out=sizes)
+    offsets = np.concatenate([[0], cursors[used]], dtype=np.int64)
+    for table in tables[::-1]:  # from counts to the first position of each share in each group
+        cursors = np.subtract(cursors, table, out=table)
+    order = np.empty(offsets[-1], np.int32)
+    run(place, range(len(shares)), threads)
+    return Groups(offsets, order), (used.astype(np.uint64) + np.uint64(low)).astype(chunks[0].dtype)
+
+
+def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, AnyArray]:
+    """Return each row's rank among the distinct values, and those. NaN and NaT get -1."""
+    dtype = chunks[0].dtype
+    codes = np.empty(sum(map(len, chunks)), np.int32)
+    shares = cut(chunks, threads)
+
+    def encode(share: list[Piece]) -> AnyArray:
+        dictionary = Dictionary()
+        for rows, values in share:
+            poll()
+            dictionary.encode(values[:, None].view(np.uint8), codes[rows])
+        return np.frombuffer(dictionary.distinct(), dtype)
+
+    # Threads tell values apart by their bytes. Those that are equal all the same, such as
+    # 0.0 and -0.0, meet here.
+    distinct = run(encode, shares, threads)
+    ranks, levels = rank_values(np.concatenate([np.empty(0, dtype), *distinct]))
+    tables = np.split(ranks, np.cumsum([len(found) for found in distinct]))
+    _renumber(codes, shares, tables, threads)
+    return codes, levels
+
+
+def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[str]]:
+    """As ``hash_values``, for the chunks of a column of Arrow text. Nulls get -1."""
+    starts = np.cumsum([0, *(loan.length for loan in loans)])
+    codes = np.empty(starts[-1], np.int32)
+    shares = cut(np.split(codes, starts[1:-1]), threads)
+
+    def encode(share: list[Piece]) -> Dictionary:
+        dictionary = Dictionary()
+        for rows, out in share:
+            poll()
+            chunk = starts.searchsorted(rows.start, "right") - 1
+            dictionary.encode_text(loans[chunk], rows.start - starts[chunk], out)
+        return dictionary
+
+    merged, *others = run(encode, shares, threads) or [Dictionary()]
+    tables = [np.arange(len(merged), dtype=np.int32)]
+    tables += map(merged.absorb, others)
+    order = merged.ascending()
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    _renumber(codes, shares, [ranks[table] for table in tables], threads)
+    return codes, [text for part in slices(len(order), 2**18) for text in merged.texts(order[part])]
+
+
+def _renumber(
+    codes: RowIndex, shares: list[list[Piece]], tables: list[RowIndex], threads: int | None
+) -> None:
+    """Translate each share's own codes by its table."""
+
+    def renumber(at: int) -> None:
+        mine = codes[shares[at][0].rows.start : shares[at][-1].rows.stop]
+        grouping.translate(mine, tables[at], mine)
+
+    run(renumber, range(len(shares)), threads)
+
+
+def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
+    """As ``hash_values``, by sorting: for values that are mostly distinct."""
+    levels, inverse = np.unique(values, return_inverse=True)
+    ranks = inverse.astype(np.int32)
+    if values.dtype.kind in "fcmM":
+        ranks[np.isnan(values)] = -1
+        levels = levels[~np.isnan(levels)]
+    if values.dtype.kind == "f":
+        levels += 0.0  # so that the key is 0.0 whichever zero came first
+    return ranks, levels
+
+
+def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:
+    """Put the rows of each group in order of time. The order is sorted in place."""
+    offsets = groups.offsets
+    marks = np.searchsorted(offsets, np.arange(0, offsets[-1], _PIECE_ROWS // 8))
+    borders = np.unique([*marks, len(offsets) - 1])
+    tasks = [offsets[start : stop + 1] for start, stop in pairwise(borders)]
+    if groups.order is not None:
+        order = groups.order
+    elif all(run(lambda part: grouping.is_ascending(clock, part), tasks, threads)):
+        return groups
+    else:
+        order = np.arange(offsets[-1], dtype=np.int32)
+    run(lambda part: grouping.sort_by_time(clock, part, order), tasks, threads)
+    return Groups(offsets, order)

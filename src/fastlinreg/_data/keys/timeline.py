@@ -1,0 +1,134 @@
+"""Whose and when each row of a rolling fit is: for ``get``, ``predict`` and plots."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._core.grouping import Groups
+from ..._core.typing import AnyArray, Flags, Ints
+from ..frames import Frame, Series
+from .clock import ORDER_OF, read_clock, read_time_column
+from .groups import Key
+from .keys import Keys
+from .objects import comparable, contents
+
+
+@dataclass(frozen=True)
+class Timeline:
+    owners: AnyArray  # each row's place among the keys, 0 without keys, -1 if it was left out
+    keys: Keys | None
+    time: Key | None  # a number or an instant for each row
+
+    @classmethod
+    def of(cls, groups: Groups, n_rows: int, keys: Keys | None, time: Key | None) -> "Timeline":
+        sizes = np.diff(groups.offsets)
+        dtype = np.min_scalar_type(-len(sizes) - 1)
+        owners = in_order = np.repeat(np.arange(len(sizes), dtype=dtype), sizes)
+        if groups.order is not None:
+            owners = np.full(n_rows, -1, dtype)
+            owners[groups.order] = in_order
+        return cls(owners, keys, time)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Timeline, (self.owners, self.keys, self.time)
+
+    def take(self, rows: Ints) -> "Timeline":
+        time = self.time and self.time._replace(values=self.time.values[rows])
+        return Timeline(self.owners[rows], self.keys, time)
+
+    def present(self) -> Ints:
+        """The owners that have rows, ascending. A slice of the rows may lack some."""
+        return np.flatnonzero(np.bincount(self.owners[self.owners >= 0]))
+
+    def rows_of(self, owner: int) -> Ints:
+        order, owners = self._by_owner
+        wanted = owners.dtype.type(owner)
+        return order[owners.searchsorted(wanted) : owners.searchsorted(wanted, "right")]
+
+    @cached_property
+    def _by_owner(self) -> tuple[Ints, AnyArray]:
+        order = np.argsort(self.owners, kind="stable")
+        return order, self.owners[order]
+
+    def refuse_reordered(self, frame: Frame, what: str) -> None:
+        """Raise if the frame has the fitted keys or times, under their names, in other rows.
+
+        A column that holds other values is let be: the fit's may have been derived from it.
+        """
+        if not 0 < len(frame.native) == len(self.owners):
+            return
+        keys = [] if self.keys is None else self.keys.columns
+        checks = [(key.name, key, self._key_pair) for key in keys]
+        if self.time is not None:
+            checks.append((self.time.name.removeprefix(ORDER_OF), self.time, self._time_pair))
+        for name, fitted, pair in checks:
+            if (column := frame.column_named(name)) is None:
+                continue
+            row = None
+            with suppress(TypeError, ValueError):  # it is of another kind
+                row = self._first_moved(*pair(fitted, column))
+            if row is not None:
+                raise ValueError(
+                    f"{what} has the column {name!r} in another order than the rolling fit, from "
+                    f"row {row} on. Row i's fit applies to row i, so pass the rows in the order "
+                    "that was fitted"
+                )
+
+    def _key_pair(self, fitted: Key, column: Series) -> tuple[AnyArray, AnyArray, Flags]:
+        levels, places = fitted.values, np.arange(len(fitted.values))
+        if self.keys is None or len(self.keys.columns) > 1 or not self.keys.ascending:
+            levels, places = np.unique(levels, return_inverse=True)
+        given = Keys([fitted._replace(values=levels)]).locate(column, None)
+        return np.append(places, -1)[self.owners], given, given >= 0
+
+    def _time_pair(self, fitted: Key, column: Series) -> tuple[AnyArray, AnyArray, Flags]:
+        clock = read_clock(read_time_column(column, "time", None), None)
+        present = np.ones(len(clock.ticks), np.bool_) if clock.missing is None else ~clock.missing
+        given = clock.kept(str(column.name))
+        if given.name != fitted.name or contents(given.values) != contents(fitted.values):
+            raise TypeError("the column is not of the kind that was fitted")
+        ours, theirs = comparable(fitted.values, given.values)
+        if given.name != column.name and not np.array_equal(ours, theirs):
+            # A slice of a fit keeps its places in the order of the whole.
+            ours, theirs = (np.unique(one, return_inverse=True)[1] for one in (ours, theirs))
+        return ours, theirs, present
+
+    def _first_moved(self, ours: AnyArray, theirs: AnyArray, present: Flags) -> int | None:
+        """The first fitted row that differs, if theirs hold all of ours."""
+        fitted = self.owners >= 0
+        differs = fitted & ~(present & (ours == theirs))
+        if not differs.any():
+            return None
+        levels, counts = np.unique(ours[fitted], return_counts=True)
+        theirs = np.sort(theirs[present])
+        found = theirs.searchsorted(levels, "right") - theirs.searchsorted(levels)
+        return int(differs.argmax()) if (found >= counts).all() else None
+
+    def to_stored(self, arrays: dict[str, AnyArray]) -> dict[str, Any]:
+        """Return what JSON can hold, and add the rest to ``arrays``."""
+        meta: dict[str, Any] = {"keys": None, "time": None}
+        arrays["owners"] = self.owners
+        if self.keys is not None:
+            meta["keys"], key_arrays = self.keys.to_stored()
+            arrays |= key_arrays
+        if self.time is not None:
+            meta["time"] = {"name": self.time.name, "aware": self.time.aware}
+            arrays["time"] = self.time.values
+        return meta
+
+    @classmethod
+    def from_stored(cls, meta: dict[str, Any], arrays: dict[str, AnyArray]) -> "Timeline":
+        owners, time = arrays["owners"], None
+        keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
+        if meta["time"] is not None:
+            time = Key(str(meta["time"]["name"]), arrays["time"], bool(meta["time"]["aware"]))
+        if (
+            owners.dtype.kind != "i"
+            or owners.max(initial=-1) >= (1 if keys is None else len(keys))
+            or (time is not None and time.values.shape != owners.shape)
+        ):
+            raise ValueError("array 'owners' does not agree with the rest")
+        return cls(owners, keys, time)

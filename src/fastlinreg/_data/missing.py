@@ -1,0 +1,133 @@
+"""Finding the value that an error should name. Kernels only report that there is one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._core.data import Array, Data, Dense, Sparse
+from .._core.status import Status
+from .._core.typing import AnyArray, Flags, Floats
+from .._estimates import Estimates
+from .._parallel import slices
+from .labels import Labels
+
+_BLOCK_VALUES = 2**17
+_NONFINITE = bytes([Status.NONFINITE])
+
+
+def refuse_missing(data: Data, labels: Labels, estimates: Estimates | None = None) -> None:
+    """Raise ``ValueError`` for the first NaN, null or infinity in a row that has weight.
+
+    With estimates, look only if some entry is NONFINITE.
+    """
+    first_problem = 0
+    if estimates is not None:
+        entry = estimates.status.tobytes().find(_NONFINITE)
+        if entry < 0:
+            return
+        first_problem = entry // data.n_targets % data.n_problems
+    if isinstance(data.X, Sparse):
+        _refuse_in_sparse(data, data.X, labels)
+    dense = [("y", data.y)] if isinstance(data.X, Sparse) else [("X", data.X), ("y", data.y)]
+    width = sum(operand.n_columns for _, operand in dense)
+    for problems, rows in _blocks(data, width, first_problem):
+        weights = None if data.weights is None else data.weights.read(problems, rows)
+        for what, operand in [*dense, *([("weights", data.weights)] if data.weights else [])]:
+            block = operand.read(problems, rows)
+            bad = ~np.isfinite(block)
+            if weights is not None and what != "weights":
+                present = weights != 0
+                bad &= present if what == "y" else present.any(axis=-1, keepdims=True)
+            if bad.any():
+                raise _not_finite(what, *_first(bad, block, what, problems, rows, data, labels))
+
+
+def refuse_negative_weights(data: Data, labels: Labels) -> None:
+    weights = data.weights
+    if weights is None or not any(map(_has_negative, _buffers(weights))):
+        return
+    # A negative number may still lie under a mask.
+    for problems, rows in _blocks(data, weights.n_columns):
+        block = weights.read(problems, rows)
+        if (bad := block < 0).any():
+            value, place = _first(bad, block, "weights", problems, rows, data, labels)
+            raise ValueError(
+                f"weights must not be negative, got {value:g} at {place}; "
+                "a weight of 0 leaves a row out"
+            )
+
+
+def _buffers(operand: Dense) -> list[AnyArray]:
+    if isinstance(operand, Array):
+        values = operand.values  # a broadcast axis need be read only once
+        return [values[tuple(slice(None if stride else 1) for stride in values.strides)]]
+    return [chunk.values for column in operand.columns for chunk in column]
+
+
+def _has_negative(values: AnyArray) -> bool:
+    return bool(values.size and np.fmin.reduce(values, axis=None) < 0)
+
+
+def _blocks(data: Data, width: int, first_problem: int = 0) -> Iterator[tuple[slice, slice]]:
+    rows = max(_BLOCK_VALUES // max(width, 1), 1)
+    step = max(rows // max(data.n_rows, 1), 1)
+    for start in range(first_problem, data.n_problems, step):
+        for part in slices(data.n_rows, rows):
+            yield slice(start, min(start + step, data.n_problems)), part
+
+
+def _refuse_in_sparse(data: Data, X: Sparse, labels: Labels) -> None:
+    matrix = X.matrix
+    for part in slices(matrix.nnz, _BLOCK_VALUES):
+        bad = part.start + np.flatnonzero(~np.isfinite(matrix.data[part]))
+        rows = np.searchsorted(matrix.indptr, bad, side="right") - 1
+        if len(bad) and data.weights is not None:
+            present = (data.weights.read(rows=rows)[0] != 0).any(axis=-1)
+            bad, rows = bad[present], rows[present]
+        if len(bad):
+            place = _place("X", 0, rows[0], matrix.indices[bad[0]], data, labels)
+            raise _not_finite("X", matrix.data[bad[0]], place)
+
+
+def _first(
+    bad: Flags, block: Floats, what: str, problems: slice, rows: slice, data: Data, labels: Labels
+) -> tuple[float, str]:
+    """The first bad value of a block, and its place in words."""
+    problem, row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    place = _place(what, problems.start + problem, rows.start + row, column, data, labels)
+    return block[problem, row, column], place
+
+
+def _place(what: str, problem: int, row: int, column: int, data: Data, labels: Labels) -> str:
+    parts = [f"problem {_position(problem, data.batch_shape)}"] if data.batch_shape else []
+    parts.append(describe_row(row, None if data.batch_shape else labels.index))
+    if what == "X":
+        parts.append(f"column {labels.features[column] if labels.features else int(column)!r}")
+    elif what == "y" or (data.weights and data.weights.n_columns > 1):
+        if labels.targets:
+            parts.append(f"column {labels.targets[column]!r}")
+        elif data.target_shape:
+            parts.append(f"target {_position(column, data.target_shape)}")
+    return ", ".join(parts)
+
+
+def describe_row(row: int, index: object) -> str:
+    """A row by its position, and by its pandas label where that says more."""
+    label = row if index is None else index[row]  # type: ignore[index]
+    return f"row {row}" + (f" (index {label})" if str(label) != str(row) else "")
+
+
+def _position(flat: int, shape: tuple[int, ...]) -> str:
+    return str(flat if len(shape) == 1 else tuple(map(int, np.unravel_index(flat, shape))))
+
+
+def _not_finite(what: str, value: float, place: str) -> ValueError:
+    if np.isnan(value):
+        return ValueError(
+            f"{what} has a missing value (NaN, null or masked) at {place}; "
+            'pass missing="drop" to leave such rows out'
+        )
+    return ValueError(
+        f"{what} has an infinite value ({value}) at {place}; remove it, or pass "
+        'missing="drop" to give its problem the status NONFINITE and fit the others'
+    )

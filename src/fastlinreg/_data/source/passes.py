@@ -1,0 +1,163 @@
+"""Passes over the rows of one large problem. Sums have an order that the shape alone fixes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import ALL
+from ..._core.memory import zeros_on_lines
+from ..._core.typing import Floats
+from ..._linalg import DOUBLED, PLAIN, Matrix, add, add_outer, kernels, multiply, transposed
+from .dense import Columns
+from .design import Basis, Design
+from .selection import BLOCK
+
+Result = TypeVar("Result")
+Advance = Callable[[int], object]  # takes a number of rows
+_PIECE = 4096  # rows that a thread sums by itself
+_SHARED_WIDTH = 512  # from here on, threads share one Gram matrix instead of the rows
+_FUSED_TARGETS = 32
+
+
+class Moments(NamedTuple):
+    """What the residuals of t targets have in common with the design, and with themselves."""
+
+    cross: Floats  # (parts, t, width)
+    squares: Floats  # (t,)
+
+
+def _in_waves(
+    work: Callable[[slice], Result], pieces: Sequence[slice], threads: int | None
+) -> Iterator[Result]:
+    """Yield results in order, holding only a few for each thread."""
+    for wave in _parallel.slices(len(pieces), 4 * _parallel.thread_count(threads)):
+        yield from _parallel.run(work, pieces[wave], threads)
+
+
+def _sum_products(
+    add_piece: Callable[[Floats, slice, int, int], Floats],
+    side: int,
+    length: int,
+    threads: int | None,
+) -> Floats:
+    """Total ``add_piece(out, piece, share, shares)``. Threads split the length, or else ``out``."""
+    shape = (side, side)
+    total = zeros_on_lines(shape)
+    if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
+        pieces = _parallel.slices(length, _PIECE)
+        for sums in _in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
+            total += sums
+    else:
+        shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)
+        _parallel.run(lambda i: add_piece(total, whole, i, shares), range(shares), threads)
+    return total
+
+
+def _padded(count: int) -> int:
+    return int(count + -count % kernels().n_lanes)
+
+
+def plain_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """With Z the columns times ``factors``: the lower triangle of Z @ Z.T, and Z @ vectors."""
+    m, count = len(columns.rows), vectors.shape[1]
+    start, ones, zeros = _padded(m), np.ones(m), np.zeros(m)
+    width = (BLOCK // m // 128 | 1) * 128  # odd, so that rows share fewer cache sets
+
+    def add_columns(out: Floats, piece: slice, share: int, shares: int) -> Floats:
+        for left in range(piece.start, piece.stop, width):
+            part = slice(left, min(left + width, piece.stop))
+            x = columns.block(ALL, PLAIN, part)[0].T
+            kernels().add_gram(x, ones, zeros, factors[part], vectors[part], out, share, shares)
+            _parallel.poll()
+        return out
+
+    total = _sum_products(add_columns, start + _padded(count), columns.count, columns.rows.threads)
+    return total[:m, :m], total[start : start + count, :m].T.copy()
+
+
+def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floats, Moments | None]:
+    """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments."""
+    columns, rows, constant = design.columns, design.rows, design.constant
+    n_targets = targets.count if targets.count <= _FUSED_TARGETS else 0
+    start = _padded(columns.count)  # of the constant and the targets
+    side = start + _padded(constant + n_targets)
+    height = max(4 * BLOCK // side // 128, 1) * 128
+
+    def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
+        for top in range(piece.start, piece.stop, height):
+            part = slice(top, min(top + height, piece.stop))
+            x, roots = columns.values(part, PLAIN), rows.roots(part, PLAIN)[0]
+            scale, origin = columns.scale, columns.origin
+            if len(x) == DOUBLED:  # such values must be centred before they are rounded
+                x, roots = columns.block(part, PLAIN), np.ones_like(roots)
+                scale, origin = np.ones_like(scale), np.zeros_like(origin)
+            extra = targets.block(part, PLAIN, slice(n_targets), constant)[0]
+            kernels().add_gram(x[0], scale, origin, roots, extra, out, share, shares)
+            _parallel.poll()
+            if share == 0:
+                advance(len(roots))
+        return out
+
+    total = _sum_products(add_rows, side, len(rows), rows.threads)
+    gram = np.empty((PLAIN, design.width, design.width))
+    gram[0, :constant] = 0
+    gram[0, constant:, constant:] = total[: columns.count, : columns.count]
+    slots = np.r_[start : start + constant, : columns.count]
+    if constant:
+        gram[0, :, 0] = total[start, slots]
+    if not n_targets:
+        return gram, None
+    of_targets = slice(start + constant, start + constant + n_targets)
+    return gram, Moments(total[None, of_targets, slots], total.diagonal()[of_targets].copy())
+
+
+def doubled_gram(basis: Basis, advance: Advance) -> Floats:
+    """The lower triangle of the Gram matrix, (2, width, width)."""
+    rows, shape = basis.rows, (DOUBLED, basis.width, basis.width)
+
+    def add_rows(out: Floats, piece: slice) -> Floats:
+        for top in range(piece.start, piece.stop, basis.height(0)):
+            part = slice(top, min(top + basis.height(0), piece.stop))
+            add_outer(transposed(basis.block(part, DOUBLED)), out, rows.threads)
+            _parallel.poll()
+            advance(part.stop - part.start)
+        return out
+
+    if basis.sparse or basis.width > _SHARED_WIDTH // 2:
+        return add_rows(np.zeros(shape), slice(0, len(rows)))
+    total, pieces = np.zeros(shape), _parallel.slices(len(rows), _PIECE)
+    for sums in _in_waves(lambda piece: add_rows(np.zeros(shape), piece), pieces, rows.threads):
+        total = add(total, sums)
+    return total
+
+
+def residuals(
+    block: Matrix, part: slice, targets: Columns | None, slots: Floats, threads: int | None
+) -> Floats:
+    """Weighted residuals (2, t, rows) at slots (parts, t, width). No targets means zeros."""
+    values = None if targets is None else transposed(targets.block(part, DOUBLED))
+    return multiply(-slots, transposed(block), threads, values)
+
+
+def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+    """The moments of the targets, or with ``slots`` of their residuals in doubled precision."""
+    threads = basis.rows.threads
+
+    def work(part: slice) -> Moments:
+        block = basis.block(part, parts)
+        if slots is not None:
+            values = residuals(block, part, targets, slots, threads)
+        else:
+            assert targets is not None
+            values = transposed(targets.block(part, parts))
+        return Moments(multiply(values, block, threads), np.square(values[0]).sum(axis=1))
+
+    count = slots.shape[1] if slots is not None else targets.count if targets else 0
+    pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256))
+    cross, squares = np.zeros((parts, count, basis.width)), np.zeros(count)
+    # Plain products go to BLAS, which has threads of its own.
+    for piece in _in_waves(work, pieces, threads) if parts == DOUBLED else map(work, pieces):
+        cross, squares = add(cross, piece.cross), squares + piece.squares
+    return Moments(cross, squares)

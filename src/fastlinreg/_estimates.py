@@ -1,0 +1,159 @@
+"""What a solver hands to ``Fit``: the least from which the rest can be derived."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ._core.memory import empty_on_huge_pages, require_memory
+from ._core.terms import Terms
+from ._core.typing import AnyArray, Flags, Floats, Ints
+from ._spec import Spec
+
+_LEAST_HUGE = 2**19  # items of 8 bytes, from which NumPy asks Linux for huge pages
+
+
+class NeedsOriginsError(Exception):
+    """A solver needs the local basis, in estimates that have no room for it.
+
+    Data far from zero need it, since there intercept + X @ coef cancels. Keeping it always would
+    slow every large batch, so the plan starts again when it hears of this.
+    """
+
+
+@dataclass(slots=True)
+class Estimates:
+    """Flat arrays with one *entry* for each problem and target, targets running fastest.
+
+    Below, k is the number of parameters: the terms, after the intercept if one is fitted.
+    Entries without a solution hold NaN in every float array, and rank 0.
+    """
+
+    params: Floats  # (entries, k)
+    stderr: Floats  # (entries, k); NaN where undefined
+    resid_norm: Floats  # sqrt(RSS), which stays in range where RSS would not
+    unexplained: Floats  # RSS / TSS; NaN where y has no spread
+    inflation: Floats  # the sum of the terms' variance inflation factors; inf if singular
+    n_obs: Ints
+    rank: AnyArray  # int32
+    status: AnyArray  # int8
+    aliased: Flags  # (entries, terms)
+    ridge: Floats | float = 0.0  # an array where it was chosen for each entry
+
+    # (entries, k): in a perfect fit, the parameters that are 0 but for rounding.
+    negligible: Flags | None = None
+    # Without an intercept: whether the terms span the constant, so that TSS is centred.
+    spans_constant: Flags | None = None
+
+    # With a penalty or a half-life, in place of n_obs - rank.
+    df_resid: Floats | None = None
+    # With a half-life, whose decay d weighs the rows:
+    effective_rows: Floats | None = None  # sum(d)**2 / sum(d**2)
+    rss_divisor: Floats | None = None  # RSS over this estimates sigma**2 without bias
+
+    # The fit in the local basis (see terms.py): for polynomials, with the covariance, and for
+    # data far from zero. It has a constant even where the caller's basis has none.
+    origin: Floats | None = None  # (entries, features)
+    target_origin: Floats | None = None  # the local fit is of y less this
+    local: Floats | None = None  # (entries, 1 + terms)
+    # (entries, k, 1 + terms). The covariance of ``local`` is root.T @ root; a root keeps twice the
+    # digits. In a singular problem it is the covariance of the smallest solution, right for
+    # whatever the data determine. NaN with a penalty or without residual degrees of freedom.
+    root: Floats | None = None
+
+    # With singular="nan": (entries, 2, 1 + terms), as rank.null_test makes it.
+    null_test: Floats | None = None
+
+    # Gradient descent only.
+    n_iter: Ints | None = None
+    learning_rate: Floats | None = None
+    cost_history: Floats | None = None  # (entries, steps + 1)
+
+    safe_rate: float = math.inf  # at which no run that diverged would
+
+    # Where ridge was chosen: its weighted norm of leave-one-out errors; not finite if undefined.
+    loo_norm: Floats | None = None
+
+    @classmethod
+    def allocate(cls, entries: int, terms: Terms, spec: Spec) -> "Estimates":
+        """Make room that a solver must fill. ``status`` and the flags start as zeros."""
+        k, slots = terms.count + spec.intercept, terms.count + 1
+        full_cov, tests_nulls = spec.full_cov, spec.singular == "nan"
+        keep_local = full_cov or terms.degree > 1 or spec.origins or tests_nulls
+        floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
+        require_memory(8 * entries * floats, "the result")
+        empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
+        made = cls(
+            empty((entries, k)),
+            empty((entries, k)),
+            empty((entries,)),
+            empty((entries,)),
+            empty((entries,)),
+            empty((entries,), np.int64),
+            empty((entries,), np.int32),
+            np.zeros(entries, np.int8),
+            np.zeros((entries, terms.count), np.bool_),
+            negligible=np.zeros((entries, k), np.bool_),
+        )
+        made.ridge = spec.largest_ridge
+        if spec.chooses_ridge:
+            made.ridge, made.loo_norm = np.full(entries, made.ridge), np.full(entries, np.nan)
+        if tests_nulls:
+            made.null_test = np.zeros((entries, 2, slots))
+        if spec.solver == "descent":
+            made.n_iter = np.zeros(entries, np.int64)
+        if (steps := spec.steps) and not steps.conjugate:
+            made.learning_rate = np.repeat(steps.rates or np.nan, entries // steps.n_rates)
+        if not spec.intercept:
+            made.spans_constant = np.zeros(entries, np.bool_)
+        if spec.ridge or spec.halflife:
+            made.df_resid = empty((entries,))
+        if spec.halflife:
+            made.effective_rows, made.rss_divisor = empty((entries,)), empty((entries,))
+        if keep_local:
+            made.origin = empty((entries, terms.n_features))
+            made.target_origin = empty((entries,))
+            made.local = empty((entries, slots))
+        if full_cov:
+            made.root = empty((entries, k, slots))
+        return made
+
+    def arrays(self) -> dict[str, AnyArray]:
+        found = {name: getattr(self, name) for name in self.__slots__}
+        return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
+
+    def take(self, entries: AnyArray | slice) -> "Estimates":
+        """Copies of some entries; or views, for a slice."""
+        taken: dict[str, Any] = {
+            name: array[entries] if isinstance(entries, slice) else array.take(entries, axis=0)
+            for name, array in self.arrays().items()
+        }
+        return replace(self, **taken)
+
+    def put(self, entries: AnyArray | slice, others: "Estimates") -> None:
+        for name, array in others.arrays().items():
+            getattr(self, name)[entries] = array
+
+    def with_origins(self, n_features: int) -> "Estimates":
+        """The same fit with a local basis: about zero, if it has none yet."""
+        if self.local is not None:
+            return self
+        entries, n_terms = self.aliased.shape
+        local = np.zeros((entries, n_terms + 1))
+        local[:, n_terms + 1 - self.params.shape[1] :] = self.params
+        origin = np.zeros((entries, n_features))
+        return replace(self, origin=origin, target_origin=np.zeros(entries), local=local)
+
+    def mark_unsolved(self, entries: AnyArray | slice | int, status: int) -> None:
+        """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""
+        for values in (
+            *(self.params, self.stderr, self.resid_norm, self.unexplained, self.inflation),
+            *(self.df_resid, self.effective_rows, self.rss_divisor, self.loo_norm),
+            *(self.origin, self.target_origin, self.local, self.root),
+        ):
+            if values is not None:
+                values[entries] = np.nan
+        self.rank[entries] = 0
+        self.aliased[entries] = False
+        self.status[entries] = status

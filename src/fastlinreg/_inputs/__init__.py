@@ -1,1 +1,0 @@
-"""Checks and views of what callers pass: arrays, frames, keys, times and options."""

@@ -1,0 +1,119 @@
+# What every layout does with a summary: solve it, check the solution, and fill the answer.
+# It is inlined into each layout's loop, since storing a million summaries would cost the speed.
+
+ctypedef struct Finisher:
+    const ModelView* model
+    Solver solver
+    Answer answer
+    Inspector inspector
+    Merger merger
+    Summary merged
+    # Under a half-life (decay.pxi):
+    Summary recent
+    Summary recent_over_basis
+    num* scratch
+    # What the last finish() found:
+    bint has_sums  # the inspector holds those of a second pass
+    mask accurate  # the lanes whose answer needs no higher precision
+    mask lacks_rss  # those whose RSS has cancelled even in doubled precision
+
+# A layout's own way to fill the inspector's sums, once the solver has the solution.
+ctypedef int (*SecondPass)(void* layout, Finisher* finisher) except -1 nogil
+
+
+cdef int make_finisher(
+    Finisher* f, const ModelView* model, const OutputView* output, Arena arena
+) except -1:
+    f.model = model
+    make_solver(&f.solver, model, arena)
+    make_answer(&f.answer, output, model, arena)
+    make_inspector(&f.inspector, model, output.root != NULL, arena)
+    if DOUBLED and output.null_test:
+        f.solver.null_mix = <num*>arena.take(f.solver.n_slots * sizeof(num))
+    return 0
+
+
+cdef int make_room_for_parts(Finisher* f, Arena arena) except -1:
+    """For a layout whose summaries come in two parts."""
+    make_merger(&f.merger, f.model, arena)
+    make_summary(&f.merged, f.model, arena)
+    if f.model.decays:
+        make_summary(&f.recent, f.model, arena)
+        make_summary(&f.recent_over_basis, f.model, arena)
+        f.scratch = <num*>arena.take(2 * f.solver.n_slots * f.solver.n_slots * sizeof(num))
+    return 0
+
+
+cdef inline const Summary* merge_parts(
+    Finisher* f, const Summary* room, const Parts* parts
+) noexcept nogil:
+    if not parts.second:
+        return parts.first
+    if f.model.decays:
+        merge_decayed(&f.merger, room, parts.first, parts.decay, parts.second)
+    else:
+        merge(&f.merger, room, parts.first, parts.second)
+    return room
+
+
+cdef void start_sums(Finisher* f) noexcept nogil:
+    """Give each target the first one's sums, with the RSS that the solver found."""
+    cdef Inspector* inspector = &f.inspector
+    cdef Py_ssize_t target
+    for target in range(f.model.tile):
+        if target:
+            memcpy(
+                inspector.sums + target * inspector.n_sums, inspector.sums,
+                inspector.n_sums * sizeof(vec),
+            )
+        inspector.sums[target * inspector.n_sums + SUM_RSS] = f.solver.rss[target]
+    f.has_sums = True
+
+
+cdef void sum_from_recent(Finisher* f, const Summary* recent) noexcept nogil:
+    cdef const Solver* solver = &f.solver
+    cdef const Summary* aligned = recent
+    if DOUBLED and f.model.polynomial:
+        move_origin(f.model, recent, solver.given.origin)
+    if has_changed_basis(solver):
+        aligned = &f.recent_over_basis
+        rewrite_summary(solver, aligned, recent)
+    sum_decayed(solver, aligned, f.inspector.sums, f.inspector.keep_meat, f.scratch, NUM_TILE)
+    if not DOUBLED:
+        f.accurate &= is_decay_accurate(solver, recent, f.inspector.sums)
+    start_sums(f)
+
+
+cdef inline int finish(
+    Finisher* f, const Parts* rows, const Parts* recent, vec ridge, SecondPass second_pass,
+    void* layout,
+) except -1 nogil:
+    """`recent` is NULL, or the same rows at half the half-life. `second_pass` may be NULL."""
+    cdef const ModelView* model = f.model
+    cdef Solver* solver = &f.solver
+    f.has_sums, f.lacks_rss = False, no_lanes()
+    if is_small(&f.answer, model) and model.decays == (recent != NULL):
+        f.accurate = answer_small(&f.answer, model, rows, recent)
+        return 0
+    cdef const Summary* summary = merge_parts(f, &f.merged, rows)
+    cdef const Summary* recent_summary = merge_parts(f, &f.recent, recent) if recent else NULL
+    if DOUBLED and recent:
+        clear_faded(model, summary, recent_summary)
+    solve(solver, summary, ridge, needs_leverage(model) or f.answer.output.root != NULL)
+    require_origins(&f.answer, solver)
+    f.accurate = ~no_lanes() if DOUBLED else can_answer(&f.answer, solver)
+    if DOUBLED:
+        f.lacks_rss = needs_residuals(solver)
+    if recent:
+        sum_from_recent(f, recent_summary)
+    if second_pass:
+        second_pass(layout, f)
+    fill_answer(&f.answer, solver, &f.inspector if f.has_sums else NULL)
+    return beat(&solver.pulse, block_cost(model) * model.width / BLOCK_ROWS)
+
+
+cdef inline void take_sums(Finisher* f) noexcept nogil:
+    """Note that a pass over the rows has filled the inspector's sums."""
+    f.has_sums, f.lacks_rss = True, no_lanes()
+    if not DOUBLED:
+        f.accurate &= is_inspection_accurate(&f.inspector, &f.solver)

@@ -1,0 +1,1 @@
+"""How a call's rows fall into problems, and the reduction of those to summaries."""

@@ -1,0 +1,155 @@
+"""A call's data and options, in the form that the kernels take."""
+
+import copy
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.data import Array, Data, rounding_of
+from .._core.grouping import Groups
+from .._core.terms import Terms, terms_of
+from .._core.typing import AnyArray, Ints
+from .._kernels.model import Model
+from .._kernels.rows import Rows
+from .._spec import Spec
+
+
+class Spans(NamedTuple):
+    """Units, each with the range of positions that holds its rows."""
+
+    units: range | Ints
+    starts: Ints | None = None  # None: all rows
+    stops: Ints | None = None
+    nows: Ints | None = None  # the position from which weights fade
+
+    def take(self, index: slice | AnyArray) -> "Spans":
+        taken: range | Ints
+        if isinstance(index, slice):
+            taken = self.units[index]
+        elif isinstance(self.units, range):
+            taken = index.astype(np.int64) + self.units.start
+        else:
+            taken = self.units[index]
+        return Spans(taken, *(None if array is None else array[index] for array in self[1:]))
+
+
+@lru_cache(maxsize=64)
+def _model(
+    terms: Terms,
+    tile: int,
+    intercept: bool,
+    rounding: float | tuple[float, ...],
+    target_rounding: float,
+    *rest: object,
+) -> Model:
+    roundings = np.append(np.broadcast_to(rounding, terms.n_features), target_rounding)
+    return Model(terms, tile, intercept, roundings, *rest)  # type: ignore[arg-type]
+
+
+def model_of(
+    terms: Terms,
+    tile: int,
+    rounding: float | Iterable[float],
+    target_rounding: float,
+    ranges: bool,
+    spec: Spec,
+) -> Model:
+    """The kernels' description of a fit. Equal ones are shared, which small calls notice."""
+    return _model(
+        terms,
+        tile,
+        spec.intercept,
+        rounding if isinstance(rounding, float) else tuple(rounding),
+        target_rounding,
+        ranges,
+        spec.scale if ranges or spec.scale == "standard" else None,
+        spec.min_rows,
+        spec.cov_type,
+        spec.halflife,
+    )
+
+
+def _widest_tile(data: Data, spec: Spec, n_terms: int) -> int:
+    """How many targets share a summary. They must share their rows, weights and penalty."""
+    n_targets = data.n_targets
+    if (
+        n_targets < 2
+        or spec.drop
+        or (data.weights is not None and data.weights.n_columns > 1)
+        or (spec.full_cov and (spec.cov_type != "classical" or spec.halflife))
+    ):
+        return 1
+    # The targets' products with each other are waste, which this bound keeps under half.
+    n_tiles = -(-n_targets // max(4, min(n_terms, 32)))
+    return -(-n_targets // n_tiles)
+
+
+class Job:
+    """A *unit* is one problem with ``tile`` of its targets; with one, units are entries."""
+
+    __slots__ = ("data", "groups", "model", "n_tiles", "ranges", "rows", "spec", "terms", "tile")
+
+    def __init__(
+        self,
+        data: Data,
+        spec: Spec,
+        groups: Groups | None = None,
+        tile: int | None = None,
+        ranges: bool = False,
+        clock: Ints | None = None,
+        decay: float = 0.0,
+    ) -> None:
+        self.data = data
+        self.groups = groups
+        self.terms = terms_of(data.n_features, spec.degree)
+        self.ranges = ranges or spec.needs_ranges
+        self.rows = Rows(data, spec.drop, groups.order if groups else None, clock, decay)
+        self._configure(spec, tile)
+
+    def _configure(self, spec: Spec, tile: int | None) -> None:
+        data, X = self.data, self.data.X
+        self.spec = spec
+        self.tile = self.n_tiles = 1
+        if data.target_shape:
+            self.tile = tile or _widest_tile(data, spec, self.terms.count)
+            self.n_tiles = -(-data.n_targets // self.tile)
+        rounding = rounding_of(X.values.dtype) if isinstance(X, Array) else X.rounding
+        self.model = model_of(
+            self.terms, self.tile, rounding, data.target_rounding, self.ranges, spec
+        )
+
+    def with_spec(self, spec: Spec, tile: int | None = None) -> "Job":
+        """The same rows and terms, solved another way."""
+        job = copy.copy(self)
+        job._configure(spec, tile)
+        return job
+
+    @property
+    def n_problems(self) -> int:
+        return self.data.n_problems if self.groups is None else len(self.groups.offsets) - 1
+
+    @property
+    def n_units(self) -> int:
+        return self.n_problems * self.n_tiles
+
+    @property
+    def width(self) -> int:
+        """The columns of a summary."""
+        return self.terms.count + self.tile
+
+    def spans(self, units: slice | AnyArray = slice(None)) -> Spans:
+        chosen = range(self.n_units)[units] if isinstance(units, slice) else units.astype(np.int64)
+        if self.groups is None:
+            return Spans(chosen)
+        offsets = self.groups.offsets
+        if isinstance(chosen, range) and self.n_tiles == 1:
+            borders = offsets[chosen.start : chosen.stop + 1]
+            return Spans(chosen, borders[:-1], borders[1:])
+        problems = unit_numbers(chosen) // self.n_tiles
+        return Spans(chosen, offsets[problems], offsets[problems + 1])
+
+
+def unit_numbers(units: range | Ints) -> Ints:
+    return np.arange(units.start, units.stop, dtype=np.int64) if isinstance(units, range) else units

@@ -1,0 +1,120 @@
+"""The layouts that keep their rows, and so serve every solver: stacks and groups."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from .. import _parallel
+from .._core.data import Data, Sparse
+from .._core.grouping import Groups
+from .._core.typing import Ints
+from .._data.source.selection import Reader, Rows
+from .._kernels.rows import Rows as KernelRows
+from .._spec import Spec
+from . import tasks
+from .job import Job, Spans, unit_numbers
+from .layout import Layout, Problems
+from .precision import DOUBLED_PRECISION, needing, rungs
+from .summaries import Summaries, record_size
+
+_STACK, _TARGETS = frozenset({"stack"}), frozenset({"stack", "targets"})
+
+
+class RowLayout(Layout):
+    """A stack of problems with all their rows; or, given ``groups``, a problem for each key."""
+
+    _job: Job | None = None
+
+    def __init__(self, data: Data, groups: Groups | None = None) -> None:
+        self.data, self.groups = data, groups
+        self.n_features, self.target_shape = data.n_features, data.target_shape
+        if groups is None:
+            self.batch_shape, self.longest = data.batch_shape, data.n_rows
+            self.traits = _TARGETS if data.target_shape else _STACK
+        else:
+            self.name, self.traits = "groups", frozenset({"groups"})
+            self.batch_shape = (len(groups.offsets) - 1,)
+            self.longest = int(np.diff(groups.offsets).max(initial=0))
+        if isinstance(data.X, Sparse):
+            self.traits |= {"sparse"}
+        if data.weights is not None and data.weights.n_columns > 1:
+            self.traits |= {"weights for each target"}
+
+    def job(self, spec: Spec) -> Job:
+        """The rows and the spec as the kernels take them."""
+        if self._job is None or self._job.spec is not spec:
+            self._job = self._new_job(spec)
+        return self._job
+
+    def _new_job(self, spec: Spec) -> Job:
+        # A descent steps for each target apart.
+        return Job(self.data, spec, self.groups, tile=1 if spec.solver == "descent" else None)
+
+    def spans(self, job: Job, problems: Problems) -> Spans:
+        """The positions of the rows of these problems, for each tile of their targets."""
+        if len(problems) == job.n_problems:
+            return job.spans()
+        first_units = unit_numbers(problems)[:, None] * job.n_tiles
+        return job.spans((first_units + np.arange(job.n_tiles)).ravel())
+
+    def lengths(self, spec: Spec, problems: Problems) -> Ints:
+        if self.groups is None:
+            return np.full(len(problems), self.data.n_rows)
+        return np.diff(self.groups.offsets)[unit_numbers(problems)]
+
+    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Rows]]:
+        """The number of each of these problems, with its rows."""
+        for problem in unit_numbers(problems).tolist():
+            if self.groups is None:
+                yield problem, Rows(problem, range(self.data.n_rows), spec.threads, self._reader)
+            else:
+                yield problem, self._select(spec, *self.groups.offsets[problem : problem + 2])
+
+    def _select(self, spec: Spec, start: int, stop: int) -> Rows:
+        assert self.groups is not None
+        order = self.groups.order
+        index = range(start, stop) if order is None else order[start:stop]
+        return Rows(0, index, spec.threads, self._reader)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.data.X, KernelRows(self.data, False))
+
+    @property
+    def rows_per_problem(self) -> float:
+        return self.data.n_rows / (1 if self.groups is None else max(self.n_problems, 1))
+
+    def summarize(self, spec: Spec, entries: slice) -> tuple[slice | Ints, Summaries]:
+        job = self.job(spec)
+        return entries, summarize(job, job.spans(entries))
+
+
+def summarize(job: Job, spans: Spans) -> Summaries:
+    """Summaries accurate enough for their own fit, and for any merge with others."""
+    records = np.empty((len(spans.units), record_size(job.width)))
+    summaries = Summaries.of(job, records)
+    ladder = rungs(
+        job.spec.degree, job.width, tasks.rows_in(job, spans) + 2 * job.width * len(records)
+    )
+    model = summaries.model()
+
+    def summarize_short(task: slice | Ints) -> None:
+        part, out = spans.take(task), records[task]
+        needs = ladder[0].summarize_units(job.rows, model, part, out, True)
+        if DOUBLED_PRECISION in needs:
+            again = needing(needs, DOUBLED_PRECISION)
+            careful = out[again]
+            ladder[1].summarize_units(job.rows, model, part.take(again), careful)
+            out[again] = careful
+        if not isinstance(task, slice):
+            records[task] = out
+
+    short, long = tasks.split(job, spans)
+    _parallel.run(summarize_short, short, job.spec.threads)  # type: ignore[arg-type]
+    for kernels in ladder:
+        if len(long):
+            found = tasks.summarize_long(job, spans.take(long), kernels, _parallel.no_progress)
+            records[long] = found
+            long = long[needing(kernels.check_mergeable(model, found), DOUBLED_PRECISION)]
+    return summaries

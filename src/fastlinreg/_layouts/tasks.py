@@ -1,0 +1,163 @@
+"""Cutting spans into tasks for the pool, by their shape alone.
+
+Short spans go to the kernels many at a time. A long one is cut into pieces, which all threads
+share and whose summaries are merged in a fixed order.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .. import _parallel
+from .._core.typing import Floats, Ints
+from .job import Job, Spans, unit_numbers
+from .summaries import record_size
+
+Advance = Callable[[int], object]
+
+MAX_LANES = 8
+# A task's work, in about the time to read one number: from 0.1 ms, which repays a trip through
+# the pool, to 2 ms.
+LEAST_WORK, MOST_WORK = 4e5, 8e6
+ALWAYS_SHORT = 4096  # rows, up to which a span is never cut
+WAVE_BYTES = 2**22  # of the pieces' summaries that wait to be merged
+
+
+def row_work(width: int) -> float:
+    return width + width * width / 32
+
+
+def solve_work(width: int) -> float:
+    return (8 + width) * row_work(width)
+
+
+def task_work(total: float) -> float:
+    return min(max(total / 32, LEAST_WORK), MOST_WORK)
+
+
+def is_one_task(job: Job, count: int, n_rows: int) -> bool:
+    """Whether so many spans, with so many rows in all, are not worth the time to cut them."""
+    return n_rows <= ALWAYS_SHORT and (count == 1 or count * solve_work(job.width) < LEAST_WORK)
+
+
+def piece_rows(n_rows: float, width: int) -> int:
+    """The most rows of a short span, in a table of so many."""
+    least = max(ALWAYS_SHORT, 128 * width)  # beside which folding and merging cost little
+    return int(min(max(task_work(n_rows * row_work(width)) / row_work(width), least), 2**17))
+
+
+def lengths_of(job: Job, spans: Spans) -> Ints:
+    if spans.starts is None or spans.stops is None:
+        return np.full(len(spans.units), job.data.n_rows, np.int64)
+    return spans.stops - spans.starts
+
+
+def rows_in(job: Job, spans: Spans) -> int:
+    if spans.starts is None:
+        return len(spans.units) * job.data.n_rows
+    return int(lengths_of(job, spans).sum())
+
+
+def split(job: Job, spans: Spans) -> tuple[list[slice] | list[Ints], Ints]:
+    """Return tasks of short spans, and the long spans, as indexes into ``spans``."""
+    count, limit, width = len(spans.units), piece_rows(job.data.n_rows, job.width), job.width
+    none = np.empty(0, np.int64)
+    if spans.starts is None:
+        if job.data.n_rows > limit:
+            return [], np.arange(count, dtype=np.int64)
+        work = job.data.n_rows * row_work(width) + solve_work(width)
+        sets = max(1, round(task_work(count * work) / (work * MAX_LANES)))
+        return _parallel.slices(count, sets * MAX_LANES), none
+    lengths = lengths_of(job, spans)
+    if not count:
+        return [], none
+    longest = lengths.max()
+    if longest <= limit and longest <= 2 * lengths.mean() + 8:
+        return _cut(lengths, width), none
+    # Lanes wait for their longest span, so spans of like length go together.
+    short = np.flatnonzero(lengths <= limit)
+    short = short[np.argsort(np.log2(lengths[short] + 8).astype(np.int8), kind="stable")]
+    return [short[task] for task in _cut(lengths[short], width)], np.flatnonzero(lengths > limit)
+
+
+def _cut(lengths: Ints, width: int) -> list[slice]:
+    if not len(lengths):
+        return []
+    sets = np.add.reduceat(lengths, np.arange(0, len(lengths), MAX_LANES))
+    done = np.cumsum(sets * row_work(width) + MAX_LANES * solve_work(width))
+    step = task_work(done[-1])
+    inner = np.unique(np.searchsorted(done, np.arange(step, done[-1], step)) + 1) * MAX_LANES
+    borders = [0, *inner[inner < len(lengths)].tolist(), len(lengths)]
+    return [slice(start, stop) for start, stop in pairwise(borders)]
+
+
+def pieces_of(job: Job, spans: Spans) -> tuple[Spans, Ints]:
+    """Cut each span into even pieces. Also return the span that each piece came from."""
+    lengths = lengths_of(job, spans)
+    counts = np.maximum(-(-lengths // piece_rows(job.data.n_rows, job.width)), 1)
+    owners = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+    ordinal = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    size = (-(-lengths // (counts * 512)) * 512)[owners]  # whole blocks in every lane
+    first = 0 if spans.starts is None else spans.starts[owners]
+    starts = first + np.minimum(ordinal * size, lengths[owners])
+    stops = first + np.minimum((ordinal + 1) * size, lengths[owners])
+    nows = None if spans.nows is None else spans.nows[owners]
+    return Spans(unit_numbers(spans.units)[owners], starts, stops, nows), owners
+
+
+def summarize_long(job: Job, spans: Spans, kernels: Any, advance: Advance) -> Floats:
+    """One record for each span, made by all threads."""
+    pieces, owners = pieces_of(job, spans)
+    size = record_size(job.width)
+    totals = np.empty((len(spans.units), size))
+    for wave in _parallel.slices(len(owners), max(WAVE_BYTES // (8 * size), 16)):
+        records = _summarize_pieces(job, pieces.take(wave), kernels, advance)
+        records, here = _merge_by_owner(job, records, owners[wave], kernels)
+        if wave.start and owners[wave.start - 1] == here[0]:
+            kernels.merge_records(job.model, totals[here[:1]], records[:1], records[:1])
+        totals[here] = records
+    return totals
+
+
+def _summarize_pieces(job: Job, pieces: Spans, kernels: Any, advance: Advance) -> Floats:
+    records = np.empty((len(pieces.units), record_size(job.width)))
+
+    def summarize(task: slice) -> None:
+        piece = pieces.take(task)
+        kernels.summarize_units(job.rows, job.model, piece, records[task])
+        advance(rows_in(job, piece))
+
+    _parallel.run(summarize, _parallel.slices(len(records), 1), job.spec.threads)
+    return records
+
+
+def _merge_by_owner(job: Job, records: Floats, owners: Ints, kernels: Any) -> tuple[Floats, Ints]:
+    """Merge neighbours in pairs until each owner has one record."""
+    while (has_next := owners[:-1] == owners[1:]).any():
+        is_even = (np.arange(len(owners)) - np.searchsorted(owners, owners)) % 2 == 0
+        left = np.flatnonzero(is_even[:-1] & has_next)
+        merged = records[left]
+        kernels.merge_records(job.model, merged, records[left + 1], merged)
+        records[left] = merged
+        records, owners = records[is_even], owners[is_even]
+    return records, owners
+
+
+def summarize_spans(job: Job, spans: Spans, kernels: Any) -> Floats:
+    """One record for each span, in the kernels' precision."""
+    records = np.empty((len(spans.units), record_size(job.width)))
+    tasks, long = split(job, spans)
+
+    def summarize(task: slice | Ints) -> None:
+        part = spans.take(task)
+        out = records[task]  # a copy unless the task is a slice
+        kernels.summarize_units(job.rows, job.model, part, out)
+        if not isinstance(task, slice):
+            records[task] = out
+
+    _parallel.run(summarize, tasks, job.spec.threads)  # type: ignore[arg-type]
+    if len(long):
+        records[long] = summarize_long(job, spans.take(long), kernels, _parallel.no_progress)
+    return records

@@ -1,0 +1,186 @@
+"""The summaries of all pieces seen so far: the state of an Accumulator, and Dask's partial results.
+
+Totals are never changed, only replaced. That makes an update atomic and a Dask task safe to
+run twice.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.data import Data
+from .._core.memory import require_memory
+from .._core.terms import Terms, terms_of
+from .._core.typing import Floats, Ints
+from .._data.keys.keys import Keys, read_groups
+from .._data.labels import Labels
+from .._data.missing import refuse_missing
+from .._data.schema import Columns
+from .._spec import Spec
+from . import merging
+from .job import Job
+from .layout import Layout
+from .rows import summarize
+from .summaries import Summaries, record_size
+from .tasks import MAX_LANES
+
+# Each shelf holds over this many times the groups of the next.
+_SHELF_RATIO = 4
+
+
+class PieceLayout(Layout):
+    """Problems of which only the summaries are left."""
+
+    traits = frozenset({"pieces"})
+    longest = 0
+
+    def __init__(
+        self, summaries: Summaries, batch_shape: tuple[int, ...], target_shape: tuple[int, ...]
+    ) -> None:
+        self.summaries, self.batch_shape, self.target_shape = summaries, batch_shape, target_shape
+        self.n_features = summaries.terms.n_features
+
+    @cached_property
+    def _of_each_entry(self) -> Summaries:
+        return merging.one_for_each_target(self.summaries)
+
+    def summarize(self, spec: Spec, entries: slice) -> tuple[slice | Ints, Summaries]:
+        return entries, self._of_each_entry.take(entries)
+
+
+class Shelf(NamedTuple):
+    """The records of some groups, in order of key."""
+
+    keys: Keys | None  # None without groups
+    records: Floats
+
+
+@dataclass(slots=True, frozen=True)
+class Totals:
+    """A key may lie on several shelves, which are merged only when they are of like size.
+
+    So a piece with few keys costs little however many there are in all, as in a
+    log-structured merge tree.
+    """
+
+    spec: Spec  # those that shape a summary: intercept and degree
+    columns: Columns
+    tile: int
+    ranges: bool
+    rounding: Floats  # the coarsest that each feature came in
+    target_rounding: float
+    n_rows: int
+    shelves: tuple[Shelf, ...]  # the largest first
+
+    @classmethod
+    def of(
+        cls, data: Data, labels: Labels, groups: Any, frame: Any, spec: Spec, ranges: bool
+    ) -> "Totals":
+        """Summarise one piece."""
+        layout = keys = None
+        if groups is not None:
+            layout, keys = read_groups(groups, frame, data, labels, spec)
+        job = Job(data, spec, layout, ranges=ranges)
+        require_memory(
+            8 * record_size(job.width) * (job.n_units + 4 * MAX_LANES),
+            f"the sums of products of {job.terms.count:,} terms",
+            "use fewer features, groups or targets",
+        )
+        summaries = summarize(job, job.spans())
+        if not spec.drop and not merging.is_finite(summaries):
+            refuse_missing(data, labels)
+        return cls(
+            spec,
+            Columns.of(data, labels, keys),
+            job.tile,
+            job.ranges,
+            summaries.rounding if data.n_rows else np.zeros(data.n_features),
+            summaries.target_rounding if data.n_rows else 0.0,
+            data.n_rows,
+            (Shelf(keys, summaries.records),),
+        )
+
+    def __sizeof__(self) -> int:
+        """Dask's scheduler asks, to know what moving these totals would cost."""
+        return sum(shelf.records.nbytes for shelf in self.shelves)
+
+    @property
+    def terms(self) -> Terms:
+        return terms_of(self.columns.n_features, self.spec.degree)
+
+    @property
+    def n_targets(self) -> int:
+        return math.prod(self.columns.target_shape)
+
+    def merged(self, other: "Totals", threads: int | None) -> "Totals":
+        columns = self.columns.joined(other.columns)
+        ours, theirs = self.shelves[0].keys, other.shelves[0].keys
+        if ours is not None and theirs is not None:
+            # Refuse now what a later merge of shelves would, whichever way round.
+            ours.can_compare(theirs)
+            theirs.can_compare(ours)
+        if self.tile != other.tile:
+            return self._untiled().merged(other._untiled(), threads)
+        shelves: list[Shelf] = []
+        for shelf in sorted(self.shelves + other.shelves, key=_size, reverse=True):
+            while shelves and not 0 < _SHELF_RATIO * _size(shelf) < _size(shelves[-1]):
+                shelf = self._join(shelves.pop(), shelf, threads)
+            shelves.append(shelf)
+        return replace(
+            self,
+            columns=columns,
+            rounding=np.maximum(self.rounding, other.rounding),
+            target_rounding=max(self.target_rounding, other.target_rounding),
+            n_rows=self.n_rows + other.n_rows,
+            shelves=tuple(shelves),
+        )
+
+    def joined(self, threads: int | None) -> tuple[PieceLayout, Keys | None]:
+        """All shelves as one layout, with its keys."""
+        columns = self.columns
+        keys, records = reduce(lambda a, b: self._join(b, a, threads), self.shelves[::-1])
+        if keys is not None and columns.keys is not None:
+            keys = keys.renamed(columns.keys)
+        batch_shape = columns.batch_shape if keys is None else (len(keys),)
+        layout = PieceLayout(self._summaries(records), batch_shape, columns.target_shape)
+        layout.name = "stack" if keys is None else "groups"
+        return layout, keys
+
+    def _summaries(self, records: Floats) -> Summaries:
+        return Summaries(
+            records,
+            self.terms,
+            self.tile,
+            self.n_targets,
+            self.spec.intercept,
+            self.rounding,
+            self.target_rounding,
+            self.ranges,
+        )
+
+    def _join(self, a: Shelf, b: Shelf, threads: int | None) -> Shelf:
+        if a.keys is None or b.keys is None:
+            keys, count = None, math.prod(self.columns.batch_shape)
+            where_a = where_b = np.arange(count)
+        elif not len(b.keys):
+            return a
+        else:
+            keys, where_a, where_b = a.keys.union(b.keys)
+            count = len(keys)
+        ours, theirs = self._summaries(a.records), self._summaries(b.records)
+        merged = merging.merge_problems(ours, theirs, where_a, where_b, count, threads)
+        return Shelf(keys, merged.records)
+
+    def _untiled(self) -> "Totals":
+        shelves = tuple(
+            Shelf(keys, merging.one_for_each_target(self._summaries(records)).records)
+            for keys, records in self.shelves
+        )
+        return replace(self, tile=1, shelves=shelves)
+
+
+def _size(shelf: Shelf) -> int:
+    return 1 if shelf.keys is None else len(shelf.keys)

@@ -1,0 +1,214 @@
+"""The layout of rolling windows: a problem for each row."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import _parallel
+from .._core.data import Data
+from .._core.grouping import Windows
+from .._core.status import Status
+from .._core.typing import AnyArray, Flags, Floats, Ints
+from .._data.source.selection import Rows
+from .._estimates import Estimates
+from .._kernels import build_of
+from .._kernels.runs import Runs
+from .._spec import Spec
+from .job import Job, Spans, unit_numbers
+from .layout import Problems
+from .rows import RowLayout
+from .summaries import Summaries, record_size
+from .tasks import lengths_of, summarize_spans
+
+
+def _for_each_tile(job: Job, problems: Ints, *borders: Ints) -> Spans:
+    units = (problems[:, None] * job.n_tiles + np.arange(job.n_tiles)).ravel()
+    return Spans(units, *(np.repeat(border, job.n_tiles) for border in borders))
+
+
+def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: Any) -> Floats:
+    """Records, ``job.n_tiles`` for each, of overlapping ranges that only move forward.
+
+    Each row is read once: the ranges' borders cut the rows into segments, which are merged.
+    """
+    merged = np.empty((len(starts) * job.n_tiles, record_size(job.width)))
+    if not len(starts):
+        return merged
+    borders = np.sort(np.concatenate([starts, stops]))
+    borders = borders[np.concatenate([[True], borders[1:] > borders[:-1]])]
+    lefts, rights = borders[:-1], borders[1:]
+    covered = rights <= stops[np.searchsorted(starts, lefts, side="right") - 1]
+    lefts, rights = lefts[covered], rights[covered]
+    nows = np.minimum(rights, job.data.n_rows - 1)  # weights decay to the row after a segment
+    segments = _for_each_tile(job, np.zeros_like(lefts), lefts, rights, nows)
+    # Long and short segments alternate, and lanes are quickest on equal lengths.
+    by_length = np.argsort(lengths_of(job, segments), kind="stable")
+    records, places = summarize_spans(job, segments.take(by_length), kernels), by_length.argsort()
+    lows, highs = np.searchsorted(lefts, starts), np.searchsorted(lefts, stops)
+
+    def merge(task: slice) -> None:
+        low, high, tiles = lows[task.start], highs[task.stop - 1], job.n_tiles
+        own = records[places[low * tiles : high * tiles]]  # a copy, which is overwritten
+        ranges = nows[low:high], lows[task] - low, highs[task] - low
+        out = merged[task.start * tiles : task.stop * tiles]
+        kernels.merge_ranges(job.rows, job.model, own, *ranges, out, tiles)
+
+    step = max(256, 4 * int((highs - lows).max()))  # so that the overlap costs little
+    _parallel.run(merge, _parallel.slices(len(starts), step), job.spec.threads)
+    return merged
+
+
+class WindowLayout(RowLayout):
+    """A *position* numbers the rows in order of key and time. Each receives at most one window."""
+
+    def __init__(self, data: Data, windows: Windows, spec: Spec) -> None:
+        super().__init__(data, windows.groups)
+        self.name, self.windows, self.batch_shape = "rolling", windows, (data.n_rows,)
+        self.traits = self.traits - {"groups"} | {"windows"}
+        self.longest = min(self.longest, windows.length or self.longest)
+        self._offsets, self._order = windows.groups.offsets, windows.groups.order
+        self._lag = min(windows.lag, data.n_rows + 1)
+        # Windows come in runs that share their middle (see runs.pyx).
+        job = Job(self.data, spec, windows.groups, clock=windows.clock)
+        # A run keeps a summary for each row of its suffix, and these should stay in the cache.
+        reach = 256 if job.width <= 8 else 64
+        length = windows.length and min(windows.length, self.data.n_rows + 1)
+        self.runs = Runs(job.rows, self._offsets, length, windows.span, self._lag, reach)
+
+    def _new_job(self, spec: Spec, halvings: int = 1) -> Job:
+        windows, tile = self.windows, 1 if spec.solver == "descent" else None
+        clock = windows.clock if windows.halflife_in_ticks else None
+        decay = halvings * min(1 / windows.halflife, 1e300) if windows.halflife else 0.0
+        return Job(self.data, spec, self.groups, tile, clock=clock, decay=decay)
+
+    def at_half_the_halflife(self, spec: Spec) -> Job:
+        return self._new_job(spec, halvings=2)
+
+    @cached_property
+    def _step_ends(self) -> Ints:
+        assert self.runs.step_starts is not None
+        return np.flatnonzero(self.runs.step_starts >= 0)
+
+    def _rows_at(self, positions: Ints) -> Ints:
+        return positions if self._order is None else self._order[positions].astype(np.int64)
+
+    def _bounds(self, positions: Ints) -> tuple[Ints, Ints, Ints]:
+        """For each position: where its group starts, and where the window that it receives starts
+        and stops. A position without a window has a stop at or before its group's start."""
+        group_starts = self._offsets[np.searchsorted(self._offsets, positions, side="right") - 1]
+        if self.runs.step_starts is None:
+            stops = positions + 1 - self._lag
+            starts = np.maximum(group_starts, stops - min(self.windows.length or 2**31, 2**31))
+        else:
+            steps = np.searchsorted(self._step_ends, positions) - self._lag
+            stops = np.where(steps >= 0, self._step_ends[np.maximum(steps, 0)] + 1, 0)
+            starts = self.runs.step_starts[stops - 1].astype(np.int64)
+        return group_starts, starts, stops
+
+    def _windows_at(self, positions: Ints) -> tuple[Ints, Ints, Ints]:
+        """The rows at these positions that receive a window, and its start and stop."""
+        group_starts, starts, stops = self._bounds(positions)
+        has_window = stops > group_starts
+        return self._rows_at(positions[has_window]), starts[has_window], stops[has_window]
+
+    def _windows_of(self, problems: Problems) -> tuple[Ints, Ints, Ints]:
+        positions = np.arange(self._offsets[-1], dtype=np.int64)
+        if len(problems) < self.n_problems:
+            positions = positions[np.isin(self._rows_at(positions), problems)]
+        return self._windows_at(positions)
+
+    def spans(self, job: Job, problems: Problems) -> Spans:
+        rows, starts, stops = self._windows_of(problems)
+        return _for_each_tile(job, rows, starts, stops, stops - 1)
+
+    def lengths(self, spec: Spec, problems: Problems) -> Ints:
+        _, starts, stops = self._windows_of(problems)
+        return stops - starts
+
+    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Rows]]:
+        for row, start, stop in zip(*self._windows_of(problems), strict=True):
+            yield int(row), self._select(spec, start, stop)
+
+    @property
+    def rows_per_problem(self) -> float:
+        return 100.0  # the three merges of a window cost about as much
+
+    def summarize(self, spec: Spec, entries: slice) -> tuple[slice | Ints, Summaries]:
+        job, n_targets = self.job(spec), self.n_targets
+        first, stop = (-(-end // n_targets) for end in (entries.start, entries.stop))
+        rows, starts, stops = self._windows_at(np.arange(first, min(stop, self._offsets[-1])))
+        records = summarize_ranges(job, starts, stops, build_of("doubled"))
+        return unit_numbers(_for_each_tile(job, rows).units), Summaries.of(job, records)
+
+    def entries_without_rows(self) -> Ints | None:
+        """Rows without a key or time, each group's first steps under a lag, and stale spans."""
+        n_rows, offsets = self.data.n_rows, self._offsets
+        if not self._lag and offsets[-1] == n_rows:
+            return None
+        if self.runs.step_starts is None:
+            sizes = np.diff(offsets)
+            first = np.minimum(sizes, self._lag)
+            lacking = np.repeat(
+                np.tile([True, False], len(sizes)), np.c_[first, sizes - first].ravel()
+            )
+        else:
+            lacking = np.repeat(self._steps_without_window(), np.diff(self._step_ends, prepend=-1))
+        without = np.ones(n_rows, np.bool_)
+        without[slice(len(lacking)) if self._order is None else self._order] = lacking
+        return (
+            np.flatnonzero(without)[:, None] * self.n_targets + np.arange(self.n_targets)
+        ).ravel()
+
+    def _steps_without_window(self) -> Flags:
+        ends, lag = self._step_ends, min(self._lag, len(self._step_ends))
+        firsts = np.searchsorted(ends, self._offsets)  # each group's first step
+        lacking: Flags = np.arange(len(ends)) - np.repeat(firsts[:-1], np.diff(firsts)) < lag
+        if lag and self.windows.longest_gap is not None:
+            times = self._ticks(ends)
+            lacking[lag:] |= times[lag:] - times[:-lag] > np.uint64(self.windows.longest_gap)
+        return lacking
+
+    def _ticks(self, positions: Ints) -> AnyArray:
+        """Unsigned, so that any two times have a difference."""
+        assert self.windows.clock is not None
+        return self.windows.clock[self._rows_at(positions)].view(np.uint64)
+
+    def without_old_rows(self, spans: Spans, halflives: Floats) -> Spans:
+        """Start each span at most so many half-lives before its end."""
+        assert self.windows.halflife
+        assert spans.starts is not None
+        assert spans.nows is not None
+        age = np.ceil(np.minimum(halflives * self.windows.halflife, 2.0**63))
+        if not self.windows.halflife_in_ticks:
+            return spans._replace(
+                starts=np.maximum(spans.starts, spans.nows - age).astype(np.int64)
+            )
+        low, high, now = spans.starts, spans.nows, self._ticks(spans.nows)
+        while (low < high).any():  # bisection; times ascend only within each span
+            middle = (low + high) // 2
+            too_old = now - self._ticks(middle) > age
+            low, high = np.where(too_old, middle + 1, low), np.where(too_old, high, middle)
+        return spans._replace(starts=low)
+
+    def warm_up(self, estimates: Estimates) -> Flags | None:
+        """The entries that fail only because their window is still filling."""
+        if not estimates.status.any():
+            return None
+        order = self._order
+        status = estimates.status.reshape(self.data.n_rows, -1)
+        failed = np.asarray(status.any(axis=1))
+        positions = np.flatnonzero(failed if order is None else failed[order])
+        rows = self._rows_at(positions)
+        group_starts, starts, stops = self._bounds(positions)
+        filling = (stops <= group_starts) | (
+            (starts == group_starts) & (stops - starts < (self.windows.length or np.inf))
+        )
+        n_obs = estimates.n_obs.reshape(status.shape)[rows]
+        too_few = (status[rows] == Status.TOO_FEW_ROWS) | (
+            (status[rows] == Status.RANK_DEFICIENT) & (n_obs < estimates.params.shape[1])
+        )
+        exempt = np.zeros(status.shape, np.bool_)
+        exempt[rows] = too_few & filling[:, None]
+        return exempt.ravel()

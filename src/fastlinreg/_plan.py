@@ -1,0 +1,378 @@
+"""The only router: which route solves which problems.
+
+A route declares every feature of a ``Spec`` and trait of a ``Layout`` that it supports, and is
+passed over for any other. So an option that a route has never heard of is not ignored: it falls
+through to a route that has, or is refused. Among those that can, each takes the problems for which
+it is the quickest, and hands on any that it cannot vouch for.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._core.data import Sparse
+from ._core.status import Status
+from ._core.terms import count_terms, terms_of
+from ._estimates import Estimates, NeedsOriginsError
+from ._layouts.job import unit_numbers
+from ._layouts.layout import NONE, Layout, Problems
+from ._layouts.rows import RowLayout
+from ._layouts.tasks import MAX_LANES
+from ._layouts.totals import PieceLayout
+from ._solvers.lanes import targets
+from ._solvers.undetermined import blank_undetermined
+from ._spec import Spec
+
+# The direct solver holds 4 to 14 square matrices of the shorter side, 0.8 GB each at this size.
+_MAX_DIRECT = 10_000
+# A lone fit keeps its covariance unasked, unless that would dwarf the data or the work.
+_MAX_UNASKED_COVARIANCE = 2000
+# Up to the first many terms the lanes suit any shape, and up to the second any length. Up to the
+# third they beat LAPACK while there are problems enough to fill them; then they outgrow the cache.
+_ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
+_ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
+_TERMS_PER_PASS = 16  # summarising this many more terms costs about one more pass
+
+
+def _n_terms(spec: Spec, layout: Layout) -> int:
+    return count_terms(layout.n_features, spec.degree)
+
+
+def _always(spec: Spec, layout: Any, problems: Problems) -> Problems:
+    return problems
+
+
+def _when(condition: Callable[[Spec, Any], bool]) -> Callable[[Spec, Any, Problems], Problems]:
+    return lambda spec, layout, problems: problems if condition(spec, layout) else NONE
+
+
+def _targets_repay(spec: Spec, layout: RowLayout) -> bool:
+    """Whether the targets repay the preparation of each design."""
+    m, n, count = layout.data.n_rows, _n_terms(spec, layout), layout.n_targets
+    least_products = 4e6 if layout.n_problems > 1 else 0 if spec.drop else 8e5
+    return (
+        n <= _MAX_LANE_TERMS
+        and count >= max(16, 2 * n)
+        and count * m * (n + 1) >= max(least_products, 1)
+        # With more terms, the other routes are quicker for all but the plainest case.
+        and (
+            n <= _ANY_SHAPE_TERMS
+            or not (m < n or spec.full_cov or targets.has_gaps(layout.job(spec), 0))
+        )
+    )
+
+
+def _has_few_rows(spec: Spec, layout: RowLayout) -> bool:
+    """Whether null spaces would cost the lanes more than a solve on the rows' side."""
+    m, n = layout.data.n_rows, layout.n_features
+    if not 0 < m < n <= 2**19 // m or layout.n_targets > 32:
+        return False
+    saving = (n - m) * n * n - 35 * (100 + m * m)  # about a nanosecond each
+    return n > _ANY_SHAPE_TERMS or (not spec.ridge and saving * layout.n_problems > 1e6)
+
+
+def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
+    """The lanes spare each problem a millisecond of Python, and lose where arithmetic dwarfs it."""
+    n = _n_terms(spec, layout)
+    if n <= _ANY_SHAPE_TERMS or "windows" in layout.traits:
+        return problems
+    if n > _MAX_LANE_TERMS:
+        return NONE
+    job, rows = layout.job(spec), layout.lengths(spec, problems)
+    apart = targets.differ_in_rows(job)
+    # Without a penalty, few rows send the lanes to doubled precision.
+    among = (rows >= n) | (apart and bool(spec.ridge) and not spec.chooses_ridge)
+    is_full = among.sum() * (layout.n_targets if apart else 1) >= 4
+    # Each further tile of targets repeats the design's work, and polynomials are doubled.
+    repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if spec.degree > 1 else 1)
+    if not (is_full and apart) and (repeats > 1 or n > _ANY_LENGTH_TERMS):
+        most = 4e8 if is_full else 1e8 if n <= _MAX_LANE_TERMS // 2 else 0
+        among &= (rows + n) * float(n * n * repeats) <= most
+    return unit_numbers(problems)[among]
+
+
+def _fill_the_lanes(spec: Spec, layout: PieceLayout) -> bool:
+    """The lanes solve eight summaries in the time of one, so with many they lead for longer."""
+    count = min(max(len(layout.summaries), 1), MAX_LANES)
+    return _n_terms(spec, layout) <= _ANY_SHAPE_TERMS * count
+
+
+def passes_are_cheaper(spec: Spec, layout: Layout, passes: int) -> bool:
+    """Whether so many passes over the rows would be cheaper than a summary and steps on it."""
+    most = min(layout.longest - 1, _TERMS_PER_PASS * passes, _NEVER_SUMMARISED)
+    return "sparse" in layout.traits or _n_terms(spec, layout) > max(most, _ALWAYS_SUMMARISED)
+
+
+def _steps_on_summaries(spec: Spec, layout: Layout) -> bool:
+    assert spec.steps is not None
+    return not passes_are_cheaper(spec, layout, spec.steps.max_iter * spec.steps.n_rates)
+
+
+def _reuse_repays(spec: Spec, layout: RowLayout) -> bool:
+    """A pass over fewer numbers costs no more than keeping a dozen directions."""
+    X, n = layout.data.X, _n_terms(spec, layout)
+    n_values = X.matrix.nnz if isinstance(X, Sparse) and spec.degree == 1 else layout.longest * n
+    return bool(n_values >= max(2**20, 12 * 32 * n))
+
+
+def _solves_on_summaries(spec: Spec, layout: Layout) -> bool:
+    """A lone problem descends on its rows, which holds no matrix."""
+    if "pieces" in layout.traits:
+        return True
+    return layout.n_problems > 1 and not passes_are_cheaper(spec, layout, layout.longest)
+
+
+Solve = Callable[[Spec, Any, Problems, Estimates], Problems]
+
+
+class Route(NamedTuple):
+    name: str
+    # In _solvers/, and imported at first use, since SciPy is slow to load. It takes
+    # (spec, layout, problems, estimates), and returns the problems that it leaves to later routes.
+    function: str
+    solvers: str  # the values of Spec.solver that it serves
+    supports: set[str]
+    requires: frozenset[str] = frozenset()
+    quickest: Callable[[Spec, Any, Problems], Problems] = _always
+
+
+def _route(name: str, function: str, solvers: str, supports: set[str], **more: Any) -> Route:
+    requires = frozenset(more.pop("requires", ()))
+    return Route(name, function, solvers, supports | requires, requires, **more)
+
+
+# What any route that reads summaries or rows supports, and what only some do.
+_MODEL = {"intercept", "degree", "ridge", "scale", "missing", "min_rows", "origins", "singular"}
+_SECOND_PASS = {"cov_type", "ridge list"}
+_STACKS = {"stack", "targets", "weights for each target"}
+_ROWS = _STACKS | {"groups", "windows"}
+_DIRECT = _MODEL | _SECOND_PASS | {"full_cov"}
+
+ROUTES = (
+    _route(
+        "many targets",
+        "lanes.targets:fit_targets",
+        "normal",
+        _MODEL - {"singular"} | _STACKS | {"full_cov"},
+        requires=["targets"],
+        quickest=_when(_targets_repay),
+    ),
+    _route(
+        "wide batches",
+        "lapack.dual_batches:fit_rows",
+        "normal",
+        {"intercept", "ridge", "ridge list", "missing", "min_rows", "cov_type", "stack", "targets"},
+        quickest=_when(_has_few_rows),
+    ),
+    _route(
+        "sliding windows",
+        "lanes.windows:fit_sliding",
+        "normal",
+        _MODEL | _ROWS | {"full_cov", "halflife"},
+        requires=["windows"],
+    ),
+    _route(
+        "decayed windows",
+        "lanes.windows:fit_decayed",
+        "normal",
+        _DIRECT | _ROWS,
+        requires=["windows", "halflife"],
+    ),
+    _route("lanes", "lanes.spans:fit_rows", "normal", _DIRECT | _ROWS, quickest=_quicker_in_lanes),
+    _route("lapack", "lapack.problems:fit_rows", "normal lapack", _DIRECT | _ROWS | {"sparse"}),
+    _route(
+        "far powers",
+        "lanes.spans:fit_far_powers",
+        "normal lapack",
+        _DIRECT | _ROWS | {"sparse"},
+        requires=["degree"],
+    ),
+    _route(
+        "lanes on summaries",
+        "lanes.spans:fit_summaries",
+        "normal",
+        _MODEL | {"full_cov", "pieces"},
+        quickest=_when(_fill_the_lanes),
+    ),
+    _route(
+        "lapack on summaries",
+        "lapack.stored:fit_summaries",
+        "normal lapack",
+        _MODEL | {"full_cov", "pieces"},
+    ),
+    _route(
+        "far powers on summaries",
+        "lanes.spans:fit_summaries",
+        "normal lapack",
+        _MODEL | {"full_cov", "pieces"},
+        requires=["degree"],
+    ),
+    _route(
+        "steps on summaries",
+        "descent.batch:on_summaries",
+        "descent",
+        _MODEL | _STACKS | {"groups", "full_cov"},
+        requires=["steps"],
+        quickest=_when(_steps_on_summaries),
+    ),
+    _route(
+        "steps on rows, with reuse",
+        "descent.batch:on_rows_with_reuse",
+        "descent",
+        _MODEL | _STACKS | {"groups", "sparse"},
+        requires=["steps"],
+        quickest=_when(_reuse_repays),
+    ),
+    _route(
+        "steps on rows",
+        "descent.batch:on_rows",
+        "descent",
+        _MODEL | _STACKS | {"groups", "sparse"},
+        requires=["steps"],
+    ),
+    _route(
+        "descent on summaries",
+        "descent.least_squares:on_summaries",
+        "descent",
+        _MODEL | _ROWS | {"pieces"},
+        quickest=_when(_solves_on_summaries),
+    ),
+    _route(
+        "descent on rows", "descent.least_squares:on_rows", "descent", _MODEL | _ROWS | {"sparse"}
+    ),
+)
+_forced: tuple[str, ...] = ()
+
+
+@contextmanager
+def forced(*names: str) -> Iterator[None]:
+    """For tests and benchmarks: these routes come first, and take all that they can."""
+    global _forced
+    if unknown := set(names) - {route.name for route in ROUTES}:
+        raise ValueError(f"there is no route {unknown.pop()!r}")
+    before, _forced = _forced, names
+    try:
+        yield
+    finally:
+        _forced = before
+
+
+@cache
+def routes_for(
+    solver: str, features: frozenset[str], traits: frozenset[str], first: tuple[str, ...] = ()
+) -> tuple[Route, ...]:
+    needs = features | traits
+    able = [
+        route._replace(quickest=_always) if route.name in first else route
+        for route in ROUTES
+        if solver in route.solvers.split() and route.requires <= needs <= route.supports
+    ]
+    return tuple(sorted(able, key=lambda route: route.name not in first))
+
+
+def load(route: Route) -> Solve:
+    return _import(route.function)
+
+
+@cache
+def _import(function: str) -> Solve:
+    module, name = function.split(":")
+    solve: Solve = getattr(import_module(f"{__package__}._solvers.{module}"), name)
+    return solve
+
+
+def check(spec: Spec, traits: frozenset[str], remedy: str = "") -> None:
+    """Raise unless some route supports the spec on a layout with these traits."""
+    solver = "normal" if spec.solver == "auto" else spec.solver
+    if not routes_for(solver, spec.features, traits):
+        raise _refusal(spec, traits, remedy)
+
+
+def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError:
+    """Name the feature that the nearest route lacks. Later routes win ties: they take any size."""
+    solver, needs = "normal" if spec.solver == "auto" else spec.solver, spec.features | traits
+    lacking = [
+        needs - route.supports
+        for route in reversed(ROUTES)
+        if solver in route.solvers.split()
+        and route.requires <= needs
+        and traits | (needs & {"steps"}) <= route.supports
+    ]
+    feature = min(min(lacking, key=len) - {"ridge"} or {"ridge"})
+    if "pieces" in traits and feature in _SECOND_PASS:
+        reason = "needs each row's residual, which sums over pieces lack"
+        remedy = remedy or "use one ridge and classical errors, or fit in memory"
+    elif spec.steps:
+        reason = "needs a factored matrix, which a descent on data this wide never forms"
+        remedy = "leave it out, or use fit"
+        if feature == "ridge list":
+            reason, remedy = "is not for a descent", "fit(X, y, ridge=[...]) chooses among several"
+    else:
+        reason = f"is not supported by solver={solver!r}"
+        if solver == "descent" and feature != "halflife":
+            reason = "needs a factored matrix, which a fit by descent never forms"
+        remedy = "leave it out, or pass solver='normal'"
+    return ValueError(f"{spec.describe(feature)} {reason}; {remedy}")
+
+
+def choose_solver(spec: Spec, layout: Layout) -> Spec:
+    """The same, with a solver in place of "auto"."""
+    if spec.solver != "auto":
+        return spec
+    is_huge = layout.longest > _MAX_DIRECT < _n_terms(spec, layout)
+    return spec.changed(solver="descent" if is_huge else "normal")
+
+
+def _keeps_covariance_unasked(spec: Spec, layout: Layout) -> bool:
+    if layout.batch_shape or layout.target_shape:
+        return False
+    if spec.solver == "descent":  # if the route that it would take anyway can
+        routes = routes_for(spec.solver, spec.features, layout.traits, _forced)
+        takers = (route for route in routes if len(route.quickest(spec, layout, range(1))))
+        return any("full_cov" in route.supports for route in islice(takers, 1))
+    n = _n_terms(spec, layout)
+    is_small = n <= _ANY_SHAPE_TERMS or n < min(layout.longest, _MAX_UNASKED_COVARIANCE)
+    return is_small or "pieces" in layout.traits
+
+
+def solve(spec: Spec, layout: Layout) -> Estimates:
+    """Fit every entry of a layout. The solver has been chosen."""
+    if _keeps_covariance_unasked(spec, layout):
+        spec = spec.changed(full_cov=True)
+    try:
+        return _solve(spec, layout)
+    except NeedsOriginsError:
+        return _solve(spec.changed(origins=True), layout)
+
+
+def _solve(spec: Spec, layout: Layout) -> Estimates:
+    routes = routes_for(spec.solver, spec.features, layout.traits, _forced)
+    if not routes:
+        raise _refusal(spec, layout.traits)
+    terms, problems = terms_of(layout.n_features, spec.degree), layout.n_problems
+    entries = problems * layout.n_targets * (spec.steps.n_rates if spec.steps else 1)
+    out = Estimates.allocate(entries, terms, spec)
+    left: Problems = range(problems if entries else 0)
+    for route in routes:
+        taken = route.quickest(spec, layout, left) if len(left) else NONE
+        if not len(taken):
+            continue
+        handed_on = load(route)(spec, layout, taken, out)
+        if len(taken) < len(left):
+            handed_on = np.union1d(np.setdiff1d(left, taken), unit_numbers(handed_on))
+        left = handed_on
+        if not len(left):
+            break
+    if len(left):
+        raise _refusal(spec, layout.traits)
+    if (without := layout.entries_without_rows()) is not None:
+        out.mark_unsolved(without, Status.TOO_FEW_ROWS)
+        out.n_obs[without] = 0
+    if out.null_test is not None:
+        blank_undetermined(out, terms)
+    return out

@@ -1,1 +1,0 @@
-"""Ways to turn the rows of each layout into summaries."""

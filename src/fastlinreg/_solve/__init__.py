@@ -1,1 +1,0 @@
-"""Consumers of summaries: the ladder of the normal equation, and gradient descent."""

@@ -1,0 +1,83 @@
+"""J at parameters that the caller gives."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.status import Status
+from ..._core.typing import AnyArray, Floats, Ints
+from ..._layouts.rows import RowLayout
+from ..._spec import Spec
+from .on_summaries import chunks_of, summary_costs
+from .sample import Sample, samples
+from .standardisation import Units
+
+_BLOCK_VALUES = 2**17  # of the parameters that are read between two chances for Ctrl-C
+
+
+class _Grid:
+    """Costs and their broadcast parameters, numbered so that each entry's are consecutive."""
+
+    def __init__(self, costs: Floats, params: AnyArray, problems: tuple[int, ...]) -> None:
+        params = np.broadcast_to(params, (*costs.shape, params.shape[-1]))
+        own = [axis for axis in range(-len(problems), 0) if problems[axis] > 1]
+        first = range(len(own))
+        # A leading axis lets a single cost be indexed like any other.
+        self.costs = np.moveaxis(costs, own, first)[None]
+        self.params = np.moveaxis(params, [axis - 1 for axis in own], first)[None]
+        self.per_entry = costs.size // math.prod(problems)
+
+    def blocks(self, entries: slice) -> Iterator[tuple[tuple[Ints, ...], Ints, Floats]]:
+        """Places in ``costs``, with their entries, counted from the first, and their parameters."""
+        first, stop = entries.start * self.per_entry, entries.stop * self.per_entry
+        size = _BLOCK_VALUES // (self.params.shape[-1] + 1) + 1
+        for start in range(first, stop, size):
+            _parallel.poll()
+            numbers = np.arange(start, min(start + size, stop))
+            places = np.unravel_index(numbers, self.costs.shape)
+            params = self.params[places].astype(np.float64, copy=False)
+            yield places, (numbers - first) // self.per_entry, params
+
+
+def costs_at(
+    spec: Spec, layout: RowLayout, params: AnyArray, shape: tuple[int, ...], from_rows: bool
+) -> tuple[Floats, bool]:
+    """J for params (..., k) broadcast against the entries, and whether the data are finite."""
+    costs = np.empty(shape)
+    if not costs.size:
+        return costs, True
+    grid = _Grid(costs, params, (*layout.batch_shape, *layout.target_shape))
+
+    def on_rows(entry: int, sample: Sample) -> bool:
+        for places, _, block in grid.blocks(slice(entry, entry + 1)):
+            usable = sample.status == Status.OK
+            grid.costs[places] = _row_costs(sample, spec, block) if usable else np.nan
+        return sample.status != Status.NONFINITE
+
+    def on_summaries(units: slice) -> bool:
+        _, summaries = layout.summarize(spec, units)
+        with np.errstate(all="ignore"):
+            summaries = summaries.in_plain_basis()
+            for places, problems, block in grid.blocks(units):
+                grid.costs[places] = summary_costs(summaries, spec, problems, block)
+        return all(np.isfinite(sums[:, 0]).all() for sums in (summaries.gram, summaries.weight))
+
+    if from_rows:
+        with np.errstate(all="ignore"):
+            finite = [on_rows(*pair) for pair in samples(spec, layout, range(layout.n_problems))]
+    else:
+        chunks = chunks_of(layout, params.shape[-1] - spec.intercept, grid.per_entry, 20)
+        finite = _parallel.run(on_summaries, chunks, spec.threads)
+    return costs, all(finite)
+
+
+def _row_costs(sample: Sample, spec: Spec, params: Floats) -> Floats:
+    units, costs = Units(sample.moments, spec), np.empty(len(params))
+    targets = (sample.y_centred if spec.intercept else sample.y) / units.y[0]
+    for at, row in enumerate(params):
+        level = units.to_points(row[None])[1][0]
+        square = sample.pull(targets, row[spec.intercept :] / units.y[0], spec.intercept)[1]
+        costs[at] = (square + level * level) / 2 * units.cost[0]
+    return costs

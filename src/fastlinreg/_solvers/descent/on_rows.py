@@ -1,0 +1,260 @@
+"""The surface of one entry whose data are too wide or too sparse to summarise."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ... import _parallel
+from ..._core import rank
+from ..._core.data import EPS
+from ..._core.typing import Floats, Ints
+from ..._kernels import build_of
+from ..._spec import Spec
+from .accuracy import RELATIVE, Errors, is_perfect
+from .krylov import Pass, recalling
+from .null_space import NullSpace
+from .runs import FINEST_TOL, Report, new_runs
+from .sample import Sample
+from .standardisation import Some, Units
+
+# The error of a point is up to its gradient, 1e-14, over the least curvature.
+FLAT, VERY_FLAT = 1e-4, 1e-8
+ONLY = np.zeros(1, np.int64)  # the numbers of a surface's problems: it has one
+
+
+class RowSurface:
+    """A ``Surface`` on which a gradient is one pass over the rows."""
+
+    def __init__(
+        self, sample: Sample, spec: Spec, report: Report | None = None, reuse: bool = False
+    ) -> None:
+        """``report`` hears of the steps taken in search of the bottom. With ``reuse``, gradients come
+        from earlier passes where they can (see krylov.py), which suits plain steps."""
+        self.reuse = reuse
+        self.sample, self.report = sample, report or (lambda steps: _parallel.poll())
+        self.units = units = Units(sample.moments, spec)
+        self.n_terms = sample.rows.n_terms
+        self.least_slope, self.inflation = np.zeros(1), np.full(1, np.inf)
+        self.noise = units.noise(sample.rounding)[0]
+        self.most_steps = min(20 * min(sample.n_obs, self.n_terms) + 200, 50_000)
+        self.is_wide = self.n_terms + units.intercept > sample.n_obs
+        self.steps = 0
+        self.flattest = 1.0  # the least curvature along any of those steps
+        self._to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
+        self._targets = (sample.y_centred if units.intercept else sample.y) / units.y[0]
+        self._last: tuple[Floats, float] | None = None
+        self._bottom: tuple[Floats, bool] | None = None
+
+    @property
+    def bowls(self) -> Any:
+        gradient: Pass = self.gradient
+        if self.reuse:
+            gain, n_values = self.units.gain[0], self.sample.rows.n_values
+            gradient = recalling(gradient, lambda way: self.bend(way)[0], gain, n_values)
+        return build_of("descent").RowBowl(self.n_terms, gradient, self.bend)
+
+    def _pass(self, point: Floats, targets: Floats) -> tuple[Floats, float]:
+        pull, square = self.sample.pull(targets, point * self._to_coef, self.units.intercept)
+        pull *= self._to_coef
+        if self.units.penalty is not None:
+            pull += self.units.penalty[0] * point
+        return pull, square
+
+    def gradient(self, point: Floats) -> Floats:
+        gradient, square = self._pass(point, self._targets)
+        self._last = point, square
+        return gradient
+
+    def bend(self, direction: Floats) -> tuple[Floats, float]:
+        """The Hessian times a direction, and the curvature: 0 if rounding could explain it."""
+        product, square = self._pass(direction, np.zeros_like(self._targets))
+        if square <= ((self.noise * direction) ** 2).sum():
+            square = 0.0
+        curvature = square + self._penalty(direction)
+        return product, curvature
+
+    def _penalty(self, point: Floats) -> float:
+        return float(np.sum(self.units.penalties(ONLY, point[None])))
+
+    def square(self, point: Floats) -> float:
+        if self._last is None or not np.array_equal(point, self._last[0]):
+            self.gradient(point.copy())
+        assert self._last is not None
+        return self._last[1]
+
+    def squares(self, problems: Some, points: Floats) -> Floats:
+        return np.array([self.square(point) for point in points])
+
+    def excess(self, problems: Ints, points: Floats) -> Floats:
+        return np.array([self._excess(point) for point in points])
+
+    def _excess(self, point: Floats) -> float:
+        if self.units.penalty is not None:
+            bound = self._bounds(point, self.units.penalty[0]).objective / 2
+            if bound < 1e-10 * self.units.y_variance[0]:
+                return float(bound)
+        return float(self._measured(point).objective / 2)
+
+    def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
+        return Errors(*np.transpose([self._errors(point) for point in points]))
+
+    def _errors(self, point: Floats) -> Errors:
+        if self.units.penalty is not None:
+            bounds = self._bounds(point, self.units.penalty[0])
+            if self._are_negligible(bounds, point):
+                return bounds
+        return self._measured(point)
+
+    def _bounds(self, point: Floats, curvature: Floats | float) -> Errors:
+        """What the gradient leaves possible, if the surface curves at least so much."""
+        gap = float((self.gradient(point.copy()) ** 2 / curvature).sum())
+        # The RSS and the penalty trade against each other, to first order in the point's error.
+        traded = min(self.square(point), self._penalty(point))
+        return Errors(gap + 2 * np.sqrt(gap * traded), gap)
+
+    def _measured(self, point: Floats) -> Errors:
+        """The errors against the minimiser, which is sought once, onward from the first point."""
+        if self._bottom is None:
+            is_round = self.is_wide and self.units.penalty is not None
+            gain = self.penalty_gain() if is_round else None
+            bottom, found = self.bottom(point, gain=gain)
+            if found and gain is None:
+                bottom, found = self.vouched(bottom)
+            self._bottom = self.settled(bottom, gain) if found else (bottom, False)
+        bottom, found = self._bottom
+        return self._between(point, bottom) if found else Errors(np.nan, np.nan)
+
+    def _between(self, point: Floats, bottom: Floats) -> Errors:
+        objective = self.bend(point - bottom)[1]
+        return Errors(abs(objective - self._penalty(point) + self._penalty(bottom)), objective)
+
+    def _are_negligible(self, errors: Errors, point: Floats) -> bool:
+        """Whether these errors, with what the rounding of a pass hides, leave the RSS right."""
+        square, reach = self.square(point), np.ones(self.n_terms)
+        # Powers are rounded before they are centred.
+        if self.units.degree > 1:
+            reach = np.hypot(self.units.moments.mean[0], self.units.moments.sd[0]) * self._to_coef
+        blur = EPS**2 * float(((reach * point) ** 2).sum())
+        hidden = blur + 2 * np.sqrt(blur * square / self.sample.n_obs)
+        errors = Errors(errors.rss + hidden, errors.objective + hidden)
+        return bool(errors.are_small(square, self._penalty(point), RELATIVE))
+
+    def settled(self, point: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+        """Correct a point of no gradient until its RSS is right, and tell whether it is."""
+        penalty = self.units.penalty
+        curvature = self.flattest / 100 if penalty is None else penalty[0]
+        errors = self._bounds(point, curvature)
+        for corrections_left in (3, 2, 1, 0):
+            perfect = is_perfect(self.square(point), self.units.y_variance[0])
+            if perfect or self._are_negligible(errors, point):
+                return point, True
+            if corrections_left:
+                step, found = self.correction(self.gradient(point.copy()), gain)
+                if not found:
+                    break
+                errors, point = self._between(point, point + step), point + step
+        return point, False
+
+    def penalty_gain(self) -> Floats:
+        """Units in which the penalty is round: there a descent needs about a step for each row."""
+        assert self.units.penalty is not None
+        penalty = self.units.penalty[0].clip(1e-300)
+        gain: Floats = penalty.min(initial=1) / penalty
+        return gain
+
+    def bottom(
+        self, start: Floats, *, gain: Floats | None = None, of_zero: bool = False
+    ) -> tuple[Floats, bool]:
+        """Descend until only rounding is left of the gradient, and tell whether that happened.
+
+        Columns are standardised unless a ``gain`` is given. ``of_zero`` puts 0 in place of y.
+        """
+        gradient = (lambda point: self.bend(point)[0]) if of_zero else self.gradient
+        coarse = float(self.noise.max(initial=0))
+        if coarse <= 10 * FINEST_TOL:
+            return self._conjugate(start, gain, gradient, FINEST_TOL)
+        # Columns that are dependent up to their rounding leave a gradient of that size, and
+        # following it leads far away, for no gain that the data could vouch for.
+        near, found = self._conjugate(start, gain, gradient, coarse)
+        if not found:
+            return near, False
+        nearer, found = self._conjugate(near, gain, gradient, FINEST_TOL)
+        return (nearer, True) if found and self.bend(nearer - near)[1] > 0 else (near, True)
+
+    @cached_property
+    def null_space(self) -> NullSpace:
+        return NullSpace(self)
+
+    def null_test(self) -> Floats:
+        """As ``rank.null_test``, in the caller's units."""
+        units, moments, column = self.units, self.sample.moments, self.units.column[0]
+        coef = self.null_space.generic()[None] / column
+        constant = -(coef @ moments.local_mean[0, :-1]) * units.intercept
+        flat = units.flat[0]
+        noise = (self.noise * column) ** 2
+        noise[flat] = (rank.constant_share(self.sample.rounding) * moments.mean[0] ** 2)[flat]
+        test = rank.null_test(np.column_stack([constant, coef]), column**2 * ~flat, noise, flat)
+        test[0, 0] -= units.intercept * (test[0, 1:] * flat) @ moments.local_mean[0, :-1]
+        return test
+
+    def vouched(self, point: Floats) -> tuple[Floats, bool]:
+        """A point of no gradient, refined if need be, and whether it is truly at the bottom."""
+        space = self.null_space
+        if not space.found or space.dimension:
+            return point, space.found and self.flattest >= VERY_FLAT
+        return self.refined(point) if self.flattest < FLAT else (point, True)
+
+    def refined(self, point: Floats) -> tuple[Floats, bool]:
+        """Correct the bottom of a flat but regular surface, and tell whether 8 digits settled."""
+        for _ in range(3):
+            step, found = self.correction(self.gradient(point.copy()))
+            if not found:
+                break
+            point = point + step
+            if np.abs(step).max(initial=0) <= 1e-8 * np.abs(point).max(initial=1):
+                return point, True
+        return point, False
+
+    def correction(self, gradient: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+        """The step that cancels a gradient, however small, and whether it was found."""
+        size = np.abs(gradient).max(initial=0) or 1.0
+        start = np.zeros(self.n_terms)
+        step, found = self._conjugate(
+            start, gain, lambda d: self.bend(d)[0] + gradient / size, 1e-10
+        )
+        return step * size, found
+
+    def _conjugate(
+        self, start: Floats, gain: Floats | None, gradient: Pass, tol: float
+    ) -> tuple[Floats, bool]:
+        def bend(direction: Floats) -> tuple[Floats, float]:
+            product, curvature = self.bend(direction)
+            if curvature > 0:
+                self.flattest = min(self.flattest, curvature / (direction * direction).sum())
+            return product, curvature
+
+        kernels = build_of("descent")
+        runs, points = new_runs(1), start[None].copy()
+        runs["tol"] = tol
+        gains = np.ones_like(points) if gain is None else gain[None]
+        bowl = kernels.RowBowl(self.n_terms, gradient, bend)
+        kernels.Descent(
+            bowl, gains, np.zeros_like(points), runs, points, None, self.most_steps, self.report
+        ).conjugate()
+        self.steps += int(runs["steps"][0])
+        return points[0], bool(runs["steepness"][0] <= tol and np.isfinite(points).all())
+
+
+def spans_constant(sample: Sample, search: bool = True) -> bool:
+    """Whether the terms span a column of ones. Unless one is constant, this takes a search."""
+    moments = sample.moments
+    if ((moments.sd == 0) & (moments.mean != 0)).any():
+        return True
+    if not search:
+        return False
+    surface = RowSurface(sample, Spec(intercept=False))
+    surface._targets = np.ones_like(sample.y)
+    point, _ = surface.bottom(np.zeros(surface.n_terms))
+    noise, parts = surface.noise * point, moments.sd[0] / surface.units.column[0] * point
+    return rank.spans_constant(surface.square(point), noise @ noise, parts @ parts)

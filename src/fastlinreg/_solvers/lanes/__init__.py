@@ -1,0 +1,1 @@
+"""The normal equation with one problem in each SIMD lane."""

@@ -1,0 +1,158 @@
+"""Problems that each have a span of rows: stacks, groups, and windows that need their residuals.
+
+Each minimises RSS + ridge * |coef / unit|^2 by elimination on its summary, so nothing iterates.
+A solution in float64 stands if guards.pxi bounds its error; otherwise the problem is solved again
+in doubled precision, which also finds the rank and the smallest solution.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import Array, Sparse
+from ..._core.memory import require_memory
+from ..._core.typing import Floats, Ints
+from ..._estimates import Estimates
+from ..._kernels import build_of
+from ..._kernels.model import Output
+from ..._layouts import tasks
+from ..._layouts.job import Job, Spans
+from ..._layouts.layout import NONE, Problems
+from ..._layouts.precision import RESIDUALS, climb, needing, rungs
+from ..._layouts.rows import RowLayout
+from ..._layouts.tasks import Advance
+from ..._layouts.totals import PieceLayout
+from ..._spec import Spec
+from ..penalty import Choice
+
+
+def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+    """The route for any layout's rows."""
+
+    def fit_all(job: Job, output: Output) -> None:
+        spans = layout.spans(job, problems)
+        if not spec.progress:
+            return fit_spans(job, spans, output, _parallel.no_progress)
+        with _parallel.progress_bar(True, tasks.rows_in(job, spans), " rows") as advance:
+            fit_spans(job, spans, output, advance)
+
+    fit_with_ridge(layout.job(spec), out, fit_all)
+    return NONE
+
+
+def fit_far_powers(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+    """Only the lanes can change a polynomial's basis, so they take these whatever their size."""
+    data, n_terms = layout.data, out.aliased.shape[1]
+    is_sparse = isinstance(data.X, Sparse)
+    require_memory(
+        2000 * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
+        f"a fit of {n_terms:,} powers of features that lie far from zero",
+        "subtract a start from times and the like, or lower the degree",
+    )
+    if isinstance(data.X, Sparse):  # its terms are dense anyway, and far more
+        layout = RowLayout(replace(data, X=Array(data.X.matrix.toarray(), 0)), layout.groups)
+    return fit_rows(spec, layout, problems, out)
+
+
+def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], None]) -> None:
+    """Run ``fit_all`` with the job's ridge; given candidates, first once to score each."""
+    spec = job.spec
+    if not spec.chooses_ridge:
+        return fit_all(job, Output(out, job.model, spec.largest_ridge))
+    assert isinstance(out.ridge, np.ndarray)
+    assert out.loo_norm is not None
+    choice = Choice(len(out.status))
+    score = np.full(len(out.status), np.nan)  # it stays NaN in the entries of other routes
+    scoring = job.with_spec(spec.changed(cov_type="leave-one-out"))
+    for ridge in spec.ridges:
+        fit_all(scoring, Output(out, scoring.model, ridge, score))
+        # Every candidate fits a constant target, whose scores differ only by rounding.
+        score[np.isnan(out.unexplained) & np.isfinite(score)] = 0
+        ours = ~np.isnan(score)
+        out.ridge[choice.offer(score, ridge == spec.largest_ridge) & ours] = ridge
+    out.aliased[ours], out.loo_norm[ours] = False, choice.best[ours]
+    final = job.with_spec(spec, tile=1)
+    fit_all(final, Output(out, final.model, out.ridge))
+
+
+def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
+    """Fit each span's unit. ``advance`` hears of the rows done."""
+    n_rows = tasks.rows_in(job, spans)
+    ladder = rungs(job.spec.degree, job.width, n_rows + 2 * job.width * (len(spans.units) - 1))
+
+    def attempt(kernels: Any, part: Spans) -> bytearray:
+        needs: bytearray = kernels.fit_units(job.rows, job.model, output, part)
+        return needs
+
+    def fit_short(task: slice | Ints) -> None:
+        part = spans.take(task)
+        climb(ladder, part, attempt)
+        if advance is not _parallel.no_progress:
+            advance(tasks.rows_in(job, part))
+
+    if tasks.is_one_task(job, len(spans.units), n_rows):
+        climb(ladder, spans, attempt)
+        advance(n_rows)
+        return
+    short, long = tasks.split(job, spans)
+    _parallel.run(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
+    for wave in _parallel.slices(len(long), 64):
+        climb(
+            ladder,
+            spans.take(long[wave]),
+            lambda kernels, part: _fit_long(
+                job, part, output, kernels, advance if kernels is ladder[0] else lambda _: None
+            ),
+        )
+
+
+def _fit_long(job: Job, spans: Spans, output: Output, kernels: Any, advance: Advance) -> bytearray:
+    records = tasks.summarize_long(job, spans, kernels, advance)
+
+    def solve_with(part: Spans, records: Floats, second_pass: bool) -> bytearray:
+        sums = _inspect(job, part, output, kernels, records) if second_pass else None
+        needs: bytearray = kernels.solve_records(
+            job.model, output, records, Spans(part.units), job.data.n_targets, sums
+        )
+        return needs
+
+    needs = solve_with(spans, records, job.spec.cov_type != "classical" or job.spec.halflife)
+    if RESIDUALS in needs:
+        again = needing(needs, RESIDUALS)
+        solve_with(spans.take(again), records[again], True)
+    return needs
+
+
+def _inspect(job: Job, spans: Spans, output: Output, kernels: Any, records: Floats) -> Floats:
+    pieces, owners = tasks.pieces_of(job, spans)
+
+    def inspect(piece: slice) -> Floats:
+        record = records[owners[piece]]
+        return np.array(
+            kernels.inspect_unit(job.rows, job.model, output, record, pieces.take(piece))
+        )
+
+    sums = _parallel.run(inspect, _parallel.slices(len(owners), 1), job.spec.threads)
+    with np.errstate(all="ignore"):
+        return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
+
+
+def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
+    """The route for summaries that are already there. They are solved in doubled precision."""
+    summaries = layout.summaries
+    count = len(summaries)
+    n_targets = 1 if summaries.tile == 1 else summaries.n_targets  # then any run of units will do
+    model = summaries.model(spec)
+    output = Output(out, model, spec.largest_ridge)
+    kernels = build_of("doubled")
+
+    def solve_some(task: slice) -> None:
+        units = Spans(range(count)[task])
+        kernels.solve_records(model, output, summaries.records[task], units, n_targets)
+
+    step = tasks.MAX_LANES * (1 + int(tasks.LEAST_WORK / 16 / tasks.solve_work(summaries.width)))
+    _parallel.run(solve_some, _parallel.slices(count, step), spec.threads)
+    return NONE

@@ -1,0 +1,268 @@
+"""Many targets on one design: the design's share of the work is done once (see targets.pxi).
+
+Both routes are fast rungs. A target that they cannot vouch for takes the ordinary ladder.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import Array, Operand
+from ..._core.memory import zeros_on_lines
+from ..._core.status import Status
+from ..._core.typing import Flags, Floats, Ints
+from ..._estimates import Estimates, NeedsOriginsError
+from ..._kernels import build_of
+from ..._kernels.model import Output
+from ..._layouts import tasks
+from ..._layouts.job import Job, Spans
+from ..._layouts.layout import NONE, Problems
+from ..._layouts.precision import DOUBLED_PRECISION, needing
+from ..._layouts.rows import RowLayout
+from ..._spec import Spec
+from .spans import fit_spans
+
+MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
+SAFE_GAIN = 1e4  # rounding that grows by no more than this leaves ten digits
+FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
+PANEL = 256  # targets, as in the kernel
+
+Kernel = Callable[[range], bytearray]
+
+
+@dataclass(slots=True)
+class Basis:
+    """A design's orthonormal basis. With z its products with a target, ``maps @ z`` gives
+    the parameters, the local parameters, the roots of the penalties, and z's weakest part."""
+
+    table: Floats
+    roots: Floats
+    maps: Floats
+    unit_errors: Floats  # the standard errors for a residual norm of 1
+    origin: Floats
+    aliased: Flags
+    n_obs: int
+    weight: float
+    rank: int
+    df_resid: float
+    spans_constant: bool
+    inflation: float
+    status: int
+    least_weak_share: float  # of a target's squares, that the weakest part must hold
+
+
+def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+    """The route for a stack whose designs each fit in a table."""
+    job = layout.job(spec)
+    if not (job.terms.count and 0 < job.data.n_rows * (job.terms.count + 1) <= MAX_TABLE):
+        return problems
+    total = len(problems) * job.data.n_rows * job.data.n_targets
+    with _parallel.progress_bar(spec.progress, total, " rows") as advance:
+        _fit_targets(job, problems, out, advance)
+    return NONE
+
+
+def _fit_targets(
+    job: Job, problems: Problems, estimates: Estimates, advance: tasks.Advance
+) -> None:
+    single = job.with_spec(job.spec, tile=1)
+    output = Output(estimates, single.model, job.spec.largest_ridge)
+    n_targets = job.data.n_targets
+    for problem in map(int, problems):
+        entries = slice(problem * n_targets, (problem + 1) * n_targets)
+        if has_gaps(job, problem):
+            left = _sweep(single, _gapped(single, output, problem), advance)
+        elif not job.spec.full_cov and (basis := _whiten(single, problem, estimates)):
+            left = _sweep(single, _projection(single, output, problem, basis), advance)
+            if basis.status == Status.RANK_DEFICIENT:
+                estimates.aliased[entries] = basis.aliased
+                estimates.aliased[entries][left] = False
+        else:
+            left = np.arange(n_targets)
+        if len(left):
+            _fit_left_over(job, problem, left, estimates, advance)
+
+
+def _fit_left_over(
+    job: Job, problem: int, targets: Ints, estimates: Estimates, advance: tasks.Advance
+) -> None:
+    if len(targets) < job.data.n_targets // 4:
+        job = job.with_spec(job.spec, tile=1)
+    tiles = np.flatnonzero(np.bincount(targets // job.tile))
+    output = Output(estimates, job.model, estimates.ridge)
+    share = len(targets) / len(tiles)
+    counted = advance if advance is _parallel.no_progress else lambda n: advance(int(n * share))
+    fit_spans(job, job.spans(problem * job.n_tiles + tiles), output, counted)
+
+
+def _sweep(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints:
+    """Run all targets through a route, and return those on which it fell short."""
+    n_targets, n_rows = job.data.n_targets, job.data.n_rows
+    if kernel is None:
+        return np.arange(n_targets)
+
+    def sweep(task: slice) -> bytearray:
+        needs = kernel(range(n_targets)[task])
+        advance(n_rows * needs.count(0))
+        return needs
+
+    work = n_rows * tasks.row_work(job.width) / 8
+    n_tasks = max(round(n_targets * work / tasks.task_work(n_targets * work)), 1)
+    unit = PANEL if n_targets >= 8 * PANEL else 16
+    cut = _parallel.slices(n_targets, unit * -(-n_targets // (n_tasks * unit)))
+    needs = bytearray().join(_parallel.run(sweep, cut, job.spec.threads))
+    return needing(needs, DOUBLED_PRECISION)
+
+
+def _sample(job: Job, operand: Operand, problem: int) -> Floats:
+    """Some rows of up to 16 targets, as (rows, targets)."""
+    n_targets = job.data.n_targets
+    targets = np.linspace(0, n_targets - 1, min(n_targets, 16)).astype(np.int64)
+    rows = slice(None, None, 1 + job.data.n_rows // 1024)
+    return np.asarray(operand.read(slice(problem, problem + 1), rows, targets)[0])
+
+
+def has_gaps(job: Job, problem: int) -> bool:
+    """Whether most targets lack rows or have their own weights, going by a sample."""
+    data = job.data
+    if data.weights is not None and data.weights.n_columns > 1:
+        return True
+    return job.spec.drop and bool(np.isnan(_sample(job, data.y, problem)).any(axis=0).sum() > 1)
+
+
+def differ_in_rows(job: Job) -> bool:
+    """Whether many targets could not share a factorisation, going by a sample."""
+    data = job.data
+    if data.n_targets < 2 or not has_gaps(job, 0):
+        return False
+    own = data.weights is not None and data.weights.n_columns > 1
+    weights = _sample(job, data.weights, 0) if own and data.weights else 1.0
+    weights = np.where(np.isnan(_sample(job, data.y, 0)), 0.0, weights)
+    return len({target.tobytes() for target in weights.T}) > max(weights.shape[1] // 4, 1)
+
+
+def _as_table(columns: Floats) -> Floats:
+    step = build_of("plain").table_step
+    return np.ascontiguousarray(columns.reshape(len(columns), -1, step).transpose(1, 0, 2))
+
+
+def _padded(n_columns: int, n_rows: int) -> Floats:
+    return np.zeros((n_columns, n_rows + -n_rows % build_of("plain").table_step))
+
+
+def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
+    data, n, one = job.data, job.terms.count, slice(problem, problem + 1)
+    n_columns = (n + 1) * (n + 2) // 2
+    if job.spec.degree > 1 or job.ranges or data.n_rows * n_columns > MAX_TABLE:
+        return None
+    X = data.X.read(one)[0]
+    weights = _padded(1, data.n_rows)[0]
+    shared = data.weights is not None and data.weights.n_columns == 1
+    weights[: len(X)] = data.weights.read(one)[0, :, 0] if shared and data.weights else 1
+    if job.spec.drop:
+        weights[: len(X)][np.isnan(X).any(axis=1) | np.isnan(weights[: len(X)])] = 0
+    present = np.flatnonzero(weights)
+    columns = _padded(n_columns, len(X))
+    with np.errstate(all="ignore"):
+        origin = weights[present] @ X[present] / weights.sum()
+        columns[0] = 1
+        columns[1 : n + 1, present] = (X[present] - origin).T
+        for i in range(n):
+            start = n + 1 + i * (i + 1) // 2
+            np.multiply(columns[1 : i + 2], columns[i + 1], out=columns[start : start + i + 1])
+    if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
+        return None
+    products = None
+    own_weights = data.weights is not None and not shared
+    if not own_weights and np.isnan(_sample(job, data.y, problem)).mean() < FEW_GAPS:
+        products, columns = _by_rows(columns[:, : len(X)], weights[: len(X)]), columns[: n + 1]
+    table, kernel = _as_table(columns), build_of("plain").fit_gapped_targets
+    return lambda targets: kernel(
+        job.rows, job.model, output, problem, targets, table, weights, origin, products
+    )
+
+
+def _by_rows(columns: Floats, weights: Floats) -> Floats:
+    """The weighted columns side by side, in whole vectors, above a row of their sums."""
+    count = len(columns)
+    rows = zeros_on_lines((len(weights) + 1, count + -count % build_of("plain").n_lanes))
+    with np.errstate(all="ignore"):
+        np.multiply(columns.T, weights[:, None], out=rows[:-1, :count])
+        rows[-1, :count] = [(column * weights).sum() for column in columns]  # sums in pairs
+    return rows
+
+
+def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Kernel:
+    kernel = build_of("plain").project_targets
+    return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
+
+
+def _whiten(job: Job, problem: int, estimates: Estimates) -> Basis | None:
+    data, spec, slots = job.data, job.spec, job.terms.count + 1
+    no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
+    design = Job(replace(data, y=no_target, target_shape=()), spec)
+    columns, maps = _padded(slots + 1, data.n_rows), np.empty((3, slots, slots))
+    origin, aliased = np.empty(data.n_features), np.empty(slots, np.bool_)
+    span = Spans(range(problem, problem + 1))
+    found = build_of("doubled").whiten_design(
+        design.rows,
+        design.model,
+        span,
+        spec.largest_ridge,
+        columns,
+        maps,
+        origin,
+        aliased.view("u1"),
+    )
+    if found is None or not np.isfinite(maps).all():
+        return None
+    n_obs, rank, hat_trace, inflation, singular, is_far, spans_constant = found
+    if is_far and estimates.local is None:
+        raise NeedsOriginsError
+    with np.errstate(over="ignore"):
+        weight = float(np.square(columns[-1]).sum())
+    if spans_constant:  # the constant's free column then finds each target's mean
+        columns[0] = columns[-1] / np.sqrt(weight)
+    first = 1 - spec.intercept
+    has_errors = n_obs > rank and not spec.ridge
+    lengths = np.hypot.reduce(maps[0], axis=1)
+    errors = lengths / np.sqrt(n_obs - rank) if has_errors else np.full(slots, np.nan)
+    errors[aliased] = np.nan
+    growth = max(n_obs / 500, 1)  # of the squared error of a long sum
+    weakest, share = np.zeros(slots), 0.0
+    if spec.degree > 1 or singular or inflation * growth > SAFE_GAIN**2:
+        weakest, gain = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
+        # A coefficient that could lose ten digits of y's spread must keep ten of its own.
+        share = 1e-9 * growth if gain > SAFE_GAIN / np.sqrt(growth) else 0.0
+    return Basis(
+        _as_table(columns[:-1]),
+        columns[-1],
+        np.vstack([maps[0, first:], maps[1], maps[2, 1:], weakest]),
+        errors[first:],
+        origin,
+        aliased[1:],
+        n_obs,
+        weight,
+        rank,
+        max(n_obs - hat_trace, 0),
+        spans_constant,
+        np.inf if singular else inflation,
+        Status.RANK_DEFICIENT if singular else Status.OK,
+        share,
+    )
+
+
+def _weakest(
+    job: Job, problem: int, roots: Floats, maps: Floats, lengths: Floats
+) -> tuple[Floats, float]:
+    """The direction and the gain of the standardised coefficient that errors in z disturb most."""
+    present = np.flatnonzero(roots)
+    with np.errstate(all="ignore"):
+        terms = job.terms.expand(job.data.X.read(slice(problem, problem + 1), present)[0])
+        if job.spec.intercept:
+            terms -= np.average(terms, axis=0, weights=(roots[present] / roots.max()) ** 2)
+        gains = np.nan_to_num(lengths * np.hypot.reduce(terms * roots[present, None], axis=0))
+    worst = gains.argmax()
+    return maps[worst] / (lengths[worst] or 1), gains[worst]

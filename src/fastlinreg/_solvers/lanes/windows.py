@@ -1,0 +1,166 @@
+"""Rolling windows, whose summaries slide. A run of windows takes one precision as a whole."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.memory import require_memory
+from ..._core.status import Status
+from ..._core.typing import Floats, Ints
+from ..._estimates import Estimates
+from ..._kernels.model import Output
+from ..._layouts import tasks
+from ..._layouts.job import Job, Spans, unit_numbers
+from ..._layouts.layout import NONE, Problems
+from ..._layouts.precision import DOUBLED_PRECISION, RESIDUALS, climb, needing, rungs
+from ..._layouts.summaries import record_size
+from ..._layouts.windows import WindowLayout, summarize_ranges
+from ..._spec import Spec
+from .spans import fit_spans, fit_with_ridge
+
+# Residuals under 1e-11 of y's spread are measured on a window's own rows. The cap keeps the work
+# for each row bounded; a longer window's sigma is right to about 1e-15 of that spread.
+MAX_MEASURED_WINDOW = 4096
+# A column counts until its rows are 100 half-lives old (decay.pxi), and rows 60 half-lives older
+# still weigh nothing beside those. Where a column no longer counts, none of its rows may be read.
+_HALFLIVES_READ, _HALFLIVES_READ_IF_SINGULAR = 160, 90
+
+
+def fit_sliding(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
+    """The route for windows that need no residuals. It takes all of them."""
+    windows = _Windows(spec, layout, out)
+    fit_with_ridge(windows.job, out, windows.fit_runs)
+    return NONE
+
+
+def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
+    """The route for windows that need their residuals, under a half-life. It takes all of them."""
+    windows = _Windows(spec, layout, out)
+    # Sliding first counts the rows, of which only the recent ones are then read.
+    classical = spec.changed(ridge=min(spec.ridges), cov_type="classical", progress=False)
+    fit_with_ridge(windows.job.with_spec(classical), out, windows.fit_runs)
+    counts = windows.counts()
+
+    def fit_all(job: Job, output: Output) -> None:
+        windows.fit_spans(job, layout.spans(job, problems), output, counts, spec.progress)
+
+    fit_with_ridge(windows.job, out, fit_all)
+    return NONE
+
+
+class _Windows:
+    """The fit of one call's windows."""
+
+    def __init__(self, spec: Spec, layout: WindowLayout, out: Estimates) -> None:
+        self.spec, self.layout, self.runs, self.estimates = spec, layout, layout.runs, out
+        self.job = layout.job(spec)
+        self.recent = layout.at_half_the_halflife(spec) if spec.halflife else None  # decay.pxi
+        require_memory(
+            64 * (self.runs.reach + 16) * record_size(self.job.width) * (1 + spec.halflife),
+            f"rolling windows of {self.job.terms.count} terms",
+        )
+
+    def counts(self) -> tuple[Ints, Floats] | None:
+        """With a half-life: each entry's rows, and for how many half-lives its rows matter."""
+        divisor = self.estimates.rss_divisor
+        if divisor is None:
+            return None
+        # Where the newest rows are dropped, or fitted exactly, older ones matter for longer.
+        is_singular = self.estimates.status == Status.RANK_DEFICIENT
+        horizon = np.where(is_singular, _HALFLIVES_READ_IF_SINGULAR, _HALFLIVES_READ)
+        with np.errstate(all="ignore"):
+            horizon = horizon - np.log2(np.fmax(np.fmin(divisor, 1), 2.0**-400))
+        return self.estimates.n_obs.copy(), horizon
+
+    def fit_spans(
+        self,
+        job: Job,
+        spans: Spans,
+        output: Output,
+        counts: tuple[Ints, Floats] | None,
+        progress: bool = False,
+    ) -> None:
+        """Fit windows from their own rows. Rows that have faded away are counted, but not read."""
+        if counts is not None:
+            n_obs, horizon = counts
+            row, tile = np.divmod(unit_numbers(spans.units), job.n_tiles)
+            entries = row * job.data.n_targets + tile * job.tile
+            enough = np.flatnonzero(n_obs[entries] >= self.spec.min_rows)
+            spans = self.layout.without_old_rows(spans.take(enough), horizon[entries[enough]])
+            job = job.with_spec(job.spec.changed(min_rows=1), job.tile)
+        with _parallel.progress_bar(progress, tasks.rows_in(job, spans), " rows") as advance:
+            fit_spans(job, spans, output, advance)
+        if counts is not None:
+            self.estimates.n_obs[:] = n_obs
+
+    def fit_runs(self, job: Job, output: Output) -> None:
+        total = self.runs.count * job.n_tiles
+        with _parallel.progress_bar(job.spec.progress, total, " runs") as advance:
+
+            def attempt(kernels: Any, spans: Spans) -> bytearray:
+                needs = self._roll(job, output, kernels, spans, advance)
+                if RESIDUALS in needs:
+                    nearly_perfect = spans.take(needing(needs, RESIDUALS))
+                    self._measure_residuals(job, output, kernels, nearly_perfect)
+                return needs
+
+            climb(
+                rungs(job.spec.degree, job.width, 8 * job.data.n_rows * job.n_tiles),
+                Spans(range(total)),
+                attempt,
+            )
+
+    def _roll(
+        self,
+        job: Job,
+        output: Output,
+        kernels: Any,
+        spans: Spans,
+        advance: tasks.Advance = _parallel.no_progress,
+        nearly_perfect: bool = False,
+    ) -> bytearray:
+        """Fit the windows of these (run, tile) pairs."""
+        runs = self.runs
+        splits, firsts = runs.cores()
+        of_run, tile = np.divmod(unit_numbers(spans.units), job.n_tiles)
+        has_core = splits[of_run] < firsts[of_run]
+        cored, core = np.unique(of_run[has_core], return_inverse=True)
+        jobs = [job, self.recent.with_spec(job.spec, job.tile)] if self.recent else [job]
+        cores = np.stack(
+            [summarize_ranges(one, splits[cored], firsts[cored], kernels) for one in jobs]
+        )
+        core_of = np.full(len(of_run), -1, np.int64)
+        core_of[has_core] = core * job.n_tiles + tile[has_core]
+
+        def roll(task: slice) -> bytearray:
+            part = spans.take(task)
+            needs: bytearray = kernels.fit_runs(
+                job.rows, job.model, output, runs, part, cores, core_of[task], nearly_perfect
+            )
+            advance(len(needs) - needs.count(DOUBLED_PRECISION))
+            return needs
+
+        run_work = job.data.n_rows / max(runs.count, 1) * 2 * tasks.solve_work(job.width)
+        sets = tasks.task_work(len(of_run) * run_work) / (run_work * tasks.MAX_LANES)
+        cut = _parallel.slices(len(of_run), tasks.MAX_LANES * max(1, round(sets)))
+        return bytearray().join(_parallel.run(roll, cut, job.spec.threads))
+
+    def _measure_residuals(self, job: Job, output: Output, kernels: Any, spans: Spans) -> None:
+        """Fit these (run, tile) pairs again, in ways that measure the RSS on the rows."""
+        splits, firsts = self.runs.cores()
+        units = unit_numbers(spans.units)
+        core_rows = (firsts - splits)[units // job.n_tiles]
+        # The deviations from the core's fit serve all windows of a run at once.
+        by_core = (core_rows > 0) & (core_rows <= MAX_MEASURED_WINDOW) & (not job.spec.ridge)
+        tried = units[by_core]
+        needs = self._roll(job, output, kernels, Spans(tried), nearly_perfect=True)
+        left = np.concatenate([units[~by_core], tried[needing(needs, RESIDUALS)]], dtype=np.int64)
+        if not len(left):
+            return
+        windows = self.layout.spans(job, range(self.layout.n_problems))
+        assert windows.nows is not None
+        of_run = np.searchsorted(firsts, windows.nows, side="right") - 1
+        wanted = np.isin(of_run * job.n_tiles + unit_numbers(windows.units) % job.n_tiles, left)
+        wanted &= tasks.lengths_of(job, windows) <= MAX_MEASURED_WINDOW
+        self.fit_spans(job, windows.take(np.flatnonzero(wanted)), output, self.counts())

@@ -1,0 +1,216 @@
+"""The fast rung of wide problems: the m x m side, in float64.
+
+The coefficients are Z' a, where (Z Z' + ridge I) a = y among the centred vectors.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ... import _parallel
+from ..._core.data import ALL, EPS
+from ..._core.memory import require_memory
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._data.source.dense import Columns
+from ..._data.source.passes import plain_outer
+from ..._linalg import DOUBLED, PLAIN, Matrix, add_outer, multiply, scale_columns
+from ..._spec import Spec
+from ..penalty import Choice
+from .probes import N_PROBES, WideColumns, left_open
+from .writer import Outcome, Report
+
+_MAX_CONDITION = 1e7
+
+
+class Dual(NamedTuple):
+    """For b problems of m rows and t targets."""
+
+    weights: Floats  # (b, m, t): the a above
+    choice: AnyArray  # (b, t): the number of the ridge
+    rss: Floats  # (b, t)
+    tss: Floats  # (b, t)
+    safe: Flags  # (b,): float64 was enough
+    score: Floats  # (b, t): the sum of squared leave-one-out errors
+    df_resid: Floats  # (b, t)
+
+
+def invert(matrices: Floats) -> Floats:
+    """Invert a stack of symmetric matrices. Those near to singular come out huge, or NaN."""
+    if matrices.shape[1] < 128:
+        try:
+            return np.asarray(np.linalg.inv(matrices))
+        except np.linalg.LinAlgError:
+            pass  # NumPy gives up on all for the sake of one
+    out = np.full_like(matrices, np.nan)
+    for matrix, inverse in zip(matrices, out, strict=True):
+        upper, failed = lapack.dpotrf(matrix.T)
+        if not failed:
+            upper = lapack.dpotri(upper, overwrite_c=True)[0]
+            np.add(upper, upper.T, out=inverse)
+            np.fill_diagonal(inverse, upper.diagonal())
+    return out
+
+
+def _project(values: Floats, constant: Floats) -> Floats:
+    return values - constant * (constant.swapaxes(1, 2) @ values)
+
+
+class DualSystems:
+    """Takes Z Z' (b, m, m), and the constant's column (b, m, 1) of norm 1, or 0 without one.
+
+    ``ridges`` is (b, candidates). ``largest`` and ``noise`` are (b,): the greatest norm of a
+    column of Z, and the greatest sum of squares that a column's rounding could explain.
+    """
+
+    def __init__(
+        self, outer: Floats, constant: Floats, ridges: Floats, largest: Floats, noise: Floats
+    ) -> None:
+        self.constant, self.ridges, self.largest, self.noise = constant, ridges, largest, noise
+        self.size = outer.diagonal(axis1=1, axis2=2).max(axis=1)
+        # Centre both sides, and give the constant's direction an ordinary eigenvalue.
+        across, sums = constant.swapaxes(1, 2), outer @ constant
+        sums -= constant * (across @ sums + self.size[:, None, None]) / 2
+        outer -= sums * across
+        outer -= constant * sums.swapaxes(1, 2)
+        self.outer = outer
+        self._inverse: Floats | None = None
+
+    def _inverses(self) -> Iterator[tuple[Floats, Floats]]:
+        for ridge in self.ridges.T:
+            if self._inverse is None or self.ridges.shape[1] > 1:
+                system = self.outer.copy()
+                np.einsum("bii->bi", system)[...] += ridge[:, None]
+                self._inverse = invert(system)
+            yield ridge, self._inverse
+
+    def solve(self, y: Floats, n_probes: int, scored: bool) -> Dual:
+        """Fit y (b, m, t). Its last columns may be probes, which get no penalty if any can.
+
+        If ``scored``, the leave-one-out errors must be accurate too.
+        """
+        y = _project(y, self.constant)
+        tss = np.square(y).sum(axis=1)
+        weights, choice = np.zeros_like(y), np.zeros(tss.shape, np.intp)
+        df_resid = np.zeros(tss.shape)
+        best, safe = Choice(tss.shape), np.ones(len(y), np.bool_)
+        for number, (ridge, inverse) in enumerate(self._inverses()):
+            found = inverse @ y
+            found += inverse @ (y - self.outer @ found - ridge[:, None, None] * found)
+            found = _project(found, self.constant)
+            safe &= self._is_safe(ridge, inverse, found, tss)
+            # A row's leave-one-out error is its weight over the inverse's diagonal.
+            own = self.constant[:, :, 0] ** 2 / (self.size + ridge)[:, None]
+            diagonal = inverse.diagonal(axis1=1, axis2=2) - own
+            score = np.square(found / diagonal[:, :, None]).sum(axis=1)
+            if scored:
+                safe &= (diagonal > 1e-6 * own).all(axis=1)
+            score[ridge == 0] = np.inf  # every row then has leverage 1
+            score[:, score.shape[1] - n_probes :] = ridge[:, None]
+            better = best.offer(score, number == self.ridges[0].argmax())
+            choice = np.where(better, number, choice)
+            df_resid = np.where(better, (ridge * diagonal.sum(axis=1))[:, None], df_resid)
+            weights = np.where(better[:, None], found, weights)
+        errors = weights * np.take_along_axis(self.ridges, choice, axis=1)[:, None]
+        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best.best, df_resid)
+
+    def spans_constant(self, roots: Floats) -> Flags:
+        """Without an intercept: whether the columns reach the roots of the weights, (b, m, 1)."""
+        if not self.ridges.all():  # a safe solve without a penalty has shown full rank
+            return np.ones(len(roots), np.bool_)
+        faint = 1e-13 * np.fmax(self.size, 1e-60)[:, None, None]
+        missed = faint * (invert(self.outer + faint * np.eye(roots.shape[1])) @ roots)
+        return np.asarray(np.square(missed).sum(axis=(1, 2)) <= 1e-8 * (roots**2).sum(axis=(1, 2)))
+
+    def _is_safe(self, ridge: Floats, inverse: Floats, found: Floats, tss: Floats) -> Flags:
+        """Bound what the rounding of Z Z' does to a standardised coefficient."""
+        norm = np.minimum(
+            np.abs(inverse).sum(axis=2).max(axis=1), np.linalg.norm(inverse, axis=(1, 2))
+        )
+        gain = 16 * EPS * (self.size + ridge) * self.largest * np.sqrt(norm)
+        allowed = np.where(ridge > 0, 2e-11, 2e-9)
+        accurate = gain[:, None] ** 2 * np.square(found).sum(axis=1) <= allowed[:, None] ** 2 * tss
+        full_rank = (ridge > 0) | (norm * self.noise < 0.25)
+        in_range = (self.size + ridge < 1e60) & (self.size > 1e-60)
+        return np.asarray(
+            accurate.all(axis=1) & full_rank & in_range & (norm * self.size < _MAX_CONDITION)
+        )
+
+
+def _blocks(columns: Columns) -> Iterator[tuple[slice, Matrix]]:
+    for part in _parallel.slices(columns.count, columns.width()):
+        yield part, columns.block(ALL, PLAIN, part)
+
+
+def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """As ``plain_outer``."""
+    m, threads = len(columns.rows), columns.rows.threads
+    outer, products = np.zeros((DOUBLED, m, m)), np.zeros((m, vectors.shape[1]))
+    for part, block in _blocks(columns):
+        block = scale_columns(block, factors[part])
+        add_outer(block, outer, threads)
+        products += multiply(block, vectors[None, part], threads)[0]
+    return outer[0], products
+
+
+def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, spec: Spec) -> bool:
+    """Fit one wide design, or return False if float64 is not enough for it."""
+    design, (mantissa, exponent) = wide.design, wide.units
+    rows, columns, m, threads = design.rows, design.columns, len(design.rows), design.rows.threads
+    if not wide.spread.any():
+        return False
+    require_memory(48 * m * m, f"a direct fit of {m:,} rows")
+    unit = int(exponent[wide.spread > 0].min())
+    factors = np.where(wide.spread > 0, np.ldexp(1 / mantissa, unit - exponent), 0.0)
+    if factors[wide.spread > 0].min() < 1e-100:
+        return False
+
+    ridges = spec.ridges
+    n_probes = N_PROBES * (0 in ridges)
+    probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T
+    outer, predictions = (_sparse_outer if design.sparse else plain_outer)(columns, factors, probes)
+    outer = np.where(np.tri(m, dtype=np.bool_), outer, outer.T)[None]
+
+    roots = rows.roots(ALL, PLAIN)[0]
+    systems = DualSystems(
+        outer,
+        design.constant * roots[None, :, None] / np.sqrt(rows.total_weight),
+        np.ldexp([ridges], 2 * (unit - rows.exponent)),
+        (wide.spread * factors).max(keepdims=True),
+        (wide.noise * factors**2).max(keepdims=True),
+    )
+    spans = not design.constant and bool(systems.spans_constant(roots[None, :, None])[0])
+    for targets in tiles:
+        y = np.hstack([targets.block(ALL, PLAIN)[0], predictions])
+        dual = systems.solve(y[None], n_probes, spec.chooses_ridge)
+        if not dual.safe[0]:
+            return False
+        slots = np.zeros((y.shape[1], design.width))
+        coef, fitted_sums = slots[:, design.constant :], np.zeros(y.shape[1])
+        for part, block in _blocks(columns):
+            found = multiply(np.vstack([dual.weights[0].T, roots])[None], block, threads)[0]
+            found *= factors[part]
+            coef[:, part] = found[:-1] * factors[part]
+            fitted_sums += found[:-1] @ found[-1]
+        if design.constant:
+            slots[:, 0] = (roots @ y - fitted_sums) / rows.total_weight
+        t = targets.count
+        undetermined = left_open(wide, slots[t:]) if n_probes else np.zeros(design.width, np.bool_)
+        ridge = np.array(ridges)[dual.choice[0, :t]]
+        outcome = Outcome(
+            slots[None, :t],
+            dual.rss[0, :t],
+            dual.tss[0, :t],
+            ridge,
+            m,
+            undetermined,
+            np.inf,
+            dual.df_resid[0, :t],
+            spans,
+        )
+        outcome.score = dual.score[0, :t]
+        if spec.singular == "nan" and n_probes:
+            outcome.null_test = wide.null_test(slots[t:])
+        report.write(targets, outcome)
+    return True

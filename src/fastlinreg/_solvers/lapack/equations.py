@@ -1,0 +1,172 @@
+"""The normal equations of one large problem, and their solution by iterative refinement."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ... import _parallel
+from ..._core import rank
+from ..._core.data import EPS, Array
+from ..._core.memory import require_memory
+from ..._core.typing import AnyArray, Flags, Floats
+from ..._data.source import passes
+from ..._data.source.dense import Columns
+from ..._data.source.design import Basis, Design
+from ..._data.source.passes import Advance, Moments
+from ..._data.source.selection import Rows
+from ..._linalg import DOUBLED, PLAIN, add, multiply, multiply_add, transposed
+
+TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
+FLOOR = 1024 * 2.0**-106  # of a sum of squares: what doubled arithmetic cannot tell from 0
+RSS_SHARE = 3e-8  # of the sums it is a difference of, for RSS to keep 7 digits
+_PERFECT = 2.0**-200  # a share this small is the rounding of doubled residuals
+_MAX_PASSES = 8
+
+
+class Equations:
+    """Gram matrices and moments, each reduced when it is first needed."""
+
+    floor = FLOOR
+
+    def __init__(
+        self, basis: Basis, gram: Floats, first: tuple[Columns, Moments | None] | None = None
+    ) -> None:
+        """``first`` has some targets, with their moments if those came with the Gram matrix."""
+        self.basis, self.threads, self._gram, self._first = basis, basis.rows.threads, gram, first
+
+    @staticmethod
+    def of_rows(basis: Basis, targets: Columns, advance: Advance) -> "Equations":
+        require_memory(64 * basis.width**2, f"a direct fit of {basis.width:,} columns")
+        if isinstance(basis, Design) and not basis.sparse:
+            gram, moments = passes.plain_gram(basis, targets, advance)
+            return Equations(basis, gram, (targets, moments))
+        return Equations(basis, passes.doubled_gram(basis, advance))
+
+    def gram(self, parts: int) -> Floats:
+        """Valid in its lower triangle."""
+        if parts > len(self._gram):
+            self._gram = passes.doubled_gram(self.basis, _parallel.no_progress)
+        return self._gram[:parts]
+
+    @cached_property
+    def squares(self) -> Floats:
+        return np.array(self._gram[0].diagonal())
+
+    @cached_property
+    def sums(self) -> Floats:
+        return np.asarray(self._gram[0, :, : self.basis.constant].sum(axis=1))
+
+    @cached_property
+    def centred_squares(self) -> Floats:
+        return self.squares - self.sums**2 / self.basis.rows.total_weight
+
+    @cached_property
+    def ones(self) -> Columns:
+        """A target that is 1 in every row, though scaled like any other."""
+        rows = self.basis.rows
+        own = Rows(0, range(len(rows)), rows.threads, None, rows.weights, rows.exponent)
+        ones = Columns(Array(np.broadcast_to(1.0, len(rows)), 0), own, np.arange(1), False)
+        ones.survey(sample=True)
+        return ones
+
+    def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
+        """An exact null vector has no errors to allow for, however coarse its columns are."""
+        found = np.maximum(1000 * squared_lengths, self.floor * (nulls**2 @ self.squares))
+        return np.minimum(found, nulls**2 @ noise)
+
+    def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        first, known = self._first or (None, None)
+        if slots is None and parts == PLAIN and targets is first and known:
+            return known
+        return passes.moments(self.basis, targets, slots, DOUBLED if self.basis.sparse else parts)
+
+
+@dataclass
+class Factor:
+    """The inverse of the penalised Gram matrix, on the slots that are not null."""
+
+    root: Floats  # (parts, rank, width): root.T @ root is the inverse
+    variances: Floats  # (width,): its diagonal
+    penalty: Floats  # (width,)
+    diagonal: Floats  # (width,), with the penalty
+    noise: Floats  # (width,): a combination v of the columns is null up to v**2 @ noise
+    inverse_norm: float  # on a unit diagonal
+    nulls: Floats  # (nulls, width): each is 1 in its own slot, and 0 in the other null slots
+    null_slots: AnyArray
+    null_noise: Floats  # (nulls,): the squared length that each vector's errors may have
+
+    @property
+    def rounding(self) -> float:
+        return EPS ** len(self.root)
+
+    @property
+    def error(self) -> float:
+        """The relative error of one solve."""
+        return self.inverse_norm * self.rounding
+
+    @cached_property
+    def takes_part(self) -> Flags:
+        """The entries of the null vectors that are larger than noise could have made them."""
+        return np.abs(self.nulls) > self.blur(self.variances)
+
+    def blur(self, variances: Floats) -> Floats:
+        """How far noise could move each null vector, in parameters of these variances."""
+        return np.outer(np.sqrt(self.null_noise), np.sqrt(variances))
+
+
+def spans_constant(equations: Equations, factor: Factor) -> bool:
+    """Regress ones on the terms, with a factor that has no penalty."""
+    ones = equations.ones
+    cross, (total,) = equations.moments(ones, None, PLAIN)
+    found = solve(equations, factor, ones, TOLERANCE)
+    squares = found.slots[0, 0] ** 2
+    parts = squares @ np.maximum(equations.squares - cross[0, 0] ** 2 / total, 0)
+    return rank.spans_constant(*np.array([found.rss[0], squares @ factor.noise, parts]) / total)
+
+
+@dataclass
+class Solution:
+    slots: Floats  # (2, t, width)
+    rss: Floats
+    tss: Floats
+
+
+def solve(
+    equations: Equations,
+    factor: Factor,
+    targets: Columns | None,
+    tolerance: float,
+    start: Floats | None = None,
+    exact: bool = False,
+) -> Solution:
+    """Solve, then correct by doubled residuals until both the slots and the RSS can be trusted.
+
+    Null slots keep their values from ``start``. ``exact`` says that the RSS is known to be 0.
+    """
+    parts, threads, penalty = len(factor.root), equations.threads, factor.penalty
+    cross, squares = equations.moments(targets, start, parts if start is None else DOUBLED)
+    slots = np.zeros((DOUBLED, *cross.shape[1:])) if start is None else start
+    total, tss = squares, squares
+    if equations.basis.constant:
+        tss = squares - cross[0, :, 0] ** 2 / equations.squares[0]
+    for _ in range(_MAX_PASSES):
+        if penalty.any():
+            cross = multiply_add(slots, -penalty[None, None], cross)
+        explained = multiply(cross[:parts], transposed(factor.root), threads)
+        step = multiply(explained, factor.root, threads)
+        rss = squares - np.square(explained[0]).sum(axis=1)
+        rss -= (step[0] * (2 * slots[0] + step[0])) @ penalty
+        slots = add(slots, step)
+
+        moved, size = step[0] ** 2 @ factor.diagonal, total + slots[0] ** 2 @ factor.diagonal
+        largest = np.maximum(total, (slots[0] ** 2 * equations.squares).max(axis=1, initial=0))
+        settled = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
+        doubt = RSS_SHARE * (squares + moved * factor.rounding / EPS)
+        perfect = exact | (np.minimum(squares, np.maximum(rss, doubt)) <= _PERFECT * size)
+        rss = np.where(perfect, 0.0, np.maximum(rss, 0))
+        known = perfect | (rss > doubt)
+        if (known & (settled <= tolerance**2 * largest)).all():
+            break
+        cross, squares = equations.moments(targets, slots, DOUBLED)
+    return Solution(slots, rss, tss)
