@@ -26,7 +26,7 @@ INSTRUCTION_SETS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"],
 }
-# Contraction would break the error-free sums and products of doubled precision.
+# Contraction would break the error-free sums and products of double-double.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 # Python's own flags may turn these off. Without them, every store reloads the loops' sizes.
 FLAGS += ["-fstrict-aliasing", "-fno-wrapv"]

@@ -16,7 +16,7 @@ from scipy import sparse
 import fastlinreg as flr
 from fastlinreg._plan import forced
 
-# Small calls go straight to doubled precision. A call of this many numbers tries float64 first.
+# Small calls go straight to double-double. A call of this many numbers tries float64 first.
 CROWD = 20_000
 
 

@@ -1,5 +1,6 @@
 """Run the code of the README and the manual, page by page, and every example."""
 
+import doctest
 import os
 import re
 import subprocess
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import fastlinreg
+
+FUNCTIONS = ["fit", "fit_groups", "fit_rolling", "gradient_descent", "cost", "Accumulator", "load"]
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 OPTIONAL = "dask|distributed|matplotlib|pandas|polars|pyarrow|sklearn|statsmodels"
@@ -54,3 +58,16 @@ def test_page_runs(page, tmp_path):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example_runs(script, tmp_path):
     run(script, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        *sorted({getattr(fastlinreg, name).__module__ for name in FUNCTIONS}),
+        "fastlinreg.dask",
+        "fastlinreg._result.fit",
+    ],
+)
+def test_examples_in_docstrings(module):
+    results = doctest.testmod(pytest.importorskip(module), extraglobs={"flr": fastlinreg})
+    assert not results.failed

@@ -1,7 +1,7 @@
 """Arithmetic on matrices in either precision.
 
-A dense matrix is an array (parts, rows, columns): one part on the fast rung, and a high and a
-low part on the careful one. A sparse matrix is always doubled: a SciPy matrix whose complex
+A dense matrix is an array (parts, rows, columns): one part in float64, and a high and a
+low part in double-double. A sparse matrix is always double-double: a SciPy matrix whose complex
 values stand for hi + i * lo, so that SciPy can slice and transpose it.
 """
 
@@ -11,23 +11,24 @@ import numpy as np
 
 from . import _kernels, _parallel
 from ._core.typing import Floats
+from ._kernels.families import MatrixKernels
 
 Matrix: TypeAlias = Any  # dense or sparse
-PLAIN, DOUBLED = 1, 2  # numbers of parts
+FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
 _TASK_ROWS, _TASK_COLUMNS = 128, 2048
 
 
-def kernels() -> Any:
+def kernels() -> MatrixKernels:
     return _kernels.build_of("matrix")
 
 
 def halves(a: Floats) -> tuple[Floats, Floats]:
-    return a[0], a[1] if len(a) == DOUBLED else np.broadcast_to(0.0, a.shape[1:])
+    return a[0], a[1] if len(a) == DOUBLE_DOUBLE else np.broadcast_to(0.0, a.shape[1:])
 
 
-def doubled(a: Floats) -> Floats:
+def as_double_double(a: Floats) -> Floats:
     """A new contiguous copy with both parts."""
-    out = np.zeros((DOUBLED, *a.shape[1:]))
+    out = np.zeros((DOUBLE_DOUBLE, *a.shape[1:]))
     out[: len(a)] = a
     return out
 
@@ -37,22 +38,25 @@ def transposed(a: Matrix) -> Matrix:
 
 
 def multiply_add(a: Floats, b: Floats, c: Floats | None = None) -> Floats:
-    """a * b + c in doubled precision, element by element. ``b`` broadcasts to ``a``."""
-    total = np.zeros((DOUBLED, *a.shape[1:])) if c is None else doubled(c)
+    """a * b + c in double-double, element by element. ``b`` broadcasts to ``a``."""
+    total = np.zeros((DOUBLE_DOUBLE, *a.shape[1:])) if c is None else as_double_double(c)
     b = np.broadcast_to(b, (len(b), *a.shape[1:]))
-    whole = (np.ascontiguousarray(x) if len(x) == DOUBLED else doubled(x) for x in (a, b, total))
-    kernels().multiply_add(*(x.reshape(DOUBLED, x[0].size) for x in whole))
+    whole = (
+        np.ascontiguousarray(x) if len(x) == DOUBLE_DOUBLE else as_double_double(x)
+        for x in (a, b, total)
+    )
+    kernels().multiply_add(*(x.reshape(DOUBLE_DOUBLE, x[0].size) for x in whole))
     return total
 
 
 def add(a: Floats, b: Floats) -> Floats:
     """a + b, in the better of their precisions."""
-    return a + b if len(a) == len(b) == PLAIN else multiply_add(a, np.ones((1,) * a.ndim), b)
+    return a + b if len(a) == len(b) == FLOAT64 else multiply_add(a, np.ones((1,) * a.ndim), b)
 
 
 def scale_columns(a: Matrix, factors: Floats) -> Matrix:
     if isinstance(a, np.ndarray):
-        return a * factors if len(a) == PLAIN else multiply_add(a, factors[None, None])
+        return a * factors if len(a) == FLOAT64 else multiply_add(a, factors[None, None])
     a = a.tocsr(copy=True)
     values = multiply_add(np.stack([a.data.real, a.data.imag]), factors[None, a.indices])
     a.data.real, a.data.imag = values
@@ -76,17 +80,21 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
     if not isinstance(b, np.ndarray):
         start = None if plus is None else transposed(plus)
         return multiply(b.T, transposed(a), threads, start).swapaxes(1, 2)
-    if isinstance(a, np.ndarray) and len(a) == len(b) == PLAIN:
+    if isinstance(a, np.ndarray) and len(a) == len(b) == FLOAT64:
         # A product with one vector gains little from BLAS's threads, which would then spin.
         is_thin = min(a.shape[1], b.shape[2]) == 1
         product: Floats = np.einsum("pij,pjk->pik", a, b) if is_thin else a @ b
         return product if plus is None else add(product, plus)
-    out = np.zeros((DOUBLED, a.shape[-2], b.shape[2])) if plus is None else doubled(plus)
+    out = (
+        np.zeros((DOUBLE_DOUBLE, a.shape[-2], b.shape[2]))
+        if plus is None
+        else as_double_double(plus)
+    )
     if isinstance(a, np.ndarray):
         add_product(a, b, out, threads)
         return out
     rows = kernels().SparseRows(a.tocsr())
-    right = np.ascontiguousarray(b) if len(b) == DOUBLED else doubled(b)
+    right = np.ascontiguousarray(b) if len(b) == DOUBLE_DOUBLE else as_double_double(b)
     _parallel.run(
         lambda part: kernels().add_sparse_product(rows, part.start, right, out[:, part]),
         _parallel.slices(a.shape[0], 8 * _TASK_ROWS),
@@ -98,7 +106,7 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
 def add_product(
     a: Floats, b: Floats, out: Floats, threads: int | None, reach: int | None = None
 ) -> None:
-    """out += a @ b in doubled precision; if given, in the first reach + i columns of row i."""
+    """out += a @ b in double-double; if given, in the first reach + i columns of row i."""
     (a_hi, a_lo), (b_hi, b_lo) = halves(a), halves(b)
     first = b.shape[2] if reach is None else reach
 
@@ -116,7 +124,7 @@ def add_product(
 
 
 def add_outer(a: Matrix, out: Floats, threads: int | None) -> None:
-    """Add a @ a.T to the lower triangle of a doubled matrix."""
+    """Add a @ a.T to the lower triangle of a double-double matrix."""
     if isinstance(a, np.ndarray):
         add_product(a, transposed(a), out, threads, reach=1)
         return

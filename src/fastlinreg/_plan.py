@@ -3,7 +3,7 @@
 A route declares every feature of a ``Spec`` and trait of a ``Layout`` that it supports, and is
 passed over for any other. So an option that a route has never heard of is not ignored: it falls
 through to a route that has, or is refused. Among those that can, each takes the problems for which
-it is the quickest, and hands on any that it cannot vouch for.
+it is the quickest, and hands on any whose error it cannot bound.
 """
 
 from collections.abc import Callable, Iterator
@@ -85,10 +85,10 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
         return NONE
     job, rows = layout.job(spec), layout.lengths(spec, problems)
     apart = targets.differ_in_rows(job)
-    # Without a penalty, few rows send the lanes to doubled precision.
+    # Without a penalty, few rows send the lanes to double-double.
     among = (rows >= n) | (apart and bool(spec.ridge) and not spec.chooses_ridge)
     is_full = among.sum() * (layout.n_targets if apart else 1) >= 4
-    # Each further tile of targets repeats the design's work, and polynomials are doubled.
+    # Each further tile of targets repeats the design's work, and polynomials need double-double.
     repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if spec.degree > 1 else 1)
     if not (is_full and apart) and (repeats > 1 or n > _ANY_LENGTH_TERMS):
         most = 4e8 if is_full else 1e8 if n <= _MAX_LANE_TERMS // 2 else 0

@@ -45,9 +45,11 @@ def fit(
         its array, with the axes in their order.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov, singular, solver
+    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``. Robust errors and a list for ``ridge`` need arrays whose
         rows are one chunk.
+    singular, solver
+        As for ``fastlinreg.fit``.
 
     Returns
     -------
@@ -107,8 +109,10 @@ def fit_groups(
         Keys of any sortable type. A group's rows may lie in any partitions.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov, singular, solver
+    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``, except that robust errors and a list for ``ridge`` are refused.
+    singular, solver
+        As for ``fastlinreg.fit``.
 
     Returns
     -------

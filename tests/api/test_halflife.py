@@ -87,7 +87,7 @@ def test_a_polynomial_in_time(options):
 
 @pytest.mark.parametrize("options", [{"cov_type": "hc1"}, {"ridge": [0.1, 10]}], ids=str)
 @pytest.mark.parametrize("in_time", [False, True])
-def test_rows_that_have_faded_away_are_counted_but_not_read(monkeypatch, options, in_time):
+def test_rows_that_have_decayed_away_are_counted_but_not_read(monkeypatch, options, in_time):
     longest, fit_spans = [], windows.fit_spans
 
     def watched(job, spans, *rest):
@@ -112,7 +112,7 @@ def test_rows_that_have_faded_away_are_counted_but_not_read(monkeypatch, options
     [{}, {"cov_type": "hc1"}, {"intercept": False}, {"degree": 2}, {"weights": 2.0}],
     ids=str,
 )
-def test_a_column_whose_last_value_has_faded_away(options):
+def test_a_column_whose_last_value_has_decayed_away(options):
     X, y = ordinary((9000, 2))
     X[20:, 1] = 0
     fit = quietly(flr.fit_rolling, X, y, None, halflife=4, **options)

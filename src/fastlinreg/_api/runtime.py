@@ -20,7 +20,7 @@ def runtime_info() -> dict[str, Any]:
     return {
         "kernel": _kernels.active,
         "kernels": list(_kernels.AVAILABLE),
-        "lanes": _kernels.build_of("plain").n_lanes,
+        "lanes": _kernels.build_of("float64").n_lanes,
         "threads": _parallel.thread_count(),
         "version": __version__,
     }

@@ -22,7 +22,7 @@ _TRACE = 2.0**-70  # what double-double arithmetic leaves in a constant
 
 
 def has_ill_conditioned_powers(mean: Floats, spread: Floats, degree: int) -> bool:
-    """Whether features lie so far from zero that float64 could not predict from plain powers."""
+    """Whether features lie so far from zero that float64 could not predict from raw powers."""
     limit = _POWERS_CONDITION ** (1 / degree)
     return degree > 1 and bool(((spread > 0) & (np.abs(mean) > limit * spread)).any())
 

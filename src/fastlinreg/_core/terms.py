@@ -93,7 +93,7 @@ class Terms:
         return np.moveaxis(terms, 0, -1)
 
     def shift(self, slots: Floats, origin: Floats) -> Floats:
-        """Turn local parameters (..., 1 + terms) about origin (..., features) into plain ones."""
+        """Turn local parameters (..., 1 + terms) about origin (..., features) into raw ones."""
         slots = slots.copy()
         if self.degree == 1:
             slots[..., 0] -= (slots[..., 1:] * origin).sum(axis=-1)

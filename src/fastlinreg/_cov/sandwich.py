@@ -12,10 +12,10 @@ from .._data.source.dense import Columns
 from .._data.source.design import Basis
 from .._data.source.passes import residuals
 from .._linalg import (
-    DOUBLED,
-    PLAIN,
+    DOUBLE_DOUBLE,
+    FLOAT64,
     Matrix,
-    doubled,
+    as_double_double,
     multiply,
     multiply_add,
     squared_norms,
@@ -39,30 +39,32 @@ def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matr
 
 def _operand(basis: Basis, matrix: Floats) -> Floats:
     """A right-hand side laid out once as a sparse product wants it."""
-    return doubled(matrix) if basis.sparse else matrix
+    return as_double_double(matrix) if basis.sparse else matrix
 
 
-def slack(basis: Basis, factor: Factor) -> Floats:
+def one_minus_h(basis: Basis, factor: Factor) -> Floats:
     """1 - leverage of each row; 0 where it is under the factor's error."""
     threads, out = basis.rows.threads, np.empty(len(basis.rows))
     right = _operand(basis, transposed(factor.root))
-    minus_ones = np.full((PLAIN, right.shape[2], 1), -1.0)
+    minus_ones = np.full((FLOAT64, right.shape[2], 1), -1.0)
     for part, block in _blocks(basis, basis.width, len(factor.root)):
         scores = multiply(block, right, threads)
-        squares = multiply_add(scores, scores) if len(factor.root) == DOUBLED else scores[:1] ** 2
-        ones = np.ones((PLAIN, scores.shape[1], 1))
+        squares = (
+            multiply_add(scores, scores) if len(factor.root) == DOUBLE_DOUBLE else scores[:1] ** 2
+        )
+        ones = np.ones((FLOAT64, scores.shape[1], 1))
         out[part] = multiply(squares, minus_ones, threads, ones)[0, :, 0]
     return np.where(out > 64 * factor.error, out, 0.0)
 
 
-def leave_one_out(basis: Basis, targets: Columns, slots: Floats, slack: Floats) -> Floats:
+def leave_one_out(basis: Basis, targets: Columns, slots: Floats, one_minus_h: Floats) -> Floats:
     """Each target's sum of squared leave-one-out errors; inf if a row has leverage 1."""
-    if not slack.all():
+    if not one_minus_h.all():
         return np.full(targets.count, np.inf)
     score = np.zeros(targets.count)
-    for part, block in _blocks(basis, targets.count, DOUBLED):
+    for part, block in _blocks(basis, targets.count, DOUBLE_DOUBLE):
         errors = residuals(block, part, targets, slots, basis.rows.threads)[0]
-        score += np.square(errors / slack[part]).sum(axis=1)
+        score += np.square(errors / one_minus_h[part]).sum(axis=1)
     return score
 
 
@@ -71,31 +73,31 @@ def robust_variances(
     factor: Factor,
     targets: Columns,
     slots: Floats,
-    boost: Floats,
+    hc_weight: Floats,
     of_wanted: Floats,
     with_roots: bool,
 ) -> tuple[Floats, Floats | None]:
-    """Robust variances, where row i's variance is its squared residual times boost[i].
+    """Robust variances, where row i's variance is its squared residual times hc_weight[i].
 
-    A boost of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
+    A hc_weight of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
     ``of_wanted`` is the factor's root in the caller's basis, for the parameters wanted. Returns
     their variances (t, wanted), and roots (t, rank, rank) that go before the factor's root.
     """
     threads, parts, rank = basis.rows.threads, len(factor.root), factor.root.shape[1]
     influence = _operand(basis, multiply(transposed(factor.root), of_wanted, threads))
-    whitening = _operand(basis, transposed(factor.root))
+    to_orthonormal = _operand(basis, transposed(factor.root))
     variances = np.zeros((targets.count, of_wanted.shape[2]))
     least_pull = 1e-20 * squared_norms(of_wanted)
     middles = np.zeros((targets.count if with_roots else 0, rank, rank))
-    for part, block in _blocks(basis, basis.width + targets.count, DOUBLED):
-        errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(boost[part])
+    for part, block in _blocks(basis, basis.width + targets.count, DOUBLE_DOUBLE):
+        errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(hc_weight[part])
         block = block if basis.sparse else block[:parts]
         pulls = multiply(block, influence, threads)[0] ** 2
         variances += errors**2 @ pulls
         # A row that the fit must pass through says nothing of its own error.
-        variances[:, (pulls[boost[part] == 0] > least_pull).any(axis=0)] = np.nan
+        variances[:, (pulls[hc_weight[part] == 0] > least_pull).any(axis=0)] = np.nan
         if with_roots:
-            scores = multiply(block, whitening, threads)[0]
+            scores = multiply(block, to_orthonormal, threads)[0]
             for middle, error in zip(middles, errors, strict=True):
                 weighted = scores * error[:, None]
                 middle += weighted.T @ weighted

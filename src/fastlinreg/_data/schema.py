@@ -13,7 +13,7 @@ Names = tuple[str, ...] | None
 
 
 @dataclass(slots=True, frozen=True)
-class Columns:
+class Schema:
     """The shape of a piece apart from its rows, and the names that it brought."""
 
     n_features: int
@@ -23,7 +23,7 @@ class Columns:
     keys: Names  # None without groups
 
     @classmethod
-    def of(cls, data: Data, labels: Labels, keys: Keys | None) -> "Columns":
+    def of(cls, data: Data, labels: Labels, keys: Keys | None) -> "Schema":
         names = None if keys is None else keys.names
         return cls(
             data.n_features, data.target_shape, data.batch_shape, labels.without_index(), names
@@ -35,7 +35,7 @@ class Columns:
         X = _arranged(resolve(X, frame, "X"), self.labels.features, "X")
         return X, _arranged(resolve(y, frame, "y"), self.labels.targets, "y")
 
-    def joined(self, other: "Columns") -> "Columns":
+    def joined(self, other: "Schema") -> "Schema":
         """Raise unless the other's rows can follow ours. Unnamed columns pair by position."""
         ours, theirs = self.labels, other.labels
         features = _common(ours.features, theirs.features, "X")
@@ -50,7 +50,7 @@ class Columns:
             raise _differs(f"groups has the columns {other.keys}", self.keys)
         keys = _common(_if_named(self.keys), _if_named(other.keys), "groups") or self.keys
         labels = Labels(features, targets, ours.library or theirs.library)
-        return Columns(self.n_features, self.target_shape, self.batch_shape, labels, keys)
+        return Schema(self.n_features, self.target_shape, self.batch_shape, labels, keys)
 
     def _y_shape(self) -> str:
         return str((*self.batch_shape, "rows", *self.target_shape)).replace("'", "")

@@ -14,7 +14,7 @@ from .._spec import Spec
 from .frames import Series, read_frame, resolve
 from .keys.clock import Clock, read_clock, read_time_column, refuse_backward_index, tick_of
 from .keys.columns import KeyColumn
-from .keys.groups import Rows, group_rows, split_keys
+from .keys.groups import RowContext, group_rows, split_keys
 from .keys.keys import Keys
 from .keys.objects import contents
 from .keys.sorting import sort_by_time
@@ -48,7 +48,7 @@ def read_windows(
         raise ValueError(f"{needs_clock} is a span of time, so time= must give each row's time")
 
     frame = read_frame(frame)
-    rows = Rows(data.n_rows, labels.index, spec.drop, spec.threads)
+    rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     clock, absent, keys, times = None, None, None, None
     if time is not None:
         time = resolve(time, frame, "time")

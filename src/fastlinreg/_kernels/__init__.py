@@ -4,11 +4,12 @@ import os
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal, overload
 
+from .families import DescentKernels, LaneKernels, MatrixKernels
 from .support import instruction_sets
 
-AVAILABLE = [name for name in instruction_sets() if find_spec(f"{__name__}.builds.plain_{name}")]
+AVAILABLE = [name for name in instruction_sets() if find_spec(f"{__name__}.builds.float64_{name}")]
 
 active = os.environ.get("FASTLINREG_KERNEL") or AVAILABLE[-1]
 if active not in AVAILABLE:
@@ -22,6 +23,12 @@ def _import(family: str, instruction_set: str) -> Any:
     return import_module(f"{__name__}.builds.{family}_{instruction_set}")
 
 
+@overload
+def build_of(family: Literal["float64", "double_double"]) -> LaneKernels: ...
+@overload
+def build_of(family: Literal["descent"]) -> DescentKernels: ...
+@overload
+def build_of(family: Literal["matrix"]) -> MatrixKernels: ...
 def build_of(family: str) -> Any:
-    """The active build of a family of kernels: "plain", "doubled" or "descent"."""
+    """The active build of a family of kernels."""
     return _import(family, active)

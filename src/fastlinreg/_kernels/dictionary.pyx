@@ -8,7 +8,7 @@ from libc.string cimport memcmp, memcpy
 
 from fastlinreg._kernels.arrow cimport Loan
 from fastlinreg._kernels.grouping cimport radix_sort
-from fastlinreg._kernels.support cimport Pulse, beat, prefetch
+from fastlinreg._kernels.support cimport SignalTimer, check_signals, prefetch
 
 import numpy as np
 
@@ -225,14 +225,14 @@ cdef class Dictionary:
         cdef int32_t[::1] codes = table
         cdef Py_ssize_t start = 0, i, size
         cdef Key keys[BATCH]
-        cdef Pulse pulse = Pulse(0)
+        cdef SignalTimer timer = SignalTimer(0)
         with nogil:
             while start < other.count:
                 size = min(other.count - start, <Py_ssize_t>BATCH)
                 for i in range(size):
                     keys[i] = other.key_of(start + i)
                 self.number(keys, size, &codes[start])
-                beat(&pulse, 100 * BATCH)
+                check_signals(&timer, 100 * BATCH)
                 start += size
         return table
 
@@ -257,15 +257,15 @@ cdef class Dictionary:
         order = np.arange(self.count, dtype=np.int32)
         cdef int32_t[::1] codes = order, spare = np.empty_like(order)
         cdef int64_t[::1] words = np.empty(self.count, np.int64)
-        cdef Pulse pulse = Pulse(0)
+        cdef SignalTimer timer = SignalTimer(0)
         if self.count:
             with nogil:
-                self.sort(&codes[0], self.count, 0, &words[0], &spare[0], &pulse)
+                self.sort(&codes[0], self.count, 0, &words[0], &spare[0], &timer)
         return order
 
     cdef int sort(
         self, int32_t* codes, Py_ssize_t n, Py_ssize_t depth, int64_t* words, int32_t* spare,
-        Pulse* pulse,
+        SignalTimer* timer,
     ) except -1 nogil:
         """Sort distinct keys that agree in their first ``depth`` bytes, seven bytes at a time."""
         cdef Py_ssize_t i, start = 0
@@ -274,13 +274,13 @@ cdef class Dictionary:
             for i in range(n):
                 words[codes[i]] = word_at(self.key_of(codes[i]), depth)
                 differ |= words[codes[i]] != words[codes[0]]
-            beat(pulse, 30.0 * n)
+            check_signals(timer, 30.0 * n)
             depth += 7
-        radix_sort(words, codes, n, spare, pulse)
+        radix_sort(words, codes, n, spare, timer)
         for i in range(1, n + 1):
             if i == n or words[codes[i]] != words[codes[start]]:
                 if i - start > 1:
-                    self.sort(codes + start, i - start, depth, words, spare, pulse)
+                    self.sort(codes + start, i - start, depth, words, spare, timer)
                 start = i
         return 0
 

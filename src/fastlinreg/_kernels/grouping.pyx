@@ -8,7 +8,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy, memset
 
-from fastlinreg._kernels.support cimport Pulse, beat, prefetch
+from fastlinreg._kernels.support cimport SignalTimer, check_signals, prefetch
 
 import numpy as np
 
@@ -129,14 +129,14 @@ def sort_by_time(const int64_t[::1] clock, const int64_t[::1] offsets, int32_t[:
         return
     cdef int32_t[::1] spare = np.empty(np.diff(offsets).max() + 1, np.int32)
     cdef Py_ssize_t group, at
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     with nogil:
         for at in range(offsets[0], offsets[offsets.shape[0] - 1]):
             if <uint32_t>order[at] >= <size_t>clock.shape[0]:
                 raise ValueError("order names a row without a time")
         for group in range(offsets.shape[0] - 1):
             at = offsets[group]
-            radix_sort(&clock[0], &order[at], offsets[group + 1] - at, &spare[0], &pulse)
+            radix_sort(&clock[0], &order[at], offsets[group + 1] - at, &spare[0], &timer)
 
 
 cdef void insertion_sort(const int64_t* clock, int32_t* rows, Py_ssize_t n) noexcept nogil:
@@ -151,13 +151,13 @@ cdef void insertion_sort(const int64_t* clock, int32_t* rows, Py_ssize_t n) noex
 
 
 cdef int radix_sort(
-    const int64_t* clock, int32_t* rows, Py_ssize_t n, int32_t* spare, Pulse* pulse
+    const int64_t* clock, int32_t* rows, Py_ssize_t n, int32_t* spare, SignalTimer* timer
 ) except -1 nogil:
     """Deal the rows into buckets by the leading bits of their time, then sort each bucket."""
     if n <= INSERTION_ROWS:
         insertion_sort(clock, rows, n)
         return 0
-    beat(pulse, 30.0 * n)
+    check_signals(timer, 30.0 * n)
     cdef int64_t time, low = clock[rows[0]], high = low
     cdef bint falls = False
     cdef Py_ssize_t at
@@ -187,6 +187,6 @@ cdef int radix_sort(
     at = 0
     for bucket in range(top + 1 if shift else 0):
         if ends[bucket] - at > 1:
-            radix_sort(clock, rows + at, ends[bucket] - at, spare, pulse)
+            radix_sort(clock, rows + at, ends[bucket] - at, spare, timer)
         at = ends[bucket]
     return 0

@@ -88,7 +88,7 @@ ctypedef struct SpansView:
     const int64_t* units  # NULL: consecutive, from first_unit
     const int64_t* starts  # NULL: all rows
     const int64_t* stops
-    const int64_t* nows  # NULL: weights do not fade
+    const int64_t* nows  # NULL: weights do not decay
 
 
 cdef class Model:

@@ -23,7 +23,7 @@ ctypedef struct Stretch:  # rows start to stop of one column
     bint floats  # native float32 or float64: vectors can load it
     bint direct  # that, and whole and without nulls
 
-ctypedef struct Signposts:  # to the stretches of a column that has several
+ctypedef struct ChunkIndex:  # to the stretches of a column that has several
     int shift
     Py_ssize_t* stretch  # for each i, the one that holds row i << shift, or the last
 
@@ -32,7 +32,7 @@ ctypedef struct Source:
     bint long_integers  # some column has 64 bits of them, more than a double holds
     Stretch* stretches  # an array has one, which the axes below move about
     Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
-    Signposts* signposts  # of each column of a table
+    ChunkIndex* chunk_index  # of each column of a table
     Axes batch
     Axes columns
     Axes mask_batch
@@ -58,7 +58,7 @@ cdef class Rows:
     cdef list held
     cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1
     cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1
-    cdef int put_signposts(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1
+    cdef int index_chunks(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL
 
 
@@ -77,7 +77,7 @@ cdef void blank_nulls(
     Py_ssize_t step,
 ) noexcept nogil
 
-cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil
+cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil
 
 
 cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept nogil:
@@ -92,7 +92,7 @@ cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept no
 cdef inline const Stretch* stretch_at(
     const Source* table, Py_ssize_t column, Py_ssize_t row
 ) noexcept nogil:
-    cdef const Signposts* posts = table.signposts + column
+    cdef const ChunkIndex* posts = table.chunk_index + column
     if not posts.stretch:
         return table.stretches + table.first_stretch[column]
     cdef const Py_ssize_t* post = posts.stretch + (row >> posts.shift)

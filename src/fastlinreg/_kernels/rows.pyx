@@ -177,7 +177,7 @@ cdef void read_column(
         read_stretch(&moved, order, start, count, out, step)
         return
     while count > 0:
-        if order and source.signposts[column].stretch:
+        if order and source.chunk_index[column].stretch:
             run = min(count, <Py_ssize_t>GATHERED)
             gather_chunks(source, column, order + start, run, out, step)
         else:
@@ -221,7 +221,7 @@ cdef void read_remainders(
         out[i * step] = (high - whole) + <double>low
 
 
-cdef double fading(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil:
+cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil:
     """What is left of a position's weight at the later position `now`."""
     cdef uint64_t age = now - position
     if rows.clock:
@@ -363,7 +363,7 @@ cdef class Rows:
             made += len(chunks)
         source.stretches = <Stretch*>self.allocate(made * sizeof(Stretch))
         source.first_stretch = <Py_ssize_t*>self.allocate((len(columns) + 1) * sizeof(Py_ssize_t))
-        source.signposts = <Signposts*>self.allocate(len(columns) * sizeof(Signposts))
+        source.chunk_index = <ChunkIndex*>self.allocate(len(columns) * sizeof(ChunkIndex))
         made = 0
         for column, chunks in enumerate(columns):
             row = 0
@@ -388,13 +388,13 @@ cdef class Rows:
                 raise ValueError(f"a column has {row} rows, not {n_rows}")
             source.first_stretch[column + 1] = made
             if made > source.first_stretch[column] + 1:
-                self.put_signposts(source, column, n_rows)
+                self.index_chunks(source, column, n_rows)
         source.n_columns = len(columns)
         return 0
 
-    cdef int put_signposts(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1:
+    cdef int index_chunks(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1:
         """So many that, with chunks of like length, most rows need no search between two."""
-        cdef Signposts* posts = source.signposts + column
+        cdef ChunkIndex* posts = source.chunk_index + column
         cdef Py_ssize_t i, home = source.first_stretch[column]
         cdef Py_ssize_t last = source.first_stretch[column + 1] - 1
         while n_rows >> posts.shift > 32 * (last + 1 - home):

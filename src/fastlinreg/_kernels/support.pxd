@@ -16,17 +16,17 @@ cdef class Arena:
     cdef void* take(self, Py_ssize_t n_bytes) except NULL
 
 
-ctypedef struct Pulse:
+ctypedef struct SignalTimer:
     double work  # start it at 0
 
 
 cdef int poll() except -1 nogil
 
 
-cdef inline int beat(Pulse* pulse, double operations) except -1 nogil:
+cdef inline int check_signals(SignalTimer* timer, double operations) except -1 nogil:
     """Count vector operations, and every so often give Ctrl-C its chance."""
-    pulse.work += operations
-    if pulse.work < 1e8:
+    timer.work += operations
+    if timer.work < 1e8:
         return 0
-    pulse.work = 0
+    timer.work = 0
     return poll()

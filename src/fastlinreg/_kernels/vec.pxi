@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from fastlinreg._kernels.support cimport Arena, Pulse, beat, prefetch
+from fastlinreg._kernels.support cimport Arena, SignalTimer, check_signals, prefetch
 
 cdef extern from "vec.h" nogil:
     ctypedef double vec

@@ -22,7 +22,7 @@ class Spans(NamedTuple):
     units: range | Ints
     starts: Ints | None = None  # None: all rows
     stops: Ints | None = None
-    nows: Ints | None = None  # the position from which weights fade
+    nows: Ints | None = None  # the position from which weights decay
 
     def take(self, index: slice | AnyArray) -> "Spans":
         taken: range | Ints

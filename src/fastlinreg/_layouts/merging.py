@@ -25,7 +25,7 @@ def merge_problems(
     merged = replace(a, records=np.empty((count * n_tiles, size)))
     if not len(merged):
         return merged
-    kernels, model = build_of("doubled"), a.model()
+    kernels, model = build_of("double_double"), a.model()
     if n_tiles > 1:
         where_a, where_b = (
             (where[:, None] * n_tiles + np.arange(n_tiles)).ravel() for where in (where_a, where_b)

@@ -9,13 +9,13 @@ from .. import _parallel
 from .._core.data import Data, Sparse
 from .._core.grouping import Groups
 from .._core.typing import Ints
-from .._data.source.selection import Reader, Rows
-from .._kernels.rows import Rows as KernelRows
+from .._data.source.selection import Reader, Selection
+from .._kernels.rows import Rows
 from .._spec import Spec
 from . import tasks
 from .job import Job, Spans, unit_numbers
 from .layout import Layout, Problems
-from .precision import DOUBLED_PRECISION, needing, rungs
+from .precision import MORE_PRECISION, needing, precisions_for
 from .summaries import Summaries, record_size
 
 _STACK, _TARGETS = frozenset({"stack"}), frozenset({"stack", "targets"})
@@ -63,23 +63,26 @@ class RowLayout(Layout):
             return np.full(len(problems), self.data.n_rows)
         return np.diff(self.groups.offsets)[unit_numbers(problems)]
 
-    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Rows]]:
+    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Selection]]:
         """The number of each of these problems, with its rows."""
         for problem in unit_numbers(problems).tolist():
             if self.groups is None:
-                yield problem, Rows(problem, range(self.data.n_rows), spec.threads, self._reader)
+                yield (
+                    problem,
+                    Selection(problem, range(self.data.n_rows), spec.threads, self._reader),
+                )
             else:
                 yield problem, self._select(spec, *self.groups.offsets[problem : problem + 2])
 
-    def _select(self, spec: Spec, start: int, stop: int) -> Rows:
+    def _select(self, spec: Spec, start: int, stop: int) -> Selection:
         assert self.groups is not None
         order = self.groups.order
         index = range(start, stop) if order is None else order[start:stop]
-        return Rows(0, index, spec.threads, self._reader)
+        return Selection(0, index, spec.threads, self._reader)
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self.data.X, KernelRows(self.data, False))
+        return Reader(self.data.X, Rows(self.data, False))
 
     @property
     def rows_per_problem(self) -> float:
@@ -94,27 +97,27 @@ def summarize(job: Job, spans: Spans) -> Summaries:
     """Summaries accurate enough for their own fit, and for any merge with others."""
     records = np.empty((len(spans.units), record_size(job.width)))
     summaries = Summaries.of(job, records)
-    ladder = rungs(
+    precisions = precisions_for(
         job.spec.degree, job.width, tasks.rows_in(job, spans) + 2 * job.width * len(records)
     )
     model = summaries.model()
 
     def summarize_short(task: slice | Ints) -> None:
         part, out = spans.take(task), records[task]
-        needs = ladder[0].summarize_units(job.rows, model, part, out, True)
-        if DOUBLED_PRECISION in needs:
-            again = needing(needs, DOUBLED_PRECISION)
-            careful = out[again]
-            ladder[1].summarize_units(job.rows, model, part.take(again), careful)
-            out[again] = careful
+        needs = precisions[0].summarize_units(job.rows, model, part, out, True)
+        if MORE_PRECISION in needs:
+            again = needing(needs, MORE_PRECISION)
+            refined = out[again]
+            precisions[1].summarize_units(job.rows, model, part.take(again), refined)
+            out[again] = refined
         if not isinstance(task, slice):
             records[task] = out
 
     short, long = tasks.split(job, spans)
     _parallel.run(summarize_short, short, job.spec.threads)  # type: ignore[arg-type]
-    for kernels in ladder:
+    for kernels in precisions:
         if len(long):
             found = tasks.summarize_long(job, spans.take(long), kernels, _parallel.no_progress)
             records[long] = found
-            long = long[needing(kernels.check_mergeable(model, found), DOUBLED_PRECISION)]
+            long = long[needing(kernels.check_mergeable(model, found), MORE_PRECISION)]
     return summaries

@@ -14,7 +14,7 @@ mean           p            of the columns so scaled and shifted
 gram           p(p + 1)/2   their weighted, centred cross-products: the lower triangle, by rows
 =============  ===========  ==================================================================
 
-The last three then come again, as the low halves of doubled-precision numbers. A product of
+The last three then come again, as the low halves of double-double numbers. A product of
 features is formed after the scale and the origin, so its own scale is the product of theirs.
 With a half-life, the first target's ``low`` holds the sum of the rows' decay.
 """
@@ -74,7 +74,7 @@ class Summaries:
     def _columns(self, field: int) -> Floats:
         return self.records[:, 3 + field * self.width : 3 + (field + 1) * self.width]
 
-    def _doubled(self, start: int, stop: int | None) -> Floats:
+    def _double_double(self, start: int, stop: int | None) -> Floats:
         halves = self.records[:, 3 + 4 * self.width :]
         return halves.reshape(len(self), 2, halves.shape[1] // 2)[:, :, start:stop]
 
@@ -112,15 +112,15 @@ class Summaries:
     @property
     def weight(self) -> Floats:
         """(units, 2): the high and the low half, as for ``mean`` and ``gram``."""
-        return self._doubled(0, 1)[:, :, 0]
+        return self._double_double(0, 1)[:, :, 0]
 
     @property
     def mean(self) -> Floats:
-        return self._doubled(1, 1 + self.width)
+        return self._double_double(1, 1 + self.width)
 
     @property
     def gram(self) -> Floats:
-        return self._doubled(1 + self.width, None)
+        return self._double_double(1 + self.width, None)
 
     def model(self, spec: Spec | None = None) -> Model:
         spec = (spec or _DEFAULT).changed(intercept=self.intercept)
@@ -132,7 +132,7 @@ class Summaries:
         return replace(self, records=np.ascontiguousarray(self.records[units]))
 
     def needs_change_of_basis(self, spec: Spec) -> bool:
-        """Whether the options are about plain powers that only the lanes can solve for."""
+        """Whether the options are about raw powers that only the lanes can solve for."""
         if self.terms.degree == 1 or (spec.intercept and not spec.ridge):
             return False
         features = np.arange(self.terms.n_features)
@@ -150,10 +150,10 @@ class Summaries:
         linear._columns(0)[:], linear.origin[:, :n] = self.scale, 0
         return linear
 
-    def in_plain_basis(self) -> "Summaries":
+    def in_raw_basis(self) -> "Summaries":
         """The same with products of the features themselves, rather than of x - origin."""
         if self.terms.degree == 1:
             return self
         records = self.records.copy()
-        build_of("doubled").move_to_zero(self.model(), records)
+        build_of("double_double").move_to_zero(self.model(), records)
         return replace(self, records=records)

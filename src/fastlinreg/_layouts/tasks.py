@@ -6,12 +6,12 @@ share and whose summaries are merged in a fixed order.
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from .. import _parallel
 from .._core.typing import Floats, Ints
+from .._kernels.families import LaneKernels
 from .job import Job, Spans, unit_numbers
 from .summaries import record_size
 
@@ -107,21 +107,21 @@ def pieces_of(job: Job, spans: Spans) -> tuple[Spans, Ints]:
     return Spans(unit_numbers(spans.units)[owners], starts, stops, nows), owners
 
 
-def summarize_long(job: Job, spans: Spans, kernels: Any, advance: Advance) -> Floats:
+def summarize_long(job: Job, spans: Spans, kernels: LaneKernels, advance: Advance) -> Floats:
     """One record for each span, made by all threads."""
     pieces, owners = pieces_of(job, spans)
     size = record_size(job.width)
     totals = np.empty((len(spans.units), size))
     for wave in _parallel.slices(len(owners), max(WAVE_BYTES // (8 * size), 16)):
         records = _summarize_pieces(job, pieces.take(wave), kernels, advance)
-        records, here = _merge_by_owner(job, records, owners[wave], kernels)
+        records, here = merge_by_owner(job, records, owners[wave], kernels)
         if wave.start and owners[wave.start - 1] == here[0]:
             kernels.merge_records(job.model, totals[here[:1]], records[:1], records[:1])
         totals[here] = records
     return totals
 
 
-def _summarize_pieces(job: Job, pieces: Spans, kernels: Any, advance: Advance) -> Floats:
+def _summarize_pieces(job: Job, pieces: Spans, kernels: LaneKernels, advance: Advance) -> Floats:
     records = np.empty((len(pieces.units), record_size(job.width)))
 
     def summarize(task: slice) -> None:
@@ -133,7 +133,9 @@ def _summarize_pieces(job: Job, pieces: Spans, kernels: Any, advance: Advance) -
     return records
 
 
-def _merge_by_owner(job: Job, records: Floats, owners: Ints, kernels: Any) -> tuple[Floats, Ints]:
+def merge_by_owner(
+    job: Job, records: Floats, owners: Ints, kernels: LaneKernels
+) -> tuple[Floats, Ints]:
     """Merge neighbours in pairs until each owner has one record."""
     while (has_next := owners[:-1] == owners[1:]).any():
         is_even = (np.arange(len(owners)) - np.searchsorted(owners, owners)) % 2 == 0
@@ -145,7 +147,7 @@ def _merge_by_owner(job: Job, records: Floats, owners: Ints, kernels: Any) -> tu
     return records, owners
 
 
-def summarize_spans(job: Job, spans: Spans, kernels: Any) -> Floats:
+def summarize_spans(job: Job, spans: Spans, kernels: LaneKernels) -> Floats:
     """One record for each span, in the kernels' precision."""
     records = np.empty((len(spans.units), record_size(job.width)))
     tasks, long = split(job, spans)

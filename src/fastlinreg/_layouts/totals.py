@@ -18,7 +18,7 @@ from .._core.typing import Floats, Ints
 from .._data.keys.keys import Keys, read_groups
 from .._data.labels import Labels
 from .._data.missing import refuse_missing
-from .._data.schema import Columns
+from .._data.schema import Schema
 from .._spec import Spec
 from . import merging
 from .job import Job
@@ -67,7 +67,7 @@ class Totals:
     """
 
     spec: Spec  # those that shape a summary: intercept and degree
-    columns: Columns
+    columns: Schema
     tile: int
     ranges: bool
     rounding: Floats  # the coarsest that each feature came in
@@ -94,7 +94,7 @@ class Totals:
             refuse_missing(data, labels)
         return cls(
             spec,
-            Columns.of(data, labels, keys),
+            Schema.of(data, labels, keys),
             job.tile,
             job.ranges,
             summaries.rounding if data.n_rows else np.zeros(data.n_features),

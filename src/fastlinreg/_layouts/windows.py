@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from .._core.data import Data
 from .._core.grouping import Windows
 from .._core.status import Status
 from .._core.typing import AnyArray, Flags, Floats, Ints
-from .._data.source.selection import Rows
+from .._data.source.selection import Selection
 from .._estimates import Estimates
 from .._kernels import build_of
+from .._kernels.families import LaneKernels
 from .._kernels.runs import Runs
 from .._spec import Spec
 from .job import Job, Spans, unit_numbers
@@ -28,7 +28,7 @@ def _for_each_tile(job: Job, problems: Ints, *borders: Ints) -> Spans:
     return Spans(units, *(np.repeat(border, job.n_tiles) for border in borders))
 
 
-def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: Any) -> Floats:
+def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: LaneKernels) -> Floats:
     """Records, ``job.n_tiles`` for each, of overlapping ranges that only move forward.
 
     Each row is read once: the ranges' borders cut the rows into segments, which are merged.
@@ -127,7 +127,7 @@ class WindowLayout(RowLayout):
         _, starts, stops = self._windows_of(problems)
         return stops - starts
 
-    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Rows]]:
+    def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Selection]]:
         for row, start, stop in zip(*self._windows_of(problems), strict=True):
             yield int(row), self._select(spec, start, stop)
 
@@ -139,7 +139,7 @@ class WindowLayout(RowLayout):
         job, n_targets = self.job(spec), self.n_targets
         first, stop = (-(-end // n_targets) for end in (entries.start, entries.stop))
         rows, starts, stops = self._windows_at(np.arange(first, min(stop, self._offsets[-1])))
-        records = summarize_ranges(job, starts, stops, build_of("doubled"))
+        records = summarize_ranges(job, starts, stops, build_of("double_double"))
         return unit_numbers(_for_each_tile(job, rows).units), Summaries.of(job, records)
 
     def entries_without_rows(self) -> Ints | None:

@@ -43,7 +43,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     for colour, entries in enumerate(families):
         for entry in entries:
             line = _draw_descent(ax, fit, history, entry, f"C{colour}", alone=len(entries) == 1)
-        line.set_label(_plain(_name_descents(fit, entries)))
+        line.set_label(_literal(_name_descents(fit, entries)))
         legend.append(line)
 
     costs = history[np.concatenate(families)] if families else history
@@ -115,7 +115,7 @@ def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | 
     ax.axhline(0, **_ZERO_LINE)
     targets = fit._labels.targets
     target = targets[0] if targets and len(targets) == 1 else "value"
-    ax.set(xlabel=_plain(f"fitted {target}"), ylabel="residual")
+    ax.set(xlabel=_literal(f"fitted {target}"), ylabel="residual")
     return ax
 
 
@@ -132,7 +132,7 @@ def plot_coef(
             _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
         )
         ax.axvline(0, **_ZERO_LINE)
-        ax.set_yticks(range(len(columns)), [_plain(fit._names[column]) for column in columns])
+        ax.set_yticks(range(len(columns)), [_literal(fit._names[column]) for column in columns])
         ax.set(xlabel="coefficient", ylim=(max(len(columns), 1) - 0.5, -0.5))
     if len(columns) < len(wanted):
         title += f"\nthe first {len(columns)} of {len(wanted):,} coefficients"
@@ -204,14 +204,14 @@ def _draw_paths(
         ax, x = _axes(ax), places[rows]
         for column, target in product(columns, range(n_targets)):
             which = describe_entry(select(part, 0), target) if n_targets > 1 and len(rows) else ""
-            label = _plain(", ".join(filter(None, [fit._names[column], key, which])))
+            label = _literal(", ".join(filter(None, [fit._names[column], key, which])))
             path = determined_values(part, column)[target::n_targets]
             lines += ax.plot(x, path, linewidth=1.2, label=label)
             lower, upper = ends[:, target, column].T
             ax.fill_between(x, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
     ax = _axes(ax)
     ax.axhline(0, **_ZERO_LINE)
-    ax.set(xlabel=_plain(xlabel), ylabel="coefficient")
+    ax.set(xlabel=_literal(xlabel), ylabel="coefficient")
     if places.dtype.kind == "M":
         from matplotlib.dates import ConciseDateFormatter
 
@@ -273,6 +273,6 @@ def _evenly(total: int, most: int) -> Ints:
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
 
 
-def _plain(text: str) -> str:
+def _literal(text: str) -> str:
     """Keep matplotlib from reading a name's dollars as a formula."""
     return text.replace("$", r"\$")

@@ -66,7 +66,7 @@ def predict_interval(
     """Intervals for new observations of these weights. An infinite weight leaves the mean's."""
     estimates, shape = fit._estimates, output_shape(fit, points)
     root = fit._root("predict_interval")
-    # A singular fit does not know which points its data determine, so it vouches for none.
+    # A singular fit does not know which points its data determine, so it gives no interval.
     reach = np.where(estimates.status, np.nan, inference.critical_t(level, fit._df))
     evaluator = _Evaluator(fit, points, _Spread(root, np.reshape(fit.sigma, -1), reach))
     evaluator.weights = np.broadcast_to(weights, shape).reshape(evaluator.mean.shape)

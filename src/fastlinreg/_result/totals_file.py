@@ -7,7 +7,7 @@ from .._core.terms import count_terms
 from .._core.typing import AnyArray
 from .._data.keys.keys import Keys
 from .._data.labels import Labels
-from .._data.schema import Columns, Names
+from .._data.schema import Names, Schema
 from .._layouts.summaries import record_size
 from .._layouts.totals import Shelf, Totals
 from .._spec import Spec
@@ -41,7 +41,7 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], spec: Spec) -
     library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
     labels = Labels(_names(meta["features"]), _names(meta["targets"]), library)
     target_shape = tuple(read_count(size, "target_shape", least=0) for size in meta["target_shape"])
-    columns = Columns(len(rounding), target_shape, (), labels, _names(meta["keys"]))
+    columns = Schema(len(rounding), target_shape, (), labels, _names(meta["keys"]))
     shelves = []
     for at, key_meta in enumerate(meta["shelves"]):
         own = {name.removeprefix(f"shelf{at}/"): array for name, array in arrays.items()}

@@ -306,7 +306,7 @@ class TestConvergedMeansRight:
         assert (fit.status, fit.rank) == (Status.RANK_DEFICIENT, 4)
         assert_array_equal(fit.aliased, [1, 1, 0, 1])
 
-    def test_a_plateau_is_not_the_bottom(self, route):
+    def test_a_plateau_is_not_the_minimum(self, route):
         a, hidden = np.random.default_rng(0).normal(size=(2, 30))
         fit = quietly(np.c_[a, a + 1e-10 * hidden], a + 0.01 * hidden, max_iter=500)
         assert fit.status == Status.NOT_CONVERGED
@@ -365,7 +365,7 @@ class TestConvergedMeansRight:
         assert (fit.status, fit.n_iter, len(fit.cost_history)) == (Status.OK, 0, 1)
 
     @pytest.mark.parametrize("method", ["plain", "conjugate"])
-    def test_steps_past_the_bottom_stay_there(self, route, method):
+    def test_steps_past_the_minimum_stay_there(self, route, method):
         X, y = problem(30, 3)
         fit = flr.gradient_descent(np.c_[X, X[:, 0]], y, method=method, tol=0, max_iter=600)
         assert (fit.n_iter, len(fit.cost_history)) == (600, 601)

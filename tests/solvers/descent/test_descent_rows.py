@@ -1,4 +1,4 @@
-"""What passes over wide rows save themselves: centring, a second survey, and whole passes."""
+"""What passes over wide rows save themselves: centring, and whole passes."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from fastlinreg._solvers.descent.products import DenseRows
 @pytest.fixture
 def passes(monkeypatch):
     """A list that grows by one with each fused pass."""
-    made, pull = [], DenseRows.pull
-    monkeypatch.setattr(DenseRows, "pull", lambda *given: made.append(1) or pull(*given))
+    made, pull = [], DenseRows.gradient_pass
+    monkeypatch.setattr(DenseRows, "gradient_pass", lambda *given: made.append(1) or pull(*given))
     return made
 
 

@@ -23,7 +23,7 @@ class Key(NamedTuple):
     origin: Origin | None = None
 
 
-class Rows(NamedTuple):
+class RowContext(NamedTuple):
     """What a column of keys or times must agree with, and how to read it."""
 
     n_rows: int | None = None
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
         value: Any,
         what: str,
         reader: Callable[[Any, str, int | None], KeyColumn] = read_key_column,
-    ) -> tuple[KeyColumn, "Rows"]:
+    ) -> tuple[KeyColumn, "RowContext"]:
         """Read one more column. Later ones must agree with it too."""
         if (self.n_rows or 0) > MAX_SORTED_ROWS:
             raise ValueError(
@@ -48,7 +48,7 @@ class Rows(NamedTuple):
             raise ValueError(f"{what} has {len(column)} values, but there are {self.n_rows} rows")
         index = value.index if isinstance(value, Series) else None
         index = check_index(self.pandas_index, index, what, "the other arguments")
-        return column, Rows(len(column), index, self.drop, self.threads)
+        return column, RowContext(len(column), index, self.drop, self.threads)
 
     def refuse_missing(self, missing: Flags, what: str) -> None:
         if not self.drop and missing.any():
@@ -94,7 +94,7 @@ def _names(columns: list[Any]) -> list[str]:
 
 
 def group_rows(
-    columns: list[Any], rows: Rows, absent: Flags | None = None
+    columns: list[Any], rows: RowContext, absent: Flags | None = None
 ) -> tuple[Groups, list[Key]]:
     """Sort the rows by key, leaving out the absent ones and those whose key is missing."""
     keys: list[Key] = []  # at first with each column's levels
@@ -135,7 +135,7 @@ def group_rows(
     return groups, keys
 
 
-def _sort_directly(column: KeyColumn, rows: Rows) -> tuple[Groups, AnyArray] | None:
+def _sort_directly(column: KeyColumn, rows: RowContext) -> tuple[Groups, AnyArray] | None:
     """Sort integers, codes or times with none missing, without making a code for each row."""
     arrays, dtype = column.arrays, column.arrays[0].dtype
     is_time = dtype.kind in "mM" and dtype.isnative

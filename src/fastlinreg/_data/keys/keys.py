@@ -12,7 +12,7 @@ from ..._spec import Spec
 from ..frames import read_frame
 from ..labels import Labels
 from . import export as key_export
-from .groups import Key, Rows, group_rows, split_keys
+from .groups import Key, RowContext, group_rows, split_keys
 from .objects import comparable, contents, in_type_of, in_utc, narrow, object_array, since_midnight
 
 
@@ -20,7 +20,7 @@ def read_groups(
     groups: Any, frame: Any, data: Data, labels: Labels, spec: Spec
 ) -> tuple[Groups, "Keys"]:
     """Sort the rows by key. ``frame`` is the caller's ``data=``."""
-    rows = Rows(data.n_rows, labels.index, spec.drop, spec.threads)
+    rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     layout, columns = group_rows(split_keys(groups, read_frame(frame)), rows)
     return layout, Keys(columns)
 
@@ -102,7 +102,7 @@ class Keys:
         names = [getattr(column, "name", None) for column in given]
         if len(given) == len(self.columns) and set(names) == set(self.names):
             given = [given[names.index(name)] for name in self.names]
-        layout, columns = group_rows(given, Rows(None, pandas_index))
+        layout, columns = group_rows(given, RowContext(None, pandas_index))
         found = np.repeat(self.match(Keys(columns)), np.diff(layout.offsets))
         if layout.order is None:
             return found

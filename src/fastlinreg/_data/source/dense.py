@@ -11,8 +11,8 @@ from ..._core.data import ALL, EXACT_INTEGERS, Operand, Pick, remainder_in
 from ..._core.rank import FAR_FROM_ZERO
 from ..._core.terms import Terms
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._linalg import DOUBLED, PLAIN, Matrix, halves, kernels, multiply_add, transposed
-from .selection import BLOCK, Rows, view
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, halves, kernels, multiply_add, transposed
+from .selection import BLOCK, Selection, view
 
 _SAMPLE = 256  # rows
 _SHARES = 8  # of the rows, for threads to measure
@@ -27,7 +27,7 @@ def compact(numbers: AnyArray) -> Pick:
 class Columns:
     """Some columns of an operand, each as (values / 2**exponent - origin) * sqrt(weights).
 
-    ``survey`` finds their statistics, in units of 2**exponent, and comes first. The origin is only
+    ``measure`` finds their statistics, in units of 2**exponent, and comes first. The origin is only
     near the mean: a column of the weights' roots, or a projection, does the exact centring.
     """
 
@@ -40,7 +40,7 @@ class Columns:
     varies: Flags
     is_far: bool  # from zero, in some column
 
-    def __init__(self, operand: Operand, rows: Rows, numbers: AnyArray, centred: bool) -> None:
+    def __init__(self, operand: Operand, rows: Selection, numbers: AnyArray, centred: bool) -> None:
         self.operand, self.rows, self.numbers, self.centred = operand, rows, numbers, centred
         self.count = len(numbers)
 
@@ -63,7 +63,7 @@ class Columns:
         """The columns in a block of all rows."""
         return max(BLOCK // len(self.rows), min(len(self.rows), 1024))
 
-    def survey(self, sample: bool = False) -> None:
+    def measure(self, sample: bool = False) -> None:
         """Choose scales and origins, from all rows or from an even sample of them."""
         step = max(len(self.rows) // _SAMPLE, 1) if sample else 1
         self.sampled = step > 1
@@ -87,9 +87,9 @@ class Columns:
     def _differ_in_remainders(self, among: Flags) -> Flags:
         differ, columns = np.zeros_like(among), np.flatnonzero(among)
         if len(columns):
-            first = self.values(slice(1), PLAIN, columns)
+            first = self.values(slice(1), FLOAT64, columns)
             for part in _parallel.slices(len(self.rows), self.height()):
-                differ[columns] |= (self.values(part, PLAIN, columns) != first).any(axis=(0, 1))
+                differ[columns] |= (self.values(part, FLOAT64, columns) != first).any(axis=(0, 1))
         return differ
 
     def _origin(self, mean: Floats) -> Floats:
@@ -117,7 +117,7 @@ class Columns:
             for part, columns in product(parts[share], _parallel.slices(self.count, BLOCK // 8)):
                 part = slice(part.start, part.stop, step)
                 with np.errstate(all="ignore"):
-                    measure(out, part, columns, self.values(part, PLAIN, columns))
+                    measure(out, part, columns, self.values(part, FLOAT64, columns))
                 _parallel.poll()
             return out
 
@@ -128,7 +128,7 @@ class Columns:
         """Take the heaviest row as origin, so that the centred rows are *exactly* dependent."""
         row = int(self.rows.weights_of(ALL).argmax())
         if self.centred:
-            self.origin = self.values(slice(row, row + 1), PLAIN)[0, 0] * self.scale
+            self.origin = self.values(slice(row, row + 1), FLOAT64)[0, 0] * self.scale
 
     def block(self, part: slice, parts: int, columns: Pick = ALL, constant: int = 0) -> Matrix:
         """(parts, rows, columns), after a column of the weights' roots if ``constant``."""
@@ -147,7 +147,7 @@ class Columns:
 
         def measure(out: Floats, part: slice, at: slice, values: Floats) -> None:
             scale, centre = self.scale[at], about[at]
-            if len(values) == DOUBLED:  # such values must be centred before they are rounded
+            if len(values) == DOUBLE_DOUBLE:  # such values must be centred before they are rounded
                 values = (values[:1] * scale - centre) + values[1:] * scale
                 scale, centre = np.ones_like(scale), np.zeros_like(centre)
             kernels().add_moments(values[0], scale, centre, self.rows.weights_of(part), out[:, at])
@@ -167,7 +167,7 @@ class Columns:
 
 
 class Products(Columns):
-    """Polynomial terms of surveyed features. They are not scaled again."""
+    """Polynomial terms of measured features. They are not scaled again."""
 
     def __init__(self, features: Columns, terms: Terms, centred: bool) -> None:
         super().__init__(features.operand, features.rows, np.arange(terms.count), centred)
@@ -181,7 +181,7 @@ class Products(Columns):
         first, *others = self.factors[columns].T + 1
         terms = features[:, first]
         for factor in others:
-            if parts == DOUBLED:
+            if parts == DOUBLE_DOUBLE:
                 terms = multiply_add(terms, features[:, factor])
             else:
                 terms *= features[:, factor]
@@ -190,8 +190,8 @@ class Products(Columns):
     def _differ_in_remainders(self, among: Flags) -> Flags:
         return np.zeros_like(among)
 
-    def survey(self, sample: bool = False) -> None:
-        super().survey(sample)
+    def measure(self, sample: bool = False) -> None:
+        super().measure(sample)
         unscaled = np.array([self.low, self.high, self.mean, self.origin]) / self.scale
         self.low, self.high, self.mean, self.origin = unscaled
         self.scale = np.ones(self.count)

@@ -13,9 +13,9 @@ from ..._core import rank
 from ..._core.data import ALL, Operand, Pick, Sparse
 from ..._core.terms import Terms
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._linalg import DOUBLED, Matrix, doubled, multiply
+from ..._linalg import DOUBLE_DOUBLE, Matrix, as_double_double, multiply
 from .dense import Columns, Products
-from .selection import Rows
+from .selection import Selection
 from .sparse import SparseColumns
 
 
@@ -29,7 +29,7 @@ class Units(NamedTuple):
 class Basis(Protocol):
     """Columns that the normal equations can be solved for."""
 
-    rows: Rows
+    rows: Selection
     constant: int
     width: int
     sparse: bool
@@ -38,7 +38,7 @@ class Basis(Protocol):
     def block(self, part: slice, parts: int) -> Matrix: ...
     def noise(self, sums: Floats, squares: Floats) -> Floats: ...
     def units(self, scale: str | None) -> Units: ...
-    def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats: ...
+    def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats: ...
 
 
 class Design:
@@ -61,15 +61,17 @@ class Design:
         self.features = features if self.polynomial else columns
 
     @classmethod
-    def of(cls, X: Operand, rows: Rows, terms: Terms, intercept: bool, local: bool) -> "Design":
-        """Its columns await their survey. If ``local``, polynomials are expanded about the mean."""
+    def of(
+        cls, X: Operand, rows: Selection, terms: Terms, intercept: bool, local: bool
+    ) -> "Design":
+        """Its columns are unmeasured. If ``local``, polynomials are expanded about the mean."""
         polynomial = terms.count > terms.n_features
         shifted = polynomial and intercept and local
         numbers = np.arange(terms.n_features)
         columns: Columns
         if polynomial:
             features = Columns(X, rows, numbers, shifted)
-            features.survey()
+            features.measure()
             columns = Products(features, terms, intercept)
         elif isinstance(X, Sparse):
             features = columns = SparseColumns(X, rows, intercept)
@@ -174,10 +176,10 @@ class Design:
         """
         if self.constant:
             return np.asarray((self.at_zero(slots) if self.polynomial else slots)[0])
-        level = np.zeros((DOUBLED, slots.shape[1], 1))
+        level = np.zeros((DOUBLE_DOUBLE, slots.shape[1], 1))
         level[0, :, 0] = 0 if less is None else -less
         if not self.polynomial and self.local_origin.any():
-            level = multiply(doubled(slots), self.local_origin[None, :, None], 1, level)
+            level = multiply(as_double_double(slots), self.local_origin[None, :, None], 1, level)
         return np.concatenate([level[0], slots[0]], axis=1)
 
     def null_test(
@@ -187,7 +189,7 @@ class Design:
         weight = self.rows.total_weight
         return rank.null_test(self.local(nulls[None]), squares / weight, noise / weight, flat)
 
-    def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats:
+    def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats:
         """Slots (parts, q, width) in the caller's basis, still scaled."""
         slots = self.at_zero(slots)
         if self.shifted:

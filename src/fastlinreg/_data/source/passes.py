@@ -9,7 +9,7 @@ from ... import _parallel
 from ..._core.data import ALL
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import Floats
-from ..._linalg import DOUBLED, PLAIN, Matrix, add, add_outer, kernels, multiply, transposed
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add, add_outer, kernels, multiply, transposed
 from .dense import Columns
 from .design import Basis, Design
 from .selection import BLOCK
@@ -59,7 +59,7 @@ def _padded(count: int) -> int:
     return int(count + -count % kernels().n_lanes)
 
 
-def plain_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     """With Z the columns times ``factors``: the lower triangle of Z @ Z.T, and Z @ vectors."""
     m, count = len(columns.rows), vectors.shape[1]
     start, ones, zeros = _padded(m), np.ones(m), np.zeros(m)
@@ -68,7 +68,7 @@ def plain_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Flo
     def add_columns(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for left in range(piece.start, piece.stop, width):
             part = slice(left, min(left + width, piece.stop))
-            x = columns.block(ALL, PLAIN, part)[0].T
+            x = columns.block(ALL, FLOAT64, part)[0].T
             kernels().add_gram(x, ones, zeros, factors[part], vectors[part], out, share, shares)
             _parallel.poll()
         return out
@@ -77,7 +77,9 @@ def plain_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Flo
     return total[:m, :m], total[start : start + count, :m].T.copy()
 
 
-def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floats, Moments | None]:
+def float64_gram(
+    design: Design, targets: Columns, advance: Advance
+) -> tuple[Floats, Moments | None]:
     """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments."""
     columns, rows, constant = design.columns, design.rows, design.constant
     n_targets = targets.count if targets.count <= _FUSED_TARGETS else 0
@@ -88,12 +90,12 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
-            x, roots = columns.values(part, PLAIN), rows.roots(part, PLAIN)[0]
+            x, roots = columns.values(part, FLOAT64), rows.roots(part, FLOAT64)[0]
             scale, origin = columns.scale, columns.origin
-            if len(x) == DOUBLED:  # such values must be centred before they are rounded
-                x, roots = columns.block(part, PLAIN), np.ones_like(roots)
+            if len(x) == DOUBLE_DOUBLE:  # such values must be centred before they are rounded
+                x, roots = columns.block(part, FLOAT64), np.ones_like(roots)
                 scale, origin = np.ones_like(scale), np.zeros_like(origin)
-            extra = targets.block(part, PLAIN, slice(n_targets), constant)[0]
+            extra = targets.block(part, FLOAT64, slice(n_targets), constant)[0]
             kernels().add_gram(x[0], scale, origin, roots, extra, out, share, shares)
             _parallel.poll()
             if share == 0:
@@ -101,7 +103,7 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
         return out
 
     total = _sum_products(add_rows, side, len(rows), rows.threads)
-    gram = np.empty((PLAIN, design.width, design.width))
+    gram = np.empty((FLOAT64, design.width, design.width))
     gram[0, :constant] = 0
     gram[0, constant:, constant:] = total[: columns.count, : columns.count]
     slots = np.r_[start : start + constant, : columns.count]
@@ -113,14 +115,14 @@ def plain_gram(design: Design, targets: Columns, advance: Advance) -> tuple[Floa
     return gram, Moments(total[None, of_targets, slots], total.diagonal()[of_targets].copy())
 
 
-def doubled_gram(basis: Basis, advance: Advance) -> Floats:
+def double_double_gram(basis: Basis, advance: Advance) -> Floats:
     """The lower triangle of the Gram matrix, (2, width, width)."""
-    rows, shape = basis.rows, (DOUBLED, basis.width, basis.width)
+    rows, shape = basis.rows, (DOUBLE_DOUBLE, basis.width, basis.width)
 
     def add_rows(out: Floats, piece: slice) -> Floats:
         for top in range(piece.start, piece.stop, basis.height(0)):
             part = slice(top, min(top + basis.height(0), piece.stop))
-            add_outer(transposed(basis.block(part, DOUBLED)), out, rows.threads)
+            add_outer(transposed(basis.block(part, DOUBLE_DOUBLE)), out, rows.threads)
             _parallel.poll()
             advance(part.stop - part.start)
         return out
@@ -137,12 +139,12 @@ def residuals(
     block: Matrix, part: slice, targets: Columns | None, slots: Floats, threads: int | None
 ) -> Floats:
     """Weighted residuals (2, t, rows) at slots (parts, t, width). No targets means zeros."""
-    values = None if targets is None else transposed(targets.block(part, DOUBLED))
+    values = None if targets is None else transposed(targets.block(part, DOUBLE_DOUBLE))
     return multiply(-slots, transposed(block), threads, values)
 
 
 def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
-    """The moments of the targets, or with ``slots`` of their residuals in doubled precision."""
+    """The moments of the targets, or with ``slots`` of their residuals in double-double."""
     threads = basis.rows.threads
 
     def work(part: slice) -> Moments:
@@ -157,7 +159,7 @@ def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: 
     count = slots.shape[1] if slots is not None else targets.count if targets else 0
     pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256))
     cross, squares = np.zeros((parts, count, basis.width)), np.zeros(count)
-    # Plain products go to BLAS, which has threads of its own.
-    for piece in _in_waves(work, pieces, threads) if parts == DOUBLED else map(work, pieces):
+    # Float64 products go to BLAS, which has threads of its own.
+    for piece in _in_waves(work, pieces, threads) if parts == DOUBLE_DOUBLE else map(work, pieces):
         cross, squares = add(cross, piece.cross), squares + piece.squares
     return Moments(cross, squares)

@@ -11,8 +11,8 @@ import numpy as np
 from ... import _parallel
 from ..._core.data import ALL, Array, Data, Operand, Pick, Sparse, Table
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._kernels.rows import Rows as KernelRows
-from ..._linalg import DOUBLED, multiply_add
+from ..._kernels.rows import Rows
+from ..._linalg import DOUBLE_DOUBLE, multiply_add
 
 BLOCK = 2**16  # values
 
@@ -21,11 +21,11 @@ class Reader(NamedTuple):
     """The kernels' view of an X, by which they read many short columns faster than Python."""
 
     X: Operand
-    rows: KernelRows
+    rows: Rows
 
 
 @dataclass
-class Rows:
+class Selection:
     """Some rows of one problem. A *part* is a slice of them."""
 
     problem: int
@@ -55,12 +55,12 @@ class Rows:
         weights = self.weights_of(part)[None]
         roots = np.zeros((parts, weights.size))
         roots[:1] = high = np.sqrt(weights)
-        if parts == DOUBLED and self.weights is not None:
+        if parts == DOUBLE_DOUBLE and self.weights is not None:
             np.divide(multiply_add(high, -high, weights)[:1], 2 * high, roots[1:], where=high > 0)
         return roots
 
 
-def _read_table(table: Table, reader: KernelRows, rows: Pick, columns: range) -> Floats:
+def _read_table(table: Table, reader: Rows, rows: Pick, columns: range) -> Floats:
     picked = range(table.n_rows)[rows] if isinstance(rows, slice) else rows
     is_run = isinstance(picked, range) and picked.step == 1
     block = np.empty((len(picked), len(columns)), order="F")
@@ -69,7 +69,7 @@ def _read_table(table: Table, reader: KernelRows, rows: Pick, columns: range) ->
     return block
 
 
-def view(operand: Operand, selection: Rows, part: slice, columns: Pick = ALL) -> Floats:
+def view(operand: Operand, selection: Selection, part: slice, columns: Pick = ALL) -> Floats:
     """As ``operand.read`` for one problem, but without a copy where none is needed."""
     problem, rows, reader = selection.problem, selection.pick(part), selection.reader
     if isinstance(operand, Array) and operand.mask is None:
@@ -86,7 +86,7 @@ def view(operand: Operand, selection: Rows, part: slice, columns: Pick = ALL) ->
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 
 
-def usable_rows(data: Data, rows: Rows, drop: bool) -> Iterator[tuple[Rows, AnyArray]]:
+def usable_rows(data: Data, rows: Selection, drop: bool) -> Iterator[tuple[Selection, AnyArray]]:
     """The usable rows and their weights, with the targets that have the same."""
     targets = np.arange(data.n_targets)
     if data.weights is None and not drop:
@@ -131,7 +131,7 @@ def usable_rows(data: Data, rows: Rows, drop: bool) -> Iterator[tuple[Rows, AnyA
             )
 
 
-def _complete_rows(X: Operand, rows: Rows) -> Flags:
+def _complete_rows(X: Operand, rows: Selection) -> Flags:
     if isinstance(X, Sparse):
         complete = np.ones(X.matrix.shape[0], np.bool_)
         missing = np.flatnonzero(np.isnan(X.matrix.data))

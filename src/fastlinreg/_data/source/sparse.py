@@ -7,9 +7,9 @@ from scipy import sparse
 
 from ..._core.data import ALL, Pick, Sparse, remainder_of
 from ..._core.typing import Floats
-from ..._linalg import DOUBLED, Matrix, multiply_add
+from ..._linalg import DOUBLE_DOUBLE, Matrix, multiply_add
 from .dense import Columns, compact
-from .selection import BLOCK, Rows
+from .selection import BLOCK, Selection
 
 
 class SparseColumns(Columns):
@@ -20,7 +20,7 @@ class SparseColumns(Columns):
 
     sparse = True
 
-    def __init__(self, operand: Sparse, rows: Rows, centred: bool) -> None:
+    def __init__(self, operand: Sparse, rows: Selection, centred: bool) -> None:
         super().__init__(operand, rows, np.arange(operand.n_columns), centred)
         matrix = operand.matrix
         if len(rows) < matrix.shape[0] or not isinstance(rows.index, range):
@@ -46,8 +46,8 @@ class SparseColumns(Columns):
     def width(self) -> int:
         return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values
 
-    def survey(self, sample: bool = False) -> None:
-        super().survey()
+    def measure(self, sample: bool = False) -> None:
+        super().measure()
 
     def _origin(self, mean: Floats) -> Floats:
         return np.where(self.full & self.centred, mean, 0.0)
@@ -73,7 +73,7 @@ class SparseColumns(Columns):
             values = np.stack([values[0], low])
         if self.origin.any():
             values = multiply_add(values, np.ones((1, 1)), -self.origin[None, where])
-        roots = self.rows.roots(part, DOUBLED)
+        roots = self.rows.roots(part, DOUBLE_DOUBLE)
         if self.rows.weights is not None:
             values = multiply_add(values, np.repeat(roots, np.diff(block.indptr), axis=1))
         block = sparse.csr_array((_complex(values), block.indices, block.indptr), block.shape)
@@ -94,5 +94,5 @@ class SparseColumns(Columns):
 
 def _complex(values: Floats) -> Any:
     out = values[0].astype(np.complex128)
-    out.imag = values[1] if len(values) == DOUBLED else 0
+    out.imag = values[1] if len(values) == DOUBLE_DOUBLE else 0
     return out

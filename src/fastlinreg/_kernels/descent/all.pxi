@@ -2,11 +2,11 @@
 
 from fastlinreg._kernels.model cimport ModelView
 
-include "../doubled.pxi"
+include "../double_double.pxi"
 include "../num.pxi"
 include "../lanes/sizes.pxi"
-include "coasting.pxi"
-include "bowls.pxi"
+include "unchecked_steps.pxi"
+include "quadratics.pxi"
 include "runs.pxi"
 include "steps.pxi"
 include "rows.pxi"

@@ -80,14 +80,14 @@ cdef class ColumnBlock:
             x[k] = self.column(min(first + k, self.n - 1), k, step)
             ahead[k] = self.upcoming(first + k + step, sizeof(double), x[k])
 
-    def pull(
+    def gradient_pass(
         self,
         const double[::1] targets,
         const double[::1] centre,
         const double[::1] coef,
         double[::1] found,
     ):
-        """As pull_rows, except that the block is read twice."""
+        """As dense_gradient, except that the block is read twice."""
         check_pass(self.m, self.n, targets, centre, coef, found)
         if centre is None:
             centre = np.zeros(self.n)

@@ -74,20 +74,20 @@ cdef inline void dot_band(
 
 
 cdef inline void add_band(
-    const real** x, const double* centre, double* pull, Py_ssize_t j, Py_ssize_t count,
+    const real** x, const double* centre, double* grad, Py_ssize_t j, Py_ssize_t count,
     const vec* forces,
 ) noexcept nogil:
     cdef vec middle = some_of(centre + j, count) if centre else splat(0)
-    cdef vec total = some_of(<const double*>pull + j, count)
+    cdef vec total = some_of(<const double*>grad + j, count)
     cdef int i
     for i in range(BAND):
         total = fused(some_of(x[i] + j, count) - middle, forces[i], total)
-    store_first(pull + j, total, count)
+    store_first(grad + j, total, count)
 
 
-cdef inline void pull_bands(
+cdef inline void add_bands(
     const real[:, :] block, const double[::1] weights, const double[::1] targets,
-    const double* centre, const double* coef, double* pull, double* sums,
+    const double* centre, const double* coef, double* grad, double* sums,
 ) noexcept nogil:
     cdef Py_ssize_t n = block.shape[1], whole = n - n % LANES, row = 0, i, j
     cdef Py_ssize_t members[BAND]
@@ -107,13 +107,13 @@ cdef inline void pull_bands(
             force = weights[members[i]] * residual if i < count else 0
             sums[0], sums[1], band[i] = sums[0] + force, sums[1] + force * residual, splat(force)
         for j in range(whole // LANES):
-            add_band(x, centre, pull, j * LANES, LANES, band)
+            add_band(x, centre, grad, j * LANES, LANES, band)
         if whole < n:
-            add_band(x, centre, pull, whole, n - whole, band)
+            add_band(x, centre, grad, whole, n - whole, band)
         count = take_band(weights, &row, members)
 
 
-def pull_rows(
+def dense_gradient(
     const real[:, :] block,
     const double[::1] weights,
     const double[::1] targets,
@@ -127,12 +127,12 @@ def pull_rows(
     check_pass(block.shape[0], n, targets, centre, coef, sums)
     with nogil:
         if centre is None or n == 0:
-            pull_bands(block, weights, targets, NULL, &coef[0] if n else NULL, &sums[0], &sums[n])
+            add_bands(block, weights, targets, NULL, &coef[0] if n else NULL, &sums[0], &sums[n])
         else:
-            pull_bands(block, weights, targets, &centre[0], &coef[0], &sums[0], &sums[n])
+            add_bands(block, weights, targets, &centre[0], &coef[0], &sums[0], &sums[n])
 
 
-def pull_sparse(
+def sparse_gradient(
     const real[::1] values,
     const index[::1] columns,
     const int64_t[::1] starts,

@@ -5,7 +5,7 @@ cdef struct Run:
     int64_t history_row
     int64_t steps  # taken so far; a run can be resumed
     double rate
-    double level_gain  # the intercept's gain
+    double level_precond  # the intercept's preconditioner
     double level
     double travel  # how far the intercept has moved
     double tol  # stop when no coordinate of the gradient is larger
@@ -13,32 +13,32 @@ cdef struct Run:
     double noise  # ...unless it adds more than this
     double headroom  # stop when the cost has risen by this much
     double fall  # what the last step took off; NaN before the first
-    double steepness  # the gradient's largest coordinate where the run stopped
+    double grad_max  # the gradient's largest coordinate where the run stopped
 
 RUN = np.dtype({
-    "names": "problem history_row steps rate level_gain level travel tol least_fall noise "
-             "headroom fall steepness".split(),
+    "names": "problem history_row steps rate level_precond level travel tol least_fall noise "
+             "headroom fall grad_max".split(),
     "formats": ["i8"] * 3 + ["f8"] * 10,
 })
 
-cdef struct Seated:  # the scalars of the runs in the lanes
-    vec steps, rate, level_gain, level, travel, tol, least_fall, noise, headroom, fall
+cdef struct LaneState:  # the scalars of the runs in the lanes
+    vec steps, rate, level_precond, level, travel, tol, least_fall, noise, headroom, fall
 
 
 cdef inline vec fall_at_tol(
-    const Seated* s, const vec* gain, const vec* offset, Py_ssize_t n_terms
+    const LaneState* s, const vec* precond, const vec* offset, Py_ssize_t n_terms
 ) noexcept nogil:
     """The most that a plain step can take off where no coordinate of the gradient exceeds tol."""
-    cdef vec total = s.level_gain, reach
+    cdef vec total = s.level_precond, reach
     cdef Py_ssize_t j
     for j in range(n_terms):
         reach = splat(1) + absolute(offset[j])
-        total = fused(gain[j] * reach, reach, total)
+        total = fused(precond[j] * reach, reach, total)
     return s.rate * total * s.tol * s.tol
 
 
 cdef inline int64_t steps_above(
-    vec floor, vec fall, vec earlier, int seats, int64_t most
+    vec floor, vec fall, vec earlier, int lanes, int64_t most
 ) noexcept nogil:
     """How many more falls, up to ``most``, should stay above a floor, given the last two.
 
@@ -47,7 +47,7 @@ cdef inline int64_t steps_above(
     cdef vec ratio = smaller(fall / earlier, splat(1))
     cdef mask no_floor = less(floor, splat(0)) & less(floor, fall)
     cdef int64_t steps = 1
-    while steps < 2 * most and not seats & ~lane_bits(no_floor | less(floor, fall * ratio)):
+    while steps < 2 * most and not lanes & ~lane_bits(no_floor | less(floor, fall * ratio)):
         ratio = keep(less(splat(1e-100), ratio), ratio)  # subnormal numbers are slow
         ratio = ratio * ratio
         steps *= 2

@@ -76,7 +76,7 @@ def residual_moments(
 ):
     """The centred sum of squares and the mean of constant + vector . columns, for each vector.
 
-    Doubled precision keeps a near-perfect fit from cancelling.
+    Double-double keeps a near-perfect fit from cancelling.
     """
     cdef Py_ssize_t count = vectors.shape[0], width = vectors.shape[1], first = 0, i, some
     check_summaries(gram, mean, origin)
@@ -95,7 +95,7 @@ def residual_moments(
     cdef Py_ssize_t offsets[LANES]
     cdef num squares, level, half
     cdef int lane
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     memset(vector, 0, width * sizeof(num))
     with nogil:
         while first < count:
@@ -118,5 +118,5 @@ def residual_moments(
             store_first(&out[0, first], squares.hi, some)
             store_first(&out[1, first], level.hi, some)
             first += LANES
-            beat(&pulse, 20.0 * width * width)
+            check_signals(&timer, 20.0 * width * width)
     return np.maximum(found[0], 0), found[1]

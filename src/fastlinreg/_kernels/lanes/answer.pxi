@@ -67,15 +67,15 @@ cdef int make_answer(
 
 
 cdef inline mask can_answer(const Answer* answer, const Solver* solver) noexcept nogil:
-    """The lanes whose answer in plain precision may stand."""
+    """The lanes whose answer in float64 may stand."""
     if answer.output.local:
         return is_accurate(solver)
     return is_accurate(solver) & ~(is_far_from_zero(solver) & solver.enough)
 
 
 cdef inline int require_origins(const Answer* answer, const Solver* solver) except -1 nogil:
-    """Stop the call if a solution in doubled precision needs a local basis that is not kept."""
-    if DOUBLED and not answer.output.local and lane_bits(
+    """Stop the call if a solution in double-double needs a local basis that is not kept."""
+    if DOUBLE_DOUBLE and not answer.output.local and lane_bits(
         is_far_from_zero(solver) & solver.enough & solver.finite
     ):
         with gil:
@@ -86,7 +86,7 @@ cdef inline int require_origins(const Answer* answer, const Solver* solver) exce
 cdef inline vec in_user_units(
     const Solver* solver, vec value, Py_ssize_t slot, vec y_unit
 ) noexcept nogil:
-    if not DOUBLED:
+    if not DOUBLE_DOUBLE:
         return value
     return (value * solver.scale[slot - 1] if slot else value) * y_unit
 
@@ -147,7 +147,7 @@ cdef void fill_null_test(
     cdef const Summary* s = &solver.given
     cdef Py_ssize_t j, slots = solver.n_slots
     memset(out, 0, 2 * slots * sizeof(vec))
-    if not (DOUBLED and solver.n_nulls):
+    if not (DOUBLE_DOUBLE and solver.n_nulls):
         return
     cdef const num* mix = over_given_terms(solver, solver.null_mix, shifted, answer.spare)
     cdef const vec* noise = solver.carried_noise if has_changed_basis(solver) else solver.noise
@@ -222,24 +222,25 @@ cdef inline void fill_target(
     cdef vec* cells = answer.cells + target * answer.n_cells
     cdef vec* out = cells + CELL_PARAMS
     cdef vec nan = splat(NAN), tss = solver.spread[column], rss = solver.rss[target]
-    cdef vec y_unit = splat(1) / solver.scale[column] if DOUBLED else splat(1)
+    cdef vec y_unit = splat(1) / solver.scale[column] if DOUBLE_DOUBLE else splat(1)
     cdef vec n_rows = s.count[0], freedom, divisor, factor, error
     cdef const vec* variance = solver.variance
     cdef mask finite = solver.finite & is_finite(tss)
     cdef mask solved = finite & solver.enough
     cdef bint sandwich = sums and has_sandwich(model)
-    if DOUBLED:  # the parameters may pass the range of a float
-        fill_params(solver, solver.plain + target * slots, column, y_unit, solved, out)
+    if DOUBLE_DOUBLE:  # the parameters may pass the range of a float
+        fill_params(solver, solver.raw + target * slots, column, y_unit, solved, out)
         for j in range(k):
             finite &= is_finite(out[j]) | ~solved
         solved &= finite
-    if DOUBLED and sums:
+    if DOUBLE_DOUBLE and sums:
         rss = keep(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
     rss = keep(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
 
     cells[CELL_RESID_NORM] = choose(
         solved,
-        square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLED else square_root(rss),
+        (square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE
+         else square_root(rss)),
         nan,
     )
     if not model.intercept:
@@ -263,12 +264,12 @@ cdef inline void fill_target(
         error = square_root(sums[SUM_SCORE])
         cells[CELL_SCORE] = choose(
             solved & equal(sums[SUM_LEVERED], splat(0)),
-            error / square_root(s.weight_scale[0]) * y_unit if DOUBLED else error,
+            error / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE else error,
             splat(INFINITY),
         )
-    fill_params(solver, solver.plain + target * slots, column, y_unit, solved, out)
+    fill_params(solver, solver.raw + target * slots, column, y_unit, solved, out)
 
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         mark_negligible(answer, solver, target, rss, y_unit, solved, cells)
 
     if model.decays and sums:
@@ -293,7 +294,7 @@ cdef inline void fill_target(
     )
     for j in range(first, slots):
         error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)
-        out[k + j - first] = choose(solver.aliased[j], nan, error) if DOUBLED else error
+        out[k + j - first] = choose(solver.aliased[j], nan, error) if DOUBLE_DOUBLE else error
 
     if answer.extras and answer.output.local:
         fill_local(answer, solver, target, y_unit, solved, cells)
@@ -307,13 +308,13 @@ cdef inline void fill_target(
 
 
 cdef void fill_answer(
-    const Answer* answer, const Solver* solver, const Inspector* inspector
+    const Answer* answer, const Solver* solver, const ResidualPass* residuals
 ) noexcept nogil:
     cdef Py_ssize_t target
     for target in range(solver.model.tile):
         fill_target(
             answer, solver, target,
-            inspector.sums + target * inspector.n_sums if inspector else NULL,
+            residuals.sums + target * residuals.n_sums if residuals else NULL,
         )
 
 
@@ -408,14 +409,14 @@ cdef void write_target(
     write_figures(&output, cells, entries)
     scatter(output.params, entries, vectors, k)
     scatter(output.errors, entries, vectors + k, k)
-    if DOUBLED and solver.n_nulls:
+    if DOUBLE_DOUBLE and solver.n_nulls:
         for lane in range(LANES):
             if entries[lane] >= 0 and output.status[entries[lane]] == STATUS_RANK_DEFICIENT:
                 for j in range(n):
                     output.aliased[entries[lane] * n + j] = (
                         lane_bits(solver.aliased[j + 1]) >> lane
                     ) & 1
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         raise_flags(output.negligible, entries, cells + answer.at_negligible, k)
     for lane in range(LANES if output.spans_constant else 0):
         if entries[lane] >= 0:

@@ -1,7 +1,7 @@
 # A block of vectors, laid out [column][row], with one run of rows in each lane.
 
 from fastlinreg._kernels.rows cimport (
-    Rows, RowsView, Source, Stretch, blank_nulls, fading, is_null, offset_of, read_column,
+    Rows, RowsView, Source, Stretch, blank_nulls, decay_factor, is_null, offset_of, read_column,
     read_remainders, row_at, stretch_at,
 )
 
@@ -15,7 +15,7 @@ ctypedef struct Lanes:
     Py_ssize_t target[LANES]  # the first of the lane's targets
     Py_ssize_t start[LANES]
     Py_ssize_t length[LANES]
-    Py_ssize_t now[LANES]  # the position from which weights fade
+    Py_ssize_t now[LANES]  # the position from which weights decay
 
 ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched during the arithmetic
     const char* at
@@ -52,7 +52,7 @@ ctypedef struct Block:
     vec* remainders  # what `values` lack of integers above 2**53; NULL if no column can hold any
     vec* decay  # the share of its weight that is left to each row; only written if rows decay
     int32_t* places  # where each element of C-ordered rows goes, in bytes
-    double values_in_turn  # of X, that a turn of `ahead` must cover
+    double values_in_turn  # of X, that one prefetch must cover
     Gather gather
     # What the last pack() found:
     Py_ssize_t count
@@ -78,7 +78,7 @@ cdef int make_block(
     block.decay = <vec*>arena.take(BLOCK_ROWS * sizeof(vec)) if rows.decay else NULL
     block.remainders = NULL
     block.has_remainders = False
-    if DOUBLED and (rows.X.long_integers or rows.y.long_integers):
+    if DOUBLE_DOUBLE and (rows.X.long_integers or rows.y.long_integers):
         block.remainders = <vec*>arena.take((n + n_targets) * STRIDE * sizeof(vec))
     block.places = <int32_t*>arena.take(BLOCK_ROWS * n * sizeof(int32_t))
     for row in range(BLOCK_ROWS):
@@ -94,7 +94,7 @@ cdef inline double turns_in_row(Py_ssize_t n_features, Py_ssize_t width) noexcep
 
 
 cdef inline void look_ahead(Ahead* ahead) noexcept nogil:
-    """Take one turn. Memory keeps up only if every stage of the work takes its share of them."""
+    """Prefetch one lane's next lines. Every stage calls this, so that the reads are spread out."""
     cdef int line
     for line in range(LINES_IN_TURN):
         prefetch(ahead.at + ahead.turn % LANES * ahead.gap + 64 * line)

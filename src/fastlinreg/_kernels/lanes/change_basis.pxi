@@ -1,4 +1,4 @@
-# A basis for polynomials whose penalty, or lack of a constant, is about their plain coefficients.
+# A basis for polynomials whose penalty, or lack of a constant, is about their raw coefficients.
 #
 # Far from zero, the fit is well conditioned only in the powers of x - origin, and the penalty
 # only in the powers of x. The Taylor shift between the two is a matrix of small integers scaled on
@@ -37,16 +37,16 @@ cdef void start_basis(Solver* solver, vec* norms) noexcept nogil:
     cdef const Shift* shift
     cdef const Product* product
     cdef Py_ssize_t i, j, slots = solver.n_slots
-    cdef num* plain
+    cdef num* raw
     memset(solver.as_given, 0, 2 * slots * slots * sizeof(num))
     for i in range(slots):
-        plain = solver.as_plain + i * slots
-        solver.as_given[i * slots + i] = plain[i] = constant(1)
+        raw = solver.as_raw + i * slots
+        solver.as_given[i * slots + i] = raw[i] = constant(1)
         for j in range(model.n_shifts):
             shift = model.shifts + j
-            if shift.higher <= i and is_nonzero(plain[shift.higher]):
-                plain[shift.lower] = mul_add(
-                    widen(-s.origin[shift.feature]), plain[shift.higher], plain[shift.lower]
+            if shift.higher <= i and is_nonzero(raw[shift.higher]):
+                raw[shift.lower] = mul_add(
+                    widen(-s.origin[shift.feature]), raw[shift.higher], raw[shift.lower]
                 )
     norms[0] = splat(1)
     for j in range(model.n_terms):
@@ -67,19 +67,19 @@ cdef mask pivot_on_largest(
 ) noexcept nogil:
     """One step of the elimination, in the lanes where an entry of an open column exceeds `least`.
 
-    Entries are those of `n_terms` plain terms, times `weights` and over `norms`. Returns those
+    Entries are those of `n_terms` raw terms, times `weights` and over `norms`. Returns those
     lanes, with their pivot's column in `picked`.
     """
     cdef Py_ssize_t i, j, slots = solver.n_slots
     cdef num* given = solver.local
-    cdef num* plain = solver.plain
+    cdef num* raw = solver.raw
     cdef num* row
     cdef vec size, before, most = least, term = splat(-1)
     cdef num pivot = constant(0), factor
     cdef mask here, found
     picked[0] = splat(-1)
     for i in range(slots):
-        row = solver.as_plain + i * slots + first_term
+        row = solver.as_raw + i * slots + first_term
         for j in range(n_terms):
             size = absolute(rounded(row[j])) * weights[j]
             here = is_open[i] & less(most * norms[i], size)
@@ -92,16 +92,16 @@ cdef mask pivot_on_largest(
     if not lane_bits(found):
         return found
     for j in range(slots):
-        given[j] = plain[j] = constant(0)
+        given[j] = raw[j] = constant(0)
     for i in range(slots):
         here = equal(picked[0], splat(i))
         is_open[i] &= ~here
         for j in range(slots if lane_bits(here) else 0):
             given[j] = chosen(here, solver.as_given[i * slots + j], given[j])
-            plain[j] = chosen(here, solver.as_plain[i * slots + j], plain[j])
+            raw[j] = chosen(here, solver.as_raw[i * slots + j], raw[j])
     pivot = kept(found, inverse(pivot))
     for i in range(slots):
-        row, factor = solver.as_plain + i * slots, constant(0)
+        row, factor = solver.as_raw + i * slots, constant(0)
         for j in range(first_term, first_term + n_terms):
             factor = chosen(is_open[i] & equal(term, splat(j)), row[j], factor)
         if is_nonzero(factor):
@@ -109,7 +109,7 @@ cdef mask pivot_on_largest(
             add_multiple(solver.as_given + i * slots, factor, given, slots)
             for j in range(slots):
                 before = absolute(rounded(row[j]))
-                row[j] = mul_add(factor, plain[j], row[j])
+                row[j] = mul_add(factor, raw[j], row[j])
                 # What cancels is exactly 0, and a heavy penalty would make much of its rounding.
                 row[j] = kept(~at_most(absolute(rounded(row[j])), before * splat(1e-24)), row[j])
     return found
@@ -126,7 +126,7 @@ cdef int find_basis(Solver* solver) except -1 nogil:
     for i in range(slots):
         is_open[i] = ~no_lanes()
     if not solver.model.intercept:
-        # Only the pivot's column keeps a plain constant. The first column takes its place.
+        # Only the pivot's column keeps a raw constant. The first column takes its place.
         pivot_on_largest(solver, norms, &one, 0, 1, splat(0), is_open, &picked)
         for i in range(1, slots):
             here, is_open[i] = equal(picked, splat(i)), ~no_lanes()
@@ -135,14 +135,14 @@ cdef int find_basis(Solver* solver) except -1 nogil:
                 solver.as_given[i * slots + j] = chosen(
                     here, solver.as_given[j], solver.as_given[i * slots + j]
                 )
-                solver.as_plain[i * slots + j] = chosen(
-                    here, solver.as_plain[j], solver.as_plain[i * slots + j]
+                solver.as_raw[i * slots + j] = chosen(
+                    here, solver.as_raw[j], solver.as_raw[i * slots + j]
                 )
     is_open[0] = no_lanes()
     while solver.any_penalty and lane_bits(
         pivot_on_largest(solver, norms, solver.penalty_root, 1, slots - 1, least, is_open, &picked)
     ):
-        beat_if_large(solver, 3)
+        check_signals_if_large(solver, 3)
     return 0
 
 
@@ -189,13 +189,13 @@ cdef int change_basis(Solver* solver) except -1 nogil:
         row = solver.penalty_matrix + triangle(i)
         for j in range(n):
             weighted[j] = mul(
-                mul(solver.as_plain[(i + 1) * slots + j + 1], widen(solver.penalty_root[j])),
+                mul(solver.as_raw[(i + 1) * slots + j + 1], widen(solver.penalty_root[j])),
                 widen(solver.penalty_root[j]),
             )
         for j in range(i + 1):
-            row[j] = dot(weighted, solver.as_plain + (j + 1) * slots + 1, n)
+            row[j] = dot(weighted, solver.as_raw + (j + 1) * slots + 1, n)
         solver.penalty[i] = rounded(row[i])
-        beat_if_large(solver, 1)
+        check_signals_if_large(solver, 1)
     return 0
 
 

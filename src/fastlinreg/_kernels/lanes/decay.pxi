@@ -7,32 +7,32 @@
 
 cdef extern from *:
     """
-    /* A column has faded away once the mean decay of its sum of squares is under 2^-100. */
-    #define FADED 0x1p-100
+    /* A column has decayed away once the mean decay of its sum of squares is under 2^-100. */
+    #define DECAYED 0x1p-100
     """
-    const double FADED
+    const double DECAYED
 
 
-cdef inline mask has_faded(
+cdef inline mask has_decayed(
     vec squares, vec recent_squares, const Summary* s, const Summary* recent
 ) noexcept nogil:
     return at_most(
-        recent_squares * rounded(s.weight[0]), squares * rounded(recent.weight[0]) * splat(FADED)
+        recent_squares * rounded(s.weight[0]), squares * rounded(recent.weight[0]) * splat(DECAYED)
     )
 
 
-cdef void clear_faded(
+cdef void clear_decayed(
     const ModelView* model, const Summary* s, const Summary* recent
 ) noexcept nogil:
-    """Make constant the terms that vary only in rows that have faded away."""
+    """Make constant the terms that vary only in rows that have decayed away."""
     cdef Py_ssize_t i, j
     cdef mask constant_now, zero_now
     cdef num* entry
     for j in range(model.n_terms):
-        constant_now = has_faded(centred_squares(s, j), centred_squares(recent, j), s, recent)
+        constant_now = has_decayed(centred_squares(s, j), centred_squares(recent, j), s, recent)
         if not lane_bits(constant_now):
             continue
-        zero_now = has_faded(total_squares(s, j), total_squares(recent, j), s, recent)
+        zero_now = has_decayed(total_squares(s, j), total_squares(recent, j), s, recent)
         s.origin[j], s.mean[j] = keep(~zero_now, s.origin[j]), kept(~zero_now, s.mean[j])
         for i in range(model.width):
             entry = entry_of(s.gram, i, j)
@@ -86,10 +86,12 @@ cdef inline void sum_decayed(
     cdef num* meat = scratch  # B, and then basis @ B @ basis.T
     cdef num* product = scratch + slots * slots
     cdef num* means = product  # of the slots, about the solver's origin
-    cdef const num* plain = solver.plain_basis
+    cdef const num* raw = solver.raw_basis
     cdef bint dense = has_changed_basis(solver)
     cdef num total
-    cdef vec ratio = solver.given.weight_scale[0] / recent.weight_scale[0] if DOUBLED else splat(1)
+    cdef vec ratio = (
+        solver.given.weight_scale[0] / recent.weight_scale[0] if DOUBLE_DOUBLE else splat(1)
+    )
     cdef vec trace = splat(0)
     means[0] = constant(1)
     for j in range(model.n_terms):
@@ -119,13 +121,13 @@ cdef inline void sum_decayed(
         for j in range(i + 1, min(i + side, slots)):
             meat[i * slots + j] = constant(0)
     multiply_square(
-        product, meat, Factors(plain, 1, slots), slots,
+        product, meat, Factors(raw, 1, slots), slots,
         LEFT_LOWER if dense else LEFT_LOWER_RIGHT_UPPER, dense, side,
     )
     for j in range(slots):
         total = constant(0)
         for i in range(0 if dense else j, slots):
-            total = mul_add(product[i * slots + j], plain[i * slots + j], total)
+            total = mul_add(product[i * slots + j], raw[i * slots + j], total)
         sums[SUM_VARIANCES + j] = splat(2) * rounded(total)
     sums[SUM_DECAY] = solver.given.decayed_count[0]
     sums[SUM_SQUARED_DECAY] = recent.decayed_count[0]
@@ -147,12 +149,12 @@ cdef inline mask is_divisor_accurate(const Solver* solver, const vec* sums) noex
 cdef inline mask is_decay_accurate(
     const Solver* solver, const Summary* recent, const vec* sums
 ) noexcept nogil:
-    """The same, in the lanes where no column has faded away either."""
+    """The same, in the lanes where no column has decayed away either."""
     cdef const Summary* s = &solver.given
     cdef mask accurate = is_divisor_accurate(solver, sums)
     cdef Py_ssize_t j
     for j in range(solver.model.n_terms):
-        accurate &= ~less(splat(0), centred_squares(s, j)) | ~has_faded(
+        accurate &= ~less(splat(0), centred_squares(s, j)) | ~has_decayed(
             centred_squares(s, j), centred_squares(recent, j), s, recent
         )
     return accurate | ~solver.enough

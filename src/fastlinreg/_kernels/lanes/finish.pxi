@@ -5,7 +5,7 @@ ctypedef struct Finisher:
     const ModelView* model
     Solver solver
     Answer answer
-    Inspector inspector
+    ResidualPass residuals
     Merger merger
     Summary merged
     # Under a half-life (decay.pxi):
@@ -13,11 +13,11 @@ ctypedef struct Finisher:
     Summary recent_over_basis
     num* scratch
     # What the last finish() found:
-    bint has_sums  # the inspector holds those of a second pass
+    bint has_sums  # `residuals` holds those of a second pass
     mask accurate  # the lanes whose answer needs no higher precision
-    mask lacks_rss  # those whose RSS has cancelled even in doubled precision
+    mask lacks_rss  # those whose RSS has cancelled even in double-double
 
-# A layout's own way to fill the inspector's sums, once the solver has the solution.
+# A layout's own way to fill the residual sums, once the solver has the solution.
 ctypedef int (*SecondPass)(void* layout, Finisher* finisher) except -1 nogil
 
 
@@ -27,8 +27,8 @@ cdef int make_finisher(
     f.model = model
     make_solver(&f.solver, model, arena)
     make_answer(&f.answer, output, model, arena)
-    make_inspector(&f.inspector, model, output.root != NULL, arena)
-    if DOUBLED and output.null_test:
+    make_residual_pass(&f.residuals, model, output.root != NULL, arena)
+    if DOUBLE_DOUBLE and output.null_test:
         f.solver.null_mix = <num*>arena.take(f.solver.n_slots * sizeof(num))
     return 0
 
@@ -58,29 +58,29 @@ cdef inline const Summary* merge_parts(
 
 cdef void start_sums(Finisher* f) noexcept nogil:
     """Give each target the first one's sums, with the RSS that the solver found."""
-    cdef Inspector* inspector = &f.inspector
+    cdef ResidualPass* residuals = &f.residuals
     cdef Py_ssize_t target
     for target in range(f.model.tile):
         if target:
             memcpy(
-                inspector.sums + target * inspector.n_sums, inspector.sums,
-                inspector.n_sums * sizeof(vec),
+                residuals.sums + target * residuals.n_sums, residuals.sums,
+                residuals.n_sums * sizeof(vec),
             )
-        inspector.sums[target * inspector.n_sums + SUM_RSS] = f.solver.rss[target]
+        residuals.sums[target * residuals.n_sums + SUM_RSS] = f.solver.rss[target]
     f.has_sums = True
 
 
 cdef void sum_from_recent(Finisher* f, const Summary* recent) noexcept nogil:
     cdef const Solver* solver = &f.solver
     cdef const Summary* aligned = recent
-    if DOUBLED and f.model.polynomial:
+    if DOUBLE_DOUBLE and f.model.polynomial:
         move_origin(f.model, recent, solver.given.origin)
     if has_changed_basis(solver):
         aligned = &f.recent_over_basis
         rewrite_summary(solver, aligned, recent)
-    sum_decayed(solver, aligned, f.inspector.sums, f.inspector.keep_meat, f.scratch, NUM_TILE)
-    if not DOUBLED:
-        f.accurate &= is_decay_accurate(solver, recent, f.inspector.sums)
+    sum_decayed(solver, aligned, f.residuals.sums, f.residuals.keep_meat, f.scratch, NUM_TILE)
+    if not DOUBLE_DOUBLE:
+        f.accurate &= is_decay_accurate(solver, recent, f.residuals.sums)
     start_sums(f)
 
 
@@ -97,23 +97,23 @@ cdef inline int finish(
         return 0
     cdef const Summary* summary = merge_parts(f, &f.merged, rows)
     cdef const Summary* recent_summary = merge_parts(f, &f.recent, recent) if recent else NULL
-    if DOUBLED and recent:
-        clear_faded(model, summary, recent_summary)
+    if DOUBLE_DOUBLE and recent:
+        clear_decayed(model, summary, recent_summary)
     solve(solver, summary, ridge, needs_leverage(model) or f.answer.output.root != NULL)
     require_origins(&f.answer, solver)
-    f.accurate = ~no_lanes() if DOUBLED else can_answer(&f.answer, solver)
-    if DOUBLED:
+    f.accurate = ~no_lanes() if DOUBLE_DOUBLE else can_answer(&f.answer, solver)
+    if DOUBLE_DOUBLE:
         f.lacks_rss = needs_residuals(solver)
     if recent:
         sum_from_recent(f, recent_summary)
     if second_pass:
         second_pass(layout, f)
-    fill_answer(&f.answer, solver, &f.inspector if f.has_sums else NULL)
-    return beat(&solver.pulse, block_cost(model) * model.width / BLOCK_ROWS)
+    fill_answer(&f.answer, solver, &f.residuals if f.has_sums else NULL)
+    return check_signals(&solver.timer, block_cost(model) * model.width / BLOCK_ROWS)
 
 
 cdef inline void take_sums(Finisher* f) noexcept nogil:
-    """Note that a pass over the rows has filled the inspector's sums."""
+    """Note that a pass over the rows has filled the residual sums."""
     f.has_sums, f.lacks_rss = True, no_lanes()
-    if not DOUBLED:
-        f.accurate &= is_inspection_accurate(&f.inspector, &f.solver)
+    if not DOUBLE_DOUBLE:
+        f.accurate &= are_residual_sums_accurate(&f.residuals, &f.solver)

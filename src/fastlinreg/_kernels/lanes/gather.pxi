@@ -64,7 +64,7 @@ cdef int add_strand(
     )
     cdef bint is_int64 = stretch.kind == b"i" and stretch.size == 8 and not stretch.swapped
     cdef bint is_copied = (stretch.floats or is_int64) and (in_table or not stretch.mask)
-    if in_table and source.signposts[column].stretch:
+    if in_table and source.chunk_index[column].stretch:
         if not (is_copied and join_chunks(gather, source, column, &strand, arena)):
             return 0
     if gather.n_fetched:

@@ -36,7 +36,7 @@ cdef inline void centre_tile(
 ) noexcept nogil:
     """Multiply out a tile on the diagonal, and centre its columns on the way: the loads are shared.
 
-    Plain precision and rows of weight 1 only.
+    Float64 and rows of weight 1 only.
     """
     cdef vec* origin = centring.origin + top  # read from memory, since registers run short
     cdef vec means[NUM_TILE]
@@ -75,7 +75,7 @@ cdef inline void multiply_band(
     cdef num* band = columns + top * STRIDE
     cdef Py_ssize_t side = 0
     cdef int i, j
-    if not DOUBLED and centring:
+    if not DOUBLE_DOUBLE and centring:
         centre_tile(band, height, count, centring, top, sums, ahead)
     else:
         multiply_tile(band, height, band, height, True, count, sums, ahead)

@@ -1,17 +1,17 @@
-# When a rung's answer can be trusted.
+# When an answer in either precision can be trusted.
 
 cdef extern from *:
     """
-    /* What the fast rung accepts. An error of a few eps in the cross-products grows by the sum
+    /* What float64 may answer. An error of a few eps in the cross-products grows by the sum
        of the variance inflation factors in the coefficients, and by its cancellation in RSS. */
     #define MAX_INFLATION 1.5e4
-    #define MIN_PLAIN_RSS 3e-8
-    /* Below this share RSS is lost even in doubled precision, and is measured on the rows. */
-    #define MIN_DOUBLED_RSS 1e-22
-    #define DOUBLED_ROUNDING 0x1p-106
+    #define MIN_FLOAT64_RSS 3e-8
+    /* Below this share RSS is lost even in double-double, and is measured on the rows. */
+    #define MIN_DD_RSS 1e-22
+    #define DD_ROUNDING 0x1p-106
     #define FLOAT64_NOISE 0x1p-100 /* the rank rule's noise_share for float64 */
     """
-    const double MAX_INFLATION, MIN_PLAIN_RSS, MIN_DOUBLED_RSS, DOUBLED_ROUNDING, FLOAT64_NOISE
+    const double MAX_INFLATION, MIN_FLOAT64_RSS, MIN_DD_RSS, DD_ROUNDING, FLOAT64_NOISE
 
 
 cdef inline mask within(vec value, double least, double most) noexcept nogil:
@@ -51,7 +51,7 @@ cdef inline mask is_far_from_zero(const Solver* solver) noexcept nogil:
 
 
 cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
-    """The lanes where plain precision has kept the promise, or has nothing to answer."""
+    """The lanes where float64 has kept the promise, or has nothing to answer."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t j, n = model.n_terms
@@ -71,13 +71,13 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
         else:
             safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
             safe &= interpolates(solver) | less(
-                larger(solver.size[j - n] * splat(MIN_PLAIN_RSS), rounding_of_fit(solver, j - n)),
+                larger(solver.size[j - n] * splat(MIN_FLOAT64_RSS), rounding_of_fit(solver, j - n)),
                 solver.rss[j - n],
             )
             if not model.intercept:
                 safe &= ~solver.undecided & ~(solver.spans_constant & is_constant(s, j, 1e-22))
         if model.rounding[min(j, n)] == 0:
-            # Plain precision rounds integers above 2**53, which must be lost in the rest.
+            # Float64 rounds integers above 2**53, which must be lost in the rest.
             safe &= less(total_squares(s, j), rounded(s.weight[0]) * splat(2.0**100)) | less(
                 total_squares(s, j) * solver.inflation * solver.inflation,
                 solver.spread[j] * splat(1e8),
@@ -87,7 +87,7 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
 
 
 cdef inline mask is_mergeable(const Solver* solver) noexcept nogil:
-    """The lanes whose plain summary may join any others: well conditioned, y included.
+    """The lanes whose float64 summary may join any others: well conditioned, y included.
 
     Its errors are then small in every direction beside its own sums of squares, which a merge
     only adds to.
@@ -105,7 +105,7 @@ cdef inline mask needs_residuals(const Solver* solver) noexcept nogil:
     cdef Py_ssize_t target
     for target in range(solver.model.tile):
         lost |= less(splat(0), solver.size[target]) & less(
-            solver.rss[target], solver.size[target] * splat(MIN_DOUBLED_RSS)
+            solver.rss[target], solver.size[target] * splat(MIN_DD_RSS)
         )
     return lost & solver.enough & solver.finite & ~interpolates(solver)
 
@@ -118,5 +118,5 @@ cdef inline mask has_real_residuals(const Solver* solver) noexcept nogil:
     for target in range(solver.model.tile):
         squares = total_squares(&solver.summary, solver.model.n_terms + target)
         squares = splat(16) * squares + splat(512) * solver.size[target]
-        real |= less(squares * splat(DOUBLED_ROUNDING), solver.rss[target])
+        real |= less(squares * splat(DD_ROUNDING), solver.rss[target])
     return real

@@ -126,7 +126,7 @@ cdef void pack_column(
 
 
 cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
-    """Pack X in one sweep, if it is a C-ordered array of floats."""
+    """Pack X in one pass, if it is a C-ordered array of floats."""
     cdef const Source* X = &block.rows.X
     cdef const Stretch* stretch = X.stretches
     cdef const char* runs[LANES]
@@ -190,7 +190,7 @@ cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
         for row in range(block.count):
             present = ~equal(block.weight[row], splat(0))
             block.decay[row] = keep(present, block.decay[row])
-            # A faded row still counts as present, so its weight stays above 0.
+            # A decayed row still counts as present, so its weight stays above 0.
             block.weight[row] = keep(
                 present, larger(splat(5e-324), block.weight[row] * block.decay[row])
             )
@@ -199,13 +199,13 @@ cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
 cdef void measure_decay(Block* block, const Lanes* lanes) noexcept nogil:
     cdef const RowsView* rows = block.rows
     cdef Py_ssize_t row, last
-    cdef double step = fading(rows, 0, 1) if not rows.clock else 0, decay
+    cdef double step = decay_factor(rows, 0, 1) if not rows.clock else 0, decay
     cdef int lane
     for lane in range(LANES):
         last = min(block.count, block.left[lane]) - 1
         for row in range(last, -1, -1):
             if row == last or rows.clock:
-                decay = fading(rows, block.first[lane] + row, lanes.now[lane])
+                decay = decay_factor(rows, block.first[lane] + row, lanes.now[lane])
             else:  # a product is far quicker than a power
                 decay *= step
             lanes_of(block.decay + row)[lane] = decay
@@ -281,7 +281,7 @@ cdef void pack(
             )
     if not block.uniform:
         weigh_rows(block, lanes)
-    if DOUBLED and block.remainders:
+    if DOUBLE_DOUBLE and block.remainders:
         pack_remainders(block, lanes)
 
 

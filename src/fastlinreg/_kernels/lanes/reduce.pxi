@@ -8,10 +8,10 @@ ctypedef struct Reducer:
     const ModelView* model
     Block block
     # The block as the products see it, times the root of each row's weight: a column of ones,
-    # the terms about the origin, the targets. In plain precision it overwrites the block.
+    # the terms about the origin, the targets. In float64 it overwrites the block.
     num* slots
     num* spare_slots  # for a polynomial's change of basis
-    vec* plain_terms
+    vec* raw_terms
     Merger merger
     Summary part
     Summary spread
@@ -27,12 +27,12 @@ cdef int make_reducer(
     reducer.model = model
     make_block(&reducer.block, rows, model.tile, arena)
     reducer.slots = <num*>reducer.block.weight
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         reducer.slots = <num*>arena.take((1 + model.width) * STRIDE * sizeof(num))
     if model.polynomial:
         reducer.spare_slots = <num*>arena.take(model.n_terms * STRIDE * sizeof(num))
     if model.ranges:
-        reducer.plain_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
+        reducer.raw_terms = <vec*>arena.take(model.n_terms * sizeof(vec))
     make_merger(&reducer.merger, model, arena)
     make_summary(&reducer.part, model, arena)
     make_summary(&reducer.spread, model, arena)
@@ -42,7 +42,7 @@ cdef int make_reducer(
 cdef inline vec* values_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
     """The packed values of a summary's column that is a feature or a target."""
     cdef const ModelView* model = reducer.model
-    if DOUBLED and column >= model.n_terms:
+    if DOUBLE_DOUBLE and column >= model.n_terms:
         column -= model.n_terms - model.n_features
     return reducer.block.values + column * STRIDE
 
@@ -93,7 +93,7 @@ cdef void widen_ranges(
 ) noexcept nogil:
     """Take a row into each term's least and greatest value, which are in the caller's units."""
     cdef const ModelView* model = reducer.model
-    cdef vec* terms = reducer.plain_terms
+    cdef vec* terms = reducer.raw_terms
     cdef Py_ssize_t j
     for j in range(model.n_terms):
         if is_product(model, j):
@@ -167,7 +167,7 @@ cdef inline void centre_columns(
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
     # These are first written out whole, and weighted afterwards.
-    cdef bint in_two_steps = DOUBLED and (model.polynomial or block.has_remainders)
+    cdef bint in_two_steps = DOUBLE_DOUBLE and (model.polynomial or block.has_remainders)
     cdef num roots[BLOCK_ROWS]
     cdef const num* earlier
     cdef const num* feature
@@ -236,7 +236,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
         present = splat(0)
         for row in range(count):
             present += keep(is_present(block, row), splat(1))
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         s.weight_scale[0] = splat(1) if block.uniform else scale_of(block.weight, count)
         for j in range(model.width):
             if not is_product(model, j):
@@ -253,7 +253,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     s.depth[0] = splat(0)
     s.weight[0] = weight
 
-    if DOUBLED or not block.uniform:
+    if DOUBLE_DOUBLE or not block.uniform:
         centre_block(reducer, s.origin, s.mean, &reciprocal)
         cross_products(slot_of(reducer, 0), model.width, count, s.gram, NULL, block.ahead)
     else:
@@ -265,12 +265,12 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
 
 
 cdef inline double block_cost(const ModelView* model) noexcept nogil:
-    return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLED)
+    return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLE_DOUBLE)
 
 
 cdef inline int add_block(
     Reducer* reducer, const Lanes* lanes, Py_ssize_t offset, Py_ssize_t count, bint is_first,
-    const Summary* out, Pulse* pulse,
+    const Summary* out, SignalTimer* timer,
 ) except -1 nogil:
     pack(&reducer.block, lanes, offset, count)
     if is_first:
@@ -278,7 +278,7 @@ cdef inline int add_block(
     else:
         summarize_block(reducer, &reducer.part)
         merge(&reducer.merger, out, out, &reducer.part)
-    return beat(pulse, block_cost(reducer.model))
+    return check_signals(timer, block_cost(reducer.model))
 
 
 cdef inline Py_ssize_t next_block(Py_ssize_t left, Py_ssize_t capacity) noexcept nogil:
@@ -287,20 +287,20 @@ cdef inline Py_ssize_t next_block(Py_ssize_t left, Py_ssize_t capacity) noexcept
 
 
 cdef int summarize_lanes(
-    Reducer* reducer, const Lanes* lanes, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, const Summary* out, SignalTimer* timer
 ) except -1 nogil:
     cdef Py_ssize_t done = 0, length = longest(lanes), count
     if length == 0:
         clear_summary(reducer.model, out)
     while done < length:
         count = next_block(length - done, BLOCK_ROWS)
-        add_block(reducer, lanes, done, count, done == 0, out, pulse)
+        add_block(reducer, lanes, done, count, done == 0, out, timer)
         done += count
     return 0
 
 
 cdef int summarize_spread(
-    Reducer* reducer, const Lanes* lanes, int lane, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, int lane, SignalTimer* timer
 ) except -1 nogil:
     """Summarise one lane's rows, in all lanes, into the first lane of `spread`.
 
@@ -313,14 +313,14 @@ cdef int summarize_spread(
     while done < length:
         count = next_block(length - done, LANES * BLOCK_ROWS)
         spread_over_lanes(&parts, lanes, lane, done, count)
-        add_block(reducer, &parts, 0, parts.length[0], done == 0, &reducer.spread, pulse)
+        add_block(reducer, &parts, 0, parts.length[0], done == 0, &reducer.spread, timer)
         done += count
     fold_lanes(&reducer.merger, &reducer.spread, &reducer.part)
     return 0
 
 
 cdef int summarize_problems(
-    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, Pulse* pulse
+    Reducer* reducer, const Lanes* lanes, int used, const Summary* out, SignalTimer* timer
 ) except -1 nogil:
     """Summarise one problem in each of the first lanes; the other lanes repeat the first.
 
@@ -331,9 +331,9 @@ cdef int summarize_problems(
     for lane in range(used):
         total += lanes.length[lane]
     if longest(lanes) <= total // LANES + used * SPREAD_COST and total < used * LONG_ROWS:
-        return summarize_lanes(reducer, lanes, out, pulse)
+        return summarize_lanes(reducer, lanes, out, timer)
     for lane in range(used):
-        summarize_spread(reducer, lanes, lane, pulse)
+        summarize_spread(reducer, lanes, lane, timer)
         copy_lane(reducer.model, out, lane, &reducer.spread, 0)
     for lane in range(used, LANES):
         copy_lane(reducer.model, out, lane, out, 0)

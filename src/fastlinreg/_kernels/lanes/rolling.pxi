@@ -11,8 +11,8 @@ cdef enum:  # the summaries that slide along a run together
 ctypedef struct Track:
     bint used
     RowsView rows
-    RowsView unfaded
-    vec faded  # what is left of the weights since the run's first window
+    RowsView undecayed
+    vec decayed  # what is left of the weights since the run's first window
     vec* suffixes  # summary r holds positions low + r to split
     Summary suffix  # of the window that ends now
     Summary prefix  # with the core
@@ -44,13 +44,13 @@ cdef void pack_track(
 ) noexcept nogil:
     cdef Reducer* reducer = &track.reducer
     cdef const Solver* reference = &roller.reference
-    cdef num* residual = roller.finisher.inspector.residual
+    cdef num* residual = roller.finisher.residuals.residual
     cdef Py_ssize_t row, target, n = roller.model.n_terms
     cdef vec root, unit
     pack(&reducer.block, lanes, offset, count)
-    if not DOUBLED or track != roller.tracks + DEVIATIONS:
+    if not DOUBLE_DOUBLE or track != roller.tracks + DEVIATIONS:
         return
-    centre_for(reducer, reference, roller.finisher.inspector.ignored)
+    centre_for(reducer, reference, roller.finisher.residuals.ignored)
     for target in range(roller.model.tile):
         find_residuals(residual, reducer, reference, target)
         unit = reference.given.scale[n + target]
@@ -78,7 +78,7 @@ cdef void append_row(
     cdef Py_ssize_t j
     one.count[0] = keep(present, splat(1))
     one.decayed_count[0] = reducer.block.decay[row] if reducer.block.rows.decay else one.count[0]
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         one.weight_scale[0] = unit_scale(weight)
         weight *= one.weight_scale[0]
     one.weight[0] = widen(weight)
@@ -88,7 +88,7 @@ cdef void append_row(
             one.mean[j] = mul(one.mean[product.earlier], one.mean[product.feature])
             continue
         value = values_of(reducer, j)[row]
-        if DOUBLED:
+        if DOUBLE_DOUBLE:
             one.scale[j] = unit_scale(absolute(value))
             value *= one.scale[j]
             one.mean[j] = constant(0)
@@ -104,7 +104,9 @@ cdef void append_row(
         merge_into(&reducer.merger, out, s, &one, True, NULL)
 
 
-cdef int build_suffixes(Roller* roller, Track* track, Lanes* lanes, Pulse* pulse) except -1 nogil:
+cdef int build_suffixes(
+    Roller* roller, Track* track, Lanes* lanes, SignalTimer* timer
+) except -1 nogil:
     cdef Summary later, earlier
     cdef Py_ssize_t row, count, stop
     cdef int lane
@@ -124,11 +126,13 @@ cdef int build_suffixes(Roller* roller, Track* track, Lanes* lanes, Pulse* pulse
             earlier = suffix_at(track, stop + row)
             append_row(roller, &track.reducer, &earlier, &later, NULL, row)
             later = earlier
-            beat(pulse, block_cost(roller.model))  # mostly the first touch of its memory
+            check_signals(timer, block_cost(roller.model))  # mostly the first touch of its memory
     return 0
 
 
-cdef int summarize_core_deviations(Roller* roller, Lanes* lanes, Pulse* pulse) except -1 nogil:
+cdef int summarize_core_deviations(
+    Roller* roller, Lanes* lanes, SignalTimer* timer
+) except -1 nogil:
     """Fit the core, which every window of the run holds, and summarise it less that fit."""
     cdef Track* track = roller.tracks + DEVIATIONS
     cdef Py_ssize_t count, done = 0
@@ -146,7 +150,7 @@ cdef int summarize_core_deviations(Roller* roller, Lanes* lanes, Pulse* pulse) e
         summarize_block(&track.reducer, &track.reducer.part)
         merge(&track.reducer.merger, &track.prefix, &track.prefix, &track.reducer.part)
         done += count
-        beat(pulse, 2 * block_cost(roller.model))
+        check_signals(timer, 2 * block_cost(roller.model))
     return 0
 
 
@@ -187,7 +191,7 @@ cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcep
     return ending
 
 
-cdef inline void hand_out(Roller* roller, const Units* units, int ending) noexcept nogil:
+cdef inline void hand_out(Roller* roller, const UnitLanes* units, int ending) noexcept nogil:
     """Write each ending window to all the rows of the step that receives it."""
     cdef Py_ssize_t rows[LANES]
     cdef Run* run
@@ -208,22 +212,22 @@ cdef inline void hand_out(Roller* roller, const Units* units, int ending) noexce
         )
 
 
-cdef vec fading_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
+cdef vec decay_factor_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
     cdef const RowsView* rows = &roller.tracks[ROWS].rows
     cdef vec factor = splat(1)
     cdef Py_ssize_t position
     cdef int lane
     if not rows.clock:
-        return splat(fading(rows, 0, 1))
+        return splat(decay_factor(rows, 0, 1))
     for lane in range(LANES):
         position = roller.run[lane].first + step
         if position < roller.run[lane].stop:
-            lanes_of(&factor)[lane] = fading(rows, position - 1, position)
+            lanes_of(&factor)[lane] = decay_factor(rows, position - 1, position)
     return factor
 
 
 cdef inline Parts parts_of(const Track* track) noexcept nogil:
-    return Parts(&track.suffix, &track.prefix, track.faded)
+    return Parts(&track.suffix, &track.prefix, track.decayed)
 
 
 cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
@@ -239,7 +243,7 @@ cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
     start_sums(f)
     for target in range(f.model.tile):
         column = f.model.n_terms + target
-        rss = f.inspector.sums + target * f.inspector.n_sums + SUM_RSS
+        rss = f.residuals.sums + target * f.residuals.n_sums + SUM_RSS
         ratio = f.solver.scale[column] / solver.scale[column]
         size = solver.size[target] + total_squares(&solver.summary, column)
         # The deviations were rounded to float64.
@@ -250,7 +254,7 @@ cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
     return 0
 
 
-cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except -1 nogil:
+cdef int roll(Roller* roller, UnitLanes* units, uint8_t* needs, SignalTimer* timer) except -1 nogil:
     """Fit all windows of the lanes' runs, and note what each run still needs."""
     cdef const ModelView* model = roller.model
     cdef Lanes* lanes = &units.lanes
@@ -263,20 +267,20 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
     cdef int lane, at, ending, unsafe = 0
     if roller.tracks[DEVIATIONS].used:
         second_pass = measure_on_deviations
-        summarize_core_deviations(roller, lanes, pulse)
+        summarize_core_deviations(roller, lanes, timer)
     for at in range(N_TRACKS):
         track = roller.tracks + at
         if track.used:
-            build_suffixes(roller, track, lanes, pulse)
-            track.reducer.block.rows = &track.unfaded  # a prefix fades as a whole, step by step
-            track.faded = splat(1)
+            build_suffixes(roller, track, lanes, timer)
+            track.reducer.block.rows = &track.undecayed  # a prefix decays as a whole, step by step
+            track.decayed = splat(1)
     for lane in range(LANES):
         lanes.start[lane] = roller.run[lane].first
         lanes.length[lane] = roller.run[lane].stop - roller.run[lane].first
     steps = longest(lanes)
     for step in range(steps):
         if model.decays and (step == 1 or (step > 0 and roller.tracks[ROWS].rows.clock != NULL)):
-            factor = fading_at(roller, step)
+            factor = decay_factor_at(roller, step)
         for at in range(N_TRACKS):
             track = roller.tracks + at
             if not track.used:
@@ -284,12 +288,12 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
             if step % BLOCK_ROWS == 0:
                 pack_track(roller, track, lanes, step, min(steps - step, BLOCK_ROWS))
             own = factor * factor if at == RECENT else factor
-            track.faded *= own
+            track.decayed *= own
             append_row(
                 roller, &track.reducer, &track.prefix, &track.prefix,
                 &own if model.decays else NULL, step % BLOCK_ROWS,
             )
-        beat(pulse, 8 * block_cost(model) / BLOCK_ROWS)
+        check_signals(timer, 8 * block_cost(model) / BLOCK_ROWS)
         ending = pick_suffixes(roller, step, units.used)
         if not ending:
             continue
@@ -300,14 +304,14 @@ cdef int roll(Roller* roller, Units* units, uint8_t* needs, Pulse* pulse) except
         )
         unsafe |= ending & lane_bits(
             finisher.lacks_rss & has_real_residuals(&finisher.solver)
-            if DOUBLED else ~finisher.accurate
+            if DOUBLE_DOUBLE else ~finisher.accurate
         )
-        if not DOUBLED and unsafe == (1 << units.used) - 1:
+        if not DOUBLE_DOUBLE and unsafe == (1 << units.used) - 1:
             break
         hand_out(roller, units, ending)
     for lane in range(units.used):
         if (unsafe >> lane) & 1:
-            needs[lane] = RESIDUALS if DOUBLED else DOUBLED_PRECISION
+            needs[lane] = RESIDUALS if DOUBLE_DOUBLE else MORE_PRECISION
     return 0
 
 
@@ -316,8 +320,8 @@ cdef int make_track(
     Arena arena,
 ) except -1:
     track.used = True
-    track.rows = track.unfaded = rows[0]
-    track.rows.decay, track.unfaded.decay = decay, 0
+    track.rows = track.undecayed = rows[0]
+    track.rows.decay, track.undecayed.decay = decay, 0
     make_reducer(&track.reducer, &track.rows, model, arena)
     make_summary(&track.prefix, model, arena)
     make_summary(&track.picked, model, arena)
@@ -337,9 +341,9 @@ def fit_runs(
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef Roller* roller = <Roller*>memset(arena.take(sizeof(Roller)), 0, sizeof(Roller))
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t i, first = 0, n_targets = rows.view.y.n_columns
     cdef Py_ssize_t n_suffixes = min(runs.reach, runs.length) + 1
     cdef double decay = rows.view.decay
@@ -351,7 +355,7 @@ def fit_runs(
         or output.view.n_entries != rows.view.n_rows * n_targets
         or core_of.shape[0] != units.spans.count or cores.shape[0] != 1 + view.decays
         or cores.shape[2] != record_size(view)
-        or (nearly_perfect and (output.view.ridge > 0 or not DOUBLED))
+        or (nearly_perfect and (output.view.ridge > 0 or not DOUBLE_DOUBLE))
     ):
         raise ValueError("the runs, the rows and the output do not belong together")
     for i in range(core_of.shape[0]):
@@ -387,7 +391,7 @@ def fit_runs(
                 i = core_of[first + lane] if lane < units.used else -1
                 for at in range(cores.shape[0] if i >= 0 else 0):
                     read_record(view, &roller.tracks[at].prefix, lane, &cores[at, i, 0])
-            roll(roller, &units, needs + first, &pulse)
+            roll(roller, &units, needs + first, &timer)
             first += LANES
     return result
 
@@ -399,14 +403,14 @@ def merge_ranges(
     """out[i] = segments lows[i] to highs[i] merged, for ranges that only move forward.
 
     Each range is a suffix, which overwrites `segments`, and a prefix, so a segment takes part in
-    two merges however long the ranges are. Weights fade to the position `times` of a range's
+    two merges however long the ranges are. Weights decay to the position `times` of a range's
     last segment. Every segment and range has `n_tiles` records, which go across the lanes.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Merger merger
     cdef Summary prefix, suffix, segment
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t i, j, pivot, reached, tile = 0
     cdef int used
     check_records(segments, view, times.shape[0] * n_tiles)
@@ -436,24 +440,24 @@ def merge_ranges(
                     clear_summary(view, &suffix)
                     for j in range(pivot - 1, lows[i] - 1, -1):
                         read_records(view, &segment, &segments[j * n_tiles + tile, 0], used)
-                        fade_between(&rows.view, view, &segment, times[j], times[pivot - 1])
+                        decay_between(&rows.view, view, &segment, times[j], times[pivot - 1])
                         merge(&merger, &suffix, &suffix, &segment)
                         write_records(view, &segments[j * n_tiles + tile, 0], &suffix, used)
                 for j in range(reached, highs[i]):
                     read_records(view, &segment, &segments[j * n_tiles + tile, 0], used)
-                    fade_between(&rows.view, view, &prefix, times[j - 1], times[j])
+                    decay_between(&rows.view, view, &prefix, times[j - 1], times[j])
                     merge(&merger, &prefix, &prefix, &segment)
                 reached = highs[i]
                 read_records(view, &segment, &segments[lows[i] * n_tiles + tile, 0], used)
-                fade_between(&rows.view, view, &segment, times[pivot - 1], times[reached - 1])
+                decay_between(&rows.view, view, &segment, times[pivot - 1], times[reached - 1])
                 merge(&merger, &segment, &segment, &prefix)
                 write_records(view, &out[i * n_tiles + tile, 0], &segment, used)
-                beat(&pulse, block_cost(view))
+                check_signals(&timer, block_cost(view))
             tile += LANES
 
 
-cdef inline void fade_between(
+cdef inline void decay_between(
     const RowsView* rows, const ModelView* model, const Summary* s, Py_ssize_t then, Py_ssize_t now
 ) noexcept nogil:
     if rows.decay:
-        fade(model, s, splat(fading(rows, then, now)))
+        decay_weights(model, s, splat(decay_factor(rows, then, now)))

@@ -1,7 +1,7 @@
 # The null space of a singular problem, and the solution with the smallest coefficients.
 #
 # "Smallest" is in the caller's units, which may differ by hundreds of orders of magnitude, and a
-# plain projection would drown in its own rounding. So the null vectors are first brought into
+# direct projection would drown in its own rounding. So the null vectors are first brought into
 # echelon form on the columns where they are largest in those units. Clearing a solution there
 # leaves it nearly the smallest, and what remains is a well-conditioned projection.
 
@@ -9,52 +9,52 @@ from libc.math cimport sin
 
 ctypedef struct Null:
     num* local
-    num* plain
-    num* measure  # its product with a plain vector is the multiple of this one to take away
+    num* raw
+    num* measure  # its product with a raw vector is the multiple of this one to take away
 
 
 cdef inline Null null_at(const Solver* solver, Py_ssize_t index, bint orthogonal) noexcept nogil:
     cdef Null null
     null.local = solver.nulls + (2 * index + orthogonal) * 3 * solver.n_slots
-    null.plain = null.local + solver.n_slots
-    null.measure = null.plain + solver.n_slots
+    null.raw = null.local + solver.n_slots
+    null.measure = null.raw + solver.n_slots
     return null
 
 
-cdef void take_away(const Solver* solver, Null null, num* local, num* plain) noexcept nogil:
-    cdef num amount = negated(dot(null.measure, plain, solver.n_slots))
+cdef void take_away(const Solver* solver, Null null, num* local, num* raw) noexcept nogil:
+    cdef num amount = negated(dot(null.measure, raw, solver.n_slots))
     cdef vec before
     cdef Py_ssize_t j
     if not lane_bits(~equal(rounded(amount), splat(0))):
         return
     add_multiple(local, amount, null.local, solver.n_slots)
     for j in range(solver.n_slots):
-        before = absolute(rounded(plain[j]))
-        plain[j] = mul_add(amount, null.plain[j], plain[j])
+        before = absolute(rounded(raw[j]))
+        raw[j] = mul_add(amount, null.raw[j], raw[j])
         # What cancels must become exactly 0, or large units would make much of the remainder.
-        plain[j] = kept(~at_most(absolute(rounded(plain[j])), before * splat(1e-24)), plain[j])
+        raw[j] = kept(~at_most(absolute(rounded(raw[j])), before * splat(1e-24)), raw[j])
 
 
-cdef void shorten(const Solver* solver, num* local, num* plain) noexcept nogil:
+cdef void shorten(const Solver* solver, num* local, num* raw) noexcept nogil:
     """Make a solution the smallest."""
     cdef Py_ssize_t i
     for i in range(solver.n_nulls):
-        take_away(solver, null_at(solver, i, False), local, plain)
+        take_away(solver, null_at(solver, i, False), local, raw)
     for i in range(solver.n_nulls):
-        take_away(solver, null_at(solver, i, True), local, plain)
+        take_away(solver, null_at(solver, i, True), local, raw)
 
 
-cdef void shorten_solution(const Solver* solver, num* local, num* plain, vec size) noexcept nogil:
+cdef void shorten_solution(const Solver* solver, num* local, num* raw, vec size) noexcept nogil:
     """Make a solution the smallest, given the sum of squares of its terms and target.
 
-    The smallest coefficients of plain powers can be huge in the local basis, and would cancel in
+    The smallest coefficients of raw powers can be huge in the local basis, and would cancel in
     predictions. `local` then stays as it is: it agrees wherever the data determine a prediction.
     """
     cdef num* before = solver.pivot_row
     cdef Py_ssize_t j
     cdef vec after = splat(0)
     memcpy(before, local, solver.n_slots * sizeof(num))
-    shorten(solver, local, plain)
+    shorten(solver, local, raw)
     if not solver.model.polynomial:
         return
     for j in range(1, solver.n_slots):
@@ -63,13 +63,13 @@ cdef void shorten_solution(const Solver* solver, num* local, num* plain, vec siz
         local[j] = chosen(less(size, after * splat(solver.model.far_share)), before[j], local[j])
 
 
-cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexcept nogil:
+cdef void weigh_by_units(const Solver* solver, const num* raw, num* out) noexcept nogil:
     """Multiply by each column's unit, and bring the largest near 1. The intercept is free."""
     cdef vec most = splat(0)
     cdef Py_ssize_t j
     out[0] = constant(0)
     for j in range(1, solver.n_slots):
-        out[j] = mul(plain[j], widen(smaller(solver.unit[j - 1], splat(1e280))))
+        out[j] = mul(raw[j], widen(smaller(solver.unit[j - 1], splat(1e280))))
         most = larger(absolute(rounded(out[j])), most)
     most = unit_scale(most)
     for j in range(1, solver.n_slots):
@@ -77,7 +77,7 @@ cdef void weigh_by_units(const Solver* solver, const num* plain, num* out) noexc
 
 
 cdef void normalize_measure(const Solver* solver, Null null) noexcept nogil:
-    cdef num reciprocal = inverse_or_zero(dot(null.measure, null.plain, solver.n_slots))
+    cdef num reciprocal = inverse_or_zero(dot(null.measure, null.raw, solver.n_slots))
     cdef Py_ssize_t j
     for j in range(solver.n_slots):
         null.measure[j] = mul(null.measure[j], reciprocal)
@@ -90,8 +90,8 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
     cdef mask found = no_lanes(), here
     cdef Py_ssize_t i, j
     for i in range(solver.n_nulls):
-        take_away(solver, null_at(solver, i, False), new.local, new.plain)
-    weigh_by_units(solver, new.plain, new.measure)
+        take_away(solver, null_at(solver, i, False), new.local, new.raw)
+    weigh_by_units(solver, new.raw, new.measure)
     for j in range(solver.n_slots):
         most = larger(absolute(rounded(new.measure[j])), most)
     for j in range(solver.n_slots):
@@ -102,7 +102,7 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
     normalize_measure(solver, new)
     for i in range(solver.n_nulls):
         old = null_at(solver, i, False)
-        take_away(solver, new, old.local, old.plain)
+        take_away(solver, new, old.local, old.raw)
     solver.n_nulls += 1
 
 
@@ -113,16 +113,16 @@ cdef int find_null_space(Solver* solver) except -1 nogil:
         memset(solver.null_mix, 0, solver.n_slots * sizeof(num))
     for i in range(solver.n_dependent):
         add_null(solver, solver.dependent + i)
-        beat_if_large(solver, 6)
+        check_signals_if_large(solver, 6)
     for i in range(solver.n_nulls):
         null = null_at(solver, i, True)
         memcpy(null.local, null_at(solver, i, False).local, 2 * solver.n_slots * sizeof(num))
         for j in range(i):
-            take_away(solver, null_at(solver, j, True), null.local, null.plain)
-        weigh_by_units(solver, null.plain, null.measure)
+            take_away(solver, null_at(solver, j, True), null.local, null.raw)
+        weigh_by_units(solver, null.raw, null.measure)
         weigh_by_units(solver, null.measure, null.measure)
         normalize_measure(solver, null)
-        beat_if_large(solver, 3)
+        check_signals_if_large(solver, 3)
     return 0
 
 
@@ -147,23 +147,23 @@ cdef mask write_null(
         null.local[j + 1] = kept(matters, row[j])
         doubt[j + 1] = keep(matters, doubt[j + 1])
         doubt[0] += doubt[j + 1] * absolute(rounded(solver.summary.mean[j]))
-    to_plain_basis(solver, null.local, null.plain, model.n_terms)
+    to_raw_basis(solver, null.local, null.raw, model.n_terms)
     if has_changed_basis(solver):
         doubt = solver.variance  # free until read_basis
         for j in range(solver.n_slots):
             doubt[j] = splat(0)
             for i in range(1 - model.intercept, solver.n_slots):
                 doubt[j] += solver.doubt[i] * absolute(
-                    rounded(solver.as_plain[i * solver.n_slots + j])
+                    rounded(solver.as_raw[i * solver.n_slots + j])
                 )
     else:
         for j in range(model.n_shifts):
             shift = model.shifts + j
             doubt[shift.lower] += doubt[shift.higher] * absolute(solver.origin[shift.feature])
     for j in range(solver.n_slots):
-        matters = less(doubt[j], absolute(rounded(null.plain[j])))
+        matters = less(doubt[j], absolute(rounded(null.raw[j])))
         if j:
-            null.plain[j] = kept(matters, null.plain[j])
+            null.raw[j] = kept(matters, null.raw[j])
         else:  # a constant column gets 0 by convention, which leaves the intercept determined
             matters &= less(splat(0), solver.spread[k])
         if name_columns:

@@ -2,7 +2,8 @@
 
 cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept nogil:
     return (
-        not DOUBLED and 0 < model.n_terms <= MAX_SMALL and model.tile == 1 and not model.ranges
+        not DOUBLE_DOUBLE and 0 < model.n_terms <= MAX_SMALL and model.tile == 1
+        and not model.ranges
         and model.intercept and model.errors == CLASSICAL
         and not answer.extras and not answer.output.ridges and answer.output.ridge == 0
     )
@@ -52,8 +53,8 @@ cdef mask answer_small(
 ) noexcept nogil:
     """As finish(), returning the lanes that are accurate."""
     cdef mask safe = no_lanes()
-    if not DOUBLED and recent:
+    if not DOUBLE_DOUBLE and recent:
         with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, &safe)
-    elif not DOUBLED:
+    elif not DOUBLE_DOUBLE:
         with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, rows, recent, &safe)
     return safe

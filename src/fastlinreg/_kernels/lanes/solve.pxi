@@ -5,7 +5,7 @@
 # coefficients and the rank all come from the same step. A target's row ends as -coef and RSS.
 #
 # The columns are the summary's terms, except for some polynomials (change_basis.pxi). Vectors
-# called `local` are over those columns, and vectors called `plain` are over the caller's terms.
+# called `local` are over those columns, and vectors called `raw` are over the caller's terms.
 
 from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD, UNSCALED
 
@@ -21,12 +21,12 @@ ctypedef struct Solver:
     Summary given
     Summary summary  # the one being solved: that, or `moved`
     Summary moved
-    # A polynomial's change of basis: each new column, over the given and over the plain terms.
+    # A polynomial's change of basis: each new column, over the given and over the raw terms.
     bint changed_basis
     num* as_given
-    num* as_plain
+    num* as_raw
     num* penalty_matrix  # a lower triangle
-    vec* penalty_root  # of each plain term
+    vec* penalty_root  # of each raw term
     num* table
     num* pivot_row
     num* reciprocal  # of each pivot; 0 for a dependent column
@@ -41,12 +41,12 @@ ctypedef struct Solver:
     vec* inverse_diagonal
     # For each target, in the local and in the caller's basis, less the target's origin:
     num* local
-    num* plain
+    num* raw
     vec* rss
     vec* size  # of the terms that cancel in RSS
     # Orthonormal combinations of the slots, one in each row:
     num* local_basis
-    num* plain_basis
+    num* raw_basis
     vec* variance  # of each parameter, over sigma^2
     # The null space (singular.pxi):
     Py_ssize_t n_dependent
@@ -60,27 +60,27 @@ ctypedef struct Solver:
     vec hat_trace  # the trace of the hat matrix; only with a penalty
     vec inflation
     mask spans_constant  # only without an intercept
-    mask undecided  # about that, in plain precision
+    mask undecided  # about that, in float64
     bint any_penalty
     mask penalised
     mask singular
     mask finite  # the design and the weights are
     mask enough  # rows
-    Pulse pulse
+    SignalTimer timer
 
 
 cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
     """In vectors."""
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     cdef Py_ssize_t nums = triangle(width) + 2 * width + 2 * (model.tile + slots) * slots
-    return 7 * width + 2 * model.tile + 3 * slots + (1 + DOUBLED) * nums
+    return 7 * width + 2 * model.tile + 3 * slots + (1 + DOUBLE_DOUBLE) * nums
 
 
 cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* memory) noexcept nogil:
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     solver.model = model
     solver.n_slots = slots
-    solver.pulse.work = 0
+    solver.timer.work = 0
     solver.null_mix = NULL
     solver.scale = memory
     solver.origin = solver.scale + width
@@ -98,31 +98,33 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.pivot_row = solver.table + triangle(width)
     solver.reciprocal = solver.pivot_row + width
     solver.local = solver.reciprocal + width
-    solver.plain = solver.local + model.tile * slots
-    solver.local_basis = solver.plain + model.tile * slots
-    solver.plain_basis = solver.local_basis + slots * slots
+    solver.raw = solver.local + model.tile * slots
+    solver.local_basis = solver.raw + model.tile * slots
+    solver.raw_basis = solver.local_basis + slots * slots
 
 
 cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
     lay_out_solver(solver, model, <vec*>arena.take(solver_size(model) * sizeof(vec)))
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         solver.dependent = <Dependent*>arena.take(model.n_terms * sizeof(Dependent))
         solver.nulls = <num*>arena.take(6 * model.n_terms * solver.n_slots * sizeof(num))
     if model.polynomial:
         make_summary(&solver.moved, model, arena)
         solver.as_given = <num*>arena.take(2 * solver.n_slots * solver.n_slots * sizeof(num))
-        solver.as_plain = solver.as_given + solver.n_slots * solver.n_slots
+        solver.as_raw = solver.as_given + solver.n_slots * solver.n_slots
         solver.penalty_matrix = <num*>arena.take(triangle(model.n_terms) * sizeof(num))
         solver.penalty_root = <vec*>arena.take(2 * model.n_terms * sizeof(vec))
         solver.carried_noise = solver.penalty_root + model.n_terms
     return 0
 
 
-cdef inline int beat_if_large(Solver* solver, double squares) except -1 nogil:
+cdef inline int check_signals_if_large(Solver* solver, double squares) except -1 nogil:
     """Count the work of so many square matrices. A solve of hundreds of terms takes seconds."""
     if solver.model.n_terms <= 64:
         return 0
-    return beat(&solver.pulse, squares * solver.n_slots * solver.n_slots * (1 + 11 * DOUBLED))
+    return check_signals(
+        &solver.timer, squares * solver.n_slots * solver.n_slots * (1 + 11 * DOUBLE_DOUBLE)
+    )
 
 
 cdef inline num centre_of(const Summary* s, Py_ssize_t column) noexcept nogil:
@@ -144,12 +146,12 @@ cdef inline vec squares_about_origin(const Summary* s, Py_ssize_t column) noexce
 
 
 cdef inline vec arithmetic_noise(const Summary* s) noexcept nogil:
-    """The share of a sum of squares that doubled precision may have got wrong."""
-    return splat(DOUBLED_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
+    """The share of a sum of squares that double-double may have got wrong."""
+    return splat(DD_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
 
 
 cdef inline bint has_changed_basis(const Solver* solver) noexcept nogil:
-    return DOUBLED and solver.changed_basis
+    return DOUBLE_DOUBLE and solver.changed_basis
 
 
 cdef inline mask is_constant(const Summary* s, Py_ssize_t column, double share) noexcept nogil:
@@ -161,7 +163,7 @@ cdef inline void measure_columns(Solver* solver) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef const Product* product
-    cdef bint polynomial = DOUBLED and model.polynomial
+    cdef bint polynomial = DOUBLE_DOUBLE and model.polynomial
     cdef Py_ssize_t j
     cdef vec total, least
     cdef double share
@@ -179,13 +181,13 @@ cdef inline void measure_columns(Solver* solver) noexcept nogil:
             continue
         total = total_squares(s, j)
         solver.scale[j] = (
-            choose(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLED else splat(1)
+            choose(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLE_DOUBLE else splat(1)
         )
         if j >= model.n_features:
             solver.noise[j] = total * splat(1e-56)
             continue
         least = total * splat(model.constant_share[j])
-        if not DOUBLED:  # the guards refuse a column that comes near this
+        if not DOUBLE_DOUBLE:  # the guards refuse a column that comes near this
             solver.noise[j] = least
             continue
         least = choose(
@@ -232,13 +234,13 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
     cdef Py_ssize_t j
     cdef vec unit
     cdef mask flat
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         ridge *= s.weight_scale[0]
-    if DOUBLED and model.polynomial and model.scale != UNSCALED:
+    if DOUBLE_DOUBLE and model.polynomial and model.scale != UNSCALED:
         copy_summary(model, &solver.moved, s)
         s = &solver.moved
         memset(solver.penalty_root, 0, model.n_features * sizeof(vec))
-        move_origin(model, s, solver.penalty_root)  # to zero, for the plain terms' spreads
+        move_origin(model, s, solver.penalty_root)  # to zero, for the raw terms' spreads
     for j in range(model.n_terms):
         if model.scale == SCALE_STANDARD:
             unit = square_root(centred_squares(s, j) / rounded(s.weight[0]))
@@ -255,9 +257,9 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
         unit = choose(less(splat(0), unit), unit, solver.scale[j])
         solver.unit[j] = choose(solver.penalised, unit, solver.scale[j])
         solver.penalty[j] = keep(solver.penalised, ridge * unit * unit)
-        if DOUBLED and model.intercept:  # an endless penalty gives a constant exactly 0
+        if DOUBLE_DOUBLE and model.intercept:  # an endless penalty gives a constant exactly 0
             solver.penalty[j] = choose(flat & solver.penalised, splat(1e300), solver.penalty[j])
-        if DOUBLED and model.polynomial:  # a root stays in range where its square would not
+        if DOUBLE_DOUBLE and model.polynomial:  # a root stays in range where its square would not
             solver.penalty_root[j] = keep(
                 solver.penalised, smaller(square_root(ridge) * unit, splat(1e135))
             )
@@ -318,7 +320,7 @@ cdef inline void add_penalty(Solver* solver) noexcept nogil:
 
 
 cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
-    """A `trial` only wants the pivots' rows, and in plain precision skips doubtful pivots."""
+    """A `trial` only wants the pivots' rows, and in float64 skips doubtful pivots."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, width = model.width
     cdef num* table = solver.table
@@ -335,13 +337,13 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
         pivot = row[k]
         row[k] = constant(1)
         inverse_diagonal[k] = splat(0)
-        explained = solver.spread[k] * splat(1e-9) if trial and not DOUBLED else splat(0)
+        explained = solver.spread[k] * splat(1e-9) if trial and not DOUBLE_DOUBLE else splat(0)
         for j in range(k + 1):
             pivot_row[j] = row[j]
-            if DOUBLED:
+            if DOUBLE_DOUBLE:
                 explained = fused(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
         null = at_most(rounded(pivot), explained)
-        if DOUBLED:
+        if DOUBLE_DOUBLE:
             used_up = at_most(solver.summary.count[0], rank)
             if solver.any_penalty:
                 faint = is_penalty_faint(solver, k, rounded(pivot), explained)
@@ -362,11 +364,11 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
             factor = mul(negated(row[k]), reciprocal)
             row[k] = constant(0)
             add_multiple(row, factor, pivot_row, i + 1)
-        beat_if_large(solver, 1)
+        check_signals_if_large(solver, 1)
     solver.rank = smaller(rank, solver.summary.count[0])
     if solver.any_penalty:
         solver.hat_trace = rank - shrinkage(solver)
-    if DOUBLED and not trial:
+    if DOUBLE_DOUBLE and not trial:
         find_null_space(solver)
         if solver.any_penalty:
             # A penalty lost beside dependent columns still picks the smallest solution.
@@ -433,8 +435,8 @@ cdef void find_constant(Solver* solver) noexcept nogil:
     solver.undecided = solver.singular & ~solver.spans_constant
 
 
-cdef inline void to_plain_basis(
-    const Solver* solver, num* local, num* plain, Py_ssize_t used
+cdef inline void to_raw_basis(
+    const Solver* solver, num* local, num* raw, Py_ssize_t used
 ) noexcept nogil:
     """Give a combination of the first `used` terms its constant, and write it without origins."""
     cdef const ModelView* model = solver.model
@@ -443,21 +445,21 @@ cdef inline void to_plain_basis(
     if model.intercept:
         local[0] = sub(local[0], dot(solver.summary.mean, local + 1, used))
     if has_changed_basis(solver):
-        combine_rows(plain, local, solver.as_plain, used + 1, solver.n_slots)
+        combine_rows(raw, local, solver.as_raw, used + 1, solver.n_slots)
         return
     for j in range(used + 1):
-        plain[j] = local[j]
+        raw[j] = local[j]
     if not model.intercept:
         return
-    if not (DOUBLED and model.polynomial):
+    if not (DOUBLE_DOUBLE and model.polynomial):
         for j in range(used):
-            plain[0] = mul_add(widen(-solver.origin[j]), local[j + 1], plain[0])
+            raw[0] = mul_add(widen(-solver.origin[j]), local[j + 1], raw[0])
         return
     for j in range(model.n_shifts):
         shift = model.shifts + j
         if shift.higher <= used:
-            plain[shift.lower] = mul_add(
-                widen(-solver.origin[shift.feature]), plain[shift.higher], plain[shift.lower]
+            raw[shift.lower] = mul_add(
+                widen(-solver.origin[shift.feature]), raw[shift.higher], raw[shift.lower]
             )
 
 
@@ -465,14 +467,14 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j, target, n = model.n_terms
     cdef num* local
-    cdef num* plain
+    cdef num* raw
     cdef const num* row
     cdef num rss
     cdef vec size
     for target in range(model.tile):
         row = solver.table + triangle(n + target)
         local = solver.local + target * solver.n_slots
-        plain = solver.plain + target * solver.n_slots
+        raw = solver.raw + target * solver.n_slots
         local[0] = solver.summary.mean[n + target] if model.intercept else constant(0)
         rss = row[n + target]
         size = solver.spread[n + target]
@@ -480,14 +482,14 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
             local[j + 1] = sub(constant(0), row[j])  # never a negative zero
             size = fused(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
         # Without an intercept the table is about zero, and cancels more than the summary does.
-        if has_changed_basis(solver) or (DOUBLED and not model.intercept):
+        if has_changed_basis(solver) or (DOUBLE_DOUBLE and not model.intercept):
             rss = misfit(solver, local, n + target)
         elif solver.any_penalty:
             for j in range(n):
                 rss = mul_add(mul(row[j], widen(solver.penalty[j])), local[j + 1], rss)
-        to_plain_basis(solver, local, plain, n)
-        if DOUBLED and solver.n_nulls:
-            shorten_solution(solver, local, plain, size)
+        to_raw_basis(solver, local, raw, n)
+        if DOUBLE_DOUBLE and solver.n_nulls:
+            shorten_solution(solver, local, raw, size)
             # Moving along a null vector changes RSS, if only by rounding.
             rss = chosen(solver.singular | solver.penalised, misfit(solver, local, n + target), rss)
         solver.rss[target] = rounded(rss)
@@ -497,9 +499,9 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
 cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
     """Sum the parameters' variances over the orthogonal combinations, and keep those if asked."""
     cdef const ModelView* model = solver.model
-    cdef Py_ssize_t j, k, n_plain, slots = solver.n_slots
+    cdef Py_ssize_t j, k, n_raw, slots = solver.n_slots
     cdef num* local = solver.local_basis
-    cdef num* plain = solver.plain_basis
+    cdef num* raw = solver.raw_basis
     cdef const num* row
     cdef num reciprocal, length
     cdef vec inflation = splat(0), part
@@ -516,18 +518,18 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
             for j in range(k):
                 local[j + 1] = row[j]
             inflation = fused(solver.inverse_diagonal[k - 1], solver.spread[k - 1], inflation)
-        to_plain_basis(solver, local, plain, k)
-        n_plain = slots if has_changed_basis(solver) else k + 1
-        for j in range(n_plain):
-            part = rounded(plain[j])
+        to_raw_basis(solver, local, raw, k)
+        n_raw = slots if has_changed_basis(solver) else k + 1
+        for j in range(n_raw):
+            part = rounded(raw[j])
             solver.variance[j] = fused(part * part, rounded(reciprocal), solver.variance[j])
         if keep_basis:
             length = root_of(reciprocal)
             for j in range(slots):
                 local[j] = mul(local[j], length) if j <= k else constant(0)
-                plain[j] = mul(plain[j], length) if j < n_plain else constant(0)
+                raw[j] = mul(raw[j], length) if j < n_raw else constant(0)
             local += slots
-            plain += slots
+            raw += slots
     if solver.any_penalty:
         for j in range(model.n_terms):
             inflation = fused(solver.inverse_diagonal[j], solver.penalty[j], inflation)
@@ -538,7 +540,7 @@ cdef int find_constant_beside_penalty(Solver* solver) except -1 nogil:
     cdef mask penalised = solver.penalised
     solver.any_penalty, solver.penalised = False, no_lanes()
     set_up_table(solver)
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         settle_noise(solver)
     eliminate(solver, True)
     find_constant(solver)
@@ -554,7 +556,9 @@ cdef inline int solve_inline(
     solver.given = solver.summary = summary[0]
     solver.any_penalty = any_penalty
     solver.penalised = less(splat(0), ridge) if any_penalty else no_lanes()
-    solver.changed_basis = DOUBLED and model.polynomial and (any_penalty or not model.intercept)
+    solver.changed_basis = DOUBLE_DOUBLE and model.polynomial and (
+        any_penalty or not model.intercept
+    )
     measure_columns(solver)
     if any_penalty:
         choose_penalties(solver, ridge)
@@ -563,7 +567,7 @@ cdef inline int solve_inline(
     if any_penalty and not model.intercept:
         find_constant_beside_penalty(solver)
     set_up_table(solver)
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         settle_noise(solver)
         for j in range(solver.n_slots):
             solver.aliased[j] = no_lanes()

@@ -7,7 +7,7 @@ ctypedef struct Summary:  # pointers into one run of vectors, in this order
     vec* count
     vec* depth
     vec* weight_scale
-    vec* scale  # this and weight_scale are only read and written in doubled precision
+    vec* scale  # this and weight_scale are only read and written in double-double
     vec* origin
     vec* low
     vec* high
@@ -27,10 +27,10 @@ ctypedef struct Merger:
     vec* ratio
     Summary a
     Summary b
-    Summary faded
+    Summary decayed
 
 
-cdef inline Py_ssize_t n_plain_fields(const ModelView* model) noexcept nogil:
+cdef inline Py_ssize_t n_vec_fields(const ModelView* model) noexcept nogil:
     return 3 + 4 * model.width
 
 
@@ -40,11 +40,11 @@ cdef inline Py_ssize_t n_num_fields(const ModelView* model) noexcept nogil:
 
 cdef inline Py_ssize_t summary_size(const ModelView* model) noexcept nogil:
     """In vectors."""
-    return n_plain_fields(model) + (1 + DOUBLED) * n_num_fields(model)
+    return n_vec_fields(model) + (1 + DOUBLE_DOUBLE) * n_num_fields(model)
 
 
 cdef inline Py_ssize_t record_size(const ModelView* model) noexcept nogil:
-    return n_plain_fields(model) + 2 * n_num_fields(model)
+    return n_vec_fields(model) + 2 * n_num_fields(model)
 
 
 cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nogil:
@@ -64,7 +64,7 @@ cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nog
 
 
 cdef inline bint is_product(const ModelView* model, Py_ssize_t column) noexcept nogil:
-    return DOUBLED and model.n_features <= column < model.n_terms
+    return DOUBLE_DOUBLE and model.n_features <= column < model.n_terms
 
 
 cdef inline const Product* product_of(const ModelView* model, Py_ssize_t column) noexcept nogil:
@@ -73,7 +73,7 @@ cdef inline const Product* product_of(const ModelView* model, Py_ssize_t column)
 
 cdef void clear_summary(const ModelView* model, const Summary* s) noexcept nogil:
     """Make it the summary of no rows, whose scales give way to any other's."""
-    cdef vec no_scale = unit_scale(splat(0)) if DOUBLED else splat(1)
+    cdef vec no_scale = unit_scale(splat(0)) if DOUBLE_DOUBLE else splat(1)
     cdef Py_ssize_t j
     memset(s.count, 0, summary_size(model) * sizeof(vec))
     s.weight_scale[0] = no_scale
@@ -94,16 +94,16 @@ cdef int make_summary(Summary* s, const ModelView* model, Arena arena) except -1
 
 
 cdef int make_merger(Merger* merger, const ModelView* model, Arena arena) except -1:
-    if model.polynomial and not DOUBLED:
-        raise ValueError("polynomials need doubled precision")
+    if model.polynomial and not DOUBLE_DOUBLE:
+        raise ValueError("polynomials need double-double")
     merger.model = model
     merger.gap = <num*>arena.take(model.width * sizeof(num))
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         merger.ratio = <vec*>arena.take(model.width * sizeof(vec))
         make_summary(&merger.a, model, arena)
         make_summary(&merger.b, model, arena)
-    if DOUBLED and model.decays:
-        make_summary(&merger.faded, model, arena)
+    if DOUBLE_DOUBLE and model.decays:
+        make_summary(&merger.decayed, model, arena)
     return 0
 
 
@@ -116,7 +116,7 @@ cdef inline void copy_summary(
 cdef inline void copy_moments(
     const ModelView* model, const Summary* out, const Summary* s
 ) noexcept nogil:
-    """The fields that plain precision uses, without ranges."""
+    """The fields that float64 uses, without ranges."""
     cdef Py_ssize_t i
     out.count[0] = s.count[0]
     out.depth[0] = s.depth[0]
@@ -141,34 +141,34 @@ cdef void copy_lane(
 cdef void write_record(
     const ModelView* model, double* record, const Summary* s, int lane
 ) noexcept nogil:
-    cdef Py_ssize_t field, n_plain = n_plain_fields(model), n_num = n_num_fields(model)
-    for field in range(n_plain):
+    cdef Py_ssize_t field, n_vec = n_vec_fields(model), n_num = n_num_fields(model)
+    for field in range(n_vec):
         record[field] = lanes_of(s.count + field)[lane]
-    record += n_plain
+    record += n_vec
     for field in range(n_num):
         record[field] = lanes_of(s.weight + field)[lane]
-        record[n_num + field] = lanes_of(s.weight + field)[LANES + lane] if DOUBLED else 0
+        record[n_num + field] = lanes_of(s.weight + field)[LANES + lane] if DOUBLE_DOUBLE else 0
 
 
 cdef void read_record(
     const ModelView* model, const Summary* s, int lane, const double* record
 ) noexcept nogil:
-    cdef Py_ssize_t field, n_plain = n_plain_fields(model), n_num = n_num_fields(model)
-    for field in range(n_plain):
+    cdef Py_ssize_t field, n_vec = n_vec_fields(model), n_num = n_num_fields(model)
+    for field in range(n_vec):
         lanes_of(s.count + field)[lane] = record[field]
-    record += n_plain
+    record += n_vec
     for field in range(n_num):
         lanes_of(s.weight + field)[lane] = record[field]
-        if DOUBLED:
+        if DOUBLE_DOUBLE:
             lanes_of(s.weight + field)[LANES + lane] = record[n_num + field]
 
 
-cdef void fade(const ModelView* model, const Summary* s, vec factor) noexcept nogil:
+cdef void decay_weights(const ModelView* model, const Summary* s, vec factor) noexcept nogil:
     """Multiply every row's weight by a factor."""
     cdef Py_ssize_t i
     cdef vec lift
     s.decayed_count[0] *= factor
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         # The scale takes the factor's exponent, so that old rows do not underflow.
         lift = smaller(unit_scale(factor), unit_scale(splat(0)) / s.weight_scale[0])
         s.weight_scale[0] *= lift
@@ -186,7 +186,7 @@ cdef void rescale(
     cdef vec* ratio = merger.ratio
     cdef vec weight_ratio
     cdef Py_ssize_t i, j
-    memcpy(out.count, s.count, n_plain_fields(model) * sizeof(vec))
+    memcpy(out.count, s.count, n_vec_fields(model) * sizeof(vec))
     out.weight_scale[0] = smaller(s.weight_scale[0], other.weight_scale[0])
     weight_ratio = out.weight_scale[0] / s.weight_scale[0]
     out.weight[0] = scaled(s.weight[0], weight_ratio)
@@ -252,11 +252,11 @@ cdef inline void merge_into(
     cdef num* gap = merger.gap
     cdef num total, reciprocal, share_a, share_b, pull, mean_a, mean_b, pulled
     cdef vec origin, factor = decay[0] if decay else splat(1)
-    if DOUBLED and decay:
-        copy_summary(model, &merger.faded, a)
-        fade(model, &merger.faded, factor)
-        a, decay = &merger.faded, NULL
-    if DOUBLED:
+    if DOUBLE_DOUBLE and decay:
+        copy_summary(model, &merger.decayed, a)
+        decay_weights(model, &merger.decayed, factor)
+        a, decay = &merger.decayed, NULL
+    if DOUBLE_DOUBLE:
         rescale(merger, &merger.a, a, b)
         rescale(merger, &merger.b, b, a)
         a = &merger.a
@@ -264,12 +264,12 @@ cdef inline void merge_into(
         memcpy(out.weight_scale, a.weight_scale, (1 + width) * sizeof(vec))
     cdef num weight_a = scaled(a.weight[0], factor) if decay else a.weight[0], earlier
     total = add(weight_a, b.weight[0])
-    # Weights that have faded to the edge of the range would overflow their reciprocal.
+    # Weights that have decayed to the edge of the range would overflow their reciprocal.
     reciprocal = kept(~at_most(rounded(total), splat(1e-290)), inverse(total))
     share_a = mul(weight_a, reciprocal)
     share_b = mul(b.weight[0], reciprocal)
     pull = mul(weight_a, share_b)
-    if DOUBLED and model.polynomial:
+    if DOUBLE_DOUBLE and model.polynomial:
         for j in range(model.n_features):
             out.origin[j] = between(a.origin[j], rounded(share_a), b.origin[j], rounded(share_b))
         move_origin(model, a, out.origin)

@@ -1,22 +1,22 @@
 # Many targets on one design, one target in each lane. What depends on the design alone comes
 # as a table, so that all the work on a target is one product of the table with its values.
 #
-# Complete targets are projected on an orthonormal basis of the design, made in doubled
+# Complete targets are projected on an orthonormal basis of the design, made in double-double
 # precision: as accurate and as quick for a singular or polynomial design as for any other.
 # Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
 
 cdef void write_lanes(
-    const Sweep* sweep, const Answer* answer, Py_ssize_t target, Py_ssize_t stop, mask safe,
+    const PanelProduct* panels, const Answer* answer, Py_ssize_t target, Py_ssize_t stop, mask safe,
     uint8_t* needs,
 ) noexcept nogil:
     """Store the answers of a vector of targets, and note which of them fell short."""
     cdef Py_ssize_t entries[LANES]
-    cdef Py_ssize_t entry = sweep.lanes.batch[0] * sweep.block.rows.y.n_columns + target
+    cdef Py_ssize_t entry = panels.lanes.batch[0] * panels.block.rows.y.n_columns + target
     cdef int lane, used = <int>min(LANES, stop - target)
     for lane in range(LANES):
         entries[lane] = entry + lane if lane < used else -1
     write_target(answer, NULL, 0, entries)
-    mark(needs + target, ~safe, used, DOUBLED_PRECISION)
+    mark(needs + target, ~safe, used, MORE_PRECISION)
 
 
 cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexcept nogil:
@@ -39,9 +39,9 @@ def project_targets(
     Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
     basis,
 ):
-    """Fit a range of complete targets from the design's `Basis` (_solve/targets.py)."""
-    if DOUBLED:
-        raise TypeError("a projection needs only plain precision")
+    """Fit a range of complete targets from the design's `Projection` (_solve/targets.py)."""
+    if DOUBLE_DOUBLE:
+        raise TypeError("a projection needs only float64")
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef const double[:, ::1] maps = basis.maps
@@ -54,15 +54,15 @@ def project_targets(
     cdef Py_ssize_t k = view.n_terms + view.intercept, slots = view.n_terms + 1
     cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
     cdef bint penalised = output.view.ridge > 0
-    cdef Sweep sweep
+    cdef PanelProduct panels
     cdef Answer answer
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef const vec* sums
     cdef const vec* z
     cdef vec squares, uncentred, tss, rss, part, shift, reach
     cdef mask safe
-    make_sweep(
-        &sweep, &rows.view, view, &output.view, problem, targets, basis.table, basis.roots, False,
+    make_panel_product(
+        &panels, &rows.view, view, &output.view, problem, targets, basis.table, basis.roots, False,
         None, arena,
     )
     make_answer(&answer, &output.view, view, arena)
@@ -85,11 +85,11 @@ def project_targets(
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < stop:
-            count = min(sweep.panel, stop - first)
-            sweep_panel(&sweep, first, count, &pulse)
+            count = min(panels.panel, stop - first)
+            multiply_panel(&panels, first, count, &timer)
             done = 0
             while done < count:
-                sums = sweep.sums + done // LANES * sweep.n_sums
+                sums = panels.sums + done // LANES * panels.n_sums
                 z = sums + TARGET_PRODUCTS
                 squares = sums[TARGET_SQUARES]
                 shift = sums[TARGET_SHIFT]
@@ -109,7 +109,7 @@ def project_targets(
                 if not output.view.local:
                     safe &= less(uncentred * splat(view.far_share), tss)
                 if penalised or rank < n_obs:
-                    safe &= less(squares * splat(MIN_PLAIN_RSS), rss)
+                    safe &= less(squares * splat(MIN_FLOAT64_RSS), rss)
                     safe &= less(uncentred * splat(noise_share), rss)
                 else:
                     rss = splat(0)
@@ -129,26 +129,26 @@ def project_targets(
                     part = map_row(&maps[j, 0], z, slots)
                     cells[CELL_PARAMS + j] = part + shift if view.intercept and j == 0 else part
                     cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
-                write_lanes(&sweep, &answer, first + done, stop, safe, needs - start)
+                write_lanes(&panels, &answer, first + done, stop, safe, needs - start)
                 done += LANES
             first += count
     return result
 
 
 cdef mask summarize_sums(
-    const ModelView* model, const Summary* s, const Sweep* sweep, Py_ssize_t target,
+    const ModelView* model, const Summary* s, const PanelProduct* panels, Py_ssize_t target,
     const double* origin,
 ) noexcept nogil:
     """Centre a vector of targets' sums. Return the lanes whose y survives that."""
     cdef Py_ssize_t i, j, n = model.n_terms
-    cdef const Tally* tally = &sweep.tally
-    cdef vec* sums = sweep.sums + target // LANES * sweep.n_sums
+    cdef const Downdate* downdate = &panels.downdate
+    cdef vec* sums = panels.sums + target // LANES * panels.n_sums
     cdef vec* with_y = sums + TARGET_PRODUCTS
     cdef vec* totals = with_y + n + 1  # the weights, the features, their triangle
     cdef vec reciprocal, total, product, loss = splat(1)
-    if tally.products:
-        read_tally(tally, target, triangle(n + 1), totals)
-        loss = splat(tally.whole[0]) / absolute(totals[0])
+    if downdate.products:
+        read_downdate(downdate, target, triangle(n + 1), totals)
+        loss = splat(downdate.whole[0]) / absolute(totals[0])
     reciprocal = rounded(inverse_or_zero(widen(totals[0])))
     s.count[0] = sums[TARGET_COUNT]
     s.weight[0] = widen(totals[0])
@@ -163,11 +163,11 @@ cdef mask summarize_sums(
                 product = with_y[j + 1] if j < n else sums[TARGET_SQUARES]
             s.gram[triangle(i) + j] = widen(product - total * rounded(s.mean[j]))
         if i < n:
-            if tally.products:
-                product = splat(tally.whole[n + 1 + triangle(i) + i])
+            if downdate.products:
+                product = splat(downdate.whole[n + 1 + triangle(i) + i])
             loss = larger(product / centred_squares(s, i), loss)
     # What has cancelled counts as rounding.
-    s.depth[0] = splat(max(sweep.block.rows.n_rows, 256)) * loss * loss
+    s.depth[0] = splat(max(panels.block.rows.n_rows, 256)) * loss * loss
     return less(s.count[0], splat(model.min_rows)) | at_most(
         sums[TARGET_SQUARES], centred_squares(s, n) * splat(30)
     ) & less(loss, splat(16))
@@ -181,23 +181,23 @@ def fit_gapped_targets(
     """Fit a range of targets, each on its own rows; as fit_units.
 
     The table's columns are 1, the features less `origin`, and the triangle of their products.
-    Given those columns row by row as `products` (tally.pxi), the table needs no triangle.
+    Given those columns row by row as `products` (downdate.pxi), the table needs no triangle.
     """
-    if DOUBLED:
-        raise TypeError("the table holds only plain precision")
+    if DOUBLE_DOUBLE:
+        raise TypeError("the table holds only float64")
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Py_ssize_t done, count, first = targets.start, stop = targets.stop, start = first
-    cdef Sweep sweep
+    cdef PanelProduct panels
     cdef Finisher finisher
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef mask safe
     if view.polynomial or view.ranges or view.decays or not 0 < origin.shape[0] == view.n_features:
         raise ValueError("a table holds features alone")
-    make_sweep(
-        &sweep, &rows.view, view, &output.view, problem, targets, table, weights, True, products,
+    make_panel_product(
+        &panels, &rows.view, view, &output.view, problem, targets, table, weights, True, products,
         arena,
     )
     make_summary(&summary, view, arena)
@@ -206,14 +206,14 @@ def fit_gapped_targets(
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < stop:
-            count = min(sweep.panel, stop - first)
-            sweep_panel(&sweep, first, count, &pulse)
+            count = min(panels.panel, stop - first)
+            multiply_panel(&panels, first, count, &timer)
             done = 0
             while done < count:
-                safe = summarize_sums(view, &summary, &sweep, done, &origin[0])
+                safe = summarize_sums(view, &summary, &panels, done, &origin[0])
                 finish(&finisher, &whole, NULL, splat(output.view.ridge), NULL, NULL)
                 safe &= finisher.accurate
-                write_lanes(&sweep, &finisher.answer, first + done, stop, safe, needs - start)
+                write_lanes(&panels, &finisher.answer, first + done, stop, safe, needs - start)
                 done += LANES
             first += count
     return result

@@ -7,10 +7,10 @@ from fastlinreg._kernels.model cimport SpansView, read_spans
 
 cdef enum:  # what a unit still needs
     NOTHING = 0
-    DOUBLED_PRECISION = 1
+    MORE_PRECISION = 1
     RESIDUALS = 2
 
-ctypedef struct Units:
+ctypedef struct UnitLanes:
     SpansView spans
     Py_ssize_t n_targets
     Py_ssize_t n_tiles
@@ -22,7 +22,7 @@ ctypedef struct Units:
 
 
 cdef int make_units(
-    Units* units, spans, const ModelView* model, const RowsView* rows, Py_ssize_t n_targets,
+    UnitLanes* units, spans, const ModelView* model, const RowsView* rows, Py_ssize_t n_targets,
     const OutputView* output, Py_ssize_t n_problems=PY_SSIZE_T_MAX,
 ) except -1:
     if rows and rows.stacked:
@@ -40,7 +40,9 @@ cdef int make_units(
     )
 
 
-cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first) noexcept nogil:
+cdef inline void take_units(
+    UnitLanes* units, const RowsView* rows, Py_ssize_t first
+) noexcept nogil:
     cdef SpansView spans = units.spans
     cdef Lanes* lanes = &units.lanes
     cdef Py_ssize_t at, problem, target
@@ -64,7 +66,7 @@ cdef inline void take_units(Units* units, const RowsView* rows, Py_ssize_t first
             lanes.now[lane] = spans.nows[at] if spans.nows else rows.n_positions - 1
 
 
-cdef inline vec ridge_of(const Units* units, const OutputView* output) noexcept nogil:
+cdef inline vec ridge_of(const UnitLanes* units, const OutputView* output) noexcept nogil:
     cdef vec ridge = splat(output.ridge)
     cdef int lane
     if output.ridges:
@@ -111,20 +113,22 @@ cdef void write_records(
 ctypedef struct RowPass:  # what a second pass over the units' rows needs
     Reducer reducer
     const Lanes* lanes
-    Pulse pulse
+    SignalTimer timer
 
 
 cdef int pass_over_rows(void* layout, Finisher* f) except -1 nogil:
     cdef RowPass* rows = <RowPass*>layout
     if needs_leverage(f.model) or lane_bits(f.lacks_rss):
-        inspect_rows(&f.inspector, &rows.reducer, &f.solver, rows.lanes, &rows.pulse)
+        add_residual_sums(&f.residuals, &rows.reducer, &f.solver, rows.lanes, &rows.timer)
         take_sums(f)
     return 0
 
 
-cdef inline void write_units(const Finisher* f, const Units* units, uint8_t* needs) noexcept nogil:
+cdef inline void write_units(
+    const Finisher* f, const UnitLanes* units, uint8_t* needs
+) noexcept nogil:
     mark(needs, f.lacks_rss, units.used, RESIDUALS)
-    mark(needs, ~f.accurate, units.used, DOUBLED_PRECISION)
+    mark(needs, ~f.accurate, units.used, MORE_PRECISION)
     write_answer(&f.answer, &f.solver, units.problem, units.lanes.target, units.n_targets)
 
 
@@ -132,7 +136,7 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     """Reduce, solve and store each unit. Return a byte for each: what it still needs."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef RowPass row_pass
     cdef Finisher finisher
     cdef Summary summary
@@ -142,14 +146,14 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     make_summary(&summary, view, arena)
     make_reducer(&row_pass.reducer, &rows.view, view, arena)
     make_finisher(&finisher, view, &output.view, arena)
-    row_pass.lanes, row_pass.pulse = &units.lanes, Pulse(0)
+    row_pass.lanes, row_pass.timer = &units.lanes, SignalTimer(0)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
             take_units(&units, &rows.view, first)
             summarize_problems(
-                &row_pass.reducer, &units.lanes, units.used, &summary, &row_pass.pulse
+                &row_pass.reducer, &units.lanes, units.used, &summary, &row_pass.timer
             )
             finish(
                 &finisher, &whole, NULL, ridge_of(&units, &output.view), pass_over_rows, &row_pass
@@ -165,28 +169,28 @@ def summarize_units(
     """Write each span's summary. With `check`, return a byte for each: what it still needs."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef Reducer reducer
     cdef Solver solver
     cdef Summary summary
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t first = 0
     make_units(&units, spans, view, &rows.view, rows.view.y.n_columns, NULL)
     check_records(records, view, units.spans.count)
     make_summary(&summary, view, arena)
     make_reducer(&reducer, &rows.view, view, arena)
-    if check and not DOUBLED:
+    if check and not DOUBLE_DOUBLE:
         make_solver(&solver, view, arena)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:
         while first < units.spans.count:
             take_units(&units, &rows.view, first)
-            summarize_problems(&reducer, &units.lanes, units.used, &summary, &pulse)
+            summarize_problems(&reducer, &units.lanes, units.used, &summary, &timer)
             write_records(view, &records[first, 0], &summary, units.used)
-            if check and not DOUBLED:
+            if check and not DOUBLE_DOUBLE:
                 solve(&solver, &summary, splat(0), False)
-                mark(needs + first, ~is_mergeable(&solver), units.used, DOUBLED_PRECISION)
+                mark(needs + first, ~is_mergeable(&solver), units.used, MORE_PRECISION)
             first += LANES
     return result
 
@@ -198,17 +202,17 @@ ctypedef struct StoredSums:  # of a second pass that was made in pieces: a row f
 
 cdef int read_stored_sums(void* layout, Finisher* f) except -1 nogil:
     cdef const StoredSums* sums = <StoredSums*>layout
-    cdef Py_ssize_t j, count = f.model.tile * f.inspector.n_sums
+    cdef Py_ssize_t j, count = f.model.tile * f.residuals.n_sums
     cdef int lane
     for lane in range(LANES):
         for j in range(count):
-            lanes_of(f.inspector.sums + j)[lane] = sums.first[lane % sums.used * count + j]
+            lanes_of(f.residuals.sums + j)[lane] = sums.first[lane % sums.used * count + j]
     take_sums(f)
     return 0
 
 
 cdef inline mask is_scaled(const ModelView* model, const Summary* s) noexcept nogil:
-    """The lanes whose summary was made in doubled precision, in units that only it reads."""
+    """The lanes whose summary was made in double-double, in units that only it reads."""
     cdef mask scaled = ~equal(s.weight_scale[0], splat(1))
     cdef Py_ssize_t j
     for j in range(model.width):
@@ -223,7 +227,7 @@ def solve_records(
     """Solve each unit's summary, with the sums of a second pass if there was one; as fit_units."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef Finisher finisher
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
@@ -237,7 +241,7 @@ def solve_records(
     if sums is not None:
         second_pass = read_stored_sums
         if (sums.shape[0], sums.shape[1]) != (
-            units.spans.count, view.tile * finisher.inspector.n_sums
+            units.spans.count, view.tile * finisher.residuals.n_sums
         ):
             raise ValueError("the sums belong to other units")
     elif needs_leverage(view):
@@ -251,27 +255,27 @@ def solve_records(
             if second_pass:
                 stored = StoredSums(&sums[first, 0], units.used)
             finish(&finisher, &whole, NULL, ridge_of(&units, &output.view), second_pass, &stored)
-            if not DOUBLED:
+            if not DOUBLE_DOUBLE:
                 finisher.accurate &= ~is_scaled(view, &summary)
             write_units(&finisher, &units, needs + first)
             first += LANES
     return result
 
 
-def inspect_unit(
+def residual_sums(
     Rows rows not None, Model model not None, Output output not None,
     const double[:, ::1] record, span,
 ):
     """Return the sums of a second pass over one span of a unit, given the whole unit's summary."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef Lanes parts
     cdef Reducer reducer
     cdef Solver solver
-    cdef Inspector inspector
+    cdef ResidualPass residuals
     cdef Summary summary
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t j
     cdef vec ridge
     cdef int lane
@@ -282,7 +286,7 @@ def inspect_unit(
     make_summary(&summary, view, arena)
     make_reducer(&reducer, &rows.view, view, arena)
     make_solver(&solver, view, arena)
-    make_inspector(&inspector, view, output.view.root != NULL, arena)
+    make_residual_pass(&residuals, view, output.view.root != NULL, arena)
     with nogil:
         take_units(&units, &rows.view, 0)
         spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
@@ -290,8 +294,8 @@ def inspect_unit(
             read_record(view, &summary, lane, &record[0, 0])
         ridge = ridge_of(&units, &output.view)
         solve(&solver, &summary, splat(lanes_of(&ridge)[0]), True)
-        inspect_rows(&inspector, &reducer, &solver, &parts, &pulse)
-    return [lane_sum(inspector.sums[j]) for j in range(view.tile * inspector.n_sums)]
+        add_residual_sums(&residuals, &reducer, &solver, &parts, &timer)
+    return [lane_sum(residuals.sums[j]) for j in range(view.tile * residuals.n_sums)]
 
 
 def merge_records(
@@ -302,7 +306,7 @@ def merge_records(
     cdef const ModelView* view = &model.view
     cdef Merger merger
     cdef Summary left, right
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t first = 0, count = a.shape[0]
     cdef int used
     check_records(a, view, count)
@@ -318,7 +322,7 @@ def merge_records(
             read_records(view, &right, &b[first, 0], used)
             merge(&merger, &left, &left, &right)
             write_records(view, &out[first, 0], &left, used)
-            beat(&pulse, block_cost(view) / 8)
+            check_signals(&timer, block_cost(view) / 8)
             first += LANES
 
 
@@ -327,7 +331,7 @@ def move_to_zero(Model model not None, double[:, ::1] records):
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Summary summary, empty
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t first = 0, count = records.shape[0]
     cdef int used
     check_records(records, view, count)
@@ -339,7 +343,7 @@ def move_to_zero(Model model not None, double[:, ::1] records):
             read_records(view, &summary, &records[first, 0], used)
             move_origin(view, &summary, empty.origin)
             write_records(view, &records[first, 0], &summary, used)
-            beat(&pulse, 30.0 * view.n_shifts * view.width)
+            check_signals(&timer, 30.0 * view.n_shifts * view.width)
             first += LANES
 
 
@@ -353,7 +357,7 @@ def check_mergeable(Model model not None, const double[:, ::1] records):
     cdef int used
     check_records(records, view, count)
     result = bytearray(count)
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         return result
     make_summary(&summary, view, arena)
     make_solver(&solver, view, arena)
@@ -363,6 +367,6 @@ def check_mergeable(Model model not None, const double[:, ::1] records):
             used = <int>min(LANES, count - first)
             read_records(view, &summary, &records[first, 0], used)
             solve(&solver, &summary, splat(0), False)
-            mark(needs + first, ~is_mergeable(&solver), used, DOUBLED_PRECISION)
+            mark(needs + first, ~is_mergeable(&solver), used, MORE_PRECISION)
             first += LANES
     return result

@@ -1,7 +1,7 @@
 # Kernels for problems too wide for one lane each: here a vector runs along a row of a matrix.
-# A doubled matrix comes as two float64 arrays, its high and its low parts.
+# A double-double matrix comes as two float64 arrays, its high and its low parts.
 
-include "../doubled.pxi"
+include "../double_double.pxi"
 include "../num.pxi"
 
 

@@ -1,4 +1,4 @@
-# Pivoted elimination of [G | I] in doubled precision, in place in G's lower triangle.
+# Pivoted elimination of [G | I] in double-double, in place in G's lower triangle.
 #
 # Left of the columns already eliminated, row i holds v: the combination of them that leaves
 # column i's residual. To the right it holds the residuals' cross-products. So each pivot changes
@@ -51,8 +51,8 @@ cdef class Elimination:
 
         The caller then subtracts panel.T @ panel from the lower triangle's rows from `step` on.
         """
-        cdef Pulse pulse
-        pulse.work = 0
+        cdef SignalTimer timer
+        timer.work = 0
         self.pending = 0
         with nogil:
             while self.step < self.n and self.pending < self.panel.shape[1]:
@@ -60,7 +60,7 @@ cdef class Elimination:
                 self.collect_row()
                 self.finish_row()
                 self.step += 1
-                beat(&pulse, 100 * self.n)
+                check_signals(&timer, 100 * self.n)
         return self.pending
 
     cdef Py_ssize_t best_pivot(self) noexcept nogil:

@@ -1,4 +1,4 @@
-# Matrix products in doubled precision, dense and sparse.
+# Matrix products in double-double, dense and sparse.
 
 cdef enum:
     DEPTH = 64  # terms summed before a total is settled
@@ -46,8 +46,8 @@ def add_product(
     cdef Py_ssize_t stage, start, depth, strip, tile, top, height, d, i, j, v, count
     cdef double* packed
     cdef num total
-    cdef Pulse pulse
-    pulse.work = 0
+    cdef SignalTimer timer
+    timer.work = 0
     with nogil:
         for stage in range((n + DEPTH - 1) // DEPTH):
             start = stage * DEPTH
@@ -84,7 +84,7 @@ def add_product(
                                 total = read(&out[0, i, j], &out[1, i, j], count)
                                 total = add(total, sums[(i - top) * TILE_VECTORS + v])
                                 write(&out[0, i, j], &out[1, i, j], total, count)
-                beat(&pulse, 12 * TILE_VECTORS * depth * p)
+                check_signals(&timer, 12 * TILE_VECTORS * depth * p)
 
 
 @cython.final
@@ -114,10 +114,10 @@ def add_sparse_product(
     """out += a[top : top + len(out)] @ b. `out` has contiguous rows."""
     cdef Py_ssize_t q = b.shape[2], i, at, row, v, j
     cdef num total
-    cdef Pulse pulse
+    cdef SignalTimer timer
     require(0 <= top <= a.height - out.shape[1] and b.shape[1] == a.width and out.shape[2] == q)
     require(b.shape[0] == out.shape[0] == 2 and (q < 2 or out.strides[2] == 8))
-    pulse.work = 0
+    timer.work = 0
     with nogil:
         for i in range(out.shape[1]):
             for v in range(vectors_for(q)):
@@ -127,7 +127,7 @@ def add_sparse_product(
                     row = a.columns[at]
                     total = mul_add(a.value(at), read(&b[0, row, j], &b[1, row, j], q - j), total)
                 write(&out[0, i, j], &out[1, i, j], total, q - j)
-                beat(&pulse, 50 * (a.starts[top + i + 1] - a.starts[top + i]))
+                check_signals(&timer, 50 * (a.starts[top + i + 1] - a.starts[top + i]))
 
 
 def add_sparse_gram(
@@ -140,10 +140,10 @@ def add_sparse_gram(
     """Add rows top to bottom of the lower triangle of a @ a.T. `transposed` has sorted rows."""
     cdef Py_ssize_t i, j, at, other, shared
     cdef num total
-    cdef Pulse pulse
+    cdef SignalTimer timer
     require(a.height == transposed.width == out.shape[1] == out.shape[2] and out.shape[0] == 2)
     require(a.width == transposed.height and 0 <= top <= bottom <= a.height)
-    pulse.work = 0
+    timer.work = 0
     with nogil:
         for i in range(top, bottom):
             for at in range(a.starts[i], a.starts[i + 1]):
@@ -156,4 +156,6 @@ def add_sparse_gram(
                     total = mul_add(a.value(at), transposed.value(other), total)
                     out[0, i, j] = first_lane(total.hi)
                     out[1, i, j] = first_lane(total.lo)
-                beat(&pulse, 10 * (transposed.starts[shared + 1] - transposed.starts[shared]))
+                check_signals(
+                    &timer, 10 * (transposed.starts[shared + 1] - transposed.starts[shared])
+                )

@@ -20,9 +20,9 @@ from ..._layouts.layout import NONE, Layout, Problems
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from .history import History
-from .on_rows import RowSurface, spans_constant
-from .on_summaries import SummarySurface, chunks_of, solve_directly
-from .runs import Runs, Surface
+from .on_rows import RowObjective, spans_constant
+from .on_summaries import SummaryObjective, chunks_of, solve_directly
+from .runs import Descents, Objective
 from .sample import Sample, samples
 
 
@@ -81,10 +81,10 @@ class _Batch:
             self.out.put(first + entries, dataclasses.replace(exact, learning_rate=None))
         solvable = np.flatnonzero(exact.status <= Status.RANK_DEFICIENT)
         with np.errstate(all="ignore"):
-            surface = None
+            objective = None
             if len(solvable):
-                surface = SummarySurface(summaries, self.spec, exact, solvable)
-            return self._run(surface, entries[solvable], len(entries))
+                objective = SummaryObjective(summaries, self.spec, exact, solvable)
+            return self._run(objective, entries[solvable], len(entries))
 
     def on_rows(self, entry: int, sample: Sample, reuse: bool) -> float:
         out, runs = self.out, self._firsts + entry
@@ -92,42 +92,42 @@ class _Batch:
         out.n_obs[runs] = sample.n_obs
         if sample.status != Status.OK:
             return self._run(None, np.array([entry]), 1)
-        surface = RowSurface(sample, self.spec, reuse=reuse and not self.settings.conjugate)
-        safe_rate = self._run(surface, np.array([entry]), 1)
-        self._note_constant(surface, runs)
-        self._note_rank(surface, runs)
+        objective = RowObjective(sample, self.spec, reuse=reuse and not self.settings.conjugate)
+        safe_rate = self._run(objective, np.array([entry]), 1)
+        self._note_constant(objective, runs)
+        self._note_rank(objective, runs)
         return safe_rate
 
-    def _note_constant(self, surface: RowSurface, entries: Ints) -> None:
+    def _note_constant(self, objective: RowObjective, entries: Ints) -> None:
         """Centre TSS if the terms span a constant. As for the rank, only a run that has converged
         is worth more passes."""
-        out, units = self.out, surface.units
+        out, units = self.out, objective.units
         search = bool((out.status[entries] == Status.OK).any())
-        if out.spans_constant is not None and spans_constant(surface.sample, search):
+        if out.spans_constant is not None and spans_constant(objective.sample, search):
             out.spans_constant[entries] = True
             out.unexplained[entries] /= units.y_variance[0] or np.nan
 
-    def _note_rank(self, surface: RowSurface, entries: Ints) -> None:
+    def _note_rank(self, objective: RowObjective, entries: Ints) -> None:
         """Constant columns and a lack of rows are plain to see. Other dependences take more
         passes, which are spent only on a run that would otherwise be called OK."""
         out, n_params = self.out, self.out.params.shape[1]
         entries = entries[out.status[entries] != Status.DIVERGED]
         converged = entries[out.status[entries] == Status.OK]
-        aliased = surface.units.flat[0] & (not self.spec.ridge)
+        aliased = objective.units.flat[0] & (not self.spec.ridge)
         rank = varying = n_params - int(np.count_nonzero(aliased))
-        if varying > surface.sample.n_obs:
-            rank, aliased = surface.sample.n_obs, np.ones_like(aliased)
+        if varying > objective.sample.n_obs:
+            rank, aliased = objective.sample.n_obs, np.ones_like(aliased)
         elif len(converged) and not self.spec.ridge:
-            space = surface.null_space
+            space = objective.null_space
             rank, aliased = space.rank(is_exact=False), aliased | space.involved
         out.rank[entries] = rank
         if rank < n_params and not self.spec.ridge:
             out.aliased[entries], out.inflation[entries] = aliased, np.inf
             out.status[converged] = Status.RANK_DEFICIENT
             if out.null_test is not None:
-                out.null_test[entries] = surface.null_test()
+                out.null_test[entries] = objective.null_test()
 
-    def _run(self, surface: Surface | None, entries: Ints, n_entries: int) -> float:
+    def _run(self, objective: Objective | None, entries: Ints, n_entries: int) -> float:
         steps_left = n_entries * self.settings.n_rates * self.settings.max_iter
 
         def report(steps: int) -> None:
@@ -137,8 +137,8 @@ class _Batch:
             self.advance(steps)
 
         safe_rate = np.inf
-        if surface is not None:
-            runs = Runs(surface, self.settings, entries, self.out, self.history, report)
+        if objective is not None:
+            runs = Descents(objective, self.settings, entries, self.out, self.history, report)
             runs.run()
             safe_rate = runs.write()
         self.advance(steps_left)

@@ -12,7 +12,7 @@ from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from .on_summaries import chunks_of, summary_costs
 from .sample import Sample, samples
-from .standardisation import Units
+from .standardisation import Standardisation
 
 _BLOCK_VALUES = 2**17  # of the parameters that are read between two chances for Ctrl-C
 
@@ -59,7 +59,7 @@ def costs_at(
     def on_summaries(units: slice) -> bool:
         _, summaries = layout.summarize(spec, units)
         with np.errstate(all="ignore"):
-            summaries = summaries.in_plain_basis()
+            summaries = summaries.in_raw_basis()
             for places, problems, block in grid.blocks(units):
                 grid.costs[places] = summary_costs(summaries, spec, problems, block)
         return all(np.isfinite(sums[:, 0]).all() for sums in (summaries.gram, summaries.weight))
@@ -74,10 +74,12 @@ def costs_at(
 
 
 def _row_costs(sample: Sample, spec: Spec, params: Floats) -> Floats:
-    units, costs = Units(sample.moments, spec), np.empty(len(params))
+    units, costs = Standardisation(sample.moments, spec), np.empty(len(params))
     targets = (sample.y_centred if spec.intercept else sample.y) / units.y[0]
     for at, row in enumerate(params):
         level = units.to_points(row[None])[1][0]
-        square = sample.pull(targets, row[spec.intercept :] / units.y[0], spec.intercept)[1]
+        square = sample.gradient_pass(targets, row[spec.intercept :] / units.y[0], spec.intercept)[
+            1
+        ]
         costs[at] = (square + level * level) / 2 * units.cost[0]
     return costs

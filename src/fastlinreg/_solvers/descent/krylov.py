@@ -31,22 +31,22 @@ def _norm(vector: Floats) -> float:
     return math.sqrt(_dot(vector, vector))
 
 
-def recalling(gradient: Pass, product: Pass, gain: Floats, n_values: int) -> Pass:
-    """A function that equals ``gradient``, for steps along ``gain`` times it.
+def with_reuse(gradient: Pass, product: Pass, precond: Floats, n_values: int) -> Pass:
+    """A function that equals ``gradient``, for steps along ``precond`` times it.
 
     ``product`` multiplies a direction by the Hessian. Each is a pass over ``n_values`` numbers.
     """
-    room = n_values // (_VALUES_PER_KEPT * max(len(gain), 1))
+    room = n_values // (_VALUES_PER_KEPT * max(len(precond), 1))
     room = min(max(room, _FEWEST_DIRECTIONS), _MOST_DIRECTIONS)
-    return _Recall(gradient, product, gain, room).gradient
+    return _Subspace(gradient, product, precond, room).gradient
 
 
-class _Recall:
+class _Subspace:
     """The gradient at an anchor, and its change along some orthonormal directions."""
 
-    def __init__(self, gradient: Pass, product: Pass, gain: Floats, room: int) -> None:
-        self.measure, self.product, self.gain = gradient, product, gain
-        self.known = np.empty((room, 2 * len(gain)))  # a direction, then its product
+    def __init__(self, gradient: Pass, product: Pass, precond: Floats, room: int) -> None:
+        self.measure, self.product, self.precond = gradient, product, precond
+        self.known = np.empty((room, 2 * len(precond)))  # a direction, then its product
         self.anchor: tuple[Floats, Floats] | None = None
         self.count = 0
         self.stiffness = 1.0  # the most that the Hessian has stretched one; its diagonal is 1
@@ -63,7 +63,7 @@ class _Recall:
         coef, sums, ones = np.zeros(width), np.zeros(width + 2), np.ones(self.count)
         coef[: len(move)] = move
         rows = self.known[: self.count, :width]
-        build_of("descent").pull_rows(rows, ones, 0 * ones, None, coef, sums)
+        build_of("descent").dense_gradient(rows, ones, 0 * ones, None, coef, sums)
         return sums[:width]
 
     def _new_part(self, vector: Floats) -> Floats:
@@ -76,9 +76,9 @@ class _Recall:
         sums = self._project(move, 2 * n)
         found, rest = at_anchor + sums[n:], move - sums[:n]
         # These are lengths of a move. A pass suffers the first too, from the point's own rounding.
-        rounding, slope = 16 * EPS * _norm(point), _norm(found) / self.stiffness
-        negligible = rounding + _SHARE * slope
-        if not _CLEAR_OF_ROUNDING * rounding < slope < math.inf or EPS * _norm(anchor) > negligible:
+        rounding, grad = 16 * EPS * _norm(point), _norm(found) / self.stiffness
+        negligible = rounding + _SHARE * grad
+        if not _CLEAR_OF_ROUNDING * rounding < grad < math.inf or EPS * _norm(anchor) > negligible:
             return None
         if _norm(rest) <= negligible:
             return found
@@ -87,7 +87,7 @@ class _Recall:
         # A small rest holds rounding errors, which later steps would have to make up for. Where
         # the last product gives the same direction, it gives it cleanly.
         last = self.known[self.count - 1, n:] if self.count else at_anchor
-        for candidate in (self.gain * last, rest):
+        for candidate in (self.precond * last, rest):
             direction = self._new_part(candidate)
             length = _dot(rest, direction)
             if _norm(rest - length * direction) <= negligible:

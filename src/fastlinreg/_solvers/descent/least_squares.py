@@ -21,9 +21,9 @@ from ..._layouts.summaries import Summaries
 from ..._spec import Spec
 from .history import History
 from .null_space import NullSpace
-from .on_rows import FLAT, ONLY, VERY_FLAT, RowSurface, spans_constant
-from .on_summaries import SummarySurface, chunks_of, solve_directly
-from .runs import Report, Runs
+from .on_rows import FLAT, ONLY, VERY_FLAT, RowObjective, spans_constant
+from .on_summaries import SummaryObjective, chunks_of, solve_directly
+from .runs import Descents, ReportSteps
 from .sample import Sample, samples
 
 _TOL = 1e-13  # of a gradient on a summary: a little above its rounding
@@ -56,12 +56,12 @@ def on_summaries(spec: Spec, layout: Layout, problems: Problems, out: Estimates)
         solvable = np.flatnonzero(exact.status <= Status.RANK_DEFICIENT)
         if len(solvable):
             with np.errstate(all="ignore"):
-                surface = _summary_surface(spec, summaries, exact, solvable)
-                runs = Runs(
-                    surface, settings, entries[solvable], out, History(settings, 0), advance
+                objective = _summary_objective(spec, summaries, exact, solvable)
+                runs = Descents(
+                    objective, settings, entries[solvable], out, History(settings, 0), advance
                 )
                 runs.run()
-                _move_to_iterates(runs, surface, summaries.terms, out)
+                _move_to_iterates(runs, objective, summaries.terms, out)
         # As on rows, where no matrix is factored.
         out.stderr[entries] = np.nan
         out.inflation[entries] = np.where(np.isinf(exact.inflation), np.inf, np.nan)
@@ -79,30 +79,32 @@ def _is_free_of_origin(spec: Spec) -> bool:
     return spec.degree > 1 and spec.intercept and not spec.ridge
 
 
-def _summary_surface(
+def _summary_objective(
     spec: Spec, summaries: Summaries, exact: Estimates, solvable: Ints
-) -> SummarySurface:
+) -> SummaryObjective:
     if _is_free_of_origin(spec):
         assert exact.local is not None
         exact = replace(exact, params=exact.local, origin=None)
         spec, summaries = spec.changed(degree=1), summaries.as_linear()
-    surface = SummarySurface(summaries, spec, exact, solvable)
-    surface.units.gain[:] = 1  # steps are in standardised units, whatever those of the penalty
-    return surface
+    objective = SummaryObjective(summaries, spec, exact, solvable)
+    objective.units.precond[:] = 1  # steps are in standardised units, whatever those of the penalty
+    return objective
 
 
-def _move_to_iterates(runs: Runs, surface: SummarySurface, terms: Terms, out: Estimates) -> None:
+def _move_to_iterates(
+    runs: Descents, objective: SummaryObjective, terms: Terms, out: Estimates
+) -> None:
     """Put the descents' results in place of the direct solutions, and judge them by those.
 
     A singular problem whose fitted values agree keeps the direct one, which is the smallest.
     """
-    units, entries, each = surface.units, runs.entries, np.arange(len(runs.entries))
-    minimisers = surface.minimisers(each)
+    units, entries, each = objective.units, runs.entries, np.arange(len(runs.entries))
+    minimisers = objective.minimisers(each)
     errors = runs.points - minimisers
     is_singular = out.status[entries] == Status.RANK_DEFICIENT
     size = np.abs(minimisers).max(axis=1, initial=1)
     is_close = np.abs(errors).max(axis=1, initial=0) <= _DIGITS * size
-    converged = np.where(is_singular, runs.at_bottom, is_close)
+    converged = np.where(is_singular, runs.is_least, is_close)
     errors[is_singular & converged] = 0
 
     coef = units.to_coef(each, errors)
@@ -119,11 +121,13 @@ def _move_to_iterates(runs: Runs, surface: SummarySurface, terms: Terms, out: Es
     out.status[entries[short]] = Status.NOT_CONVERGED
 
 
-def _fit_sample(spec: Spec, sample: Sample, entry: int, out: Estimates, report: Report) -> None:
+def _fit_sample(
+    spec: Spec, sample: Sample, entry: int, out: Estimates, report: ReportSteps
+) -> None:
     if _is_free_of_origin(spec) and sample.rows.n_terms < sample.n_obs:
         local = sample.about_the_mean()
         if local.status == Status.OK:
-            _solve(RowSurface(local, spec, report), out, entry)
+            _solve(RowObjective(local, spec, report), out, entry)
             if not out.aliased[entry].any():  # the smallest of many is the caller's smallest
                 origin = local.moments.origin[0, :-1]
                 terms = terms_of(len(origin), spec.degree)
@@ -131,27 +135,27 @@ def _fit_sample(spec: Spec, sample: Sample, entry: int, out: Estimates, report: 
                 return
     if out.spans_constant is not None:
         out.spans_constant[entry] = spans_constant(sample)
-    _solve(RowSurface(sample, spec, report), out, entry)
+    _solve(RowObjective(sample, spec, report), out, entry)
 
 
-def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
-    units, n_obs, n_params = surface.units, surface.sample.n_obs, out.params.shape[1]
+def _solve(objective: RowObjective, out: Estimates, entry: int) -> None:
+    units, n_obs, n_params = objective.units, objective.sample.n_obs, out.params.shape[1]
     out.aliased[entry], rank = False, min(n_params, n_obs)
     if units.penalty is not None:
-        point, found = _penalised(surface, units.penalty.min(initial=1))
+        point, found = _penalised(objective, units.penalty.min(initial=1))
     else:
-        point, found = surface.bottom(np.zeros(surface.n_terms))
+        point, found = objective.minimise(np.zeros(objective.n_terms))
         out.aliased[entry] = units.flat[0]
         if found:
-            is_exact = surface.square(point) <= _EXACT
-            space = surface.null_space
+            is_exact = objective.square(point) <= _EXACT
+            space = objective.null_space
             rank = space.rank(is_exact)
             out.aliased[entry] |= space.involved
-            point, found = _smallest(surface, point)
+            point, found = _smallest(objective, point)
     if found:
-        is_round = surface.is_wide and units.penalty is not None
-        point, found = surface.settled(point, surface.penalty_gain() if is_round else None)
-    square = surface.square(point)
+        is_round = objective.is_wide and units.penalty is not None
+        point, found = objective.settled(point, objective.penalty_precond() if is_round else None)
+    square = objective.square(point)
     if rank == n_obs and units.penalty is None and square <= _EXACT:
         square = 0.0
 
@@ -168,59 +172,59 @@ def _solve(surface: RowSurface, out: Estimates, entry: int) -> None:
     out.rank[entry], out.inflation[entry] = rank, np.inf if singular else np.nan
     out.status[entry] = Status.RANK_DEFICIENT if singular else Status.OK
     if singular and out.null_test is not None:
-        out.null_test[entry] = surface.null_test()
+        out.null_test[entry] = objective.null_test()
     if not found:
         out.status[entry] = Status.NOT_CONVERGED
     assert out.n_iter is not None
-    out.n_iter[entry] += surface.steps
+    out.n_iter[entry] += objective.steps
 
 
-def _smallest(surface: RowSurface, point: Floats) -> tuple[Floats, bool]:
-    """From any point at the bottom to the answer, and whether that can be vouched for."""
-    point, found = surface.vouched(point)
-    if not (found and surface.null_space.dimension):
+def _smallest(objective: RowObjective, point: Floats) -> tuple[Floats, bool]:
+    """The smallest minimiser, from any other, and whether it is known to be accurate."""
+    point, found = objective.verified(point)
+    if not (found and objective.null_space.dimension):
         return point, found
-    allowed = surface.square(point) + 1e-12 + surface.noise.max()
-    smallest, found = surface.null_space.smallest(point)
-    return (smallest, True) if found and surface.square(smallest) <= allowed else (point, False)
+    allowed = objective.square(point) + 1e-12 + objective.noise.max()
+    smallest, found = objective.null_space.smallest(point)
+    return (smallest, True) if found and objective.square(smallest) <= allowed else (point, False)
 
 
-def _penalised(surface: RowSurface, least_penalty: float) -> tuple[Floats, bool]:
+def _penalised(objective: RowObjective, least_penalty: float) -> tuple[Floats, bool]:
     """Descend in the units of the penalty where there is a null space, else in standard ones."""
-    start, singular, sound = np.zeros(surface.n_terms), surface.is_wide, True
+    start, singular, sound = np.zeros(objective.n_terms), objective.is_wide, True
     space = None
     if least_penalty < VERY_FLAT:  # too weak to make up for a flat direction of the design
-        design = RowSurface(surface.sample, Spec(surface.units.intercept), surface.report)
+        design = RowObjective(objective.sample, Spec(objective.units.intercept), objective.report)
         space = design.null_space
         singular, sound = space.dimension > 0, space.found and design.flattest >= VERY_FLAT
     smallest = None
     if singular and sound:
-        smallest, found = surface.bottom(start, gain=surface.penalty_gain())
-        if found and _is_held(surface, space, smallest):
+        smallest, found = objective.minimise(start, precond=objective.penalty_precond())
+        if found and _is_held(objective, space, smallest):
             return smallest, True
-    point, found = surface.bottom(start)
+    point, found = objective.minimise(start)
     if least_penalty < EPS and (singular or not sound):  # no correction would see the error
         found = False
     elif found and least_penalty < FLAT:
-        point, found = surface.refined(point)
-        found = found and _is_held(surface, space, point)
+        point, found = objective.refined(point)
+        found = found and _is_held(objective, space, point)
     return (point if found or smallest is None else smallest), found
 
 
-def _is_held(surface: RowSurface, space: NullSpace | None, point: Floats) -> bool:
+def _is_held(objective: RowObjective, space: NullSpace | None, point: Floats) -> bool:
     """Whether the penalty pins the point down along the design's null space, if that was probed.
 
-    Columns that only seem dependent pull on the residual there, and the bottom lies at that
-    pull over the penalty. So even a pull lost in the rounding of a pass can matter.
+    Columns that only seem dependent leave a gradient there, and the minimiser lies at that
+    gradient over the penalty. So even one lost in the rounding of a pass can matter.
     """
     if space is None or not space.dimension:
         return True
-    gradient, square = surface.gradient(point), surface.square(point)
-    if space.rank(square <= _EXACT) == surface.sample.n_obs:  # it comes from a lack of rows alone
+    gradient, square = objective.gradient(point), objective.square(point)
+    if space.rank(square <= _EXACT) == objective.sample.n_obs:  # it comes from a lack of rows alone
         return True
-    assert surface.units.penalty is not None
+    assert objective.units.penalty is not None
     # The null space is in the units of the design, which have no penalty in them.
-    stretch = space.surface.units.column[0] / surface.units.column[0]
-    penalty = surface.units.penalty[0] / stretch**2
+    stretch = space.objective.units.column[0] / objective.units.column[0]
+    penalty = objective.units.penalty[0] / stretch**2
     error = space.shift(gradient / stretch, EPS * np.sqrt(square), penalty)
     return bool(error <= _HELD * np.abs(point).max(initial=1))

@@ -12,7 +12,7 @@ import numpy as np
 from ..._core.rank import MAX_CONDITION
 from ..._core.typing import Flags, Floats
 from .sample import Sample
-from .standardisation import Units
+from .standardisation import Standardisation
 
 _NEGLIGIBLE = 1e-6  # what a probe may leave of a coordinate that began near 1
 _NULL = 1e-10  # a singular value that a probe cannot tell from 0, unless it is corrected
@@ -22,22 +22,22 @@ _ROUNDING = 1e-14  # one that a pass cannot tell from 0
 class Passes(Protocol):
     """What the search needs of an objective on rows; on_rows.py describes each."""
 
-    units: Units
+    units: Standardisation
     sample: Sample
 
-    def bottom(
-        self, start: Floats, *, gain: Floats | None = None, of_zero: bool = False
+    def minimise(
+        self, start: Floats, *, precond: Floats | None = None, of_zero: bool = False
     ) -> tuple[Floats, bool]: ...
-    def bend(self, direction: Floats) -> tuple[Floats, float]: ...
+    def hessian_times(self, direction: Floats) -> tuple[Floats, float]: ...
     def correction(self, gradient: Floats) -> tuple[Floats, bool]: ...
 
 
 class NullSpace:
-    """That of a surface's Hessian, in standardised units."""
+    """That of an objective's Hessian, in standardised units."""
 
-    def __init__(self, surface: Passes) -> None:
-        self.surface, self.random = surface, np.random.default_rng(0)
-        self.flat: Flags = surface.units.flat[0]
+    def __init__(self, objective: Passes) -> None:
+        self.objective, self.random = objective, np.random.default_rng(0)
+        self.flat: Flags = objective.units.flat[0]
         self.found = True  # False if a direction is neither null nor within a descent's reach
         self.involved: Flags = np.zeros_like(self.flat)  # the dependent columns that vary
         self.basis: Floats | None = np.empty((len(self.flat), 0))  # None if it is too large
@@ -47,7 +47,7 @@ class NullSpace:
             return
         self.sample_direction, self.involved = left, np.abs(left) > _NEGLIGIBLE
         expected = float((left * left).sum())
-        if expected <= np.clip(2**26 // max(surface.sample.rows.n_values, 1), 32, 256):
+        if expected <= np.clip(2**26 // max(objective.sample.rows.n_values, 1), 32, 256):
             self.basis = self._complete(left)
             self.dimension = self.basis.shape[1]
             self.involved |= np.abs(self.basis).max(axis=1) > _NEGLIGIBLE
@@ -57,7 +57,10 @@ class NullSpace:
 
     def rank(self, is_exact: bool) -> int:
         """The rank of the design, given whether it fits y without a residual."""
-        n_params, n_obs = len(self.flat) + self.surface.units.intercept, self.surface.sample.n_obs
+        n_params, n_obs = (
+            len(self.flat) + self.objective.units.intercept,
+            self.objective.sample.n_obs,
+        )
         varying = n_params - int(np.count_nonzero(self.flat))
         if self.basis is None and is_exact and varying > n_obs:
             return n_obs
@@ -70,11 +73,11 @@ class NullSpace:
     def shift(self, gradient: Floats, rounding: float, penalty: Floats) -> float:
         """How far along the null space a penalty may let a gradient, so rounded, move a point."""
         if self.basis is None:  # a random direction meets about the whole of its length
-            pull = abs(gradient @ self.sample_direction) + rounding
-            return float(pull / penalty[self.involved].min())
+            grad = abs(gradient @ self.sample_direction) + rounding
+            return float(grad / penalty[self.involved].min())
         curvatures, axes = np.linalg.eigh(self.basis.T * penalty @ self.basis)
-        pulls = np.abs(gradient @ self.basis @ axes) + rounding
-        return float((pulls / curvatures.clip(0)).max())
+        grads = np.abs(gradient @ self.basis @ axes) + rounding
+        return float((grads / curvatures.clip(0)).max())
 
     def _start(self) -> Floats:
         """Random, of variance 1. Not +-1, which may miss the dependence of two equal columns."""
@@ -84,13 +87,13 @@ class NullSpace:
 
     def _probe(self, start: Floats) -> Floats | None:
         """The part of ``start`` in the null space, or None if there is none."""
-        left, found = self.surface.bottom(start, of_zero=True)
+        left, found = self.objective.minimise(start, of_zero=True)
         if found and not (np.abs(left) > _NEGLIGIBLE).any():
             return None
-        product, curvature = self.surface.bend(left)
+        product, curvature = self.objective.hessian_times(left)
         if found and self._null_curvature(left) < curvature <= _NULL**2 * (left * left).sum():
-            left = left + self.surface.correction(product)[0]
-            curvature = self.surface.bend(left)[1]
+            left = left + self.objective.correction(product)[0]
+            curvature = self.objective.hessian_times(left)[1]
         if found and curvature <= self._null_curvature(left):
             return left
         self.found = False
@@ -98,7 +101,7 @@ class NullSpace:
 
     def _null_curvature(self, direction: Floats) -> float:
         """The most that a dependence can have. Offsets and powers alone make none."""
-        units = self.surface.units
+        units = self.objective.units
         spread = units.moments.sd[0] / units.column[0] * (units.degree == 1)
         return float(((np.maximum(spread / MAX_CONDITION, _ROUNDING) * direction) ** 2).sum())
 
@@ -115,11 +118,11 @@ class NullSpace:
 
     def smallest(self, point: Floats) -> tuple[Floats, bool]:
         """The point of equal fit with the smallest coefficients in the caller's units."""
-        involved, column = self.involved, self.surface.units.column[0]
+        involved, column = self.involved, self.objective.units.column[0]
         if self.basis is None:
             # From 0, a descent in the caller's units never leaves the space of the rows.
-            gain = np.where(involved, column / column[involved].max(), 0.0) ** 2
-            return self.surface.bottom(np.where(involved, 0.0, point), gain=gain)
+            precond = np.where(involved, column / column[involved].max(), 0.0) ** 2
+            return self.objective.minimise(np.where(involved, 0.0, point), precond=precond)
         weights = np.where(involved, 1 / column, 0.0)
         directions = _separated(self.basis.T.copy(), weights)
         weighted = directions * weights

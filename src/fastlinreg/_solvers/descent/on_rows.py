@@ -1,4 +1,4 @@
-"""The surface of one entry whose data are too wide or too sparse to summarise."""
+"""The objective of one entry whose data are too wide or too sparse to summarise."""
 
 from functools import cached_property
 from typing import Any
@@ -12,30 +12,30 @@ from ..._core.typing import Floats, Ints
 from ..._kernels import build_of
 from ..._spec import Spec
 from .accuracy import RELATIVE, Errors, is_perfect
-from .krylov import Pass, recalling
+from .krylov import Pass, with_reuse
 from .null_space import NullSpace
-from .runs import FINEST_TOL, Report, new_runs
+from .runs import FINEST_TOL, ReportSteps, new_runs
 from .sample import Sample
-from .standardisation import Some, Units
+from .standardisation import Some, Standardisation
 
 # The error of a point is up to its gradient, 1e-14, over the least curvature.
 FLAT, VERY_FLAT = 1e-4, 1e-8
-ONLY = np.zeros(1, np.int64)  # the numbers of a surface's problems: it has one
+ONLY = np.zeros(1, np.int64)  # the numbers of an objective's problems: it has one
 
 
-class RowSurface:
-    """A ``Surface`` on which a gradient is one pass over the rows."""
+class RowObjective:
+    """An ``Objective`` on which a gradient is one pass over the rows."""
 
     def __init__(
-        self, sample: Sample, spec: Spec, report: Report | None = None, reuse: bool = False
+        self, sample: Sample, spec: Spec, report: ReportSteps | None = None, reuse: bool = False
     ) -> None:
-        """``report`` hears of the steps taken in search of the bottom. With ``reuse``, gradients come
+        """``report`` hears of the steps taken to minimise. With ``reuse``, gradients come
         from earlier passes where they can (see krylov.py), which suits plain steps."""
         self.reuse = reuse
         self.sample, self.report = sample, report or (lambda steps: _parallel.poll())
-        self.units = units = Units(sample.moments, spec)
+        self.units = units = Standardisation(sample.moments, spec)
         self.n_terms = sample.rows.n_terms
-        self.least_slope, self.inflation = np.zeros(1), np.full(1, np.inf)
+        self.gradient_floor, self.inflation = np.zeros(1), np.full(1, np.inf)
         self.noise = units.noise(sample.rounding)[0]
         self.most_steps = min(20 * min(sample.n_obs, self.n_terms) + 200, 50_000)
         self.is_wide = self.n_terms + units.intercept > sample.n_obs
@@ -44,29 +44,33 @@ class RowSurface:
         self._to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
         self._targets = (sample.y_centred if units.intercept else sample.y) / units.y[0]
         self._last: tuple[Floats, float] | None = None
-        self._bottom: tuple[Floats, bool] | None = None
+        self._minimiser: tuple[Floats, bool] | None = None
 
     @property
-    def bowls(self) -> Any:
+    def quadratics(self) -> Any:
         gradient: Pass = self.gradient
         if self.reuse:
-            gain, n_values = self.units.gain[0], self.sample.rows.n_values
-            gradient = recalling(gradient, lambda way: self.bend(way)[0], gain, n_values)
-        return build_of("descent").RowBowl(self.n_terms, gradient, self.bend)
+            precond, n_values = self.units.precond[0], self.sample.rows.n_values
+            gradient = with_reuse(
+                gradient, lambda way: self.hessian_times(way)[0], precond, n_values
+            )
+        return build_of("descent").RowQuadratic(self.n_terms, gradient, self.hessian_times)
 
     def _pass(self, point: Floats, targets: Floats) -> tuple[Floats, float]:
-        pull, square = self.sample.pull(targets, point * self._to_coef, self.units.intercept)
-        pull *= self._to_coef
+        grad, square = self.sample.gradient_pass(
+            targets, point * self._to_coef, self.units.intercept
+        )
+        grad *= self._to_coef
         if self.units.penalty is not None:
-            pull += self.units.penalty[0] * point
-        return pull, square
+            grad += self.units.penalty[0] * point
+        return grad, square
 
     def gradient(self, point: Floats) -> Floats:
         gradient, square = self._pass(point, self._targets)
         self._last = point, square
         return gradient
 
-    def bend(self, direction: Floats) -> tuple[Floats, float]:
+    def hessian_times(self, direction: Floats) -> tuple[Floats, float]:
         """The Hessian times a direction, and the curvature: 0 if rounding could explain it."""
         product, square = self._pass(direction, np.zeros_like(self._targets))
         if square <= ((self.noise * direction) ** 2).sum():
@@ -107,7 +111,7 @@ class RowSurface:
         return self._measured(point)
 
     def _bounds(self, point: Floats, curvature: Floats | float) -> Errors:
-        """What the gradient leaves possible, if the surface curves at least so much."""
+        """What the gradient leaves possible, if the objective curves at least so much."""
         gap = float((self.gradient(point.copy()) ** 2 / curvature).sum())
         # The RSS and the penalty trade against each other, to first order in the point's error.
         traded = min(self.square(point), self._penalty(point))
@@ -115,19 +119,19 @@ class RowSurface:
 
     def _measured(self, point: Floats) -> Errors:
         """The errors against the minimiser, which is sought once, onward from the first point."""
-        if self._bottom is None:
+        if self._minimiser is None:
             is_round = self.is_wide and self.units.penalty is not None
-            gain = self.penalty_gain() if is_round else None
-            bottom, found = self.bottom(point, gain=gain)
-            if found and gain is None:
-                bottom, found = self.vouched(bottom)
-            self._bottom = self.settled(bottom, gain) if found else (bottom, False)
-        bottom, found = self._bottom
-        return self._between(point, bottom) if found else Errors(np.nan, np.nan)
+            precond = self.penalty_precond() if is_round else None
+            minimiser, found = self.minimise(point, precond=precond)
+            if found and precond is None:
+                minimiser, found = self.verified(minimiser)
+            self._minimiser = self.settled(minimiser, precond) if found else (minimiser, False)
+        minimiser, found = self._minimiser
+        return self._between(point, minimiser) if found else Errors(np.nan, np.nan)
 
-    def _between(self, point: Floats, bottom: Floats) -> Errors:
-        objective = self.bend(point - bottom)[1]
-        return Errors(abs(objective - self._penalty(point) + self._penalty(bottom)), objective)
+    def _between(self, point: Floats, minimiser: Floats) -> Errors:
+        objective = self.hessian_times(point - minimiser)[1]
+        return Errors(abs(objective - self._penalty(point) + self._penalty(minimiser)), objective)
 
     def _are_negligible(self, errors: Errors, point: Floats) -> bool:
         """Whether these errors, with what the rounding of a pass hides, leave the RSS right."""
@@ -140,7 +144,7 @@ class RowSurface:
         errors = Errors(errors.rss + hidden, errors.objective + hidden)
         return bool(errors.are_small(square, self._penalty(point), RELATIVE))
 
-    def settled(self, point: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+    def settled(self, point: Floats, precond: Floats | None = None) -> tuple[Floats, bool]:
         """Correct a point of no gradient until its RSS is right, and tell whether it is."""
         penalty = self.units.penalty
         curvature = self.flattest / 100 if penalty is None else penalty[0]
@@ -150,37 +154,39 @@ class RowSurface:
             if perfect or self._are_negligible(errors, point):
                 return point, True
             if corrections_left:
-                step, found = self.correction(self.gradient(point.copy()), gain)
+                step, found = self.correction(self.gradient(point.copy()), precond)
                 if not found:
                     break
                 errors, point = self._between(point, point + step), point + step
         return point, False
 
-    def penalty_gain(self) -> Floats:
-        """Units in which the penalty is round: there a descent needs about a step for each row."""
+    def penalty_precond(self) -> Floats:
+        """It makes the penalty a multiple of I, so that a descent needs about a step a row."""
         assert self.units.penalty is not None
         penalty = self.units.penalty[0].clip(1e-300)
-        gain: Floats = penalty.min(initial=1) / penalty
-        return gain
+        precond: Floats = penalty.min(initial=1) / penalty
+        return precond
 
-    def bottom(
-        self, start: Floats, *, gain: Floats | None = None, of_zero: bool = False
+    def minimise(
+        self, start: Floats, *, precond: Floats | None = None, of_zero: bool = False
     ) -> tuple[Floats, bool]:
         """Descend until only rounding is left of the gradient, and tell whether that happened.
 
-        Columns are standardised unless a ``gain`` is given. ``of_zero`` puts 0 in place of y.
+        Columns are standardised unless a ``precond`` is given. ``of_zero`` puts 0 in place of y.
         """
-        gradient = (lambda point: self.bend(point)[0]) if of_zero else self.gradient
+        gradient = (lambda point: self.hessian_times(point)[0]) if of_zero else self.gradient
         coarse = float(self.noise.max(initial=0))
         if coarse <= 10 * FINEST_TOL:
-            return self._conjugate(start, gain, gradient, FINEST_TOL)
+            return self._conjugate(start, precond, gradient, FINEST_TOL)
         # Columns that are dependent up to their rounding leave a gradient of that size, and
-        # following it leads far away, for no gain that the data could vouch for.
-        near, found = self._conjugate(start, gain, gradient, coarse)
+        # following it leads far away, and lowers the cost by no more than rounding.
+        near, found = self._conjugate(start, precond, gradient, coarse)
         if not found:
             return near, False
-        nearer, found = self._conjugate(near, gain, gradient, FINEST_TOL)
-        return (nearer, True) if found and self.bend(nearer - near)[1] > 0 else (near, True)
+        nearer, found = self._conjugate(near, precond, gradient, FINEST_TOL)
+        return (
+            (nearer, True) if found and self.hessian_times(nearer - near)[1] > 0 else (near, True)
+        )
 
     @cached_property
     def null_space(self) -> NullSpace:
@@ -198,15 +204,15 @@ class RowSurface:
         test[0, 0] -= units.intercept * (test[0, 1:] * flat) @ moments.local_mean[0, :-1]
         return test
 
-    def vouched(self, point: Floats) -> tuple[Floats, bool]:
-        """A point of no gradient, refined if need be, and whether it is truly at the bottom."""
+    def verified(self, point: Floats) -> tuple[Floats, bool]:
+        """A point of no gradient, refined if need be, and whether it is truly at the minimiser."""
         space = self.null_space
         if not space.found or space.dimension:
             return point, space.found and self.flattest >= VERY_FLAT
         return self.refined(point) if self.flattest < FLAT else (point, True)
 
     def refined(self, point: Floats) -> tuple[Floats, bool]:
-        """Correct the bottom of a flat but regular surface, and tell whether 8 digits settled."""
+        """Refine an ill-conditioned objective's minimiser, and tell whether 8 digits settled."""
         for _ in range(3):
             step, found = self.correction(self.gradient(point.copy()))
             if not found:
@@ -216,20 +222,20 @@ class RowSurface:
                 return point, True
         return point, False
 
-    def correction(self, gradient: Floats, gain: Floats | None = None) -> tuple[Floats, bool]:
+    def correction(self, gradient: Floats, precond: Floats | None = None) -> tuple[Floats, bool]:
         """The step that cancels a gradient, however small, and whether it was found."""
         size = np.abs(gradient).max(initial=0) or 1.0
         start = np.zeros(self.n_terms)
         step, found = self._conjugate(
-            start, gain, lambda d: self.bend(d)[0] + gradient / size, 1e-10
+            start, precond, lambda d: self.hessian_times(d)[0] + gradient / size, 1e-10
         )
         return step * size, found
 
     def _conjugate(
-        self, start: Floats, gain: Floats | None, gradient: Pass, tol: float
+        self, start: Floats, precond: Floats | None, gradient: Pass, tol: float
     ) -> tuple[Floats, bool]:
-        def bend(direction: Floats) -> tuple[Floats, float]:
-            product, curvature = self.bend(direction)
+        def hessian_times(direction: Floats) -> tuple[Floats, float]:
+            product, curvature = self.hessian_times(direction)
             if curvature > 0:
                 self.flattest = min(self.flattest, curvature / (direction * direction).sum())
             return product, curvature
@@ -237,13 +243,20 @@ class RowSurface:
         kernels = build_of("descent")
         runs, points = new_runs(1), start[None].copy()
         runs["tol"] = tol
-        gains = np.ones_like(points) if gain is None else gain[None]
-        bowl = kernels.RowBowl(self.n_terms, gradient, bend)
+        preconds = np.ones_like(points) if precond is None else precond[None]
+        quadratic = kernels.RowQuadratic(self.n_terms, gradient, hessian_times)
         kernels.Descent(
-            bowl, gains, np.zeros_like(points), runs, points, None, self.most_steps, self.report
+            quadratic,
+            preconds,
+            np.zeros_like(points),
+            runs,
+            points,
+            None,
+            self.most_steps,
+            self.report,
         ).conjugate()
         self.steps += int(runs["steps"][0])
-        return points[0], bool(runs["steepness"][0] <= tol and np.isfinite(points).all())
+        return points[0], bool(runs["grad_max"][0] <= tol and np.isfinite(points).all())
 
 
 def spans_constant(sample: Sample, search: bool = True) -> bool:
@@ -253,8 +266,8 @@ def spans_constant(sample: Sample, search: bool = True) -> bool:
         return True
     if not search:
         return False
-    surface = RowSurface(sample, Spec(intercept=False))
-    surface._targets = np.ones_like(sample.y)
-    point, _ = surface.bottom(np.zeros(surface.n_terms))
-    noise, parts = surface.noise * point, moments.sd[0] / surface.units.column[0] * point
-    return rank.spans_constant(surface.square(point), noise @ noise, parts @ parts)
+    objective = RowObjective(sample, Spec(intercept=False))
+    objective._targets = np.ones_like(sample.y)
+    point, _ = objective.minimise(np.zeros(objective.n_terms))
+    noise, parts = objective.noise * point, moments.sd[0] / objective.units.column[0] * point
+    return rank.spans_constant(objective.square(point), noise @ noise, parts @ parts)

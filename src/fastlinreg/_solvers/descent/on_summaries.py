@@ -1,6 +1,4 @@
-"""The surface of problems that have been summarised: a step costs terms^2, whatever the rows."""
-
-from typing import Any
+"""The objective of problems that have been summarised: a step costs terms^2, whatever the rows."""
 
 import numpy as np
 
@@ -9,15 +7,16 @@ from ..._core.status import Status
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
+from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Spans
 from ..._layouts.layout import Layout
-from ..._layouts.precision import climb, rungs
+from ..._layouts.precision import precisions_for, with_fallback
 from ..._layouts.summaries import Summaries
 from ..._spec import Spec
 from .accuracy import Errors
-from .standardisation import Moments, Some, Units, clear_noise, rounding_of_terms
+from .standardisation import Some, Standardisation, Statistics, clear_noise, rounding_of_terms
 
 _CHUNK_VALUES = 2**18  # of a chunk's matrices and points
 _CHUNK_WORK = 4e7  # enough to outweigh a chunk's Python, which holds the GIL
@@ -51,15 +50,16 @@ def solve_directly(
     exact, model = out.take(entries), summaries.model(spec)
     output = Output(exact, model, spec.largest_ridge)
 
-    def attempt(kernels: Any, part: Spans) -> bytearray:
+    def attempt(kernels: LaneKernels, part: Spans) -> bytearray:
         some = (
             summaries if len(part.units) == len(summaries) else summaries.take(np.array(part.units))
         )
-        needs: bytearray = kernels.solve_records(model, output, some.records, part, 1)
-        return needs
+        return kernels.solve_records(model, output, some.records, part, 1)
 
     n_rows = int(len(summaries) * layout.rows_per_problem)
-    climb(rungs(spec.degree, summaries.width, n_rows), Spans(range(len(summaries))), attempt)
+    with_fallback(
+        precisions_for(spec.degree, summaries.width, n_rows), Spans(range(len(summaries))), attempt
+    )
     if isinstance(entries, slice):  # then `exact` is a view
         return np.arange(entries.start, entries.stop), summaries, exact
     out.put(entries, exact)
@@ -77,21 +77,21 @@ def _residual_moments(
 
 
 def _local_basis(summaries: Summaries, exact: Estimates, solvable: Ints) -> tuple[Floats, Floats]:
-    """That of the exact solutions, whose covariance is in it: as ``Moments`` has it."""
+    """That of the exact solutions, whose covariance is in it: as ``Statistics`` has it."""
     if exact.origin is None or exact.target_origin is None:
         return np.empty((len(solvable), 0)), np.empty((len(solvable), 0))
     origin = np.column_stack([exact.origin[solvable], exact.target_origin[solvable]])
     return origin, summaries.mean[:, 0] / summaries.scale
 
 
-class SummarySurface:
-    """A ``Surface`` for the ``solvable`` ones among some summaries, given their exact solutions."""
+class SummaryObjective:
+    """An ``Objective`` for the ``solvable`` ones of some summaries, given their exact solutions."""
 
     def __init__(self, summaries: Summaries, spec: Spec, exact: Estimates, solvable: Ints) -> None:
         if len(solvable) < len(summaries):
             summaries = summaries.take(solvable)
         origin, local_mean = _local_basis(summaries, exact, solvable)
-        self.summaries = summaries = summaries.in_plain_basis()
+        self.summaries = summaries = summaries.in_raw_basis()
         self.exact, self.solvable = exact, solvable
         n, weight, kernels = summaries.terms.count, summaries.weight[:, 0], build_of("descent")
         # In Fortran order, so that NumPy's inner loops run over the problems, which are many.
@@ -101,7 +101,7 @@ class SummarySurface:
         rounding = rounding_of_terms(summaries.rounding, n)
         clear_noise(sd[:, :n], mean[:, :n], rounding, bool(spec.ridge))
         sd[np.isnan(exact.unexplained[solvable]), n] = 0
-        moments = Moments(
+        moments = Statistics(
             exact.n_obs[solvable],
             weight / summaries.weight_scale,
             mean[:, n],
@@ -113,14 +113,14 @@ class SummarySurface:
             summaries.low[:, :n],
             summaries.high[:, :n],
         )
-        self.units = units = Units(moments, spec)
+        self.units = units = Standardisation(moments, spec)
 
         # From the summaries' columns to standardised ones. The target counts against the rest.
         sizes = np.empty_like(scale)
         sizes[:, :n], sizes[:, n] = units.column, -units.y
         self.factors = 1 / (scale * sizes)
         self.factors[:, :n][units.flat] = 0
-        self.bowls = kernels.MatrixBowls(
+        self.quadratics = kernels.MatrixQuadratics(
             summaries.gram[:, 0],
             self.factors / np.sqrt(weight)[:, None],
             None if spec.intercept else mean / sizes,
@@ -129,10 +129,10 @@ class SummarySurface:
 
         # That of a polynomial belongs to the local basis, not to this one.
         self.inflation = np.where(spec.degree == 1, exact.inflation[solvable], np.inf)
-        self.least_slope = np.zeros(len(solvable))
+        self.gradient_floor = np.zeros(len(solvable))
         if (exact.status == Status.RANK_DEFICIENT).any():
             noise = units.noise(rounding) * exact.aliased[solvable]
-            self.least_slope = np.sqrt(n) * noise.max(axis=1, initial=0)
+            self.gradient_floor = np.sqrt(n) * noise.max(axis=1, initial=0)
 
     def _squares(self, problems: Some, points: Floats, share_of_y: float) -> Floats:
         vectors = self.factors[problems].copy("K")
@@ -154,13 +154,13 @@ class SummarySurface:
         return (self._squares(problems, ways, 0.0) + self.units.penalties(problems, ways)) / 2
 
     def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
-        # The direct RSS keeps its digits where rounded coefficients of plain powers do not.
+        # The direct RSS keeps its digits where rounded coefficients of raw powers do not.
         units, norm = self.units, self.exact.resid_norm[self.solvable[problems]]
         above = squares - (norm / units.y[problems] / np.sqrt(units.moments.weight[problems])) ** 2
         if units.penalty is None:
             # Where columns are dependent only up to rounding, the solutions' RSS differ by that
             # rounding, and none is the least. Their fitted values still agree.
-            tied = np.flatnonzero((self.least_slope[problems] > 0) & (units.degree == 1))
+            tied = np.flatnonzero((self.gradient_floor[problems] > 0) & (units.degree == 1))
             if len(tied):
                 above[tied] = np.minimum(above[tied], 2 * self.excess(problems[tied], points[tied]))
             return Errors(above, above)
@@ -169,7 +169,7 @@ class SummarySurface:
 
 
 def summary_costs(summaries: Summaries, spec: Spec, problems: Ints, params: Floats) -> Floats:
-    """J at each row of params, for its problem among summaries in the plain basis."""
+    """J at each row of params, for its problem among summaries in the raw basis."""
     scale = summaries.scale[problems]
     y_scale = scale[:, -1]
     vectors = np.full((len(params), summaries.width), -1.0)

@@ -9,7 +9,7 @@ from ... import _parallel
 from ..._core.data import ALL, Array, Data, Sparse, Table, remainder_in, remainder_of
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Floats
-from ..._data.source.selection import Rows, view
+from ..._data.source.selection import Selection, view
 from ..._kernels import build_of
 from ..._spec import Spec
 
@@ -29,8 +29,8 @@ class _RowBlock(NamedTuple):
     values: AnyArray
     weights: Floats
 
-    def pull(self, *arrays: Floats | None) -> None:
-        build_of("descent").pull_rows(self.values, self.weights, *arrays)
+    def gradient_pass(self, y: Floats, centre: Floats | None, coef: Floats, sums: Floats) -> None:
+        build_of("descent").dense_gradient(self.values, self.weights, y, centre, coef, sums)
 
 
 def _layout_of(data: Data, problem: int) -> tuple[AnyArray | None, bool]:
@@ -48,7 +48,7 @@ def _layout_of(data: Data, problem: int) -> tuple[AnyArray | None, bool]:
 class DenseRows:
     """The terms of one problem. Contiguous floats are viewed; the rest is converted at each use."""
 
-    def __init__(self, data: Data, spec: Spec, rows: Rows, origin: Floats | None) -> None:
+    def __init__(self, data: Data, spec: Spec, rows: Selection, origin: Floats | None) -> None:
         self.X, self.rows, self.origin, n_rows = data.X, rows, origin, len(rows)
         self.terms = terms_of(data.n_features, spec.degree)
         self.threads, self.n_terms = spec.threads, self.terms.count
@@ -78,7 +78,7 @@ class DenseRows:
         return np.ascontiguousarray(terms)
 
     def _blocks(self, task: slice, weights: Floats) -> Iterator[tuple[slice, Any]]:
-        """A task's rows, in blocks that have the pass ``pull``."""
+        """A task's rows, in blocks that each have a ``gradient_pass``."""
         for start in range(task.start, task.stop, self.block_rows):
             _parallel.poll()
             rows = slice(start, min(start + self.block_rows, task.stop))
@@ -96,15 +96,15 @@ class DenseRows:
         step = self.direction = -self.direction
         return _parallel.run(work, self.tasks[::step], self.threads)[::step]
 
-    def pull(
+    def gradient_pass(
         self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
     ) -> tuple[Floats, float, float]:
-        """The fused pass of descent/rows.pxi: the pull, and the sums of r and of its square."""
+        """The fused pass of descent/rows.pxi: X.T @ r, and the sums of r and of its square."""
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows, block in self._blocks(task, weights):
-                block.pull(targets[rows], centre, coef, sums)
+                block.gradient_pass(targets[rows], centre, coef, sums)
             return sums
 
         return _merged(self._map(work))
@@ -113,7 +113,7 @@ class DenseRows:
 class SparseRows:
     """As ``DenseRows``, for a CSR matrix. Its zeros are never visited."""
 
-    def __init__(self, X: Sparse, rows: Rows, origin: Floats | None) -> None:
+    def __init__(self, X: Sparse, rows: Selection, origin: Floats | None) -> None:
         """Only columns that are stored in full may have an origin."""
         is_whole = isinstance(rows.index, range) and len(rows) == X.matrix.shape[0]
         matrix = X.matrix if is_whole else X.matrix[rows.pick(ALL)]
@@ -144,13 +144,13 @@ class SparseRows:
         )
         return values, np.ascontiguousarray(self.matrix.indices[part]), starts - starts[0]
 
-    def pull(
+    def gradient_pass(
         self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
     ) -> tuple[Floats, float, float]:
         def work(task: list[slice]) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows in task:
-                build_of("descent").pull_sparse(
+                build_of("descent").sparse_gradient(
                     *self._stored(rows), weights[rows], targets[rows], centre, coef, sums
                 )
             return sums

@@ -1,4 +1,4 @@
-"""Running a descent for each problem and rate of a surface, and judging how it ended."""
+"""Running a descent for each problem and rate of an objective, and judging how it ended."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -13,37 +13,37 @@ from ..._estimates import Estimates
 from ..._kernels import build_of
 from .accuracy import RELATIVE, Errors, is_perfect, looseness
 from .history import History
-from .standardisation import Some, Units
+from .standardisation import Some, Standardisation
 
 FINEST_TOL = 1e-14  # a gradient below this may be nothing but rounding
 _FIRST_STAGE = 2**10  # steps
-Report = Callable[[int], object]
+ReportSteps = Callable[[int], object]
 
 
-class Surface(Protocol):
+class Objective(Protocol):
     """The costs of some problems, whether they come from summaries or from rows."""
 
-    units: Units
+    units: Standardisation
     # (problems,): the gradient that columns dependent up to rounding can leave for ever.
-    least_slope: Floats
+    gradient_floor: Floats
     inflation: Floats  # (problems,): the trace of the inverse Hessian; inf where unknown
 
     @property
-    def bowls(self) -> Any:
+    def quadratics(self) -> Any:
         """The same costs, for the kernels."""
 
     def squares(self, problems: Some, points: Floats) -> Floats:
         """The mean squared residual of each point, at level 0."""
 
     def excess(self, problems: Ints, points: Floats) -> Floats:
-        """The cost of points near the bottom, at level 0, less the least; NaN if unknown.
+        """The cost of points near the minimiser, at level 0, less the least; NaN if unknown.
 
         It is measured as half the mean squared error of the fitted values, with the penalty on
         the error of the point. A difference of two costs would cancel.
         """
 
     def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
-        """Those of points near the bottom, at level 0, given their ``squares``; NaN if unknown."""
+        """Those near the minimiser, at level 0, given their ``squares``; NaN if unknown."""
 
 
 def new_runs(count: int) -> AnyArray:
@@ -59,21 +59,21 @@ def _as_slice(index: Ints) -> Some:
     return slice(first, first + len(index)) if (index[1:] - index[:-1] == 1).all() else index
 
 
-class Runs:
+class Descents:
     """One run for each rate and problem, problems running fastest."""
 
     def __init__(
         self,
-        surface: Surface,
+        objective: Objective,
         settings: Steps,
         entries: Ints,
         estimates: Estimates,
         history: History,
-        report: Report,
+        report: ReportSteps,
     ) -> None:
-        """``entries`` numbers the surface's problems among those of one rate."""
-        self.surface, self.settings, self.estimates = surface, settings, estimates
-        self.units, self.report = surface.units, report
+        """``entries`` numbers the objective's problems among those of one rate."""
+        self.objective, self.settings, self.estimates = objective, settings, estimates
+        self.units, self.report = objective.units, report
         n_rates, each = settings.n_rates, np.arange(len(entries))
         self.problems = np.tile(each, n_rates)
         firsts = np.arange(n_rates) * (len(estimates.status) // n_rates)
@@ -85,16 +85,16 @@ class Runs:
 
         self.init = None if settings.init is None else settings.init[entries]
         points, level = self.units.to_points(self.init)
-        squares = self.units.y_square if self.init is None else surface.squares(each, points)
+        squares = self.units.y_square if self.init is None else objective.squares(each, points)
         self.first_cost = self._costs(each, points, level, squares)[self.owners]
         self.points = points[self.owners]
-        self.tol = np.maximum(settings.tol or DEFAULT_TOL, surface.least_slope)[self.owners]
+        self.tol = np.maximum(settings.tol or DEFAULT_TOL, objective.gradient_floor)[self.owners]
 
         self.runs = runs = new_runs(len(self.problems))
         runs["problem"], runs["history_row"] = self.problems, np.arange(len(runs))
-        runs["level"], runs["level_gain"] = (
+        runs["level"], runs["level_precond"] = (
             level[self.owners],
-            self.units.level_gain[self.owners],
+            self.units.level_precond[self.owners],
         )
         size = 1 + level * level + np.einsum("ij,ij->i", points, points)
         runs["noise"] = 1e-22 * size[self.owners]
@@ -102,8 +102,8 @@ class Runs:
         runs["headroom"] = 9 * self.first_cost + runs["noise"]
         if settings.cost_tol is not None:
             runs["least_fall"] = settings.cost_tol / self.units.cost[self.owners]
-        if settings.conjugate:  # beyond the bottom it would follow rounding errors
-            tol = np.maximum(settings.tol, surface.least_slope)[self.owners]
+        if settings.conjugate:  # beyond the minimiser it would follow rounding errors
+            tol = np.maximum(settings.tol, objective.gradient_floor)[self.owners]
             runs["tol"] = np.maximum(tol, FINEST_TOL)
         else:
             runs["tol"] = self.tol if settings.tol else -1.0
@@ -122,9 +122,13 @@ class Runs:
 
     def _kernel(self, runs: AnyArray, points: Floats, max_steps: int = 0) -> Any:
         self._make_room(max_steps)
-        bowls, gain, offset = self.surface.bowls, self.units.gain, self.units.offset
+        quadratics, precond, offset = (
+            self.objective.quadratics,
+            self.units.precond,
+            self.units.offset,
+        )
         return build_of("descent").Descent(
-            bowls, gain, offset, runs, points, self.costs, max_steps, self.report
+            quadratics, precond, offset, runs, points, self.costs, max_steps, self.report
         )
 
     def _make_room(self, steps: int) -> None:
@@ -154,7 +158,7 @@ class Runs:
     def _resume(self, which: Ints) -> Flags:
         """Go on to a finer tolerance, and tell which runs made headway."""
         runs, points, max_iter = self.runs, self.points, self.settings.max_iter
-        before = runs["steepness"][which]
+        before = runs["grad_max"][which]
         runs["tol"][which] = before / 16
         # Rounding may keep plain steps from that tolerance for ever, so they are judged again
         # at the next power of two but one.
@@ -166,7 +170,7 @@ class Runs:
             resumed, moved = runs[some], points[some]
             self._advance(resumed, moved, min(2**bit, max_iter))
             runs[some], points[some] = resumed, moved
-        after = runs["steepness"][which]
+        after = runs["grad_max"][which]
         if self.settings.conjugate:
             headway: Flags = after <= before / 16
         else:  # far above rounding, the largest coordinate may rise for a while
@@ -180,27 +184,27 @@ class Runs:
         """Descend, going on with a finer tolerance wherever a small gradient proved too little."""
         runs, points, settings = self.runs, self.points, self.settings
         self._advance(runs, points, settings.max_iter)
-        self.squares = self.surface.squares(self.owners, points)
-        self.at_bottom = self._at_bottom(np.arange(len(runs)))
-        moving = runs["steepness"] <= runs["tol"]
+        self.squares = self.objective.squares(self.owners, points)
+        self.is_least = self._is_least(np.arange(len(runs)))
+        moving = runs["grad_max"] <= runs["tol"]
         while settings.tol:
-            early = moving & ~self.at_bottom & ~self._levelled_off()
-            # Columns dependent up to rounding pull on the residuals, and following that leads away.
-            pull = self.surface.least_slope[self.owners] * np.sqrt(self.squares)
-            early &= runs["steepness"] > np.maximum(pull, FINEST_TOL / 100)
+            early = moving & ~self.is_least & ~self._levelled_off()
+            # Columns dependent up to rounding leave a false gradient, and following it leads away.
+            grad = self.objective.gradient_floor[self.owners] * np.sqrt(self.squares)
+            early &= runs["grad_max"] > np.maximum(grad, FINEST_TOL / 100)
             early &= runs["steps"] < settings.max_iter
             again = np.flatnonzero(early & (runs["headroom"] >= 0))
             if not len(again):
                 break
             moving[again] = self._resume(again)
-            self.squares[again] = self.surface.squares(self.problems[again], points[again])
-            self.at_bottom[again] = self._at_bottom(again)
+            self.squares[again] = self.objective.squares(self.problems[again], points[again])
+            self.is_least[again] = self._is_least(again)
         if settings.conjugate and not settings.tol:
             self._stand_still(np.flatnonzero(~self._levelled_off()))
 
-    def _at_bottom(self, which: Ints) -> Flags:
+    def _is_least(self, which: Ints) -> Flags:
         """Whether the gradient is small, and the cost is the least that there is."""
-        found: Flags = self.runs["steepness"][which] <= self.tol[which]
+        found: Flags = self.runs["grad_max"][which] <= self.tol[which]
         if not found.any():
             return found
         which = which[found]
@@ -210,16 +214,16 @@ class Runs:
         spread = np.where(variance > 0, variance.clip(1e-18), 1.0)
         allowed = 5 * max(self.settings.tol, DEFAULT_TOL) * spread
         # Where the columns are far from dependent, the gradient itself bounds the excess.
-        inflation = self.surface.inflation[problems]
-        slope = np.abs(self.runs["steepness"][some]) + 1e-11
-        bound = (self.points.shape[1] * inflation + 1) * slope**2
+        inflation = self.objective.inflation[problems]
+        grad = np.abs(self.runs["grad_max"][some]) + 1e-11
+        bound = (self.points.shape[1] * inflation + 1) * grad**2
         low = (inflation < 1e6) & (bound <= allowed)
         proven = low & (bound <= RELATIVE * self.squares[some]) & (self.units.penalty is None)
         if not low.all():
             points = self.points[which]
             low |= self._costs(problems, points, level, self.squares[which]) <= allowed
         if not low.all():
-            excess = self.surface.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
+            excess = self.objective.excess(problems[~low], points[~low]) + level[~low] ** 2 / 2
             low[~low] = excess <= allowed[~low]
         if (in_doubt := low & ~proven).any():
             low[in_doubt] = self._has_least_rss(which[in_doubt])
@@ -235,7 +239,7 @@ class Runs:
             rest = _as_slice(np.flatnonzero(~least))
             problems, points = problems[rest], points[rest]
             squares, lift = squares[rest], lift[rest]
-            rss, objective = self.surface.errors(problems, points, squares)
+            rss, objective = self.objective.errors(problems, points, squares)
             least[rest] = Errors(rss + lift, objective + lift).are_small(
                 squares, self.units.penalties(problems, points), RELATIVE * looseness(tol)
             )
@@ -247,7 +251,7 @@ class Runs:
         return passed
 
     def _stand_still(self, which: Ints) -> None:
-        """Conjugate steps from the bottom have length 0: count them without taking them."""
+        """Conjugate steps from the minimiser have length 0: count them without taking them."""
         if len(which):
             self._make_room(self.settings.max_iter)
         if self.costs is not None:
@@ -268,11 +272,11 @@ class Runs:
         self.write_residuals(slice(None))
         for values in (out.stderr, out.root):  # those of the exact solution hold only there
             if values is not None:
-                values[entries[~self.at_bottom]] = np.nan
-        out.status[entries[~(self.at_bottom | self._levelled_off())]] = Status.NOT_CONVERGED
+                values[entries[~self.is_least]] = np.nan
+        out.status[entries[~(self.is_least | self._levelled_off())]] = Status.NOT_CONVERGED
 
         rose = ~(runs["headroom"] >= 0) | (runs["fall"] < -runs["noise"])
-        diverged = rose & ~self.at_bottom
+        diverged = rose & ~self.is_least
         if self.costs is not None:
             last = self._costs(problems, self.points, level, self.squares)
             last[diverged] = np.nan
@@ -309,7 +313,7 @@ class Runs:
             if self.init is not None:
                 walked += self.init[problems, 0] + units.shifted(problems, self.init[problems, 1:])
             is_early = 2 * np.abs(walked) < np.abs(units.moments.y_mean[problems])
-            early = np.flatnonzero(is_early & ~self.at_bottom)
+            early = np.flatnonzero(is_early & ~self.is_least)
             params[early, 0] = walked[early] - units.shifted(self.problems[early], coef[early])
         out.params[entries] = params
         if out.origin is not None:

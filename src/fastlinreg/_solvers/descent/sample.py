@@ -10,14 +10,14 @@ from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
-from ..._data.source.selection import Rows, usable_rows
+from ..._data.source.selection import Selection, usable_rows
 from ..._data.source.sparse import SparseColumns
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
-from ..._linalg import PLAIN
+from ..._linalg import FLOAT64
 from ..._spec import Spec
 from .products import DenseRows, SparseRows
-from .standardisation import Moments, clear_noise, rounding_of_terms
+from .standardisation import Statistics, clear_noise, rounding_of_terms
 
 _NEAR = 8  # spreads between 0 and a column's mean
 
@@ -27,7 +27,7 @@ def samples(spec: Spec, layout: RowLayout, problems: Problems) -> Iterator[tuple
     data = layout.data
     for problem, rows in layout.selections(spec, problems):
         for usable, targets in usable_rows(data, rows, spec.drop):
-            design = _surveyed(data, spec, usable, local=False)
+            design = _measured(data, spec, usable, local=False)
             for target in targets.tolist():
                 yield (
                     problem * data.n_targets + target,
@@ -35,11 +35,11 @@ def samples(spec: Spec, layout: RowLayout, problems: Problems) -> Iterator[tuple
                 )
 
 
-def _surveyed(data: Data, spec: Spec, usable: Rows, local: bool) -> Design | None:
+def _measured(data: Data, spec: Spec, usable: Selection, local: bool) -> Design | None:
     if not len(usable) or not np.isfinite(usable.total_weight):
         return None
     design = Design.of(data.X, usable, terms_of(data.n_features, spec.degree), True, local)
-    design.columns.survey()
+    design.columns.measure()
     return design
 
 
@@ -57,14 +57,20 @@ class Sample:
     """
 
     def __init__(
-        self, data: Data, spec: Spec, rows: Rows, usable: Rows, design: Design | None, target: int
+        self,
+        data: Data,
+        spec: Spec,
+        rows: Selection,
+        usable: Selection,
+        design: Design | None,
+        target: int,
     ) -> None:
         self._source, self.n_obs = (data, spec, rows, usable, target), len(usable)
         self.status = Status.NONFINITE if len(usable) else Status.TOO_FEW_ROWS
         if design is None or not design.columns.finite.all():
             return
         y = Columns(data.y, usable, np.array([target]), centred=True)
-        y.survey()
+        y.measure()
         figures = _figures(design.columns)
         if not (y.finite.all() and np.isfinite(figures).all()):
             return
@@ -74,7 +80,7 @@ class Sample:
         present = ALL if usable.within is None else usable.within
         self.weights, self.y, self.y_centred = np.zeros((3, len(rows)))
         self.weights[present] = usable.weights_of(ALL) / usable.total_weight
-        values = y.values(ALL, PLAIN)[:, :, 0]
+        values = y.values(ALL, FLOAT64)[:, :, 0]
         self.y[present] = values[0]
         self.y_centred[present] = (values[0] - y_rough + values[1:].sum(axis=0)) - y_missed
 
@@ -100,7 +106,7 @@ class Sample:
 
         self.rounding = rounding_of_terms(data.X.rounding, len(sd))
         clear_noise(sd, rough, self.rounding, bool(spec.ridge))
-        self.moments = Moments(
+        self.moments = Statistics(
             np.array([self.n_obs]),
             np.ldexp([usable.total_weight], 2 * usable.exponent),
             y_rough + y_missed,
@@ -116,16 +122,16 @@ class Sample:
     def about_the_mean(self) -> "Sample":
         """The same entry, with its polynomial terms taken about the features' means."""
         data, spec, rows, usable, target = self._source
-        return Sample(data, spec, rows, usable, _surveyed(data, spec, usable, local=True), target)
+        return Sample(data, spec, rows, usable, _measured(data, spec, usable, local=True), target)
 
-    def pull(self, targets: Floats, coef: Floats, centred: bool) -> tuple[Floats, float]:
+    def gradient_pass(self, targets: Floats, coef: Floats, centred: bool) -> tuple[Floats, float]:
         """X'Wr and r'Wr, for r = X coef - targets and weights that sum to 1."""
         if not centred:
-            pull, _, square = self.rows.pull(self.weights, targets, None, coef)
-            return pull, square
+            grad, _, square = self.rows.gradient_pass(self.weights, targets, None, coef)
+            return grad, square
         targets = targets + (self.correction * coef).sum()
-        pull, mean, square = self.rows.pull(self.weights, targets, self.centre, coef)
-        return pull - self.correction * mean, square
+        grad, mean, square = self.rows.gradient_pass(self.weights, targets, self.centre, coef)
+        return grad - self.correction * mean, square
 
 
 def _origin_of_large_integers(data: Data, problem: int, weights: Floats) -> Floats | None:

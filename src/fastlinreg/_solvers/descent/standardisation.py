@@ -5,10 +5,10 @@ would overflow, cancel, and make every tolerance depend on them. So the kernels 
 *point* of standardised coefficients, whose Hessian has a unit diagonal, and the *level*, which
 is the mean residual. The textbook's step is then, exactly,
 
-    point -= rate * gain * (gradient + offset * level)
+    point -= rate * precond * (gradient + offset * level)
 
-where ``gain`` is the squared size of a column of Z and ``offset`` its mean. Costs are in units
-of y's spread: (mean squared residual + penalty) / 2.
+where the diagonal preconditioner ``precond`` is the squared size of a column of Z, and ``offset``
+its mean. Costs are in units of y's spread: (mean squared residual + penalty) / 2.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ Some = Ints | slice  # picks problems or entries; a slice does so without a copy
 
 
 @dataclass(slots=True)
-class Moments:
+class Statistics:
     """Weighted figures of some problems, in the caller's units."""
 
     n_obs: Ints  # (problems,)
@@ -50,10 +50,10 @@ def rounding_of_terms(of_features: Floats, count: int) -> Floats:
     return np.concatenate([of_features, np.full(count - len(of_features), EPS)])
 
 
-class Units:
+class Standardisation:
     """Arrays over (problems, terms), or over problems."""
 
-    def __init__(self, moments: Moments, spec: Spec) -> None:
+    def __init__(self, moments: Statistics, spec: Spec) -> None:
         self.moments, self.intercept, self.degree = moments, spec.intercept, spec.degree
         mean, sd = moments.mean, moments.sd
         scale = rank.scale_of(spec.scale, sd, moments.low, moments.high)
@@ -77,11 +77,11 @@ class Units:
         moves_level = self.intercept and not self.centred
         self.offset: Floats = mean / self.column if moves_level else np.zeros_like(mean)
 
-        # Gains are relative to the longest column of Z, whose square may be out of range.
+        # ``precond`` is relative to the longest column of Z, whose square may be out of range.
         longest = reach.max(axis=1, initial=float(self.intercept))
         longest[longest == 0] = 1
-        self.gain: Floats = (size / scale / longest[:, None]) ** 2
-        self.level_gain: Floats = self.intercept / longest / longest
+        self.precond: Floats = (size / scale / longest[:, None]) ** 2
+        self.level_precond: Floats = self.intercept / longest / longest
         mean_weight = moments.weight / moments.n_obs
         self.rate: Floats = mean_weight * longest * longest  # the kernels' rate for a rate of 1
 

@@ -2,12 +2,11 @@
 
 Each minimises RSS + ridge * |coef / unit|^2 by elimination on its summary, so nothing iterates.
 A solution in float64 stands if guards.pxi bounds its error; otherwise the problem is solved again
-in doubled precision, which also finds the rank and the smallest solution.
+in double-double, which also finds the rank and the smallest solution.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from ..._core.memory import require_memory
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
+from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Job, Spans
 from ..._layouts.layout import NONE, Problems
-from ..._layouts.precision import RESIDUALS, climb, needing, rungs
+from ..._layouts.precision import RESIDUALS, needing, precisions_for, with_fallback
 from ..._layouts.rows import RowLayout
 from ..._layouts.tasks import Advance
 from ..._layouts.totals import PieceLayout
@@ -81,43 +81,45 @@ def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], No
 def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
     """Fit each span's unit. ``advance`` hears of the rows done."""
     n_rows = tasks.rows_in(job, spans)
-    ladder = rungs(job.spec.degree, job.width, n_rows + 2 * job.width * (len(spans.units) - 1))
+    precisions = precisions_for(
+        job.spec.degree, job.width, n_rows + 2 * job.width * (len(spans.units) - 1)
+    )
 
-    def attempt(kernels: Any, part: Spans) -> bytearray:
-        needs: bytearray = kernels.fit_units(job.rows, job.model, output, part)
-        return needs
+    def attempt(kernels: LaneKernels, part: Spans) -> bytearray:
+        return kernels.fit_units(job.rows, job.model, output, part)
 
     def fit_short(task: slice | Ints) -> None:
         part = spans.take(task)
-        climb(ladder, part, attempt)
+        with_fallback(precisions, part, attempt)
         if advance is not _parallel.no_progress:
             advance(tasks.rows_in(job, part))
 
     if tasks.is_one_task(job, len(spans.units), n_rows):
-        climb(ladder, spans, attempt)
+        with_fallback(precisions, spans, attempt)
         advance(n_rows)
         return
     short, long = tasks.split(job, spans)
     _parallel.run(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
     for wave in _parallel.slices(len(long), 64):
-        climb(
-            ladder,
+        with_fallback(
+            precisions,
             spans.take(long[wave]),
             lambda kernels, part: _fit_long(
-                job, part, output, kernels, advance if kernels is ladder[0] else lambda _: None
+                job, part, output, kernels, advance if kernels is precisions[0] else lambda _: None
             ),
         )
 
 
-def _fit_long(job: Job, spans: Spans, output: Output, kernels: Any, advance: Advance) -> bytearray:
+def _fit_long(
+    job: Job, spans: Spans, output: Output, kernels: LaneKernels, advance: Advance
+) -> bytearray:
     records = tasks.summarize_long(job, spans, kernels, advance)
 
     def solve_with(part: Spans, records: Floats, second_pass: bool) -> bytearray:
-        sums = _inspect(job, part, output, kernels, records) if second_pass else None
-        needs: bytearray = kernels.solve_records(
+        sums = _residual_sums(job, part, output, kernels, records) if second_pass else None
+        return kernels.solve_records(
             job.model, output, records, Spans(part.units), job.data.n_targets, sums
         )
-        return needs
 
     needs = solve_with(spans, records, job.spec.cov_type != "classical" or job.spec.halflife)
     if RESIDUALS in needs:
@@ -126,28 +128,30 @@ def _fit_long(job: Job, spans: Spans, output: Output, kernels: Any, advance: Adv
     return needs
 
 
-def _inspect(job: Job, spans: Spans, output: Output, kernels: Any, records: Floats) -> Floats:
+def _residual_sums(
+    job: Job, spans: Spans, output: Output, kernels: LaneKernels, records: Floats
+) -> Floats:
     pieces, owners = tasks.pieces_of(job, spans)
 
-    def inspect(piece: slice) -> Floats:
+    def of_piece(piece: slice) -> Floats:
         record = records[owners[piece]]
         return np.array(
-            kernels.inspect_unit(job.rows, job.model, output, record, pieces.take(piece))
+            kernels.residual_sums(job.rows, job.model, output, record, pieces.take(piece))
         )
 
-    sums = _parallel.run(inspect, _parallel.slices(len(owners), 1), job.spec.threads)
+    sums = _parallel.run(of_piece, _parallel.slices(len(owners), 1), job.spec.threads)
     with np.errstate(all="ignore"):
         return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
 
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for summaries that are already there. They are solved in doubled precision."""
+    """The route for summaries that are already there. They are solved in double-double."""
     summaries = layout.summaries
     count = len(summaries)
     n_targets = 1 if summaries.tile == 1 else summaries.n_targets  # then any run of units will do
     model = summaries.model(spec)
     output = Output(out, model, spec.largest_ridge)
-    kernels = build_of("doubled")
+    kernels = build_of("double_double")
 
     def solve_some(task: slice) -> None:
         units = Spans(range(count)[task])

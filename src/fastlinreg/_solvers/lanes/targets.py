@@ -1,6 +1,6 @@
 """Many targets on one design: the design's share of the work is done once (see targets.pxi).
 
-Both routes are fast rungs. A target that they cannot vouch for takes the ordinary ladder.
+Both routes work in float64. A target whose error they cannot bound is left to the lanes.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Job, Spans
 from ..._layouts.layout import NONE, Problems
-from ..._layouts.precision import DOUBLED_PRECISION, needing
+from ..._layouts.precision import MORE_PRECISION, needing
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from .spans import fit_spans
@@ -33,7 +33,7 @@ Kernel = Callable[[range], bytearray]
 
 
 @dataclass(slots=True)
-class Basis:
+class Projection:
     """A design's orthonormal basis. With z its products with a target, ``maps @ z`` gives
     the parameters, the local parameters, the roots of the penalties, and z's weakest part."""
 
@@ -73,9 +73,9 @@ def _fit_targets(
     for problem in map(int, problems):
         entries = slice(problem * n_targets, (problem + 1) * n_targets)
         if has_gaps(job, problem):
-            left = _sweep(single, _gapped(single, output, problem), advance)
-        elif not job.spec.full_cov and (basis := _whiten(single, problem, estimates)):
-            left = _sweep(single, _projection(single, output, problem, basis), advance)
+            left = _fit_panels(single, _gapped(single, output, problem), advance)
+        elif not job.spec.full_cov and (basis := _orthonormalise(single, problem, estimates)):
+            left = _fit_panels(single, _projection(single, output, problem, basis), advance)
             if basis.status == Status.RANK_DEFICIENT:
                 estimates.aliased[entries] = basis.aliased
                 estimates.aliased[entries][left] = False
@@ -97,13 +97,13 @@ def _fit_left_over(
     fit_spans(job, job.spans(problem * job.n_tiles + tiles), output, counted)
 
 
-def _sweep(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints:
+def _fit_panels(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints:
     """Run all targets through a route, and return those on which it fell short."""
     n_targets, n_rows = job.data.n_targets, job.data.n_rows
     if kernel is None:
         return np.arange(n_targets)
 
-    def sweep(task: slice) -> bytearray:
+    def fit_some(task: slice) -> bytearray:
         needs = kernel(range(n_targets)[task])
         advance(n_rows * needs.count(0))
         return needs
@@ -112,8 +112,8 @@ def _sweep(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints:
     n_tasks = max(round(n_targets * work / tasks.task_work(n_targets * work)), 1)
     unit = PANEL if n_targets >= 8 * PANEL else 16
     cut = _parallel.slices(n_targets, unit * -(-n_targets // (n_tasks * unit)))
-    needs = bytearray().join(_parallel.run(sweep, cut, job.spec.threads))
-    return needing(needs, DOUBLED_PRECISION)
+    needs = bytearray().join(_parallel.run(fit_some, cut, job.spec.threads))
+    return needing(needs, MORE_PRECISION)
 
 
 def _sample(job: Job, operand: Operand, problem: int) -> Floats:
@@ -144,12 +144,12 @@ def differ_in_rows(job: Job) -> bool:
 
 
 def _as_table(columns: Floats) -> Floats:
-    step = build_of("plain").table_step
+    step = build_of("float64").table_step
     return np.ascontiguousarray(columns.reshape(len(columns), -1, step).transpose(1, 0, 2))
 
 
 def _padded(n_columns: int, n_rows: int) -> Floats:
-    return np.zeros((n_columns, n_rows + -n_rows % build_of("plain").table_step))
+    return np.zeros((n_columns, n_rows + -n_rows % build_of("float64").table_step))
 
 
 def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
@@ -178,7 +178,7 @@ def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
     own_weights = data.weights is not None and not shared
     if not own_weights and np.isnan(_sample(job, data.y, problem)).mean() < FEW_GAPS:
         products, columns = _by_rows(columns[:, : len(X)], weights[: len(X)]), columns[: n + 1]
-    table, kernel = _as_table(columns), build_of("plain").fit_gapped_targets
+    table, kernel = _as_table(columns), build_of("float64").fit_gapped_targets
     return lambda targets: kernel(
         job.rows, job.model, output, problem, targets, table, weights, origin, products
     )
@@ -187,26 +187,26 @@ def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
 def _by_rows(columns: Floats, weights: Floats) -> Floats:
     """The weighted columns side by side, in whole vectors, above a row of their sums."""
     count = len(columns)
-    rows = zeros_on_lines((len(weights) + 1, count + -count % build_of("plain").n_lanes))
+    rows = zeros_on_lines((len(weights) + 1, count + -count % build_of("float64").n_lanes))
     with np.errstate(all="ignore"):
         np.multiply(columns.T, weights[:, None], out=rows[:-1, :count])
         rows[-1, :count] = [(column * weights).sum() for column in columns]  # sums in pairs
     return rows
 
 
-def _projection(job: Job, output: Output, problem: int, basis: Basis) -> Kernel:
-    kernel = build_of("plain").project_targets
+def _projection(job: Job, output: Output, problem: int, basis: Projection) -> Kernel:
+    kernel = build_of("float64").project_targets
     return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
 
 
-def _whiten(job: Job, problem: int, estimates: Estimates) -> Basis | None:
+def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection | None:
     data, spec, slots = job.data, job.spec, job.terms.count + 1
     no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
     design = Job(replace(data, y=no_target, target_shape=()), spec)
     columns, maps = _padded(slots + 1, data.n_rows), np.empty((3, slots, slots))
     origin, aliased = np.empty(data.n_features), np.empty(slots, np.bool_)
     span = Spans(range(problem, problem + 1))
-    found = build_of("doubled").whiten_design(
+    found = build_of("double_double").orthonormalise(
         design.rows,
         design.model,
         span,
@@ -236,7 +236,7 @@ def _whiten(job: Job, problem: int, estimates: Estimates) -> Basis | None:
         weakest, gain = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
         # A coefficient that could lose ten digits of y's spread must keep ten of its own.
         share = 1e-9 * growth if gain > SAFE_GAIN / np.sqrt(growth) else 0.0
-    return Basis(
+    return Projection(
         _as_table(columns[:-1]),
         columns[-1],
         np.vstack([maps[0, first:], maps[1], maps[2, 1:], weakest]),
@@ -257,7 +257,7 @@ def _whiten(job: Job, problem: int, estimates: Estimates) -> Basis | None:
 def _weakest(
     job: Job, problem: int, roots: Floats, maps: Floats, lengths: Floats
 ) -> tuple[Floats, float]:
-    """The direction and the gain of the standardised coefficient that errors in z disturb most."""
+    """Which standardised coefficient errors in z disturb most: its direction, and by how much."""
     present = np.flatnonzero(roots)
     with np.errstate(all="ignore"):
         terms = job.terms.expand(job.data.X.read(slice(problem, problem + 1), present)[0])

@@ -1,7 +1,5 @@
 """Rolling windows, whose summaries slide. A run of windows takes one precision as a whole."""
 
-from typing import Any
-
 import numpy as np
 
 from ... import _parallel
@@ -9,11 +7,12 @@ from ..._core.memory import require_memory
 from ..._core.status import Status
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
+from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Job, Spans, unit_numbers
 from ..._layouts.layout import NONE, Problems
-from ..._layouts.precision import DOUBLED_PRECISION, RESIDUALS, climb, needing, rungs
+from ..._layouts.precision import MORE_PRECISION, RESIDUALS, needing, precisions_for, with_fallback
 from ..._layouts.summaries import record_size
 from ..._layouts.windows import WindowLayout, summarize_ranges
 from ..._spec import Spec
@@ -81,7 +80,7 @@ class _Windows:
         counts: tuple[Ints, Floats] | None,
         progress: bool = False,
     ) -> None:
-        """Fit windows from their own rows. Rows that have faded away are counted, but not read."""
+        """Fit windows from their own rows. Very old rows are counted, but not read."""
         if counts is not None:
             n_obs, horizon = counts
             row, tile = np.divmod(unit_numbers(spans.units), job.n_tiles)
@@ -98,15 +97,15 @@ class _Windows:
         total = self.runs.count * job.n_tiles
         with _parallel.progress_bar(job.spec.progress, total, " runs") as advance:
 
-            def attempt(kernels: Any, spans: Spans) -> bytearray:
+            def attempt(kernels: LaneKernels, spans: Spans) -> bytearray:
                 needs = self._roll(job, output, kernels, spans, advance)
                 if RESIDUALS in needs:
                     nearly_perfect = spans.take(needing(needs, RESIDUALS))
                     self._measure_residuals(job, output, kernels, nearly_perfect)
                 return needs
 
-            climb(
-                rungs(job.spec.degree, job.width, 8 * job.data.n_rows * job.n_tiles),
+            with_fallback(
+                precisions_for(job.spec.degree, job.width, 8 * job.data.n_rows * job.n_tiles),
                 Spans(range(total)),
                 attempt,
             )
@@ -115,7 +114,7 @@ class _Windows:
         self,
         job: Job,
         output: Output,
-        kernels: Any,
+        kernels: LaneKernels,
         spans: Spans,
         advance: tasks.Advance = _parallel.no_progress,
         nearly_perfect: bool = False,
@@ -135,10 +134,10 @@ class _Windows:
 
         def roll(task: slice) -> bytearray:
             part = spans.take(task)
-            needs: bytearray = kernels.fit_runs(
+            needs = kernels.fit_runs(
                 job.rows, job.model, output, runs, part, cores, core_of[task], nearly_perfect
             )
-            advance(len(needs) - needs.count(DOUBLED_PRECISION))
+            advance(len(needs) - needs.count(MORE_PRECISION))
             return needs
 
         run_work = job.data.n_rows / max(runs.count, 1) * 2 * tasks.solve_work(job.width)
@@ -146,7 +145,9 @@ class _Windows:
         cut = _parallel.slices(len(of_run), tasks.MAX_LANES * max(1, round(sets)))
         return bytearray().join(_parallel.run(roll, cut, job.spec.threads))
 
-    def _measure_residuals(self, job: Job, output: Output, kernels: Any, spans: Spans) -> None:
+    def _measure_residuals(
+        self, job: Job, output: Output, kernels: LaneKernels, spans: Spans
+    ) -> None:
         """Fit these (run, tile) pairs again, in ways that measure the RSS on the rows."""
         splits, firsts = self.runs.cores()
         units = unit_numbers(spans.units)

@@ -1,4 +1,4 @@
-"""The careful rung of a wide problem: the same problem in few columns.
+"""The double-double route of a wide problem: the same problem in few columns.
 
 Rotating columns among themselves changes neither the fit nor the norm of the coefficients. So the
 n columns Z of m rows can give way to the at most m columns of F, where F F' = Z Z' is Cholesky's
@@ -17,7 +17,7 @@ from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Floats
 from ..._data.source.design import Design, Units
 from ..._linalg import (
-    DOUBLED,
+    DOUBLE_DOUBLE,
     Matrix,
     add,
     add_outer,
@@ -56,7 +56,10 @@ class Compressed:
         self.bands = list(_bands(wide))
         m, most = len(self.rows), sum(min(len(b.terms), len(self.rows)) for b in self.bands)
         require_memory(112 * max(m, most) ** 2, f"a direct fit of {m:,} rows")
-        blocks, noises = [self.rows.roots(ALL, DOUBLED)[:, :, None][:, :, : self.constant]], []
+        blocks, noises = (
+            [self.rows.roots(ALL, DOUBLE_DOUBLE)[:, :, None][:, :, : self.constant]],
+            [],
+        )
         self.width = self.constant
         for band in self.bands:
             block, noise = self._compress(band)
@@ -71,7 +74,7 @@ class Compressed:
         """The band's columns in its unit, or some of them, by their places in the band."""
         columns, places = self.design.columns, np.arange(len(band.terms)) if some is None else some
         for part in _parallel.slices(len(places), columns.width()):
-            block = columns.block(ALL, DOUBLED, band.terms[places[part]])
+            block = columns.block(ALL, DOUBLE_DOUBLE, band.terms[places[part]])
             yield places[part], scale_columns(block, band.factors[places[part]])
 
     def _compress(self, band: _Band) -> tuple[Floats, Floats]:
@@ -79,9 +82,9 @@ class Compressed:
         noise = self.wide.noise[band.terms] * band.factors**2
         if len(band.terms) <= m:
             return np.concatenate([densified(b) for _, b in self._blocks(band)], axis=2), noise
-        outer, lower = np.zeros((DOUBLED, m, m)), np.zeros((DOUBLED, m, m))
+        outer, lower = np.zeros((DOUBLE_DOUBLE, m, m)), np.zeros((DOUBLE_DOUBLE, m, m))
         # Random rounding errors, to see how much of the noise each new column inherits.
-        errors, rng = np.zeros((DOUBLED, m, _NOISE_PROBES)), np.random.default_rng(0)
+        errors, rng = np.zeros((DOUBLE_DOUBLE, m, _NOISE_PROBES)), np.random.default_rng(0)
         for places, block in self._blocks(band):
             add_outer(block, outer, threads)
             probes = rng.standard_normal((1, block.shape[-1], _NOISE_PROBES))
@@ -109,7 +112,7 @@ class Compressed:
     def lift(self, slots: Floats, terms: AnyArray | None = None) -> Floats:
         """Slots of this basis as slots of the design: the constant, and all or some terms."""
         terms = np.arange(self.design.terms.count) if terms is None else terms
-        out = np.zeros((DOUBLED, slots.shape[1], self.constant + len(terms)))
+        out = np.zeros((DOUBLE_DOUBLE, slots.shape[1], self.constant + len(terms)))
         out[: len(slots), :, : self.constant] = slots[:, :, : self.constant]
         for band in self.bands:
             own = slots[:, :, band.slots]
@@ -130,7 +133,7 @@ class Compressed:
             out[self.constant + band.terms] = exponents[band.slots].max(initial=0)
         return out
 
-    def plain(self, slots: Floats, wanted: Pick = ALL) -> Floats:
+    def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats:
         design: Design = self.design
         needed = np.zeros(design.width, np.bool_)
         needed[wanted] = True
@@ -144,11 +147,11 @@ class Compressed:
     def fit_probes(self, dependence: Dependence) -> Floats:
         """Fit the probes' own predictions. What does not come back lies in the null space."""
         probes, threads = self.wide.probes, self.rows.threads
-        slots = np.zeros((DOUBLED, len(probes), self.width))
+        slots = np.zeros((DOUBLE_DOUBLE, len(probes), self.width))
         for band in self.bands:
             own = probes[None, :, band.terms] / band.factors
             if band.root is not None:
-                fitted = np.zeros((DOUBLED, len(self.rows), len(probes)))
+                fitted = np.zeros((DOUBLE_DOUBLE, len(self.rows), len(probes)))
                 for places, block in self._blocks(band):
                     fitted = multiply(block, transposed(own[:, :, places]), threads, fitted)
                 own = transposed(multiply(band.root, fitted, threads))

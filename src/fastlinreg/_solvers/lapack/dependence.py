@@ -24,18 +24,18 @@ class Dependence:
         # A column without spread depends on the constant alone. Its coefficient stays 0.
         self.movable = self.shifted | (factor.takes_part[:, basis.constant :].sum(axis=1) > 1)
 
-    def _plain_nulls(self) -> tuple[Floats, Floats]:
+    def _raw_nulls(self) -> tuple[Floats, Floats]:
         """The movable null vectors in the caller's basis, and the noise in each entry."""
-        factor, plain = self.factor, self.basis.plain
+        factor, raw = self.factor, self.basis.raw
         nulls = factor.nulls * factor.takes_part if self.shifted else factor.nulls
-        noise = factor.blur(squared_norms(plain(factor.root)))
-        return plain(nulls[None, self.movable])[0], noise[self.movable]
+        noise = factor.blur(squared_norms(raw(factor.root)))
+        return raw(nulls[None, self.movable])[0], noise[self.movable]
 
     def undetermined(self) -> Flags:
         """The caller's parameters that the data leave open."""
         left_open = np.zeros(self.basis.width, np.bool_)
         if self.movable.any():
-            nulls, noise = self._plain_nulls()
+            nulls, noise = self._raw_nulls()
             if self.shifted:  # a constant feature's powers are pinned at 0, as a flat column is
                 nulls[self.factor.diagonal[self.factor.null_slots] == 0, 0] = 0
             left_open |= (np.abs(nulls) > noise).any(axis=0)
@@ -58,16 +58,16 @@ class Dependence:
             along = _least_norm(nulls, factor.takes_part[self.movable], own, self.units)
             return lambda slots: along(slots[0]), nulls
 
-        # Polynomials are fitted about an origin, but their norm is that of the plain terms.
-        plain, noise = self._plain_nulls()
-        own = _to_echelon(plain, noise, nulls, self.units)
-        along = _least_norm(plain, plain != 0, own, self.units)
+        # Polynomials are fitted about an origin, but their norm is that of the raw terms.
+        raw, noise = self._raw_nulls()
+        own = _to_echelon(raw, noise, nulls, self.units)
+        along = _least_norm(raw, raw != 0, own, self.units)
 
-        def along_plain(slots: Floats) -> Floats:
-            start: Floats = self.basis.plain(slots)[0]
-            return along(start - start[:, own] @ plain) - start[:, own]
+        def along_raw(slots: Floats) -> Floats:
+            start: Floats = self.basis.raw(slots)[0]
+            return along(start - start[:, own] @ raw) - start[:, own]
 
-        return along_plain, nulls
+        return along_raw, nulls
 
 
 def _least_norm(nulls: Floats, takes_part: Flags, own: AnyArray, units: Units) -> Map:

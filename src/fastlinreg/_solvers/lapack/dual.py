@@ -1,4 +1,4 @@
-"""The fast rung of wide problems: the m x m side, in float64.
+"""The float64 route of wide problems: the m x m side, in float64.
 
 The coefficients are Z' a, where (Z Z' + ridge I) a = y among the centred vectors.
 """
@@ -14,12 +14,12 @@ from ..._core.data import ALL, EPS
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.dense import Columns
-from ..._data.source.passes import plain_outer
-from ..._linalg import DOUBLED, PLAIN, Matrix, add_outer, multiply, scale_columns
+from ..._data.source.passes import float64_outer
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add_outer, multiply, scale_columns
 from ..._spec import Spec
 from ..penalty import Choice
 from .probes import N_PROBES, WideColumns, left_open
-from .writer import Outcome, Report
+from .writer import Outcome, Writer
 
 _MAX_CONDITION = 1e7
 
@@ -140,13 +140,13 @@ class DualSystems:
 
 def _blocks(columns: Columns) -> Iterator[tuple[slice, Matrix]]:
     for part in _parallel.slices(columns.count, columns.width()):
-        yield part, columns.block(ALL, PLAIN, part)
+        yield part, columns.block(ALL, FLOAT64, part)
 
 
 def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """As ``plain_outer``."""
+    """As ``float64_outer``."""
     m, threads = len(columns.rows), columns.rows.threads
-    outer, products = np.zeros((DOUBLED, m, m)), np.zeros((m, vectors.shape[1]))
+    outer, products = np.zeros((DOUBLE_DOUBLE, m, m)), np.zeros((m, vectors.shape[1]))
     for part, block in _blocks(columns):
         block = scale_columns(block, factors[part])
         add_outer(block, outer, threads)
@@ -154,7 +154,7 @@ def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
     return outer[0], products
 
 
-def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, spec: Spec) -> bool:
+def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> bool:
     """Fit one wide design, or return False if float64 is not enough for it."""
     design, (mantissa, exponent) = wide.design, wide.units
     rows, columns, m, threads = design.rows, design.columns, len(design.rows), design.rows.threads
@@ -169,10 +169,12 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, spec: 
     ridges = spec.ridges
     n_probes = N_PROBES * (0 in ridges)
     probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T
-    outer, predictions = (_sparse_outer if design.sparse else plain_outer)(columns, factors, probes)
+    outer, predictions = (_sparse_outer if design.sparse else float64_outer)(
+        columns, factors, probes
+    )
     outer = np.where(np.tri(m, dtype=np.bool_), outer, outer.T)[None]
 
-    roots = rows.roots(ALL, PLAIN)[0]
+    roots = rows.roots(ALL, FLOAT64)[0]
     systems = DualSystems(
         outer,
         design.constant * roots[None, :, None] / np.sqrt(rows.total_weight),
@@ -182,7 +184,7 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, spec: 
     )
     spans = not design.constant and bool(systems.spans_constant(roots[None, :, None])[0])
     for targets in tiles:
-        y = np.hstack([targets.block(ALL, PLAIN)[0], predictions])
+        y = np.hstack([targets.block(ALL, FLOAT64)[0], predictions])
         dual = systems.solve(y[None], n_probes, spec.chooses_ridge)
         if not dual.safe[0]:
             return False
@@ -212,5 +214,5 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], report: Report, spec: 
         outcome.score = dual.score[0, :t]
         if spec.singular == "nan" and n_probes:
             outcome.null_test = wide.null_test(slots[t:])
-        report.write(targets, outcome)
+        writer.write(targets, outcome)
     return True

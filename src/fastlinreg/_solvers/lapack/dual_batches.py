@@ -1,4 +1,4 @@
-"""Small wide problems, alone or in a stack, on the fast rung and with the common options.
+"""Small wide problems, alone or in a stack, in float64 and with the common options.
 
 Each would cost ``wide`` a millisecond of Python. Here NumPy does less, for a batch at once.
 """

@@ -14,13 +14,13 @@ from ..._data.source import passes
 from ..._data.source.dense import Columns
 from ..._data.source.design import Basis, Design
 from ..._data.source.passes import Advance, Moments
-from ..._data.source.selection import Rows
-from ..._linalg import DOUBLED, PLAIN, add, multiply, multiply_add, transposed
+from ..._data.source.selection import Selection
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, add, multiply, multiply_add, transposed
 
 TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
-FLOOR = 1024 * 2.0**-106  # of a sum of squares: what doubled arithmetic cannot tell from 0
+FLOOR = 1024 * 2.0**-106  # of a sum of squares: what double-double arithmetic cannot tell from 0
 RSS_SHARE = 3e-8  # of the sums it is a difference of, for RSS to keep 7 digits
-_PERFECT = 2.0**-200  # a share this small is the rounding of doubled residuals
+_PERFECT = 2.0**-200  # a share this small is the rounding of double-double residuals
 _MAX_PASSES = 8
 
 
@@ -39,14 +39,14 @@ class Equations:
     def of_rows(basis: Basis, targets: Columns, advance: Advance) -> "Equations":
         require_memory(64 * basis.width**2, f"a direct fit of {basis.width:,} columns")
         if isinstance(basis, Design) and not basis.sparse:
-            gram, moments = passes.plain_gram(basis, targets, advance)
+            gram, moments = passes.float64_gram(basis, targets, advance)
             return Equations(basis, gram, (targets, moments))
-        return Equations(basis, passes.doubled_gram(basis, advance))
+        return Equations(basis, passes.double_double_gram(basis, advance))
 
     def gram(self, parts: int) -> Floats:
         """Valid in its lower triangle."""
         if parts > len(self._gram):
-            self._gram = passes.doubled_gram(self.basis, _parallel.no_progress)
+            self._gram = passes.double_double_gram(self.basis, _parallel.no_progress)
         return self._gram[:parts]
 
     @cached_property
@@ -65,9 +65,9 @@ class Equations:
     def ones(self) -> Columns:
         """A target that is 1 in every row, though scaled like any other."""
         rows = self.basis.rows
-        own = Rows(0, range(len(rows)), rows.threads, None, rows.weights, rows.exponent)
+        own = Selection(0, range(len(rows)), rows.threads, None, rows.weights, rows.exponent)
         ones = Columns(Array(np.broadcast_to(1.0, len(rows)), 0), own, np.arange(1), False)
-        ones.survey(sample=True)
+        ones.measure(sample=True)
         return ones
 
     def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
@@ -77,9 +77,11 @@ class Equations:
 
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
         first, known = self._first or (None, None)
-        if slots is None and parts == PLAIN and targets is first and known:
+        if slots is None and parts == FLOAT64 and targets is first and known:
             return known
-        return passes.moments(self.basis, targets, slots, DOUBLED if self.basis.sparse else parts)
+        return passes.moments(
+            self.basis, targets, slots, DOUBLE_DOUBLE if self.basis.sparse else parts
+        )
 
 
 @dataclass
@@ -118,7 +120,7 @@ class Factor:
 def spans_constant(equations: Equations, factor: Factor) -> bool:
     """Regress ones on the terms, with a factor that has no penalty."""
     ones = equations.ones
-    cross, (total,) = equations.moments(ones, None, PLAIN)
+    cross, (total,) = equations.moments(ones, None, FLOAT64)
     found = solve(equations, factor, ones, TOLERANCE)
     squares = found.slots[0, 0] ** 2
     parts = squares @ np.maximum(equations.squares - cross[0, 0] ** 2 / total, 0)
@@ -140,13 +142,13 @@ def solve(
     start: Floats | None = None,
     exact: bool = False,
 ) -> Solution:
-    """Solve, then correct by doubled residuals until both the slots and the RSS can be trusted.
+    """Iterative refinement, by double-double residuals, until the slots and the RSS are accurate.
 
     Null slots keep their values from ``start``. ``exact`` says that the RSS is known to be 0.
     """
     parts, threads, penalty = len(factor.root), equations.threads, factor.penalty
-    cross, squares = equations.moments(targets, start, parts if start is None else DOUBLED)
-    slots = np.zeros((DOUBLED, *cross.shape[1:])) if start is None else start
+    cross, squares = equations.moments(targets, start, parts if start is None else DOUBLE_DOUBLE)
+    slots = np.zeros((DOUBLE_DOUBLE, *cross.shape[1:])) if start is None else start
     total, tss = squares, squares
     if equations.basis.constant:
         tss = squares - cross[0, :, 0] ** 2 / equations.squares[0]
@@ -168,5 +170,5 @@ def solve(
         known = perfect | (rss > doubt)
         if (known & (settled <= tolerance**2 * largest)).all():
             break
-        cross, squares = equations.moments(targets, slots, DOUBLED)
+        cross, squares = equations.moments(targets, slots, DOUBLE_DOUBLE)
     return Solution(slots, rss, tss)

@@ -1,4 +1,4 @@
-"""The ladder of factorisations: Cholesky, Cholesky with pivots, then doubled precision."""
+"""Factorisations to try in turn: Cholesky, Cholesky with pivots, then double-double."""
 
 from dataclasses import replace
 
@@ -10,11 +10,11 @@ from ..._core.data import EPS
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.design import Units
 from ..._linalg import (
-    DOUBLED,
-    PLAIN,
+    DOUBLE_DOUBLE,
+    FLOAT64,
     add,
     add_product,
-    doubled,
+    as_double_double,
     kernels,
     multiply,
     squared_norms,
@@ -29,8 +29,8 @@ _MAX_STRAIN = 100.0
 _PANEL = 32
 
 
-def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool = False) -> Factor:
-    """Factor the Gram matrix, with the penalty on its diagonal, on the first rung that is safe."""
+def factorize(equations: Equations, penalty: Floats, units: Units, refined: bool = False) -> Factor:
+    """Factor the Gram matrix, with the penalty on its diagonal, in the first way that is safe."""
     diagonal = equations.squares + penalty
     noise = equations.floor * diagonal
     if not penalty.any():
@@ -40,10 +40,10 @@ def factorize(equations: Equations, penalty: Floats, units: Units, careful: bool
     blank = Factor(
         none[None], 0 * noise, penalty, diagonal, noise, 0.0, none, no_slots, np.zeros(0)
     )
-    # A narrow sparse problem has its doubled Gram matrix already, and the rest is free.
-    careful = careful or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
-    factor = None if careful else _fast(equations, blank, units)
-    return factor or _careful(equations, blank, units)
+    # A narrow sparse problem has its double-double Gram matrix already, and the rest is free.
+    refined = refined or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
+    factor = None if refined else _fast(equations, blank, units)
+    return factor or _in_double_double(equations, blank, units)
 
 
 def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
@@ -51,7 +51,7 @@ def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
     used = np.flatnonzero(blank.diagonal)
     if not len(used) or (len(used) > 2 * len(basis.rows) and not blank.penalty.any()):
         return None
-    diagonal, gram = blank.diagonal[used], equations.gram(PLAIN)[0]
+    diagonal, gram = blank.diagonal[used], equations.gram(FLOAT64)[0]
     gram = gram if len(used) == width else gram[np.ix_(used, used)]
     # Scaling the diagonal to 1 would change no digit of a factor without pivots.
     upper = gram.copy().T
@@ -112,13 +112,15 @@ def _confirm_nulls(
     lengths = np.zeros(len(suspects))
     to_try = np.flatnonzero(factor.diagonal[suspects])
     if len(to_try) > width / 16 + 1 and not equations.basis.sparse:
-        return None  # the passes over the rows would cost more than the careful rung
-    gram, threads = equations.gram(PLAIN)[0], equations.threads
+        return None  # the passes over the rows would cost more than double-double
+    gram, threads = equations.gram(FLOAT64)[0], equations.threads
     for some in (to_try[part] for part in _parallel.slices(len(to_try), 32)):
         at, across = suspects[some, None], np.arange(width)
         cross = gram[np.maximum(at, across), np.minimum(at, across)][None]
         guess = multiply(multiply(cross, transposed(factor.root), threads), factor.root, threads)
-        found = solve(equations, factor, None, EPS / 1024, doubled(nulls[None, some] - guess))
+        found = solve(
+            equations, factor, None, EPS / 1024, as_double_double(nulls[None, some] - guess)
+        )
         nulls[some], lengths[some] = found.slots[0], found.rss
         if not (found.rss <= nulls[some] ** 2 @ factor.noise).all():
             return None
@@ -130,8 +132,8 @@ def _confirm_nulls(
     return factor if strain <= _MAX_STRAIN else None
 
 
-def _careful(equations: Equations, blank: Factor, units: Units) -> Factor:
-    matrix, basis = equations.gram(DOUBLED).copy(), equations.basis
+def _in_double_double(equations: Equations, blank: Factor, units: Units) -> Factor:
+    matrix, basis = equations.gram(DOUBLE_DOUBLE).copy(), equations.basis
     at = np.arange(basis.width)
     matrix[:, at, at] = add(matrix[:, at, at], blank.penalty[None])
     # Large columns go first. Then no null column leans much on one that is smaller in the
@@ -166,7 +168,10 @@ def eliminate(
     """
     width = len(noise)
     order, live = np.empty(width, np.int64), np.empty(width, np.uint8)
-    diagonal, panel = matrix.diagonal(axis1=1, axis2=2).copy(), np.zeros((DOUBLED, _PANEL, width))
+    diagonal, panel = (
+        matrix.diagonal(axis1=1, axis2=2).copy(),
+        np.zeros((DOUBLE_DOUBLE, _PANEL, width)),
+    )
     state = kernels().Elimination(
         matrix, diagonal, noise.copy(), priority.copy(), order, live, panel, rank_limit, lower
     )

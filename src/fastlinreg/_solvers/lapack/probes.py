@@ -23,7 +23,7 @@ def returned_within(rounding: Floats) -> float:
 
 
 class WideColumns:
-    """Figures for each term of a fully surveyed design."""
+    """Figures for each term of a fully measured design."""
 
     def __init__(self, design: Design, scale: str | None, penalised: bool) -> None:
         self.design, columns, terms = design, design.columns, slice(design.constant, None)

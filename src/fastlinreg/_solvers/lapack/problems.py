@@ -13,7 +13,7 @@ from ..._core.typing import AnyArray
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
 from ..._data.source.passes import Advance
-from ..._data.source.selection import BLOCK, Rows, usable_rows
+from ..._data.source.selection import BLOCK, Selection, usable_rows
 from ..._estimates import Estimates, NeedsOriginsError
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
@@ -23,11 +23,11 @@ from .dual import fit_wide
 from .equations import Equations
 from .probes import WideColumns
 from .tall import fit_tall
-from .writer import Report
+from .writer import Writer
 
 
 class _FarPowersError(Exception):
-    """The problem is about plain powers of features far from zero: see change_basis.pxi."""
+    """The problem is about raw powers of features far from zero: see change_basis.pxi."""
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
@@ -63,7 +63,7 @@ class _Share:
 def _fit_targets(
     data: Data,
     spec: Spec,
-    rows: Rows,
+    rows: Selection,
     targets: AnyArray,
     estimates: Estimates,
     first: int,
@@ -77,7 +77,7 @@ def _fit_targets(
     is_wide, too_few = len(rows) < terms.count, len(rows) < spec.min_rows
     design = Design.of(data.X, rows, terms, spec.intercept, local=not (is_wide or any(ridges)))
     scale = spec.scale if any(ridges) else None
-    design.columns.survey(sample=not (is_wide or too_few or scale))
+    design.columns.measure(sample=not (is_wide or too_few or scale))
     estimates.mark_unsolved(first + targets, Status.NONFINITE)  # until shown otherwise
     tiles = list(_finite_tiles(data, design, targets))
     if not tiles or not design.columns.finite.all():
@@ -93,21 +93,21 @@ def _fit_targets(
         raise _FarPowersError
     if estimates.local is None and any(columns.is_far for columns in [features, *tiles]):
         raise NeedsOriginsError
-    report = Report(estimates, first, design, data.target_rounding)
+    writer = Writer(estimates, first, design, data.target_rounding)
     if is_wide:
         wide = WideColumns(design, scale, all(ridges))
-        if fit_wide(wide, tiles, report, spec):
+        if fit_wide(wide, tiles, writer, spec):
             return
         if terms.count > len(rows) + min(len(rows), 500):
-            fit_tall(Equations.of_rows(Compressed(wide), tiles[0], advance), tiles, report, spec)
+            fit_tall(Equations.of_rows(Compressed(wide), tiles[0], advance), tiles, writer, spec)
             return
     equations = Equations.of_rows(design, tiles[0], advance)
     if design.columns.sampled and not _sample_was_typical(equations):
-        design.columns.survey()
+        design.columns.measure()
         if not design.columns.finite.all():
             return
         equations = Equations.of_rows(design, tiles[0], _parallel.no_progress)
-    fit_tall(equations, tiles, report, spec)
+    fit_tall(equations, tiles, writer, spec)
 
 
 def _finite_tiles(data: Data, design: Design, targets: AnyArray) -> Iterator[Columns]:
@@ -115,7 +115,7 @@ def _finite_tiles(data: Data, design: Design, targets: AnyArray) -> Iterator[Col
     size = int(np.clip(8 * BLOCK // (design.width + 1), 1, 512))
     for part in _parallel.slices(len(targets), size):
         tile = Columns(data.y, design.rows, targets[part], bool(design.constant))
-        tile.survey()
+        tile.measure()
         if tile.finite.all():
             yield tile
         else:

@@ -9,16 +9,16 @@ from ..._core.typing import AnyArray, Floats
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
 from ..._data.source.passes import Moments
-from ..._data.source.selection import Rows
+from ..._data.source.selection import Selection
 from ..._estimates import Estimates, NeedsOriginsError
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.summaries import Summaries
 from ..._layouts.totals import PieceLayout
-from ..._linalg import DOUBLED, add, doubled, multiply, multiply_add, transposed
+from ..._linalg import DOUBLE_DOUBLE, add, as_double_double, multiply, multiply_add, transposed
 from ..._spec import Spec
 from .equations import Equations
 from .tall import fit_tall
-from .writer import Report
+from .writer import Writer
 
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
@@ -29,7 +29,7 @@ def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Esti
     if out.local is None:
         raise NeedsOriginsError
     if spec.ridge or not summaries.intercept:
-        summaries = summaries.in_plain_basis()
+        summaries = summaries.in_raw_basis()
     tile = summaries.tile
     n_targets = summaries.n_targets if tile > 1 else 1
     n_tiles = -(-n_targets // tile)
@@ -48,7 +48,7 @@ def _solve_unit(
     estimates.n_obs[first : first + n_targets] = n_rows
     estimates.mark_unsolved(slice(first, first + n_targets), Status.NONFINITE)
     packed = np.tril_indices(summary.width)
-    centred = np.zeros((DOUBLED, summary.width, summary.width))
+    centred = np.zeros((DOUBLE_DOUBLE, summary.width, summary.width))
     centred[:, packed[0], packed[1]] = centred[:, packed[1], packed[0]] = summary.gram[0]
     finite = np.isfinite(centred[0].diagonal() + summary.mean[0, 0] + summary.weight[0, 0])
     numbers = np.flatnonzero(finite[n : n + n_targets] & finite[:n].all())
@@ -56,14 +56,16 @@ def _solve_unit(
         estimates.status[first + numbers] = Status.TOO_FEW_ROWS
     elif len(numbers):
         stored = _Stored(summary, centred, numbers, spec.threads)
-        report = Report(estimates, first, stored.design, summary.target_rounding)
-        fit_tall(stored, [stored.targets], report, spec)
+        writer = Writer(estimates, first, stored.design, summary.target_rounding)
+        fit_tall(stored, [stored.targets], writer, spec)
 
 
 class _Figures(Columns):
     """Columns whose statistics come from a summary. They have no values to read."""
 
-    def __init__(self, rows: Rows, numbers: AnyArray, exponent: AnyArray, origin: Floats) -> None:
+    def __init__(
+        self, rows: Selection, numbers: AnyArray, exponent: AnyArray, origin: Floats
+    ) -> None:
         super().__init__(Table([], 0), rows, numbers, centred=True)
         self.exponent, self.origin = exponent, origin
 
@@ -89,7 +91,7 @@ class _Stored(Equations):
         # The weights' scale must be a power of four.
         half, odd = divmod(1 - int(np.frexp(summary.weight_scale[0])[1]), 2)
         centred, weight = centred * 2.0**odd, summary.weight[0] * 2.0**odd
-        rows = Rows(0, range(int(summary.count[0])), threads, exponent=half)
+        rows = Selection(0, range(int(summary.count[0])), threads, exponent=half)
         rows.total_weight = weight[0]
 
         exponent = 1 - np.frexp(summary.scale[0])[1]
@@ -100,7 +102,7 @@ class _Stored(Equations):
             own[:n] = 0  # the features' origins are inside the terms
         mean = add(summary.mean[0], own[None])
         origin = mean[0] * constant
-        # Doubled arithmetic leaves a constant column a trace of spread.
+        # Double-double arithmetic leaves a constant column a trace of spread.
         varies = centred[0].diagonal() > weight[0] * (2.0**-70 * mean[0]) ** 2
         centred *= np.outer(varies, varies)
         mean[1] *= varies
@@ -117,8 +119,8 @@ class _Stored(Equations):
 
         used = np.r_[:n, n + numbers]
         offset = add(mean, -origin[None])[:, used]
-        offset = np.concatenate([doubled(np.ones((1, 1))), offset], axis=1)
-        whole = np.zeros((DOUBLED, 1 + len(used), 1 + len(used)))
+        offset = np.concatenate([as_double_double(np.ones((1, 1))), offset], axis=1)
+        whole = np.zeros((DOUBLE_DOUBLE, 1 + len(used), 1 + len(used)))
         whole[:, 1:, 1:] = centred[:, used[:, None], used]
         weighted = multiply_add(offset, weight[:, None])
         self._whole = multiply(weighted[:, :, None], offset[:, None], threads, whole)

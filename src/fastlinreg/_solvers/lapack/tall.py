@@ -11,25 +11,25 @@ from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov import sandwich
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
-from ..._linalg import PLAIN, squared_norms
+from ..._linalg import FLOAT64, squared_norms
 from ..._spec import Spec
 from .compressed import Compressed
 from .dependence import Dependence
 from .equations import TOLERANCE, Equations, solve, spans_constant
 from .factors import factorize
 from .probes import left_open
-from .writer import Outcome, Report
+from .writer import Outcome, Writer
 
 _MAX_PENALTY = 400  # as a power of two
 
 
-def fit_tall(equations: Equations, tiles: Sequence[Columns], report: Report, spec: Spec) -> None:
-    spans = None if report.estimates.spans_constant is not None else False
+def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
+    spans = None if writer.estimates.spans_constant is not None else False
     for ridge in spec.ridges:
-        model = _Model(equations, ridge, report, spec)
+        model = _Model(equations, ridge, writer, spec)
         if spans is None:
-            plain = model if not ridge else _Model(equations, 0.0, report, Spec())
-            spans = plain.df == 0 or spans_constant(equations, plain.factor)
+            raw = model if not ridge else _Model(equations, 0.0, writer, Spec())
+            spans = raw.df == 0 or spans_constant(equations, raw.factor)
         for targets in tiles:
             model.fit(targets, spans)
 
@@ -48,29 +48,32 @@ def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, 
 class _Model:
     """One design with one penalty."""
 
-    def __init__(self, equations: Equations, ridge: float, report: Report, spec: Spec):
-        self.equations, self.ridge, self.report, self.spec = equations, ridge, report, spec
+    def __init__(self, equations: Equations, ridge: float, writer: Writer, spec: Spec):
+        self.equations, self.ridge, self.writer, self.spec = equations, ridge, writer, spec
         self.basis = basis = equations.basis
         units = basis.units(spec.scale if ridge else None)
         penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
         if ridge and not isinstance(basis, Compressed):
             # A constant column gets 0, as if by an endless penalty.
-            flat = report.design.constant_slots(spec.scale) | (equations.squares == 0)
+            flat = writer.design.constant_slots(spec.scale) | (equations.squares == 0)
             flat[: basis.constant] = False
             penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, 10_000
         self.factor = factorize(equations, penalty, units)
         self.tolerance = TOLERANCE
         self.choosing = spec.chooses_ridge
         if self.choosing or (spec.cov_type in ("hc2", "hc3") and not ridge):
-            self.slack = sandwich.slack(basis, self.factor)
-            if len(self.factor.root) == PLAIN and self.slack.min() < 1e7 * self.factor.error:
-                self.factor = factorize(equations, penalty, units, careful=True)
-                self.slack = sandwich.slack(basis, self.factor)
-            self.tolerance *= self.slack[self.slack > 0].min(initial=1.0)
+            self.one_minus_h = sandwich.one_minus_h(basis, self.factor)
+            if (
+                len(self.factor.root) == FLOAT64
+                and self.one_minus_h.min() < 1e7 * self.factor.error
+            ):
+                self.factor = factorize(equations, penalty, units, refined=True)
+                self.one_minus_h = sandwich.one_minus_h(basis, self.factor)
+            self.tolerance *= self.one_minus_h[self.one_minus_h > 0].min(initial=1.0)
         if isinstance(basis, Compressed):
             self.tolerance *= 1e-10  # its columns hide the condition number
-        elif report.design.shifted:  # the way back from the origin magnifies errors
-            distance = 1 + np.abs(report.design.features.origin).max()
+        elif writer.design.shifted:  # the way back from the origin magnifies errors
+            distance = 1 + np.abs(writer.design.features.origin).max()
             self.tolerance *= max(distance ** (1 - spec.degree), 1e-12)
         self.dependence = Dependence(basis, self.factor, units)
         self.rank = self.factor.root.shape[1]
@@ -79,7 +82,7 @@ class _Model:
     @cached_property
     def undetermined(self) -> Flags:
         if self.ridge:
-            return np.zeros(self.report.design.width, np.bool_)
+            return np.zeros(self.writer.design.width, np.bool_)
         if isinstance(self.basis, Compressed):
             return left_open(self.basis.wide, self._fitted_probes)
         return self.dependence.undetermined()
@@ -93,12 +96,12 @@ class _Model:
     def null_test(self) -> Floats:
         if isinstance(self.basis, Compressed):
             return self.basis.wide.null_test(self._fitted_probes)
-        design, factor, terms = self.report.design, self.factor, slice(self.basis.constant, None)
+        design, factor, terms = self.writer.design, self.factor, slice(self.basis.constant, None)
         return design.null_test(factor.nulls, self.equations.squares[terms], factor.noise[terms])
 
     @cached_property
     def inflation(self) -> float:
-        if self.rank < self.report.design.width or isinstance(self.basis, Compressed):
+        if self.rank < self.writer.design.width or isinstance(self.basis, Compressed):
             return np.inf
         terms = slice(self.basis.constant, None)
         squares = self.equations.centred_squares + self.factor.penalty
@@ -116,9 +119,9 @@ class _Model:
         which: Flags | slice = slice(None)
         score = None
         if self.choosing:
-            score = sandwich.leave_one_out(self.basis, targets, found.slots, self.slack)
+            score = sandwich.leave_one_out(self.basis, targets, found.slots, self.one_minus_h)
             is_largest = self.ridge == self.spec.largest_ridge
-            which = self.report.choice_for(targets).offer(score, is_largest)
+            which = self.writer.choice_for(targets).offer(score, is_largest)
         slots, shrink = self.dependence.smallest(found.slots), self.excess
         if isinstance(self.basis, Compressed):
             slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
@@ -136,25 +139,25 @@ class _Model:
         outcome.shrink, outcome.score = shrink, score
         if self.spec.singular == "nan" and not self.ridge:
             outcome.null_test = self.null_test
-        if self.report.design.shifted:  # as in shorten_solution, in the kernels
+        if self.writer.design.shifted:  # as in shorten_solution, in the kernels
             before, after = (one[0] ** 2 @ self.equations.squares for one in (found.slots, slots))
             cancels = after > FAR_FROM_ZERO**2 * (before + found.tss)
             outcome.predicting = np.where(cancels[:, None], found.slots, slots)
-        if self.df and (self.report.estimates.root is not None or not self.undetermined.all()):
+        if self.df and (self.writer.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
             self._mark_negligible(outcome, targets, found.slots[0])
-        self.report.write(targets, outcome, which)
+        self.writer.write(targets, outcome, which)
 
     @cached_property
-    def _plain_root(self) -> Floats:
-        return self.basis.plain(self.factor.root, compact(np.flatnonzero(~self.undetermined)))
+    def _raw_root(self) -> Floats:
+        return self.basis.raw(self.factor.root, compact(np.flatnonzero(~self.undetermined)))
 
     @cached_property
-    def _plain_variances(self) -> Floats:
-        design, root = self.report.design, self.factor.root
+    def _raw_variances(self) -> Floats:
+        design, root = self.writer.design, self.factor.root
         if design.shifted or self.basis is not design:
-            return squared_norms(self._plain_root)
-        variances = self.factor.variances.copy()  # only the constant differs in the plain basis
+            return squared_norms(self._raw_root)
+        variances = self.factor.variances.copy()  # only the constant differs in the raw basis
         if design.constant:
             variances[:1] = squared_norms(design.constant_at_zero(root))
         return np.asarray(variances[~self.undetermined])
@@ -163,12 +166,12 @@ class _Model:
     def _local_root(self) -> Floats:
         root = self.dependence.smallest(self.factor.root)
         root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
-        return self.report.design.local(root)
+        return self.writer.design.local(root)
 
     def _mark_negligible(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
         """As mark_negligible and rounding_of_fit in the kernels."""
-        design, weight = self.report.design, self.basis.rows.total_weight
-        own, least = noise_share(np.array([self.report.target_rounding, EPS]))
+        design, weight = self.writer.design, self.basis.rows.total_weight
+        own, least = noise_share(np.array([self.writer.target_rounding, EPS]))
         size = outcome.tss + slots**2 @ self.equations.centred_squares
         noise = own * (outcome.tss + weight * targets.origin**2) + max(own, least) * size
         if design.constant:
@@ -177,29 +180,31 @@ class _Model:
             noise += weight * offsets**2 @ np.minimum(noise_share(design.rounding), least)
         perfect = outcome.rss <= noise
         if perfect.any():
-            params = self.report.plain(targets, outcome.slots)[:, ~self.undetermined]
+            params = self.writer.raw(targets, outcome.slots)[:, ~self.undetermined]
             outcome.negligible = np.zeros(outcome.slots.shape[1:], np.bool_)
             outcome.negligible[:, ~self.undetermined] = perfect[:, None] & (
-                params**2 <= np.outer(noise, self._plain_variances)
+                params**2 <= np.outer(noise, self._raw_variances)
             )
 
     def _add_errors(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
         kind, n_rows = self.spec.cov_type, len(self.basis.rows)
-        with_roots = self.report.estimates.root is not None
+        with_roots = self.writer.estimates.root is not None
         if kind == "classical":
             variance = outcome.rss / self.df
-            variances = np.outer(variance, self._plain_variances)
+            variances = np.outer(variance, self._raw_variances)
             if with_roots:
                 outcome.root = np.sqrt(variance)[:, None, None] * self._local_root
         else:
             if kind in ("hc0", "hc1"):
-                boost = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)
+                hc_weight = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)
             else:
-                boost = np.where(self.slack > 0, self.slack ** (-1 if kind == "hc2" else -2), 0.0)
+                hc_weight = np.where(
+                    self.one_minus_h > 0, self.one_minus_h ** (-1 if kind == "hc2" else -2), 0.0
+                )
             variances, roots = sandwich.robust_variances(
-                self.basis, self.factor, targets, slots, boost, self._plain_root, with_roots
+                self.basis, self.factor, targets, slots, hc_weight, self._raw_root, with_roots
             )
-            if roots is not None and boost.all():
+            if roots is not None and hc_weight.all():
                 outcome.root = roots @ self._local_root
         outcome.stderr = np.full(outcome.slots.shape[1:], np.nan)
         outcome.stderr[:, ~self.undetermined] = np.sqrt(variances)

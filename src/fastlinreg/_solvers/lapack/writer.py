@@ -36,7 +36,7 @@ class Outcome:
 
 
 @dataclass
-class Report:
+class Writer:
     """Writes the outcomes of one design. Target j is entry ``first + j``."""
 
     estimates: Estimates
@@ -48,19 +48,19 @@ class Report:
     def choice_for(self, targets: Columns) -> Choice:
         return self.choices.setdefault(int(targets.numbers[0]), Choice(targets.count))
 
-    def plain(self, targets: Columns, slots: Floats) -> Floats:
+    def raw(self, targets: Columns, slots: Floats) -> Floats:
         """The caller's parameters (t, width), still scaled."""
         design, slots = self.design, slots.copy()
         if design.constant:
             slots[:, :, 0] = add(slots[:, :, 0], targets.origin[None])
-        return np.where(design.without_spread, 0.0, design.plain(slots)[0])
+        return np.where(design.without_spread, 0.0, design.raw(slots)[0])
 
     def write(self, targets: Columns, outcome: Outcome, which: Flags | slice = slice(None)) -> None:
         out, design, rows = self.estimates, self.design, self.design.rows
         entries = self.first + targets.numbers[which]
         y_exponent = targets.exponent[which]
         exponent = y_exponent[:, None] - design.exponent - outcome.shrink
-        out.params[entries] = np.ldexp(self.plain(targets, outcome.slots)[which], exponent)
+        out.params[entries] = np.ldexp(self.raw(targets, outcome.slots)[which], exponent)
         if out.negligible is not None and outcome.negligible is not None:
             out.negligible[entries] = outcome.negligible[which]
             # What is left of an exact 0 by our own arithmetic would lie outside its interval.

@@ -16,19 +16,19 @@ cdef enum:  # the sums of one target
 cdef enum:
     # The rows and columns of its result that combine() holds in registers.
     STRIP = 4 + 4 * (NUM_TILE >> 2)
-    ABREAST = 3 - 2 * DOUBLED
+    ABREAST = 3 - 2 * DOUBLE_DOUBLE
 
-ctypedef struct Inspector:
+ctypedef struct ResidualPass:
     Py_ssize_t n_sums  # for each target
     bint keep_meat
     vec* sums
-    num* whitened  # the block in the orthonormal basis
+    num* orthonormal  # the block in the orthonormal basis
     num* influence  # of a unit residual in each row on each parameter
     num* residual
     num* meat
     num* ignored
-    vec* slack  # 1 - leverage
-    vec* pull
+    vec* one_minus_h  # 1 - leverage
+    vec* adjusted
 
 
 cdef inline Py_ssize_t count_sums(const ModelView* model, bint keep_meat) noexcept nogil:
@@ -49,21 +49,21 @@ cdef inline bint needs_leverage(const ModelView* model) noexcept nogil:
     return model.errors != CLASSICAL or model.decays
 
 
-cdef int make_inspector(
-    Inspector* inspector, const ModelView* model, bint keep_root, Arena arena
+cdef int make_residual_pass(
+    ResidualPass* residuals, const ModelView* model, bint keep_root, Arena arena
 ) except -1:
     cdef Py_ssize_t slots = model.n_terms + 1, column = STRIDE * sizeof(num)
-    inspector.keep_meat = keep_root and has_sandwich(model)
-    inspector.n_sums = count_sums(model, inspector.keep_meat)
-    inspector.sums = <vec*>arena.take(model.tile * inspector.n_sums * sizeof(vec))
-    inspector.residual = <num*>arena.take(column)
-    inspector.ignored = <num*>arena.take(model.width * sizeof(num))
+    residuals.keep_meat = keep_root and has_sandwich(model)
+    residuals.n_sums = count_sums(model, residuals.keep_meat)
+    residuals.sums = <vec*>arena.take(model.tile * residuals.n_sums * sizeof(vec))
+    residuals.residual = <num*>arena.take(column)
+    residuals.ignored = <num*>arena.take(model.width * sizeof(num))
     if needs_leverage(model):
-        inspector.whitened = <num*>arena.take(slots * column)
-        inspector.influence = <num*>arena.take(slots * column)
-        inspector.meat = <num*>arena.take(triangle(slots) * sizeof(num))
-        inspector.slack = <vec*>arena.take(2 * BLOCK_ROWS * sizeof(vec))
-        inspector.pull = inspector.slack + BLOCK_ROWS
+        residuals.orthonormal = <num*>arena.take(slots * column)
+        residuals.influence = <num*>arena.take(slots * column)
+        residuals.meat = <num*>arena.take(triangle(slots) * sizeof(num))
+        residuals.one_minus_h = <vec*>arena.take(2 * BLOCK_ROWS * sizeof(vec))
+        residuals.adjusted = residuals.one_minus_h + BLOCK_ROWS
     return 0
 
 
@@ -156,7 +156,7 @@ cdef void apply_triangle(
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
     """Fill the slots from a packed block, in the scales and about the origin of a solution."""
     cdef Py_ssize_t j, n = solver.model.n_terms
-    if DOUBLED:
+    if DOUBLE_DOUBLE:
         apply_scales(reducer, &solver.given)
     centre_block(reducer, solver.origin, ignored, NULL)
     if has_changed_basis(solver):
@@ -180,129 +180,132 @@ cdef inline void find_residuals(
 
 
 cdef void measure_leverage(
-    Inspector* inspector, const Reducer* reducer, const Solver* solver
+    ResidualPass* residuals, const Reducer* reducer, const Solver* solver
 ) noexcept nogil:
     cdef Py_ssize_t k, row, slots = solver.n_slots
     cdef Py_ssize_t count = reducer.block.count
-    cdef num* leverage = inspector.residual
+    cdef num* leverage = residuals.residual
     cdef num* column
-    apply_triangle(inspector.whitened, solver.local_basis, False, reducer.slots, slots, count)
+    apply_triangle(residuals.orthonormal, solver.local_basis, False, reducer.slots, slots, count)
     for row in range(count):
         leverage[row] = constant(0)
     for k in range(slots):
-        column = inspector.whitened + k * STRIDE
+        column = residuals.orthonormal + k * STRIDE
         for row in range(count):
             leverage[row] = mul_add(column[row], column[row], leverage[row])
     for row in range(count):
-        inspector.slack[row] = rounded(sub(constant(1), leverage[row]))
-    if has_sandwich(solver.model) and has_changed_basis(solver):  # plain_basis is no triangle
+        residuals.one_minus_h[row] = rounded(sub(constant(1), leverage[row]))
+    if has_sandwich(solver.model) and has_changed_basis(solver):  # raw_basis is no triangle
         for k in range(slots):
             combine_abreast(
-                inspector.influence + k * STRIDE, Factors(solver.plain_basis + k, 0, slots),
-                inspector.whitened, slots, count, 1,
+                residuals.influence + k * STRIDE, Factors(solver.raw_basis + k, 0, slots),
+                residuals.orthonormal, slots, count, 1,
             )
     elif has_sandwich(solver.model):
         apply_triangle(
-            inspector.influence, solver.plain_basis, True, inspector.whitened, slots, count
+            residuals.influence, solver.raw_basis, True, residuals.orthonormal, slots, count
         )
 
 
 cdef void sum_robust(
-    Inspector* inspector, const Solver* solver, vec* sums, const Block* block
+    ResidualPass* residuals, const Solver* solver, vec* sums, const Block* block
 ) noexcept nogil:
     cdef int errors = solver.model.errors
     cdef Py_ssize_t j, row, slots = solver.n_slots, count = block.count
-    cdef vec* pull = inspector.pull
-    cdef vec slack, part, total
+    cdef vec* adjusted = residuals.adjusted
+    cdef vec one_minus_h, part, total
     cdef mask alone, any_alone = no_lanes()
     for row in range(count):
-        pull[row] = rounded(inspector.residual[row])
+        adjusted[row] = rounded(residuals.residual[row])
         if solver.model.decays:
             part = block.decay[row]
             sums[SUM_DECAY] += part
             sums[SUM_SQUARED_DECAY] += part * part
-            sums[SUM_DECAYED_LEVERAGE] += part * (splat(1) - inspector.slack[row])
+            sums[SUM_DECAYED_LEVERAGE] += part * (splat(1) - residuals.one_minus_h[row])
             if errors == CLASSICAL:
-                pull[row] = square_root(part)
+                adjusted[row] = square_root(part)
         if errors in (HC2, HC3, LEAVE_ONE_OUT):
-            slack = inspector.slack[row]
-            alone = less(slack, splat(1e-20 if DOUBLED else 1e-4))
+            one_minus_h = residuals.one_minus_h[row]
+            alone = less(one_minus_h, splat(1e-20 if DOUBLE_DOUBLE else 1e-4))
             any_alone |= alone
-            pull[row] = keep(~alone, pull[row] / (square_root(slack) if errors == HC2 else slack))
-        sums[SUM_SCORE] = fused(pull[row], pull[row], sums[SUM_SCORE])
+            adjusted[row] = keep(
+                ~alone, adjusted[row] / (square_root(one_minus_h) if errors == HC2 else one_minus_h)
+            )
+        sums[SUM_SCORE] = fused(adjusted[row], adjusted[row], sums[SUM_SCORE])
     sums[SUM_LEVERED] += keep(any_alone, splat(1))
     if errors == LEAVE_ONE_OUT:
         return
     for j in range(slots):
         total = splat(0)
         for row in range(count):
-            part = rounded(inspector.influence[j * STRIDE + row]) * pull[row]
+            part = rounded(residuals.influence[j * STRIDE + row]) * adjusted[row]
             total += part * part
-        if DOUBLED and lane_bits(any_alone):
+        if DOUBLE_DOUBLE and lane_bits(any_alone):
             # A row that the fit must pass through says nothing of its own error.
             for row in range(count):
-                part = rounded(inspector.influence[j * STRIDE + row])
-                alone = less(inspector.slack[row], splat(1e-20))
+                part = rounded(residuals.influence[j * STRIDE + row])
+                alone = less(residuals.one_minus_h[row], splat(1e-20))
                 alone &= less(solver.variance[j] * splat(1e-20), part * part)
                 total = choose(alone, splat(NAN), total)
         sums[SUM_VARIANCES + j] += total
 
 
 cdef void sum_meat(
-    Inspector* inspector, Py_ssize_t slots, vec* sums, Py_ssize_t count, num* scratch
+    ResidualPass* residuals, Py_ssize_t slots, vec* sums, Py_ssize_t count, num* scratch
 ) noexcept nogil:
     cdef Py_ssize_t j, row
     for j in range(slots):
         for row in range(count):
             scratch[j * STRIDE + row] = mul(
-                inspector.whitened[j * STRIDE + row], widen(inspector.pull[row])
+                residuals.orthonormal[j * STRIDE + row], widen(residuals.adjusted[row])
             )
-    cross_products(scratch, slots, count, inspector.meat, NULL, Ahead(NULL, 0, 0, 0))
+    cross_products(scratch, slots, count, residuals.meat, NULL, Ahead(NULL, 0, 0, 0))
     for j in range(triangle(slots)):
-        sums[SUM_VARIANCES + slots + j] += rounded(inspector.meat[j])
+        sums[SUM_VARIANCES + slots + j] += rounded(residuals.meat[j])
 
 
-cdef int inspect_rows(
-    Inspector* inspector, Reducer* reducer, const Solver* solver, const Lanes* lanes, Pulse* pulse
+cdef int add_residual_sums(
+    ResidualPass* residuals, Reducer* reducer, const Solver* solver, const Lanes* lanes,
+    SignalTimer* timer
 ) except -1 nogil:
     """Needs the solver's basis if it needs leverage."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t done = 0, length = longest(lanes), count, row, target, slots = solver.n_slots
-    cdef num* residual = inspector.residual
+    cdef num* residual = residuals.residual
     cdef vec* sums
     cdef vec total
-    memset(inspector.sums, 0, model.tile * inspector.n_sums * sizeof(vec))
+    memset(residuals.sums, 0, model.tile * residuals.n_sums * sizeof(vec))
     while done < length:
         count = min(length - done, BLOCK_ROWS)
         pack(&reducer.block, lanes, done, count)
-        centre_for(reducer, solver, inspector.ignored)
+        centre_for(reducer, solver, residuals.ignored)
         if needs_leverage(model):
-            measure_leverage(inspector, reducer, solver)
+            measure_leverage(residuals, reducer, solver)
         for target in range(model.tile):
-            sums = inspector.sums + target * inspector.n_sums
+            sums = residuals.sums + target * residuals.n_sums
             find_residuals(residual, reducer, solver, target)
             total = splat(0)
             for row in range(count):
                 total += rounded(residual[row]) * rounded(residual[row])
             sums[SUM_RSS] += total
             if needs_leverage(model):
-                sum_robust(inspector, solver, sums, &reducer.block)
-            if inspector.keep_meat:
+                sum_robust(residuals, solver, sums, &reducer.block)
+            if residuals.keep_meat:
                 # A covariance has a summary for each target, so the slots are free by now.
-                sum_meat(inspector, slots, sums, count, reducer.slots)
+                sum_meat(residuals, slots, sums, count, reducer.slots)
         done += count
-        beat(pulse, 3 * block_cost(model))
+        check_signals(timer, 3 * block_cost(model))
     return 0
 
 
-cdef inline mask is_inspection_accurate(
-    const Inspector* inspector, const Solver* solver
+cdef inline mask are_residual_sums_accurate(
+    const ResidualPass* residuals, const Solver* solver
 ) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef vec levered = splat(0)
     cdef Py_ssize_t target
     for target in range(model.tile):
-        levered += inspector.sums[target * inspector.n_sums + SUM_LEVERED]
+        levered += residuals.sums[target * residuals.n_sums + SUM_LEVERED]
     if model.decays:
-        return equal(levered, splat(0)) & is_divisor_accurate(solver, inspector.sums)
+        return equal(levered, splat(0)) & is_divisor_accurate(solver, residuals.sums)
     return equal(levered, splat(0))

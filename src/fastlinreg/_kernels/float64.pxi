@@ -1,9 +1,9 @@
-# `num` on the fast rung: one float64 in each lane. doubled.pxi has the same operations.
+# `num` in float64: one float64 in each lane. double_double.pxi has the same operations.
 
 ctypedef vec num
 
 cdef enum:
-    DOUBLED = 0
+    DOUBLE_DOUBLE = 0
     NUM_TILE = TILE
 
 

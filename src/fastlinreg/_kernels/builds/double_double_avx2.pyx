@@ -1,3 +1,3 @@
 include "../vec.pxi"
-include "../plain.pxi"
+include "../double_double.pxi"
 include "../lanes/all.pxi"

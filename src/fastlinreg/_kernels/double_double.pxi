@@ -1,4 +1,4 @@
-# `num` on the careful rung: the unevaluated sum of two float64 in each lane, about 106 bits.
+# `num` in double-double: the unevaluated sum of two float64 in each lane, about 106 bits.
 # The error-free steps below need a compiler that does not contract them (see setup.py).
 
 ctypedef struct num:
@@ -6,7 +6,7 @@ ctypedef struct num:
     vec lo
 
 cdef enum:
-    DOUBLED = 1
+    DOUBLE_DOUBLE = 1
     NUM_TILE = 2
 
 
@@ -29,7 +29,7 @@ cdef inline vec remainder(num a) noexcept nogil:
     return a.lo
 
 
-cdef inline num exact_sum(vec a, vec b) noexcept nogil:
+cdef inline num two_sum(vec a, vec b) noexcept nogil:
     cdef vec total = a + b
     cdef vec from_b = total - a
     return join(total, (a - (total - from_b)) + (b - from_b))
@@ -45,7 +45,7 @@ cdef inline vec upper_half(vec a) noexcept nogil:
     return spread - (spread - a)
 
 
-cdef inline num raw_product(num a, num b) noexcept nogil:
+cdef inline num two_product(num a, num b) noexcept nogil:
     cdef vec product = a.hi * b.hi
     cdef vec error, a1, a2, b1, b2
     if HAS_FMA:
@@ -60,32 +60,32 @@ cdef inline num raw_product(num a, num b) noexcept nogil:
 
 
 cdef inline num difference(vec a, vec b) noexcept nogil:
-    return exact_sum(a, -b)
+    return two_sum(a, -b)
 
 
 cdef inline num add(num a, num b) noexcept nogil:
-    cdef num total = exact_sum(a.hi, b.hi)
+    cdef num total = two_sum(a.hi, b.hi)
     return renormalized(total.hi, total.lo + (a.lo + b.lo))
 
 
 cdef inline num mul(num a, num b) noexcept nogil:
-    cdef num product = raw_product(a, b)
+    cdef num product = two_product(a, b)
     return renormalized(product.hi, product.lo)
 
 
 cdef inline num mul_add(num a, num b, num c) noexcept nogil:
-    return add(raw_product(a, b), c)
+    return add(two_product(a, b), c)
 
 
 cdef inline num accumulate(num a, num b, num total) noexcept nogil:
     """total + a * b, left unnormalised: settle() the total every few dozen terms."""
-    cdef num product = raw_product(a, b)
-    cdef num summed = exact_sum(total.hi, product.hi)
+    cdef num product = two_product(a, b)
+    cdef num summed = two_sum(total.hi, product.hi)
     return join(summed.hi, total.lo + (summed.lo + product.lo))
 
 
 cdef inline num settle(num total) noexcept nogil:
-    return exact_sum(total.hi, total.lo)
+    return two_sum(total.hi, total.lo)
 
 
 cdef inline num inverse(num a) noexcept nogil:

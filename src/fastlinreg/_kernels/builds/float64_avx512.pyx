@@ -1,3 +1,3 @@
 include "../vec.pxi"
-include "../doubled.pxi"
+include "../float64.pxi"
 include "../lanes/all.pxi"

@@ -1,25 +1,25 @@
 # The orthonormal basis of a design, on which targets.pxi projects.
 
-def whiten_design(
+def orthonormalise(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
     double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
 ):
-    """Orthonormalise one design, and return the rest of its `Basis`; None if it has none.
+    """Orthonormalise one design, and return the rest of its `Projection`; None if it has none.
 
     `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
     vector, its parameters, its local parameters and the roots of its penalties.
     """
-    if not DOUBLED:
-        raise TypeError("a basis needs doubled precision")
+    if not DOUBLE_DOUBLE:
+        raise TypeError("a basis needs double-double")
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Units units
+    cdef UnitLanes units
     cdef Lanes parts
     cdef Reducer reducer
     cdef Solver solver
-    cdef Inspector inspector
+    cdef ResidualPass residuals
     cdef Summary summary
-    cdef Pulse pulse = Pulse(0)
+    cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t j, k, row, count, done = 0, slots = view.n_terms + 1
     cdef const num* column
     cdef const num* local
@@ -38,23 +38,23 @@ def whiten_design(
     make_summary(&summary, view, arena)
     make_reducer(&reducer, &rows.view, view, arena)
     make_solver(&solver, view, arena)
-    make_inspector(&inspector, view, False, arena)
+    make_residual_pass(&residuals, view, False, arena)
     with nogil:
         take_units(&units, &rows.view, 0)
-        summarize_problems(&reducer, &units.lanes, 1, &summary, &pulse)
+        summarize_problems(&reducer, &units.lanes, 1, &summary, &timer)
         solve(&solver, &summary, splat(ridge), True)
         lift = square_root(summary.weight_scale[0])
         spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         while done < parts.length[0]:
             count = min(parts.length[0] - done, BLOCK_ROWS)
             pack(&reducer.block, &parts, done, count)
-            centre_for(&reducer, &solver, inspector.ignored)
+            centre_for(&reducer, &solver, residuals.ignored)
             for k in range(slots + 1):
                 column = reducer.slots
                 if k < slots:
-                    column = inspector.residual
+                    column = residuals.residual
                     combine(
-                        inspector.residual, solver.local_basis + k * slots, reducer.slots,
+                        residuals.residual, solver.local_basis + k * slots, reducer.slots,
                         k + 1, count,
                     )
                 for row in range(count):
@@ -63,21 +63,21 @@ def whiten_design(
                         if done + row < parts.length[lane]:
                             columns[k, parts.start[lane] + done + row] = lanes_of(&unit)[lane]
             done += count
-            beat(&pulse, block_cost(view))
+            check_signals(&timer, block_cost(view))
         far = is_far_from_zero(&solver)
         for k in range(slots):
-            shorten(&solver, solver.local_basis + k * slots, solver.plain_basis + k * slots)
+            shorten(&solver, solver.local_basis + k * slots, solver.raw_basis + k * slots)
             local = over_given_terms(&solver, solver.local_basis + k * slots, far, spare)
             for j in range(slots):
                 unit = in_user_units(&solver, lift, j, splat(1))
-                maps[0, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
+                maps[0, j, k] = first_lane(rounded(solver.raw_basis[k * slots + j]) * unit)
                 maps[1, j, k] = first_lane(rounded(local[j]) * unit)
                 unit = splat(0)
                 if j and ridge and view.polynomial:
                     unit = solver.penalty_root[j - 1]
                 elif j and ridge:
                     unit = square_root(solver.penalty[j - 1])
-                maps[2, j, k] = first_lane(rounded(solver.plain_basis[k * slots + j]) * unit)
+                maps[2, j, k] = first_lane(rounded(solver.raw_basis[k * slots + j]) * unit)
             aliased[k] = lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
             origin[j] = first_lane(keep(has_origins(&solver), summary.origin[j]) / solver.scale[j])

@@ -19,7 +19,7 @@ ctypedef struct Coming:  # a step of two vectors of targets, fetched during the 
     const char* at
     Py_ssize_t stride
 
-ctypedef struct Sweep:
+ctypedef struct PanelProduct:
     Block block
     Lanes lanes
     bint intercept
@@ -31,67 +31,67 @@ ctypedef struct Sweep:
     Py_ssize_t n_columns
     Py_ssize_t n_sums
     Py_ssize_t panel
-    Tally tally
+    Downdate downdate
     vec* sums
 
 
-cdef int make_sweep(
-    Sweep* sweep, const RowsView* rows, const ModelView* model, const OutputView* output,
+cdef int make_panel_product(
+    PanelProduct* panels, const RowsView* rows, const ModelView* model, const OutputView* output,
     Py_ssize_t problem, targets, const double[:, :, ::1] table, const double[::1] row_factors,
     bint gaps, const double[:, ::1] products, Arena arena,
 ) except -1:
     cdef const Source* y = &rows.y
     cdef Py_ssize_t lane, steps = (rows.n_rows + STEP - 1) // STEP
-    sweep.n_slots = model.n_terms + 1
-    sweep.n_columns = triangle(sweep.n_slots) if gaps and products is None else sweep.n_slots
+    panels.n_slots = model.n_terms + 1
+    panels.n_columns = triangle(panels.n_slots) if gaps and products is None else panels.n_slots
     if (
-        table.shape[0] != steps or table.shape[1] != sweep.n_columns or table.shape[2] != STEP
+        table.shape[0] != steps or table.shape[1] != panels.n_columns or table.shape[2] != STEP
         or row_factors.shape[0] != steps * STEP or steps < 1 or rows.order or model.tile != 1
         or not 0 <= problem < rows.n_batch or output.n_entries != rows.n_batch * y.n_columns
         or not 0 <= targets.start <= targets.stop <= y.n_columns or output.ridges or output.score
     ):
         raise ValueError("the table, the targets and the output do not belong together")
-    sweep.block.rows = rows
-    sweep.block.readable = True
-    sweep.block.brief = False
-    sweep.block.gather.picked = NULL
+    panels.block.rows = rows
+    panels.block.readable = True
+    panels.block.brief = False
+    panels.block.gather.picked = NULL
     for lane in range(LANES):
-        sweep.lanes.batch[lane] = problem
-    sweep.intercept = model.intercept
-    sweep.gaps = gaps
-    sweep.adjacent = NULL
+        panels.lanes.batch[lane] = problem
+    panels.intercept = model.intercept
+    panels.gaps = gaps
+    panels.adjacent = NULL
     if (
         not y.first_stretch and y.stretches.direct and y.columns.count == 1
         and y.columns.strides[0] == y.stretches.size
         and (y.stretches.size == 8 or not rows.weighted or rows.weights.n_columns == 1)
     ):
-        sweep.adjacent = y.stretches.values + offset_of(&y.batch, problem)
-    sweep.table = &table[0, 0, 0]
-    sweep.row_factors = &row_factors[0]
-    sweep.n_sums = TARGET_PRODUCTS + sweep.n_slots + (triangle(sweep.n_slots) if gaps else 0)
+        panels.adjacent = y.stretches.values + offset_of(&y.batch, problem)
+    panels.table = &table[0, 0, 0]
+    panels.row_factors = &row_factors[0]
+    panels.n_sums = TARGET_PRODUCTS + panels.n_slots + (triangle(panels.n_slots) if gaps else 0)
     # Where a target's rows are the nearer neighbours, it is read from top to bottom.
-    sweep.panel = (
+    panels.panel = (
         2 * LANES if y.first_stretch or llabs(y.stretches.stride) < llabs(y.columns.strides[0])
         else PANEL
     )
-    sweep.sums = <vec*>arena.take(sweep.panel // LANES * sweep.n_sums * sizeof(vec))
-    return make_tally(
-        &sweep.tally, products, rows.n_rows, triangle(sweep.n_slots), sweep.panel, arena
+    panels.sums = <vec*>arena.take(panels.panel // LANES * panels.n_sums * sizeof(vec))
+    return make_downdate(
+        &panels.downdate, products, rows.n_rows, triangle(panels.n_slots), panels.panel, arena
     )
 
 
 cdef void read_scattered(
-    Sweep* sweep, const Source* source, Py_ssize_t target, Py_ssize_t top, vec* out
+    PanelProduct* panels, const Source* source, Py_ssize_t target, Py_ssize_t top, vec* out
 ) noexcept nogil:
     cdef Py_ssize_t columns[LANES]
-    cdef Block* block = &sweep.block
+    cdef Block* block = &panels.block
     cdef int lane
     block.count = min(STEP, block.rows.n_rows - top)
     for lane in range(LANES):
         columns[lane] = min(target + lane, source.n_columns - 1)
         block.first[lane] = top
         block.left[lane] = block.count
-    pack_column(block, source, &sweep.lanes, columns, out)
+    pack_column(block, source, &panels.lanes, columns, out)
 
 
 cdef inline mask present_in(
@@ -106,11 +106,12 @@ cdef inline mask present_in(
 
 
 cdef inline vec stage_from(
-    const Sweep* sweep, bint gaps, bint own_weights, const char* at, Py_ssize_t stride, int size,
+    const PanelProduct* panels, bint gaps, bint own_weights, const char* at, Py_ssize_t stride,
+    int size,
     const double* factors, vec* sums, vec* values, vec* weights,
 ) noexcept nogil:
     """Shift and weigh a step of values. With gaps, return those as note_gaps takes them."""
-    cdef const RowsView* rows = sweep.block.rows
+    cdef const RowsView* rows = panels.block.rows
     cdef vec shift = sums[TARGET_SHIFT], count = splat(0), lacking = splat(0), value, weight
     cdef vec squares[4]  # independent, so that no addition waits for the last
     cdef mask present
@@ -142,38 +143,39 @@ cdef inline vec stage_from(
 
 
 cdef inline vec stage_as(
-    Sweep* sweep, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
+    PanelProduct* panels, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
     vec* weights,
 ) noexcept nogil:
-    cdef const RowsView* rows = sweep.block.rows
+    cdef const RowsView* rows = panels.block.rows
     cdef const Stretch* y = rows.y.stretches
-    cdef const double* factors = sweep.row_factors + top
+    cdef const double* factors = panels.row_factors + top
     cdef const char* at = <const char*>values
     cdef Py_ssize_t stride = sizeof(vec)
-    if sweep.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
-        at, stride = sweep.adjacent + top * y.stride + target * y.size, y.stride
+    if panels.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
+        at, stride = panels.adjacent + top * y.stride + target * y.size, y.stride
         if y.size == 4:
-            return stage_from(sweep, gaps, False, at, stride, 4, factors, sums, values, weights)
+            return stage_from(panels, gaps, False, at, stride, 4, factors, sums, values, weights)
     else:
-        read_scattered(sweep, &rows.y, target, top, values)
+        read_scattered(panels, &rows.y, target, top, values)
     if gaps and rows.weighted and rows.weights.n_columns > 1:
-        read_scattered(sweep, &rows.weights, target, top, weights)
-        return stage_from(sweep, gaps, True, at, stride, 8, factors, sums, values, weights)
-    return stage_from(sweep, gaps, False, at, stride, 8, factors, sums, values, weights)
+        read_scattered(panels, &rows.weights, target, top, weights)
+        return stage_from(panels, gaps, True, at, stride, 8, factors, sums, values, weights)
+    return stage_from(panels, gaps, False, at, stride, 8, factors, sums, values, weights)
 
 
 cdef void stage(
-    Sweep* sweep, Py_ssize_t first, Py_ssize_t target, Py_ssize_t step, vec* sums, vec* values,
+    PanelProduct* panels, Py_ssize_t first, Py_ssize_t target, Py_ssize_t step, vec* sums,
+    vec* values,
     vec* weights,
 ) noexcept nogil:
     """Read a step of a vector of targets, shifted and weighted. The panel starts at `first`."""
     cdef vec lacking
-    if not sweep.gaps:
-        stage_as(sweep, False, target, step * STEP, sums, values, weights)
+    if not panels.gaps:
+        stage_as(panels, False, target, step * STEP, sums, values, weights)
         return
-    lacking = stage_as(sweep, True, target, step * STEP, sums, values, weights)
-    if sweep.tally.products:
-        note_gaps(&sweep.tally, target - first, step, lacking)
+    lacking = stage_as(panels, True, target, step * STEP, sums, values, weights)
+    if panels.downdate.products:
+        note_gaps(&panels.downdate, target - first, step, lacking)
 
 
 cdef inline void multiply_columns(
@@ -213,45 +215,45 @@ cdef void multiply_table(
 
 
 cdef inline Coming values_to_come(
-    const Sweep* sweep, Py_ssize_t first, Py_ssize_t turn, Py_ssize_t pairs
+    const PanelProduct* panels, Py_ssize_t first, Py_ssize_t turn, Py_ssize_t pairs
 ) noexcept nogil:
     """What is staged a few turns after this one, where a step of a panel has so many turns."""
-    cdef const Stretch* y = sweep.block.rows.y.stretches
-    if not sweep.adjacent:
-        return Coming(<const char*>sweep.sums, 0)
+    cdef const Stretch* y = panels.block.rows.y.stretches
+    if not panels.adjacent:
+        return Coming(<const char*>panels.sums, 0)
     turn += 32 // LANES
     first += turn % pairs * 2 * LANES
-    return Coming(sweep.adjacent + turn // pairs * STEP * y.stride + first * y.size, y.stride)
+    return Coming(panels.adjacent + turn // pairs * STEP * y.stride + first * y.size, y.stride)
 
 
-cdef int sweep_panel(
-    Sweep* sweep, Py_ssize_t first, Py_ssize_t count, Pulse* pulse
+cdef int multiply_panel(
+    PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
 ) except -1 nogil:
     cdef vec values[2 * STEP]
     cdef vec weights[2 * STEP]
-    cdef Py_ssize_t i, step, n_sums = sweep.n_sums, pairs = (count + 2 * LANES - 1) // (2 * LANES)
+    cdef Py_ssize_t i, step, n_sums = panels.n_sums, pairs = (count + 2 * LANES - 1) // (2 * LANES)
     cdef const double* table
     cdef vec* sums
     cdef Py_ssize_t n_rows
     cdef Coming ahead
-    memset(sweep.sums, 0, 2 * pairs * n_sums * sizeof(vec))
+    memset(panels.sums, 0, 2 * pairs * n_sums * sizeof(vec))
     for i in range(2 * pairs):
-        sweep.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if sweep.intercept else 0)
-    for step in range((sweep.block.rows.n_rows + STEP - 1) // STEP):
-        table = sweep.table + step * sweep.n_columns * STEP
-        n_rows = min(sweep.block.rows.n_rows - step * STEP, STEP)
+        panels.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if panels.intercept else 0)
+    for step in range((panels.block.rows.n_rows + STEP - 1) // STEP):
+        table = panels.table + step * panels.n_columns * STEP
+        n_rows = min(panels.block.rows.n_rows - step * STEP, STEP)
         for i in range(pairs):
-            sums = sweep.sums + 2 * i * n_sums
-            stage(sweep, first, first + 2 * i * LANES, step, sums, values, weights)
+            sums = panels.sums + 2 * i * n_sums
+            stage(panels, first, first + 2 * i * LANES, step, sums, values, weights)
             stage(
-                sweep, first, first + (2 * i + 1) * LANES, step, sums + n_sums, values + STEP,
+                panels, first, first + (2 * i + 1) * LANES, step, sums + n_sums, values + STEP,
                 weights + STEP,
             )
             sums += TARGET_PRODUCTS
-            ahead = values_to_come(sweep, first, step * pairs + i, pairs)
-            multiply_table(table, sweep.n_slots, values, sums, sums + n_sums, n_rows, ahead)
-            if sweep.gaps and not sweep.tally.products:
-                sums += sweep.n_slots
-                multiply_table(table, sweep.n_columns, weights, sums, sums + n_sums, n_rows, ahead)
-        beat(pulse, 2.0 * pairs * STEP * sweep.n_columns)
+            ahead = values_to_come(panels, first, step * pairs + i, pairs)
+            multiply_table(table, panels.n_slots, values, sums, sums + n_sums, n_rows, ahead)
+            if panels.gaps and not panels.downdate.products:
+                sums += panels.n_slots
+                multiply_table(table, panels.n_columns, weights, sums, sums + n_sums, n_rows, ahead)
+        check_signals(timer, 2.0 * pairs * STEP * panels.n_columns)
     return 0

@@ -1,0 +1,203 @@
+"""The types of the modules in builds/, which have one interface on every instruction set."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+from .._core.typing import AnyArray, Floats, Ints
+from .model import Model, Output
+from .rows import Rows
+from .runs import Runs
+
+Needs: TypeAlias = bytearray  # a byte for each unit: 0, or what precision.py says that it needs
+Spans: TypeAlias = tuple[range | Ints, Ints | None, Ints | None, Ints | None]  # see job.py
+
+
+class LaneKernels(Protocol):
+    """lanes/, in float64 or in double-double."""
+
+    n_lanes: int
+    table_step: int
+
+    def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
+    def summarize_units(
+        self, rows: Rows, model: Model, spans: Spans, records: Floats, check: bool = False
+    ) -> Needs: ...
+    def solve_records(
+        self,
+        model: Model,
+        output: Output,
+        records: Floats,
+        spans: Spans,
+        n_targets: int,
+        sums: Floats | None = None,
+    ) -> Needs: ...
+    def residual_sums(
+        self, rows: Rows, model: Model, output: Output, record: Floats, span: Spans
+    ) -> list[float]: ...
+    def merge_records(self, model: Model, a: Floats, b: Floats, out: Floats) -> None: ...
+    def move_to_zero(self, model: Model, records: Floats) -> None: ...
+    def check_mergeable(self, model: Model, records: Floats) -> Needs: ...
+    def fit_runs(
+        self,
+        rows: Rows,
+        model: Model,
+        output: Output,
+        runs: Runs,
+        spans: Spans,
+        cores: Floats,
+        core_of: Ints,
+        nearly_perfect: bool = False,
+    ) -> Needs: ...
+    def merge_ranges(
+        self,
+        rows: Rows,
+        model: Model,
+        segments: Floats,
+        times: Ints,
+        lows: Ints,
+        highs: Ints,
+        out: Floats,
+        n_tiles: int,
+    ) -> None: ...
+    def project_targets(
+        self, rows: Rows, model: Model, output: Output, problem: int, targets: range, basis: Any
+    ) -> Needs: ...
+    def fit_gapped_targets(
+        self,
+        rows: Rows,
+        model: Model,
+        output: Output,
+        problem: int,
+        targets: range,
+        table: Floats,
+        weights: Floats,
+        origin: Floats,
+        products: Floats | None,
+    ) -> Needs: ...
+    def orthonormalise(
+        self,
+        rows: Rows,
+        model: Model,
+        span: Spans,
+        ridge: float,
+        columns: Floats,
+        maps: Floats,
+        origin: Floats,
+        aliased: AnyArray,
+    ) -> tuple[Any, ...]: ...
+
+
+class Quadratics(Protocol):
+    """Objectives that only a ``Descent`` reads."""
+
+
+class Descent(Protocol):
+    def plain(self) -> None: ...
+    def conjugate(self) -> None: ...
+    def curvatures(self) -> None: ...
+
+
+class GradientBlock(Protocol):
+    def gradient_pass(
+        self, targets: Floats, centre: Floats | None, coef: Floats, found: Floats, /
+    ) -> None: ...
+
+
+class DescentKernels(Protocol):
+    """descent/."""
+
+    n_lanes: int
+    RUN: Any  # the dtype of a run
+    MatrixQuadratics: Callable[[Floats, Floats, Floats | None, Floats | None], Quadratics]
+    RowQuadratic: Callable[
+        [int, Callable[[Floats], Floats], Callable[[Floats], tuple[Floats, float]]], Quadratics
+    ]
+    Descent: Callable[
+        [Quadratics, Floats, Floats, AnyArray, Floats, Floats | None, int, Callable[[int], object]],
+        Descent,
+    ]
+    ColumnBlock: Callable[[Rows, int, int, Floats], GradientBlock]
+
+    def dense_gradient(
+        self,
+        block: AnyArray,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        sums: Floats,
+    ) -> None: ...
+    def sparse_gradient(
+        self,
+        values: AnyArray,
+        columns: AnyArray,
+        starts: Ints,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        sums: Floats,
+    ) -> None: ...
+    def column_moments(
+        self, gram: Floats, mean: Floats, origin: Floats, scale: Floats, weight: Floats
+    ) -> Floats: ...
+    def residual_moments(
+        self,
+        gram: Floats,
+        mean: Floats,
+        origin: Floats,
+        problems: Ints,
+        vectors: Floats,
+        constants: Floats,
+    ) -> tuple[Floats, Floats]: ...
+    def falls_to_costs(
+        self, history: Floats, runs: AnyArray, first: Floats, last: Floats, unit: Floats
+    ) -> None: ...
+
+
+class Elimination(Protocol):
+    step: int
+    rank: int
+
+    def fill_panel(self) -> int: ...
+
+
+class SparseRows(Protocol):
+    """A checked view of a CSR matrix."""
+
+
+class MatrixKernels(Protocol):
+    """matrix/."""
+
+    n_lanes: int
+    SparseRows: Callable[[Any], SparseRows]
+    Elimination: Callable[
+        [Floats, Floats, Floats, Floats, Ints, AnyArray, Floats, int, Floats | None], Elimination
+    ]
+
+    def multiply_add(self, a: Floats, b: Floats, total: Floats) -> None: ...
+    def add_extent(self, values: Floats, shares: Floats, out: Floats) -> None: ...
+    def add_moments(
+        self, values: Floats, scale: Floats, about: Floats, weights: Floats, out: Floats
+    ) -> None: ...
+    def centre(
+        self, hi: Floats, lo: Floats, scale: Floats, origin: Floats, roots: Floats, out: Floats
+    ) -> None: ...
+    def add_product(
+        self, a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats, out: Floats, reach: int
+    ) -> None: ...
+    def add_sparse_product(self, a: Any, top: int, b: Floats, out: Floats) -> None: ...
+    def add_sparse_gram(
+        self, a: Any, transposed: Any, top: int, bottom: int, out: Floats
+    ) -> None: ...
+    def add_gram(
+        self,
+        x: Floats,
+        scale: Floats,
+        origin: Floats,
+        roots: Floats,
+        extra: Floats,
+        out: Floats,
+        share: int,
+        shares: int,
+    ) -> None: ...
