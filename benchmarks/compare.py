@@ -16,7 +16,7 @@ from .workloads import WORKLOADS, expect_singular_problems
 
 COLUMNS = {
     "workload": 15,
-    "size": 28,
+    "size": 32,
     "fastlinreg": 8,
     "peers": 52,
     "ratio": 6,
@@ -28,12 +28,12 @@ COLUMNS = {
 }
 
 
-def measure_peer(prepare, arguments, params, calls, at_least):
+def measure_peer(prepare, arguments, ours, calls, at_least):
     """Check one peer's answer and time it. A sample's time is scaled up to the whole."""
     run = prepare(**arguments)
-    require_agreement(run.name, params[: run.sample], run.read(run.call()))
+    require_agreement(run.name, ours[: run.sample], run.read(run.call()))
     seconds = best_time(run.call, 0.3 * at_least, at_least, calls)
-    whole = len(params) / run.sample if run.sample else 1
+    whole = len(ours) / run.sample if run.sample else 1
     return {"name": run.name, "seconds": seconds * whole, "sample": run.sample}
 
 
@@ -50,8 +50,8 @@ def measure_peers(peers, *how, at_least):
 def measure_row(workload, limits, peers, usual):
     arguments = workload.make()
     call = partial(workload.run, arguments)
-    params = call().params
-    how = arguments, params, workload.calls
+    ours = getattr(call(), workload.answer)
+    how = arguments, ours, workload.calls
 
     # Ours comes both before and after the peers, in case the machine's speed drifts.
     before = best_time(call, 0.4, calls=workload.calls)
@@ -59,7 +59,7 @@ def measure_row(workload, limits, peers, usual):
     seconds = min(before, best_time(call, 0.4, calls=workload.calls))
 
     read = sum(value.nbytes for value in arguments.values() if isinstance(value, np.ndarray))
-    written = 2 * params.nbytes + params[..., 0].nbytes  # params, stderr and rss
+    written = 2 * ours.nbytes + ours[..., 0].nbytes  # params, stderr and rss
     limit, bound_by = limits.least_time(read, written, workload.flops)
     return {
         "name": workload.name,

@@ -60,6 +60,28 @@ def many_targets(m, n, targets, missing=0.0):
     return {"X": data["X"], "y": Y}
 
 
+def trends(m, targets):
+    """Series over one axis of time, each with its own slope and with autocorrelated noise."""
+    rng = generator(4)
+    time = np.arange(m) / 12
+    Y, slopes, noise = np.empty((m, targets)), 0.02 * uniform(rng, targets), np.zeros(targets)
+    for row, now in zip(Y, time, strict=True):
+        noise = 0.6 * noise + uniform(rng, targets)
+        row[:] = 10 + now * slopes + noise
+    return {"X": time[:, None], "y": Y}
+
+
+def clustered(m, n, count):
+    """Shuffled clusters, whose rows share a part of their noise."""
+    data = grouped(m, n, count)
+    clusters = data.pop("groups")
+    shocks = uniform(generator(6), count)
+    for start in range(0, m, BLOCK):
+        rows = slice(start, start + BLOCK)
+        data["y"][rows] += shocks[clusters[rows] // 7 % count]
+    return data | {"clusters": clusters}
+
+
 def grouped(m, n, keys, shuffled=True):
     """Groups of uneven size, under integer keys that are not just 0, 1, 2..."""
     groups = generator(2).integers(keys, size=m)

@@ -23,6 +23,8 @@ LIBRARIES = [
     "polars",
     "polars-ds",
     "statsmodels",
+    "fereg",
+    "pyfixest",
     "dask",
 ]
 

@@ -1,12 +1,14 @@
 """The same answers from other libraries, each at its best.
 
-The comparison is tilted their way: they return coefficients only, and whatever a function here
-does before it returns its `Run` (a column of ones, a frame, scaling, compiling) is not timed.
+The comparison is tilted their way: they return coefficients only, or standard errors where those
+are the workload. Whatever a function here does before it returns its `Run` (a column of ones, a
+frame, scaling, compiling) is not timed.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 
 import numpy as np
 
@@ -15,7 +17,7 @@ import numpy as np
 class Run:
     name: str
     call: Callable[[], object]
-    read: Callable[[object], np.ndarray] = np.asarray  # from its answer to our `params`
+    read: Callable[[object], np.ndarray] = np.asarray  # from its answer to the workload's
     sample: int | None = None  # if it fits only this many of the leading problems
 
 
@@ -218,6 +220,73 @@ def statsmodels_rolling(X, y, window, sample=20_000):
     )
 
 
+def lagged_products(X, y, lags, block=128, **_):
+    """Newey-West variances as one product for each lag, on blocks of targets that stay in cache."""
+    A = with_ones(X)
+    m, k = A.shape
+
+    def call():
+        P = np.linalg.pinv(A)
+        weights = [1, *(2 * (1 - lag / (lags + 1)) for lag in range(1, lags + 1))]
+        pairs = [weight * P[:, lag:] * P[:, : m - lag] for lag, weight in enumerate(weights)]
+        variances = np.zeros((k, y.shape[1]))
+        for start in range(0, y.shape[1], block):
+            targets = slice(start, start + block)
+            residuals = y[:, targets].copy()
+            residuals -= A @ (P @ residuals)
+            for lag, pair in enumerate(pairs):
+                variances[:, targets] += pair @ (residuals[lag:] * residuals[: m - lag])
+        return np.sqrt(variances * (m / (m - k)))
+
+    return Run("NumPy lagged products", call, np.transpose)
+
+
+def statsmodels_newey_west(X, y, lags, sample=500, **_):
+    from statsmodels.regression.linear_model import OLS
+
+    A, options = with_ones(X), {"maxlags": lags, "use_correction": True}
+
+    def call():
+        return [OLS(b, A).fit(cov_type="HAC", cov_kwds=options).bse for b in y.T[:sample]]
+
+    return Run("statsmodels loop", call, sample=sample)
+
+
+def bincount_scores(X, y, clusters, **_):
+    import pandas as pd
+
+    A = np.asfortranarray(with_ones(X))
+    m, k = A.shape
+
+    def call():
+        codes, keys = pd.factorize(clusters)
+        bread = np.linalg.inv(A.T @ A)
+        residuals = y - A @ (bread @ (A.T @ y))
+        scores = np.array([np.bincount(codes, column * residuals) for column in A.T])
+        factor = (m - 1) / (m - k) * len(keys) / (len(keys) - 1)
+        return np.sqrt(factor * np.diag(bread @ (scores @ scores.T) @ bread))
+
+    return Run("NumPy bincount", call)
+
+
+def feols_clustered(library, X, y, clusters, **_):
+    """fereg and pyfixest take the same call."""
+    import pandas as pd
+
+    feols = import_module(library).feols
+    names, columns = columns_of(X, y)
+    frame, formula = pd.DataFrame(columns | {"key": clusters}), f"y ~ {' + '.join(names)}"
+    sparing = {"copy_data": False, "store_data": False, "lean": True}
+    return Run(library, lambda: feols(formula, frame, vcov={"CRV1": "key"}, **sparing).se())
+
+
+def statsmodels_clustered(X, y, clusters, **_):
+    from statsmodels.regression.linear_model import OLS
+
+    A, options = with_ones(X), {"groups": clusters}
+    return Run("statsmodels", lambda: OLS(y, A).fit(cov_type="cluster", cov_kwds=options).bse)
+
+
 def standardised(X):
     """The scaled design with its ones, and the way from its parameters to the user's units."""
     means, spreads = X.mean(axis=-2, keepdims=True), X.std(axis=-2, keepdims=True)
@@ -286,6 +355,11 @@ PEERS = {
     "groups-shuffled": ([bincounts, polars_groups], [pandas_groups]),
     "groups-sorted": ([bincounts, polars_groups], [pandas_groups]),
     "rolling": ([polars_rolling], [statsmodels_rolling]),
+    "newey-west": ([lagged_products], [statsmodels_newey_west]),
+    "clustered": (
+        [bincount_scores, partial(feols_clustered, "fereg")],
+        [partial(feols_clustered, "pyfixest"), statsmodels_clustered],
+    ),
     "descent-tall": ([textbook_descent], []),
     "descent-stack": ([gram_descent, gram_descent_across], []),
     "descent-wide": ([textbook_descent], []),

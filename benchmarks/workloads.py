@@ -22,6 +22,7 @@ class Workload:
     function: str  # the public function that takes them
     flops: float  # the arithmetic that no method avoids
     calls: int = 1  # in one timing, where a single call is too short for the clock
+    answer: str = "params"  # the figure of our `Fit` that the peers must match
 
     def run(self, arguments, **options):
         return getattr(flr, self.function)(**arguments, **options)
@@ -75,6 +76,25 @@ def rolling(name, must, m, n):
     return Workload(name, f"{dimensions(m, n)}, window {WINDOW}", must, make, "fit_rolling", flops)
 
 
+def newey_west(name, must, m, count, lags):
+    def make():
+        return data.trends(m, count) | {"cov_type": "hac", "lags": lags}
+
+    # A row costs the fit and its residual, a running sum over the lags, and two squared scores.
+    flops = count * m * (6 + 4 + 2 * 5)
+    size = f"{dimensions(m, 1)}, {count:,} targets, {lags} lags"
+    return Workload(name, size, must, make, "fit", flops, answer="stderr")
+
+
+def clustered(name, must, m, n, count):
+    def make():
+        return data.clustered(m, n, count) | {"cov_type": "cluster"}
+
+    flops = gram_flops(m, n) + m * 4 * (n + 1) + gram_flops(count, n)  # the fit, scores, products
+    size = f"{dimensions(m, n)}, {count:,} clusters"
+    return Workload(name, size, must, make, "fit", flops, answer="stderr")
+
+
 def descent(name, must, steps, *shape):
     def make():
         return data.regression(*shape) | {"learning_rate": RATE, "max_iter": steps, "tol": 0}
@@ -100,6 +120,8 @@ WORKLOADS = {
         groups("groups-shuffled", 4, 4_000_000, 5, 50_000, shuffled=True),
         groups("groups-sorted", 8, 4_000_000, 5, 50_000, shuffled=False),
         rolling("rolling", 10, 1_000_000, 5),
+        newey_west("newey-west", 8, 500, 100_000, lags=5),
+        clustered("clustered", 4, 5_000_000, 5, 500_000),
         descent("descent-tall", 100, 500, 100_000, 50),
         descent("descent-stack", 10, 500, 10_000, 100, 8),
         descent("descent-wide", 1.5, 50, 3_000, 12_000),
