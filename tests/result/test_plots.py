@@ -144,3 +144,72 @@ def test_paths_have_gaps_at_aliased_coefficients(ax):
     expected[14:20] = np.nan
     assert_array_equal(ax.lines[1].get_ydata(), expected)
     assert "12 aliased coefficients left out" in ax.get_title()
+
+
+MONTHS = pd.date_range("2030-01-01", periods=6, freq="MS", name="month")
+
+
+@pytest.mark.parametrize(
+    ("keys", "xlabel"),
+    [
+        (MONTHS, "month"),
+        (MONTHS.tz_localize("UTC").tz_convert("Asia/Tokyo"), "month (UTC)"),
+        (MONTHS.to_period("M"), "month"),
+        (MONTHS.date, "key"),
+        (MONTHS.to_numpy().astype("M8[M]"), "key"),
+    ],
+)
+def test_groups_keyed_by_date_show_paths_with_bands(ax, keys, xlabel):
+    fit = flr.fit_groups(*ordinary((60, 2)), keys.repeat(10))
+    fit[[3, 0, 5, 1, 2, 4]].plot_coef(level=0.8, ax=ax)
+    assert (legend(ax), ax.get_xlabel()) == (["x0", "x1"], xlabel)
+    assert_array_equal(ax.lines[1].get_xdata(), MONTHS.to_numpy())
+    assert_array_equal(ax.lines[1].get_ydata(), fit.coef[:, 1])
+    band, ends = ax.collections[1].get_paths()[0].vertices[:, 1], fit.conf_int(0.8)[:, 2]
+    assert_allclose([band.min(), band.max()], [ends.min(), ends.max()])
+
+
+def test_dated_groups_that_make_no_path_show_their_spreads(ax):
+    X, Y = ordinary((60, 1), (11,))
+    months = MONTHS.repeat(10)
+    fit = flr.fit_groups(X, Y, months)
+    for other in fit, fit[:1, 0], flr.fit_groups(X, Y[:, 0], (months, np.arange(60) % 2)):
+        assert other.plot_coef(ax=ax).get_title().startswith("median")
+    assert legend(fit[:, :2].plot_coef()) == ["x0, target 0", "x0, target 1"]
+
+
+def test_a_value_between_gaps_is_drawn(ax):
+    X, y = ordinary((500, 1))
+    X[50:55] = X[60:65] = 3
+    fit = quietly(flr.fit_groups, X, y, np.arange(100).astype("M8[D]").repeat(5))
+    fit.plot_coef(ax=ax)
+    assert np.flatnonzero(ax.lines[0].get_markevery()).tolist() == [11]
+    assert_allclose(ax.collections[1].get_segments()[0][:, 1], fit.conf_int()[11, 1])
+
+
+def test_a_new_figure_widens_for_its_legend():
+    X, y = ordinary((30, 1))
+    widths = []
+    for name in "a", "a" * 80:
+        axes = flr.fit_rolling(pd.DataFrame(X, columns=[name]), y, 10).plot_coef()
+        quietly(axes.figure.canvas.draw)
+        widths.append(axes.bbox.width)
+        pyplot.close(axes.figure)
+    assert widths[1] == pytest.approx(widths[0], rel=0.05)
+
+
+@pytest.mark.parametrize("layout", [None, "constrained", "tight"])
+def test_legends_cover_no_axes_and_stay_in_the_figure(layout):
+    X, y = ordinary((60, 3))
+    figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), dpi=50, layout=layout)
+    quietly(flr.gradient_descent, X, y, learning_rate=[1e-5, 0.3]).plot_cost(ax=left)
+    for _ in range(2):
+        width = right.get_position().width
+        flr.fit_rolling(X, y, 10).plot_coef(ax=right)
+    assert right.get_position().width == width
+    quietly(figure.canvas.draw)
+    for axes in left, right:
+        box = axes.get_legend().get_window_extent()
+        assert not box.count_overlaps([left.bbox, right.bbox])
+        assert figure.bbox.contains(box.x1, box.y0)
+    pyplot.close(figure)

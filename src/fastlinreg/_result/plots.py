@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core.status import Status
 from .._core.typing import Floats, Ints
+from .._data.keys.groups import Key
 from .figures import Figures
 from .naming import batch_noun, counted, describe_entry
 from .selection import select
@@ -22,6 +23,8 @@ _MOST_PROBLEMS = 30
 _MOST_COEFFICIENTS = 30
 _MOST_POINTS = 20_000
 _MOST_WINDOWS = 5_000
+_MOST_MARKERS = 60
+_LEGEND_ROWS = 20
 _ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
@@ -30,7 +33,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     if history is None:
         remedy = "history=True" if fit.solver == "descent" else "gradient_descent"
         raise ValueError(f"this fit has no cost_history to plot; fit again with {remedy}")
-    ax = _axes(ax)
+    ax, own_figure = _axes(ax), ax is None
     n_rates = fit.shape[0] if fit._axes.rates else 1
     n_problems = len(history) // max(n_rates, 1)
     problems = _evenly(n_problems, _MOST_PROBLEMS)
@@ -64,7 +67,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     ax.set(xlabel="step", ylabel="cost J")
     if len(problems) < n_problems:
         ax.set_title(f"{len(problems)} of {n_problems:,} problems")
-    _legend(ax, legend)
+    _legend(ax, legend, own_figure)
     return ax
 
 
@@ -123,10 +126,12 @@ def plot_coef(
     fit: Figures, names: str | Sequence[str] | None, level: float, ax: "Axes | None"
 ) -> "Axes":
     wanted = _columns(fit, names)
-    rolling = fit._axes.layout == "rolling"
-    columns = wanted[: _MOST_CURVES if rolling else _MOST_COEFFICIENTS] if names is None else wanted
-    if rolling:
-        ax, title = _draw_paths(fit, columns, level, ax)
+    dates = _dates_of_groups(fit)
+    # Where windows must refuse too many paths, groups still have their spreads.
+    paths = fit._axes.layout == "rolling" or (dates is not None and not _crowded(fit, wanted))
+    columns = wanted[: _MOST_CURVES if paths else _MOST_COEFFICIENTS] if names is None else wanted
+    if paths:
+        ax, title = _draw_paths(fit, dates, columns, level, ax)
     else:
         ax, title = (
             _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
@@ -183,16 +188,34 @@ def _left_out(aliased: int) -> str:
     return f"\n{counted(aliased, 'aliased coefficient')} left out" if aliased else ""
 
 
+def _dates_of_groups(fit: Figures) -> Key | None:
+    """The keys as instants, if they are one column of at least two dates, times or periods."""
+    keys = fit._axes.keys
+    if keys is None or len(keys.columns) > 1 or len(keys) < 2 or fit._axes.rates:
+        return None
+    (key,) = keys.columns
+    if type(key.values[0]).__name__ == "Period":
+        starts = [period.to_timestamp().to_datetime64() for period in key.values]
+        return key._replace(values=np.array(starts))
+    return key if key.values.dtype.kind == "M" else None
+
+
+def _crowded(fit: Figures, columns: list[int]) -> bool:
+    n_targets = int(np.prod(fit._axes.targets))
+    return n_targets > 1 and n_targets * len(columns) > _MOST_CURVES
+
+
 def _draw_paths(
-    fit: Figures, columns: list[int], level: float, ax: "Axes | None"
+    fit: Figures, dates: Key | None, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
     n_targets = int(np.prod(fit._axes.targets))
-    if n_targets > 1 and n_targets * len(columns) > _MOST_CURVES:
+    if _crowded(fit, columns):
         raise ValueError(
             f"{n_targets:,} targets with {counted(len(columns), 'coefficient')} are too many "
             "paths for one picture; pick a target, as in fit[:, 0].plot_coef(), or use names="
         )
-    places, xlabel = _places_of_rows(fit)
+    own_figure = ax is None
+    places, xlabel = _places_of_rows(fit, dates)
     groups, n_groups = _first_groups(fit, max(_MOST_CURVES // max(n_targets * len(columns), 1), 1))
     lines, has_bands, shown, aliased = [], False, 0, 0
     for key, members in groups:
@@ -206,34 +229,49 @@ def _draw_paths(
             which = describe_entry(select(part, 0), target) if n_targets > 1 and len(rows) else ""
             label = _literal(", ".join(filter(None, [fit._names[column], key, which])))
             path = determined_values(part, column)[target::n_targets]
-            lines += ax.plot(x, path, linewidth=1.2, label=label)
-            lower, upper = ends[:, target, column].T
-            ax.fill_between(x, lower, upper, color=lines[-1].get_color(), alpha=0.2, lw=0)
+            dotted = dates is not None and len(rows) <= _MOST_MARKERS
+            lines.append(_draw_path(ax, x, path, ends[:, target, column], label, dotted))
     ax = _axes(ax)
     ax.axhline(0, **_ZERO_LINE)
     ax.set(xlabel=_literal(xlabel), ylabel="coefficient")
     if places.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-        locator, zone = ax.xaxis.get_major_locator(), getattr(places.dtype, "tz", None)
+        zone = getattr(places.dtype, "tz", None)
+        # The default's twelve labels would run together beside a legend.
+        locator = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     else:
         ax.locator_params(axis="x", nbins=5)  # row numbers are long
-    _legend(ax, lines)
+    _legend(ax, lines, own_figure)
     title = (
         "estimates" + f" with {100 * level:g}% confidence bands" * has_bands + _left_out(aliased)
     )
     if len(groups) < n_groups:
         title += f"\nthe first {len(groups)} of {n_groups:,} groups; get(key) picks another"
     if shown < (total := sum(len(members) for _, members in groups)):
-        title += f"\nat {shown:,} of {total:,} rows"
+        title += f"\nat {shown:,} of {counted(total, batch_noun(fit))}"
     return ax, title
 
 
-def _places_of_rows(fit: Figures) -> tuple[Any, str]:
-    """Where each row lies along the x axis, and the name of that axis."""
+def _draw_path(ax: "Axes", x: Any, path: Floats, ends: Floats, label: str, dotted: bool) -> Any:
+    # A value between two gaps has neither a line nor a band, so it gets a dot and a bar.
+    known = np.pad(np.isfinite(path), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    marker = "o" if dotted or alone.any() else ""
+    (line,) = ax.plot(x, path, linewidth=1.2, label=label, marker=marker, markersize=3)
+    line.set_markevery(None if dotted else alone.tolist())
+    ax.fill_between(x, *ends.T, color=line.get_color(), alpha=0.2, lw=0)
+    if alone.any():
+        ax.vlines(x[alone], *ends[alone].T, color=line.get_color(), alpha=0.2, lw=3)
+    return line
+
+
+def _places_of_rows(fit: Figures, dates: Key | None) -> tuple[Any, str]:
+    """Where each row or dated group lies along the x axis, and the name of that axis."""
     index, timeline = fit._axes.index, fit._axes.timeline
-    time = timeline.time if timeline else None
+    time = timeline.time if timeline else dates
     if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
         # An index that holds the times also knows their zone.
         instants = index.tz_convert(None) if getattr(index.dtype, "tz", None) else index
@@ -264,9 +302,36 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _legend(ax: "Axes", lines: list[Any]) -> None:
-    if lines:  # passed by hand, or matplotlib would skip a name that starts with "_"
-        ax.legend(lines, [line.get_label() for line in lines], fontsize="small")
+def _legend(ax: "Axes", lines: list[Any], own_figure: bool) -> None:
+    """Put the legend beside the axes: paths and bands can leave no free corner within them."""
+    if not lines:
+        return
+    has_room = ax.get_legend() is not None
+    legend = ax.legend(
+        lines,
+        [line.get_label() for line in lines],  # or matplotlib would skip a name that starts with _
+        fontsize="small",
+        loc="upper left",
+        bbox_to_anchor=(1.02, 1),
+        borderaxespad=0,
+        ncols=-(-len(lines) // _LEGEND_ROWS),
+    )
+    width = legend.get_window_extent().width
+    if own_figure:
+        figure: Any = ax.figure
+        figure.set_figwidth(figure.get_figwidth() + width / figure.dpi)
+    elif not has_room:
+        _narrow(ax, min(width / ax.bbox.width + 0.02, 0.6))
+
+
+def _narrow(ax: "Axes", share: float) -> None:
+    """Free the right of the caller's axes, or a legend would run off the figure or over others."""
+    cell = ax.get_subplotspec()
+    if cell is None:
+        ax.set_position(ax.get_position().shrunk(1 - share, 1))
+    elif not ax.figure.get_constrained_layout():  # which makes room by itself
+        # Unlike a position, a cell outlasts tight_layout.
+        ax.set_subplotspec(cell.subgridspec(1, 2, width_ratios=[1 - share, share], wspace=0)[0])
 
 
 def _evenly(total: int, most: int) -> Ints:
