@@ -1,6 +1,7 @@
 """Linear regressions by the million."""
 
 from ._api.accumulator import Accumulator
+from ._api.compare import compare
 from ._api.cost import cost
 from ._api.descent import LEARNING_RATES, gradient_descent
 from ._api.fit import fit
@@ -19,6 +20,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Status",
+    "compare",
     "cost",
     "fit",
     "fit_groups",

@@ -1,0 +1,199 @@
+"""Single fits side by side: the regression table of a paper."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.status import Status
+from .._core.terms import distinct_names
+from .figures import Figures
+from .report import Report, Table, latex_text
+from .summary import undetermined
+
+_UNDEFINED = "n/a"
+_ALIASED = "aliased"
+_UNCONVERGED = "?"
+_ERRORS = {"classical": "classical", "cluster": "clustered"}  # the others are initials
+
+
+class _Cell(NamedTuple):
+    text: str = ""
+    mark: str = ""  # stars, or a doubt
+    numeric: bool = False
+
+
+class _Row(NamedTuple):
+    name: str
+    cells: list[_Cell]
+
+
+class Comparison:
+    """The table that ``compare`` returns. It shows as text at a prompt, and as HTML in a notebook.
+
+    It holds none of the fits.
+    """
+
+    def __init__(
+        self, titles: list[str], fits: Sequence[Figures], digits: int, stars: Sequence[float]
+    ) -> None:
+        self._titles = titles
+        estimates = _estimates(fits, digits, stars)
+        self._sections = [rows for rows in (_targets(fits), estimates, _statistics(fits)) if rows]
+        self._notes = _notes(fits, estimates, stars)
+
+    def __repr__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+    def to_html(self) -> str:
+        """Return the table and its notes as a fragment of HTML."""
+        return self._report().html()
+
+    def to_latex(self) -> str:
+        """Return the table and its notes as a ``tabular``, which needs no package."""
+
+        def line(name: str, cells: list[str]) -> str:
+            return " & ".join([latex_text(name), *cells]) + r" \\"
+
+        lines = [rf"\begin{{tabular}}{{l{'c' * len(self._titles)}}}", r"\hline"]
+        lines += [line("", list(map(latex_text, self._titles))), r"\hline"]
+        for rows in self._sections:
+            lines += [line(name, list(map(_latex_cell, cells))) for name, cells in rows]
+            lines.append(r"\hline")
+        across = rf"\multicolumn{{{len(self._titles) + 1}}}{{l}}"
+        lines += [rf"{across}{{\footnotesize {latex_text(note)}}} \\" for note in self._notes]
+        return "\n".join([*lines, r"\end{tabular}"])
+
+    def _report(self) -> Report:
+        rows = [row for section in self._sections for row in section]
+        # Marks and closing brackets hang to the right, so that last digits line up.
+        hang = max(1, *(len(cell.mark) for row in rows for cell in row.cells))
+
+        def padded(cell: _Cell) -> str:
+            closed = cell.numeric and cell.text.endswith(")")
+            return cell.text + cell.mark.ljust(hang - closed)
+
+        header = ["", *(padded(_Cell(title)) for title in self._titles)]
+        body = [[name, *map(padded, cells)] for name, cells in rows]
+        starts = np.cumsum([0, *map(len, self._sections[:-1])]).tolist()
+        return Report("", [], [Table(header, body, tuple(starts))], self._notes)
+
+
+def _latex_cell(cell: _Cell) -> str:
+    if not cell.numeric:
+        return latex_text(cell.text)
+    text = cell.text.replace(",", "{,}")
+    if "e" in text:
+        mantissa, power = text.rstrip(")").split("e")
+        text = rf"{mantissa} \times 10^{{{int(power)}}}" + ")" * text.endswith(")")
+    if cell.mark:  # on an empty group, since a power of ten has a superscript already
+        text += f"{{}}^{{{cell.mark}}}"
+    return f"${text}$"
+
+
+def _targets(fits: Sequence[Figures]) -> list[_Row]:
+    names = [fit._labels.targets[0] if fit._labels.targets else "" for fit in fits]
+    return [_Row("target", list(map(_Cell, names)))] if any(names) else []
+
+
+def _estimates(fits: Sequence[Figures], digits: int, stars: Sequence[float]) -> list[_Row]:
+    """Two rows for each parameter: the intercept, then the others as they first appear."""
+    # None stands for the intercept, which must not share a row with a feature of that name.
+    columns: list[dict[str | None, int]] = [
+        {None if at < fit._spec.intercept else name: at for at, name in enumerate(fit._names)}
+        for fit in fits
+    ]
+    terms = list(dict.fromkeys(name for own in columns for name in own if name is not None))
+    labels: dict[str | None, str] = {term: term for term in terms}
+    if any(fit._spec.intercept for fit in fits):
+        labels = {None: distinct_names([*terms, "intercept"])[-1], **labels}
+    rows = []
+    for name, label in labels.items():
+        pairs = [
+            _estimate(fit, own[name], digits, stars) if name in own else (_Cell(), _Cell())
+            for fit, own in zip(fits, columns, strict=True)
+        ]
+        values, errors = map(list, zip(*pairs, strict=True))
+        rows += [_Row(label, values), _Row("", errors)]
+    return rows
+
+
+def _estimate(
+    fit: Figures, column: int, digits: int, stars: Sequence[float]
+) -> tuple[_Cell, _Cell]:
+    value, error = fit.params[column], fit.stderr[column]
+    # ``aliased`` does not cover the intercept. Its error is NaN where a dependence involves it.
+    adrift = column < fit._spec.intercept and fit.status is Status.RANK_DEFICIENT
+    if undetermined(fit, column)[0] or (adrift and np.isnan(error)):
+        return _Cell(_ALIASED), _Cell()
+    if not np.isfinite(value):
+        return _Cell(_UNDEFINED), _Cell()
+    mark = "*" * sum(bool(fit.pvalue[column] < level) for level in stars)
+    if fit.status is Status.NOT_CONVERGED:
+        mark = _UNCONVERGED
+    known = bool(np.isfinite(error))
+    below = _Cell(f"({_rounded(error, digits) if known else _UNDEFINED})", numeric=known)
+    return _Cell(_rounded(value, digits), mark, numeric=True), below
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Significant digits, since fixed decimals would show a slope in small units as 0.000."""
+    text = f"{value + 0.0:#.{digits}g}".replace(".e", "e").removesuffix(".")
+    return f"{value:.0f}" if "e+" in text and abs(value) < 1e9 else text
+
+
+def _statistics(fits: Sequence[Figures]) -> list[_Row]:
+    def row(name: str, read: Callable[[Any], Any], spec: str = "") -> _Row:
+        return _Row(name, [_statistic(read(fit), spec) for fit in fits])
+
+    def r2(name: str, uncentred: bool) -> _Row:
+        # The two kinds of r2 do not compare, so each has its own row.
+        return row(
+            name + " (uncentred)" * uncentred,
+            lambda fit: getattr(fit, name) if _is_uncentred(fit) == uncentred else None,
+            ".3f",
+        )
+
+    rows = [
+        row("n_obs", lambda fit: fit.n_obs, ","),
+        *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
+        row("errors", _kind_of_errors),
+        row("clusters", lambda fit: getattr(fit, "n_clusters", None), ","),
+        row("lags", lambda fit: getattr(fit, "lags", None), ","),
+        row("ridge", lambda fit: fit.ridge if fit._spec.ridge else None, "g"),
+    ]
+    if not all(fit.ok for fit in fits):
+        rows.append(row("status", lambda fit: fit.status.name))
+    return [one for one in rows if any(cell.text for cell in one.cells)]
+
+
+def _is_uncentred(fit: Figures) -> bool:
+    return bool(fit._uncentred[0] and fit._solved[0])
+
+
+def _statistic(value: Any, spec: str) -> _Cell:
+    if value is None or isinstance(value, str):
+        return _Cell(value or "")
+    if not np.isfinite(value).all():
+        return _Cell(_UNDEFINED)
+    return _Cell("; ".join(format(one, spec) for one in np.ravel(value)), numeric=True)
+
+
+def _kind_of_errors(fit: Figures) -> str:
+    if np.isnan(fit.stderr).all():
+        return "none"
+    return _ERRORS.get(fit._spec.cov_type, fit._spec.cov_type.upper())
+
+
+def _notes(fits: Sequence[Figures], estimates: list[_Row], stars: Sequence[float]) -> list[str]:
+    notes = ["Standard errors in parentheses."]
+    if stars:
+        notes.append(", ".join(f"{'*' * n} p < {level:g}" for n, level in enumerate(stars, 1)))
+    if any(cell.text == _ALIASED for row in estimates for cell in row.cells):
+        notes.append(f"{_ALIASED}: the data do not determine this parameter.")
+    if any(fit.status is Status.NOT_CONVERGED for fit in fits):
+        notes.append(f"{_UNCONVERGED} The descent stopped short of the least cost.")
+    return notes
