@@ -47,6 +47,7 @@ nav:
       - pieces.md
   - Results:
       - results.md
+      - errors.md
       - saving.md
   - Guides:
       - textbook.md

@@ -66,6 +66,7 @@ CHOICES = {
     "missing": {"missing": "drop"},
     "min_rows": {"min_rows": ROWS + 1},
     "cov_type": {"cov_type": "hc3"},
+    "hac": {"cov_type": "hac", "lags": 1},
     "full_cov": {"full_cov": True},
     "singular": {"singular": "nan"},
 }
@@ -105,6 +106,10 @@ def _assert_right(fit, option, X, y):
         scores = np.linalg.pinv(design) * (y - design @ params)
         scores /= 1 - np.diag(design @ np.linalg.pinv(design))
         assert_allclose(fit.stderr, np.linalg.norm(scores, axis=1), rtol=1e-7)
+    if option == "hac":
+        scores = np.linalg.pinv(design) * (y - design @ params)
+        variances = (scores**2).sum(axis=1) + (scores[:, 1:] * scores[:, :-1]).sum(axis=1)
+        assert_allclose(fit.stderr**2, variances * ROWS / (ROWS - 3), rtol=1e-7)
     if option == "full_cov":
         assert_allclose(fit.cov, np.linalg.inv(design.T @ design) * fit.rss / (ROWS - 3), rtol=1e-7)
 
@@ -114,7 +119,7 @@ def test_every_option_in_every_layout(route, routes_taken):
     has_steps, answered = "steps" in route.requires, 0
     for layout, option, solver in itertools.product(LAYOUTS, CHOICES, route.solvers.split()):
         options, (X, y) = dict(CHOICES[option]), _problem(option)
-        if has_steps and (layout in (_windows, _decayed, _pieces) or option == "cov_type"):
+        if has_steps and (layout in (_windows, _decayed, _pieces) or "cov_type" in options):
             continue  # gradient_descent has no such argument
         options = (
             {"scale": None, "method": "conjugate"} if has_steps else {"solver": solver}
@@ -124,14 +129,16 @@ def test_every_option_in_every_layout(route, routes_taken):
             with _plan.forced(route.name):
                 fit = quietly(layout, flr.gradient_descent if has_steps else flr.fit, X, y, options)
         except ValueError as error:
-            refused = str(error).replace("a list for ridge", "ridge list")
+            refused = (
+                str(error).replace("a list for ridge", "ridge list").replace("cov_type='hac", "hac")
+            )
         else:
             _assert_right(fit, option, X, y)
             assert fit.solver == solver
             answered += route.name in routes_taken
             continue
         assert refused.startswith((option, "halflife" if layout is _decayed else option)), refused
-        assert solver != "normal" or layout is _pieces
+        assert solver != "normal" or layout is _pieces or (layout, option) == (_decayed, "hac")
     assert answered
 
 
@@ -153,7 +160,7 @@ def test_an_option_that_no_route_declares_is_refused():
         (flr.fit, "", ""),
         (flr.fit_groups, "", ""),
         (flr.fit_rolling, "", "min_rows"),
-        (flr.gradient_descent, "cov_type solver", "scale"),
+        (flr.gradient_descent, "cov_type lags small_sample solver", "scale"),
         (flr.Accumulator.fit, "intercept degree missing threads progress", ""),
     ],
 )

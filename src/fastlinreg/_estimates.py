@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ class NeedsOriginsError(Exception):
     Data far from zero need it, since there intercept + X @ coef cancels. Keeping it always would
     slow every large batch, so the plan starts again when it hears of this.
     """
+
+
+class SharedCovariance(NamedTuple):
+    """Of designs whose targets use the same rows: as in ``Estimates``, for a sigma of 1."""
+
+    root: Floats
+    origin: Floats
+    null_test: Floats
 
 
 @dataclass(slots=True)
@@ -58,12 +66,24 @@ class Estimates:
     target_origin: Floats | None = None  # the local fit is of y less this
     local: Floats | None = None  # (entries, 1 + terms)
     # (entries, k, 1 + terms). The covariance of ``local`` is root.T @ root; a root keeps twice the
-    # digits. In a singular problem it is the covariance of the smallest solution, right for
-    # whatever the data determine. NaN with a penalty or without residual degrees of freedom.
+    # digits. In a singular problem it is right for whatever the data determine, and for degree 1 is
+    # that of the smallest solution. NaN with a penalty or without residual degrees of freedom.
     root: Floats | None = None
 
-    # With singular="nan": (entries, 2, 1 + terms), as rank.null_test makes it.
+    # In place of ``root``: each entry's is its sigma times that of its design.
+    shared: SharedCovariance | None = None
+    design: Ints | None = None
+
+    # With the covariance, or singular="nan": (entries, 2, 1 + terms), as rank.null_test makes it.
     null_test: Floats | None = None
+
+    # With clustered and HAC errors. A solver reads ``lags``, and counts its cells as clusters.
+    lags: Ints | None = None
+    n_clusters: Ints | None = None
+    df_test: Ints | None = None
+    df_params: Ints | None = None  # (entries, k): of an average, whose parameters each have theirs
+
+    log_weights: Floats | None = None  # with weights: the sum of their logarithms
 
     # Gradient descent only.
     n_iter: Ints | None = None
@@ -79,8 +99,8 @@ class Estimates:
     def allocate(cls, entries: int, terms: Terms, spec: Spec) -> "Estimates":
         """Make room that a solver must fill. ``status`` and the flags start as zeros."""
         k, slots = terms.count + spec.intercept, terms.count + 1
-        full_cov, tests_nulls = spec.full_cov, spec.singular == "nan"
-        keep_local = full_cov or terms.degree > 1 or spec.origins or tests_nulls
+        full_cov, tests_nulls = spec.full_cov, spec.full_cov or spec.singular == "nan"
+        keep_local = terms.degree > 1 or spec.origins or tests_nulls
         floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
         require_memory(8 * entries * floats, "the result")
         empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
@@ -101,6 +121,8 @@ class Estimates:
             made.ridge, made.loo_norm = np.full(entries, made.ridge), np.full(entries, np.nan)
         if tests_nulls:
             made.null_test = np.zeros((entries, 2, slots))
+        if spec.has_dependent_rows:
+            made.lags, made.n_clusters = np.zeros((2, entries), np.int64)
         if spec.solver == "descent":
             made.n_iter = np.zeros(entries, np.int64)
         if (steps := spec.steps) and not steps.conjugate:
@@ -132,8 +154,10 @@ class Estimates:
         return replace(self, **taken)
 
     def put(self, entries: AnyArray | slice, others: "Estimates") -> None:
+        """Copy in the arrays for which there is room."""
         for name, array in others.arrays().items():
-            getattr(self, name)[entries] = array
+            if (own := getattr(self, name)) is not None:
+                own[entries] = array
 
     def with_origins(self, n_features: int) -> "Estimates":
         """The same fit with a local basis: about zero, if it has none yet."""
@@ -144,6 +168,25 @@ class Estimates:
         local[:, n_terms + 1 - self.params.shape[1] :] = self.params
         origin = np.zeros((entries, n_features))
         return replace(self, origin=origin, target_origin=np.zeros(entries), local=local)
+
+    def sigma_of_classical(self) -> Floats:
+        df = self.n_obs - self.rank
+        return self.resid_norm / np.sqrt(np.where(df > 0, df, np.nan))
+
+    def unshared(self, terms: Terms) -> "Estimates":
+        """The same fit with a ``root`` for each entry, if they share one."""
+        if self.shared is None or self.design is None:
+            return self
+        require_memory(3 * len(self.design) * self.shared.root[:1].nbytes, "the covariances")
+        own = self.with_origins(terms.n_features)
+        assert own.origin is not None
+        root, origin, test = (array[self.design] for array in self.shared)
+        with np.errstate(all="ignore"):
+            move = origin - own.origin
+            root = terms.shift(root, move[:, None]) * self.sigma_of_classical()[:, None, None]
+            test[:, 0] = terms.shift(test[:, 0], move)
+        test = test if own.null_test is None else own.null_test
+        return replace(own, root=root, null_test=test, shared=None, design=None)
 
     def mark_unsolved(self, entries: AnyArray | slice | int, status: int) -> None:
         """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""

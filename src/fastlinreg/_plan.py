@@ -16,16 +16,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core.data import Sparse
+from ._core.grouping import Dependence
 from ._core.status import Status
-from ._core.terms import count_terms, terms_of
+from ._core.terms import Terms, count_terms, terms_of
+from ._core.typing import Ints
+from ._cov import dependent, shared
 from ._estimates import Estimates, NeedsOriginsError
 from ._layouts.job import unit_numbers
 from ._layouts.layout import NONE, Layout, Problems
 from ._layouts.rows import RowLayout
-from ._layouts.tasks import MAX_LANES
+from ._layouts.tasks import ALWAYS_SHORT, MAX_LANES
 from ._layouts.totals import PieceLayout
-from ._solvers.lanes import targets
-from ._solvers.undetermined import blank_undetermined
+from ._solvers.lanes import spans, targets
+from ._solvers.undetermined import mark_undetermined
 from ._spec import Spec
 
 # The direct solver holds 4 to 14 square matrices of the shorter side, 0.8 GB each at this size.
@@ -35,6 +38,8 @@ _MAX_UNASKED_COVARIANCE = 2000
 # Up to the first many terms the lanes suit any shape, and up to the second any length. Up to the
 # third they beat LAPACK while there are problems enough to fill them; then they outgrow the cache.
 _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
+# From the first many targets a design's covariance is shared; from the second it is kept unasked.
+_LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
 _ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
 _TERMS_PER_PASS = 16  # summarising this many more terms costs about one more pass
 
@@ -148,7 +153,7 @@ def _route(name: str, function: str, solvers: str, supports: set[str], **more: A
 
 # What any route that reads summaries or rows supports, and what only some do.
 _MODEL = {"intercept", "degree", "ridge", "scale", "missing", "min_rows", "origins", "singular"}
-_SECOND_PASS = {"cov_type", "ridge list"}
+_SECOND_PASS = {"cov_type", "dependent rows", "ridge list"}
 _STACKS = {"stack", "targets", "weights for each target"}
 _ROWS = _STACKS | {"groups", "windows"}
 _DIRECT = _MODEL | _SECOND_PASS | {"full_cov"}
@@ -160,6 +165,14 @@ ROUTES = (
         "normal",
         _MODEL - {"singular"} | _STACKS | {"full_cov"},
         requires=["targets"],
+        quickest=_when(_targets_repay),
+    ),
+    _route(
+        "many targets, Newey-West",
+        "lanes.targets:fit_newey_west",
+        "normal",
+        _MODEL - {"singular"} | _STACKS | {"cov_type"},
+        requires=["targets", "dependent rows"],
         quickest=_when(_targets_repay),
     ),
     _route(
@@ -180,7 +193,7 @@ ROUTES = (
         "decayed windows",
         "lanes.windows:fit_decayed",
         "normal",
-        _DIRECT | _ROWS,
+        _DIRECT - {"dependent rows"} | _ROWS,
         requires=["windows", "halflife"],
     ),
     _route("lanes", "lanes.spans:fit_rows", "normal", _DIRECT | _ROWS, quickest=_quicker_in_lanes),
@@ -307,6 +320,9 @@ def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError
     if "pieces" in traits and feature in _SECOND_PASS:
         reason = "needs each row's residual, which sums over pieces lack"
         remedy = remedy or "use one ridge and classical errors, or fit in memory"
+    elif spec.halflife and spec.has_dependent_rows and solver == "normal":
+        feature, reason = "cov_type", "is not defined under a halflife"
+        remedy = "use a window of rows or of time"
     elif spec.steps:
         reason = "needs a factored matrix, which a descent on data this wide never forms"
         remedy = "leave it out, or use fit"
@@ -320,7 +336,7 @@ def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError
     return ValueError(f"{spec.describe(feature)} {reason}; {remedy}")
 
 
-def choose_solver(spec: Spec, layout: Layout) -> Spec:
+def _choose_solver(spec: Spec, layout: Layout) -> Spec:
     """The same, with a solver in place of "auto"."""
     if spec.solver != "auto":
         return spec
@@ -340,23 +356,90 @@ def _keeps_covariance_unasked(spec: Spec, layout: Layout) -> bool:
     return is_small or "pieces" in layout.traits
 
 
-def solve(spec: Spec, layout: Layout) -> Estimates:
-    """Fit every entry of a layout. The solver has been chosen."""
+def _shares_covariance(spec: Spec, layout: RowLayout) -> bool:
+    if spec.full_cov:
+        is_wanted = layout.n_targets >= _LEAST_SHARING and layout.n_problems > 0
+    else:
+        least = max(_LEAST_SHARING_UNASKED, 8 * _n_terms(spec, layout))
+        is_wanted = not layout.batch_shape and layout.n_targets >= least
+    return (
+        is_wanted
+        and not spec.features & {"cov_type", "ridge"}
+        and spec.solver != "descent"
+        and not targets.has_gaps(layout.job(spec), 0)
+    )
+
+
+def solve(spec: Spec, layout: Layout, dependence: Dependence | None) -> tuple[Spec, Estimates]:
+    """Fit every entry of a layout. The spec comes back with the solver that ran."""
+    if layout.is_lone and layout.n_features <= layout.longest <= ALWAYS_SHORT and not _forced:
+        assert isinstance(layout, RowLayout)
+        if (plan := spec.plans.get(layout.n_features)) is None:
+            plan = spec.plans[layout.n_features] = _plan_small(spec, layout)
+        if plan:
+            spec, solving, terms = plan
+            out = Estimates.allocate(1, terms, solving)
+            spans.fit_one(solving, layout.data, out)
+            return spec, _completed(solving, layout, out, terms)
+    spec = _choose_solver(spec, layout)
+    return spec, _solve_with_covariance(spec, layout, dependence)
+
+
+def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[()]:
+    """The choices for any short problem with these features, if the lanes take it in one call."""
+    spec = _choose_solver(spec, layout)
+    routes = routes_for(spec.solver, spec.features, layout.traits)
+    if (
+        any(route.name == "lanes" for route in routes)
+        and _n_terms(spec, layout) <= _ANY_SHAPE_TERMS
+        and not (spec.chooses_ridge or spec.has_dependent_rows or spec.progress)
+    ):
+        return spec, spec.changed(full_cov=True), terms_of(layout.n_features, spec.degree)
+    return ()
+
+
+def _solve_with_covariance(spec: Spec, layout: Layout, dependence: Dependence | None) -> Estimates:
+    """It is kept if asked for or cheap, and shared between targets where it can be."""
     if _keeps_covariance_unasked(spec, layout):
         spec = spec.changed(full_cov=True)
+    elif (
+        "targets" in layout.traits
+        and isinstance(layout, RowLayout)
+        and _shares_covariance(spec, layout)
+    ):
+        alone = spec.changed(full_cov=False, origins=spec.full_cov)
+        out = _solve_with_origins_if_needed(alone, layout, None)
+        designs = _solve(
+            spec.changed(full_cov=True, progress=False), shared.with_one_target(layout)
+        )
+        if shared.share(out, designs) or not spec.full_cov:
+            return out
+    return _solve_with_origins_if_needed(spec, layout, dependence)
+
+
+def _solve_with_origins_if_needed(
+    spec: Spec, layout: Layout, dependence: Dependence | None
+) -> Estimates:
     try:
-        return _solve(spec, layout)
+        if dependence is None:
+            return _solve(spec, layout)
+        assert isinstance(layout, RowLayout)
+        check(spec, layout.traits)
+        return dependent.estimate(spec, layout, dependence, _solve)
     except NeedsOriginsError:
-        return _solve(spec.changed(origins=True), layout)
+        assert not spec.origins
+        return _solve_with_origins_if_needed(spec.changed(origins=True), layout, dependence)
 
 
-def _solve(spec: Spec, layout: Layout) -> Estimates:
+def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
     routes = routes_for(spec.solver, spec.features, layout.traits, _forced)
     if not routes:
         raise _refusal(spec, layout.traits)
     terms, problems = terms_of(layout.n_features, spec.degree), layout.n_problems
     entries = problems * layout.n_targets * (spec.steps.n_rates if spec.steps else 1)
     out = Estimates.allocate(entries, terms, spec)
+    if out.lags is not None:
+        out.lags[:] = lags
     left: Problems = range(problems if entries else 0)
     for route in routes:
         taken = route.quickest(spec, layout, left) if len(left) else NONE
@@ -373,6 +456,11 @@ def _solve(spec: Spec, layout: Layout) -> Estimates:
     if (without := layout.entries_without_rows()) is not None:
         out.mark_unsolved(without, Status.TOO_FEW_ROWS)
         out.n_obs[without] = 0
-    if out.null_test is not None:
-        blank_undetermined(out, terms)
+    return _completed(spec, layout, out, terms)
+
+
+def _completed(spec: Spec, layout: Layout, out: Estimates, terms: Terms) -> Estimates:
+    if out.null_test is not None and Status.RANK_DEFICIENT in out.status.tobytes():
+        mark_undetermined(spec, out, terms)
+    out.log_weights = layout.log_weights(spec, out.n_obs)
     return out

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +31,13 @@ def _one_of(*choices: str | None) -> Callable[[Any, str], Any]:
 
 
 def _read_cov_type(value: Any, name: str) -> Any:
-    choices = ("classical", "hc0", "hc1", "hc2", "hc3")
+    choices = ("classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac")
     is_known = isinstance(value, str) and value.lower() in choices  # statsmodels uses capitals
     return read_choice(value.lower() if is_known else value, name, choices)
+
+
+def _read_lags(value: Any, name: str) -> int | None:
+    return None if value is None else read_count(value, name, least=0)
 
 
 def _read_threads(value: Any, name: str) -> int | None:
@@ -81,7 +86,9 @@ class Spec:
     scale: str | None = _option(None, _one_of(None, "standard", "range", "max"), saved="always")
     missing: str = _option("raise", _one_of("raise", "drop"), saved="always")
     min_rows: int = _option(1, read_count, saved="always")
-    cov_type: str = _option("classical", _read_cov_type, "{upper} standard errors", "always")
+    cov_type: str = _option("classical", _read_cov_type, saved="always")
+    lags: int | None = _option(None, _read_lags, routed=False)
+    small_sample: str = _option("min", _one_of("min", "each", "none"), routed=False)
     full_cov: bool = _option(False, read_flag, saved="always")
     singular: str = _option("smallest", _one_of("smallest", "nan"), "NaN where undetermined")
     # A file holds the solver that ran, beside its options.
@@ -111,12 +118,21 @@ class Spec:
         return {}
 
     @cached_property
+    def plans(self) -> dict[int, Any]:
+        """Where the plan remembers what it chose for small problems."""
+        return {}
+
+    @cached_property
     def drop(self) -> bool:
         return self.missing == "drop"
 
     @cached_property
     def chooses_ridge(self) -> bool:
         return isinstance(self.ridge, tuple)
+
+    @cached_property
+    def has_dependent_rows(self) -> bool:
+        return self.cov_type in ("cluster", "hac")
 
     @cached_property
     def ridges(self) -> tuple[float, ...]:
@@ -135,10 +151,12 @@ class Spec:
     def features(self) -> frozenset[str]:
         """What a route must support: every routed field that differs from its default."""
         names = {name for name in _ROUTED if getattr(self, name) != _DEFAULTS[name]}
-        return frozenset(names | {"ridge list"} if self.chooses_ridge else names)
+        kinds = {"ridge list": self.chooses_ridge, "dependent rows": self.has_dependent_rows}
+        return frozenset(names | {name for name, applies in kinds.items() if applies})
 
     def describe(self, feature: str) -> str:
         """A feature as the caller wrote it."""
+        feature = "cov_type" if feature == "dependent rows" else feature
         if feature in OPTIONS:
             return f"{feature}={getattr(self, feature)!r}"
         return "a list for ridge" if feature == "ridge list" else feature
@@ -146,7 +164,7 @@ class Spec:
     def shown(self) -> list[str]:
         """The options in words, for ``summary``."""
         return [
-            option.shown.format(value, upper=str(value).upper())
+            option.shown.format(value)
             for name, option in OPTIONS.items()
             if option.shown and (value := getattr(self, name)) != _DEFAULTS[name]
         ]
@@ -164,23 +182,34 @@ class Spec:
 _DEFAULTS = {one.name: one.default for one in fields(Spec)}
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Spec) if f.metadata}
 _ROUTED = [name for name in _DEFAULTS if name not in OPTIONS or OPTIONS[name].routed]
-_OPTION_DEFAULTS = [_DEFAULTS[name] for name in OPTIONS]
+_take_options = itemgetter(*OPTIONS)
 
 
 def read_spec(arguments: Mapping[str, Any]) -> Spec:
     """Check the options among a function's arguments. Those that it lacks keep their defaults."""
-    values = map(arguments.get, OPTIONS, _OPTION_DEFAULTS)
+    try:
+        values = _take_options(arguments)
+    except KeyError:
+        values = _take_options(_DEFAULTS | dict(arguments))
     if type(arguments.get("ridge", 0.0)) in (float, int):
         try:
             return _checked_once(*values)
         except TypeError:  # perhaps a value has no hash; the checks say what is wrong with it
-            values = map(arguments.get, OPTIONS, _OPTION_DEFAULTS)
+            pass
     return _checked(*values)
 
 
 def _checked(*values: Any) -> Spec:
     pairs = zip(OPTIONS.items(), values, strict=True)
-    return Spec(*(option.read(value, name) for (name, option), value in pairs))
+    spec = Spec(*(option.read(value, name) for (name, option), value in pairs))
+    if spec.lags is not None and spec.cov_type != "hac":
+        raise ValueError(f"lags is for cov_type='hac'; {spec.describe('cov_type')} would ignore it")
+    if spec.small_sample != "min" and not spec.has_dependent_rows:
+        raise ValueError(
+            "small_sample is for cov_type='cluster' or 'hac'; "
+            f"{spec.describe('cov_type')} would ignore it"
+        )
+    return spec
 
 
 _checked_once = lru_cache(maxsize=128, typed=True)(_checked)

@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise ImportError('fastlinreg.dask needs Dask: pip install "dask[array,dataframe]"') from error
 
+from ._data.dependence import check_kind
 from ._result.fit import Fit
 from ._result.warning import warn_about
 from ._spec import Spec, read_spec
@@ -27,6 +28,10 @@ def fit(
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
+    clusters: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    small_sample: str = "min",
     full_cov: bool = False,
     singular: str = "smallest",
     solver: str = "auto",
@@ -48,7 +53,7 @@ def fit(
     intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``. Robust errors and a list for ``ridge`` need arrays whose
         rows are one chunk.
-    singular, solver
+    clusters, time, lags, small_sample, singular, solver
         As for ``fastlinreg.fit``.
 
     Returns
@@ -78,7 +83,7 @@ def fit(
     array([1., 2.])
     """
     spec = read_spec(locals() | {"threads": 1})
-    return _fit(X, y, weights, [], data, spec)
+    return _fit(X, y, weights, [], data, spec, clusters, time)
 
 
 def fit_groups(
@@ -95,6 +100,10 @@ def fit_groups(
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
+    clusters: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    small_sample: str = "min",
     full_cov: bool = False,
     singular: str = "smallest",
     solver: str = "auto",
@@ -111,7 +120,7 @@ def fit_groups(
         The frame that column names refer to.
     intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``, except that robust errors and a list for ``ridge`` are refused.
-    singular, solver
+    clusters, time, lags, small_sample, singular, solver
         As for ``fastlinreg.fit``.
 
     Returns
@@ -145,15 +154,19 @@ def fit_groups(
     if groups is None:
         raise TypeError("groups must be an array of keys or a column's name, got None")
     several = isinstance(groups, list | tuple) and any(getattr(key, "ndim", 0) for key in groups)
-    return _fit(X, y, weights, list(groups) if several else [groups], data, spec)
+    return _fit(X, y, weights, list(groups) if several else [groups], data, spec, clusters, time)
 
 
-def _fit(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec) -> Fit:
+def _fit(
+    X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec, clusters: Any, time: Any
+) -> Fit:
+    if not spec.has_dependent_rows:
+        check_kind(clusters is not None, time is not None, spec)
     if data is not None or hasattr(X, "divisions"):
         from ._api.dask_frames import fit_frames  # arrays need no pandas
 
         result = fit_frames(X, y, weights, keys, data, spec)
     else:
-        result = fit_arrays(X, y, weights, keys, spec)
+        result = fit_arrays(X, y, weights, keys, spec, (clusters, time))
     warn_about(result)
     return result

@@ -149,6 +149,6 @@ def test_arrays_and_lists_load_no_frame_library():
     code = (
         "import sys, numpy as np, fastlinreg as flr\n"
         "flr.fit_groups([1, 2, 4, 3], np.arange(4.0), ['a', 'a', 'b', 'b'])\n"
-        "assert not {'narwhals', 'pandas', 'polars', 'pyarrow'} & set(sys.modules)"
+        "assert not {'narwhals', 'pandas', 'polars', 'pyarrow', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

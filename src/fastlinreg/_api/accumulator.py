@@ -6,6 +6,7 @@ from typing import Any, Self
 from .. import _plan
 from .._core.typing import AnyArray
 from .._data.arguments import read_data
+from .._data.dependence import check_kind
 from .._layouts.totals import PieceLayout, Totals
 from .._result import totals_file
 from .._result.files import FilePath, refuse_unclaimed, write_file
@@ -106,6 +107,10 @@ class Accumulator:
         scale: str | None = None,
         min_rows: int = 1,
         cov_type: str = "classical",
+        clusters: Any = None,
+        time: Any = None,
+        lags: int | None = None,
+        small_sample: str = "min",
         full_cov: bool = False,
         singular: str = "smallest",
         solver: str = "auto",
@@ -114,9 +119,11 @@ class Accumulator:
 
         Parameters
         ----------
-        ridge, scale, min_rows, cov_type, full_cov, singular, solver
+        ridge, scale, min_rows, cov_type, clusters, time, lags, small_sample, full_cov
             As for ``fit``, except that robust errors and a list for ``ridge`` are refused:
             they need the rows.
+        singular, solver
+            As for ``fit``.
 
         Returns
         -------
@@ -135,6 +142,7 @@ class Accumulator:
         """
         spec = read_spec(locals() | self._settings() | {"threads": self._spec.threads})
         _plan.check(spec, PieceLayout.traits)
+        check_kind(clusters is not None, time is not None, spec)
         if self._totals is None:
             raise ValueError("there is nothing to fit yet; call update(X, y) first")
         result = fit_totals(spec, self._totals)

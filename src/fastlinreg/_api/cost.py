@@ -11,7 +11,6 @@ from .._data.descent import read_params
 from .._data.missing import refuse_missing
 from .._layouts.rows import RowLayout
 from .._plan import passes_are_cheaper
-from .._solvers.descent.costs import costs_at
 from .._spec import read_spec
 
 
@@ -60,6 +59,8 @@ def cost(
     >>> cost([1, 2, 3], [1, 2, 3], [[0, 1], [1, 1]])
     array([0. , 0.5])
     """
+    from .._solvers.descent.costs import costs_at  # it loads SciPy, which is slow
+
     spec = read_spec(locals() | {"solver": "descent"})
     rows, labels = read_data(X, y, weights, data, spec, sparse=True)
     params = read_params(params, "params", rows.n_features, labels, spec)

@@ -1,6 +1,7 @@
 """Fits of Dask arrays: cut alike, then block by block over problems and targets."""
 
 import math
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -23,7 +24,9 @@ class _CutDifferentlyError(Exception):
     """Blocks of unknown size turned out not to pair."""
 
 
-def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec) -> Fit:
+def fit_arrays(
+    X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec, dependence: tuple[Any, Any]
+) -> Fit:
     given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
     given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
     arrays = {what: _read(value, what) for what, value in given.items()}
@@ -35,7 +38,7 @@ def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec) -> Fit
         raise ValueError(f"X must have shape (rows, features) here, got {arrays['X'].shape}")
     if _may_pair(arrays):
         try:
-            return _compute(_cut_alike(arrays), spec)
+            return _compute(_cut_alike(arrays), spec, dependence)
         except _CutDifferentlyError:
             pass
     # Finding the sizes takes a pass of its own. It works in place, hence the copy.
@@ -43,7 +46,7 @@ def fit_arrays(X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec) -> Fit
         what: array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
         for what, array in arrays.items()
     }
-    return _compute(_cut_alike(sized), spec)
+    return _compute(_cut_alike(sized), spec, dependence)
 
 
 def _read(value: Any, what: str) -> Any:
@@ -138,7 +141,7 @@ def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, .
     return _chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
 
 
-def _compute(arrays: Arrays, spec: Spec) -> Fit:
+def _compute(arrays: Arrays, spec: Spec, dependence: tuple[Any, Any]) -> Fit:
     axis = arrays["X"].ndim - 2  # of the rows
     counts = arrays["y"].numblocks
     grouped = any(what.startswith("groups") for what in arrays)
@@ -157,17 +160,35 @@ def _compute(arrays: Arrays, spec: Spec) -> Fit:
         place = f"block {index} of the Dask arrays"
         return dask_tasks.later(_run_block, function, spec, place, unsized, paired)(found)
 
+    if spec.has_dependent_rows:  # the keys are small beside the data
+        dependence = tuple(dask.compute(one, traverse=_is_pair(one))[0] for one in dependence)
     fits = []
     for batch in product(*map(range, counts[:axis])):
         for targets in product(*map(range, counts[axis + 1 :])):
             if whole_rows:
-                fits.append(task(dask_tasks.fit_block, (*batch, 0, *targets)))
+                own = [_keys_of_block(one, arrays["X"], batch) for one in dependence]
+                fits.append(task(partial(dask_tasks.fit_block, *own), (*batch, 0, *targets)))
                 continue
             indexes = [(*batch, row, *targets) for row in range(counts[axis])]
             parts = [task(dask_tasks.summarize, index) for index in indexes]
             fits.append(dask_tasks.merge_and_solve(parts, spec))
     grid = (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :])
     return join_blocks(list(dask.compute(*fits)), grid)
+
+
+def _is_pair(keys: Any) -> bool:
+    return isinstance(keys, list | tuple) and len(keys) <= 2
+
+
+def _keys_of_block(keys: Any, X: Any, batch: tuple[int, ...]) -> Any:
+    """Clusters or times, of which those that differ between problems are cut as X is."""
+    if _is_pair(keys):
+        return type(keys)(_keys_of_block(one, X, batch) for one in keys)
+    if not batch or getattr(keys, "ndim", 1) < 2:
+        return keys
+    ends = [np.cumsum([0, *chunks]) for chunks in X.chunks]
+    own = tuple(slice(*ends[axis][at : at + 2]) for axis, at in enumerate(batch))
+    return np.broadcast_to(keys, X.shape[:-1])[own]
 
 
 def _block_at(grid: Any, index: tuple[int, ...]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 
 from .._data.arguments import read_data
+from .._data.dependence import read_dependence
 from .._layouts.rows import RowLayout
 from .._layouts.totals import Totals
 from .._result.fit import Fit
@@ -32,11 +33,14 @@ def _located(place: str) -> Iterator[None]:
         raise ValueError(f"in {place}: {error}") from None
 
 
-def fit_block(spec: Spec, place: str, X: Any, y: Any, weights: Any) -> Fit:
+def fit_block(
+    clusters: Any, time: Any, spec: Spec, place: str, X: Any, y: Any, weights: Any
+) -> Fit:
     """Fit problems that have all their rows here."""
     with _located(place):
         data, labels = read_data(X, y, weights, None, spec)
-        return run(spec, RowLayout(data), labels)
+        dependence = read_dependence(clusters, time, None, data, labels, spec)
+        return run(spec, RowLayout(data), labels, dependence=dependence)
 
 
 def summarize(spec: Spec, place: str, X: Any, y: Any, weights: Any, *keys: Any) -> Totals:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._data.arguments import read_data
+from .._data.dependence import read_dependence
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
@@ -23,6 +24,10 @@ def fit(
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
+    clusters: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    small_sample: str = "min",
     full_cov: bool = False,
     singular: str = "smallest",
     solver: str = "auto",
@@ -58,11 +63,22 @@ def fit(
         separately for each problem and target, and give an infinity the status ``NONFINITE``.
     min_rows : int
         A problem with fewer usable rows gets the status ``TOO_FEW_ROWS``.
-    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3"}
-        How to estimate standard errors.
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
+        How to estimate standard errors. "hac" is Newey-West, in the order of the rows.
+    clusters : array-like, a tuple of two, or column names, optional
+        The keys of "cluster", broadcast to ``(*batch, m)``. With "hac" and ``time``, one key
+        within which to apply Newey-West.
+    time : array-like or column name, optional
+        Orders the rows for "hac". Rows of one time are summed first, which is Driscoll-Kraay.
+    lags : int, optional
+        For "hac". By default ``floor(4 * (T / 100) ** (2 / 9))``, for T times in use.
+    small_sample : {"min", "each", "none"}
+        The factor of "cluster" and "hac": by the smaller number of clusters, by each two-way
+        term's own, or none.
     full_cov : bool
-        Keep each problem's covariance matrix, which intervals for predictions need. A single
-        problem keeps it anyway, unless it has over 2,000 terms, or over 64 and fewer rows.
+        Keep each problem's covariance matrix, which joint tests and intervals for predictions
+        need. A single problem keeps it anyway, unless it has over 2,000 terms, or over 64 and
+        fewer rows. Targets that share their rows share a classical one.
     singular : {"smallest", "nan"}
         What to give for the parameters and predictions that the data do not determine: those
         of the smallest solution, or NaN.
@@ -110,6 +126,7 @@ def fit(
     """
     spec = read_spec(locals())
     rows, labels = read_data(X, y, weights, data, spec, sparse=True)
-    result = run(spec, RowLayout(rows), labels)
+    dependence = read_dependence(clusters, time, data, rows, labels, spec)
+    result = run(spec, RowLayout(rows), labels, None, None, dependence)
     warn_about(result)
     return result

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._data.arguments import read_data
+from .._data.dependence import read_dependence
 from .._data.keys.keys import read_groups
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
@@ -25,6 +26,10 @@ def fit_groups(
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
+    clusters: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    small_sample: str = "min",
     full_cov: bool = False,
     singular: str = "smallest",
     solver: str = "auto",
@@ -41,7 +46,7 @@ def fit_groups(
         Keys of any sortable type. A missing key follows ``missing``.
     data, intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fit``.
-    singular, solver, threads, progress
+    clusters, time, lags, small_sample, singular, solver, threads, progress
         As for ``fit``.
 
     Returns
@@ -74,6 +79,7 @@ def fit_groups(
     spec = read_spec(locals())
     rows, labels = read_data(X, y, weights, data, spec, stack=False)
     grouping, keys = read_groups(groups, data, rows, labels, spec)
-    result = run(spec, RowLayout(rows, grouping), labels, keys)
+    dependence = read_dependence(clusters, time, data, rows, labels, spec)
+    result = run(spec, RowLayout(rows, grouping), labels, keys, dependence=dependence)
     warn_about(result)
     return result

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core.terms import count_terms
 from .._data.arguments import read_data
+from .._data.dependence import read_dependence
 from .._data.windows import read_windows
 from .._layouts.rows import RowLayout
 from .._layouts.windows import WindowLayout
@@ -32,6 +33,9 @@ def fit_rolling(
     missing: str = "raise",
     min_rows: int | None = None,
     cov_type: str = "classical",
+    clusters: Any = None,
+    lags: int | None = None,
+    small_sample: str = "min",
     full_cov: bool = False,
     singular: str = "smallest",
     solver: str = "auto",
@@ -51,7 +55,7 @@ def fit_rolling(
         A number of rows, in which dropped rows keep their place; the span (t - window, t] of
         ``time``; or None, for all rows so far. In the last two, rows of one time share a window.
     time : array-like of shape (m,) or column name, optional
-        Orders the rows, which need not come sorted.
+        Orders the rows, which need not come sorted. It is also the time of ``cov_type="hac"``.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Windows never cross keys. Keys may be interleaved.
     lag : int
@@ -66,8 +70,9 @@ def fit_rolling(
         a penalty.
     data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, singular
         As for ``fit``.
-    solver, threads, progress
-        As for ``fit``. A half-life needs the solver "auto" or "normal".
+    clusters, lags, small_sample, solver, threads, progress
+        As for ``fit``. A half-life needs the solver "auto" or "normal", and rules out "cluster"
+        and "hac".
 
     Returns
     -------
@@ -107,7 +112,9 @@ def fit_rolling(
         # A group's last rows are in no lagged window; one fit of all rows is the quickest search.
         run(Spec(threads=spec.threads), RowLayout(rows), labels)
     layout = WindowLayout(rows, windows, spec)
-    result = run(spec, layout, labels, timeline=timeline)
+    periods = time if spec.cov_type == "hac" else None
+    dependence = read_dependence(clusters, periods, data, rows, labels, spec)
+    result = run(spec, layout, labels, timeline=timeline, dependence=dependence)
     warm_up = layout.warm_up(result._estimates)
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
     advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."

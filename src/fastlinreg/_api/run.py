@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import _plan
+from .._core.grouping import Dependence
 from .._core.terms import terms_of
 from .._data.labels import Labels
 from .._data.missing import refuse_missing
@@ -25,10 +26,10 @@ def run(
     labels: Labels,
     keys: "Keys | None" = None,
     timeline: "Timeline | None" = None,
+    dependence: Dependence | None = None,
 ) -> Fit:
     """The fit, without its warning."""
-    spec = _plan.choose_solver(spec, layout)
-    estimates = _plan.solve(spec, layout)
+    spec, estimates = _plan.solve(spec, layout, dependence)
     if not spec.drop and isinstance(layout, RowLayout):
         refuse_missing(layout.data, labels, estimates)
     rates: tuple[int, ...] = ()

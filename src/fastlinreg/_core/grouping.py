@@ -4,6 +4,9 @@ A *position* numbers the rows in sorted order; ``order`` maps it to the caller's
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from .typing import Ints, RowIndex
 
@@ -17,6 +20,21 @@ class Groups:
     offsets: Ints
     # None where positions are rows. It leaves out rows whose key or time is missing.
     order: RowIndex | None = None
+    # For clustered and HAC errors: each position's period, ascending within its group. Rows of
+    # one period are summed, and rows more than the lags apart are independent.
+    periods: Ints | None = None
+    shared: bool = False  # there is one group, whose rows every problem of a stack takes
+
+    def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
+        own = np.zeros_like(problems) if self.shared else problems
+        return self.offsets[own], self.offsets[own + 1]
+
+
+class Dependence(NamedTuple):
+    """Codes (1 or problems, rows) of the keys of clustered and HAC errors; -1 where missing."""
+
+    clusters: tuple[RowIndex, ...]
+    time: RowIndex | None  # they ascend with it
 
 
 @dataclass(slots=True)

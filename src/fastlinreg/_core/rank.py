@@ -66,11 +66,11 @@ def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None
     return np.stack([mix, NULL_MARGIN * np.sqrt(len(nulls) + alone.sum()) * reach])
 
 
-def is_undetermined(terms: Floats, tests: Floats) -> Flags:
+def is_undetermined(terms: Floats, tests: Floats, constant: Floats | float = 1.0) -> Flags:
     """For local terms (..., terms) and their null tests (..., 2, 1 + terms), which broadcast."""
     mix, reach = tests[..., 0, :], tests[..., 1, :]
-    product = mix[..., 0] + np.einsum("...j,...j->...", terms, mix[..., 1:])
-    allowed = reach[..., 0] ** 2 + np.square(terms * reach[..., 1:]).sum(axis=-1)
+    product = constant * mix[..., 0] + np.einsum("...j,...j->...", terms, mix[..., 1:])
+    allowed = (constant * reach[..., 0]) ** 2 + np.square(terms * reach[..., 1:]).sum(axis=-1)
     undetermined: Flags = np.abs(product) > np.sqrt(allowed)
     return undetermined
 

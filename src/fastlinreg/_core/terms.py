@@ -102,6 +102,17 @@ class Terms:
             slots[..., lower] -= origin[..., feature] * slots[..., higher]
         return slots
 
+    def local_contrast(self, weights: Floats, origin: Floats) -> Floats:
+        """The transpose of ``shift``: weights of local parameters that give the same sum."""
+        shape = np.broadcast_shapes(weights.shape[:-1], origin.shape[:-1])
+        local = np.broadcast_to(weights, (*shape, self.count + 1)).copy()
+        if self.degree == 1:
+            local[..., 1:] -= local[..., :1] * origin
+            return local
+        for lower, higher, feature in self.shifts[::-1]:
+            local[..., higher] -= origin[..., feature] * local[..., lower]
+        return local
+
 
 @lru_cache(maxsize=32)
 def terms_of(n_features: int, degree: int) -> Terms:

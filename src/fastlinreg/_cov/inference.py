@@ -28,8 +28,19 @@ def condition_bound(inflation: Floats, n_terms: int) -> Floats:
 def two_sided_p(tvalue: Floats, df: AnyArray) -> Floats:
     from scipy.special import stdtr
 
-    pvalue: Floats = 2 * stdtr(np.where(df > 0, df, np.nan)[:, None], -np.abs(tvalue))
+    pvalue: Floats = 2 * stdtr(np.where(df > 0, df, np.nan), -np.abs(tvalue))
     return pvalue
+
+
+def upper_tail_of_f(fvalue: Floats, n_tested: AnyArray, df: AnyArray) -> Floats:
+    from scipy.special import fdtrc
+
+    return np.asarray(fdtrc(n_tested, np.where(df > 0, df, np.nan), fvalue), np.float64)[()]
+
+
+def interval(estimate: Floats, stderr: Floats, level: float, df: AnyArray) -> Floats:
+    half = critical_t(level, df) * stderr
+    return np.stack([estimate - half, estimate + half], axis=-1)
 
 
 def critical_t(level: float, df: AnyArray) -> Floats:

@@ -21,6 +21,7 @@ from .._linalg import (
     squared_norms,
     transposed,
 )
+from .bartlett import BartlettSum
 
 
 class Factor(Protocol):
@@ -79,7 +80,7 @@ def robust_variances(
 ) -> tuple[Floats, Floats | None]:
     """Robust variances, where row i's variance is its squared residual times hc_weight[i].
 
-    A hc_weight of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
+    A weight of 0 marks a row of leverage 1, and gives NaN for the parameters that it moves.
     ``of_wanted`` is the factor's root in the caller's basis, for the parameters wanted. Returns
     their variances (t, wanted), and roots (t, rank, rank) that go before the factor's root.
     """
@@ -87,21 +88,41 @@ def robust_variances(
     influence = _operand(basis, multiply(transposed(factor.root), of_wanted, threads))
     to_orthonormal = _operand(basis, transposed(factor.root))
     variances = np.zeros((targets.count, of_wanted.shape[2]))
-    least_pull = 1e-20 * squared_norms(of_wanted)
+    least_influence = 1e-20 * squared_norms(of_wanted)
     middles = np.zeros((targets.count if with_roots else 0, rank, rank))
     for part, block in _blocks(basis, basis.width + targets.count, DOUBLE_DOUBLE):
         errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(hc_weight[part])
         block = block if basis.sparse else block[:parts]
-        pulls = multiply(block, influence, threads)[0] ** 2
-        variances += errors**2 @ pulls
+        moves = multiply(block, influence, threads)[0] ** 2
+        variances += errors**2 @ moves
         # A row that the fit must pass through says nothing of its own error.
-        variances[:, (pulls[hc_weight[part] == 0] > least_pull).any(axis=0)] = np.nan
+        variances[:, (moves[hc_weight[part] == 0] > least_influence).any(axis=0)] = np.nan
         if with_roots:
             scores = multiply(block, to_orthonormal, threads)[0]
             for middle, error in zip(middles, errors, strict=True):
                 weighted = scores * error[:, None]
                 middle += weighted.T @ weighted
-    for middle in middles:
-        values, vectors = linalg.eigh(middle, driver="evd")
-        middle[:] = (vectors * np.sqrt(values.clip(0))).T
-    return variances, middles if with_roots else None
+    return variances, _roots(middles) if with_roots else None
+
+
+def dependent_roots(
+    basis: Basis, factor: Factor, targets: Columns, slots: Floats, lags: int
+) -> Floats:
+    """Roots (t, rank, rank) of clustered or HAC errors, which go before the factor's root."""
+    threads, parts, rank = basis.rows.threads, len(factor.root), factor.root.shape[1]
+    to_orthonormal = _operand(basis, transposed(factor.root))
+    sums = [BartlettSum(lags, rank) for _ in range(targets.count)]
+    for part, block in _blocks(basis, basis.width + targets.count, DOUBLE_DOUBLE):
+        errors = residuals(block, part, targets, slots, threads)[0]
+        design = multiply(block if basis.sparse else block[:parts], to_orthonormal, threads)[0]
+        periods = basis.rows.periods_of(part)
+        for total, error in zip(sums, errors, strict=True):
+            total.add(periods, design * error[:, None])
+    return _roots(np.array([total.meat() for total in sums]))
+
+
+def _roots(meats: Floats) -> Floats:
+    for meat in meats:
+        values, vectors = linalg.eigh(meat, driver="evd")
+        meat[:] = (vectors * np.sqrt(values.clip(0))).T
+    return meats

@@ -17,6 +17,7 @@ class LaneKernels(Protocol):
 
     n_lanes: int
     table_step: int
+    cells_in_sums: int
 
     def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
     def summarize_units(
@@ -32,7 +33,13 @@ class LaneKernels(Protocol):
         sums: Floats | None = None,
     ) -> Needs: ...
     def residual_sums(
-        self, rows: Rows, model: Model, output: Output, record: Floats, span: Spans
+        self,
+        rows: Rows,
+        model: Model,
+        output: Output,
+        record: Floats,
+        span: Spans,
+        cells: Floats | None = None,
     ) -> list[float]: ...
     def merge_records(self, model: Model, a: Floats, b: Floats, out: Floats) -> None: ...
     def move_to_zero(self, model: Model, records: Floats) -> None: ...

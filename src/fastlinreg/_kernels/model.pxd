@@ -18,6 +18,7 @@ cdef enum:
     HC1
     HC2
     HC3
+    HAC  # clustered too: see bartlett.pxi
     LEAVE_ONE_OUT
 
 ctypedef struct Product:
@@ -79,6 +80,9 @@ ctypedef struct OutputView:
     double* root
     double* null_test
     double* score
+    int64_t* n_cells
+    const int64_t* lags
+    int64_t most_lags
     const double* ridges
     double ridge
 

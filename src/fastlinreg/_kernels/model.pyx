@@ -8,7 +8,7 @@ from fastlinreg._core import rank
 SCALES = {None: UNSCALED, "standard": SCALE_STANDARD, "range": SCALE_RANGE, "max": SCALE_MAX}
 ERRORS = {
     "classical": CLASSICAL, "hc0": HC0, "hc1": HC1, "hc2": HC2, "hc3": HC3,
-    "leave-one-out": LEAVE_ONE_OUT,
+    "cluster": HAC, "hac": HAC, "leave-one-out": LEAVE_ONE_OUT,
 }
 
 
@@ -111,12 +111,23 @@ cdef class Output:
         view.effective_rows = <double*>contents(estimates.effective_rows, entries, 8, held)
         view.rss_divisor = <double*>contents(estimates.rss_divisor, entries, 8, held)
         view.score = <double*>contents(score, entries, 8, held)
+        view.n_cells = <int64_t*>contents(estimates.n_clusters, entries, 8, held)
+        view.lags = <int64_t*>contents(estimates.lags, entries, 8, held)
+        if view.lags and entries:
+            view.most_lags = estimates.lags.max()
+            if estimates.lags.min() < 0 or view.most_lags >= 2**31:
+                raise ValueError("the lags are out of range")
         if isinstance(ridge, (float, int)):
             view.ridge = ridge
         elif model.view.tile == 1:
             view.ridges = <double*>contents(ridge, entries, 8, held)
         else:
             raise ValueError("targets that share a summary must share their penalty")
+
+    def lags_of(self, Py_ssize_t entry):
+        if not (self.view.lags and 0 <= entry < self.view.n_entries):
+            raise ValueError("this entry has no lags")
+        return self.view.lags[entry]
 
 
 cdef int read_spans(SpansView* view, spans, Py_ssize_t n_units, Py_ssize_t n_positions) except -1:

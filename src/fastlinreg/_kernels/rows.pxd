@@ -50,6 +50,7 @@ ctypedef struct RowsView:
     Py_ssize_t n_positions
     const int32_t* order  # position -> row, or NULL
     const int64_t* clock  # row -> ticks, or NULL where time is the position
+    const int64_t* periods  # position -> period (see Groups), or NULL where that is the position
     double decay  # halvings of a row's weight for each unit of time; 0 for none
 
 

@@ -9,6 +9,7 @@ class Rows:
         order: RowIndex | None = None,
         clock: Ints | None = None,
         decay: float = 0.0,
+        periods: Ints | None = None,
     ) -> None: ...
     def read_features(
         self, problem: int, rows: int | RowIndex, first: int, out: Floats

@@ -307,14 +307,14 @@ cdef bint all_below(const int32_t* rows, Py_ssize_t count, Py_ssize_t n_rows) no
 cdef class Rows:
     """Checked pointers into a `Data`, which stays alive with this object.
 
-    `order`, `clock` and `decay` are those of groups and windows. A sparse X has no columns here.
+    The other arguments are those of groups and windows. A sparse X has no columns here.
     """
 
-    def __cinit__(self, data, bint drop, order=None, clock=None, double decay=0):
+    def __cinit__(self, data, bint drop, order=None, clock=None, double decay=0, periods=None):
         cdef RowsView* view = &self.view
         cdef const int32_t[::1] rows
         cdef const int64_t[::1] ticks
-        self.held = [data.X, data.y, data.weights, order, clock]
+        self.held = [data.X, data.y, data.weights, order, clock, periods]
         view.n_rows = view.n_positions = data.n_rows
         view.stacked = len(data.batch_shape) > 0
         view.n_batch = data.n_problems if view.stacked else 1
@@ -334,6 +334,11 @@ cdef class Rows:
             view.order = &rows[0] if view.n_positions else NULL
             if not all_below(view.order, view.n_positions, view.n_rows):
                 raise ValueError("the order names a row that does not exist")
+        if periods is not None:
+            ticks = periods
+            if ticks.shape[0] != view.n_positions:
+                raise ValueError("there must be a period for each position")
+            view.periods = &ticks[0] if view.n_positions else NULL
         if clock is not None:
             ticks = clock
             if ticks.shape[0] != view.n_rows:

@@ -105,7 +105,8 @@ class Job:
         self.groups = groups
         self.terms = terms_of(data.n_features, spec.degree)
         self.ranges = ranges or spec.needs_ranges
-        self.rows = Rows(data, spec.drop, groups.order if groups else None, clock, decay)
+        order, periods = (groups.order, groups.periods) if groups else (None, None)
+        self.rows = Rows(data, spec.drop, order, clock, decay, periods)
         self._configure(spec, tile)
 
     def _configure(self, spec: Spec, tile: int | None) -> None:
@@ -128,7 +129,9 @@ class Job:
 
     @property
     def n_problems(self) -> int:
-        return self.data.n_problems if self.groups is None else len(self.groups.offsets) - 1
+        if self.groups is None or self.groups.shared:
+            return self.data.n_problems
+        return len(self.groups.offsets) - 1
 
     @property
     def n_units(self) -> int:
@@ -144,11 +147,10 @@ class Job:
         if self.groups is None:
             return Spans(chosen)
         offsets = self.groups.offsets
-        if isinstance(chosen, range) and self.n_tiles == 1:
+        if isinstance(chosen, range) and self.n_tiles == 1 and not self.groups.shared:
             borders = offsets[chosen.start : chosen.stop + 1]
             return Spans(chosen, borders[:-1], borders[1:])
-        problems = unit_numbers(chosen) // self.n_tiles
-        return Spans(chosen, offsets[problems], offsets[problems + 1])
+        return Spans(chosen, *self.groups.bounds(unit_numbers(chosen) // self.n_tiles))
 
 
 def unit_numbers(units: range | Ints) -> Ints:

@@ -3,7 +3,7 @@
 import math
 from typing import TypeAlias
 
-from .._core.typing import Ints
+from .._core.typing import Floats, Ints
 from .._spec import Spec
 from .summaries import Summaries
 
@@ -18,6 +18,7 @@ class Layout:
     """
 
     name = "stack"  # or "groups" or "rolling": what a Fit's first axes run over
+    is_lone = False  # one problem with one target, and all the rows of a dense X
     traits: frozenset[str]  # what a route must support, as it must the features of a Spec
     batch_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
@@ -42,6 +43,10 @@ class Layout:
 
         Slices that cover all numbers up to the count of entries give each entry once.
         """
+        raise NotImplementedError
+
+    def log_weights(self, spec: Spec, n_obs: Ints) -> Floats | None:
+        """Each entry's sum of the logarithms of its weights; None without weights."""
         raise NotImplementedError
 
     def entries_without_rows(self) -> Ints | None:

@@ -8,13 +8,14 @@ import numpy as np
 from .. import _parallel
 from .._core.data import Data, Sparse
 from .._core.grouping import Groups
-from .._core.typing import Ints
+from .._core.typing import Floats, Ints
 from .._data.source.selection import Reader, Selection
 from .._kernels.rows import Rows
 from .._spec import Spec
 from . import tasks
 from .job import Job, Spans, unit_numbers
 from .layout import Layout, Problems
+from .log_weights import sum_log_weights
 from .precision import MORE_PRECISION, needing, precisions_for
 from .summaries import Summaries, record_size
 
@@ -34,12 +35,13 @@ class RowLayout(Layout):
             self.traits = _TARGETS if data.target_shape else _STACK
         else:
             self.name, self.traits = "groups", frozenset({"groups"})
-            self.batch_shape = (len(groups.offsets) - 1,)
+            self.batch_shape = data.batch_shape if groups.shared else (len(groups.offsets) - 1,)
             self.longest = int(np.diff(groups.offsets).max(initial=0))
         if isinstance(data.X, Sparse):
             self.traits |= {"sparse"}
         if data.weights is not None and data.weights.n_columns > 1:
             self.traits |= {"weights for each target"}
+        self.is_lone = self.traits is _STACK and not self.batch_shape
 
     def job(self, spec: Spec) -> Job:
         """The rows and the spec as the kernels take them."""
@@ -61,7 +63,8 @@ class RowLayout(Layout):
     def lengths(self, spec: Spec, problems: Problems) -> Ints:
         if self.groups is None:
             return np.full(len(problems), self.data.n_rows)
-        return np.diff(self.groups.offsets)[unit_numbers(problems)]
+        starts, stops = self.groups.bounds(unit_numbers(problems))
+        return stops - starts
 
     def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Selection]]:
         """The number of each of these problems, with its rows."""
@@ -72,17 +75,34 @@ class RowLayout(Layout):
                     Selection(problem, range(self.data.n_rows), spec.threads, self._reader),
                 )
             else:
-                yield problem, self._select(spec, *self.groups.offsets[problem : problem + 2])
+                own = 0 if self.groups.shared else problem
+                start, stop = self.groups.offsets[own : own + 2]
+                yield (
+                    problem,
+                    self._select(spec, start, stop, problem * bool(self.data.batch_shape)),
+                )
 
-    def _select(self, spec: Spec, start: int, stop: int) -> Selection:
+    def _select(self, spec: Spec, start: int, stop: int, problem: int = 0) -> Selection:
         assert self.groups is not None
-        order = self.groups.order
+        order, periods = self.groups.order, self.groups.periods
         index = range(start, stop) if order is None else order[start:stop]
-        return Selection(0, index, spec.threads, self._reader)
+        periods = None if periods is None else periods[start:stop]
+        return Selection(problem, index, spec.threads, self._reader, periods=periods)
 
     @cached_property
     def _reader(self) -> Reader:
         return Reader(self.data.X, Rows(self.data, False))
+
+    def ranges(self) -> tuple[Ints, Ints, Ints]:
+        """The problems that have rows, and the positions at which those start and stop."""
+        problems = np.arange(self.n_problems)
+        groups = self.groups or Groups(np.array([0, self.data.n_rows]), shared=True)
+        return problems, *groups.bounds(problems)
+
+    def log_weights(self, spec: Spec, n_obs: Ints) -> Floats | None:
+        if self.data.weights is None:
+            return None
+        return sum_log_weights(spec, self.data, self.groups, self.ranges, n_obs)
 
     @property
     def rows_per_problem(self) -> float:

@@ -23,7 +23,8 @@ from .._spec import Spec
 from . import merging
 from .job import Job
 from .layout import Layout
-from .rows import summarize
+from .log_weights import sum_log_weights
+from .rows import RowLayout, summarize
 from .summaries import Summaries, record_size
 from .tasks import MAX_LANES
 
@@ -36,12 +37,16 @@ class PieceLayout(Layout):
 
     traits = frozenset({"pieces"})
     longest = 0
+    summed_log_weights: Floats | None = None
 
     def __init__(
         self, summaries: Summaries, batch_shape: tuple[int, ...], target_shape: tuple[int, ...]
     ) -> None:
         self.summaries, self.batch_shape, self.target_shape = summaries, batch_shape, target_shape
         self.n_features = summaries.terms.n_features
+
+    def log_weights(self, spec: Spec, n_obs: Ints) -> Floats | None:
+        return None if self.summed_log_weights is None else self.summed_log_weights.flatten()
 
     @cached_property
     def _of_each_entry(self) -> Summaries:
@@ -56,6 +61,7 @@ class Shelf(NamedTuple):
 
     keys: Keys | None  # None without groups
     records: Floats
+    log_weights: Floats | None = None  # (problems, targets), if any piece had weights
 
 
 @dataclass(slots=True, frozen=True)
@@ -92,6 +98,10 @@ class Totals:
         summaries = summarize(job, job.spans())
         if not spec.drop and not merging.is_finite(summaries):
             refuse_missing(data, labels)
+        logs = None
+        if data.weights is not None:
+            logs = sum_log_weights(spec, data, layout, RowLayout(data, layout).ranges, None)
+            logs = logs.reshape(job.n_problems, data.n_targets)
         return cls(
             spec,
             Schema.of(data, labels, keys),
@@ -100,7 +110,7 @@ class Totals:
             summaries.rounding if data.n_rows else np.zeros(data.n_features),
             summaries.target_rounding if data.n_rows else 0.0,
             data.n_rows,
-            (Shelf(keys, summaries.records),),
+            (Shelf(keys, summaries.records, logs),),
         )
 
     def __sizeof__(self) -> int:
@@ -141,11 +151,12 @@ class Totals:
     def joined(self, threads: int | None) -> tuple[PieceLayout, Keys | None]:
         """All shelves as one layout, with its keys."""
         columns = self.columns
-        keys, records = reduce(lambda a, b: self._join(b, a, threads), self.shelves[::-1])
+        keys, records, logs = reduce(lambda a, b: self._join(b, a, threads), self.shelves[::-1])
         if keys is not None and columns.keys is not None:
             keys = keys.renamed(columns.keys)
         batch_shape = columns.batch_shape if keys is None else (len(keys),)
         layout = PieceLayout(self._summaries(records), batch_shape, columns.target_shape)
+        layout.summed_log_weights = logs
         layout.name = "stack" if keys is None else "groups"
         return layout, keys
 
@@ -172,12 +183,17 @@ class Totals:
             count = len(keys)
         ours, theirs = self._summaries(a.records), self._summaries(b.records)
         merged = merging.merge_problems(ours, theirs, where_a, where_b, count, threads)
-        return Shelf(keys, merged.records)
+        logs = None
+        for where, own in ((where_a, a.log_weights), (where_b, b.log_weights)):
+            if own is not None:
+                logs = np.zeros((count, self.n_targets)) if logs is None else logs
+                logs[where] += own
+        return Shelf(keys, merged.records, logs)
 
     def _untiled(self) -> "Totals":
         shelves = tuple(
-            Shelf(keys, merging.one_for_each_target(self._summaries(records)).records)
-            for keys, records in self.shelves
+            Shelf(keys, merging.one_for_each_target(self._summaries(records)).records, logs)
+            for keys, records, logs in self.shelves
         )
         return replace(self, tile=1, shelves=shelves)
 

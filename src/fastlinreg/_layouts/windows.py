@@ -123,6 +123,9 @@ class WindowLayout(RowLayout):
         rows, starts, stops = self._windows_of(problems)
         return _for_each_tile(job, rows, starts, stops, stops - 1)
 
+    def ranges(self) -> tuple[Ints, Ints, Ints]:
+        return self._windows_of(range(self.n_problems))
+
     def lengths(self, spec: Spec, problems: Problems) -> Ints:
         _, starts, stops = self._windows_of(problems)
         return stops - starts

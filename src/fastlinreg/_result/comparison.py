@@ -161,8 +161,8 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         row("n_obs", lambda fit: fit.n_obs, ","),
         *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
         row("errors", _kind_of_errors),
-        row("clusters", lambda fit: getattr(fit, "n_clusters", None), ","),
-        row("lags", lambda fit: getattr(fit, "lags", None), ","),
+        row("clusters", lambda fit: fit.n_clusters, ","),
+        row("lags", lambda fit: fit.lags, ","),
         row("ridge", lambda fit: fit.ridge if fit._spec.ridge else None, "g"),
     ]
     if not all(fit.ok for fit in fits):

@@ -107,6 +107,9 @@ def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
     if fit._spec.ridge:
         names.append("ridge")
+    names += [name for name in ("n_clusters", "lags") if getattr(fit, name) is not None]
+    if fit._estimates.df_test is not None:
+        names.append("df_test")
     if fit.loo_error is not None:
         names.append("loo_error")
     if fit.n_iter is not None:

@@ -75,9 +75,19 @@ class Figures:
         *terms, intercept = distinct_names([*terms, "intercept"])  # the caller's names stay
         return (intercept, *terms)
 
-    def _root(self, wanted: str) -> Floats:
-        if self._estimates.root is not None:
-            return self._estimates.root
+    @cached_property
+    def _df_test(self) -> AnyArray:
+        return self._df if self._estimates.df_test is None else self._estimates.df_test
+
+    @property
+    def _df_params(self) -> AnyArray:
+        """(entries, 1 or k)"""
+        own = self._estimates.df_params
+        return self._df_test[:, None] if own is None else own
+
+    def _require_covariance(self, wanted: str) -> None:
+        if self._estimates.root is not None or self._estimates.shared is not None:
+            return
         raise ValueError(
             f"{wanted} needs the whole covariance matrix, which this fit did not keep; "
             "fit again with full_cov=True"
@@ -153,9 +163,9 @@ class Figures:
 
     @cached_property
     def pvalue(self) -> Any:
-        """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_resid``."""
+        """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_test``."""
         tvalue = self.tvalue.reshape(self._estimates.params.shape)
-        return self._shaped(inference.two_sided_p(tvalue, self._df))
+        return self._shaped(inference.two_sided_p(tvalue, self._df_params))
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Return confidence intervals for ``params``, from the t distribution.
@@ -171,8 +181,7 @@ class Figures:
             Lower and upper ends. NaN where ``stderr`` is.
         """
         params, stderr = self._estimates.params, self._estimates.stderr
-        half = inference.critical_t(level, self._df)[:, None] * stderr
-        ends = np.stack([params - half, params + half], axis=-1)
+        ends = inference.interval(params, stderr, level, self._df_params)
         return ends.reshape(self._axes.shape + ends.shape[1:])
 
     @cached_property
@@ -181,9 +190,11 @@ class Figures:
 
         NaN in the rows and columns whose ``stderr`` is NaN.
         """
-        root = self._root("cov")
+        self._require_covariance("cov")
+        own = self._estimates.unshared(self._terms)
+        root, origin = own.root, own.origin
+        assert root is not None
         require_memory(2 * root.nbytes, "cov", "take it from a slice of the fit")
-        origin = self._estimates.origin
         assert origin is not None
         return self._shaped(inference.covariance(root, origin, self._estimates.stderr, self._terms))
 
@@ -245,6 +256,49 @@ class Figures:
         decay is d, ``sum(d)**2 / sum(d**2)`` stands for the rows. Both give floats.
         """
         return self._shaped(self._df)
+
+    @cached_property
+    def df_test(self) -> Any:
+        """The degrees of freedom of tests and intervals.
+
+        They are ``df_resid``, or one under the number of clusters, or of times if that is less.
+        """
+        return self._shaped(self._df_test)
+
+    @cached_property
+    def n_clusters(self) -> Any:
+        """The clusters in use; of two keys, the fewer. None unless ``cov_type="cluster"``."""
+        count = self._estimates.n_clusters
+        return None if count is None else self._shaped(count)
+
+    @cached_property
+    def lags(self) -> Any:
+        """The lags of Newey-West errors, given or by default. None for other errors."""
+        lags = self._estimates.lags
+        return None if lags is None else self._shaped(lags)
+
+    @cached_property
+    def loglik(self) -> Any:
+        """The Gaussian log-likelihood, with the variance ``rss / n_obs``. NaN with a half-life."""
+        estimates = self._estimates
+        n = np.where(estimates.effective_rows is None, estimates.n_obs, np.nan)
+        with np.errstate(all="ignore"):
+            loglik = -n * (np.log(estimates.resid_norm) + (np.log(2 * np.pi / n) + 1) / 2)
+        logs = estimates.log_weights
+        return self._shaped(loglik if logs is None else loglik + logs / 2)
+
+    @cached_property
+    def aic(self) -> Any:
+        """``2 * K - 2 * loglik``. K is the rank; with a penalty, the trace of the hat matrix."""
+        return self._criterion(2.0)
+
+    @cached_property
+    def bic(self) -> Any:
+        """``log(n_obs) * K - 2 * loglik``."""
+        return self._criterion(np.log(np.maximum(self._estimates.n_obs, 1)))
+
+    def _criterion(self, price: Floats | float) -> Any:
+        return self._shaped(price * (self._estimates.n_obs - self._df) - 2 * np.ravel(self.loglik))
 
     @cached_property
     def cond(self) -> Any:

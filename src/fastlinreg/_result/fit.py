@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from .._core.checks import read_count
 from .._core.typing import Floats
 from . import export, plots, prediction, selection, storage
+from .average import average
 from .figures import Figures
 from .files import FilePath
 from .new_data import Observed, read_new_weights, read_points
 from .report import as_summary
 from .summary import summarize
+from .wald import WaldTest, wald_test
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,6 +90,69 @@ class Fit(Figures):
         """
         return selection.best_rates(self)
 
+    def test(self, R: Any = None, value: Any = 0) -> WaldTest:
+        """Test ``R @ params == value`` in each problem, under the fit's ``cov_type``.
+
+        Parameters
+        ----------
+        R : array-like of shape (k,) or (q, k), dict, or list of names or dicts, optional
+            A dict maps names to weights, and a name stands for that parameter alone. By default
+            every slope is tested.
+        value : float or array-like
+            It broadcasts against the result's ``estimate``.
+
+        Returns
+        -------
+        WaldTest
+            With ``fvalue``, ``pvalue`` and ``df``, and for each row of R ``estimate``, ``stderr``
+            and ``conf_int()``. NaN for what the data of a singular problem do not determine.
+
+        Raises
+        ------
+        ValueError
+            If the rows of R are dependent, or a batch needs ``full_cov=True``: it does for
+            several parameters, other than in the default test with classical errors.
+        KeyError
+            For a name that no parameter has.
+
+        Examples
+        --------
+        >>> fit = flr.fit([[1, 0], [0, 1], [1, 1], [2, 1], [1, 3]], [3, 1, 5, 7, 6])
+        >>> fit.test({"x0": 1, "x1": -1})
+        <WaldTest: F(1, 2) = 14.8669, p = 0.0612>
+        """
+        return wald_test(self, R, value)
+
+    def average(self, lags: int = 0) -> "Fit":
+        """Return the mean of each parameter over the first axis: the Fama-MacBeth estimate.
+
+        Failed and undetermined entries are left out, for each parameter apart.
+
+        Parameters
+        ----------
+        lags : int
+            Of the Newey-West errors, in steps along that axis.
+
+        Returns
+        -------
+        Fit
+            Without that axis. ``n_obs`` counts the fits, and ``r2`` is their mean. It has no
+            ``rss`` or ``sigma``.
+
+        Raises
+        ------
+        ValueError
+            For a single fit, and for an axis of learning rates.
+
+        Examples
+        --------
+        >>> years = flr.fit_groups([1, 2, 1, 2], [1, 2, 1, 4], [2001, 2001, 2002, 2002])
+        >>> mean = years.average()
+        >>> mean.coef, mean.stderr[1:]
+        (array([2.]), array([1.]))
+        """
+        return average(self, lags)
+
     def predict(
         self, X: Any = None, *, groups: Any = None, unknown: str = "raise", data: Any = None
     ) -> Floats:
@@ -160,7 +225,8 @@ class Fit(Figures):
         Returns
         -------
         lower, upper : ndarray of shape (*batch, m, *targets)
-            NaN for a singular or penalised fit, and without residual degrees of freedom.
+            NaN for a penalised fit, without residual degrees of freedom, and at a row that the
+            data of a singular fit do not determine.
         """
         points = read_points(self, X, groups, unknown, data)
         precision = read_new_weights(self, points, kind, weights, data)
@@ -251,7 +317,7 @@ class Fit(Figures):
         level: float = 0.95,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Draw coefficients: intervals for one fit, paths for windows, spreads for a batch.
+        """Draw coefficients: intervals for one fit, paths for windows or dates, else spreads.
 
         Parameters
         ----------

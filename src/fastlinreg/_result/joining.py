@@ -24,7 +24,12 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
     shape = tuple(ends[-1] for ends in borders)
     places = list(product(*([*map(slice, ends, ends[1:])] for ends in borders)))
 
-    estimates = [fit._estimates for fit in fits]
+    estimates = [
+        fit._estimates.unshared(fit._terms)
+        if fit._spec.full_cov
+        else dataclasses.replace(fit._estimates, shared=None, design=None)
+        for fit in fits
+    ]
     if any(part.local is not None for part in estimates):  # some blocks lie far from zero
         estimates = [part.with_origins(first._terms.n_features) for part in estimates]
     joined: dict[str, Any] = {}
@@ -40,5 +45,5 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
             joined[field.name] = whole.reshape(math.prod(shape), *trailing)
     n_batch = len(first._axes.batch)
     axes = first._axes._replace(batch=shape[:n_batch], targets=shape[n_batch:])
-    whole_fit = dataclasses.replace(first._estimates, **joined)
+    whole_fit = dataclasses.replace(estimates[0], **joined)
     return Fit(whole_fit, axes, first._spec, first._terms, first._labels)

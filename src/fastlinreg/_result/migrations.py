@@ -1,5 +1,6 @@
 """From the files of earlier format versions to the present one. Their figures stay as saved."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,22 @@ def upgrade(version: int, kind: str, meta: dict[str, Any], arrays: dict[str, Any
     if version < 2 and kind == "fit":
         _fit_from_1(meta, arrays)
     if version < 2 and kind == "accumulator" and meta["totals"] is not None:
-        meta["totals"]["target_rounding"] = EPS
+        _totals_from_1(meta["totals"], arrays)
+
+
+def _totals_from_1(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> None:
+    meta["target_rounding"] = EPS
+    n_targets = math.prod(meta["target_shape"])
+    for at in range(len(meta["shelves"])):  # whether it had weights is not known
+        n_problems = len(arrays[f"shelf{at}/records"]) // max(-(-n_targets // meta["tile"]), 1)
+        arrays[f"shelf{at}/log_weights"] = np.full(
+            (max(n_problems, not meta["keys"]), n_targets), np.nan
+        )
 
 
 def _fit_from_1(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> None:
     options = meta["options"]
+    arrays["log_weights"] = np.full(len(arrays["status"]), np.nan)  # it may have had weights
     if isinstance(options["ridge"], list):  # candidates could repeat
         options["ridge"] = list(dict.fromkeys(options["ridge"]))
     if "local" not in arrays:

@@ -15,6 +15,7 @@ import numpy as np
 from .._core.data import ALL, Operand, Pick, Sparse, remainder_in
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
+from .._core.status import Status
 from .._core.typing import AnyArray, Floats, Ints
 from .._cov import inference
 from .._parallel import run, slices
@@ -64,11 +65,17 @@ def predict_interval(
     fit: Figures, points: Points, level: float, weights: Floats | float
 ) -> tuple[Floats, Floats]:
     """Intervals for new observations of these weights. An infinite weight leaves the mean's."""
+    fit._require_covariance("predict_interval")
+    if fit._estimates.shared is not None:
+        fit = Figures(
+            fit._estimates.unshared(fit._terms), fit._axes, fit._spec, fit._terms, fit._labels
+        )
     estimates, shape = fit._estimates, output_shape(fit, points)
-    root = fit._root("predict_interval")
-    # A singular fit does not know which points its data determine, so it gives no interval.
-    reach = np.where(estimates.status, np.nan, inference.critical_t(level, fit._df))
-    evaluator = _Evaluator(fit, points, _Spread(root, np.reshape(fit.sigma, -1), reach))
+    assert estimates.root is not None
+    # Without a null test, a singular fit cannot tell which points its data determine.
+    worst = Status.OK if estimates.null_test is None else Status.RANK_DEFICIENT
+    reach = np.where(estimates.status > worst, np.nan, inference.critical_t(level, fit._df_test))
+    evaluator = _Evaluator(fit, points, _Spread(estimates.root, np.reshape(fit.sigma, -1), reach))
     evaluator.weights = np.broadcast_to(weights, shape).reshape(evaluator.mean.shape)
     evaluator.run()
     lower, upper = evaluator.mean.reshape(shape), evaluator.upper.reshape(shape)
@@ -100,11 +107,15 @@ class _Evaluator:
         self.upper = np.empty(shape if spread else 0)
         self.weights: Floats = np.empty(0)
         self.levels: Floats | None = None  # if given, it takes the targets' origins from `mean`
+        wants_nan = spread or fit._spec.singular == "nan"
+        self.null_test = (
+            fit._estimates.null_test if wants_nan and fit._estimates.aliased.any() else None
+        )
         self.sparse = (
             isinstance(points.design, Sparse)
             and fit._terms.degree == 1
             and not (self.paired or spread)
-            and fit._estimates.null_test is None
+            and self.null_test is None
         )
         estimates = fit._estimates
         self.origin, self.target_origin = estimates.origin, estimates.target_origin
@@ -178,8 +189,8 @@ class _Evaluator:
                 known = known & (owners >= 0)[:, None]
             if not known.all():
                 np.copyto(mean, np.nan, where=~known[:, None, :])
-            if (tests := self.fit._estimates.null_test) is not None:
-                undetermined = is_undetermined(terms, of_block(tests)[:, :, None])
+            if self.null_test is not None:
+                undetermined = is_undetermined(terms, of_block(self.null_test)[:, :, None])
                 np.copyto(mean, np.nan, where=undetermined.swapaxes(1, 2))
             if self.spread:
                 root, sigma = of_block(self.spread.root), of_block(self.spread.sigma)

@@ -12,7 +12,7 @@ from .._core.typing import AnyArray
 from .._data.keys.keys import Keys
 from .._data.keys.timeline import Timeline
 from .._data.labels import Labels
-from .._estimates import Estimates
+from .._estimates import Estimates, SharedCovariance
 from .._spec import OPTIONS, read_spec
 from .axes import ProblemAxes
 from .figures import Figures
@@ -41,6 +41,8 @@ def save(fit: Figures, path: FilePath) -> None:
         "keys": None,
         "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
+    if (shared := fit._estimates.shared) is not None:
+        arrays |= {f"shared/{name}": array for name, array in shared._asdict().items()}
     if axes.keys is not None:
         meta["keys"], key_arrays = axes.keys.to_stored()
         arrays |= key_arrays
@@ -94,8 +96,9 @@ def _restore_estimates(
         **dict.fromkeys(["params", "stderr"], ("f8", (k,))),
         **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
         **dict.fromkeys(["ridge", "loo_norm", "learning_rate", "target_origin"], ("f8", ())),
-        **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor"], ("f8", ())),
-        **dict.fromkeys(["n_obs", "n_iter"], ("i8", ())),
+        **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor", "log_weights"], ("f8", ())),
+        **dict.fromkeys(["n_obs", "n_iter", "lags", "n_clusters", "df_test", "design"], ("i8", ())),
+        "df_params": ("i8", (k,)),
         "rank": ("i4", ()),
         "status": ("i1", ()),
         "aliased": ("?", (terms.count,)),
@@ -117,6 +120,13 @@ def _restore_estimates(
         basis == {True} or (basis == {False} and not {"root", "null_test"} & set(found)),
         "the local basis",
     )
+    if "design" in found:
+        shared = SharedCovariance(*(arrays[f"shared/{name}"] for name in SharedCovariance._fields))
+        for name, array in shared._asdict().items():
+            expected = ("f8", (len(shared.root), *layouts[name][1]))
+            _require((array.dtype, array.shape) == expected, f"array 'shared/{name}'")
+        _require(bool(np.isin(found["design"], range(len(shared.root))).all()), "array 'design'")
+        found["shared"] = shared
     return Estimates(**found)
 
 

@@ -80,11 +80,24 @@ def _settings(fit: Figures) -> str:
         words.append(f"ridge{chosen} chosen from {counted(len(spec.ridges), 'value')}")
     elif spec.ridge:
         words.append(f"ridge {spec.ridge:g}")
+    if spec.cov_type != "classical":
+        words.append(_errors(fit))
     if not fit.shape and fit.n_iter is not None:
         words.append(counted(fit.n_iter, "step"))
         if fit.learning_rate is not None and np.isfinite(fit.learning_rate):
             words[-1] += f" at rate {fit.learning_rate:.3g}"
     return ", ".join(words)
+
+
+def _errors(fit: Figures) -> str:
+    if fit._estimates.df_params is not None:
+        return f"Fama-MacBeth standard errors ({counted(fit._spec.lags or 0, 'lag')})"
+    if fit.n_clusters is not None:
+        count = "" if fit.shape else f" ({counted(fit.n_clusters, 'cluster')})"
+        return f"clustered standard errors{count}"
+    lags = fit._spec.lags if fit.shape else fit.lags
+    count = "" if lags is None else f" ({counted(lags, 'lag')})"
+    return f"{fit._spec.cov_type.upper()} standard errors{count}"
 
 
 def _statistics(fit: Figures) -> str:

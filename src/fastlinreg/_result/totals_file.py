@@ -17,9 +17,11 @@ def to_stored(totals: Totals) -> tuple[dict[str, Any], dict[str, AnyArray]]:
     columns, shelves = totals.columns, []
     arrays: dict[str, AnyArray] = {"rounding": totals.rounding}
     # Shelves stay apart, so that a resumed job gives the bits of one that never stopped.
-    for at, (keys, records) in enumerate(totals.shelves):
+    for at, (keys, records, logs) in enumerate(totals.shelves):
         key_meta, key_arrays = (None, {}) if keys is None else keys.to_stored()
         arrays |= {f"shelf{at}/{name}": a for name, a in {"records": records, **key_arrays}.items()}
+        if logs is not None:
+            arrays[f"shelf{at}/log_weights"] = logs
         shelves.append(key_meta)
     meta = {
         "n_rows": totals.n_rows,
@@ -46,7 +48,7 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], spec: Spec) -
     for at, key_meta in enumerate(meta["shelves"]):
         own = {name.removeprefix(f"shelf{at}/"): array for name, array in arrays.items()}
         keys = None if key_meta is None else Keys.from_stored(key_meta, own)
-        shelves.append(Shelf(keys, own["records"]))
+        shelves.append(Shelf(keys, own["records"], own.get("log_weights")))
     tile, n_rows = read_count(meta["tile"], "tile"), read_count(meta["n_rows"], "n_rows", least=0)
     target_rounding = float(meta["target_rounding"])
     totals = Totals(spec, columns, tile, True, rounding, target_rounding, n_rows, (*shelves,))
@@ -63,7 +65,9 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], spec: Spec) -
             (0 if keys is None else len(keys.names)) == len(columns.keys or ())
             and records.dtype == "f8"
             and records.shape == ((1 if keys is None else len(keys)) * n_tiles, size)
-            for keys, records in shelves
+            and (logs is None or logs.dtype == "f8")
+            and (logs is None or logs.shape == (1 if keys is None else len(keys), totals.n_targets))
+            for keys, records, logs in shelves
         )
     )
     if not agree:

@@ -58,17 +58,17 @@ class RowContext(NamedTuple):
             )
 
 
-def split_keys(groups: Any, frame: Frame | None) -> list[Any]:
+def split_keys(groups: Any, frame: Frame | None, what: str = "groups") -> list[Any]:
     """The one or several columns that ``groups`` stands for."""
     if groups is None:
-        raise TypeError("groups must be an array of keys or a column's name, got None")
+        raise TypeError(f"{what} must be an array of keys or a column's name, got None")
     several = isinstance(groups, list | tuple) and any(map(_is_column, groups[:8]))
     columns: list[Any] = []
     for item in groups if several else [groups]:
-        value = resolve(item, frame, "groups")
+        value = resolve(item, frame, what)
         columns += value.columns() if isinstance(value, Frame) else [value]
     if not columns:
-        raise ValueError("groups must have at least one column of keys, got none")
+        raise ValueError(f"{what} must have at least one column of keys, got none")
     return columns
 
 

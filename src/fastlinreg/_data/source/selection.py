@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core.data import ALL, Array, Data, Operand, Pick, Sparse, Table
-from ..._core.typing import AnyArray, Flags, Floats
+from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels.rows import Rows
 from ..._linalg import DOUBLE_DOUBLE, multiply_add
 
@@ -35,6 +35,7 @@ class Selection:
     weights: Floats | None = None  # positive; the caller's are these times 4**exponent
     exponent: int = 0
     within: AnyArray | None = None  # where they lie among all of the problem's rows
+    periods: Ints | None = None  # of all of the problem's rows, as in Groups
 
     def __len__(self) -> int:
         return len(self.index)
@@ -46,6 +47,10 @@ class Selection:
     def pick(self, part: slice) -> Pick:
         index = self.index[part]
         return slice(index.start, index.stop, index.step) if isinstance(index, range) else index
+
+    def periods_of(self, part: slice) -> Ints:
+        places = np.arange(*part.indices(len(self))) if self.within is None else self.within[part]
+        return places if self.periods is None else self.periods[places]
 
     def weights_of(self, part: slice) -> Floats:
         return np.ones(len(self.index[part])) if self.weights is None else self.weights[part]

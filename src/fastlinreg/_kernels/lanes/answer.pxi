@@ -14,6 +14,7 @@ cdef enum:  # the cells of one target
     CELL_RANK
     CELL_STATUS
     CELL_SCORE
+    CELL_N_CELLS
     CELL_SPANS_CONSTANT
     CELL_DF_RESID
     CELL_EFFECTIVE_ROWS
@@ -48,6 +49,7 @@ cdef int make_answer(
         or ((output.root or output.null_test) and not output.local)
         or not (output.local != NULL) == (output.origin != NULL) == (output.target_origin != NULL)
         or (output.ridges or (output.root and has_sandwich(model))) and model.tile > 1
+        or model.errors == HAC and not (output.lags and output.n_cells)
         or (output.effective_rows != NULL) != (output.rss_divisor != NULL)
         or not output.negligible or not (model.intercept or output.spans_constant)
         or model.decays and not (output.df_resid and output.effective_rows and output.rss_divisor)
@@ -117,6 +119,20 @@ cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
                 meat[triangle(i) + j] = keep(less(pivot * splat(1e-14), left), square_root(left))
 
 
+cdef void variances_from_meat(const Solver* solver, vec* meat, vec* out) noexcept nogil:
+    """It leaves the meat factored."""
+    cdef Py_ssize_t i, j, k, slots = solver.n_slots
+    cdef num part
+    factor_meat(meat, slots)
+    for j in range(slots):
+        out[j] = splat(0)
+        for i in range(slots):
+            part = constant(0)
+            for k in range(i, slots):
+                part = mul_add(widen(meat[triangle(k) + i]), solver.raw_basis[k * slots + j], part)
+            out[j] = fused(rounded(part), rounded(part), out[j])
+
+
 cdef void fill_local(
     const Answer* answer, const Solver* solver, Py_ssize_t target, vec y_unit, mask solved,
     vec* cells,
@@ -177,7 +193,7 @@ cdef void fill_root(
     cdef mask shifted = has_origins(solver)
     cdef const num* row
     cdef num* mixed = answer.spare + slots
-    if meat:
+    if meat and solver.model.errors != HAC:
         factor_meat(meat, slots)
     for i in range(1 - solver.model.intercept, slots):
         row = solver.local_basis + i * slots
@@ -187,6 +203,10 @@ cdef void fill_root(
                 add_multiple(
                     mixed, widen(meat[triangle(k) + i]), solver.local_basis + k * slots, k + 1
                 )
+        if DOUBLE_DOUBLE and solver.n_nulls and not solver.model.polynomial:
+            row = <num*>memmove(mixed, row, slots * sizeof(num))
+            to_raw_basis(solver, mixed, answer.spare, slots - 1)
+            shorten(solver, mixed, answer.spare)
         row = over_given_terms(solver, row, shifted, answer.spare)
         for j in range(slots):
             out[0] = in_user_units(solver, rounded(row[j]) * factor, j, y_unit)
@@ -285,6 +305,9 @@ cdef inline void fill_target(
     factor = rss / divisor
     if sandwich:
         variance = sums + SUM_VARIANCES
+        if model.errors == HAC:  # its small-sample factor is applied later
+            variances_from_meat(solver, sums + SUM_VARIANCES + slots, sums + SUM_VARIANCES)
+            cells[CELL_N_CELLS] = sums[SUM_CELLS]
         if is_robust(model):
             factor = n_rows / freedom if model.errors == HC1 else splat(1)
             factor = keep(less(splat(0), rss), factor)
@@ -421,6 +444,9 @@ cdef void write_target(
     for lane in range(LANES if output.spans_constant else 0):
         if entries[lane] >= 0:
             output.spans_constant[entries[lane]] = lanes_of(cells + CELL_SPANS_CONSTANT)[lane] != 0
+    for lane in range(LANES if output.n_cells else 0):
+        if entries[lane] >= 0:
+            output.n_cells[entries[lane]] = <int64_t>lanes_of(cells + CELL_N_CELLS)[lane]
     if output.df_resid:
         write_each(output.df_resid, entries, cells[CELL_DF_RESID])
     if output.effective_rows:

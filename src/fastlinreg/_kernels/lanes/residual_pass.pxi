@@ -1,12 +1,13 @@
-# The second pass over the rows, for what no summary holds: robust errors, leave-one-out errors,
+# The second pass over the rows, for what no summary holds: robust and leave-one-out errors,
 # and the RSS of a nearly perfect fit, with what a half-life needs beside them (decay.pxi).
 # Its results are sums, so pieces of a problem add up.
 
-from fastlinreg._kernels.model cimport CLASSICAL, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
+from fastlinreg._kernels.model cimport CLASSICAL, HAC, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
 
 cdef enum:  # the sums of one target
     SUM_RSS
     SUM_SCORE
+    SUM_CELLS
     SUM_LEVERED  # rows whose leverage is too near 1 for this precision
     SUM_DECAY
     SUM_SQUARED_DECAY
@@ -29,6 +30,8 @@ ctypedef struct ResidualPass:
     num* ignored
     vec* one_minus_h  # 1 - leverage
     vec* adjusted
+    Bartlett* bartlett  # one for each target, where rows depend on each other
+    vec* gaps
 
 
 cdef inline Py_ssize_t count_sums(const ModelView* model, bint keep_meat) noexcept nogil:
@@ -37,7 +40,7 @@ cdef inline Py_ssize_t count_sums(const ModelView* model, bint keep_meat) noexce
 
 
 cdef inline bint is_robust(const ModelView* model) noexcept nogil:
-    return model.errors in (HC0, HC1, HC2, HC3)
+    return model.errors in (HC0, HC1, HC2, HC3, HAC)
 
 
 cdef inline bint has_sandwich(const ModelView* model) noexcept nogil:
@@ -53,7 +56,8 @@ cdef int make_residual_pass(
     ResidualPass* residuals, const ModelView* model, bint keep_root, Arena arena
 ) except -1:
     cdef Py_ssize_t slots = model.n_terms + 1, column = STRIDE * sizeof(num)
-    residuals.keep_meat = keep_root and has_sandwich(model)
+    residuals.keep_meat = (keep_root and has_sandwich(model)) or model.errors == HAC
+    residuals.bartlett = NULL
     residuals.n_sums = count_sums(model, residuals.keep_meat)
     residuals.sums = <vec*>arena.take(model.tile * residuals.n_sums * sizeof(vec))
     residuals.residual = <num*>arena.take(column)
@@ -64,6 +68,20 @@ cdef int make_residual_pass(
         residuals.meat = <num*>arena.take(triangle(slots) * sizeof(num))
         residuals.one_minus_h = <vec*>arena.take(2 * BLOCK_ROWS * sizeof(vec))
         residuals.adjusted = residuals.one_minus_h + BLOCK_ROWS
+    return 0
+
+
+cdef int make_room_for_cells(
+    ResidualPass* residuals, const ModelView* model, Py_ssize_t most_lags, Arena arena
+) except -1:
+    cdef Py_ssize_t target, slots = model.n_terms + 1
+    residuals.bartlett = <Bartlett*>arena.take(model.tile * sizeof(Bartlett))
+    residuals.gaps = <vec*>arena.take(BLOCK_ROWS * sizeof(vec))
+    for target in range(model.tile):
+        make_bartlett(residuals.bartlett + target, slots, most_lags, arena)
+        residuals.bartlett[target].meat = (
+            residuals.sums + target * residuals.n_sums + SUM_VARIANCES + slots
+        )
     return 0
 
 
@@ -279,7 +297,12 @@ cdef int add_residual_sums(
         count = min(length - done, BLOCK_ROWS)
         pack(&reducer.block, lanes, done, count)
         centre_for(reducer, solver, residuals.ignored)
-        if needs_leverage(model):
+        if residuals.bartlett:
+            apply_triangle(
+                residuals.orthonormal, solver.local_basis, False, reducer.slots, slots, count
+            )
+            find_gaps(residuals.gaps, &reducer.block, lanes)
+        elif needs_leverage(model):
             measure_leverage(residuals, reducer, solver)
         for target in range(model.tile):
             sums = residuals.sums + target * residuals.n_sums
@@ -288,6 +311,12 @@ cdef int add_residual_sums(
             for row in range(count):
                 total += rounded(residual[row]) * rounded(residual[row])
             sums[SUM_RSS] += total
+            if residuals.bartlett:
+                add_scores(
+                    residuals.bartlett + target, reducer, residuals.orthonormal, residual,
+                    residuals.gaps,
+                )
+                continue
             if needs_leverage(model):
                 sum_robust(residuals, solver, sums, &reducer.block)
             if residuals.keep_meat:
@@ -295,6 +324,10 @@ cdef int add_residual_sums(
                 sum_meat(residuals, slots, sums, count, reducer.slots)
         done += count
         check_signals(timer, 3 * block_cost(model))
+    for target in range(model.tile if residuals.bartlett else 0):
+        end_bartlett(residuals.bartlett + target, reducer.block.rows, lanes)
+        sums = residuals.sums + target * residuals.n_sums
+        sums[SUM_CELLS] = residuals.bartlett[target].n_cells[0]
     return 0
 
 

@@ -1,8 +1,8 @@
 # Many targets on one design, one target in each lane. What depends on the design alone comes
 # as a table, so that all the work on a target is one product of the table with its values.
 #
-# Complete targets are projected on an orthonormal basis of the design, made in double-double
-# precision: as accurate and as quick for a singular or polynomial design as for any other.
+# Complete targets are projected on an orthonormal basis of the design, made in
+# double-double: as accurate and as quick for a singular or polynomial design as for any other.
 # Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
 
 cdef void write_lanes(
@@ -35,11 +35,95 @@ cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexc
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
+ctypedef struct PanelMeat:  # Newey-West sums for each vector of a panel's targets
+    Bartlett* bartlett
+    num* orthonormal
+
+
+cdef int make_panel_meat(
+    PanelMeat* meats, Py_ssize_t slots, Py_ssize_t lags, Arena arena
+) except -1:
+    if slots > MAX_SMALL:
+        raise ValueError("a projection has HAC errors only for a few terms")
+    cdef Py_ssize_t i
+    meats.bartlett = <Bartlett*>arena.take(PANEL // LANES * sizeof(Bartlett))
+    meats.orthonormal = <num*>arena.take(slots * STRIDE * sizeof(num))
+    for i in range(PANEL // LANES):
+        make_bartlett(meats.bartlett + i, slots, lags, arena)
+        meats.bartlett[i].meat = <vec*>arena.take(triangle(slots) * sizeof(vec))
+    return 0
+
+
+cdef inline void add_step(
+    int slots, Bartlett* b, const num* orthonormal, const vec* z, const vec* values,
+    Py_ssize_t count
+) noexcept nogil:
+    cdef num residual[STEP]
+    cdef vec fitted
+    cdef Py_ssize_t row
+    cdef int j
+    for row in range(count):
+        fitted = splat(0)
+        for j in range(slots):
+            fitted = fused(rounded(orthonormal[j * STRIDE + row]), z[j], fitted)
+        residual[row] = widen(values[row] - fitted)
+    add_consecutive(slots, b, orthonormal, residual, count)
+
+
+cdef int sum_panel_meat(
+    PanelMeat* meats, PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
+) except -1 nogil:
+    """A second pass over a panel that has just been projected, while it is in the cache."""
+    cdef vec values[STEP]
+    cdef vec sums[TARGET_PRODUCTS]
+    cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots
+    cdef Py_ssize_t n_rows = panels.block.rows.n_rows, n_vectors = (count + LANES - 1) // LANES
+    cdef const vec* own
+    for i in range(n_vectors):
+        start_bartlett(meats.bartlett + i, splat(meats.bartlett[i].depth - 1))
+        memset(meats.bartlett[i].meat, 0, triangle(slots) * sizeof(vec))
+    memset(sums, 0, sizeof(sums))
+    for step in range((n_rows + STEP - 1) // STEP):
+        height = min(n_rows - step * STEP, STEP)
+        for j in range(slots):  # without an intercept, the first column is no part of the basis
+            for row in range(STEP):
+                meats.orthonormal[j * STRIDE + row] = constant(
+                    panels.table[(step * slots + j) * STEP + row] if j or panels.intercept else 0
+                )
+        for i in range(n_vectors):
+            own = panels.sums + i * panels.n_sums
+            sums[TARGET_SHIFT] = own[TARGET_SHIFT]
+            stage(panels, first, first + i * LANES, step, sums, values, NULL)
+            with_up_to_8(
+                <int>slots, add_step, meats.bartlett + i, meats.orthonormal, own + TARGET_PRODUCTS,
+                values, height,
+            )
+        check_signals(timer, n_vectors * STEP * slots * slots)
+    for i in range(n_vectors):
+        end_bartlett(meats.bartlett + i, NULL, NULL)
+        factor_meat(meats.bartlett[i].meat, slots)
+    return 0
+
+
+cdef inline vec error_from_meat(
+    const vec* factor, const double* row, Py_ssize_t slots
+) noexcept nogil:
+    """For the parameter that is `row` times the projections."""
+    cdef vec part, variance = splat(0)
+    cdef Py_ssize_t i, k
+    for i in range(slots):
+        part = splat(0)
+        for k in range(i, slots):
+            part = fused(factor[triangle(k) + i], splat(row[k]), part)
+        variance = fused(part, part, variance)
+    return square_root(variance)
+
+
 def project_targets(
     Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
     basis,
 ):
-    """Fit a range of complete targets from the design's `Projection` (_solve/targets.py)."""
+    """Fit a range of complete targets from the design's `Projection` (lanes/targets.py)."""
     if DOUBLE_DOUBLE:
         raise TypeError("a projection needs only float64")
     cdef Arena arena = Arena()
@@ -55,6 +139,7 @@ def project_targets(
     cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
     cdef bint penalised = output.view.ridge > 0
     cdef PanelProduct panels
+    cdef PanelMeat meats
     cdef Answer answer
     cdef SignalTimer timer = SignalTimer(0)
     cdef const vec* sums
@@ -72,6 +157,8 @@ def project_targets(
         or unit_errors.shape[0] != k or origin.shape[0] != view.n_features
     ):
         raise ValueError("the basis belongs to another model")
+    if view.errors == HAC:
+        make_panel_meat(&meats, slots, output.view.most_lags, arena)
     cdef vec* cells = answer.cells
     cells[CELL_COUNT] = splat(n_obs)
     cells[CELL_RANK] = splat(rank)
@@ -87,6 +174,8 @@ def project_targets(
         while first < stop:
             count = min(panels.panel, stop - first)
             multiply_panel(&panels, first, count, &timer)
+            if view.errors == HAC:
+                sum_panel_meat(&meats, &panels, first, count, &timer)
             done = 0
             while done < count:
                 sums = panels.sums + done // LANES * panels.n_sums
@@ -129,6 +218,10 @@ def project_targets(
                     part = map_row(&maps[j, 0], z, slots)
                     cells[CELL_PARAMS + j] = part + shift if view.intercept and j == 0 else part
                     cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
+                    if view.errors == HAC and unit_errors[j] == unit_errors[j]:
+                        cells[CELL_PARAMS + k + j] = error_from_meat(
+                            meats.bartlett[done // LANES].meat, &maps[j, 0], slots
+                        )
                 write_lanes(&panels, &answer, first + done, stop, safe, needs - start)
                 done += LANES
             first += count

@@ -77,6 +77,22 @@ cdef inline vec ridge_of(const UnitLanes* units, const OutputView* output) noexc
     return ridge
 
 
+cdef inline void start_cells(
+    ResidualPass* residuals, const UnitLanes* units, const OutputView* output
+) noexcept nogil:
+    """Targets that share a summary share their rows, and so their lags."""
+    cdef vec lags = splat(output.most_lags)
+    cdef Py_ssize_t target
+    cdef int lane
+    for lane in range(units.used):
+        lanes_of(&lags)[lane] = min(
+            output.lags[units.problem[lane] * units.n_targets + units.lanes.target[lane]],
+            output.most_lags,
+        )
+    for target in range(units.tile):
+        start_bartlett(residuals.bartlett + target, lags)
+
+
 cdef inline void mark(uint8_t* needs, mask lanes, int used, int need) noexcept nogil:
     cdef int lane, bits = lane_bits(lanes)
     if bits:
@@ -146,6 +162,8 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     make_summary(&summary, view, arena)
     make_reducer(&row_pass.reducer, &rows.view, view, arena)
     make_finisher(&finisher, view, &output.view, arena)
+    if view.errors == HAC:
+        make_room_for_cells(&finisher.residuals, view, output.view.most_lags, arena)
     row_pass.lanes, row_pass.timer = &units.lanes, SignalTimer(0)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
@@ -155,6 +173,8 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
             summarize_problems(
                 &row_pass.reducer, &units.lanes, units.used, &summary, &row_pass.timer
             )
+            if view.errors == HAC:
+                start_cells(&finisher.residuals, &units, &output.view)
             finish(
                 &finisher, &whole, NULL, ridge_of(&units, &output.view), pass_over_rows, &row_pass
             )
@@ -262,11 +282,17 @@ def solve_records(
     return result
 
 
+cells_in_sums = SUM_CELLS  # where a target's sums count its cells; they end with the meat
+
+
 def residual_sums(
     Rows rows not None, Model model not None, Output output not None,
-    const double[:, ::1] record, span,
+    const double[:, ::1] record, span, double[:, :, ::1] cells=None,
 ):
-    """Return the sums of a second pass over one span of a unit, given the whole unit's summary."""
+    """Return the sums of a second pass over one span of a unit, given the whole unit's summary.
+
+    Clustered and HAC errors list their `cells` (tile, 1 + rows, 2 + terms) in place of the meat.
+    """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
@@ -287,14 +313,29 @@ def residual_sums(
     make_reducer(&reducer, &rows.view, view, arena)
     make_solver(&solver, view, arena)
     make_residual_pass(&residuals, view, output.view.root != NULL, arena)
+    take_units(&units, &rows.view, 0)
+    spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
+    if view.errors == HAC:
+        if cells is None or (cells.shape[0], cells.shape[1], cells.shape[2]) != (
+            view.tile, units.lanes.length[0] + 1, view.n_terms + 2
+        ):
+            raise ValueError("the table of cells belongs to another span")
+        make_room_for_cells(&residuals, view, 0, arena)
+        for j in range(view.tile):
+            start_bartlett(residuals.bartlett + j, splat(0))
+            residuals.bartlett[j].table = &cells[j, 0, 0]
+            for lane in range(LANES):
+                residuals.bartlett[j].cursor[lane] = parts.start[lane] - parts.start[0]
     with nogil:
-        take_units(&units, &rows.view, 0)
-        spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         for lane in range(LANES):
             read_record(view, &summary, lane, &record[0, 0])
         ridge = ridge_of(&units, &output.view)
         solve(&solver, &summary, splat(lanes_of(&ridge)[0]), True)
         add_residual_sums(&residuals, &reducer, &solver, &parts, &timer)
+        for j in range(view.tile if residuals.bartlett else 0):
+            lanes_of(residuals.sums + j * residuals.n_sums + SUM_CELLS)[0] = join_lists(
+                residuals.bartlett + j, &parts
+            )
     return [lane_sum(residuals.sums[j]) for j in range(view.tile * residuals.n_sums)]
 
 

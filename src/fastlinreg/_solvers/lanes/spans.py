@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Sparse
+from ..._core.data import Array, Data, Sparse
 from ..._core.memory import require_memory
 from ..._core.typing import Floats, Ints
+from ..._cov.bartlett import BartlettSum
 from ..._estimates import Estimates
 from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
@@ -21,12 +22,14 @@ from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Job, Spans
 from ..._layouts.layout import NONE, Problems
-from ..._layouts.precision import RESIDUALS, needing, precisions_for, with_fallback
+from ..._layouts.precision import MORE_PRECISION, RESIDUALS, needing, precisions_for, with_fallback
 from ..._layouts.rows import RowLayout
 from ..._layouts.tasks import Advance
 from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
 from ..penalty import Choice
+
+_ONE = Spans(range(1))
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
@@ -41,6 +44,15 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
 
     fit_with_ridge(layout.job(spec), out, fit_all)
     return NONE
+
+
+def fit_one(spec: Spec, data: Data, out: Estimates) -> None:
+    """``fit_rows`` for one short problem with one penalty, where every microsecond shows."""
+    job = Job(data, spec)
+    output = Output(out, job.model, spec.largest_ridge)
+    for kernels in precisions_for(spec.degree, job.width, data.n_rows):
+        if MORE_PRECISION not in kernels.fit_units(job.rows, job.model, output, _ONE):
+            return
 
 
 def fit_far_powers(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
@@ -99,6 +111,12 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         advance(n_rows)
         return
     short, long = tasks.split(job, spans)
+    if job.spec.has_dependent_rows and len(long) >= 4 * tasks.MAX_LANES:
+        # So many fill the lanes whole, which spares listing their cells.
+        long = long[np.argsort(tasks.lengths_of(job, spans)[long], kind="stable")]
+        sets = [long[part] for part in _parallel.slices(len(long), tasks.MAX_LANES)]
+        long = long[:0]
+        _parallel.run(fit_short, sets, job.spec.threads)
     _parallel.run(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
     for wave in _parallel.slices(len(long), 64):
         with_fallback(
@@ -132,6 +150,8 @@ def _residual_sums(
     job: Job, spans: Spans, output: Output, kernels: LaneKernels, records: Floats
 ) -> Floats:
     pieces, owners = tasks.pieces_of(job, spans)
+    if job.spec.cov_type in ("cluster", "hac"):
+        return _sums_of_cells(job, pieces, owners, output, kernels, records)
 
     def of_piece(piece: slice) -> Floats:
         record = records[owners[piece]]
@@ -142,6 +162,37 @@ def _residual_sums(
     sums = _parallel.run(of_piece, _parallel.slices(len(owners), 1), job.spec.threads)
     with np.errstate(all="ignore"):
         return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
+
+
+def _sums_of_cells(
+    job: Job, pieces: Spans, owners: Ints, output: Output, kernels: LaneKernels, records: Floats
+) -> Floats:
+    """The threads list each piece's cells (see bartlett.pxi), which are then added in order."""
+    slots, lengths = job.terms.count + 1, tasks.lengths_of(job, pieces)
+
+    def of_piece(at: int) -> tuple[Floats, Floats]:
+        cells, own = np.empty((job.tile, lengths[at] + 1, slots + 1)), slice(at, at + 1)
+        record, piece = records[owners[own]], pieces.take(own)
+        sums = kernels.residual_sums(job.rows, job.model, output, record, piece, cells)
+        return np.reshape(sums, (job.tile, -1)), cells[:, : int(sums[kernels.cells_in_sums])]
+
+    def of_unit(numbers: Ints) -> Floats:
+        problem, tile = divmod(pieces.units[numbers[0]], job.n_tiles)
+        lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
+        meats, all_sums = [BartlettSum(lags, slots) for _ in range(job.tile)], []
+        for wave in _parallel.slices(len(numbers), 8):
+            for sums, cells in _parallel.run(of_piece, numbers[wave].tolist(), job.spec.threads):
+                all_sums.append(sums)
+                for meat, own in zip(meats, cells, strict=True):
+                    meat.add(own[:, 0], own[:, 1:])
+        total: Floats = np.sum(all_sums, axis=0)
+        lower = np.tril_indices(slots)
+        total[:, kernels.cells_in_sums] = meats[0].n_periods
+        total[:, -len(lower[0]) :] = [meat.meat()[lower] for meat in meats]
+        return total.ravel()
+
+    with np.errstate(all="ignore"):
+        return np.array([of_unit(np.flatnonzero(owners == unit)) for unit in range(len(records))])
 
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:

@@ -27,7 +27,7 @@ from .spans import fit_spans
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
 SAFE_GAIN = 1e4  # rounding that grows by no more than this leaves ten digits
 FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
-PANEL = 256  # targets, as in the kernel
+PANEL, MAX_SMALL = 256, 8  # targets and slots, as in the kernels
 
 Kernel = Callable[[range], bytearray]
 
@@ -64,6 +64,14 @@ def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimate
     return NONE
 
 
+def fit_newey_west(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+    """The same with Newey-West errors, for a few terms and targets that share their lags."""
+    assert out.lags is not None
+    if out.aliased.shape[1] >= MAX_SMALL or np.ptp(out.lags):
+        return problems
+    return fit_targets(spec, layout, problems, out)
+
+
 def _fit_targets(
     job: Job, problems: Problems, estimates: Estimates, advance: tasks.Advance
 ) -> None:
@@ -73,7 +81,8 @@ def _fit_targets(
     for problem in map(int, problems):
         entries = slice(problem * n_targets, (problem + 1) * n_targets)
         if has_gaps(job, problem):
-            left = _fit_panels(single, _gapped(single, output, problem), advance)
+            kernel = None if job.spec.has_dependent_rows else _gapped(single, output, problem)
+            left = _fit_panels(single, kernel, advance)
         elif not job.spec.full_cov and (basis := _orthonormalise(single, problem, estimates)):
             left = _fit_panels(single, _projection(single, output, problem, basis), advance)
             if basis.status == Status.RANK_DEFICIENT:

@@ -212,7 +212,7 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
             spans,
         )
         outcome.score = dual.score[0, :t]
-        if spec.singular == "nan" and n_probes:
+        if writer.estimates.null_test is not None and n_probes:
             outcome.null_test = wide.null_test(slots[t:])
         writer.write(targets, outcome)
     return True

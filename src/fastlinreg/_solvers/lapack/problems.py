@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Data
+from ..._core.data import ALL, Data
 from ..._core.rank import has_ill_conditioned_powers
 from ..._core.status import Status
 from ..._core.terms import terms_of
@@ -41,6 +41,9 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
             try:
                 for usable, targets in usable_rows(data, rows, spec.drop):
                     out.n_obs[first + targets] = len(usable)
+                    if out.n_clusters is not None and len(usable):
+                        changes = np.count_nonzero(np.diff(usable.periods_of(ALL)))
+                        out.n_clusters[first + targets] = 1 + changes
                     _fit_targets(data, spec, usable, targets, out, first, share.advance)
             except _FarPowersError:
                 left.append(problem)

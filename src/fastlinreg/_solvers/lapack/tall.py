@@ -137,7 +137,7 @@ class _Model:
             spans,
         )
         outcome.shrink, outcome.score = shrink, score
-        if self.spec.singular == "nan" and not self.ridge:
+        if self.writer.estimates.null_test is not None and self.undetermined.any():
             outcome.null_test = self.null_test
         if self.writer.design.shifted:  # as in shorten_solution, in the kernels
             before, after = (one[0] ** 2 @ self.equations.squares for one in (found.slots, slots))
@@ -194,6 +194,14 @@ class _Model:
             variances = np.outer(variance, self._raw_variances)
             if with_roots:
                 outcome.root = np.sqrt(variance)[:, None, None] * self._local_root
+        elif (lags := self.writer.estimates.lags) is not None:
+            own = int(lags[self.writer.first + targets.numbers[0]])
+            middles = sandwich.dependent_roots(self.basis, self.factor, targets, slots, own)
+            variances = np.array(
+                [np.square(one @ self._raw_root[0]).sum(axis=0) for one in middles]
+            )
+            if with_roots:
+                outcome.root = middles @ self._local_root
         else:
             if kind in ("hc0", "hc1"):
                 hc_weight = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)

@@ -1,0 +1,60 @@
+"""The meat of clustered and Newey-West errors, from scores that come in order of period.
+
+Bartlett's weights 1 - l / (L + 1) are the overlap of two windows of L + 1 periods. So the meat is
+the sum over all such windows of W W' / (L + 1), where W sums the scores in one. That takes one
+product for each period, not one for each lag, and is never indefinite. Clusters are periods with
+L = 0.
+"""
+
+import numpy as np
+
+from .. import _parallel
+from .._core.typing import AnyArray, Floats
+
+_BLOCK_VALUES = 2**20
+
+
+def window_sums(scores: Floats, lags: int) -> Floats:
+    """The sum of each lags + 1 consecutive rows."""
+    if not lags:
+        return scores
+    running = scores.cumsum(axis=0)
+    running[lags + 1 :] = running[lags + 1 :] - running[: -lags - 1]
+    return running[lags:]
+
+
+class BartlettSum:
+    """Takes the scores of one problem and target, block by block."""
+
+    def __init__(self, lags: int, width: int) -> None:
+        self.lags, self.n_periods, self._last = lags, 0, -np.inf
+        self._total = np.zeros((width, width))
+        self._recent = np.zeros((lags + 1, width))  # the last of these periods may go on
+
+    def add(self, periods: AnyArray, scores: Floats) -> None:
+        if not len(periods):
+            return
+        gaps = np.minimum(np.diff(periods, prepend=self._last), self.lags + 1).astype(np.int64)
+        self.n_periods += int(np.count_nonzero(gaps))
+        self._last = periods[-1]
+        step = max(_BLOCK_VALUES // (scores.shape[1] * max(gaps[1:].max(initial=1), 1) + 1), 64)
+        for part in _parallel.slices(len(gaps), int(step)):
+            self._add(gaps[part], scores[part])
+
+    def meat(self) -> Floats:
+        """This ends the sum."""
+        self._add(np.array([self.lags + 1]), np.zeros((1, len(self._total))))
+        return self._total / (self.lags + 1)
+
+    def _add(self, gaps: AnyArray, scores: Floats) -> None:
+        places = self.lags + gaps.cumsum()
+        grid = np.zeros((places[-1] + 1, scores.shape[1]))
+        grid[: self.lags + 1] = self._recent
+        if not gaps[1:].all():
+            firsts = np.flatnonzero(np.diff(places, prepend=-1))
+            places, scores = places[firsts], np.add.reduceat(scores, firsts)
+        is_run = places[-1] - places[0] == len(places) - 1
+        grid[slice(places[0], None) if is_run else places] += scores
+        closed = window_sums(grid[:-1], self.lags)
+        self._total += closed.T @ closed
+        self._recent = grid[-self.lags - 1 :].copy()

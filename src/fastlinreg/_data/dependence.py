@@ -1,0 +1,78 @@
+"""The arguments ``clusters`` and ``time`` of clustered and HAC errors."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.data import Chunk, Data
+from .._core.grouping import Dependence
+from .._core.typing import RowIndex
+from .._spec import Spec
+from .frames import read_frame, resolve
+from .keys.clock import read_clock, read_time_column
+from .keys.columns import KeyColumn
+from .keys.groups import RowContext, split_keys
+from .labels import Labels
+
+_LAGS_ALWAYS_ALLOWED = 1000
+
+
+def read_dependence(
+    clusters: Any, time: Any, frame: Any, data: Data, labels: Labels, spec: Spec
+) -> Dependence | None:
+    """None for the kinds of errors that take rows as independent."""
+    if clusters is None and time is None and not spec.has_dependent_rows:
+        return None
+    check_kind(clusters is not None, time is not None, spec)
+    if (spec.lags or 0) > max(data.n_rows, _LAGS_ALWAYS_ALLOWED):
+        raise ValueError(f"lags is {spec.lags:,}, but there are only {data.n_rows:,} rows")
+    frame = read_frame(frame)
+    if isinstance(clusters, np.ndarray) and clusters.shape[:-1] == (data.n_rows,):
+        clusters = clusters if data.batch_shape else tuple(clusters.T)  # a column for each key
+    columns = [] if clusters is None else split_keys(clusters, frame, "clusters")
+    most = 2 if spec.cov_type == "cluster" else 1
+    if len(columns) > most:
+        raise ValueError(
+            f"clusters has {len(columns)} keys, but {spec.describe('cov_type')} allows {most}"
+        )
+    rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
+    return Dependence(
+        tuple(_codes(column, "clusters", data, rows) for column in columns),
+        None if time is None else _codes(resolve(time, frame, "time"), "time", data, rows),
+    )
+
+
+def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
+    kind = spec.describe("cov_type")
+    if has_clusters and not spec.has_dependent_rows:
+        raise ValueError(f"{kind} would ignore clusters; pass cov_type='cluster'")
+    if has_time and spec.cov_type != "hac":
+        raise ValueError(f"{kind} would ignore time; pass cov_type='hac', or leave it out")
+    if spec.cov_type == "cluster" and not has_clusters:
+        raise ValueError(f"{kind} needs clusters=, the key of each row")
+    if spec.cov_type == "hac" and has_clusters and not has_time:
+        raise ValueError(f"{kind} with clusters needs time=, to order the rows of each")
+
+
+def _codes(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
+    n_problems = 1
+    if data.batch_shape and getattr(value, "ndim", 1) > 1:
+        shape, n_problems = (*data.batch_shape, data.n_rows), data.n_problems
+        try:
+            places = np.broadcast_to(np.arange(value.size).reshape(value.shape), shape)
+        except ValueError:
+            raise ValueError(
+                f"{what} has shape {value.shape}, which must broadcast to {shape}"
+            ) from None
+        value = np.asanyarray(value).ravel()[places.ravel()]
+        rows = rows._replace(n_rows=len(value), pandas_index=None)
+    if what == "time":
+        clock = read_clock(rows.read(value, what, read_time_column)[0], rows.threads)
+        codes = KeyColumn([Chunk(clock.ticks)]).encode(rows.threads)[0]
+        if clock.missing is not None:
+            codes[clock.missing] = -1
+    else:
+        codes = rows.read(value, what)[0].encode(rows.threads)[0]
+    if codes.min(initial=0) < 0:
+        rows.refuse_missing(codes.reshape(n_problems, -1).min(axis=0) < 0, what)
+    return codes.reshape(n_problems, data.n_rows)

@@ -1,0 +1,195 @@
+# The meat of clustered and Newey-West errors. _cov/bartlett.py has the method.
+#
+# Rows come in order of period, and the scores of one period are summed into a *cell*. A problem
+# that has a lane to itself adds its cells to the meat as they close. A long problem is cut across
+# lanes and threads, wherever its cells lie, so each piece only lists its cells in a table.
+
+from libc.string cimport memmove
+
+cdef enum:  # the columns of a table of cells
+    AT_PERIOD
+    AT_SCORES
+
+ctypedef struct Bartlett:  # of one target
+    Py_ssize_t slots
+    Py_ssize_t depth  # of the ring: the most lags, and one
+    Py_ssize_t newest
+    vec* cell  # the open one
+    vec* window  # the sum of the last lags + 1 closed cells
+    vec* ring
+    vec* lags
+    vec* occupied  # not 0 if the open cell has a row in use
+    vec* n_cells
+    vec* meat
+    bint same_lags  # every lane has the most
+    double* table  # NULL, or (rows, 1 + slots): each lane lists its cells from its first row on
+    Py_ssize_t cursor[LANES]
+
+
+cdef int make_bartlett(Bartlett* b, Py_ssize_t slots, Py_ssize_t most_lags, Arena arena) except -1:
+    b.slots, b.depth, b.table = slots, most_lags + 1, NULL
+    b.lags = <vec*>arena.take((3 + (2 + b.depth) * slots) * sizeof(vec))
+    b.occupied, b.n_cells, b.cell = b.lags + 1, b.lags + 2, b.lags + 3
+    b.window = b.cell + slots
+    b.ring = b.window + slots
+    return 0
+
+
+cdef inline void start_bartlett(Bartlett* b, vec lags) noexcept nogil:
+    memset(b.lags, 0, (3 + (2 + b.depth) * b.slots) * sizeof(vec))
+    b.lags[0], b.newest = lags, 0
+    b.same_lags = not lane_bits(~equal(lags, splat(b.depth - 1)))
+
+
+cdef inline void find_gaps(vec* gaps, const Block* block, const Lanes* lanes) noexcept nogil:
+    """How many periods lie between each row of a block and the one before."""
+    cdef const int64_t* periods
+    cdef Py_ssize_t row
+    cdef int lane
+    for row in range(block.count):
+        gaps[row] = splat(0 if block.rows.periods else 1)
+    for lane in range(LANES if block.rows.periods else 0):
+        periods = block.rows.periods + block.first[lane]
+        for row in range(
+            block.first[lane] <= lanes.start[lane], min(block.count, block.left[lane])
+        ):
+            lanes_of(gaps + row)[lane] = <double>periods[row] - <double>periods[row - 1]
+
+
+cdef inline void add_window(Py_ssize_t slots, vec* meat, const vec* window) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(slots):
+        for j in range(i + 1):
+            meat[triangle(i) + j] = fused(window[i], window[j], meat[triangle(i) + j])
+
+
+cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
+    """Move these lanes on by one period."""
+    cdef Py_ssize_t j, age, at, slots = b.slots
+    cdef vec* oldest
+    cdef vec moved, held, total
+    b.n_cells[0] += keep(closing & ~equal(b.occupied[0], splat(0)), splat(1))
+    b.occupied[0] = keep(~closing, b.occupied[0])
+    if b.depth > 1 and b.same_lags and not lane_bits(~closing):  # the ring turns
+        b.newest = b.newest + 1 if b.newest + 1 < b.depth else 0
+        oldest = b.ring + b.newest * slots
+        for j in range(slots):
+            b.window[j] += b.cell[j] - oldest[j]
+            oldest[j], b.cell[j] = b.cell[j], splat(0)
+        add_window(slots, b.meat, b.window)
+        return
+    for j in range(slots):  # the ring stays, and those lanes' cells shift along it
+        moved, total, at = b.cell[j], splat(0), b.newest
+        for age in range(b.depth):
+            held = b.ring[at * slots + j]
+            b.ring[at * slots + j] = choose(closing, moved, held)
+            total += keep(at_most(splat(age), b.lags[0]), moved)
+            moved, at = held, at - 1 if at else b.depth - 1
+        b.window[j] = choose(closing, total, b.window[j])
+        b.cell[j] = keep(~closing, b.cell[j])
+    for j in range(slots):
+        held = keep(closing, b.window[j])
+        for at in range(j + 1):
+            b.meat[triangle(j) + at] = fused(held, b.window[at], b.meat[triangle(j) + at])
+
+
+cdef inline void list_cells(
+    Bartlett* b, mask closing, const RowsView* rows, const Py_ssize_t* first, Py_ssize_t row
+) noexcept nogil:
+    """Write these lanes' cells to the table. Each ended just before position first + row."""
+    cdef int lane, bits = lane_bits(closing & ~equal(b.occupied[0], splat(0)))
+    cdef Py_ssize_t j, position
+    cdef double* out
+    while bits:
+        lane = lowest_bit(bits)
+        bits &= bits - 1
+        out, position = b.table + b.cursor[lane] * (1 + b.slots), first[lane] + row - 1
+        b.cursor[lane] += 1
+        out[AT_PERIOD] = rows.periods[position] if rows.periods else position
+        for j in range(b.slots):
+            out[AT_SCORES + j] = lanes_of(b.cell + j)[lane]
+    b.occupied[0] = keep(~closing, b.occupied[0])
+    for j in range(b.slots):
+        b.cell[j] = keep(~closing, b.cell[j])
+
+
+cdef inline void add_consecutive(
+    int slots, Bartlett* b, const num* orthonormal, const num* residual, Py_ssize_t count
+) noexcept nogil:
+    """Rows that are each a period, in lanes with the same lags: the sums stay in registers."""
+    cdef vec window[MAX_SMALL]
+    cdef vec meat[MAX_SMALL * MAX_SMALL]
+    cdef vec score
+    cdef vec* ring = b.ring
+    cdef Py_ssize_t row, newest = b.newest, depth = b.depth
+    cdef int j
+    memcpy(window, b.window, slots * sizeof(vec))
+    memcpy(meat, b.meat, triangle(slots) * sizeof(vec))
+    for row in range(count):
+        newest = newest + 1 if newest + 1 < depth else 0
+        for j in range(slots):
+            score = rounded(orthonormal[j * STRIDE + row]) * rounded(residual[row])
+            window[j] += score - ring[newest * slots + j]
+            ring[newest * slots + j] = score
+        add_window(slots, meat, window)
+    memcpy(b.window, window, slots * sizeof(vec))
+    memcpy(b.meat, meat, triangle(slots) * sizeof(vec))
+    b.newest = newest
+
+
+cdef void add_scores(
+    Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual,
+    const vec* gaps,
+) noexcept nogil:
+    """Take in a block. Its first slot is 0 in the rows that are not in use."""
+    cdef const Block* block = &reducer.block
+    cdef Py_ssize_t row, j
+    cdef vec gap, error
+    if b.same_lags and b.slots <= MAX_SMALL and not (block.rows.periods or b.table):
+        with_up_to_8(<int>b.slots, add_consecutive, b, orthonormal, residual, block.count)
+        return
+    for row in range(block.count):
+        gap, error = smaller(gaps[row], b.lags[0] + splat(1)), rounded(residual[row])
+        if b.table:
+            list_cells(b, less(splat(0), gap), block.rows, block.first, row)
+        else:
+            while lane_bits(less(splat(0), gap)):
+                close_cells(b, less(splat(0), gap))
+                gap -= splat(1)
+        b.occupied[0] += absolute(rounded(reducer.slots[row]))
+        for j in range(b.slots):
+            b.cell[j] = fused(rounded(orthonormal[j * STRIDE + row]), error, b.cell[j])
+
+
+cdef void end_bartlett(Bartlett* b, const RowsView* rows, const Lanes* lanes) noexcept nogil:
+    cdef Py_ssize_t stops[LANES]
+    cdef Py_ssize_t j
+    if b.table:
+        for j in range(LANES):
+            stops[j] = lanes.start[j] + lanes.length[j]
+        list_cells(b, ~no_lanes(), rows, stops, 0)
+        return
+    for j in range(b.depth):
+        close_cells(b, ~no_lanes())
+    for j in range(triangle(b.slots)):
+        b.meat[j] /= b.lags[0] + splat(1)
+
+
+cdef Py_ssize_t join_lists(Bartlett* b, const Lanes* lanes) noexcept nogil:
+    """Close the gaps between the lanes' lists, add the cells that two share, and count them all."""
+    cdef Py_ssize_t j, first, count = 0, width = 1 + b.slots
+    cdef double* own
+    cdef double* last
+    cdef int lane
+    for lane in range(LANES):
+        first = lanes.start[lane] - lanes.start[0]
+        own, last = b.table + first * width, b.table + (count - 1) * width
+        if count and first < b.cursor[lane] and own[AT_PERIOD] == last[AT_PERIOD]:
+            for j in range(AT_SCORES, width):
+                last[j] += own[j]
+            first += 1
+        memmove(
+            last + width, b.table + first * width, (b.cursor[lane] - first) * width * sizeof(double)
+        )
+        count += b.cursor[lane] - first
+    return count

@@ -1,0 +1,120 @@
+"""The problems of any layout, sorted into the periods of clustered or HAC errors."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from .._core.grouping import Dependence, Groups
+from .._core.typing import AnyArray, Ints, RowIndex
+from .._data.keys.sorting import sort_integers
+from .rows import RowLayout
+
+_MOST_LISTED = 2**21  # rows of overlapping windows, that are listed at once
+
+
+class KeyedRows:
+    """The rows of some problems, problem after problem, with the codes of their keys."""
+
+    def __init__(
+        self, layout: RowLayout, groups: Groups, keys: Dependence, threads: int | None
+    ) -> None:
+        self.data, self.shared, self.threads = layout.data, groups.shared, threads
+        self.n_problems = len(groups.offsets) - 1
+        self.rows, self.owners = groups.order, None
+        if self.n_problems != 1:
+            self.owners = np.repeat(
+                np.arange(self.n_problems, dtype=np.int32), np.diff(groups.offsets)
+            )
+
+        def listed(codes: RowIndex) -> RowIndex:
+            if self.data.batch_shape and not self.shared:
+                return np.broadcast_to(codes, (self.n_problems, self.data.n_rows)).ravel()
+            return _in_order(codes[0], self.rows)
+
+        self.clusters = [listed(codes) for codes in keys.clusters]
+        self.time: RowIndex | None = None
+        if keys.time is not None:
+            self.time = listed(keys.time)
+            self._keep_known(self.time)
+            self._rank_times(self.time)
+        for at in range(len(self.clusters)):
+            self._keep_known(self.clusters[at])
+
+    def layout(self, keys: list[RowIndex], gap: int = 0) -> RowLayout:
+        """With a period for each value of one or two keys. The first's lie over ``gap`` apart."""
+        order, codes = self._sorted(keys)
+        periods = codes[0].astype(np.int64)
+        if len(codes) > 1:
+            periods *= int(codes[1].max(initial=0)) + gap + 1
+            periods += codes[1]
+            # The kernels hold periods as floats, and only gaps of up to this size matter.
+            np.minimum(np.diff(periods, prepend=0), gap + 1).clip(0).cumsum(out=periods)
+        offsets = np.array([0, len(periods)])
+        if self.owners is not None:
+            offsets = np.append(0, np.bincount(self.owners, minlength=self.n_problems).cumsum())
+        rows = _composed(self.rows, order)
+        return RowLayout(self.data, Groups(offsets, rows, periods, self.shared))
+
+    def _rank_times(self, time: RowIndex) -> None:
+        """A lag is a step among the problem's own times."""
+        if self.owners is None:
+            ranks = np.cumsum(np.bincount(time) > 0, dtype=np.int32)
+            self.time, self.n_times = ranks.take(time), np.array([ranks.max(initial=0)], np.int64)
+            return
+        order, (times,) = self._sorted([time])
+        is_new = (np.diff(times, prepend=-1) | np.diff(self.owners, prepend=-1)) != 0
+        self.n_times = np.bincount(self.owners[is_new], minlength=self.n_problems)
+        self.time = np.empty_like(times)
+        self.time[slice(None) if order is None else order] = is_new.cumsum(dtype=np.int32)
+
+    def _keep_known(self, codes: RowIndex) -> None:
+        if codes.min(initial=0) >= 0:
+            return
+        kept = np.flatnonzero(codes >= 0).astype(np.int32)
+        self.rows, self.clusters = _composed(self.rows, kept), [c[kept] for c in self.clusters]
+        self.owners = None if self.owners is None else self.owners[kept]
+        self.time = None if self.time is None else self.time[kept]
+
+    def _sorted(self, keys: list[RowIndex]) -> tuple[RowIndex | None, list[AnyArray]]:
+        """The order by problem and then by these keys, and the keys in that order."""
+        order = None
+        for codes in [*keys[::-1], *([] if self.owners is None else [self.owners])]:
+            runs, values = sort_integers([_in_order(codes, order)], self.threads)
+            order = _composed(order, runs.order)
+        if self.owners is None:  # the last sort's runs spare a gather
+            first = np.repeat(values, np.diff(runs.offsets))
+            return order, [first, *(_in_order(codes, order) for codes in keys[1:])]
+        return order, [_in_order(codes, order) for codes in keys]
+
+
+def _in_order(values: RowIndex, order: RowIndex | None) -> RowIndex:
+    return values if order is None else values.take(order)
+
+
+def _composed(first: RowIndex | None, then: RowIndex | None) -> RowIndex | None:
+    return then if first is None else _in_order(first, then)
+
+
+def keyed_rows(
+    layout: RowLayout, keys: Dependence, threads: int | None
+) -> Iterator[tuple[Ints | None, KeyedRows]]:
+    """Some problems at a time, with their numbers; those are None where all come at once."""
+    data, groups = layout.data, layout.groups
+    if groups is None:
+        groups = Groups(np.array([0, data.n_rows]), shared=True)
+        if any(codes is not None and len(codes) != 1 for codes in (*keys.clusters, keys.time)):
+            rows = np.tile(np.arange(data.n_rows, dtype=np.int32), data.n_problems)
+            groups = Groups(np.arange(data.n_problems + 1) * data.n_rows, rows)
+    if "windows" not in layout.traits:
+        yield None, KeyedRows(layout, groups, keys, threads)
+        return
+    problems, starts, stops = layout.ranges()
+    done = np.cumsum(stops - starts) // _MOST_LISTED
+    for low, high in pairwise([*np.flatnonzero(np.diff(done, prepend=-1)), len(done)]):
+        lengths = stops[low:high] - starts[low:high]
+        offsets = np.append(0, lengths.cumsum())
+        positions = np.repeat((starts[low:high] - offsets[:-1]).astype(np.int32), lengths)
+        positions += np.arange(offsets[-1], dtype=np.int32)
+        windows = Groups(offsets, _composed(groups.order, positions))
+        yield problems[low:high], KeyedRows(layout, windows, keys, threads)

@@ -1,0 +1,62 @@
+"""Fama-MacBeth: the mean of each parameter over the first axis, with Newey-West errors."""
+
+import math
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._core.checks import read_count
+from .._core.memory import require_memory
+from .._core.status import Status
+from .._cov.bartlett import window_sums
+from .._estimates import Estimates
+from .._spec import Spec
+from .axes import ProblemAxes
+from .figures import Figures
+
+AnyFit = TypeVar("AnyFit", bound=Figures)
+
+
+def average(fit: AnyFit, lags: Any) -> AnyFit:
+    lags, axes, source = read_count(lags, "lags", least=0), fit._axes, fit._estimates
+    if not fit.shape or axes.rates:
+        remedy = "call best() first" if axes.rates else "this is a single fit"
+        raise ValueError(f"average needs a first axis of problems or targets; {remedy}")
+    n_fits, entries, k = fit.shape[0], math.prod(fit.shape[1:]), len(fit._names)
+    require_memory(40 * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags")
+    solved = source.status <= Status.RANK_DEFICIENT
+    is_open = source.aliased
+    if fit._spec.intercept:  # its error is NaN where it takes part in the dependence
+        is_open = np.column_stack([is_open.any(axis=1) & np.isnan(source.stderr[:, 0]), is_open])
+    used = (solved[:, None] & ~is_open & ~np.isnan(source.params)).reshape(n_fits, entries, k)
+    params, counts = source.params.reshape(used.shape), used.sum(axis=0)
+    spec = Spec(fit._spec.intercept, fit._spec.degree, cov_type="hac", lags=lags, full_cov=True)
+    out = Estimates.allocate(entries, fit._terms, spec)
+    out.mark_unsolved(slice(None), Status.OK)
+    with np.errstate(all="ignore"):
+        mean = np.where(used, params, 0).sum(axis=0) / counts
+        scores = np.where(used & (counts > 1), (params - mean) / np.sqrt(counts * (counts - 1)), 0)
+        windows = window_sums(np.pad(scores, [(lags, lags + k), (0, 0), (0, 0)]), lags)
+        root = np.asarray(np.linalg.qr(windows.swapaxes(0, 1), "r")) / math.sqrt(lags + 1)
+        has_r2 = (solved & ~np.isnan(source.unexplained)).reshape(n_fits, entries)
+        unexplained = np.where(has_r2, source.unexplained.reshape(has_r2.shape), 0)
+        out.unexplained = unexplained.sum(axis=0) / has_r2.sum(axis=0)
+    out.params, out.stderr = mean, np.where(counts > 1, np.hypot.reduce(root, axis=1), np.nan)
+    out.n_obs = solved.reshape(n_fits, entries).sum(axis=0)
+    out.df_params = np.maximum(counts - 1, 0)
+    out.df_resid, out.effective_rows = np.maximum(out.n_obs - 1.0, 0), np.full(entries, np.nan)
+    out.rank[:], out.aliased[:] = (counts > 0).sum(axis=1), counts[:, fit._spec.intercept :] == 0
+    out.status[out.rank < k] = Status.RANK_DEFICIENT
+    out.status[out.n_obs == 0] = Status.TOO_FEW_ROWS
+    out.aliased[out.n_obs == 0] = False
+    out.lags, out.n_clusters, out.null_test, out.local = np.full(entries, lags), None, None, None
+    out = out.with_origins(fit._terms.n_features)
+    out.root = np.pad(root, [(0, 0), (0, 0), (1 - fit._spec.intercept, 0)])
+    if axes.batch:
+        left, labels = ProblemAxes((), axes.batch[1:], axes.targets), fit._labels
+    else:
+        left, labels = ProblemAxes((), (), axes.targets[1:]), replace(fit._labels, targets=None)
+    return type(fit)(
+        out, left, replace(spec, solver=fit.solver, singular="nan"), fit._terms, labels
+    )
