@@ -55,8 +55,7 @@ def draw_rates(X, y):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", flr.FitWarning)  # some rates are meant to fail
         sweep = flr.gradient_descent(X, y, learning_rate=[*flr.LEARNING_RATES, 1.2], max_iter=400)
-    ax = sweep.plot_cost(ax=figure.subplots())
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    sweep.plot_cost(ax=figure.subplots())
     return figure
 
 

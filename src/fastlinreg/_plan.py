@@ -101,6 +101,16 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
     return unit_numbers(problems)[among]
 
 
+def _may_scatter(spec: Spec, layout: RowLayout) -> bool:
+    """Whether the lanes are sure to take these few problems, and so need not have them sorted."""
+    return (
+        spec.solver == "normal"
+        and not (_forced or "sparse" in layout.traits)
+        and _n_terms(spec, layout) <= _ANY_SHAPE_TERMS
+        and layout.n_problems * layout.n_targets <= MAX_LANES
+    )
+
+
 def _fill_the_lanes(spec: Spec, layout: PieceLayout) -> bool:
     """The lanes solve eight summaries in the time of one, so with many they lead for longer."""
     count = min(max(len(layout.summaries), 1), MAX_LANES)
@@ -196,7 +206,13 @@ ROUTES = (
         _DIRECT - {"dependent rows"} | _ROWS,
         requires=["windows", "halflife"],
     ),
-    _route("lanes", "lanes.spans:fit_rows", "normal", _DIRECT | _ROWS, quickest=_quicker_in_lanes),
+    _route(
+        "lanes",
+        "lanes.spans:fit_rows",
+        "normal",
+        _DIRECT | _ROWS | {"unsorted periods"},
+        quickest=_quicker_in_lanes,
+    ),
     _route("lapack", "lapack.problems:fit_rows", "normal lapack", _DIRECT | _ROWS | {"sparse"}),
     _route(
         "far powers",
@@ -425,7 +441,7 @@ def _solve_with_origins_if_needed(
             return _solve(spec, layout)
         assert isinstance(layout, RowLayout)
         check(spec, layout.traits)
-        return dependent.estimate(spec, layout, dependence, _solve)
+        return dependent.estimate(spec, layout, dependence, _solve, _may_scatter(spec, layout))
     except NeedsOriginsError:
         assert not spec.origins
         return _solve_with_origins_if_needed(spec.changed(origins=True), layout, dependence)

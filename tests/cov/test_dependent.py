@@ -193,7 +193,7 @@ def test_groups_of_any_size_in_any_order(seed, kind):
 @pytest.mark.parametrize("n_keys", [3, 9000])
 @pytest.mark.parametrize("targets", [1, 3, 140])
 def test_long_problems_agree_with_lapack_on_any_threads(kernel, kind, n_keys, targets):
-    rng, m = np.random.default_rng(0), 30_000 if targets < 100 else 9000
+    rng, m = np.random.default_rng(0), {1: 30_000, 3: 140_000, 140: 9000}[targets]
     X, y = rng.normal(size=(m, 2)), rng.normal(size=(m, targets))
     options = each_row(lambda _: rng.integers(0, n_keys, m), KINDS[kind])
     options["weights"] = rng.integers(0, 3, m)
@@ -202,6 +202,20 @@ def test_long_problems_agree_with_lapack_on_any_threads(kernel, kind, n_keys, ta
     assert_allclose(fit.stderr[-1], second.stderr, rtol=1e-7)
     assert fit.df_test[-1] == second.df_test
     assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
+
+
+@pytest.mark.parametrize("kind", ["one way", "driscoll-kraay"])
+def test_long_problems_need_no_sort(kernel, kind):
+    """Timestamps, missing keys, and more columns than one vector holds."""
+    rng, m = np.random.default_rng(0), 150_000
+    X, y = rng.normal(size=(m, 9)) + 1.7e9, rng.normal(size=m)
+    keys = np.where(rng.random(m) < 0.01, np.nan, rng.integers(0, 300, m))
+    y[keys == 7] = np.nan
+    keys = np.ma.array(np.nan_to_num(keys).astype(int) * 97, mask=np.isnan(keys))
+    options = each_row(lambda _: keys, KINDS[kind]) | {"missing": "drop"}
+    fit, second = (flr.fit(X, y, solver=solver, **options) for solver in ("normal", "lapack"))
+    assert_allclose(fit.stderr, second.stderr, rtol=1e-8)
+    assert fit.df_test == 298
 
 
 @pytest.fixture(scope="module")

@@ -144,6 +144,7 @@ def test_the_likelihood_has_its_weights_in_every_layout(gaps, tmp_path):
         flr.fit(x, np.c_[y, y], weights=np.c_[W[1], w], **options)[1],
         flr.fit(np.stack([x, x]), [y, y], weights=[W[1], w], **own, **options)[1],
         flr.fit(sparse.csr_array(x), y, weights=w, **options),
+        flr.fit(x, np.outer(y, np.ones(20)), weights=w, full_cov=True, **options)[1],
         flr.gradient_descent(x, y, weights=w, **options),
         flr.fit_groups(x[rows], y[rows], keys, weights=w[rows], **options)[1],
         flr.fit_rolling(
@@ -153,6 +154,25 @@ def test_the_likelihood_has_its_weights_in_every_layout(gaps, tmp_path):
     ]
     expected = sm.WLS(y[used], sm.add_constant(x[used]), w[used]).fit().llf
     assert_allclose([fit.loglik for fit in fits], expected)
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (2, 70_000), (9000, 20)])
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_likelihood_of_many_rows(shape, shared):
+    y, w = rng.normal(size=shape), rng.uniform(0.1, 9, shape[-1:] if shared else shape)
+    fit, m = flr.fit(np.empty((*shape, 0)), y, weights=w), shape[-1]
+    expected = np.log(w).sum(axis=-1) / 2 - m / 2 * (np.log(2 * np.pi * fit.rss / m) + 1)
+    assert_allclose(fit.loglik, expected)
+    w, keys = np.broadcast_to(w, shape).ravel(), np.arange(y.size) // m
+    assert_allclose(
+        flr.fit_groups(np.empty((y.size, 0)), y.ravel(), keys, weights=w).loglik, expected
+    )
+
+
+def test_a_likelihood_that_was_not_kept_is_refused():
+    targets = np.where(np.eye(60), np.nan, Y[0, :, None])
+    with pytest.raises(ValueError, match="full_cov=True"):
+        _ = flr.fit(X[0], targets, weights=W[0], missing="drop").aic
 
 
 @pytest.mark.parametrize("lags", [0, 3, 40])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .typing import Ints, RowIndex
+from .typing import AnyArray, Ints, RowIndex
 
 MAX_SORTED_ROWS = 2**31 - 1
 
@@ -22,8 +22,9 @@ class Groups:
     order: RowIndex | None = None
     # For clustered and HAC errors: each position's period, ascending within its group. Rows of
     # one period are summed, and rows more than the lags apart are independent.
-    periods: Ints | None = None
+    periods: AnyArray | None = None
     shared: bool = False  # there is one group, whose rows every problem of a stack takes
+    n_unsorted: int = 0  # if not 0, the periods are 32-bit codes under this, in any order
 
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
         own = np.zeros_like(problems) if self.shared else problems

@@ -6,21 +6,26 @@ product for each period, not one for each lag, and is never indefinite. Clusters
 L = 0.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from .. import _parallel
 from .._core.typing import AnyArray, Floats
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
 
 
 def window_sums(scores: Floats, lags: int) -> Floats:
     """The sum of each lags + 1 consecutive rows."""
-    if not lags:
-        return scores
-    running = scores.cumsum(axis=0)
-    running[lags + 1 :] = running[lags + 1 :] - running[: -lags - 1]
-    return running[lags:]
+    count, done, length = len(scores) - lags, 1, 1
+    total = scores[:count].copy()
+    while lags:  # `scores` holds the sums of `length` rows, which doubles
+        if lags & 1:
+            total += scores[done : done + count]
+            done += length
+        if lags := lags >> 1:
+            scores, length = scores[:-length] + scores[length:], 2 * length
+    return total
 
 
 class BartlettSum:
@@ -37,9 +42,14 @@ class BartlettSum:
         gaps = np.minimum(np.diff(periods, prepend=self._last), self.lags + 1).astype(np.int64)
         self.n_periods += int(np.count_nonzero(gaps))
         self._last = periods[-1]
-        step = max(_BLOCK_VALUES // (scores.shape[1] * max(gaps[1:].max(initial=1), 1) + 1), 64)
-        for part in _parallel.slices(len(gaps), int(step)):
-            self._add(gaps[part], scores[part])
+        ends, height = (
+            gaps.cumsum(),
+            max(_BLOCK_VALUES // (scores.shape[1] + 1), 4 * self.lags, 256),
+        )
+        cuts = ends.searchsorted(np.arange(height, ends[-1], height)).tolist()
+        for start, stop in pairwise([0, *cuts, len(gaps)]):
+            if start < stop:
+                self._add(gaps[start:stop], scores[start:stop])
 
     def meat(self) -> Floats:
         """This ends the sum."""
@@ -47,6 +57,10 @@ class BartlettSum:
         return self._total / (self.lags + 1)
 
     def _add(self, gaps: AnyArray, scores: Floats) -> None:
+        if not self.lags and gaps.all():  # each row is a window by itself
+            self._total += self._recent.T @ self._recent + scores[:-1].T @ scores[:-1]
+            self._recent = scores[-1:].copy()
+            return
         places = self.lags + gaps.cumsum()
         grid = np.zeros((places[-1] + 1, scores.shape[1]))
         grid[: self.lags + 1] = self._recent

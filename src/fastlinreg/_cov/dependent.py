@@ -21,11 +21,14 @@ from . import two_way
 Solve = Callable[[Spec, RowLayout, Ints | int], Estimates]  # the last is the lags
 
 
-def estimate(spec: Spec, layout: RowLayout, keys: Dependence, solve: Solve) -> Estimates:
+def estimate(
+    spec: Spec, layout: RowLayout, keys: Dependence, solve: Solve, scatter: bool
+) -> Estimates:
+    """``scatter`` tells that ``solve`` takes the periods of a long problem in any order."""
     if not keys.clusters and keys.time is None:
         return _newey_west(spec, layout, solve)
     out = None
-    for problems, rows in keyed_rows(layout, keys, spec.threads):
+    for problems, rows in keyed_rows(layout, keys, spec.threads, scatter):
         found = (_clustered if rows.time is None else _over_time)(spec, rows, solve)
         if problems is None:
             return found

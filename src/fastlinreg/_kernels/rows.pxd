@@ -51,6 +51,8 @@ ctypedef struct RowsView:
     const int32_t* order  # position -> row, or NULL
     const int64_t* clock  # row -> ticks, or NULL where time is the position
     const int64_t* periods  # position -> period (see Groups), or NULL where that is the position
+    const int32_t* codes  # or position -> period, in any order; NULL for none
+    Py_ssize_t n_codes
     double decay  # halvings of a row's weight for each unit of time; 0 for none
 
 

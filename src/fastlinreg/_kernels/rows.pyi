@@ -9,7 +9,8 @@ class Rows:
         order: RowIndex | None = None,
         clock: Ints | None = None,
         decay: float = 0.0,
-        periods: Ints | None = None,
+        periods: Ints | RowIndex | None = None,
+        n_unsorted: int = 0,
     ) -> None: ...
     def read_features(
         self, problem: int, rows: int | RowIndex, first: int, out: Floats

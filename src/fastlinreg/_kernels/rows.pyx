@@ -310,7 +310,10 @@ cdef class Rows:
     The other arguments are those of groups and windows. A sparse X has no columns here.
     """
 
-    def __cinit__(self, data, bint drop, order=None, clock=None, double decay=0, periods=None):
+    def __cinit__(
+        self, data, bint drop, order=None, clock=None, double decay=0, periods=None,
+        Py_ssize_t n_unsorted=0,
+    ):
         cdef RowsView* view = &self.view
         cdef const int32_t[::1] rows
         cdef const int64_t[::1] ticks
@@ -334,7 +337,14 @@ cdef class Rows:
             view.order = &rows[0] if view.n_positions else NULL
             if not all_below(view.order, view.n_positions, view.n_rows):
                 raise ValueError("the order names a row that does not exist")
-        if periods is not None:
+        if n_unsorted:
+            rows = periods
+            if not 0 < rows.shape[0] == view.n_positions or not all_below(
+                &rows[0], view.n_positions, n_unsorted
+            ):
+                raise ValueError("each position needs one of the periods")
+            view.codes, view.n_codes = &rows[0], n_unsorted
+        elif periods is not None:
             ticks = periods
             if ticks.shape[0] != view.n_positions:
                 raise ValueError("there must be a period for each position")

@@ -105,8 +105,12 @@ class Job:
         self.groups = groups
         self.terms = terms_of(data.n_features, spec.degree)
         self.ranges = ranges or spec.needs_ranges
-        order, periods = (groups.order, groups.periods) if groups else (None, None)
-        self.rows = Rows(data, spec.drop, order, clock, decay, periods)
+        if groups is None:
+            self.rows = Rows(data, spec.drop)
+        else:
+            self.rows = Rows(
+                data, spec.drop, groups.order, clock, decay, groups.periods, groups.n_unsorted
+            )
         self._configure(spec, tile)
 
     def _configure(self, spec: Spec, tile: int | None) -> None:

@@ -1,89 +1,111 @@
 """The sum of the logarithms of an entry's weights: a likelihood needs it; no summary has it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .. import _parallel
-from .._core.data import ALL, Data, Pick, Sparse
+from .._core.data import ALL, Array, Data, Pick, Sparse
 from .._core.grouping import Groups
-from .._core.typing import Floats, Ints
+from .._core.typing import Floats, Ints, RowIndex
 from .._spec import Spec
 
 _BLOCK_VALUES = 2**16
+# From so many targets, finding the gaps of each would take several times as long as the fit.
+_MOST_TARGETS_UNASKED = 15
+
+# Takes problems and positions; gives (problems, positions, 1 or targets), with 0 for unused rows.
+Logs = Callable[[slice, slice], Floats]
+Ranges = tuple[Ints, Ints, Ints]  # as RowLayout.ranges gives them
 
 
 def sum_log_weights(
-    spec: Spec,
-    data: Data,
-    groups: Groups | None,
-    ranges: Callable[[], tuple[Ints, Ints, Ints]],
-    n_obs: Ints | None,
+    spec: Spec, data: Data, groups: Groups | None, ranges: Callable[[], Ranges], n_obs: Ints | None
 ) -> Floats:
-    """``ranges`` is that of the layout. ``n_obs``, if known, can tell that no row was dropped."""
-    weights, n_targets = data.weights, data.n_targets
-    assert weights is not None
+    """``n_obs``, if known, can tell that no row was dropped. NaN where it is not worth its time."""
+    assert data.weights is not None
     order = None if groups is None else groups.order
     n_positions = data.n_rows if order is None else len(order)
-    is_stack = groups is None or groups.shared
-    # A stack with an order for each problem is read problem by problem.
-    stacked = bool(data.batch_shape) and not is_stack
-    problems, starts, stops = (np.empty(0, np.int64),) * 3 if is_stack else ranges()
-    lengths = n_positions if is_stack else (stops - starts).sum() / max(data.n_problems, 1)
-    drop = spec.drop and (n_obs is None or n_obs.sum() != lengths * data.n_problems * n_targets)
-    width = data.n_features + n_targets if drop else weights.n_columns
-
-    def logs_of(some: slice, rows: Pick) -> Floats:
-        """(problems, rows, 1 or targets), with 0 for a row that is not in use."""
-        with np.errstate(all="ignore"):
-            logs: Floats = np.log(weights.read(some, rows))
-        logs[~np.isfinite(logs)] = 0
-        if not drop:
-            return logs
-        if isinstance(data.X, Sparse):
-            logs[0, np.isnan(abs(data.X.matrix[rows]) @ np.ones(data.n_features))] = 0
-        else:
-            logs[np.isnan(data.X.read(some, rows)).any(axis=2)] = 0
-        return np.where(np.isnan(data.y.read(some, rows)), 0.0, logs)
-
-    def rows_at(part: slice) -> Pick:
-        return part if order is None else order[part]
-
-    step = _BLOCK_VALUES // max(width, 1) + 1
-    parts = _parallel.slices(n_positions, step)
-    if is_stack:
-        sums = np.zeros((data.n_problems, n_targets))
-        sets = _parallel.slices(data.n_problems, step // max(n_positions, 1) + 1)
-        blocks = [(some, part) for some in sets for part in parts]
-        for wave in _parallel.slices(len(blocks), 64):
-            found = _parallel.run(
-                lambda block: np.einsum("prt->pt", logs_of(block[0], rows_at(block[1]))),
-                blocks[wave],
-                spec.threads,
-            )
-            for (some, _), part_sums in zip(blocks[wave], found, strict=True):
-                sums[some] += part_sums
+    own = None if groups is None or groups.shared else ranges()
+    n_rows = n_positions * data.n_problems if own is None else (own[2] - own[1]).sum()
+    drop = spec.drop and (n_obs is None or n_obs.sum() != n_rows * data.n_targets)
+    if drop and n_obs is not None and data.n_targets > _MOST_TARGETS_UNASKED and not spec.full_cov:
+        return np.full(len(n_obs), np.nan)
+    logs = partial(_logs, data, order, drop)
+    step = (
+        _BLOCK_VALUES
+        // max(data.n_features + data.n_targets if drop else data.weights.n_columns, 1)
+        + 1
+    )
+    if own is None:
+        weights = data.weights
+        alike = isinstance(weights, Array) and not any(weights.values.strides[: weights.row_axis])
+        count = min(data.n_problems, 1) if alike and not drop else data.n_problems
+        sums = np.zeros((data.n_problems, data.n_targets))
+        sums += _of_stack(logs, count, n_positions, step, spec.threads)
         return sums.ravel()
-    sums = np.zeros((len(n_obs) // n_targets if n_obs is not None else len(problems), n_targets))
-    if stacked:
-        for at, start, stop in zip(problems, starts, stops, strict=True):
-            sums[at] = logs_of(slice(at, at + 1), rows_at(slice(start, stop))).sum(axis=1)
-        return sums.ravel()
+    sums = np.zeros(
+        (len(own[0]) if n_obs is None else len(n_obs) // max(data.n_targets, 1), data.n_targets)
+    )
+    if data.batch_shape:  # each problem has an order of its own
+        for at, start, stop in zip(*own, strict=True):
+            sums[at] = logs(slice(at, at + 1), slice(start, stop)).sum(axis=1)
+    else:
+        _add_ranges(sums, logs, own, _parallel.slices(n_positions, step), spec.threads)
+    return sums.ravel()
 
-    def running_sums(part: slice) -> list[tuple[Ints, Floats]]:
-        """The sum of the part, and its sums up to the starts and the stops that lie in it."""
-        running = logs_of(ALL, rows_at(part))[0].cumsum(axis=0)
-        found = [(problems[:0], running[-1].copy())]
+
+def _logs(data: Data, order: RowIndex | None, drop: bool, some: slice, part: slice) -> Floats:
+    assert data.weights is not None
+    rows: Pick = part if order is None else order[part]
+    logs = data.weights.read(some, rows)
+    if not 0 < logs.min(initial=1) <= logs.max(initial=1) < np.inf:
+        logs[~((logs > 0) & (logs < np.inf))] = 1
+    np.log(logs, out=logs)
+    if not drop:
+        return logs
+    if isinstance(data.X, Sparse):
+        logs[0, np.isnan(abs(data.X.matrix[rows]) @ np.ones(data.n_features))] = 0
+    else:
+        logs[np.isnan(data.X.read(some, rows)).any(axis=2)] = 0
+    return np.where(np.isnan(data.y.read(some, rows)), 0.0, logs)
+
+
+def _of_stack(logs: Logs, count: int, n_rows: int, step: int, threads: int | None) -> Floats:
+    if count * n_rows <= step:
+        return np.asarray(logs(slice(count), ALL).sum(axis=1))
+
+    def of_block(block: tuple[slice, slice]) -> Floats:
+        return np.asarray(np.einsum("prt->pt", logs(*block)))
+
+    sets, parts = _parallel.slices(count, step // n_rows + 1), _parallel.slices(n_rows, step)
+    if len(parts) == 1:
+        return np.concatenate(_parallel.run(of_block, [(some, ALL) for some in sets], threads))
+    return np.concatenate(
+        [
+            np.sum(_parallel.run(of_block, [(some, part) for part in parts], threads), axis=0)
+            for some in sets
+        ]
+    )
+
+
+def _add_ranges(
+    sums: Floats, logs: Logs, ranges: Ranges, parts: list[slice], threads: int | None
+) -> None:
+    """Ranges may overlap, so each is a difference of two running sums."""
+    problems, starts, stops = ranges
+
+    def of_part(part: slice) -> tuple[Floats, list[tuple[Ints, Floats]]]:
+        """Its sum, and its sums up to the starts and to the stops that lie in it."""
+        running, found = logs(ALL, part)[0].cumsum(axis=0), []
         for ends in (starts, stops):
             inside = slice(*ends.searchsorted([part.start + 1, part.stop + 1]))
-            found.append((problems[inside], running[ends[inside] - part.start - 1]))
-        return found
+            found.append((problems[inside], running.take(ends[inside] - part.start - 1, axis=0)))
+        return running[-1].copy(), found
 
     before: Floats | float = 0.0
-    for (_, total), (begun, lower), (ended, upper) in _parallel.run(
-        running_sums, parts, spec.threads
-    ):
+    for total, ((begun, lower), (ended, upper)) in _parallel.run(of_part, parts, threads):
         sums[begun] -= before + lower
         sums[ended] += before + upper
         before = before + total
-    return sums.ravel()

@@ -7,8 +7,9 @@ import numpy as np
 
 from .._core.grouping import Dependence, Groups
 from .._core.typing import AnyArray, Ints, RowIndex
-from .._data.keys.sorting import sort_integers
+from .._data.keys.sorting import compacted, sort_integers
 from .rows import RowLayout
+from .tasks import LONGEST_PIECE
 
 _MOST_LISTED = 2**21  # rows of overlapping windows, that are listed at once
 
@@ -17,9 +18,15 @@ class KeyedRows:
     """The rows of some problems, problem after problem, with the codes of their keys."""
 
     def __init__(
-        self, layout: RowLayout, groups: Groups, keys: Dependence, threads: int | None
+        self,
+        layout: RowLayout,
+        groups: Groups,
+        keys: Dependence,
+        threads: int | None,
+        scatter: bool,
     ) -> None:
         self.data, self.shared, self.threads = layout.data, groups.shared, threads
+        self.scatter = scatter and groups.shared  # the solver can take periods in any order
         self.n_problems = len(groups.offsets) - 1
         self.rows, self.owners = groups.order, None
         if self.n_problems != 1:
@@ -43,6 +50,14 @@ class KeyedRows:
 
     def layout(self, keys: list[RowIndex], gap: int = 0) -> RowLayout:
         """With a period for each value of one or two keys. The first's lie over ``gap`` apart."""
+        if self.scatter and len(keys) == 1 and len(keys[0]) > LONGEST_PIECE:
+            own, count = keys[0], int(keys[0].max()) + 1
+            if 8 * count > len(own):
+                own, count = compacted(own, count, self.threads)
+            if 4 * count <= len(own):  # else the table would rival the data
+                return RowLayout(
+                    self.data, Groups(np.array([0, len(own)]), self.rows, own, True, count)
+                )
         order, codes = self._sorted(keys)
         periods = codes[0].astype(np.int64)
         if len(codes) > 1:
@@ -59,8 +74,8 @@ class KeyedRows:
     def _rank_times(self, time: RowIndex) -> None:
         """A lag is a step among the problem's own times."""
         if self.owners is None:
-            ranks = np.cumsum(np.bincount(time) > 0, dtype=np.int32)
-            self.time, self.n_times = ranks.take(time), np.array([ranks.max(initial=0)], np.int64)
+            self.time, count = compacted(time, int(time.max(initial=0)) + 1, self.threads)
+            self.n_times = np.array([count])
             return
         order, (times,) = self._sorted([time])
         is_new = (np.diff(times, prepend=-1) | np.diff(self.owners, prepend=-1)) != 0
@@ -97,7 +112,7 @@ def _composed(first: RowIndex | None, then: RowIndex | None) -> RowIndex | None:
 
 
 def keyed_rows(
-    layout: RowLayout, keys: Dependence, threads: int | None
+    layout: RowLayout, keys: Dependence, threads: int | None, scatter: bool
 ) -> Iterator[tuple[Ints | None, KeyedRows]]:
     """Some problems at a time, with their numbers; those are None where all come at once."""
     data, groups = layout.data, layout.groups
@@ -107,7 +122,7 @@ def keyed_rows(
             rows = np.tile(np.arange(data.n_rows, dtype=np.int32), data.n_problems)
             groups = Groups(np.arange(data.n_problems + 1) * data.n_rows, rows)
     if "windows" not in layout.traits:
-        yield None, KeyedRows(layout, groups, keys, threads)
+        yield None, KeyedRows(layout, groups, keys, threads, scatter)
         return
     problems, starts, stops = layout.ranges()
     done = np.cumsum(stops - starts) // _MOST_LISTED
@@ -117,4 +132,4 @@ def keyed_rows(
         positions = np.repeat((starts[low:high] - offsets[:-1]).astype(np.int32), lengths)
         positions += np.arange(offsets[-1], dtype=np.int32)
         windows = Groups(offsets, _composed(groups.order, positions))
-        yield problems[low:high], KeyedRows(layout, windows, keys, threads)
+        yield problems[low:high], KeyedRows(layout, windows, keys, threads, False)

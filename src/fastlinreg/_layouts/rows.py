@@ -36,6 +36,7 @@ class RowLayout(Layout):
         else:
             self.name, self.traits = "groups", frozenset({"groups"})
             self.batch_shape = data.batch_shape if groups.shared else (len(groups.offsets) - 1,)
+            self.traits |= {"unsorted periods"} if groups.n_unsorted else set()
             self.longest = int(np.diff(groups.offsets).max(initial=0))
         if isinstance(data.X, Sparse):
             self.traits |= {"sparse"}

@@ -22,6 +22,7 @@ MAX_LANES = 8
 # the pool, to 2 ms.
 LEAST_WORK, MOST_WORK = 4e5, 8e6
 ALWAYS_SHORT = 4096  # rows, up to which a span is never cut
+LONGEST_PIECE = 2**17  # rows, past which it always is
 WAVE_BYTES = 2**22  # of the pieces' summaries that wait to be merged
 
 
@@ -45,7 +46,9 @@ def is_one_task(job: Job, count: int, n_rows: int) -> bool:
 def piece_rows(n_rows: float, width: int) -> int:
     """The most rows of a short span, in a table of so many."""
     least = max(ALWAYS_SHORT, 128 * width)  # beside which folding and merging cost little
-    return int(min(max(task_work(n_rows * row_work(width)) / row_work(width), least), 2**17))
+    return int(
+        min(max(task_work(n_rows * row_work(width)) / row_work(width), least), LONGEST_PIECE)
+    )
 
 
 def lengths_of(job: Job, spans: Spans) -> Ints:

@@ -285,6 +285,11 @@ class Figures:
         with np.errstate(all="ignore"):
             loglik = -n * (np.log(estimates.resid_norm) + (np.log(2 * np.pi / n) + 1) / 2)
         logs = estimates.log_weights
+        if logs is not None and np.isnan(logs).any():
+            raise ValueError(
+                "the likelihood needs the logarithms of the weights, which this fit did not keep; "
+                "fit again with full_cov=True"
+            )
         return self._shaped(loglik if logs is None else loglik + logs / 2)
 
     @cached_property

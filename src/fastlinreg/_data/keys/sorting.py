@@ -223,6 +223,16 @@ def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
     return ranks, levels
 
 
+def compacted(codes: RowIndex, count: int, threads: int | None) -> tuple[RowIndex, int]:
+    """Renumber codes from 0 to count as ranks among those that occur, and count those."""
+    occurs, ranks = np.zeros(count, np.bool_), np.empty_like(codes)
+    parts = slices(len(codes), 2**17)
+    run(lambda part: occurs.put(codes[part], True), parts, threads)  # any order gives the same
+    table = np.cumsum(occurs, dtype=np.int32) - 1
+    run(lambda part: grouping.translate(codes[part], table, ranks[part]), parts, threads)
+    return ranks, int(table[-1]) + 1
+
+
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:
     """Put the rows of each group in order of time. The order is sorted in place."""
     offsets = groups.offsets

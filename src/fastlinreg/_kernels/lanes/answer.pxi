@@ -65,6 +65,8 @@ cdef int make_answer(
     answer.n_cells = answer.at_root + (k * slots if output.root else 0)
     answer.spare = <num*>arena.take(2 * slots * sizeof(num))
     answer.cells = <vec*>arena.take(model.tile * answer.n_cells * sizeof(vec))
+    for k in range(model.tile):
+        answer.cells[k * answer.n_cells + CELL_N_CELLS] = splat(0)
     return 0
 
 

@@ -2,7 +2,8 @@
 #
 # Rows come in order of period, and the scores of one period are summed into a *cell*. A problem
 # that has a lane to itself adds its cells to the meat as they close. A long problem is cut across
-# lanes and threads, wherever its cells lie, so each piece only lists its cells in a table.
+# lanes and threads, wherever its cells lie, so each piece only lists its cells in a table. If it
+# has few cells beside its rows, those need no order: each is added to its cell's row of the table.
 
 from libc.string cimport memmove
 
@@ -137,6 +138,39 @@ cdef inline void add_consecutive(
     b.newest = newest
 
 
+cdef inline Py_ssize_t scattered_width(Py_ssize_t slots) noexcept nogil:
+    """Of a table for rows in any order: whole cache lines, of occupancy and then the scores."""
+    return (slots + 8) // 8 * 8
+
+
+cdef void scatter_scores(
+    Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual
+) noexcept nogil:
+    cdef const Block* block = &reducer.block
+    cdef const int32_t* codes = block.rows.codes
+    cdef Py_ssize_t row, group, first, j, ahead, width = scattered_width(b.slots)
+    cdef vec square[LANES]
+    cdef double* out
+    cdef int i, lane
+    for row in range(block.count):
+        for lane in range(LANES):
+            ahead = block.first[lane] + row + 48 // LANES
+            prefetch(b.table + codes[min(ahead, block.rows.n_positions - 1)] * width)
+        for group in range(b.slots // LANES + 1):
+            first = group * LANES
+            for i in range(LANES):
+                j = first + i - AT_SCORES
+                square[i] = (
+                    absolute(rounded(reducer.slots[row])) if j < 0 else splat(0) if j >= b.slots
+                    else rounded(orthonormal[j * STRIDE + row]) * rounded(residual[row])
+                )
+            transpose(square)
+            for lane in range(LANES):
+                if row < block.left[lane]:
+                    out = b.table + codes[block.first[lane] + row] * width + first
+                    store(out, load(out) + square[lane])
+
+
 cdef void add_scores(
     Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual,
     const vec* gaps,
@@ -145,6 +179,9 @@ cdef void add_scores(
     cdef const Block* block = &reducer.block
     cdef Py_ssize_t row, j
     cdef vec gap, error
+    if block.rows.codes:
+        scatter_scores(b, reducer, orthonormal, residual)
+        return
     if b.same_lags and b.slots <= MAX_SMALL and not (block.rows.periods or b.table):
         with_up_to_8(<int>b.slots, add_consecutive, b, orthonormal, residual, block.count)
         return
@@ -164,7 +201,7 @@ cdef void add_scores(
 cdef void end_bartlett(Bartlett* b, const RowsView* rows, const Lanes* lanes) noexcept nogil:
     cdef Py_ssize_t stops[LANES]
     cdef Py_ssize_t j
-    if b.table:
+    if b.table:  # scattered rows leave no cell occupied
         for j in range(LANES):
             stops[j] = lanes.start[j] + lanes.length[j]
         list_cells(b, ~no_lanes(), rows, stops, 0)

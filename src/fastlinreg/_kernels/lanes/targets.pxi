@@ -78,7 +78,9 @@ cdef int sum_panel_meat(
     cdef vec sums[TARGET_PRODUCTS]
     cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots
     cdef Py_ssize_t n_rows = panels.block.rows.n_rows, n_vectors = (count + LANES - 1) // LANES
+    cdef Py_ssize_t pairs = (n_vectors + 1) // 2
     cdef const vec* own
+    cdef Coming ahead
     for i in range(n_vectors):
         start_bartlett(meats.bartlett + i, splat(meats.bartlett[i].depth - 1))
         memset(meats.bartlett[i].meat, 0, triangle(slots) * sizeof(vec))
@@ -91,6 +93,9 @@ cdef int sum_panel_meat(
                     panels.table[(step * slots + j) * STEP + row] if j or panels.intercept else 0
                 )
         for i in range(n_vectors):
+            ahead = values_to_come(panels, first, step * pairs + i // 2, pairs)
+            for row in range(STEP):
+                prefetch(ahead.at + row * ahead.stride + i % 2 * sizeof(vec))
             own = panels.sums + i * panels.n_sums
             sums[TARGET_SHIFT] = own[TARGET_SHIFT]
             stage(panels, first, first + i * LANES, step, sums, values, NULL)
@@ -159,6 +164,7 @@ def project_targets(
         raise ValueError("the basis belongs to another model")
     if view.errors == HAC:
         make_panel_meat(&meats, slots, output.view.most_lags, arena)
+        panels.panel = min(panels.panel, PANEL // 2)  # so that it stays in the second cache
     cdef vec* cells = answer.cells
     cells[CELL_COUNT] = splat(n_obs)
     cells[CELL_RANK] = splat(rank)

@@ -162,6 +162,8 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     make_summary(&summary, view, arena)
     make_reducer(&row_pass.reducer, &rows.view, view, arena)
     make_finisher(&finisher, view, &output.view, arena)
+    if rows.view.codes:
+        raise ValueError("periods in any order need a table of cells")
     if view.errors == HAC:
         make_room_for_cells(&finisher.residuals, view, output.view.most_lags, arena)
     row_pass.lanes, row_pass.timer = &units.lanes, SignalTimer(0)
@@ -292,6 +294,7 @@ def residual_sums(
     """Return the sums of a second pass over one span of a unit, given the whole unit's summary.
 
     Clustered and HAC errors list their `cells` (tile, 1 + rows, 2 + terms) in place of the meat.
+    With periods in any order, they add to those of a table with a row for each.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
@@ -316,9 +319,10 @@ def residual_sums(
     take_units(&units, &rows.view, 0)
     spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
     if view.errors == HAC:
-        if cells is None or (cells.shape[0], cells.shape[1], cells.shape[2]) != (
-            view.tile, units.lanes.length[0] + 1, view.n_terms + 2
-        ):
+        shape = view.tile, units.lanes.length[0] + 1, view.n_terms + 2
+        if rows.view.codes:
+            shape = view.tile, rows.view.n_codes, scattered_width(view.n_terms + 1)
+        if cells is None or (cells.shape[0], cells.shape[1], cells.shape[2]) != shape:
             raise ValueError("the table of cells belongs to another span")
         make_room_for_cells(&residuals, view, 0, arena)
         for j in range(view.tile):

@@ -14,7 +14,6 @@ from ... import _parallel
 from ..._core.data import Array, Data, Sparse
 from ..._core.memory import require_memory
 from ..._core.typing import Floats, Ints
-from ..._cov.bartlett import BartlettSum
 from ..._estimates import Estimates
 from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
@@ -28,6 +27,7 @@ from ..._layouts.tasks import Advance
 from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
 from ..penalty import Choice
+from .cells import sums_of_cells
 
 _ONE = Spans(range(1))
 
@@ -151,7 +151,7 @@ def _residual_sums(
 ) -> Floats:
     pieces, owners = tasks.pieces_of(job, spans)
     if job.spec.cov_type in ("cluster", "hac"):
-        return _sums_of_cells(job, pieces, owners, output, kernels, records)
+        return sums_of_cells(job, pieces, owners, output, kernels, records)
 
     def of_piece(piece: slice) -> Floats:
         record = records[owners[piece]]
@@ -162,37 +162,6 @@ def _residual_sums(
     sums = _parallel.run(of_piece, _parallel.slices(len(owners), 1), job.spec.threads)
     with np.errstate(all="ignore"):
         return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
-
-
-def _sums_of_cells(
-    job: Job, pieces: Spans, owners: Ints, output: Output, kernels: LaneKernels, records: Floats
-) -> Floats:
-    """The threads list each piece's cells (see bartlett.pxi), which are then added in order."""
-    slots, lengths = job.terms.count + 1, tasks.lengths_of(job, pieces)
-
-    def of_piece(at: int) -> tuple[Floats, Floats]:
-        cells, own = np.empty((job.tile, lengths[at] + 1, slots + 1)), slice(at, at + 1)
-        record, piece = records[owners[own]], pieces.take(own)
-        sums = kernels.residual_sums(job.rows, job.model, output, record, piece, cells)
-        return np.reshape(sums, (job.tile, -1)), cells[:, : int(sums[kernels.cells_in_sums])]
-
-    def of_unit(numbers: Ints) -> Floats:
-        problem, tile = divmod(pieces.units[numbers[0]], job.n_tiles)
-        lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
-        meats, all_sums = [BartlettSum(lags, slots) for _ in range(job.tile)], []
-        for wave in _parallel.slices(len(numbers), 8):
-            for sums, cells in _parallel.run(of_piece, numbers[wave].tolist(), job.spec.threads):
-                all_sums.append(sums)
-                for meat, own in zip(meats, cells, strict=True):
-                    meat.add(own[:, 0], own[:, 1:])
-        total: Floats = np.sum(all_sums, axis=0)
-        lower = np.tril_indices(slots)
-        total[:, kernels.cells_in_sums] = meats[0].n_periods
-        total[:, -len(lower[0]) :] = [meat.meat()[lower] for meat in meats]
-        return total.ravel()
-
-    with np.errstate(all="ignore"):
-        return np.array([of_unit(np.flatnonzero(owners == unit)) for unit in range(len(records))])
 
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:

@@ -1,0 +1,85 @@
+"""The second pass of clustered and HAC errors over long problems. See bartlett.pxi."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.memory import zeros_on_lines
+from ..._core.typing import AnyArray, Floats, Ints
+from ..._cov.bartlett import BartlettSum
+from ..._kernels.families import LaneKernels
+from ..._kernels.model import Output
+from ..._layouts import tasks
+from ..._layouts.job import Job, Spans
+
+# Given a piece's number and a table, it fills the table and returns the other sums (tile, ...).
+Pass = Callable[[int, Floats], Floats]
+# Each target's periods and scores, stretch by stretch in order of period.
+Cells = Iterator[list[tuple[AnyArray, Floats]]]
+
+_MOST_TABLES = 16
+
+
+def sums_of_cells(
+    job: Job, pieces: Spans, owners: Ints, output: Output, kernels: LaneKernels, records: Floats
+) -> Floats:
+    """The threads find the pieces' cells, which are then added in order."""
+    slots, lengths = job.terms.count + 1, tasks.lengths_of(job, pieces)
+
+    def pass_over(at: int, table: Floats) -> Floats:
+        own = slice(at, at + 1)
+        record, piece = records[owners[own]], pieces.take(own)
+        sums = kernels.residual_sums(job.rows, job.model, output, record, piece, table)
+        all_sums[at] = np.reshape(sums, (job.tile, -1))
+        return all_sums[at]
+
+    all_sums: dict[int, Floats] = {}
+    totals, lower = [], np.tril_indices(slots)
+    for unit in range(len(records)):
+        numbers = np.flatnonzero(owners == unit).tolist()
+        problem, tile = divmod(pieces.units[numbers[0]], job.n_tiles)
+        lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
+        meats = [BartlettSum(lags, slots) for _ in range(job.tile)]
+        if job.groups and job.groups.n_unsorted:
+            cells = _scattered(job, numbers, pass_over, job.groups.n_unsorted)
+        else:
+            cells = _listed(job, numbers, pass_over, lengths, kernels.cells_in_sums)
+        with np.errstate(all="ignore"):
+            for stretch in cells:
+                for meat, (periods, scores) in zip(meats, stretch, strict=True):
+                    meat.add(periods, scores)
+            total = np.sum([all_sums.pop(at) for at in numbers], axis=0)
+            total[:, kernels.cells_in_sums] = meats[0].n_periods
+            total[:, -len(lower[0]) :] = [meat.meat()[lower] for meat in meats]
+        totals.append(total.ravel())
+    return np.array(totals)
+
+
+def _listed(job: Job, numbers: list[int], pass_over: Pass, lengths: Ints, at_count: int) -> Cells:
+    def of_piece(at: int) -> Floats:
+        table = np.empty((job.tile, lengths[at] + 1, job.terms.count + 2))
+        return table[:, : int(pass_over(at, table)[0, at_count])]
+
+    for wave in _parallel.slices(len(numbers), 8):
+        for table in _parallel.run(of_piece, numbers[wave], job.spec.threads):
+            yield [(own[:, 0], own[:, 1:]) for own in table]
+
+
+def _scattered(job: Job, numbers: list[int], pass_over: Pass, n_periods: int) -> Cells:
+    """The number of tables depends on the shape alone, so that the bits do too."""
+    slots = job.terms.count + 1
+    n_tables = min(max(job.data.n_rows // (8 * n_periods), 2), _MOST_TABLES)
+
+    def fill(share: slice) -> Floats:
+        table = zeros_on_lines((job.tile, n_periods, slots + 1 + -(slots + 1) % 8))
+        for at in numbers[share]:
+            pass_over(at, table)
+        return table
+
+    shares = _parallel.slices(len(numbers), -(-len(numbers) // n_tables))
+    first, *others = _parallel.run(fill, shares, job.spec.threads)
+    for part in _parallel.slices(n_periods, 2**13):
+        table = sum((other[:, part] for other in others), first[:, part])
+        used = np.flatnonzero(table[0, :, 0])
+        yield [(used + part.start, own.take(used, axis=0)[:, 1 : slots + 1]) for own in table]
