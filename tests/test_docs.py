@@ -69,5 +69,6 @@ def test_example_runs(script, tmp_path):
     ],
 )
 def test_examples_in_docstrings(module):
+    pytest.importorskip("pandas")
     results = doctest.testmod(pytest.importorskip(module), extraglobs={"flr": fastlinreg})
     assert not results.failed

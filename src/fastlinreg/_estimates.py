@@ -81,6 +81,7 @@ class Estimates:
     lags: Ints | None = None
     n_clusters: Ints | None = None
     df_test: Ints | None = None
+    clipped: Flags | None = None  # two-way: a negative eigenvalue was set to 0
     df_params: Ints | None = None  # (entries, k): of an average, whose parameters each have theirs
 
     log_weights: Floats | None = None  # with weights: the sum of their logarithms
@@ -100,6 +101,7 @@ class Estimates:
         """Make room that a solver must fill. ``status`` and the flags start as zeros."""
         k, slots = terms.count + spec.intercept, terms.count + 1
         full_cov, tests_nulls = spec.full_cov, spec.full_cov or spec.singular == "nan"
+        tests_nulls |= spec.solver == "descent" and not spec.steps  # no errors tell what is aliased
         keep_local = terms.degree > 1 or spec.origins or tests_nulls
         floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
         require_memory(8 * entries * floats, "the result")

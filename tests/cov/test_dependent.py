@@ -316,6 +316,7 @@ def test_clusters_are_counted_after_rows_are_dropped():
     [
         ({"cov_type": "cluster", "clusters": FIRM[1:]}, "clusters has 39 values"),
         ({"cov_type": "hac", "time": YEAR[1:]}, "time has 39 values"),
+        ({"cov_type": "hac", "time": (YEAR, FIRM)}, "time must be one column"),
         ({"cov_type": "hac", "lags": -1}, "lags must be"),
         ({"cov_type": "hac", "lags": 10**9}, "lags is 1,000,000,000"),
         ({"cov_type": "cluster", "clusters": (FIRM, FIRM, YEAR)}, "clusters has 3 keys"),

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from checks import quietly
@@ -193,3 +194,54 @@ def test_an_average_leaves_out_each_parameters_own_gaps(lags, tmp_path):
     assert "Fama-MacBeth" in mean[1].summary()
     with pytest.raises(ValueError, match="single fit"):
         mean[1].average()
+
+
+def test_a_clipped_covariance_gives_no_false_joint_test():
+    draws, (firm, year) = np.random.default_rng(1), np.divmod(np.arange(500), 10)
+    design = draws.normal(size=(400, 500, 3)) + np.array([0, 0, 2000])
+    options = {"cov_type": "cluster", "clusters": (firm, year), "full_cov": True}
+    fit = flr.fit(design, draws.normal(size=(400, 500)), **options)
+    pvalue = fit.test().pvalue
+    assert 0.1 < np.isnan(pvalue).mean() < 0.5
+    assert np.nanmin(pvalue) > 1e-8
+    assert "joint tests are NaN" in fit[int(np.isnan(pvalue).argmax())].summary()
+
+
+def test_the_default_test_spares_a_column_of_ones():
+    design = sm.add_constant(X[0])
+    fit = flr.fit(design, Y[0] + 5, intercept=False)
+    assert_allclose(fit.test().pvalue, sm.OLS(Y[0] + 5, design).fit().f_pvalue)
+    with pytest.raises(ValueError, match="name the slopes"):
+        flr.fit(design, Y[0], intercept=False, cov_type="hc1").test()
+
+
+def test_the_default_test_of_a_polynomial_ignores_its_offset():
+    far, near = (flr.fit(np.arange(60.0) + at, Y[0], degree=3, cov_type="hac") for at in (1.7e9, 0))
+    assert_allclose(far.test().fvalue, near.test(["x0", "x0^2", "x0^3"]).fvalue)
+
+
+def test_labels_are_matched_by_name():
+    fit = flr.fit(X[0], Y[0])
+    assert_allclose(fit.test(pd.DataFrame({"x2": [1], "x0": [0]})).estimate, fit.coef[2:])
+    assert_allclose(fit.test(pd.Series({"x2": 1})).estimate, fit.coef[2])
+    labelled = fit.test(["x0", "x1"], pd.Series({"x1": 1, "x0": 0}))
+    assert labelled.fvalue == fit.test(["x0", "x1"], [0, 1]).fvalue
+
+
+def test_rounding_rejects_nothing_in_a_perfect_fit():
+    fit = flr.fit(X, X @ [0.1, 0.1, 0.3] + 0.7, full_cov=True)
+    assert np.isnan([fit.test({"x0": 1, "x1": -1}).pvalue, fit.test("x0", 0.1).pvalue]).all()
+    assert (fit.test("x0", 0.2).pvalue < 1e-100).all()
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, "descent"])
+def test_an_average_keeps_what_singular_fits_determine(solver):
+    design, y = rng.normal(size=(12, 20, 4)), rng.normal(size=(12, 20))
+    design[:, :, 3], design[3:, :, 2] = 2 * design[:, :, 0], 0
+    fit = quietly(flr.fit, design, y, solver=solver)
+    mean = fit.average()
+    assert_allclose(mean.params[[0, 2]], fit.params[:, [0, 2]].mean(axis=0))
+    assert_allclose(mean.test().pvalue, mean.test(["x1", "x2"]).pvalue, equal_nan=False)
+    assert mean.test().df == (2, 2)
+    assert "constant" not in mean.summary()
+    assert "Fama-MacBeth" in str(flr.compare([mean]))

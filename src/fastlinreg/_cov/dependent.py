@@ -49,7 +49,7 @@ def _unsolved(spec: Spec, layout: RowLayout) -> Estimates:
     out.n_obs[:], out.df_test = 0, np.zeros(entries, np.int64)
     out.log_weights = None if layout.data.weights is None else np.zeros(entries)
     if spec.cov_type == "cluster":
-        out.lags = None
+        out.lags, out.clipped = None, np.zeros(entries, np.bool_)
     else:
         out.n_clusters = None
     return out

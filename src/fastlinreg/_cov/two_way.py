@@ -25,6 +25,7 @@ def combine(
         with np.errstate(all="ignore"):
             _combine([part.take(some) for part in parts], [f[some] for f in factors], terms)
 
+    parts[0].clipped = np.zeros(len(factors[0]), np.bool_)
     # Large matrices would start BLAS's own threads.
     step = _BLOCK_VALUES // (terms.count + 1) ** 2 + 1
     run(combine_some, slices(len(factors[0]), step), threads if terms.count < 32 else 1)
@@ -43,28 +44,30 @@ def _combine(parts: list[Estimates], factors: list[Floats], terms: Terms) -> Non
     stacked, signs = np.concatenate(roots, axis=1), np.repeat([1.0, 1.0, -1.0], k)
     known = np.isfinite(stacked).all(axis=(1, 2))
     stacked, origin, first = stacked[known], out.origin[known, None], terms.count + 1 - k
-    raw, is_accurate = _by_eigh(terms.shift(stacked, origin)[:, :, first:], signs)
+    raw, clipped, is_accurate = _by_eigh(terms.shift(stacked, origin)[:, :, first:], signs)
     local = terms.shift(np.pad(raw, [(0, 0), (0, 0), (first, 0)]), -origin)
     if len(hard := np.flatnonzero(~is_accurate)):
         rows, signs = _signed_root(stacked[hard], signs, k)
         both = np.concatenate([terms.shift(rows, origin[hard])[:, :, first:], rows], axis=2)
-        indefinite = (signs < 0).any(axis=1)
+        clipped[hard] = indefinite = (signs < 0).any(axis=1)
         both[indefinite] = _diagonalised(both[indefinite], signs[indefinite], k)
         both *= signs[:, :, None] > 0
         raw[hard], local[hard] = both[:, :, :k], both[:, :, k:]
+    assert out.clipped is not None
+    out.clipped[known] = clipped
     out.root[known], out.root[~known] = local, np.nan
     out.stderr[known] = np.where(np.isnan(out.stderr[known]), np.nan, np.hypot.reduce(raw, axis=1))
     out.stderr[~known] = np.nan
 
 
-def _by_eigh(rows: Floats, signs: Floats) -> tuple[Floats, Flags]:
-    """The result's root, and whether no eigenvalue or variance is near the rounding of the rest."""
+def _by_eigh(rows: Floats, signs: Floats) -> tuple[Floats, Flags, Flags]:
+    """The result's root; if it was clipped; and if no part of it is near the rest's rounding."""
     unit = np.abs(rows).max(axis=(1, 2), keepdims=True, initial=1e-300)
     rows = rows / unit
     values, vectors = np.linalg.eigh(rows.swapaxes(1, 2) * signs @ rows)
     root = (vectors * np.sqrt(values.clip(0))[:, None]).swapaxes(1, 2)
     least = np.minimum(np.abs(values), np.square(root).sum(axis=1)).min(axis=1, initial=1)
-    return root * unit, least > 1e-7
+    return root * unit, values.min(axis=1, initial=0) < 0, least > 1e-7
 
 
 def _signed_root(rows: Floats, signs: Floats, k: int) -> tuple[Floats, Floats]:

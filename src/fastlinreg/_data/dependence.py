@@ -30,6 +30,8 @@ def read_dependence(
     if isinstance(clusters, np.ndarray) and clusters.shape[:-1] == (data.n_rows,):
         clusters = clusters if data.batch_shape else tuple(clusters.T)  # a column for each key
     columns = [] if clusters is None else split_keys(clusters, frame, "clusters")
+    if time is not None and len(split_keys(time, frame, "time")) > 1:
+        raise ValueError("time must be one column, but has several")
     most = 2 if spec.cov_type == "cluster" else 1
     if len(columns) > most:
         raise ValueError(

@@ -95,12 +95,12 @@ cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept no
 cdef inline const Stretch* stretch_at(
     const Source* table, Py_ssize_t column, Py_ssize_t row
 ) noexcept nogil:
-    cdef const ChunkIndex* posts = table.chunk_index + column
-    if not posts.stretch:
+    cdef const ChunkIndex* chunks = table.chunk_index + column
+    if not chunks.stretch:
         return table.stretches + table.first_stretch[column]
-    cdef const Py_ssize_t* post = posts.stretch + (row >> posts.shift)
-    cdef const Stretch* home = table.stretches + post[0]
-    cdef Py_ssize_t half, left = post[1] - post[0] + 1
+    cdef const Py_ssize_t* entry = chunks.stretch + (row >> chunks.shift)
+    cdef const Stretch* home = table.stretches + entry[0]
+    cdef Py_ssize_t half, left = entry[1] - entry[0] + 1
     while left > 1:
         half = left >> 1
         home += half if home[half].start <= row else 0

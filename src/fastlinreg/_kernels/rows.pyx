@@ -409,17 +409,17 @@ cdef class Rows:
 
     cdef int index_chunks(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1:
         """So many that, with chunks of like length, most rows need no search between two."""
-        cdef ChunkIndex* posts = source.chunk_index + column
+        cdef ChunkIndex* chunks = source.chunk_index + column
         cdef Py_ssize_t i, home = source.first_stretch[column]
         cdef Py_ssize_t last = source.first_stretch[column + 1] - 1
-        while n_rows >> posts.shift > 32 * (last + 1 - home):
-            posts.shift += 1
-        cdef Py_ssize_t count = (n_rows >> posts.shift) + 2
-        posts.stretch = <Py_ssize_t*>self.allocate(count * sizeof(Py_ssize_t))
+        while n_rows >> chunks.shift > 32 * (last + 1 - home):
+            chunks.shift += 1
+        cdef Py_ssize_t count = (n_rows >> chunks.shift) + 2
+        chunks.stretch = <Py_ssize_t*>self.allocate(count * sizeof(Py_ssize_t))
         for i in range(count):
-            while home < last and source.stretches[home].stop <= i << posts.shift:
+            while home < last and source.stretches[home].stop <= i << chunks.shift:
                 home += 1
-            posts.stretch[i] = home
+            chunks.stretch[i] = home
         return 0
 
     def read_features(self, Py_ssize_t problem, rows, Py_ssize_t first, double[:, :] out):

@@ -26,10 +26,9 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
     n_fits, entries, k = fit.shape[0], math.prod(fit.shape[1:]), len(fit._names)
     require_memory(40 * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags")
     solved = source.status <= Status.RANK_DEFICIENT
-    is_open = source.aliased
-    if fit._spec.intercept:  # its error is NaN where it takes part in the dependence
-        is_open = np.column_stack([is_open.any(axis=1) & np.isnan(source.stderr[:, 0]), is_open])
-    used = (solved[:, None] & ~is_open & ~np.isnan(source.params)).reshape(n_fits, entries, k)
+    used = (solved[:, None] & ~fit._undetermined & ~np.isnan(source.params)).reshape(
+        n_fits, entries, k
+    )
     params, counts = source.params.reshape(used.shape), used.sum(axis=0)
     spec = Spec(fit._spec.intercept, fit._spec.degree, cov_type="hac", lags=lags, full_cov=True)
     out = Estimates.allocate(entries, fit._terms, spec)

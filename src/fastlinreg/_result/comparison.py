@@ -9,7 +9,7 @@ from .._core.status import Status
 from .._core.terms import distinct_names
 from .figures import Figures
 from .report import Report, Table, latex_text
-from .summary import undetermined
+from .summary import is_average
 
 _UNDEFINED = "n/a"
 _ALIASED = "aliased"
@@ -125,9 +125,7 @@ def _estimate(
     fit: Figures, column: int, digits: int, stars: Sequence[float]
 ) -> tuple[_Cell, _Cell]:
     value, error = fit.params[column], fit.stderr[column]
-    # ``aliased`` does not cover the intercept. Its error is NaN where a dependence involves it.
-    adrift = column < fit._spec.intercept and fit.status is Status.RANK_DEFICIENT
-    if undetermined(fit, column)[0] or (adrift and np.isnan(error)):
+    if fit._undetermined[0, column]:
         return _Cell(_ALIASED), _Cell()
     if not np.isfinite(value):
         return _Cell(_UNDEFINED), _Cell()
@@ -158,7 +156,8 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         )
 
     rows = [
-        row("n_obs", lambda fit: fit.n_obs, ","),
+        row("n_obs", lambda fit: None if is_average(fit) else fit.n_obs, ","),
+        row("fits averaged", lambda fit: fit.n_obs if is_average(fit) else None, ","),
         *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
         row("errors", _kind_of_errors),
         row("clusters", lambda fit: fit.n_clusters, ","),
@@ -185,6 +184,8 @@ def _statistic(value: Any, spec: str) -> _Cell:
 def _kind_of_errors(fit: Figures) -> str:
     if np.isnan(fit.stderr).all():
         return "none"
+    if is_average(fit):
+        return "Fama-MacBeth"
     return _ERRORS.get(fit._spec.cov_type, fit._spec.cov_type.upper())
 
 

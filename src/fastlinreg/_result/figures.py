@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.memory import require_memory
+from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.terms import Terms, distinct_names
 from .._core.typing import AnyArray, Flags, Floats
@@ -85,12 +86,26 @@ class Figures:
         own = self._estimates.df_params
         return self._df_test[:, None] if own is None else own
 
+    @cached_property
+    def _undetermined(self) -> Flags:
+        """(entries, k): ``aliased``, with the intercept too."""
+        own = self._estimates
+        if not self._spec.intercept:
+            return own.aliased
+        is_open = own.aliased.any(axis=1) & np.isnan(own.stderr[:, 0])
+        if own.null_test is not None and own.origin is not None:  # a fit may have no errors at all
+            with np.errstate(all="ignore"):
+                at_zero = self._terms.expand(-own.origin[is_open])
+                is_open[is_open] = is_undetermined(at_zero, own.null_test[is_open])
+        return np.column_stack([is_open, own.aliased])
+
     def _require_covariance(self, wanted: str) -> None:
         if self._estimates.root is not None or self._estimates.shared is not None:
             return
         raise ValueError(
             f"{wanted} needs the whole covariance matrix, which this fit did not keep; "
-            "fit again with full_cov=True"
+            + "fit again with full_cov=True"
+            + " (in fit, with solver='normal' too)" * (self.solver == "descent")
         )
 
     @property

@@ -29,6 +29,11 @@ class Fit(Figures):
 
     ``fit[i]`` is the ``Fit`` of one problem. An index may also hold slices, an integer array
     or a mask, as in ``fit[fit.ok]``.
+
+    See Also
+    --------
+    compare : Single fits side by side.
+    load : Reads what ``save`` wrote.
     """
 
     def __getitem__(self, index: Any) -> "Fit":
@@ -71,6 +76,11 @@ class Fit(Figures):
         ------
         KeyError
             If no group has this key.
+
+        Examples
+        --------
+        >>> flr.fit_groups([1, 2, 1, 2], [1, 2, 1, 4], list("aabb")).get("b").coef
+        array([3.])
         """
         timeline = self._axes.timeline
         if timeline is not None and timeline.keys is not None:
@@ -87,6 +97,12 @@ class Fit(Figures):
         The best rate is the one that converged to the least cost in the fewest steps. If
         none converged, it is the one that ended at the lowest cost. A fit without an axis of
         rates is returned as it is.
+
+        Examples
+        --------
+        >>> rates = flr.gradient_descent([1, 2, 3], [2, 4, 6], learning_rate=[0.1, 0.3])
+        >>> rates.best().learning_rate
+        np.float64(0.3)
         """
         return selection.best_rates(self)
 
@@ -97,7 +113,7 @@ class Fit(Figures):
         ----------
         R : array-like of shape (k,) or (q, k), dict, or list of names or dicts, optional
             A dict maps names to weights, and a name stands for that parameter alone. By default
-            every slope is tested.
+            every slope is tested; columns that span a constant are tested against that alone.
         value : float or array-like
             It broadcasts against the result's ``estimate``.
 
@@ -176,6 +192,17 @@ class Fit(Figures):
         ndarray of shape (*batch, m, *targets)
             Shaped like y, after any axis of learning rates. NaN for a row with a missing
             value and for a problem without a solution.
+
+        Raises
+        ------
+        ValueError
+            If X does not match the fit's features or axes, or a key is unknown.
+
+        Examples
+        --------
+        >>> fit = flr.fit([1, 2, 3, 4], [3, 5, 7, 10])
+        >>> fit.predict([5])
+        array([12.])
         """
         return prediction.predict(self, read_points(self, X, groups, unknown, data))
 
@@ -194,6 +221,17 @@ class Fit(Figures):
         Returns
         -------
         ndarray of shape (*batch, m, *targets)
+
+        Raises
+        ------
+        ValueError
+            As for ``predict``, and if y does not match X.
+
+        Examples
+        --------
+        >>> fit = flr.fit([1, 2, 3, 4], [3, 5, 7, 10])
+        >>> fit.residuals([4], [10])
+        array([0.3])
         """
         points = read_points(self, X, groups, unknown, data)
         return Observed(self, points, y, data).minus(*prediction.predict_in_parts(self, points))
@@ -227,6 +265,17 @@ class Fit(Figures):
         lower, upper : ndarray of shape (*batch, m, *targets)
             NaN for a penalised fit, without residual degrees of freedom, and at a row that the
             data of a singular fit do not determine.
+
+        Raises
+        ------
+        ValueError
+            As for ``predict``, and if the fit did not keep its covariance.
+
+        Examples
+        --------
+        >>> fit = flr.fit([1, 2, 3, 4], [3, 5, 7, 10])
+        >>> [round(float(end[0]), 2) for end in fit.predict_interval([5])]
+        [9.37, 14.63]
         """
         points = read_points(self, X, groups, unknown, data)
         precision = read_new_weights(self, points, kind, weights, data)
@@ -246,6 +295,12 @@ class Fit(Figures):
         -------
         str
             Text, which a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> fit = flr.fit([1, 2, 3, 4], [3, 5, 7, 10])
+        >>> fit.summary().splitlines()[0]
+        'Fit: OK'
         """
         limit = None if max_rows is None else read_count(max_rows, "max_rows", least=0)
         return as_summary(summarize(self, level, limit))
@@ -273,6 +328,17 @@ class Fit(Figures):
             The coverage of ``lower`` and ``upper``.
         library : {"pandas", "polars", "pyarrow"}, optional
             By default that of the input, or else the first of these that is installed.
+
+        Raises
+        ------
+        ImportError
+            If no frame library is installed.
+
+        Examples
+        --------
+        >>> fit = flr.fit([1, 2, 3, 4], [3, 5, 7, 10])
+        >>> fit.to_frame(long=True, library="pandas").shape[0]
+        2
         """
         return export.to_frame(self, long, stats, level, library)
 
@@ -337,5 +403,10 @@ class Fit(Figures):
         ----------
         path : str or Path
             Used as given: no suffix is added. If saving fails, an earlier file stays whole.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written.
         """
         storage.save(self, path)

@@ -12,7 +12,7 @@ from .._data.keys.groups import Key
 from .figures import Figures
 from .naming import batch_noun, counted, describe_entry
 from .selection import select
-from .summary import determined_values, quantiles, undetermined
+from .summary import determined_values, quantiles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -181,7 +181,7 @@ def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple[
 
 
 def _count_aliased(fit: Figures, columns: list[int]) -> int:
-    return sum(int(np.count_nonzero(undetermined(fit, column))) for column in columns)
+    return sum(int(np.count_nonzero(fit._undetermined[:, column])) for column in columns)
 
 
 def _left_out(aliased: int) -> str:

@@ -104,7 +104,7 @@ def _restore_estimates(
         "aliased": ("?", (terms.count,)),
         "origin": ("f8", (terms.n_features,)),
         "negligible": ("?", (k,)),
-        "spans_constant": ("?", ()),
+        **dict.fromkeys(["spans_constant", "clipped"], ("?", ())),
         "local": ("f8", (terms.count + 1,)),
         "root": ("f8", (k, terms.count + 1)),
         "null_test": ("f8", (2, terms.count + 1)),

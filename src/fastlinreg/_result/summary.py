@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._core.status import Status
-from .._core.typing import AnyArray, Flags, Floats
+from .._core.typing import AnyArray, Floats
 from .figures import Figures
 from .naming import batch_noun, counted
 from .report import Report, Table
@@ -22,6 +22,10 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     # Windows always start short of rows: the count says so, and no remedy is due.
     expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
     notes = diagnose(fit, fit._estimates.status != expected.value)
+    if is_average(fit):
+        notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
+    if fit._estimates.clipped is not None and fit._estimates.clipped.any():
+        notes.append("Negative eigenvalues of the covariance are set to 0, so joint tests are NaN.")
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
@@ -48,15 +52,13 @@ def quantiles(values: AnyArray, shares: list[float]) -> Floats:
     return between
 
 
-def undetermined(fit: Figures, column: int) -> Flags:
-    """The entries in which this column of ``params`` is aliased, so that its value is arbitrary."""
-    aliased, term = fit._estimates.aliased, column - fit._spec.intercept
-    return aliased[:, term] if term >= 0 else np.zeros(len(aliased), bool)
+def is_average(fit: Figures) -> bool:
+    return fit._estimates.df_params is not None
 
 
 def determined_values(fit: Figures, column: int) -> Floats:
     """This column of ``params``, with NaN where it is aliased."""
-    values, aliased = fit._estimates.params[:, column], undetermined(fit, column)
+    values, aliased = fit._estimates.params[:, column], fit._undetermined[:, column]
     return np.where(aliased, np.nan, values) if aliased.any() else values
 
 
@@ -90,7 +92,7 @@ def _settings(fit: Figures) -> str:
 
 
 def _errors(fit: Figures) -> str:
-    if fit._estimates.df_params is not None:
+    if is_average(fit):
         return f"Fama-MacBeth standard errors ({counted(fit._spec.lags or 0, 'lag')})"
     if fit.n_clusters is not None:
         count = "" if fit.shape else f" ({counted(fit.n_clusters, 'cluster')})"
@@ -127,7 +129,7 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
     ]
     if fit.aliased.any():
         header.append("")
-        for row, aliased in zip(rows, [False] * fit._spec.intercept + [*fit.aliased], strict=False):
+        for row, aliased in zip(rows, fit._undetermined[0], strict=False):
             row.append("aliased" if aliased else "")
     return Table(header, rows)
 
@@ -153,7 +155,7 @@ def _spreads(fit: Figures, shown: int) -> Table:
     if fit._estimates.aliased.any():
         header.append("aliased")
         for at, row in enumerate(rows):
-            count = np.count_nonzero(undetermined(fit, at)) if at < shown else 0
+            count = np.count_nonzero(fit._undetermined[:, at]) if at < shown else 0
             row.append(f"{count:,}" if count else "")
     return Table(header, rows)
 

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from .._core.data import EPS
+from .._core.memory import require_memory
 from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._cov import inference
 from .._data.arrays import real_array
-from .._data.frames import Series, recognise
+from .._data.frames import Frame, Series, recognise
 from .._parallel import slices
 from .figures import Figures
 from .naming import counted, listing
 
 _BLOCK_VALUES = 2**18
+# For each entry: F, the number of restrictions, and each one's estimate, error and df.
+_Found = tuple[Floats, AnyArray, Floats, Floats, AnyArray]
 
 
 class WaldTest:
@@ -55,71 +59,115 @@ class WaldTest:
 
 def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
     estimates, first = fit._estimates, int(fit._spec.intercept)
-    given = np.eye(len(fit._names))[first:] if R is None else _read_restrictions(fit, R)
-    rows = np.atleast_2d(given)
-    values = _read_value(fit, value, given.shape[:-1]).reshape(-1, len(rows) or 1)[:, : len(rows)]
-    n_tested = np.full(len(estimates.status), len(rows))
-    if R is None:  # in a singular fit, as many as the data determine
-        n_tested = np.maximum(estimates.rank - first, 0).astype(np.int64)
-    alone = np.count_nonzero(rows, axis=1) == 1
-    own = np.abs(rows).argmax(axis=1) if rows.size else np.empty(0, np.int64)
-    weight = rows[np.arange(len(rows)), own]
-    estimate, stderr = estimates.params[:, own] * weight, estimates.stderr[:, own] * np.abs(weight)
-    df_rows = np.broadcast_to(fit._df_test[:, None], estimate.shape)
-    if estimates.df_params is not None:
-        df_rows = np.where(rows != 0, estimates.df_params[:, None], 2**62).min(axis=2)
-    df = df_rows.min(axis=1) if len(rows) else fit._df_test
+    given = None if R is None else _read_restrictions(fit, R)
+    shape = (fit._terms.count,) if given is None else given.shape[:-1]
+    values = _read_value(fit, _in_order_of(R, value), shape)
+    if given is None and values.any():
+        require_memory(8 * len(fit._names) ** 2, "a test of every slope")
+        given = np.eye(len(fit._names))[first:]
     with np.errstate(all="ignore"):
-        if R is None and not values.any() and _r2_tells(fit):
-            unexplained = estimates.unexplained
-            fvalue = (1 - unexplained) / unexplained * df / np.where(n_tested, n_tested, np.nan)
-            fvalue[(df <= 0) | (estimates.status > Status.RANK_DEFICIENT)] = np.nan
-        elif len(rows) == 1 and alone[0]:
-            fvalue = np.square((estimate - values) / stderr)[:, 0]
+        if given is None:
+            fvalue, n_tested, estimate, stderr, df_rows = _test_every_slope(fit)
         else:
-            fit._require_covariance("a test of several parameters")
-            fvalue = np.empty(len(df))
-            for part in slices(
-                len(df), _BLOCK_VALUES // ((len(rows) + 1) * len(fit._names) + 1) + 1
-            ):
-                found, root, is_open = _contrasts(fit, rows, part)
-                estimate[part, ~alone] = np.where(is_open, np.nan, found)[:, ~alone]
-                spread = np.hypot.reduce(root, axis=1)
-                stderr[part, ~alone] = np.where(is_open, np.nan, spread)[:, ~alone]
-                gaps = np.where(np.isnan(estimate[part]), found, estimate[part]) - values[part]
-                fvalue[part] = _wald(gaps, root, spread, n_tested[part])
-                if R is not None or values.any() or not _has_smallest_root(fit):
-                    fvalue[part][is_open.any(axis=1)] = np.nan
-    if estimates.negligible is not None and not values.any():  # as in Fit.tvalue
-        fvalue[estimates.negligible[:, (rows != 0).any(axis=0)].all(axis=1)] = np.nan
-    if estimates.n_clusters is not None:  # so few clusters leave the covariance singular
+            rows = np.atleast_2d(given)
+            values = values.reshape(-1, len(rows))
+            fvalue, n_tested, estimate, stderr, df_rows = _test_rows(fit, rows, values)
+    df = fit._df_test
+    if estimates.df_params is not None:
+        df = np.where(np.isnan(estimate), df[:, None], df_rows).min(axis=1, initial=2**62)
+    # So few clusters or fits, or an eigenvalue set to 0, leave the covariance singular.
+    if estimates.n_clusters is not None or estimates.df_params is not None:
         fvalue[n_tested > df] = np.nan
-    each = [fit._shaped(a if given.ndim > 1 else a[:, 0]) for a in (estimate, stderr, df_rows)]
+    if estimates.clipped is not None:
+        fvalue[estimates.clipped & (n_tested > 1)] = np.nan
+    df_rows = np.broadcast_to(df_rows, estimate.shape)
+    each = [fit._shaped(a if shape else a[:, 0]) for a in (estimate, stderr, df_rows)]
     return WaldTest(fit._shaped(fvalue), (fit._shaped(n_tested), fit._shaped(df)), *each)
 
 
-def _r2_tells(fit: Figures) -> bool:
-    """Whether the test that every slope is 0 is the comparison of RSS and TSS."""
-    spec, spans = fit._spec, fit._estimates.spans_constant
-    is_classical = spec.cov_type == "classical" and fit._estimates.df_resid is None
-    return is_classical and (spans is None or not spans.any())
+def _test_every_slope(fit: Figures) -> _Found:
+    """In a singular fit, as many as the data determine."""
+    estimates, first, df = fit._estimates, int(fit._spec.intercept), fit._df_test
+    estimate, stderr = estimates.params[:, first:], estimates.stderr[:, first:]
+    n_tested = np.maximum(estimates.rank - ~fit._uncentred, 0).astype(np.int64)
+    if estimates.df_params is not None:
+        n_tested = np.count_nonzero(~estimates.aliased, axis=1)
+    if fit._spec.cov_type == "classical" and estimates.df_resid is None:
+        unexplained = estimates.unexplained
+        fvalue = (1 - unexplained) / unexplained * df / np.where(n_tested, n_tested, np.nan)
+        fvalue[(df <= 0) | (estimates.status > Status.RANK_DEFICIENT)] = np.nan
+    elif not (first or fit._uncentred.all()):
+        raise ValueError(
+            "the columns span a constant, which is no slope: name the slopes to test, or leave "
+            "the constant to intercept=True"
+        )
+    elif fit._terms.count == 1 or np.isnan(stderr).all():
+        fvalue = np.square(estimate / stderr).sum(axis=1) / np.where(n_tested, 1, np.nan)
+    else:
+        fit._require_covariance("a test of several parameters")
+        fvalue = np.empty(len(df))
+        for part in _blocks(fit, fit._terms.count):
+            # The hypothesis is the same in the local basis, where powers are far from dependent.
+            own = estimates.take(part)
+            assert own.local is not None
+            assert own.root is not None
+            assert own.target_origin is not None
+            gaps, root = own.local.copy(), own.root[:, :, first:]
+            gaps[:, 0] += own.target_origin
+            gaps[:, 1:][own.aliased & np.isnan(gaps[:, 1:])] = 0  # never determined in an average
+            fvalue[part] = _wald(
+                gaps[:, first:], root, np.hypot.reduce(root, axis=1), n_tested[part]
+            )
+        is_singular = estimates.status == Status.RANK_DEFICIENT
+        # Only then is a singular fit's covariance that of its aliased parameters too.
+        is_smallest = fit._terms.degree == 1 and estimates.null_test is not None
+        fvalue[is_singular & (not is_smallest and estimates.df_params is None)] = np.nan
+    if estimates.negligible is not None:  # as in Fit.tvalue
+        fvalue[estimates.negligible[:, first:].all(axis=1)] = np.nan
+    df_rows = df[:, None] if estimates.df_params is None else estimates.df_params[:, first:]
+    return fvalue, n_tested, estimate, stderr, df_rows
 
 
-def _has_smallest_root(fit: Figures) -> bool:
-    """Whether a singular fit's covariance is that of its parameters, aliased ones included."""
-    return fit._terms.degree == 1 and (
-        fit._estimates.null_test is not None or bool(fit._estimates.shared)
-    )
+def _test_rows(fit: Figures, rows: Floats, values: Floats) -> _Found:
+    estimates, alone = fit._estimates, np.count_nonzero(rows, axis=1) == 1
+    own = np.abs(rows).argmax(axis=1)
+    weight, n_tested = rows[np.arange(len(rows)), own], np.full(len(values), len(rows))
+    estimate, stderr = estimates.params[:, own] * weight, estimates.stderr[:, own] * np.abs(weight)
+    if len(rows) == 1 and alone[0]:
+        fvalue = np.square((estimate - values) / stderr)[:, 0]
+    else:
+        fit._require_covariance("a test of several parameters")
+        fvalue = np.empty(len(values))
+        for part in _blocks(fit, len(rows)):
+            found, root, is_open = _contrasts(fit, rows, part)
+            spread = np.where(is_open, np.nan, np.hypot.reduce(root, axis=1))
+            estimate[part, ~alone] = np.where(is_open, np.nan, found)[:, ~alone]
+            stderr[part, ~alone] = spread[:, ~alone]
+            fvalue[part] = _wald(estimate[part] - values[part], root, spread, n_tested[part])
+    # In a perfect fit, a restriction that holds but for rounding has nothing to be judged by.
+    rounding = 16 * EPS * np.abs(np.nan_to_num(estimates.params)) @ np.abs(rows.T)
+    is_lost = np.maximum(np.abs(estimate - values), stderr) <= rounding
+    if estimates.negligible is not None:
+        is_lost |= ~(~estimates.negligible @ (rows != 0).T) & (values == 0)
+    fvalue[is_lost.all(axis=1)] = np.nan
+    df_rows = fit._df_test[:, None]
+    if estimates.df_params is not None:
+        df_rows = np.where(rows != 0, estimates.df_params[:, None], 2**62).min(axis=2)
+    return fvalue, n_tested, estimate, stderr, df_rows
+
+
+def _blocks(fit: Figures, n_rows: int) -> list[slice]:
+    return slices(len(fit._df_test), _BLOCK_VALUES // ((n_rows + 1) * len(fit._names) + 1) + 1)
 
 
 def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, Floats, AnyArray]:
     """R @ params, a root (k, q) of its covariance, and whether the data leave each row open."""
     own, terms = fit._estimates.take(part), fit._terms
     weights = np.pad(rows, [(0, 0), (terms.count + 1 - rows.shape[1], 0)])
-    found = own.params @ rows.T
+    found = np.nan_to_num(own.params) @ rows.T
     if own.local is not None and own.origin is not None and own.target_origin is not None:
         local = terms.local_contrast(weights, own.origin[:, None])
-        found = np.einsum("eqj,ej->eq", local, own.local) + np.outer(
+        found = np.einsum("eqj,ej->eq", local, np.nan_to_num(own.local)) + np.outer(
             own.target_origin, weights[:, 0]
         )
     root, tests, design = own.root, own.null_test, None
@@ -136,6 +184,7 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, Floats,
     if design is not None:
         root, is_open = root[design] * own.sigma_of_classical()[:, None, None], is_open[design]
     root[own.status > Status.RANK_DEFICIENT] = np.nan
+    found[~fit._solved[part]] = np.nan
     return found, root, is_open
 
 
@@ -156,15 +205,29 @@ def _wald(gaps: Floats, root: Floats, spread: Floats, n_tested: AnyArray) -> Flo
     return fvalue
 
 
+def _by_labels(given: Any) -> Any:
+    """A series that names its values as a dict, and a frame that names its columns as several."""
+    found = recognise(given, "R")
+    if isinstance(found, Series) and found.index is not None and found.index.dtype.kind not in "iu":
+        return dict(found.native.items())
+    if isinstance(found, Frame) and any(isinstance(label, str) for label in found.labels):
+        rows = real_array(np.asarray(found.native), "R")[0]
+        return [dict(zip(found.labels, row, strict=True)) for row in rows]
+    return given
+
+
+def _in_order_of(R: Any, value: Any) -> Any:
+    """Values that are labelled with the names in R, in R's order."""
+    named = _by_labels(value)
+    names = R if isinstance(R, list | tuple) and all(isinstance(one, str) for one in R) else ()
+    if names and isinstance(named, Mapping) and set(named) == set(names):
+        return [named[name] for name in names]
+    return value
+
+
 def _read_restrictions(fit: Figures, R: Any) -> Floats:
     k = len(fit._names)
-    series = recognise(R, "R")
-    if (
-        isinstance(series, Series)
-        and series.index is not None
-        and series.index.dtype.kind not in "iu"
-    ):
-        R = dict(series.native.items())
+    R = _by_labels(R)
     items = [R] if isinstance(R, str) else R
     if isinstance(R, Mapping):
         rows = _by_name(fit, R)
@@ -196,7 +259,7 @@ def _by_name(fit: Figures, weights: Mapping[Any, Any]) -> Floats:
 
 
 def _read_value(fit: Figures, value: Any, rows: tuple[int, ...]) -> Floats:
-    values, shape = _finite(value, "value"), (*fit.shape, *(max(count, 1) for count in rows))
+    values, shape = _finite(value, "value"), (*fit.shape, *rows)
     try:
         return np.broadcast_to(values, shape)
     except ValueError:

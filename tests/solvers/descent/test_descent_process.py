@@ -61,7 +61,7 @@ def test_memory_does_not_grow_with_the_steps(shape, steps):
     assert peak(steps) < peak(10) + 8000
 
 
-def test_memory_does_not_grow_with_the_steps_whose_gradients_are_recalled():
+def test_memory_does_not_grow_with_the_steps_whose_gradients_are_reused():
     X, y = made((1100, 1000))
 
     def peak(steps):

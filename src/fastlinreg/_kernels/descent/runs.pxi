@@ -7,22 +7,22 @@ cdef struct Run:
     double rate
     double level_precond  # the intercept's preconditioner
     double level
-    double travel  # how far the intercept has moved
+    double moved  # how far the intercept has moved
     double tol  # stop when no coordinate of the gradient is larger
     double least_fall  # stop when a step takes off no more than this...
     double noise  # ...unless it adds more than this
-    double headroom  # stop when the cost has risen by this much
+    double rise_left  # stop when the cost has risen by this much
     double fall  # what the last step took off; NaN before the first
     double grad_max  # the gradient's largest coordinate where the run stopped
 
 RUN = np.dtype({
-    "names": "problem history_row steps rate level_precond level travel tol least_fall noise "
-             "headroom fall grad_max".split(),
+    "names": "problem history_row steps rate level_precond level moved tol least_fall noise "
+             "rise_left fall grad_max".split(),
     "formats": ["i8"] * 3 + ["f8"] * 10,
 })
 
 cdef struct LaneState:  # the scalars of the runs in the lanes
-    vec steps, rate, level_precond, level, travel, tol, least_fall, noise, headroom, fall
+    vec steps, rate, level_precond, level, moved, tol, least_fall, noise, rise_left, fall
 
 
 cdef inline vec fall_at_tol(

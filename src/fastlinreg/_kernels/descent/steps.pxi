@@ -101,11 +101,11 @@ cdef class Descent:
         self.quadratics.put_scalar(&state.rate, lane, run.rate)
         self.quadratics.put_scalar(&state.level_precond, lane, run.level_precond)
         self.quadratics.put_scalar(&state.level, lane, run.level)
-        self.quadratics.put_scalar(&state.travel, lane, run.travel)
+        self.quadratics.put_scalar(&state.moved, lane, run.moved)
         self.quadratics.put_scalar(&state.tol, lane, run.tol)
         self.quadratics.put_scalar(&state.least_fall, lane, run.least_fall)
         self.quadratics.put_scalar(&state.noise, lane, run.noise)
-        self.quadratics.put_scalar(&state.headroom, lane, run.headroom)
+        self.quadratics.put_scalar(&state.rise_left, lane, run.rise_left)
         self.quadratics.put_scalar(&state.fall, lane, run.fall)
 
     cdef int start_runs(self, Py_ssize_t first) noexcept nogil:
@@ -122,8 +122,8 @@ cdef class Descent:
             self.quadratics.get(self.point, lane, &self.points[index, 0], self.points.strides[1])
         run.steps = <int64_t>lanes_of(&self.state.steps)[lane]
         run.level = lanes_of(&self.state.level)[lane]
-        run.travel = lanes_of(&self.state.travel)[lane]
-        run.headroom = lanes_of(&self.state.headroom)[lane]
+        run.moved = lanes_of(&self.state.moved)[lane]
+        run.rise_left = lanes_of(&self.state.rise_left)[lane]
         run.fall = lanes_of(&self.state.fall)[lane]
         run.grad_max = lanes_of(&grad_max)[lane]
 
@@ -151,7 +151,7 @@ cdef class Descent:
         cdef LaneState* s = self.state
         return (
             at_most(splat(self.max_steps), s.steps)
-            | ~at_most(splat(0), s.headroom)
+            | ~at_most(splat(0), s.rise_left)
             | (at_most(s.fall, s.least_fall) & at_most(-s.noise, s.fall))
         )
 
@@ -218,7 +218,7 @@ cdef class Descent:
             point[j] = point[j] + step
             lift = fused(offset[j], step, lift)
         step = back * s.level_precond * level
-        s.travel = s.travel + step
+        s.moved = s.moved + step
         lift = self.quadratics.total(lift) + step
         # The level can shrink for ever, and subnormal numbers are slow.
         s.level = keep(~less(absolute(level + lift), splat(1e-120)), level + lift)
@@ -230,7 +230,7 @@ cdef class Descent:
             rise = fused(move[j], before[j] + after[j], rise)
             most = larger(most, absolute(after[j]))
         s.fall = splat(-0.5) * fused(lift, level + s.level, self.quadratics.total(rise))
-        s.headroom = s.headroom + s.fall
+        s.rise_left = s.rise_left + s.fall
         s.steps = s.steps + splat(1)
         grad_max[0] = self.quadratics.greatest(most)
         return 0
@@ -261,7 +261,7 @@ cdef class Descent:
         memcpy(start, self.point, n * sizeof(vec))
         self.step_unchecked(steps - 1)
         self.plain_step(grad_max)
-        if taken & ~lane_bits(less(floor, s.fall) & at_most(splat(0), s.headroom)):
+        if taken & ~lane_bits(less(floor, s.fall) & at_most(splat(0), s.rise_left)):
             s[0] = before
             memcpy(self.point, start, n * sizeof(vec))
             self.quadratics.gradient(self.point, self.grad)
@@ -281,25 +281,26 @@ cdef class Descent:
         for i in range(n):
             roots[i] = square_root(self.precond[i])
             back = -s.rate * roots[i]
-            unchecked.push[i], unchecked.lean[i] = back * self.grad[i], roots[i] * self.offset[i]
+            unchecked.first_step[i] = back * self.grad[i]
+            unchecked.offsets[i] = roots[i] * self.offset[i]
             for j in range(i + 1):
                 unchecked.matrix[triangle(i) + j] = fused(
                     back * roots[j], load(self.small_quadratics.entry(i, j)), splat(i == j)
                 )
         unchecked.rate, unchecked.level_rate = s.rate, s.rate * s.level_precond
-        unchecked.level, unchecked.travel = s.level, s.travel
+        unchecked.level, unchecked.moved = s.level, s.moved
         take_unchecked_steps(unchecked, n, steps)
 
         for i in range(n):
-            self.move[i] = roots[i] * unchecked.way[i]
+            self.move[i] = roots[i] * unchecked.total[i]
             self.point[i] = self.point[i] + self.move[i]
         self.quadratics.gradient(self.point, self.product)
         rise = (unchecked.level - s.level) * (unchecked.level + s.level)
         for i in range(n):
             rise = fused(self.move[i], self.grad[i] + self.product[i], rise)
         self.grad, self.product = self.product, self.grad
-        s.level, s.travel = unchecked.level, unchecked.travel
-        s.headroom = s.headroom - splat(0.5) * rise
+        s.level, s.moved = unchecked.level, unchecked.moved
+        s.rise_left = s.rise_left - splat(0.5) * rise
         s.steps = s.steps + splat(steps)
         return 0
 

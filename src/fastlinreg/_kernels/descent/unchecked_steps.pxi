@@ -2,9 +2,9 @@
 #
 # Let u be the move since the first of these steps, over the root of the preconditioner. A step is
 #
-#     u <- (I - rate R H R) u + push - rate * level * lean
+#     u <- (I - rate R H R) u + first_step - rate * level * R offset
 #
-# where R holds the roots, push is -rate R times the first gradient, and lean is R offset. The
+# where R holds the roots, first_step is -rate R times the first gradient. The
 # matrix is symmetric and fixed, so a step is one product, unrolled for each size. Its rounding
 # is relative to u, not to the point, and every stretch starts from a fresh gradient.
 
@@ -16,53 +16,53 @@ cdef extern from *:
 
 cdef struct Unchecked:
     vec matrix[MAX_UNROLLED * MAX_UNROLLED]  # its lower triangle, row after row
-    vec push[MAX_UNROLLED]
-    vec lean[MAX_UNROLLED]
-    vec way[MAX_UNROLLED]  # u at the end
+    vec first_step[MAX_UNROLLED]
+    vec offsets[MAX_UNROLLED]
+    vec total[MAX_UNROLLED]  # u at the end
     vec rate, level_rate
-    vec level, travel  # updated
+    vec level, moved  # updated
 
 
 cdef inline void step_unchecked_as(
-    int n, Unchecked* unchecked, int64_t steps, bint leans
+    int n, Unchecked* unchecked, int64_t steps, bint has_offsets
 ) noexcept nogil:
-    cdef vec way[MAX_UNROLLED]
+    cdef vec total[MAX_UNROLLED]
     cdef vec onward[MAX_UNROLLED]
-    cdef vec level = unchecked.level, travel = unchecked.travel, lift, force
+    cdef vec level = unchecked.level, moved = unchecked.moved, lift, force
     cdef vec back = -unchecked.level_rate, decay = splat(1) + back
     cdef int i, j
     cdef int64_t _step
     for i in range(n):
-        way[i] = splat(0)
+        total[i] = splat(0)
     for _step in range(steps):
         force = -unchecked.rate * level
         for i in range(n):
             onward[i] = fused(
-                unchecked.lean[i], force, unchecked.push[i]
-            ) if leans else unchecked.push[i]
+                unchecked.offsets[i], force, unchecked.first_step[i]
+            ) if has_offsets else unchecked.first_step[i]
         for j in range(n):
             for i in range(n):
                 onward[i] = fused(
-                    unchecked.matrix[triangle(max(i, j)) + min(i, j)], way[j], onward[i]
+                    unchecked.matrix[triangle(max(i, j)) + min(i, j)], total[j], onward[i]
                 )
         lift = splat(1e-150)  # keeps a level that shrinks for ever from becoming subnormal
         for i in range(n):
-            if leans:
-                lift = fused(unchecked.lean[i], onward[i] - way[i], lift)
-            way[i] = onward[i]
-        travel = fused(back, level, travel)
+            if has_offsets:
+                lift = fused(unchecked.offsets[i], onward[i] - total[i], lift)
+            total[i] = onward[i]
+        moved = fused(back, level, moved)
         level = fused(decay, level, lift)
     for i in range(n):
-        unchecked.way[i] = way[i]
-    unchecked.level, unchecked.travel = level, travel
+        unchecked.total[i] = total[i]
+    unchecked.level, unchecked.moved = level, moved
 
 
 cdef void take_unchecked_steps(Unchecked* unchecked, int n, int64_t steps) noexcept nogil:
-    cdef mask upright = ~no_lanes()
+    cdef mask is_centred = ~no_lanes()
     cdef int i
     for i in range(n):
-        upright &= equal(unchecked.lean[i], splat(0))
-    if lane_bits(~upright):
+        is_centred &= equal(unchecked.offsets[i], splat(0))
+    if lane_bits(~is_centred):
         with_up_to_12(n, step_unchecked_as, unchecked, steps, True)
     else:  # centred columns leave the level to itself
         with_up_to_12(n, step_unchecked_as, unchecked, steps, False)

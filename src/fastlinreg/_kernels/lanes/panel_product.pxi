@@ -142,6 +142,14 @@ cdef inline vec stage_from(
     return lacking
 
 
+cdef inline bint is_adjacent(
+    const PanelProduct* panels, Py_ssize_t target, Py_ssize_t top
+) noexcept nogil:
+    """Whether a whole step of this vector of targets can be loaded where it lies."""
+    cdef const RowsView* rows = panels.block.rows
+    return panels.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns
+
+
 cdef inline vec stage_as(
     PanelProduct* panels, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
     vec* weights,
@@ -151,7 +159,7 @@ cdef inline vec stage_as(
     cdef const double* factors = panels.row_factors + top
     cdef const char* at = <const char*>values
     cdef Py_ssize_t stride = sizeof(vec)
-    if panels.adjacent and top + STEP <= rows.n_rows and target + LANES <= rows.y.n_columns:
+    if is_adjacent(panels, target, top):
         at, stride = panels.adjacent + top * y.stride + target * y.size, y.stride
         if y.size == 4:
             return stage_from(panels, gaps, False, at, stride, 4, factors, sums, values, weights)

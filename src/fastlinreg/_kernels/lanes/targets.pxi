@@ -70,21 +70,35 @@ cdef inline void add_step(
     add_consecutive(slots, b, orthonormal, residual, count)
 
 
+cdef inline void stage_again(
+    PanelProduct* panels, Py_ssize_t target, Py_ssize_t top, vec shift, vec* values
+) noexcept nogil:
+    """As `stage` for complete targets, without its sums."""
+    cdef const Source* y = &panels.block.rows.y
+    cdef const char* at = <const char*>values
+    cdef Py_ssize_t row, stride = sizeof(vec)
+    cdef vec factor
+    if is_adjacent(panels, target, top) and y.stretches.size == 8:
+        stride = y.stretches.stride
+        at = panels.adjacent + top * stride + target * 8
+    else:
+        read_scattered(panels, y, target, top, values)
+    for row in range(STEP):
+        factor = splat(panels.row_factors[top + row])
+        values[row] = keep(~equal(factor, splat(0)), factor * (load(at + row * stride) - shift))
+
+
 cdef int sum_panel_meat(
     PanelMeat* meats, PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
 ) except -1 nogil:
     """A second pass over a panel that has just been projected, while it is in the cache."""
     cdef vec values[STEP]
-    cdef vec sums[TARGET_PRODUCTS]
     cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots
     cdef Py_ssize_t n_rows = panels.block.rows.n_rows, n_vectors = (count + LANES - 1) // LANES
-    cdef Py_ssize_t pairs = (n_vectors + 1) // 2
     cdef const vec* own
-    cdef Coming ahead
     for i in range(n_vectors):
         start_bartlett(meats.bartlett + i, splat(meats.bartlett[i].depth - 1))
         memset(meats.bartlett[i].meat, 0, triangle(slots) * sizeof(vec))
-    memset(sums, 0, sizeof(sums))
     for step in range((n_rows + STEP - 1) // STEP):
         height = min(n_rows - step * STEP, STEP)
         for j in range(slots):  # without an intercept, the first column is no part of the basis
@@ -93,12 +107,8 @@ cdef int sum_panel_meat(
                     panels.table[(step * slots + j) * STEP + row] if j or panels.intercept else 0
                 )
         for i in range(n_vectors):
-            ahead = values_to_come(panels, first, step * pairs + i // 2, pairs)
-            for row in range(STEP):
-                prefetch(ahead.at + row * ahead.stride + i % 2 * sizeof(vec))
             own = panels.sums + i * panels.n_sums
-            sums[TARGET_SHIFT] = own[TARGET_SHIFT]
-            stage(panels, first, first + i * LANES, step, sums, values, NULL)
+            stage_again(panels, first + i * LANES, step * STEP, own[TARGET_SHIFT], values)
             with_up_to_8(
                 <int>slots, add_step, meats.bartlett + i, meats.orthonormal, own + TARGET_PRODUCTS,
                 values, height,
@@ -164,7 +174,6 @@ def project_targets(
         raise ValueError("the basis belongs to another model")
     if view.errors == HAC:
         make_panel_meat(&meats, slots, output.view.most_lags, arena)
-        panels.panel = min(panels.panel, PANEL // 2)  # so that it stays in the second cache
     cdef vec* cells = answer.cells
     cells[CELL_COUNT] = splat(n_obs)
     cells[CELL_RANK] = splat(rank)

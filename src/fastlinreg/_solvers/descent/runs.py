@@ -49,7 +49,7 @@ class Objective(Protocol):
 def new_runs(count: int) -> AnyArray:
     """Records for the kernels (see descent/steps.pxi) of runs that only ``tol`` will stop."""
     runs = np.zeros(count, build_of("descent").RUN)
-    runs["least_fall"], runs["headroom"], runs["fall"] = -np.inf, np.inf, np.nan
+    runs["least_fall"], runs["rise_left"], runs["fall"] = -np.inf, np.inf, np.nan
     return runs
 
 
@@ -99,7 +99,7 @@ class Descents:
         size = 1 + level * level + np.einsum("ij,ij->i", points, points)
         runs["noise"] = 1e-22 * size[self.owners]
         # A rising cost never falls again. It may grow tenfold, so that its curve shows the rise.
-        runs["headroom"] = 9 * self.first_cost + runs["noise"]
+        runs["rise_left"] = 9 * self.first_cost + runs["noise"]
         if settings.cost_tol is not None:
             runs["least_fall"] = settings.cost_tol / self.units.cost[self.owners]
         if settings.conjugate:  # beyond the minimiser it would follow rounding errors
@@ -193,7 +193,7 @@ class Descents:
             grad = self.objective.gradient_floor[self.owners] * np.sqrt(self.squares)
             early &= runs["grad_max"] > np.maximum(grad, FINEST_TOL / 100)
             early &= runs["steps"] < settings.max_iter
-            again = np.flatnonzero(early & (runs["headroom"] >= 0))
+            again = np.flatnonzero(early & (runs["rise_left"] >= 0))
             if not len(again):
                 break
             moving[again] = self._resume(again)
@@ -275,7 +275,7 @@ class Descents:
                 values[entries[~self.is_least]] = np.nan
         out.status[entries[~(self.is_least | self._levelled_off())]] = Status.NOT_CONVERGED
 
-        rose = ~(runs["headroom"] >= 0) | (runs["fall"] < -runs["noise"])
+        rose = ~(runs["rise_left"] >= 0) | (runs["fall"] < -runs["noise"])
         diverged = rose & ~self.is_least
         if self.costs is not None:
             last = self._costs(problems, self.points, level, self.squares)
@@ -309,7 +309,7 @@ class Descents:
             params[:, 0] = units.to_intercept(problems, coef, self.runs["level"])
         if units.intercept and not self.settings.conjugate:
             # Far from y's mean, the level has rounded away the little that the intercept moved.
-            walked = self.runs["travel"] * units.y[problems]
+            walked = self.runs["moved"] * units.y[problems]
             if self.init is not None:
                 walked += self.init[problems, 0] + units.shifted(problems, self.init[problems, 1:])
             is_early = 2 * np.abs(walked) < np.abs(units.moments.y_mean[problems])

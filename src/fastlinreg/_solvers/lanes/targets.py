@@ -25,7 +25,7 @@ from ..._spec import Spec
 from .spans import fit_spans
 
 MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
-SAFE_GAIN = 1e4  # rounding that grows by no more than this leaves ten digits
+SAFE_AMPLIFICATION = 1e4  # rounding that grows by no more than this leaves ten digits
 FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
 PANEL, MAX_SMALL = 256, 8  # targets and slots, as in the kernels
 
@@ -241,10 +241,10 @@ def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection 
     errors[aliased] = np.nan
     growth = max(n_obs / 500, 1)  # of the squared error of a long sum
     weakest, share = np.zeros(slots), 0.0
-    if spec.degree > 1 or singular or inflation * growth > SAFE_GAIN**2:
-        weakest, gain = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
+    if spec.degree > 1 or singular or inflation * growth > SAFE_AMPLIFICATION**2:
+        weakest, amplification = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
         # A coefficient that could lose ten digits of y's spread must keep ten of its own.
-        share = 1e-9 * growth if gain > SAFE_GAIN / np.sqrt(growth) else 0.0
+        share = 1e-9 * growth if amplification > SAFE_AMPLIFICATION / np.sqrt(growth) else 0.0
     return Projection(
         _as_table(columns[:-1]),
         columns[-1],
