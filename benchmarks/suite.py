@@ -1,5 +1,6 @@
 """What asv tracks from commit to commit: time, peak memory, and the error on hard cases."""
 
+import inspect
 from functools import cache
 
 import numpy as np
@@ -28,6 +29,8 @@ def prepared(name):
         arguments = data.regression(2_000_000, 10)
         return lambda: accumulate(**arguments, rows=100_000).fit()
     workload = WORKLOADS[name]
+    if workload.answer == "stderr" and "lags" not in inspect.signature(flr.fit).parameters:
+        raise NotImplementedError  # asv then skips it, in a commit that lacks these errors
     arguments = workload.make()
     return lambda: [workload.run(arguments) for _ in range(workload.calls)]
 

@@ -20,7 +20,7 @@ from ._core.grouping import Dependence
 from ._core.status import Status
 from ._core.terms import Terms, count_terms, terms_of
 from ._core.typing import Ints
-from ._cov import dependent, shared
+from ._cov import shared
 from ._estimates import Estimates, NeedsOriginsError
 from ._layouts.job import unit_numbers
 from ._layouts.layout import NONE, Layout, Problems
@@ -440,6 +440,8 @@ def _solve_with_origins_if_needed(
         if dependence is None:
             return _solve(spec, layout)
         assert isinstance(layout, RowLayout)
+        from ._cov import dependent  # few calls need it, and imports are timed
+
         check(spec, layout.traits)
         return dependent.estimate(spec, layout, dependence, _solve, _may_scatter(spec, layout))
     except NeedsOriginsError:
