@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_exact, ordinary
+from checks import assert_exact, assert_fits_rows, ordinary
 from exact import exact_fit
 from layouts import in_layouts
 from numpy.testing import assert_allclose
@@ -74,3 +74,16 @@ def test_each_problem_of_a_stack_has_its_own_origin():
 def test_an_expansion_too_large_is_refused():
     with pytest.raises(ValueError, match="GB"):
         flr.fit(*ordinary((5, 100)), degree=10)
+
+
+@pytest.mark.parametrize("degree", [2, 3])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_products_of_indicators_under_a_scaled_penalty(kernel, degree, intercept):
+    rng = np.random.default_rng(0)
+    X, y, weights = np.eye(3)[rng.integers(0, 3, 50)], rng.normal(size=50), rng.random(50)
+    options = {"degree": degree, "intercept": intercept, "ridge": 1, "scale": "standard"}
+    assert_fits_rows(flr.fit(X, y, weights=weights, **options), X, y, weights, **options)
+
+
+def test_one_penalised_row_leaves_no_degree_of_freedom(kernel):
+    assert flr.fit([3.048366370020398], [1.9], degree=2, ridge=0.25).df_resid == 0

@@ -253,6 +253,12 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
         flat = no_lanes()
         if model.scale in (SCALE_STANDARD, SCALE_RANGE):
             flat = is_constant(s, j, constant_share_of(model, j))
+        if DOUBLE_DOUBLE and model.scale == SCALE_STANDARD and is_product(model, j):
+            # A product of indicators may be all zeros, of which the move leaves rounding errors.
+            flat |= at_most(
+                centred_squares(s, j),
+                squares_about_origin(&solver.given, j) * arithmetic_noise(s) * splat(64),
+            )
         unit = keep(~flat, unit)
         unit = choose(less(splat(0), unit), unit, solver.scale[j])
         solver.unit[j] = choose(solver.penalised, unit, solver.scale[j])
@@ -368,6 +374,8 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
     solver.rank = smaller(rank, solver.summary.count[0])
     if solver.any_penalty:
         solver.hat_trace = rank - shrinkage(solver)
+        if model.intercept:  # which takes a whole degree of freedom, whatever the rounding
+            solver.hat_trace = larger(solver.hat_trace, splat(1))
     if DOUBLE_DOUBLE and not trial:
         find_null_space(solver)
         if solver.any_penalty:
