@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core.memory import empty_on_huge_pages, require_memory
+from ._core.rank import is_undetermined
 from ._core.terms import Terms
 from ._core.typing import AnyArray, Flags, Floats, Ints
 from ._spec import Spec
@@ -170,6 +171,13 @@ class Estimates:
         local[:, n_terms + 1 - self.params.shape[1] :] = self.params
         origin = np.zeros((entries, n_features))
         return replace(self, origin=origin, target_origin=np.zeros(entries), local=local)
+
+    def is_intercept_undetermined(self, entries: AnyArray, terms: Terms) -> Flags:
+        """By the null test: the intercept is the prediction at zero."""
+        assert self.origin is not None
+        assert self.null_test is not None
+        with np.errstate(all="ignore"):
+            return is_undetermined(terms.expand(-self.origin[entries]), self.null_test[entries])
 
     def sigma_of_classical(self) -> Floats:
         df = self.n_obs - self.rank

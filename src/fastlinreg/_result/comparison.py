@@ -9,7 +9,6 @@ from .._core.status import Status
 from .._core.terms import distinct_names
 from .figures import Figures
 from .report import Report, Table, latex_text
-from .summary import is_average
 
 _UNDEFINED = "n/a"
 _ALIASED = "aliased"
@@ -156,8 +155,8 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         )
 
     rows = [
-        row("n_obs", lambda fit: None if is_average(fit) else fit.n_obs, ","),
-        row("fits averaged", lambda fit: fit.n_obs if is_average(fit) else None, ","),
+        row("n_obs", lambda fit: None if fit._is_average else fit.n_obs, ","),
+        row("fits averaged", lambda fit: fit.n_obs if fit._is_average else None, ","),
         *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
         row("errors", _kind_of_errors),
         row("clusters", lambda fit: fit.n_clusters, ","),
@@ -184,7 +183,7 @@ def _statistic(value: Any, spec: str) -> _Cell:
 def _kind_of_errors(fit: Figures) -> str:
     if np.isnan(fit.stderr).all():
         return "none"
-    if is_average(fit):
+    if fit._is_average:
         return "Fama-MacBeth"
     return _ERRORS.get(fit._spec.cov_type, fit._spec.cov_type.upper())
 

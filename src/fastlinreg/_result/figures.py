@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._core.memory import require_memory
-from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.terms import Terms, distinct_names
 from .._core.typing import AnyArray, Flags, Floats
@@ -81,6 +80,10 @@ class Figures:
         return self._df if self._estimates.df_test is None else self._estimates.df_test
 
     @property
+    def _is_average(self) -> bool:
+        return self._estimates.df_params is not None
+
+    @property
     def _df_params(self) -> AnyArray:
         """(entries, 1 or k)"""
         own = self._estimates.df_params
@@ -93,10 +96,8 @@ class Figures:
         if not self._spec.intercept:
             return own.aliased
         is_open = own.aliased.any(axis=1) & np.isnan(own.stderr[:, 0])
-        if own.null_test is not None and own.origin is not None:  # a fit may have no errors at all
-            with np.errstate(all="ignore"):
-                at_zero = self._terms.expand(-own.origin[is_open])
-                is_open[is_open] = is_undetermined(at_zero, own.null_test[is_open])
+        if own.null_test is not None:  # a fit may have no errors at all
+            is_open[is_open] = own.is_intercept_undetermined(is_open, self._terms)
         return np.column_stack([is_open, own.aliased])
 
     def _require_covariance(self, wanted: str) -> None:

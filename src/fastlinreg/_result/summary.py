@@ -22,7 +22,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     # Windows always start short of rows: the count says so, and no remedy is due.
     expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
     notes = diagnose(fit, fit._estimates.status != expected.value)
-    if is_average(fit):
+    if fit._is_average:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
     if fit._estimates.clipped is not None and fit._estimates.clipped.any():
         notes.append("Negative eigenvalues of the covariance are set to 0, so joint tests are NaN.")
@@ -50,10 +50,6 @@ def quantiles(values: AnyArray, shares: list[float]) -> Floats:
     below, above = np.floor(at).astype(int), np.ceil(at).astype(int)
     between: Floats = ordered[below] * (1 - (at - below)) + ordered[above] * (at - below)
     return between
-
-
-def is_average(fit: Figures) -> bool:
-    return fit._estimates.df_params is not None
 
 
 def determined_values(fit: Figures, column: int) -> Floats:
@@ -92,7 +88,7 @@ def _settings(fit: Figures) -> str:
 
 
 def _errors(fit: Figures) -> str:
-    if is_average(fit):
+    if fit._is_average:
         return f"Fama-MacBeth standard errors ({counted(fit._spec.lags or 0, 'lag')})"
     if fit.n_clusters is not None:
         count = "" if fit.shape else f" ({counted(fit.n_clusters, 'cluster')})"

@@ -73,10 +73,10 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
             values = values.reshape(-1, len(rows))
             fvalue, n_tested, estimate, stderr, df_rows = _test_rows(fit, rows, values)
     df = fit._df_test
-    if estimates.df_params is not None:
+    if fit._is_average:
         df = np.where(np.isnan(estimate), df[:, None], df_rows).min(axis=1, initial=2**62)
     # So few clusters or fits, or an eigenvalue set to 0, leave the covariance singular.
-    if estimates.n_clusters is not None or estimates.df_params is not None:
+    if estimates.n_clusters is not None or fit._is_average:
         fvalue[n_tested > df] = np.nan
     if estimates.clipped is not None:
         fvalue[estimates.clipped & (n_tested > 1)] = np.nan
@@ -90,7 +90,7 @@ def _test_every_slope(fit: Figures) -> _Found:
     estimates, first, df = fit._estimates, int(fit._spec.intercept), fit._df_test
     estimate, stderr = estimates.params[:, first:], estimates.stderr[:, first:]
     n_tested = np.maximum(estimates.rank - ~fit._uncentred, 0).astype(np.int64)
-    if estimates.df_params is not None:
+    if fit._is_average:
         n_tested = np.count_nonzero(~estimates.aliased, axis=1)
     if fit._spec.cov_type == "classical" and estimates.df_resid is None:
         unexplained = estimates.unexplained
@@ -121,7 +121,7 @@ def _test_every_slope(fit: Figures) -> _Found:
         is_singular = estimates.status == Status.RANK_DEFICIENT
         # Only then is a singular fit's covariance that of its aliased parameters too.
         is_smallest = fit._terms.degree == 1 and estimates.null_test is not None
-        fvalue[is_singular & (not is_smallest and estimates.df_params is None)] = np.nan
+        fvalue[is_singular & (not (is_smallest or fit._is_average))] = np.nan
     if estimates.negligible is not None:  # as in Fit.tvalue
         fvalue[estimates.negligible[:, first:].all(axis=1)] = np.nan
     df_rows = df[:, None] if estimates.df_params is None else estimates.df_params[:, first:]

@@ -150,7 +150,7 @@ def _residual_sums(
     job: Job, spans: Spans, output: Output, kernels: LaneKernels, records: Floats
 ) -> Floats:
     pieces, owners = tasks.pieces_of(job, spans)
-    if job.spec.cov_type in ("cluster", "hac"):
+    if job.spec.has_dependent_rows:
         return sums_of_cells(job, pieces, owners, output, kernels, records)
 
     def of_piece(piece: slice) -> Floats:
