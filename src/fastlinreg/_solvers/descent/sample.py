@@ -132,14 +132,3 @@ class Sample:
         targets = targets + (self.correction * coef).sum()
         grad, mean, square = self.rows.gradient_pass(self.weights, targets, self.centre, coef)
         return grad - self.correction * mean, square
-
-
-def _origin_of_large_integers(data: Data, problem: int, weights: Floats) -> Floats | None:
-    """What to subtract from the columns of integers above 2**53, before they are rounded."""
-    rows = np.flatnonzero(weights)
-    rows = rows[:: len(rows) // 16 + 1]
-    typical = np.fmax.reduce(data.X.read(slice(problem, problem + 1), rows)[0], initial=np.nan)
-    is_large = (np.abs(typical) >= EXACT_INTEGERS) & (data.X.rounding == 0)
-    if isinstance(data.X, Sparse):
-        is_large &= np.bincount(data.X.matrix.indices, minlength=data.n_features) == data.n_rows
-    return np.where(is_large, typical, 0.0) if is_large.any() else None
