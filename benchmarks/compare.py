@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from . import peers, penalty_peers
 from .chart import draw
 from .extras import EXTRAS
 from .measure import Limits, best_time, describe_machine, peak_allocation, require_agreement
-from .peers import PEERS
 from .report import Report, command_line, duration, megabytes, times
 from .workloads import WORKLOADS, expect_singular_problems
 
+PEERS = peers.PEERS | penalty_peers.PEERS
 COLUMNS = {
     "workload": 15,
     "size": 32,
@@ -31,15 +32,15 @@ COLUMNS = {
 def measure_peer(prepare, arguments, ours, calls, at_least):
     """Check one peer's answer and time it. A sample's time is scaled up to the whole."""
     run = prepare(**arguments)
-    require_agreement(run.name, ours[: run.sample], run.read(run.call()))
+    require_agreement(run.name, ours[: run.sample], run.read(run.call()), run.tolerance)
     seconds = best_time(run.call, 0.3 * at_least, at_least, calls)
     whole = len(ours) / run.sample if run.sample else 1
     return {"name": run.name, "seconds": seconds * whole, "sample": run.sample}
 
 
-def measure_peers(peers, *how, at_least):
+def measure_peers(preparers, *how, at_least):
     timed = []
-    for prepare in peers:
+    for prepare in preparers:
         try:
             timed.append(measure_peer(prepare, *how, at_least))
         except ModuleNotFoundError as error:  # scikit-learn-intelex is for x86 only
@@ -47,7 +48,7 @@ def measure_peers(peers, *how, at_least):
     return timed
 
 
-def measure_row(workload, limits, peers, usual):
+def measure_row(workload, limits, rivals, usual):
     arguments = workload.make()
     call = partial(workload.run, arguments)
     ours = getattr(call(), workload.answer)
@@ -55,7 +56,7 @@ def measure_row(workload, limits, peers, usual):
 
     # Ours comes both before and after the peers, in case the machine's speed drifts.
     before = best_time(call, 0.4, calls=workload.calls)
-    fastest = measure_peers(peers, *how, at_least=3)
+    fastest = measure_peers(rivals, *how, at_least=3)
     seconds = min(before, best_time(call, 0.4, calls=workload.calls))
 
     read = sum(value.nbytes for value in arguments.values() if isinstance(value, np.ndarray))
@@ -120,9 +121,9 @@ def main():
     if names := [name for name in options.names if name in WORKLOADS]:
         report.table("Beside the fastest peers", COLUMNS)
         for name in names:
-            peers, usual = ([], []) if options.no_peers else PEERS[name]
+            rivals, usual = ([], []) if options.no_peers else PEERS[name]
             usual = [] if options.no_usual else usual
-            rows.append(measure_row(WORKLOADS[name], limits, peers, usual))
+            rows.append(measure_row(WORKLOADS[name], limits, rivals, usual))
             report.row(*cells(rows[-1]))
     if any(row["usual"] for row in rows):
         report_usual(report, rows)

@@ -60,6 +60,26 @@ def many_targets(m, n, targets, missing=0.0):
     return {"X": data["X"], "y": Y}
 
 
+def correlated(m, n, targets=(), used=0.2):
+    """Neighbouring features correlate by 0.9, and each target depends on a share of them."""
+    rng = generator(7)
+    X = uniform(rng, (m, n))
+    for j in range(1, n):
+        X[:, j] = 0.9 * X[:, j - 1] + 0.19**0.5 * X[:, j]
+    coef = uniform(rng, (n, *targets)) * (rng.random((n, *targets)) < used)
+    return {"X": X, "y": X @ coef + 3 * uniform(rng, (m, *targets))}
+
+
+def mixtures(m, n, targets):
+    """Positive spectra, of which each target mixes about half, with noise."""
+    rng = generator(8)
+    X, Y = rng.random((m, n)), np.empty((m, targets))
+    shares = rng.random((n, targets)) * (rng.random((n, targets)) < 0.5)
+    for row, spectra in zip(Y, X, strict=True):
+        row[:] = np.einsum("j,jt->t", spectra, shares) + 0.1 * uniform(rng, targets)
+    return {"X": X, "y": Y}
+
+
 def trends(m, targets):
     """Series over one axis of time, each with its own slope and with autocorrelated noise."""
     rng = generator(4)

@@ -19,6 +19,7 @@ class Run:
     call: Callable[[], object]
     read: Callable[[object], np.ndarray] = np.asarray  # from its answer to the workload's
     sample: int | None = None  # if it fits only this many of the leading problems
+    tolerance: float = 1e-6  # of its answer, beside the largest figure
 
 
 def with_ones(X):

@@ -29,9 +29,9 @@ def prepared(name):
         arguments = data.regression(2_000_000, 10)
         return lambda: accumulate(**arguments, rows=100_000).fit()
     workload = WORKLOADS[name]
-    if workload.answer == "stderr" and "lags" not in inspect.signature(flr.fit).parameters:
-        raise NotImplementedError  # asv then skips it, in a commit that lacks these errors
     arguments = workload.make()
+    if arguments.keys() - inspect.signature(getattr(flr, workload.function)).parameters.keys():
+        raise NotImplementedError  # asv then skips it, in a commit that lacks an option
     return lambda: [workload.run(arguments) for _ in range(workload.calls)]
 
 

@@ -1,9 +1,12 @@
 """The workloads, shared by the comparison with peers, the hunt for cliffs and asv."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 import fastlinreg as flr
 
@@ -95,6 +98,24 @@ def clustered(name, must, m, n, count):
     return Workload(name, size, must, make, "fit", flops, answer="stderr")
 
 
+def penalised(name, must, size, make, flops, answer="coef", **options):
+    return Workload(name, size, must, lambda: make() | options, "fit", flops, answer=answer)
+
+
+def constrained_targets(name, must, m, n, count, **options):
+    size, flops = f"{dimensions(m, n)}, {count:,} targets", count * (2 * m * n + solve_flops(n))
+    make = partial(data.mixtures, m, n, count)
+    return penalised(name, must, size, make, flops, intercept=False, **options)
+
+
+def ridge_list(name, must, m, n, candidates, *targets):
+    count = math.prod(targets)
+    size = f"{dimensions(m, n)}, {f'{count:,} targets, ' * bool(targets)}{candidates} ridges"
+    flops = 2 * gram_flops(m, n) + 2 * m * n * (candidates * (count + 1) + count)
+    make = partial(data.correlated, m, n, targets)
+    return penalised(name, must, size, make, flops, ridge=np.geomspace(0.1, 1e4, candidates))
+
+
 def descent(name, must, steps, *shape):
     def make():
         return data.regression(*shape) | {"learning_rate": RATE, "max_iter": steps, "tol": 0}
@@ -122,6 +143,26 @@ WORKLOADS = {
         rolling("rolling", 10, 1_000_000, 5),
         newey_west("newey-west", 8, 500, 100_000, lags=5),
         clustered("clustered", 4, 5_000_000, 5, 500_000),
+        ridge_list("ridge-list", 10, 20_000, 300, 50),
+        ridge_list("ridge-targets", 2, 2_000, 400, 10, 5_000),
+        penalised(
+            "lasso-stack",
+            3,
+            dimensions(100_000, 64, 8),
+            partial(data.regression, 100_000, 64, 8),
+            100_000 * (gram_flops(64, 8) + solve_flops(8)),
+            lasso=0.2,
+        ),
+        constrained_targets("lasso-targets", 5, 100, 20, 100_000, lasso=0.01),
+        constrained_targets("non-negative", 5, 200, 8, 100_000, bounds=(0, None)),
+        penalised(
+            "lasso-cv",
+            5,
+            dimensions(20_000, 100) + ", 5 folds",
+            partial(data.correlated, 20_000, 100),
+            gram_flops(20_000, 100) + 500 * 2 * 100**2,
+            lasso="auto",
+        ),
         descent("descent-tall", 100, 500, 100_000, 50),
         descent("descent-stack", 10, 500, 10_000, 100, 8),
         descent("descent-wide", 1.5, 50, 3_000, 12_000),

@@ -14,6 +14,8 @@ from fastlinreg._kernels import build_of, families
         ("double_double", families.LaneKernels),
         ("descent", families.DescentKernels),
         ("matrix", families.MatrixKernels),
+        ("lone_float64", families.LoneKernels),
+        ("lone_double_double", families.LoneKernels),
     ],
 )
 def test_builds_match_their_types(kernel, family, protocol):

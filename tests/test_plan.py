@@ -8,6 +8,7 @@ import pytest
 from checks import quietly
 from exact import exact_fit
 from numpy.testing import assert_allclose, assert_array_equal
+from optimality import assert_optimal, optimum
 from scipy import sparse
 
 import fastlinreg as flr
@@ -15,6 +16,7 @@ from fastlinreg import _plan
 from fastlinreg._spec import OPTIONS, Spec, read_spec
 
 ROWS, TARGETS = 14, 17
+NOT_IN_DESCENT = {"cov_type", "lasso", "bounds", "total", "cv", "path"}
 
 
 def _alone(fit, X, y, options):
@@ -26,11 +28,11 @@ def _sparse(fit, X, y, options):
 
 
 def _stack(fit, X, y, options):
-    return fit(np.stack([X[::-1], X]), np.stack([y, y]), **options)[1]
+    return fit(np.stack([X[::-1], X]), np.stack([y, y]), **options)[..., 1]
 
 
 def _targets(fit, X, y, options):
-    return fit(X, np.outer(y, np.arange(TARGETS, 0, -1)), **options)[-1]
+    return fit(X, np.outer(y, np.arange(TARGETS, 0, -1)), **options)[..., -1]
 
 
 def _groups(fit, X, y, options):
@@ -41,7 +43,7 @@ def _groups(fit, X, y, options):
 
 def _windows(fit, X, y, options):
     options = {"min_rows": 1} | options
-    return flr.fit_rolling(np.r_[X[:3], X], np.r_[y[-3:], y], len(y), **options)[-1]
+    return flr.fit_rolling(np.r_[X[:3], X], np.r_[y[-3:], y], len(y), **options)[..., -1]
 
 
 def _decayed(fit, X, y, options):
@@ -69,6 +71,14 @@ CHOICES = {
     "hac": {"cov_type": "hac", "lags": 1},
     "full_cov": {"full_cov": True},
     "singular": {"singular": "nan"},
+    "lasso": {"lasso": 2.0},
+    "bounds": {"bounds": (0.75, None)},
+    "total": {"total": 1},
+    "each": {"ridge": flr.each(3.0)},
+    "cv": {"ridge": [3.0, 1e9], "cv": 3},
+    "path": {"ridge": [1e9, 3.0], "path": True},
+    "lasso path": {"lasso": [50.0, 2.0], "path": True, "cv": False},
+    "far lasso": {"lasso": 2.0, "degree": 2},
 }
 
 
@@ -87,6 +97,10 @@ def _assert_right(fit, option, X, y):
     chosen = CHOICES[option]
     if option == "min_rows":
         assert fit.status == flr.Status.TOO_FEW_ROWS
+        return
+    if chosen.keys() & {"lasso", "bounds", "total"}:
+        given = {name: chosen[name] for name in chosen.keys() - {"path", "cv"}}
+        assert_optimal(fit, optimum(X, y, **given | {"lasso": 2.0 * ("lasso" in given)}))
         return
     model = {name: chosen[name] for name in ("intercept", "degree", "scale") & chosen.keys()}
     kept = ~np.isnan(y)
@@ -119,7 +133,9 @@ def test_every_option_in_every_layout(route, routes_taken):
     has_steps, answered = "steps" in route.requires, 0
     for layout, option, solver in itertools.product(LAYOUTS, CHOICES, route.solvers.split()):
         options, (X, y) = dict(CHOICES[option]), _problem(option)
-        if has_steps and (layout in (_windows, _decayed, _pieces) or "cov_type" in options):
+        if has_steps and (
+            layout in (_windows, _decayed, _pieces) or options.keys() & NOT_IN_DESCENT
+        ):
             continue  # gradient_descent has no such argument
         options = (
             {"scale": None, "method": "conjugate"} if has_steps else {"solver": solver}
@@ -133,11 +149,12 @@ def test_every_option_in_every_layout(route, routes_taken):
                 str(error).replace("a list for ridge", "ridge list").replace("cov_type='hac", "hac")
             )
         else:
-            _assert_right(fit, option, X, y)
+            _assert_right(fit[-1] if "path" in options else fit, option, X, y)
             assert fit.solver == solver
             answered += route.name in routes_taken
             continue
-        assert refused.startswith((option, "halflife" if layout is _decayed else option)), refused
+        names = (option, option.split()[-1], *CHOICES[option], *["halflife"] * (layout is _decayed))
+        assert refused.startswith(names), refused
         assert solver != "normal" or layout is _pieces or (layout, option) == (_decayed, "hac")
     assert answered
 
@@ -148,9 +165,9 @@ def test_the_choices_cover_the_options():
 
 def test_an_option_that_no_route_declares_is_refused():
     class WithNewOption(Spec):
-        features = frozenset({"lasso"})
+        features = frozenset({"huber"})
 
-    with pytest.raises(ValueError, match=r"^lasso is not supported"):
+    with pytest.raises(ValueError, match=r"^huber is not supported"):
         _plan.check(WithNewOption(), frozenset({"stack"}))
 
 
@@ -160,8 +177,12 @@ def test_an_option_that_no_route_declares_is_refused():
         (flr.fit, "", ""),
         (flr.fit_groups, "", ""),
         (flr.fit_rolling, "", "min_rows"),
-        (flr.gradient_descent, "cov_type lags small_sample solver", "scale"),
-        (flr.Accumulator.fit, "intercept degree missing threads progress", ""),
+        (
+            flr.gradient_descent,
+            "cov_type lags small_sample solver lasso bounds total cv path",
+            "scale",
+        ),
+        (flr.Accumulator.fit, "intercept degree time_unit missing threads progress", ""),
     ],
 )
 def test_signatures_match_the_table(function, lacking, own_defaults):

@@ -9,6 +9,7 @@ from ._api.groups import fit_groups
 from ._api.load import load
 from ._api.rolling import fit_rolling
 from ._api.runtime import runtime_info
+from ._core.penalties import each
 from ._core.status import FitWarning, Status
 from ._result.fit import Fit
 
@@ -22,6 +23,7 @@ __all__ = [
     "Status",
     "compare",
     "cost",
+    "each",
     "fit",
     "fit_groups",
     "fit_rolling",

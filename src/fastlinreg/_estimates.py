@@ -48,7 +48,8 @@ class Estimates:
     rank: AnyArray  # int32
     status: AnyArray  # int8
     aliased: Flags  # (entries, terms)
-    ridge: Floats | float = 0.0  # an array where it was chosen for each entry
+    ridge: Floats | float = 0.0  # arrays where they were given or chosen for each entry
+    lasso: Floats | float = 0.0
 
     # (entries, k): in a perfect fit, the parameters that are 0 but for rounding.
     negligible: Flags | None = None
@@ -96,6 +97,7 @@ class Estimates:
 
     # Where ridge was chosen: its weighted norm of leave-one-out errors; not finite if undefined.
     loo_norm: Floats | None = None
+    cv_root: Floats | None = None  # with folds: the root of their mean error; NaN if undefined
 
     @classmethod
     def allocate(cls, entries: int, terms: Terms, spec: Spec) -> "Estimates":
@@ -105,6 +107,9 @@ class Estimates:
         tests_nulls |= spec.solver == "descent" and not spec.steps  # no errors tell what is aliased
         keep_local = terms.degree > 1 or spec.origins or tests_nulls
         floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
+        if spec.path:
+            what = f"a path of {spec.n_candidates:,} penalties"
+            require_memory(8 * entries * (floats + 4), what, "use fewer, or leave out path=True")
         require_memory(8 * entries * floats, "the result")
         empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
         made = cls(
@@ -119,9 +124,18 @@ class Estimates:
             np.zeros((entries, terms.count), np.bool_),
             negligible=np.zeros((entries, k), np.bool_),
         )
-        made.ridge = spec.largest_ridge
-        if spec.chooses_ridge:
-            made.ridge, made.loo_norm = np.full(entries, made.ridge), np.full(entries, np.nan)
+        if spec.has_candidates or spec.has_each:
+            made.ridge, made.lasso = np.full((2, entries), np.nan)
+            if spec.path or not spec.has_candidates:
+                given = spec.penalties(np.arange(entries // spec.n_kept))
+                made.ridge, made.lasso = given.reshape(2, entries)
+            elif spec.leaves_one_out:
+                made.ridge[:] = spec.largest_ridge
+            made.lasso = made.lasso if spec.lasso else 0.0
+            made.loo_norm = np.full(entries, np.nan) if spec.leaves_one_out else None
+            made.cv_root = np.full(entries, np.nan) if spec.folds else None
+        else:
+            made.ridge, made.lasso = spec.ridge, spec.lasso  # type: ignore[assignment]
         if tests_nulls:
             made.null_test = np.zeros((entries, 2, slots))
         if spec.has_dependent_rows:
@@ -132,7 +146,7 @@ class Estimates:
             made.learning_rate = np.repeat(steps.rates or np.nan, entries // steps.n_rates)
         if not spec.intercept:
             made.spans_constant = np.zeros(entries, np.bool_)
-        if spec.ridge or spec.halflife:
+        if spec.ridge or spec.halflife or spec.is_constrained:
             made.df_resid = empty((entries,))
         if spec.halflife:
             made.effective_rows, made.rss_divisor = empty((entries,)), empty((entries,))
@@ -155,6 +169,11 @@ class Estimates:
             for name, array in self.arrays().items()
         }
         return replace(self, **taken)
+
+    def of_candidate(self, number: int, spec: Spec) -> "Estimates":
+        """Views of one candidate's entries on a path, or else of all."""
+        entries = len(self.status) // spec.n_kept
+        return self.take(slice(number * entries, (number + 1) * entries))
 
     def put(self, entries: AnyArray | slice, others: "Estimates") -> None:
         """Copy in the arrays for which there is room."""
@@ -202,7 +221,7 @@ class Estimates:
         """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""
         for values in (
             *(self.params, self.stderr, self.resid_norm, self.unexplained, self.inflation),
-            *(self.df_resid, self.effective_rows, self.rss_divisor, self.loo_norm),
+            *(self.df_resid, self.effective_rows, self.rss_divisor, self.loo_norm, self.cv_root),
             *(self.origin, self.target_origin, self.local, self.root),
         ):
             if values is not None:

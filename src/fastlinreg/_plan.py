@@ -40,6 +40,7 @@ _MAX_UNASKED_COVARIANCE = 2000
 _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
 # From the first many targets a design's covariance is shared; from the second it is kept unasked.
 _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
+_MOST_REPEATED_WORK = 1e8  # products, for one problem's list of ridges
 _ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
 _TERMS_PER_PASS = 16  # summarising this many more terms costs about one more pass
 
@@ -59,6 +60,8 @@ def _when(condition: Callable[[Spec, Any], bool]) -> Callable[[Spec, Any, Proble
 def _targets_repay(spec: Spec, layout: RowLayout) -> bool:
     """Whether the targets repay the preparation of each design."""
     m, n, count = layout.data.n_rows, _n_terms(spec, layout), layout.n_targets
+    if spec.is_constrained:  # these have a summary of the design to share, and no basis to prepare
+        return n <= _ANY_SHAPE_TERMS and count >= 2 * MAX_LANES and count * m * (n + 1) >= 4e5
     least_products = 4e6 if layout.n_problems > 1 else 0 if spec.drop else 8e5
     return (
         n <= _MAX_LANE_TERMS
@@ -84,14 +87,25 @@ def _has_few_rows(spec: Spec, layout: RowLayout) -> bool:
 def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
     """The lanes spare each problem a millisecond of Python, and lose where arithmetic dwarfs it."""
     n = _n_terms(spec, layout)
-    if n <= _ANY_SHAPE_TERMS or "windows" in layout.traits:
+    if "windows" in layout.traits:
         return problems
-    if n > _MAX_LANE_TERMS:
+    if spec.leaves_one_out and n <= _MAX_LANE_TERMS:
+        # The lanes repeat their passes for each candidate and tile. LAPACK decomposes once.
+        repeats = spec.n_candidates * layout.job(spec).n_tiles / (1 + (spec.degree > 1))
+        work = (layout.lengths(spec, problems) + n) * (repeats * (n + 4.0) ** 2)
+        if not targets.differ_in_rows(layout.job(spec)):
+            problems = unit_numbers(problems)[work <= _MOST_REPEATED_WORK]
+    if n <= _ANY_SHAPE_TERMS:
+        return problems
+    if n > _MAX_LANE_TERMS or not len(problems):
         return NONE
+    if spec.is_constrained:  # the lanes hold all terms, where a working set holds those in use
+        rows = layout.lengths(spec, problems)
+        return unit_numbers(problems)[(2 * rows >= n) | (len(rows) * layout.n_targets >= MAX_LANES)]
     job, rows = layout.job(spec), layout.lengths(spec, problems)
     apart = targets.differ_in_rows(job)
     # Without a penalty, few rows send the lanes to double-double.
-    among = (rows >= n) | (apart and bool(spec.ridge) and not spec.chooses_ridge)
+    among = (rows >= n) | (apart and bool(spec.ridge) and not spec.leaves_one_out)
     is_full = among.sum() * (layout.n_targets if apart else 1) >= 4
     # Each further tile of targets repeats the design's work, and polynomials need double-double.
     repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if spec.degree > 1 else 1)
@@ -166,7 +180,9 @@ _MODEL = {"intercept", "degree", "ridge", "scale", "missing", "min_rows", "origi
 _SECOND_PASS = {"cov_type", "dependent rows", "ridge list"}
 _STACKS = {"stack", "targets", "weights for each target"}
 _ROWS = _STACKS | {"groups", "windows"}
-_DIRECT = _MODEL | _SECOND_PASS | {"full_cov"}
+_DIRECT = _MODEL | _SECOND_PASS | {"full_cov", "each"}
+_CONSTRAINED = {"constrained", "lasso", "bounds", "total"}
+_CANDIDATES = {"folds", "path", "constrained path"}
 
 ROUTES = (
     _route(
@@ -186,6 +202,14 @@ ROUTES = (
         quickest=_when(_targets_repay),
     ),
     _route(
+        "many constrained targets",
+        "lanes.targets:fit_targets",
+        "normal",
+        _MODEL - {"degree"} | _STACKS | _CONSTRAINED | {"full_cov", "each"},
+        requires=["targets", "constrained"],
+        quickest=_when(_targets_repay),
+    ),
+    _route(
         "wide batches",
         "lapack.dual_batches:fit_rows",
         "normal",
@@ -196,30 +220,65 @@ ROUTES = (
         "sliding windows",
         "lanes.windows:fit_sliding",
         "normal",
-        _MODEL | _ROWS | {"full_cov", "halflife"},
+        _MODEL | _ROWS | _CONSTRAINED | {"full_cov", "halflife"},
         requires=["windows"],
+    ),
+    _route(
+        "folds",
+        "lanes.paths:fit_rows",
+        "normal",
+        _DIRECT | _ROWS | _CONSTRAINED | _CANDIDATES | {"halflife"},
+        requires=["folds"],
+        quickest=_quicker_in_lanes,
+    ),
+    _route(
+        "paths",
+        "lanes.paths:fit_rows",
+        "normal",
+        _DIRECT | _ROWS | _CONSTRAINED | {"path", "halflife"},
+        requires=["constrained path"],
+        quickest=_quicker_in_lanes,
     ),
     _route(
         "decayed windows",
         "lanes.windows:fit_decayed",
         "normal",
-        _DIRECT - {"dependent rows"} | _ROWS,
+        _DIRECT - {"dependent rows"} | _ROWS | _CONSTRAINED | {"path"},
         requires=["windows", "halflife"],
     ),
     _route(
         "lanes",
         "lanes.spans:fit_rows",
         "normal",
-        _DIRECT | _ROWS | {"unsorted periods"},
+        _DIRECT | _ROWS | _CONSTRAINED | {"unsorted periods", "path"},
         quickest=_quicker_in_lanes,
     ),
-    _route("lapack", "lapack.problems:fit_rows", "normal lapack", _DIRECT | _ROWS | {"sparse"}),
+    _route(
+        "lapack",
+        "lapack.problems:fit_rows",
+        "normal lapack",
+        _DIRECT | _ROWS | _CANDIDATES | {"sparse"},
+    ),
+    _route(
+        "working sets",
+        "lapack.problems:fit_rows",
+        "normal",
+        _DIRECT | _ROWS | _CANDIDATES | _CONSTRAINED | {"sparse"},
+        requires=["constrained"],
+    ),
     _route(
         "far powers",
-        "lanes.spans:fit_far_powers",
+        "lanes.far_powers:fit_rows",
         "normal lapack",
-        _DIRECT | _ROWS | {"sparse"},
+        _DIRECT | _ROWS | _CANDIDATES | {"sparse"},
         requires=["degree"],
+    ),
+    _route(
+        "constrained far powers",
+        "lanes.far_powers:fit_rows",
+        "normal",
+        _DIRECT | _ROWS | _CANDIDATES | _CONSTRAINED | {"sparse"},
+        requires=["degree", "constrained"],
     ),
     _route(
         "lanes on summaries",
@@ -227,6 +286,13 @@ ROUTES = (
         "normal",
         _MODEL | {"full_cov", "pieces"},
         quickest=_when(_fill_the_lanes),
+    ),
+    _route(
+        "penalties on summaries",
+        "lanes.paths:fit_summaries",
+        "normal",
+        _MODEL | _CONSTRAINED | {"full_cov", "pieces", "each", "path", "constrained path"},
+        quickest=_when(lambda spec, _: spec.is_constrained or spec.has_each or spec.path),
     ),
     _route(
         "lapack on summaries",
@@ -317,9 +383,16 @@ def _import(function: str) -> Solve:
 
 def check(spec: Spec, traits: frozenset[str], remedy: str = "") -> None:
     """Raise unless some route supports the spec on a layout with these traits."""
+    spec = _without_idle_folds(spec, traits)
     solver = "normal" if spec.solver == "auto" else spec.solver
     if not routes_for(solver, spec.features, traits):
         raise _refusal(spec, traits, remedy)
+
+
+def _without_idle_folds(spec: Spec, traits: frozenset[str]) -> Spec:
+    """A path is judged unasked only where there are rows to judge it by."""
+    is_idle = spec.path and spec.cv is None and "pieces" in traits
+    return spec.changed(cv=False) if is_idle else spec
 
 
 def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError:
@@ -333,7 +406,10 @@ def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError
         and traits | (needs & {"steps"}) <= route.supports
     ]
     feature = min(min(lacking, key=len) - {"ridge"} or {"ridge"})
-    if "pieces" in traits and feature in _SECOND_PASS:
+    if "pieces" in traits and "folds" in needs:
+        feature, reason = "folds", "needs the rows of each fold, which sums over pieces lack"
+        remedy = remedy or "pass one penalty or path=True, or fit in memory"
+    elif "pieces" in traits and feature in _SECOND_PASS:
         reason = "needs each row's residual, which sums over pieces lack"
         remedy = remedy or "use one ridge and classical errors, or fit in memory"
     elif spec.halflife and spec.has_dependent_rows and solver == "normal":
@@ -342,26 +418,30 @@ def _refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError
     elif spec.steps:
         reason = "needs a factored matrix, which a descent on data this wide never forms"
         remedy = "leave it out, or use fit"
-        if feature == "ridge list":
+        if feature in ("ridge list", "each"):
             reason, remedy = "is not for a descent", "fit(X, y, ridge=[...]) chooses among several"
     else:
         reason = f"is not supported by solver={solver!r}"
         if solver == "descent" and feature != "halflife":
             reason = "needs a factored matrix, which a fit by descent never forms"
+        if spec.is_constrained:
+            feature = "constrained"
+            reason = f"has a solver of its own, and not solver={solver!r}"
         remedy = "leave it out, or pass solver='normal'"
     return ValueError(f"{spec.describe(feature)} {reason}; {remedy}")
 
 
 def _choose_solver(spec: Spec, layout: Layout) -> Spec:
     """The same, with a solver in place of "auto"."""
+    spec = _without_idle_folds(spec, layout.traits)
     if spec.solver != "auto":
         return spec
-    is_huge = layout.longest > _MAX_DIRECT < _n_terms(spec, layout)
+    is_huge = layout.longest > _MAX_DIRECT < _n_terms(spec, layout) and not spec.is_constrained
     return spec.changed(solver="descent" if is_huge else "normal")
 
 
 def _keeps_covariance_unasked(spec: Spec, layout: Layout) -> bool:
-    if layout.batch_shape or layout.target_shape:
+    if layout.batch_shape or layout.target_shape or spec.path:
         return False
     if spec.solver == "descent":  # if the route that it would take anyway can
         routes = routes_for(spec.solver, spec.features, layout.traits, _forced)
@@ -380,7 +460,7 @@ def _shares_covariance(spec: Spec, layout: RowLayout) -> bool:
         is_wanted = not layout.batch_shape and layout.n_targets >= least
     return (
         is_wanted
-        and not spec.features & {"cov_type", "ridge"}
+        and not spec.features & {"cov_type", "ridge", "constrained"}
         and spec.solver != "descent"
         and not targets.has_gaps(layout.job(spec), 0)
     )
@@ -408,7 +488,7 @@ def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[
     if (
         any(route.name == "lanes" for route in routes)
         and _n_terms(spec, layout) <= _ANY_SHAPE_TERMS
-        and not (spec.chooses_ridge or spec.has_dependent_rows or spec.progress)
+        and not (spec.has_candidates or spec.has_each or spec.has_dependent_rows or spec.progress)
     ):
         return spec, spec.changed(full_cov=True), terms_of(layout.n_features, spec.degree)
     return ()
@@ -454,7 +534,7 @@ def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
     if not routes:
         raise _refusal(spec, layout.traits)
     terms, problems = terms_of(layout.n_features, spec.degree), layout.n_problems
-    entries = problems * layout.n_targets * (spec.steps.n_rates if spec.steps else 1)
+    entries = problems * layout.n_targets * spec.n_kept
     out = Estimates.allocate(entries, terms, spec)
     if out.lags is not None:
         out.lags[:] = lags
@@ -472,6 +552,7 @@ def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
     if len(left):
         raise _refusal(spec, layout.traits)
     if (without := layout.entries_without_rows()) is not None:
+        without = np.add.outer(np.arange(spec.n_kept) * (entries // spec.n_kept), without).ravel()
         out.mark_unsolved(without, Status.TOO_FEW_ROWS)
         out.n_obs[without] = 0
     return _completed(spec, layout, out, terms)
@@ -480,5 +561,8 @@ def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
 def _completed(spec: Spec, layout: Layout, out: Estimates, terms: Terms) -> Estimates:
     if out.null_test is not None and Status.RANK_DEFICIENT in out.status.tobytes():
         mark_undetermined(spec, out, terms)
-    out.log_weights = layout.log_weights(spec, out.n_obs)
+    if not spec.path:
+        out.log_weights = layout.log_weights(spec, out.n_obs)
+    elif (logs := layout.log_weights(spec, out.of_candidate(0, spec).n_obs)) is not None:
+        out.log_weights = np.tile(logs, spec.n_kept)
     return out

@@ -1,7 +1,6 @@
 """What to fit. The fields of ``Spec`` are the one table that checks, saves and shows options."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
 from operator import itemgetter
@@ -9,8 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._core.checks import is_number, read_choice, read_count, read_flag
+from ._core.checks import read_choice, read_count, read_flag
+from ._core.constraints import Bounds, read_bounds, read_total, resolve_bounds, to_stored
 from ._core.descent import Steps
+from ._core.penalties import (
+    DEFAULT_FOLDS,
+    Each,
+    Paired,
+    Penalty,
+    has_candidates,
+    read_cv,
+    read_penalty,
+    steps_of,
+)
+from ._core.terms import Terms
+from ._core.time_units import read_time_unit
+from ._core.typing import AnyArray, Floats
 
 
 class Option(NamedTuple):
@@ -44,45 +57,17 @@ def _read_threads(value: Any, name: str) -> int | None:
     return None if value is None else read_count(value, name)
 
 
-def _read_ridge(ridge: Any, _name: str) -> float | tuple[float, ...]:
-    if isinstance(ridge, str | bytes) or not hasattr(ridge, "__len__"):
-        return _read_penalty(ridge)
-    candidates = np.asarray(ridge, dtype=object)
-    if candidates.ndim == 0:
-        return _read_penalty(candidates.item())
-    if not candidates.size:
-        raise ValueError("ridge must be a number or a flat list of at least one, got an empty one")
-    if candidates.ndim > 1:
-        raise _not_candidates(f"shape {candidates.shape}")
-    penalties = tuple(map(_read_penalty, candidates))
-    if (distinct := len(set(penalties))) < len(penalties):
-        raise _not_candidates(f"repeats ({distinct:,} distinct among {len(penalties):,})")
-    return penalties
-
-
-def _not_candidates(fault: str) -> ValueError:
-    """The likely slip is ``ridge=earlier.ridge``, which would choose afresh among all of them."""
-    return ValueError(
-        f"ridge must be a number or a flat list of distinct candidates, got {fault}. Each is "
-        "tried on every problem: a list is not a penalty for each problem or target. For that, "
-        "fit those that share a penalty together; to choose among these, pass np.unique(ridge)"
-    )
-
-
-def _read_penalty(value: Any) -> float:
-    if not is_number(value):
-        raise TypeError(f"ridge must be a number or a list of numbers, got {value!r}")
-    if not 0 <= value < math.inf:
-        raise ValueError(f"ridge must be finite and not negative, got {value}")
-    return float(value)
-
-
 @dataclass(frozen=True)
 class Spec:
     intercept: bool = _option(True, read_flag, "no intercept", "always")
     degree: int = _option(1, read_count, "degree {}", "always")
-    # A tuple holds candidates, in the caller's order.
-    ridge: float | tuple[float, ...] = _option(0.0, _read_ridge, saved="always")
+    time_unit: str | None = _option(None, read_time_unit, "dates by the {}", routed=False)
+    ridge: Penalty = _option(0.0, read_penalty, saved="always")
+    lasso: Penalty = _option(0.0, read_penalty)
+    bounds: Bounds | None = _option(None, read_bounds, "bounded")
+    total: float | None = _option(None, read_total, "total {:g}")
+    cv: int | str | None = _option(None, read_cv, routed=False)
+    path: bool = _option(False, read_flag)
     scale: str | None = _option(None, _one_of(None, "standard", "range", "max"), saved="always")
     missing: str = _option("raise", _one_of("raise", "drop"), saved="always")
     min_rows: int = _option(1, read_count, saved="always")
@@ -127,8 +112,81 @@ class Spec:
         return self.missing == "drop"
 
     @cached_property
-    def chooses_ridge(self) -> bool:
-        return isinstance(self.ridge, tuple)
+    def is_constrained(self) -> bool:
+        """Whether coefficients may stop at zero or at a bound, or must reach a total."""
+        return bool(self.lasso or self.bounds or self.total is not None)
+
+    @cached_property
+    def has_candidates(self) -> bool:
+        return has_candidates(self.ridge) or has_candidates(self.lasso)
+
+    @cached_property
+    def has_each(self) -> bool:
+        return isinstance(self.ridge, Each) or isinstance(self.lasso, Each)
+
+    @cached_property
+    def folds(self) -> int | str | None:
+        """How many contiguous folds judge the candidates, or "labels"; None if no folds do."""
+        if self.cv is None and self.has_candidates and self.is_constrained:
+            return DEFAULT_FOLDS
+        return self.cv or None
+
+    @cached_property
+    def leaves_one_out(self) -> bool:
+        """Whether that is how a list of ridges is judged."""
+        return self.has_candidates and self.cv is None and not self.is_constrained
+
+    @cached_property
+    def n_candidates(self) -> int:
+        ridges = 1 if isinstance(self.ridge, Paired) else len(steps_of(self.ridge))
+        return ridges * len(steps_of(self.lasso))
+
+    @cached_property
+    def n_kept(self) -> int:
+        """The fits in the result for each problem and target."""
+        return self.n_candidates if self.path else self.steps.n_rates if self.steps else 1
+
+    def penalties(self, entries: AnyArray) -> Floats:
+        """(2, candidates, entries): ridges, and lassos, which run fastest. "auto" gives shares."""
+        ridges, lassos = steps_of(self.ridge), steps_of(self.lasso)
+        if not isinstance(self.ridge, Paired):
+            ridges, lassos = np.repeat(ridges, len(lassos)), np.tile(lassos, len(ridges))
+        found = np.empty((2, len(ridges), len(entries)))
+        for out, steps, given in zip(
+            found, (ridges, lassos), (self.ridge, self.lasso), strict=True
+        ):
+            values = given.values if isinstance(given, Each) else None
+            out[:] = steps[:, None] if values is None else values[entries]
+        return found
+
+    def candidates(self) -> list["Spec"]:
+        """A spec for each ridge of a path, which is still judged if the path is."""
+        ridges = [(ridge,) if self.leaves_one_out else ridge for ridge in self.ridges]
+        return [replace(self, ridge=ridge, path=False, cv=None) for ridge in ridges]
+
+    @cached_property
+    def depends_on_data(self) -> bool:
+        return bool(self.bounds or self.has_each)
+
+    def bound_to(
+        self, shape: tuple[int, ...], terms: Terms, features: Sequence[str] | None
+    ) -> "Spec":
+        """The same with ``each`` as a value for each entry, and bounds in the terms' order."""
+        spec = self
+        if self.bounds and any(isinstance(end, tuple) for end in self.bounds):
+            names = terms.parameter_names(features, self.intercept)[self.intercept :]
+            spec = self.changed(bounds=resolve_bounds(self.bounds, names))
+        return spec.with_each(lambda each, name: each.broadcast(shape, name).ravel())
+
+    def with_each(self, change: Callable[[Each, str], Floats | None]) -> "Spec":
+        """The same with other values in each penalty that is an ``Each``."""
+        if not self.has_each:
+            return self
+        given = {"ridge": self.ridge, "lasso": self.lasso}
+        changes: dict[str, Any] = {
+            name: Each(change(one, name)) for name, one in given.items() if isinstance(one, Each)
+        }
+        return replace(self, **changes)
 
     @cached_property
     def has_dependent_rows(self) -> bool:
@@ -136,8 +194,10 @@ class Spec:
 
     @cached_property
     def ridges(self) -> tuple[float, ...]:
-        """The candidates, or the one penalty."""
-        return self.ridge if isinstance(self.ridge, tuple) else (self.ridge,)
+        """The candidates, or the one penalty; of ``each``, the least and the largest."""
+        if isinstance(self.ridge, Each) and (values := self.ridge.values) is not None:
+            return float(values.min(initial=np.inf)), float(values.max(initial=0))
+        return tuple(steps_of(self.ridge).tolist())
 
     @cached_property
     def largest_ridge(self) -> float:
@@ -145,21 +205,35 @@ class Spec:
 
     @cached_property
     def needs_ranges(self) -> bool:
-        return self.scale in ("range", "max") and bool(self.ridge or self.steps)
+        return self.scale in ("range", "max") and bool(self.ridge or self.lasso or self.steps)
 
     @cached_property
     def features(self) -> frozenset[str]:
         """What a route must support: every routed field that differs from its default."""
         names = {name for name in _ROUTED if getattr(self, name) != _DEFAULTS[name]}
-        kinds = {"ridge list": self.chooses_ridge, "dependent rows": self.has_dependent_rows}
+        kinds = {
+            "ridge list": self.leaves_one_out,
+            "folds": self.folds,
+            "each": self.has_each,
+            "constrained": self.is_constrained,
+            "constrained path": self.is_constrained and self.path,
+            "dependent rows": self.has_dependent_rows,
+        }
         return frozenset(names | {name for name, applies in kinds.items() if applies})
 
     def describe(self, feature: str) -> str:
         """A feature as the caller wrote it."""
         feature = "cov_type" if feature == "dependent rows" else feature
+        if feature.startswith("constrained"):
+            feature = next(name for name in ("lasso", "bounds", "total") if name in self.features)
         if feature in OPTIONS:
-            return f"{feature}={getattr(self, feature)!r}"
-        return "a list for ridge" if feature == "ridge list" else feature
+            return f"{feature}={getattr(self, feature)!r:.40}"
+        listed = "lasso" if has_candidates(self.lasso) else "ridge"
+        return {
+            "ridge list": "a list for ridge",
+            "folds": "cv" if self.cv else f"cv, which chooses among the values of {listed},",
+            "each": "each(...)",
+        }.get(feature, feature)
 
     def shown(self) -> list[str]:
         """The options in words, for ``summary``."""
@@ -170,19 +244,24 @@ class Spec:
         ]
 
     def saved(self) -> dict[str, Any]:
-        """The options that a file holds. ``read_spec`` takes them back."""
+        """The options that a file holds. ``restore_spec`` takes them back."""
+        stored = {name: _EACH for name in OPTIONS if isinstance(getattr(self, name), Each)}
+        stored |= {"bounds": to_stored(self.bounds)} if self.bounds else {}
         return {
-            name: getattr(self, name)
+            name: stored.get(name, getattr(self, name))
             for name, option in OPTIONS.items()
             if option.saved == "always"
             or (option.saved == "if given" and getattr(self, name) != _DEFAULTS[name])
         }
 
 
+_WITHOUT_ERRORS = {"constrained", "folds", "path", "each"}
+_EACH: Any = "each"
 _DEFAULTS = {one.name: one.default for one in fields(Spec)}
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Spec) if f.metadata}
 _ROUTED = [name for name in _DEFAULTS if name not in OPTIONS or OPTIONS[name].routed]
 _take_options = itemgetter(*OPTIONS)
+_RIDGE, _LASSO, _NUMBERS = list(OPTIONS).index("ridge"), list(OPTIONS).index("lasso"), (float, int)
 
 
 def read_spec(arguments: Mapping[str, Any]) -> Spec:
@@ -191,12 +270,17 @@ def read_spec(arguments: Mapping[str, Any]) -> Spec:
         values = _take_options(arguments)
     except KeyError:
         values = _take_options(_DEFAULTS | dict(arguments))
-    if type(arguments.get("ridge", 0.0)) in (float, int):
+    if type(values[_RIDGE]) in _NUMBERS and type(values[_LASSO]) in _NUMBERS:
         try:
             return _checked_once(*values)
         except TypeError:  # perhaps a value has no hash; the checks say what is wrong with it
             pass
     return _checked(*values)
+
+
+def restore_spec(saved: Mapping[str, Any]) -> Spec:
+    penalties = {name: Each() for name in ("ridge", "lasso") if saved.get(name) == _EACH}
+    return read_spec({**saved, **penalties})
 
 
 def _checked(*values: Any) -> Spec:
@@ -208,6 +292,16 @@ def _checked(*values: Any) -> Spec:
         raise ValueError(
             "small_sample is for cov_type='cluster' or 'hac'; "
             f"{spec.describe('cov_type')} would ignore it"
+        )
+    if (spec.path or spec.cv) and not spec.has_candidates:
+        option = "path=True" if spec.path else "cv"
+        raise ValueError(f'{option} needs candidates: a list for ridge or lasso, or lasso="auto"')
+    if spec.cv is False and not spec.path:
+        raise ValueError("cv=False leaves no way to choose a penalty; it is for path=True")
+    if spec.cov_type != "classical" and (named := spec.features & _WITHOUT_ERRORS):
+        raise ValueError(
+            f"{spec.describe(min(named))} is for fits that have no standard errors, and would "
+            f"ignore {spec.describe('cov_type')}; leave one of them out"
         )
     return spec
 

@@ -23,8 +23,14 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    bounds: Any = None,
+    total: float | None = None,
+    cv: Any = None,
+    path: bool = False,
     scale: str | None = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
@@ -53,8 +59,8 @@ def fit(
     intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``. Robust errors and a list for ``ridge`` need arrays whose
         rows are one chunk.
-    clusters, time, lags, small_sample, singular, solver
-        As for ``fastlinreg.fit``.
+    lasso, bounds, total, cv, path, time_unit, clusters, time, lags, small_sample, singular, solver
+        As for ``fastlinreg.fit``. Choosing among candidates needs the rows, as robust errors do.
 
     Returns
     -------
@@ -83,7 +89,7 @@ def fit(
     array([1., 2.])
     """
     spec = read_spec(locals() | {"threads": 1})
-    return _fit(X, y, weights, [], data, spec, clusters, time)
+    return _fit(X, y, weights, [], data, spec, (clusters, time, cv))
 
 
 def fit_groups(
@@ -94,9 +100,15 @@ def fit_groups(
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    bounds: Any = None,
+    total: float | None = None,
+    cv: Any = None,
+    path: bool = False,
     scale: str | None = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
@@ -120,8 +132,8 @@ def fit_groups(
         The frame that column names refer to.
     intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fastlinreg.fit``, except that robust errors and a list for ``ridge`` are refused.
-    clusters, time, lags, small_sample, singular, solver
-        As for ``fastlinreg.fit``.
+    lasso, bounds, total, cv, path, time_unit, clusters, time, lags, small_sample, singular, solver
+        As for ``fastlinreg.fit``. Choosing among candidates needs the rows, as robust errors do.
 
     Returns
     -------
@@ -154,12 +166,15 @@ def fit_groups(
     if groups is None:
         raise TypeError("groups must be an array of keys or a column's name, got None")
     several = isinstance(groups, list | tuple) and any(getattr(key, "ndim", 0) for key in groups)
-    return _fit(X, y, weights, list(groups) if several else [groups], data, spec, clusters, time)
+    return _fit(
+        X, y, weights, list(groups) if several else [groups], data, spec, (clusters, time, cv)
+    )
 
 
 def _fit(
-    X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec, clusters: Any, time: Any
+    X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec, row_keys: tuple[Any, ...]
 ) -> Fit:
+    clusters, time, _ = row_keys
     if not spec.has_dependent_rows:
         check_kind(clusters is not None, time is not None, spec)
     if data is not None or hasattr(X, "divisions"):
@@ -167,6 +182,6 @@ def _fit(
 
         result = fit_frames(X, y, weights, keys, data, spec)
     else:
-        result = fit_arrays(X, y, weights, keys, spec, (clusters, time))
+        result = fit_arrays(X, y, weights, keys, spec, row_keys)
     warn_about(result)
     return result

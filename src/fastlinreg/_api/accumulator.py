@@ -16,6 +16,7 @@ from .._spec import read_spec
 from .run import fit_totals
 
 KIND = "accumulator"
+_SETTINGS = ("intercept", "degree", "time_unit", "missing")
 
 
 class Accumulator:
@@ -26,7 +27,7 @@ class Accumulator:
 
     Parameters
     ----------
-    intercept, degree, missing, threads
+    intercept, degree, time_unit, missing, threads
         As for ``fit``.
 
     See Also
@@ -45,6 +46,7 @@ class Accumulator:
         *,
         intercept: bool = True,
         degree: int = 1,
+        time_unit: Any = None,
         missing: str = "raise",
         threads: int | None = None,
     ) -> None:
@@ -89,8 +91,8 @@ class Accumulator:
         """Add the rows of another accumulator, which stays as it is, and return this one."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
-        ours, theirs = self._settings(), other._settings()
-        for name in ours:
+        ours, theirs = vars(self._spec), vars(other._spec)
+        for name in _SETTINGS:
             if ours[name] != theirs[name]:
                 raise ValueError(
                     f"cannot merge an accumulator with {name}={theirs[name]!r} "
@@ -103,7 +105,12 @@ class Accumulator:
     def fit(
         self,
         *,
-        ridge: float = 0.0,
+        ridge: Any = 0.0,
+        lasso: Any = 0.0,
+        bounds: Any = None,
+        total: float | None = None,
+        cv: Any = None,
+        path: bool = False,
         scale: str | None = None,
         min_rows: int = 1,
         cov_type: str = "classical",
@@ -122,6 +129,8 @@ class Accumulator:
         ridge, scale, min_rows, cov_type, clusters, time, lags, small_sample, full_cov
             As for ``fit``, except that robust errors and a list for ``ridge`` are refused:
             they need the rows.
+        lasso, bounds, total, cv, path
+            As for ``fit``, except that ``cv`` is refused too. Candidates need ``path=True``.
         singular, solver
             As for ``fit``.
 
@@ -165,7 +174,7 @@ class Accumulator:
         self.__dict__.update(state, _lock=threading.Lock())
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self._spec, name) for name in ("intercept", "degree", "missing")}
+        return {name: value for name, value in self._spec.saved().items() if name in _SETTINGS}
 
     def _stored(self) -> tuple[dict[str, Any] | None, dict[str, AnyArray]]:
         totals = self._totals

@@ -23,6 +23,7 @@ def cost(
     intercept: bool = True,
     weights: Any = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     threads: int | None = None,
 ) -> Any:
@@ -37,7 +38,7 @@ def cost(
     params : array-like, shape (..., parameters)
         In the order of ``Fit.params``. The leading axes broadcast against (*batch, *targets).
         A pandas series or a frame that names every term is matched by name.
-    data, intercept, weights, degree, missing, threads
+    data, intercept, weights, degree, time_unit, missing, threads
         As for ``fit``. The RSS is weighted, and m counts the rows that are used.
 
     Returns

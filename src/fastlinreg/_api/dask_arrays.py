@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from .. import _plan
+from .._core.penalties import Each
 from .._data.arrays import as_array, real_array
 from .._layouts.totals import PieceLayout
 from .._result.fit import Fit
@@ -25,7 +26,7 @@ class _CutDifferentlyError(Exception):
 
 
 def fit_arrays(
-    X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec, dependence: tuple[Any, Any]
+    X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec, row_keys: tuple[Any, ...]
 ) -> Fit:
     given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
     given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
@@ -38,7 +39,7 @@ def fit_arrays(
         raise ValueError(f"X must have shape (rows, features) here, got {arrays['X'].shape}")
     if _may_pair(arrays):
         try:
-            return _compute(_cut_alike(arrays), spec, dependence)
+            return _compute(_cut_alike(arrays), spec, row_keys)
         except _CutDifferentlyError:
             pass
     # Finding the sizes takes a pass of its own. It works in place, hence the copy.
@@ -46,7 +47,7 @@ def fit_arrays(
         what: array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
         for what, array in arrays.items()
     }
-    return _compute(_cut_alike(sized), spec, dependence)
+    return _compute(_cut_alike(sized), spec, row_keys)
 
 
 def _read(value: Any, what: str) -> Any:
@@ -141,7 +142,7 @@ def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, .
     return _chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
 
 
-def _compute(arrays: Arrays, spec: Spec, dependence: tuple[Any, Any]) -> Fit:
+def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
     axis = arrays["X"].ndim - 2  # of the rows
     counts = arrays["y"].numblocks
     grouped = any(what.startswith("groups") for what in arrays)
@@ -155,25 +156,45 @@ def _compute(arrays: Arrays, spec: Spec, dependence: tuple[Any, Any]) -> Fit:
     unsized = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
     paired = [what for what, array in arrays.items() if math.isnan(array.size)]
 
-    def task(function: Any, index: tuple[int, ...]) -> Any:
+    def task(function: Any, spec: Spec, index: tuple[int, ...]) -> Any:
         found = {what: _block_at(grid, index) for what, grid in blocks.items()}
         place = f"block {index} of the Dask arrays"
         return dask_tasks.later(_run_block, function, spec, place, unsized, paired)(found)
 
-    if spec.has_dependent_rows:  # the keys are small beside the data
-        dependence = tuple(dask.compute(one, traverse=_is_pair(one))[0] for one in dependence)
+    if spec.has_dependent_rows or spec.folds:  # the keys are small beside the data
+        row_keys = tuple(dask.compute(one, traverse=_is_pair(one))[0] for one in row_keys)
     fits = []
     for batch in product(*map(range, counts[:axis])):
         for targets in product(*map(range, counts[axis + 1 :])):
+            part = _spec_of_block(spec, arrays["y"], axis, (*batch, *targets), grouped)
             if whole_rows:
-                own = [_keys_of_block(one, arrays["X"], batch) for one in dependence]
-                fits.append(task(partial(dask_tasks.fit_block, *own), (*batch, 0, *targets)))
+                own = [_keys_of_block(one, arrays["X"], batch) for one in row_keys]
+                fits.append(task(partial(dask_tasks.fit_block, *own), part, (*batch, 0, *targets)))
                 continue
             indexes = [(*batch, row, *targets) for row in range(counts[axis])]
-            parts = [task(dask_tasks.summarize, index) for index in indexes]
-            fits.append(dask_tasks.merge_and_solve(parts, spec))
+            parts = [task(dask_tasks.summarize, part, index) for index in indexes]
+            fits.append(dask_tasks.merge_and_solve(parts, part))
     grid = (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :])
     return join_blocks(list(dask.compute(*fits)), grid)
+
+
+def _spec_of_block(
+    spec: Spec, y: Any, row_axis: int, block: tuple[int, ...], grouped: bool
+) -> Spec:
+    """Penalties for each problem and target are cut as those are. Groups are never cut."""
+    if not spec.has_each:
+        return spec
+    chunks = y.chunks[:row_axis] + y.chunks[row_axis + 1 :]
+    own = tuple(
+        slice(*np.cumsum([0, *sizes])[at : at + 2]) for sizes, at in zip(chunks, block, strict=True)
+    )
+
+    def cut(each: Each, name: str) -> Any:
+        leading = np.asarray(each.values).shape[: -len(chunks) or None]
+        whole: Any = each.broadcast((*leading[-1:] * grouped, *map(sum, chunks)), name)
+        return whole[..., *own]
+
+    return spec.with_each(cut)
 
 
 def _is_pair(keys: Any) -> bool:
@@ -181,7 +202,7 @@ def _is_pair(keys: Any) -> bool:
 
 
 def _keys_of_block(keys: Any, X: Any, batch: tuple[int, ...]) -> Any:
-    """Clusters or times, of which those that differ between problems are cut as X is."""
+    """Clusters, times or folds, of which those that differ between problems are cut as X is."""
     if _is_pair(keys):
         return type(keys)(_keys_of_block(one, X, batch) for one in keys)
     if not batch or getattr(keys, "ndim", 1) < 2:

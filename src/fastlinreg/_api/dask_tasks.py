@@ -9,6 +9,7 @@ import dask
 
 from .._data.arguments import read_data
 from .._data.dependence import read_dependence
+from .._data.folds import read_folds
 from .._layouts.rows import RowLayout
 from .._layouts.totals import Totals
 from .._result.fit import Fit
@@ -34,13 +35,15 @@ def _located(place: str) -> Iterator[None]:
 
 
 def fit_block(
-    clusters: Any, time: Any, spec: Spec, place: str, X: Any, y: Any, weights: Any
+    clusters: Any, time: Any, cv: Any, spec: Spec, place: str, X: Any, y: Any, weights: Any
 ) -> Fit:
     """Fit problems that have all their rows here."""
     with _located(place):
         data, labels = read_data(X, y, weights, None, spec)
         dependence = read_dependence(clusters, time, None, data, labels, spec)
-        return run(spec, RowLayout(data), labels, dependence=dependence)
+        layout = RowLayout(data)
+        layout.folds = read_folds(cv, None, data, labels, spec)
+        return run(spec, layout, labels, dependence=dependence)
 
 
 def summarize(spec: Spec, place: str, X: Any, y: Any, weights: Any, *keys: Any) -> Totals:

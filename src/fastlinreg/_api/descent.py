@@ -37,6 +37,7 @@ def gradient_descent(
     weights: Any = None,
     ridge: float = 0.0,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int = 1,
     full_cov: bool = False,
@@ -83,7 +84,9 @@ def gradient_descent(
         ``cost_tol`` then count the penalty in J; ``Fit.cost`` does not.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Fit one regression for each key, as ``fit_groups`` does. The batch is then the groups.
-    data, intercept, weights, degree, missing, min_rows, full_cov, singular, threads, progress
+    data, intercept, weights, degree, time_unit, missing, min_rows, full_cov, singular
+        As for ``fit``.
+    threads, progress
         As for ``fit``.
 
     Returns

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from .._core.status import Status
 from .._data.arguments import read_data
 from .._data.dependence import read_dependence
+from .._data.folds import read_folds
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
-from .._result.warning import warn_about
+from .._result.warning import warn_about, warn_of_few_rows
 from .._spec import read_spec
 from .run import run
 
@@ -19,8 +21,14 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    bounds: Any = None,
+    total: float | None = None,
+    cv: Any = None,
+    path: bool = False,
     scale: str | None = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
@@ -36,8 +44,9 @@ def fit(
 ) -> Fit:
     """Fit linear regressions by the normal equation.
 
-    Each problem minimises ``RSS + ridge * sum(coef**2)``. A singular one gets the solution
-    with the smallest coefficients, and the status ``RANK_DEFICIENT``.
+    Each problem minimises ``(RSS + ridge * sum(coef**2)) / (2 * W) + lasso * sum(abs(coef))``,
+    where W is the sum of its weights. One with many solutions gets that with the smallest
+    coefficients, and the status ``RANK_DEFICIENT``.
 
     Parameters
     ----------
@@ -52,12 +61,27 @@ def fit(
     weights : array-like or column name, optional
         Precision weights, broadcast to ``(*batch, m)`` or shaped like y. A row of weight 0 is
         absent, whatever it holds.
-    ridge : float or list of float
-        The penalty. From a list, each problem takes the one of least leave-one-out error.
+    ridge, lasso : float, list of float, or ``each(values)``
+        The penalties: the ``alpha`` of scikit-learn's ``Ridge`` and of its ``Lasso``. From a list,
+        each problem takes the one that ``cv`` finds best; from two, the best pair. For each
+        problem, ``lasso="auto"`` lists 100 values, from the least that zeroes every coefficient
+        down to 1e-3 of it.
+    bounds : (lower, upper), optional
+        Limits on ``coef``. Each is None, a number, one for each term, or a dict by name.
+    total : float, optional
+        What the coefficients must sum to.
+    cv : int, array-like, column name or False, optional
+        How candidates are judged: by so many contiguous folds of the usable rows, or by a fold's
+        label for each row. By default 5 folds with ``lasso`` or a constraint, and otherwise
+        leave-one-out. False, for a path, judges none.
+    path : bool
+        Keep every candidate's fit, on a first axis. ``Fit.best`` then chooses.
     scale : {None, "standard", "range", "max"}
         The units in which coefficients are penalised. Results are in the caller's units.
     degree : int
         Fit all products of the features up to this degree.
+    time_unit : str or timedelta, optional
+        Dates and durations in X are counted in this unit, such as "day" or "year", from 1970.
     missing : {"raise", "drop"}
         Refuse NaN, null, masked and infinite values; or leave out the rows with missing ones,
         separately for each problem and target, and give an infinity the status ``NONFINITE``.
@@ -110,7 +134,7 @@ def fit(
     Warns
     -----
     FitWarning
-        Once, if any problem's status is not ``OK``.
+        Once, if any problem's status is not ``OK``, or its penalty is at the edge of a list.
 
     See Also
     --------
@@ -127,6 +151,10 @@ def fit(
     spec = read_spec(locals())
     rows, labels = read_data(X, y, weights, data, spec, sparse=True)
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
-    result = run(spec, RowLayout(rows), labels, None, None, dependence)
-    warn_about(result)
+    layout = RowLayout(rows)
+    if spec.folds:
+        layout.folds = read_folds(cv, data, rows, labels, spec)
+    foreseen = not layout.is_lone and warn_of_few_rows(spec, rows)
+    result = run(spec, layout, labels, None, None, dependence)
+    warn_about(result, exempt=result.status == Status.RANK_DEFICIENT if foreseen else None)
     return result

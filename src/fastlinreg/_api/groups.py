@@ -4,6 +4,7 @@ from typing import Any
 
 from .._data.arguments import read_data
 from .._data.dependence import read_dependence
+from .._data.folds import read_folds
 from .._data.keys.keys import read_groups
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
@@ -21,8 +22,14 @@ def fit_groups(
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    bounds: Any = None,
+    total: float | None = None,
+    cv: Any = None,
+    path: bool = False,
     scale: str | None = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int = 1,
     cov_type: str = "classical",
@@ -46,6 +53,8 @@ def fit_groups(
         Keys of any sortable type. A missing key follows ``missing``.
     data, intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fit``.
+    lasso, bounds, total, cv, path, time_unit
+        As for ``fit``. Each group has its own folds.
     clusters, time, lags, small_sample, singular, solver, threads, progress
         As for ``fit``.
 
@@ -80,6 +89,8 @@ def fit_groups(
     rows, labels = read_data(X, y, weights, data, spec, stack=False)
     grouping, keys = read_groups(groups, data, rows, labels, spec)
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
-    result = run(spec, RowLayout(rows, grouping), labels, keys, dependence=dependence)
+    layout = RowLayout(rows, grouping)
+    layout.folds = read_folds(cv, data, rows, labels, spec)
+    result = run(spec, layout, labels, keys, dependence=dependence)
     warn_about(result)
     return result

@@ -6,6 +6,7 @@ from typing import Any
 from .._core.terms import count_terms
 from .._data.arguments import read_data
 from .._data.dependence import read_dependence
+from .._data.folds import read_folds
 from .._data.windows import read_windows
 from .._layouts.rows import RowLayout
 from .._layouts.windows import WindowLayout
@@ -28,8 +29,14 @@ def fit_rolling(
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
+    bounds: Any = None,
+    total: float | None = None,
+    cv: Any = None,
+    path: bool = False,
     scale: str | None = None,
     degree: int = 1,
+    time_unit: Any = None,
     missing: str = "raise",
     min_rows: int | None = None,
     cov_type: str = "classical",
@@ -45,7 +52,7 @@ def fit_rolling(
     """Fit one regression for each row, on the window that ends there.
 
     The time for each row does not depend on the window's length, except with robust errors or
-    a list of penalties, which need every window's own residuals.
+    several penalties, which need every window's own rows.
 
     Parameters
     ----------
@@ -70,6 +77,8 @@ def fit_rolling(
         a penalty.
     data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, singular
         As for ``fit``.
+    lasso, bounds, total, cv, path, time_unit
+        As for ``fit``. Each window has its own folds; under a half-life, only contiguous ones.
     clusters, lags, small_sample, solver, threads, progress
         As for ``fit``. A half-life needs the solver "auto" or "normal", and rules out "cluster"
         and "hac".
@@ -106,16 +115,17 @@ def fit_rolling(
     if min_rows is None:
         # With no more rows than parameters, only a penalty keeps a fit from chasing the noise.
         n_params = count_terms(rows.n_features, spec.degree) + spec.intercept
-        min_rows = windows.length or (1 if min(spec.ridges) else n_params + 1)
+        min_rows = windows.length or (1 if min(spec.ridges) or spec.lasso else n_params + 1)
     spec = replace(spec, min_rows=int(min_rows), halflife=bool(windows.halflife))
     if windows.lag and not spec.drop:
         # A group's last rows are in no lagged window; one fit of all rows is the quickest search.
         run(Spec(threads=spec.threads), RowLayout(rows), labels)
     layout = WindowLayout(rows, windows, spec)
+    layout.folds = read_folds(cv, data, rows, labels, spec, windows.length)
     periods = time if spec.cov_type == "hac" else None
     dependence = read_dependence(clusters, periods, data, rows, labels, spec)
     result = run(spec, layout, labels, timeline=timeline, dependence=dependence)
-    warm_up = layout.warm_up(result._estimates)
+    warm_up = layout.warm_up(result._estimates.of_candidate(-1 % spec.n_kept, spec))
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
     advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
     warn_about(result, exempt=warm_up, advice=advice if left_out else "")

@@ -29,18 +29,22 @@ def run(
     dependence: Dependence | None = None,
 ) -> Fit:
     """The fit, without its warning."""
+    terms = terms_of(layout.n_features, spec.degree)
+    if spec.depends_on_data:
+        spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
     spec, estimates = _plan.solve(spec, layout, dependence)
     if not spec.drop and isinstance(layout, RowLayout):
         refuse_missing(layout.data, labels, estimates)
-    rates: tuple[int, ...] = ()
+    candidates: tuple[int, ...] = (spec.n_candidates,) if spec.path else ()
+    if spec.has_each:
+        spec = spec.with_each(lambda each, name: None)
     if spec.steps:
-        rates = (spec.steps.n_rates,) * spec.steps.is_sweep
+        candidates = (spec.steps.n_rates,) * spec.steps.is_sweep
         spec = replace(spec, steps=None)  # they hold the caller's starting points
     index = labels.index if layout.name == "rolling" else None
     axes = ProblemAxes(
-        rates, layout.batch_shape, layout.target_shape, layout.name, keys, index, timeline
+        candidates, layout.batch_shape, layout.target_shape, layout.name, keys, index, timeline
     )
-    terms = terms_of(layout.n_features, spec.degree)
     return Fit(estimates, axes, spec, terms, labels.without_index())
 
 

@@ -82,6 +82,15 @@ class Terms:
             for term in self.factors
         ]
 
+    def parameter_names(self, features: Sequence[str] | None, intercept: bool) -> tuple[str, ...]:
+        """Distinct names for the intercept, if there is one, and the terms."""
+        features = features or [f"x{i}" for i in range(self.n_features)]
+        terms = self.names(features) if self.degree > 1 else list(features)
+        if not intercept:
+            return tuple(distinct_names(terms))
+        *terms, constant = distinct_names([*terms, "intercept"])  # the caller's names stay
+        return (constant, *terms)
+
     def expand(self, features: Floats) -> Floats:
         """Turn (..., features) into (..., terms)."""
         if self.degree == 1:

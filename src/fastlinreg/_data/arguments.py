@@ -102,7 +102,7 @@ def read_data(
 
 
 def read_design(
-    X: Any, frame: Any, n_features: int, names: tuple[str, ...] | None
+    X: Any, frame: Any, n_features: int, names: tuple[str, ...] | None, time_unit: str | None = None
 ) -> tuple[Operand, tuple[int, ...], int]:
     """View X alone, as a fit with these features needs it: (X, batch shape, rows)."""
     frame = read_frame(frame)

@@ -39,8 +39,8 @@ def read_dependence(
         )
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     return Dependence(
-        tuple(_codes(column, "clusters", data, rows) for column in columns),
-        None if time is None else _codes(resolve(time, frame, "time"), "time", data, rows),
+        tuple(codes_of(column, "clusters", data, rows) for column in columns),
+        None if time is None else codes_of(resolve(time, frame, "time"), "time", data, rows),
     )
 
 
@@ -56,7 +56,8 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
         raise ValueError(f"{kind} with clusters needs time=, to order the rows of each")
 
 
-def _codes(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
+def codes_of(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
+    """(1 or problems, rows): the rank of each row's key, and -1 where it is missing."""
     n_problems = 1
     if data.batch_shape and getattr(value, "ndim", 1) > 1:
         shape, n_problems = (*data.batch_shape, data.n_rows), data.n_problems

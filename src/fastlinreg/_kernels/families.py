@@ -69,7 +69,7 @@ class LaneKernels(Protocol):
     def project_targets(
         self, rows: Rows, model: Model, output: Output, problem: int, targets: range, basis: Any
     ) -> Needs: ...
-    def fit_gapped_targets(
+    def fit_target_summaries(
         self,
         rows: Rows,
         model: Model,
@@ -80,7 +80,28 @@ class LaneKernels(Protocol):
         weights: Floats,
         origin: Floats,
         products: Floats | None,
+        design: tuple[int, Floats] | None = None,
     ) -> Needs: ...
+    def largest_lassos(self, model: Model, records: Floats, out: Floats) -> None: ...
+    def fit_path(
+        self,
+        model: Model,
+        output: Output,
+        records: Floats,
+        penalties: Floats,
+        order: Ints,
+        entries: Ints,
+    ) -> Needs: ...
+    def score_path(
+        self,
+        model: Model,
+        records: Floats,
+        penalties: Floats,
+        order: Ints,
+        held_out: Floats,
+        errors: Floats,
+    ) -> Needs: ...
+    def locate_rows(self, rows: Rows, model: Model, spans: Spans, ranks: Ints) -> None: ...
     def orthonormalise(
         self,
         rows: Rows,
@@ -92,6 +113,28 @@ class LaneKernels(Protocol):
         origin: Floats,
         aliased: AnyArray,
     ) -> tuple[Any, ...]: ...
+
+
+class Quadratic(Protocol):
+    def minimise(
+        self,
+        ridge: Floats,
+        lasso: Floats,
+        noise: Floats,
+        penalised: bool,
+        coef: Floats,
+        tie: Floats,
+    ) -> tuple[bool, float, float, float, float, float]: ...
+
+
+class LoneKernels(Protocol):
+    """active_set/, for one large problem."""
+
+    n_lanes: int
+    Quadratic: Callable[
+        [Floats, Floats, float, Floats, Floats, Floats, Floats, float | None, float, float],
+        Quadratic,
+    ]
 
 
 class Quadratics(Protocol):
@@ -193,6 +236,7 @@ class MatrixKernels(Protocol):
     def add_product(
         self, a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats, out: Floats, reach: int
     ) -> None: ...
+    def add_float64_product(self, a: Floats, b: Floats, out: Floats) -> None: ...
     def add_sparse_product(self, a: Any, top: int, b: Floats, out: Floats) -> None: ...
     def add_sparse_gram(
         self, a: Any, transposed: Any, top: int, bottom: int, out: Floats

@@ -5,6 +5,7 @@ cdef enum:
     STATUS_RANK_DEFICIENT = 1
     STATUS_TOO_FEW_ROWS = 2
     STATUS_NONFINITE = 3
+    STATUS_NOT_CONVERGED = 4
 
 cdef enum:
     UNSCALED
@@ -52,6 +53,11 @@ ctypedef struct ModelView:
     double least_share  # of a centred sum of squares, that is not a dependence
     double far_share  # of an uncentred one, under which the centred one is far from zero
     double min_rows
+    bint constrained  # there is a lasso or a constraint, and the next four are set
+    const double* lower
+    const double* upper
+    bint has_total
+    double total
     int scale
     int errors  # what a second pass over the rows measures; CLASSICAL for no pass
 
@@ -85,6 +91,8 @@ ctypedef struct OutputView:
     int64_t most_lags
     const double* ridges
     double ridge
+    const double* lassos
+    double lasso
 
 ctypedef struct SpansView:
     Py_ssize_t count

@@ -1,3 +1,4 @@
+from .._core.constraints import Constraints
 from .._core.terms import Terms
 from .._core.typing import Floats
 from .._estimates import Estimates
@@ -14,6 +15,7 @@ class Model:
         min_rows: float = 1,
         errors: str = "classical",
         decays: bool = False,
+        constraints: Constraints | None = None,
     ) -> None: ...
 
 class Output:

@@ -3,6 +3,8 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 
+import numpy as np
+
 from fastlinreg._core import rank
 
 SCALES = {None: UNSCALED, "standard": SCALE_STANDARD, "range": SCALE_RANGE, "max": SCALE_MAX}
@@ -40,7 +42,7 @@ cdef class Model:
 
     def __cinit__(
         self, terms, Py_ssize_t tile, bint intercept, rounding, bint ranges=False, scale=None,
-        double min_rows=1, errors="classical", bint decays=False,
+        double min_rows=1, errors="classical", bint decays=False, constraints=None,
     ):
         cdef ModelView* view = &self.view
         self.held = held = []
@@ -57,6 +59,12 @@ cdef class Model:
         if tile < 1 or (view.scale in (SCALE_RANGE, SCALE_MAX) and not ranges):
             raise ValueError("a model needs a target, and ranges to scale by them")
         view.decays = decays
+        view.constrained = constraints is not None
+        if view.constrained:
+            lower, upper, total = constraints
+            view.lower = <double*>contents(np.array(lower, float), view.n_terms, 8, held)
+            view.upper = <double*>contents(np.array(upper, float), view.n_terms, 8, held)
+            view.has_total, view.total = total is not None, total or 0
         cdef Py_ssize_t n = view.n_features
         view.rounding = <double*>contents(rounding, n + 1, 8, held)
         view.noise_share = <double*>contents(rank.noise_share(rounding), n + 1, 8, held)
@@ -123,6 +131,10 @@ cdef class Output:
             view.ridges = <double*>contents(ridge, entries, 8, held)
         else:
             raise ValueError("targets that share a summary must share their penalty")
+        if model.view.constrained and isinstance(estimates.lasso, float):
+            view.lasso = estimates.lasso
+        elif model.view.constrained:
+            view.lassos = <double*>contents(estimates.lasso, entries, 8, held)
 
     def lags_of(self, Py_ssize_t entry):
         if not (self.view.lags and 0 <= entry < self.view.n_entries):

@@ -52,7 +52,7 @@ typedef long long flr_word __attribute__((vector_size(8 * LANES), aligned(8)));
 #define FLR_PICK(name) _mm_##name##_pd
 #endif
 
-#if LANES > 2 || defined(FLR_NEON)
+#if LANES > 2 || defined(FLR_NEON) || (LANES == 1 && (defined(__FMA__) || defined(__aarch64__)))
 #define HAS_FMA 1
 #else
 #define HAS_FMA 0
@@ -131,6 +131,8 @@ FLR_INLINE vec fused(vec a, vec b, vec c) {
     return FLR_PICK(fmadd)(a, b, c);
 #elif defined(FLR_NEON)
     return (vec)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+#elif HAS_FMA
+    return fma(a, b, c);
 #else
     return a * b + c;
 #endif

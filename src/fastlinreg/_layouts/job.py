@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.constraints import constraints_of
 from .._core.data import Array, Data, rounding_of
 from .._core.grouping import Groups
 from .._core.terms import Terms, terms_of
@@ -68,6 +69,7 @@ def model_of(
         spec.min_rows,
         spec.cov_type,
         spec.halflife,
+        constraints_of(spec.bounds, spec.total, terms.count) if spec.is_constrained else None,
     )
 
 
@@ -77,6 +79,7 @@ def _widest_tile(data: Data, spec: Spec, n_terms: int) -> int:
     if (
         n_targets < 2
         or spec.drop
+        or spec.has_each
         or (data.weights is not None and data.weights.n_columns > 1)
         or (spec.full_cov and (spec.cov_type != "classical" or spec.halflife))
     ):

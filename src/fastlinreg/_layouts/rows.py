@@ -8,7 +8,7 @@ import numpy as np
 from .. import _parallel
 from .._core.data import Data, Sparse
 from .._core.grouping import Groups
-from .._core.typing import Floats, Ints
+from .._core.typing import Floats, Ints, RowIndex
 from .._data.source.selection import Reader, Selection
 from .._kernels.rows import Rows
 from .._spec import Spec
@@ -26,6 +26,7 @@ class RowLayout(Layout):
     """A stack of problems with all their rows; or, given ``groups``, a problem for each key."""
 
     _job: Job | None = None
+    folds: RowIndex | None = None  # given labels for cv: their codes (1 or problems, rows)
 
     def __init__(self, data: Data, groups: Groups | None = None) -> None:
         self.data, self.groups = data, groups

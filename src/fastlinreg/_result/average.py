@@ -20,8 +20,8 @@ AnyFit = TypeVar("AnyFit", bound=Figures)
 
 def average(fit: AnyFit, lags: Any) -> AnyFit:
     lags, axes, source = read_count(lags, "lags", least=0), fit._axes, fit._estimates
-    if not fit.shape or axes.rates:
-        remedy = "call best() first" if axes.rates else "this is a single fit"
+    if not fit.shape or axes.candidates:
+        remedy = "call best() first" if axes.candidates else "this is a single fit"
         raise ValueError(f"average needs a first axis of problems or targets; {remedy}")
     n_fits, entries, k = fit.shape[0], math.prod(fit.shape[1:]), len(fit._names)
     require_memory(40 * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags")

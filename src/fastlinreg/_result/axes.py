@@ -8,9 +8,9 @@ if TYPE_CHECKING:
 
 
 class ProblemAxes(NamedTuple):
-    """The entries of a fit run in C order over (*rates, *batch, *targets)."""
+    """The entries of a fit run in C order over (*candidates, *batch, *targets)."""
 
-    rates: tuple[int, ...]  # one axis, where a descent was given a list of learning rates
+    candidates: tuple[int, ...]  # one axis, for a list of learning rates or a path of penalties
     batch: tuple[int, ...]
     targets: tuple[int, ...]
     layout: str = "stack"  # what ``batch`` runs over: problems, "groups", or rows if "rolling"
@@ -20,4 +20,4 @@ class ProblemAxes(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rates + self.batch + self.targets
+        return self.candidates + self.batch + self.targets

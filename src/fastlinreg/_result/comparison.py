@@ -162,6 +162,7 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         row("clusters", lambda fit: fit.n_clusters, ","),
         row("lags", lambda fit: fit.lags, ","),
         row("ridge", lambda fit: fit.ridge if fit._spec.ridge else None, "g"),
+        row("lasso", lambda fit: fit.lasso if fit._spec.lasso else None, "g"),
     ]
     if not all(fit.ok for fit in fits):
         rows.append(row("status", lambda fit: fit.status.name))

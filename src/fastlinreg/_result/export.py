@@ -12,7 +12,7 @@ from .._core.status import Status
 from .._core.terms import distinct_names
 from .._core.typing import AnyArray, Floats
 from .figures import Figures
-from .naming import batch_noun, target_names
+from .naming import batch_noun, penalty_names, target_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _OF_PARAMETERS = ("stderr", "tvalue", "pvalue", "lower", "upper")
@@ -22,7 +22,12 @@ Column = tuple[str, Any]  # a name, and an array or a narwhals series
 
 
 def to_frame(
-    fit: Figures, long: bool, stats: str | Sequence[str] | None, level: float, library: str | None
+    fit: Figures,
+    long: bool,
+    stats: str | Sequence[str] | None,
+    level: float,
+    library: str | None,
+    prefix: str,
 ) -> Any:
     import narwhals.stable.v2 as nw
 
@@ -33,7 +38,9 @@ def to_frame(
     for stat in stats:
         read_choice(stat, "each of stats", _OF_PARAMETERS)
     backend = _choose_library(fit, library)
-    params, names = fit._estimates.params, fit._names
+    if not isinstance(prefix, str):
+        raise TypeError(f"prefix must be text, got {prefix!r}")
+    params, names = fit._estimates.params, [prefix + name for name in fit._names]
     require_memory(2 * params.nbytes * (len(stats) + 1 + 2 * long), "the frame")
     figures = {stat: _of_parameters(fit, stat, level).reshape(params.shape) for stat in stats}
 
@@ -105,16 +112,18 @@ def _of_parameters(fit: Figures, stat: str, level: float) -> Floats:
 
 def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
-    if fit._spec.ridge:
-        names.append("ridge")
+    if not fit._axes.candidates or not fit._spec.path:
+        names += penalty_names(fit)
     names += [name for name in ("n_clusters", "lags") if getattr(fit, name) is not None]
     if fit._estimates.df_test is not None:
         names.append("df_test")
     if fit.loo_error is not None:
         names.append("loo_error")
+    if fit.cv_error is not None:
+        names.append("cv_error")
     if fit.n_iter is not None:
         names += ["cost", "n_iter"]
-    if fit.learning_rate is not None and not fit._axes.rates:
+    if fit.learning_rate is not None and not fit._axes.candidates:
         names.append("learning_rate")
     status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
     return [*((name, np.ravel(getattr(fit, name))) for name in names), ("status", status)]
@@ -127,9 +136,10 @@ def _places(
     keys: list[Column] = []
     places: list[Column] = []
     index = None
-    if fit._axes.rates:
-        rates = fit.learning_rate.reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
-        places.append(("learning_rate", np.broadcast_to(rates, shape).ravel()))
+    if fit._axes.candidates:
+        for name in penalty_names(fit) if fit._spec.path else ["learning_rate"]:
+            values = getattr(fit, name).reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
+            places.append((name, np.broadcast_to(values, shape).ravel()))
 
     def number(noun: str, first_axis: int, n_axes: int) -> None:
         for at in range(n_axes):
@@ -137,13 +147,14 @@ def _places(
 
     if fit._axes.keys is not None:
         # Repeated here, since Arrow cannot take rows from every type.
-        groups = _along(shape, len(fit._axes.rates))
+        groups = _along(shape, len(fit._axes.candidates))
         keys = list(fit._axes.keys.take(groups).to_series(backend).items())
     elif fit._axes.index is not None and backend == "pandas":
         one_each = int(np.prod(shape)) == len(fit._axes.index)
-        index = fit._axes.index if one_each else fit._axes.index.take(_along(shape, 0))
+        rows = _along(shape, len(fit._axes.candidates))
+        index = fit._axes.index if one_each else fit._axes.index.take(rows)
     else:
-        number(batch_noun(fit), len(fit._axes.rates), len(fit._axes.batch))
+        number(batch_noun(fit), len(fit._axes.candidates), len(fit._axes.batch))
     first_target = len(fit.shape) - len(fit._axes.targets)
     if names := target_names(fit):
         places.append(("target", _text(names, _along(shape, first_target), backend)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.memory import require_memory
 from .._core.status import Status
-from .._core.terms import Terms, distinct_names
+from .._core.terms import Terms
 from .._core.typing import AnyArray, Flags, Floats
 from .._cov import inference
 from .._data.labels import Labels
@@ -68,12 +68,7 @@ class Figures:
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
-        features = self._labels.features or [f"x{i}" for i in range(self._terms.n_features)]
-        terms = self._terms.names(features) if self._terms.degree > 1 else list(features)
-        if not self._spec.intercept:
-            return tuple(distinct_names(terms))
-        *terms, intercept = distinct_names([*terms, "intercept"])  # the caller's names stay
-        return (intercept, *terms)
+        return self._terms.parameter_names(self._labels.features, self._spec.intercept)
 
     @cached_property
     def _df_test(self) -> AnyArray:
@@ -111,7 +106,7 @@ class Figures:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """``(*rates, *batch, *targets)``: one entry for each problem, ``()`` for a single one."""
+        """``(*candidates, *batch, *targets)``: an entry for each fit, ``()`` for a single one."""
         return self._axes.shape
 
     @property
@@ -159,8 +154,8 @@ class Figures:
     def stderr(self) -> Any:
         """``(*shape, k)``: standard errors, of the kind that ``cov_type`` asked for.
 
-        NaN for an aliased column, without residual degrees of freedom, with a penalty, and
-        for a descent that has not converged or ran on wide or sparse data.
+        NaN for an aliased column, without residual degrees of freedom, with a penalty or a
+        constraint, and for a descent that has not converged or ran on wide or sparse data.
         """
         return self._shaped(self._estimates.stderr)
 
@@ -242,7 +237,8 @@ class Figures:
     def r2(self) -> Any:
         """The share of y's variance explained. NaN where y has no spread.
 
-        It is uncentred if there is no intercept and the columns do not span a constant.
+        It is uncentred if there is no intercept and the columns do not span a constant, or have a
+        lasso or a constraint. Under a constraint it may be negative.
         """
         return self._shaped(1 - self._estimates.unexplained)
 
@@ -261,7 +257,10 @@ class Figures:
 
     @cached_property
     def rank(self) -> Any:
-        """The rank of the design, counting the intercept; 0 where there is no solution."""
+        """The rank of the design, counting the intercept; 0 where there is no solution.
+
+        With a lasso or a constraint, it counts only the coefficients that are free to move.
+        """
         return self._shaped(self._estimates.rank)
 
     @cached_property
@@ -348,8 +347,25 @@ class Figures:
     @cached_property
     def ridge(self) -> Any:
         """The penalty of each problem: the one given, or the one chosen from a list."""
-        entries = len(self._estimates.status)
-        return self._shaped(np.broadcast_to(np.asarray(self._estimates.ridge, float), entries))
+        return self._for_each(self._estimates.ridge)
+
+    @cached_property
+    def lasso(self) -> Any:
+        """The same for the lasso."""
+        return self._for_each(self._estimates.lasso)
+
+    def _for_each(self, values: Floats | float) -> Any:
+        return self._shaped(np.broadcast_to(np.asarray(values, float), len(self._estimates.status)))
+
+    @cached_property
+    def cv_error(self) -> Any:
+        """The mean of the folds' weighted mean squared errors, or else ``loo_error``.
+
+        None unless candidates were judged. NaN where there are too few rows for the folds.
+        """
+        root = self._estimates.cv_root
+        with np.errstate(all="ignore"):
+            return self.loo_error if root is None else self._shaped(root**2)
 
     @cached_property
     def loo_error(self) -> Any:

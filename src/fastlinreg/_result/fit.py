@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.checks import read_count
 from .._core.typing import Floats
-from . import export, plots, prediction, selection, storage
+from . import export, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
 from .files import FilePath
 from .new_data import Observed, read_new_weights, read_points
 from .report import as_summary
 from .summary import summarize
+from .term import Term
 from .wald import WaldTest, wald_test
 
 if TYPE_CHECKING:
@@ -65,38 +66,57 @@ class Fit(Figures):
         return summarize(self, 0.95, _ROWS_IN_REPR).html()
 
     def get(self, key: Any) -> "Fit":
-        """Return the fit of one group; of a rolling fit, that group's rows, in their order.
+        """Return the fit of one group or target; of a rolling fit, that group's rows, in order.
 
         Parameters
         ----------
         key
-            One of ``keys``; a tuple if the groups have several.
+            One of ``keys``; a tuple if the groups have several. If no group has it, the name of
+            a target.
 
         Raises
         ------
         KeyError
-            If no group has this key.
+            If no group or target has this key.
 
         Examples
         --------
         >>> flr.fit_groups([1, 2, 1, 2], [1, 2, 1, 4], list("aabb")).get("b").coef
         array([3.])
         """
-        timeline = self._axes.timeline
-        if timeline is not None and timeline.keys is not None:
-            if not len(rows := timeline.rows_of(timeline.keys.find(key))):
-                raise KeyError(f"no group has the key {key!r}")
-            return self[rows]
-        if self._axes.keys is None:
-            raise TypeError("get(key) is for fits by group; index this one by position: fit[i]")
-        return self[*[slice(None)] * len(self._axes.rates), self._axes.keys.find(key)]
+        return selection.by_key(self, key)
+
+    def term(self, name: str) -> Term:
+        """Return one parameter's ``estimate``, ``stderr``, ``tvalue`` and ``pvalue``.
+
+        Parameters
+        ----------
+        name : str
+            One of ``names``. Each figure has the fit's shape.
+
+        Raises
+        ------
+        KeyError
+            If no parameter has this name.
+
+        Examples
+        --------
+        >>> flr.fit([1, 2, 3, 4], [3, 5, 7, 10]).term("x0").estimate
+        np.float64(2.3)
+        """
+        return Term(self, name)
 
     def best(self) -> "Fit":
-        """Keep each problem's best learning rate, and drop the axis of rates.
+        """Keep each problem's best penalty or learning rate, and drop the axis of candidates.
 
-        The best rate is the one that converged to the least cost in the fewest steps. If
-        none converged, it is the one that ended at the lowest cost. A fit without an axis of
-        rates is returned as it is.
+        The best penalty of a path has the least ``cv_error``. The best rate is the one that
+        converged to the least cost in the fewest steps; if none converged, the one that ended at
+        the lowest cost. A fit without that axis is returned as it is.
+
+        Raises
+        ------
+        ValueError
+            For a path that has no ``cv_error``.
 
         Examples
         --------
@@ -104,7 +124,7 @@ class Fit(Figures):
         >>> rates.best().learning_rate
         np.float64(0.3)
         """
-        return selection.best_rates(self)
+        return selection.best(self)
 
     def test(self, R: Any = None, value: Any = 0) -> WaldTest:
         """Test ``R @ params == value`` in each problem, under the fit's ``cov_type``.
@@ -158,7 +178,7 @@ class Fit(Figures):
         Raises
         ------
         ValueError
-            For a single fit, and for an axis of learning rates.
+            For a single fit, and for an axis of candidates.
 
         Examples
         --------
@@ -190,7 +210,7 @@ class Fit(Figures):
         Returns
         -------
         ndarray of shape (*batch, m, *targets)
-            Shaped like y, after any axis of learning rates. NaN for a row with a missing
+            Shaped like y, after any axis of candidates. NaN for a row with a missing
             value and for a problem without a solution.
 
         Raises
@@ -312,6 +332,7 @@ class Fit(Figures):
         stats: str | Sequence[str] | None = None,
         level: float = 0.95,
         library: str | None = None,
+        prefix: str = "",
     ) -> Any:
         """Return a frame with a row for each problem: its keys, parameters and statistics.
 
@@ -328,6 +349,8 @@ class Fit(Figures):
             The coverage of ``lower`` and ``upper``.
         library : {"pandas", "polars", "pyarrow"}, optional
             By default that of the input, or else the first of these that is installed.
+        prefix : str
+            Goes before each parameter's name, so that its columns can stand beside the features.
 
         Raises
         ------
@@ -340,7 +363,7 @@ class Fit(Figures):
         >>> fit.to_frame(long=True, library="pandas").shape[0]
         2
         """
-        return export.to_frame(self, long, stats, level, library)
+        return export.to_frame(self, long, stats, level, library, prefix)
 
     def plot_cost(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw J against the step of a descent, with a labelled curve for each learning rate.
@@ -351,6 +374,25 @@ class Fit(Figures):
             Where to draw; by default a new figure. The axes are returned.
         """
         return plots.plot_cost(self, ax)
+
+    def plot_path(
+        self, names: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw the coefficients and ``cv_error`` of one problem's path against the penalty.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            Which of ``Fit.names`` to draw; by default all but the intercept.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure. The coefficients' axes are returned.
+
+        Raises
+        ------
+        ValueError
+            Without ``path=True``, and for a batch: pick one problem, as in ``path[:, 0]``.
+        """
+        return path_plot.plot_path(self, names, ax)
 
     def plot_residuals(
         self,

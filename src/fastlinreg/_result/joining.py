@@ -13,8 +13,10 @@ from .fit import Fit
 
 
 def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
-    """Join fits that tile a result, in C order over a grid with an axis for each of its axes."""
+    """Join fits that tile a result, in C order over a grid of their problems and targets."""
     first = fits[0]
+    n_leading = len(first._axes.candidates)
+    grid = (1,) * n_leading + grid
     if len(fits) == 1:
         return first
     borders = []
@@ -43,7 +45,7 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
                 if math.prod(fit.shape):
                     whole[place] = part.reshape(*fit.shape, *trailing)
             joined[field.name] = whole.reshape(math.prod(shape), *trailing)
-    n_batch = len(first._axes.batch)
-    axes = first._axes._replace(batch=shape[:n_batch], targets=shape[n_batch:])
+    split = n_leading + len(first._axes.batch)
+    axes = first._axes._replace(batch=shape[n_leading:split], targets=shape[split:])
     whole_fit = dataclasses.replace(estimates[0], **joined)
     return Fit(whole_fit, axes, first._spec, first._terms, first._labels)

@@ -31,6 +31,16 @@ def batch_noun(fit: Figures) -> str:
     return _NOUNS[fit._axes.layout]
 
 
+def candidate_noun(fit: Figures) -> str:
+    """What the axis of candidates runs over."""
+    return "candidate" if fit._spec.path else "learning rate"
+
+
+def penalty_names(fit: Figures) -> list[str]:
+    """Those in use."""
+    return [name for name in ("ridge", "lasso") if getattr(fit._spec, name)]
+
+
 def target_names(fit: Figures) -> tuple[str, ...] | None:
     """The names along the one axis of targets, if it has any."""
     return fit._labels.targets if len(fit._axes.targets) == 1 else None
@@ -38,11 +48,13 @@ def target_names(fit: Figures) -> tuple[str, ...] | None:
 
 def describe_entry(fit: Figures, entry: int) -> str:
     """Say which problem an entry is, as in ``group 'Peru', target 2``."""
-    place = [int(i) for i in np.unravel_index(entry, fit.shape)][len(fit._axes.rates) :]
+    place = [int(i) for i in np.unravel_index(entry, fit.shape)][len(fit._axes.candidates) :]
     batch, target = place[: len(fit._axes.batch)], place[len(fit._axes.batch) :]
     words = []
-    if fit._axes.rates and fit._estimates.learning_rate is not None:
+    if fit._axes.candidates and fit._estimates.learning_rate is not None:
         words.append(f"rate {fit._estimates.learning_rate[entry]:g}")
+    elif fit._axes.candidates:
+        words += [f"{name} {getattr(fit, name).flat[entry]:g}" for name in penalty_names(fit)]
     if batch:
         which = _position(batch) if fit._axes.keys is None else fit._axes.keys.describe(batch[0])
         words.append(f"{batch_noun(fit)} {which}")

@@ -76,7 +76,9 @@ def _of_row(fit: Figures, points: Points, value: Any, what: str) -> Any:
 
 
 def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
-    design, batch, n_rows = read_design(X, data, fit._terms.n_features, fit._labels.features)
+    design, batch, n_rows = read_design(
+        X, data, fit._terms.n_features, fit._labels.features, fit._spec.time_unit
+    )
     index = None if type(X) is np.ndarray else index_of(X, data)
     if groups is not None and fit._axes.layout == "rolling":
         raise ValueError("a rolling fit applies row i's fit to row i; leave groups= out")

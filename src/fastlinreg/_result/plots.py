@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Beyond these a picture gains nothing but drawing time. Its title says what was left out.
-_MOST_CURVES = 10
+MOST_CURVES = 10
 _MOST_PROBLEMS = 30
 _MOST_COEFFICIENTS = 30
 _MOST_POINTS = 20_000
 _MOST_WINDOWS = 5_000
 _MOST_MARKERS = 60
 _LEGEND_ROWS = 20
-_ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
 def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
@@ -33,12 +33,12 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     if history is None:
         remedy = "history=True" if fit.solver == "descent" else "gradient_descent"
         raise ValueError(f"this fit has no cost_history to plot; fit again with {remedy}")
-    ax, own_figure = _axes(ax), ax is None
-    n_rates = fit.shape[0] if fit._axes.rates else 1
+    ax, own_figure = given_or_new(ax), ax is None
+    n_rates = fit.shape[0] if fit._axes.candidates else 1
     n_problems = len(history) // max(n_rates, 1)
     problems = _evenly(n_problems, _MOST_PROBLEMS)
     # Each curve has its own colour and label if they are few, and otherwise each rate.
-    if len(history) <= _MOST_CURVES:
+    if len(history) <= MOST_CURVES:
         families = list(np.arange(len(history))[:, None])
     else:
         families = [rate * n_problems + problems for rate in range(n_rates)]
@@ -46,7 +46,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     for colour, entries in enumerate(families):
         for entry in entries:
             line = _draw_descent(ax, fit, history, entry, f"C{colour}", alone=len(entries) == 1)
-        line.set_label(_literal(_name_descents(fit, entries)))
+        line.set_label(literal(_name_descents(fit, entries)))
         legend.append(line)
 
     costs = history[np.concatenate(families)] if families else history
@@ -67,7 +67,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     ax.set(xlabel="step", ylabel="cost J")
     if len(problems) < n_problems:
         ax.set_title(f"{len(problems)} of {n_problems:,} problems")
-    _legend(ax, legend, own_figure)
+    add_legend(ax, legend, own_figure)
     return ax
 
 
@@ -94,7 +94,7 @@ def _name_descents(fit: Figures, entries: Ints) -> str:
     if len(entries) == 1:
         name = describe_entry(fit, entries[0]) if fit.shape else rate or "descent"
     else:
-        name = rate if fit._axes.rates else "each problem"
+        name = rate if fit._axes.candidates else "each problem"
     for code, words in (Status.DIVERGED, "diverged"), (Status.NOT_CONVERGED, "not converged"):
         if count := np.count_nonzero(status == code):
             name += f" ({words})" if count == len(entries) else f" ({count} {words})"
@@ -102,7 +102,7 @@ def _name_descents(fit: Figures, entries: Ints) -> str:
 
 
 def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | None") -> "Axes":
-    ax = _axes(ax)
+    ax = given_or_new(ax)
     fitted, residuals = fitted.ravel(), residuals.ravel()
     shown = np.flatnonzero(np.isfinite(residuals))
     if len(shown) > _MOST_POINTS:
@@ -115,29 +115,31 @@ def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | 
     crowded = len(shown) > 1000
     size, alpha = (5, 0.4) if crowded else (18, 0.8)
     ax.scatter(fitted[shown], residuals[shown], s=size, alpha=alpha, linewidths=0)
-    ax.axhline(0, **_ZERO_LINE)
+    ax.axhline(0, **ZERO_LINE)
     targets = fit._labels.targets
     target = targets[0] if targets and len(targets) == 1 else "value"
-    ax.set(xlabel=_literal(f"fitted {target}"), ylabel="residual")
+    ax.set(xlabel=literal(f"fitted {target}"), ylabel="residual")
     return ax
 
 
 def plot_coef(
     fit: Figures, names: str | Sequence[str] | None, level: float, ax: "Axes | None"
 ) -> "Axes":
-    wanted = _columns(fit, names)
+    if fit._spec.path and fit._axes.candidates:
+        raise ValueError("this is a path of penalties; use plot_path(), or best().plot_coef()")
+    wanted = columns_to_draw(fit, names)
     dates = _dates_of_groups(fit)
     # Where windows must refuse too many paths, groups still have their spreads.
     paths = fit._axes.layout == "rolling" or (dates is not None and not _crowded(fit, wanted))
-    columns = wanted[: _MOST_CURVES if paths else _MOST_COEFFICIENTS] if names is None else wanted
+    columns = wanted[: MOST_CURVES if paths else _MOST_COEFFICIENTS] if names is None else wanted
     if paths:
         ax, title = _draw_paths(fit, dates, columns, level, ax)
     else:
         ax, title = (
             _draw_spreads(fit, columns, ax) if fit.shape else _draw_one(fit, columns, level, ax)
         )
-        ax.axvline(0, **_ZERO_LINE)
-        ax.set_yticks(range(len(columns)), [_literal(fit._names[column]) for column in columns])
+        ax.axvline(0, **ZERO_LINE)
+        ax.set_yticks(range(len(columns)), [literal(fit._names[column]) for column in columns])
         ax.set(xlabel="coefficient", ylim=(max(len(columns), 1) - 0.5, -0.5))
     if len(columns) < len(wanted):
         title += f"\nthe first {len(columns)} of {len(wanted):,} coefficients"
@@ -145,7 +147,7 @@ def plot_coef(
     return ax
 
 
-def _columns(fit: Figures, names: str | Sequence[str] | None) -> list[int]:
+def columns_to_draw(fit: Figures, names: str | Sequence[str] | None) -> list[int]:
     """The positions in ``params`` to draw. An intercept's size would dwarf the slopes."""
     if names is None:
         return list(range(fit._spec.intercept and len(fit._names) > 1, len(fit._names)))
@@ -160,7 +162,7 @@ def _draw_one(
     fit: Figures, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
     lower, upper = fit.conf_int(level)[columns].T
-    ax = _axes(ax)
+    ax = given_or_new(ax)
     ax.hlines(range(len(columns)), lower, upper, color="C0")
     ax.plot(fit.params[columns], range(len(columns)), "o", color="C0")
     intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(lower).any())
@@ -171,7 +173,7 @@ def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple[
     shares = [0.05, 0.25, 0.5, 0.75, 0.95]
     spreads = np.array([quantiles(determined_values(fit, column), shares) for column in columns])
     low, lower, median, upper, high = spreads.reshape(-1, len(shares)).T
-    ax = _axes(ax)
+    ax = given_or_new(ax)
     ax.hlines(range(len(columns)), low, high, color="C0")
     ax.hlines(range(len(columns)), lower, upper, color="C0", linewidth=7)
     ax.plot(median, range(len(columns)), "o", color="white", markeredgecolor="C0")
@@ -191,7 +193,7 @@ def _left_out(aliased: int) -> str:
 def _dates_of_groups(fit: Figures) -> Key | None:
     """The keys as instants, if they are one column of at least two dates, times or periods."""
     keys = fit._axes.keys
-    if keys is None or len(keys.columns) > 1 or len(keys) < 2 or fit._axes.rates:
+    if keys is None or len(keys.columns) > 1 or len(keys) < 2 or fit._axes.candidates:
         return None
     (key,) = keys.columns
     if type(key.values[0]).__name__ == "Period":
@@ -202,7 +204,7 @@ def _dates_of_groups(fit: Figures) -> Key | None:
 
 def _crowded(fit: Figures, columns: list[int]) -> bool:
     n_targets = int(np.prod(fit._axes.targets))
-    return n_targets > 1 and n_targets * len(columns) > _MOST_CURVES
+    return n_targets > 1 and n_targets * len(columns) > MOST_CURVES
 
 
 def _draw_paths(
@@ -216,7 +218,7 @@ def _draw_paths(
         )
     own_figure = ax is None
     places, xlabel = _places_of_rows(fit, dates)
-    groups, n_groups = _first_groups(fit, max(_MOST_CURVES // max(n_targets * len(columns), 1), 1))
+    groups, n_groups = _first_groups(fit, max(MOST_CURVES // max(n_targets * len(columns), 1), 1))
     lines, has_bands, shown, aliased = [], False, 0, 0
     for key, members in groups:
         rows = members[places[members].argsort(kind="stable")][_evenly(len(members), _MOST_WINDOWS)]
@@ -224,16 +226,16 @@ def _draw_paths(
         ends = part.conf_int(level).reshape(len(rows), n_targets, len(fit._names), 2)
         aliased += _count_aliased(part, columns)
         has_bands |= bool(np.isfinite(ends).any())
-        ax, x = _axes(ax), places[rows]
+        ax, x = given_or_new(ax), places[rows]
         for column, target in product(columns, range(n_targets)):
             which = describe_entry(select(part, 0), target) if n_targets > 1 and len(rows) else ""
-            label = _literal(", ".join(filter(None, [fit._names[column], key, which])))
+            label = literal(", ".join(filter(None, [fit._names[column], key, which])))
             path = determined_values(part, column)[target::n_targets]
             dotted = dates is not None and len(rows) <= _MOST_MARKERS
             lines.append(_draw_path(ax, x, path, ends[:, target, column], label, dotted))
-    ax = _axes(ax)
-    ax.axhline(0, **_ZERO_LINE)
-    ax.set(xlabel=_literal(xlabel), ylabel="coefficient")
+    ax = given_or_new(ax)
+    ax.axhline(0, **ZERO_LINE)
+    ax.set(xlabel=literal(xlabel), ylabel="coefficient")
     if places.dtype.kind == "M":
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
@@ -244,7 +246,7 @@ def _draw_paths(
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     else:
         ax.locator_params(axis="x", nbins=5)  # row numbers are long
-    _legend(ax, lines, own_figure)
+    add_legend(ax, lines, own_figure)
     title = (
         "estimates" + f" with {100 * level:g}% confidence bands" * has_bands + _left_out(aliased)
     )
@@ -292,7 +294,7 @@ def _first_groups(fit: Figures, most: int) -> tuple[list[tuple[str, Ints]], int]
     return first, len(owners)
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def given_or_new(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
     try:
@@ -302,7 +304,7 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _legend(ax: "Axes", lines: list[Any], own_figure: bool) -> None:
+def add_legend(ax: "Axes", lines: list[Any], own_figure: bool, gap: float = 0.02) -> None:
     """Put the legend beside the axes: paths and bands can leave no free corner within them."""
     if not lines:
         return
@@ -312,7 +314,7 @@ def _legend(ax: "Axes", lines: list[Any], own_figure: bool) -> None:
         [line.get_label() for line in lines],  # or matplotlib would skip a name that starts with _
         fontsize="small",
         loc="upper left",
-        bbox_to_anchor=(1.02, 1),
+        bbox_to_anchor=(1 + gap, 1),
         borderaxespad=0,
         ncols=-(-len(lines) // _LEGEND_ROWS),
     )
@@ -321,7 +323,7 @@ def _legend(ax: "Axes", lines: list[Any], own_figure: bool) -> None:
         figure: Any = ax.figure
         figure.set_figwidth(figure.get_figwidth() + width / figure.dpi)
     elif not has_room:
-        _narrow(ax, min(width / ax.bbox.width + 0.02, 0.6))
+        _narrow(ax, min(width / ax.bbox.width + gap, 0.6))
 
 
 def _narrow(ax: "Axes", share: float) -> None:
@@ -338,6 +340,6 @@ def _evenly(total: int, most: int) -> Ints:
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Keep matplotlib from reading a name's dollars as a formula."""
     return text.replace("$", r"\$")

@@ -38,7 +38,7 @@ class Points:
 
 
 def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
-    return (*fit._axes.rates, *points.batch_shape, points.n_rows, *fit._axes.targets)
+    return (*fit._axes.candidates, *points.batch_shape, points.n_rows, *fit._axes.targets)
 
 
 def predict(fit: Figures, points: Points) -> Floats:
@@ -98,7 +98,7 @@ class _Evaluator:
         self.fit, self.points, self.spread = fit, points, spread
         self.paired = fit._axes.layout != "stack"
         self.entry_shape = tuple(
-            map(math.prod, (fit._axes.rates, fit._axes.batch, fit._axes.targets))
+            map(math.prod, (fit._axes.candidates, fit._axes.batch, fit._axes.targets))
         )
         rates, _, targets = self.entry_shape
         shape = (rates, math.prod(points.batch_shape), points.n_rows, targets)

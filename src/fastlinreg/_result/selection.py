@@ -2,15 +2,18 @@
 
 import dataclasses
 import operator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._core.status import Status
 from .._core.typing import AnyArray, Ints
+from .._data.names import find_names, name_of
+from .._estimates import Estimates
+from .._solvers.penalty import choose
 from .axes import ProblemAxes
 from .figures import Figures
-from .naming import target_names
+from .naming import candidate_noun, target_names
 
 AnyFit = TypeVar("AnyFit", bound=Figures)
 
@@ -21,7 +24,7 @@ _SAME_COST = 1e-7
 def select(fit: AnyFit, index: object) -> AnyFit:
     """Index the problem axes, with integers, slices, an ellipsis and at most one array."""
     axes, names = fit._axes, target_names(fit)
-    roles = ["rate"] * len(axes.rates) + ["batch"] * len(axes.batch)
+    roles = ["candidate"] * len(axes.candidates) + ["batch"] * len(axes.batch)
     roles += ["target"] * len(axes.targets)
     taken = ProblemAxes((), (), ())
     targets = None if axes.targets else fit._labels.targets
@@ -35,8 +38,8 @@ def select(fit: AnyFit, index: object) -> AnyFit:
         role = roles[axis] if roles[axis] == roles[axis + n_axes - 1] else "mixed"
         if role == "target" and names:
             targets = tuple(names[i] for i in positions.flat)
-        if role == "rate":
-            taken = taken._replace(rates=positions.shape)
+        if role == "candidate":
+            taken = taken._replace(candidates=positions.shape)
         elif role == "target":
             taken = taken._replace(targets=taken.targets + positions.shape)
         else:
@@ -51,6 +54,29 @@ def select(fit: AnyFit, index: object) -> AnyFit:
         axis += n_axes
     labels = dataclasses.replace(fit._labels, targets=targets)
     return type(fit)(fit._estimates.take(entries.reshape(-1)), taken, fit._spec, fit._terms, labels)
+
+
+def by_key(fit: AnyFit, key: Any) -> AnyFit:
+    """The fit of a group, or else of a named target."""
+    axes, names = fit._axes, target_names(fit)
+    keys = axes.timeline.keys if axes.timeline else axes.keys
+    if keys is None and not names:
+        raise TypeError(
+            "get(key) is for fits by group and named targets; index this one by position: fit[i]"
+        )
+    homes = find_names(names, [name_of(key)])[0] if names else []
+    if keys is not None:
+        try:
+            found: Any = keys.find(key)
+            if axes.timeline and not len(found := axes.timeline.rows_of(found)):
+                raise KeyError(f"no group has the key {key!r}")
+            return select(fit, (*[slice(None)] * len(axes.candidates), found))
+        except KeyError:
+            if not homes:
+                raise
+    if not homes:
+        raise KeyError(f"no target has the name {key!r}; they are {list(names or ())[:12]}")
+    return select(fit, (..., homes[0]))
 
 
 def _parts(index: object, ndim: int) -> list[tuple[slice | AnyArray, int]]:
@@ -99,14 +125,34 @@ def _positions(part: slice | AnyArray, lengths: tuple[int, ...], axis: int) -> I
     return np.where(positions < 0, positions + length, positions)
 
 
-def best_rates(fit: AnyFit) -> AnyFit:
-    """Drop the axis of rates, keeping each problem's best."""
-    estimates = fit._estimates
-    if not fit._axes.rates or estimates.n_iter is None or estimates.learning_rate is None:
+def best(fit: AnyFit) -> AnyFit:
+    """Drop the axis of candidates, keeping each problem's best."""
+    if not fit._axes.candidates:
         return fit
     if not fit.shape[0]:
-        raise ValueError("best() needs at least one learning rate, but this slice has none")
-    by_rate = (fit.shape[0], len(estimates.status) // fit.shape[0])
+        raise ValueError(
+            f"best() needs at least one {candidate_noun(fit)}, but this slice has none"
+        )
+    shape = (fit.shape[0], len(fit._estimates.status) // fit.shape[0])
+    choice = (best_penalties if fit._spec.path else _best_rates)(fit._estimates, shape)
+    chosen = fit._estimates.take(choice * shape[1] + np.arange(shape[1]))
+    return type(fit)(chosen, fit._axes._replace(candidates=()), fit._spec, fit._terms, fit._labels)
+
+
+def best_penalties(estimates: Estimates, shape: tuple[int, int]) -> Ints:
+    errors = estimates.loo_norm if estimates.cv_root is None else estimates.cv_root
+    if errors is None:
+        raise ValueError(
+            "best() chooses by cross-validation, which this path did not have; "
+            "choose by another figure, as in path[path.bic.argmin()]"
+        )
+    ridges, lassos = (np.broadcast_to(p, len(errors)) for p in (estimates.ridge, estimates.lasso))
+    return choose(*(values.reshape(shape) for values in (errors, ridges, lassos)))
+
+
+def _best_rates(estimates: Estimates, by_rate: tuple[int, int]) -> Ints:
+    assert estimates.n_iter is not None
+    assert estimates.learning_rate is not None
     converged = np.isin(estimates.status, [Status.OK, Status.RANK_DEFICIENT]).reshape(by_rate)
     unexplained = estimates.unexplained.reshape(by_rate)
     # With cost_tol, a tiny rate "converges" in few steps at a high cost.
@@ -114,6 +160,5 @@ def best_rates(fit: AnyFit) -> AnyFit:
     arrived = converged & ~(unexplained > least + _SAME_COST)
     steps = np.where(arrived, estimates.n_iter.reshape(by_rate), np.inf)
     cost = estimates.resid_norm.reshape(by_rate)  # NaN, which sorts last, where diverged
-    choice = np.lexsort((estimates.learning_rate.reshape(by_rate), cost, steps), axis=0)[0]
-    best = estimates.take(choice * by_rate[1] + np.arange(by_rate[1]))
-    return type(fit)(best, fit._axes._replace(rates=()), fit._spec, fit._terms, fit._labels)
+    choice: Ints = np.lexsort((estimates.learning_rate.reshape(by_rate), cost, steps), axis=0)[0]
+    return choice

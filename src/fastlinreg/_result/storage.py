@@ -13,7 +13,7 @@ from .._data.keys.keys import Keys
 from .._data.keys.timeline import Timeline
 from .._data.labels import Labels
 from .._estimates import Estimates, SharedCovariance
-from .._spec import OPTIONS, read_spec
+from .._spec import OPTIONS, restore_spec
 from .axes import ProblemAxes
 from .figures import Figures
 from .files import FilePath, write_file
@@ -28,7 +28,7 @@ def save(fit: Figures, path: FilePath) -> None:
     axes, labels, arrays = fit._axes, fit._labels, fit._estimates.arrays()
     meta = {
         "shape": list(map(int, fit.shape)),
-        "n_rate_axes": len(axes.rates),
+        "n_rate_axes": len(axes.candidates),
         "n_target_axes": len(axes.targets),
         "layout": axes.layout,
         "solver": fit.solver,
@@ -38,6 +38,7 @@ def save(fit: Figures, path: FilePath) -> None:
         "targets": labels.targets,
         "library": labels.library,
         "ridge": None if "ridge" in arrays else float(fit._estimates.ridge),
+        **({} if "lasso" in arrays else {"lasso": float(fit._estimates.lasso)}),
         "keys": None,
         "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
@@ -54,7 +55,7 @@ def save(fit: Figures, path: FilePath) -> None:
 def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]) -> AnyFit:
     """Build the fit, checking that its parts agree, so that a bad file fails here and now."""
     _require(set(meta["options"]) <= set(OPTIONS) and meta["solver"] != "auto", "an option")
-    spec = read_spec(meta["options"] | {"solver": meta["solver"]})
+    spec = restore_spec(meta["options"] | {"solver": meta["solver"]})
     shape = tuple(read_count(length, "shape", least=0) for length in meta["shape"])
     n_features = read_count(meta["n_features"], "n_features", least=0)
     width = arrays["params"].shape[1]
@@ -63,6 +64,8 @@ def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]
     estimates = _restore_estimates(arrays, math.prod(shape), terms, spec.intercept)
     if meta["ridge"] is not None:
         estimates.ridge = float(meta["ridge"])
+    if "lasso" in meta:
+        estimates.lasso = float(meta["lasso"])
 
     features, targets = (
         None if names is None else tuple(map(str, names))
@@ -96,6 +99,7 @@ def _restore_estimates(
         **dict.fromkeys(["params", "stderr"], ("f8", (k,))),
         **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
         **dict.fromkeys(["ridge", "loo_norm", "learning_rate", "target_origin"], ("f8", ())),
+        **dict.fromkeys(["lasso", "cv_root"], ("f8", ())),
         **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor", "log_weights"], ("f8", ())),
         **dict.fromkeys(["n_obs", "n_iter", "lags", "n_clusters", "df_test", "design"], ("i8", ())),
         "df_params": ("i8", (k,)),

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from .._core.penalties import has_candidates, steps_of
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .figures import Figures
-from .naming import batch_noun, counted
+from .naming import batch_noun, candidate_noun, counted, penalty_names
 from .report import Report, Table
-from .warning import diagnose
+from .selection import select
+from .warning import diagnose, edge_choices
 
-_MOST_RATES = 20
+_MOST_CANDIDATES = 20
 _SOLVERS = {
     "normal": "normal equation",
     "lapack": "normal equation by LAPACK",
@@ -18,10 +20,12 @@ _SOLVERS = {
 
 
 def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
+    if fit.shape == fit._axes.targets == (1,):  # a frame of one column
+        fit = select(fit, 0)
     shown = len(fit._names[:max_rows])
     # Windows always start short of rows: the count says so, and no remedy is due.
     expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
-    notes = diagnose(fit, fit._estimates.status != expected.value)
+    notes = diagnose(fit, fit._estimates.status != expected.value) + edge_choices(fit)
     if fit._is_average:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
     if fit._estimates.clipped is not None and fit._estimates.clipped.any():
@@ -31,7 +35,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     if fit.shape:
         if fit._estimates.aliased.any():
             notes.insert(0, "The data do not determine aliased coefficients; they are left out.")
-        tables = [_spreads(fit, shown), *([_rates(fit)] if fit._axes.rates else [])]
+        tables = [_spreads(fit, shown), *([_candidates(fit)] if fit._axes.candidates else [])]
         return Report(
             _title(fit), [_settings(fit), _status_counts(fit._estimates.status)], tables, notes
         )
@@ -63,7 +67,7 @@ def _title(fit: Figures) -> str:
         target = f" of {fit._labels.targets[0]}" if fit._labels.targets else ""
         return f"Fit{target}: {fit.status.name}"
     noun = "window" if fit._axes.layout == "rolling" else batch_noun(fit)
-    axes = [(fit._axes.rates, "learning rate"), (fit._axes.batch, noun)]
+    axes = [(fit._axes.candidates, candidate_noun(fit)), (fit._axes.batch, noun)]
     axes.append((fit._axes.targets, "target"))
     sizes = [counted(int(np.prod(shape)), noun) for shape, noun in axes if shape]
     return f"Fit of {' x '.join(sizes)}, shape {fit.shape}"
@@ -72,12 +76,10 @@ def _title(fit: Figures) -> str:
 def _settings(fit: Figures) -> str:
     spec = fit._spec
     words = [counted(len(fit._names), "parameter")]
-    words += [_SOLVERS[fit.solver], *spec.shown()]
-    if spec.chooses_ridge:
-        chosen = "" if fit.shape else f" {fit.ridge:g}"
-        words.append(f"ridge{chosen} chosen from {counted(len(spec.ridges), 'value')}")
-    elif spec.ridge:
-        words.append(f"ridge {spec.ridge:g}")
+    words += ["active set" if spec.is_constrained else _SOLVERS[fit.solver], *spec.shown()]
+    words += [_penalty(fit, name) for name in penalty_names(fit)]
+    if spec.folds:
+        words.append("folds by label" if spec.folds == "labels" else f"{spec.folds} folds")
     if spec.cov_type != "classical":
         words.append(_errors(fit))
     if not fit.shape and fit.n_iter is not None:
@@ -85,6 +87,17 @@ def _settings(fit: Figures) -> str:
         if fit.learning_rate is not None and np.isfinite(fit.learning_rate):
             words[-1] += f" at rate {fit.learning_rate:.3g}"
     return ", ".join(words)
+
+
+def _penalty(fit: Figures, name: str) -> str:
+    given = getattr(fit._spec, name)
+    if isinstance(given, float):
+        return f"{name} {given:g}"
+    own = name if fit.shape else f"{name} {getattr(fit, name):g}"
+    if not has_candidates(given):
+        return own + " for each fit" * bool(fit.shape)
+    values = counted(len(steps_of(given)), "value")
+    return f"{own} on a path of {values}" if fit._spec.path else f"{own} chosen from {values}"
 
 
 def _errors(fit: Figures) -> str:
@@ -103,7 +116,7 @@ def _statistics(fit: Figures) -> str:
     return (
         f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
         f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
-    )
+    ) + ("" if fit.cv_error is None else f", cv_error {fit.cv_error:.6g}")
 
 
 def _status_counts(status: AnyArray) -> str:
@@ -139,8 +152,12 @@ def _spreads(fit: Figures, shown: int) -> Table:
     if uncentred.any():
         figures.append(("(r2, uncentred)", r2[uncentred]))
     figures += [("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
-    if fit._spec.chooses_ridge:
-        figures.append(("(ridge)", fit.ridge))
+    varied = [
+        name for name in penalty_names(fit) if not isinstance(getattr(fit._spec, name), float)
+    ]
+    figures += [(f"({name})", getattr(fit, name)) for name in varied]
+    if fit.cv_error is not None:
+        figures.append(("(cv_error)", fit.cv_error))
     if fit.n_iter is not None:
         figures.append(("(n_iter)", fit.n_iter))
     rows = [
@@ -156,20 +173,25 @@ def _spreads(fit: Figures, shown: int) -> Table:
     return Table(header, rows)
 
 
-def _rates(fit: Figures) -> Table:
+def _candidates(fit: Figures) -> Table:
     def median(values: AnyArray) -> str:
         return f"{quantiles(np.ravel(values), [0.5])[0]:.6g}"
 
+    typical, count = "median " if len(fit.shape) > 1 else "", fit.shape[0]
+    if fit._spec.path:  # a path is shown from end to end
+        shown = np.linspace(0, count - 1, min(count, _MOST_CANDIDATES)).round().astype(int)
+        figures = {name: getattr(fit, name) for name in penalty_names(fit)}
+        figures |= {"rank": fit.rank, "r2": fit.r2}
+        figures |= {} if fit.cv_error is None else {"cv_error": fit.cv_error}
+        figures = {typical + name: values for name, values in figures.items()}
+    else:
+        shown = np.arange(min(count, _MOST_CANDIDATES))
+        figures = {"learning rate": fit.learning_rate}
+        figures |= {f"{typical}steps": fit.n_iter, f"{typical}cost": fit.cost}
     rows = [
-        [
-            median(fit.learning_rate[at]),
-            median(fit.n_iter[at]),
-            median(fit.cost[at]),
-            _status_counts(fit.status[at]),
-        ]
-        for at in range(min(fit.shape[0], _MOST_RATES))
+        [*(median(values[at]) for values in figures.values()), _status_counts(fit.status[at])]
+        for at in shown
     ]
-    if fit.shape[0] > _MOST_RATES:
+    if count > len(shown) and not fit._spec.path:
         rows.append(["..."] * 4)
-    typical = "median " if len(fit.shape) > 1 else ""
-    return Table(["learning rate", f"{typical}steps", f"{typical}cost", "status"], rows)
+    return Table([*figures, "status"], rows)

@@ -6,13 +6,17 @@ from types import FrameType
 
 import numpy as np
 
+from .._core.data import Data
 from .._core.status import FitWarning, Status
+from .._core.terms import count_terms
 from .._core.typing import Flags
+from .._spec import Spec
 from .figures import Figures
-from .naming import counted, describe_entry, listing, term_name
+from .naming import counted, describe_entry, listing, penalty_names, term_name
 
 _PROBLEMS_NAMED = 3
 _COLUMNS_NAMED = 8
+_LARGE_BATCH, _LARGE_DATA = 1000, 100_000  # fits, and numbers in their designs
 _EXPLANATIONS = {
     Status.NONFINITE: (
         "the data hold an infinity or the solution overflows, so the parameters are NaN. "
@@ -27,23 +31,63 @@ _EXPLANATIONS = {
 
 
 def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -> None:
-    """Emit a ``FitWarning`` if any entry is not OK, other than those marked ``exempt``."""
+    """Emit a ``FitWarning`` if any entry is not OK, other than those marked ``exempt``, or if a
+    penalty was chosen at the edge of its list."""
     status = fit._estimates.status
-    if not np.count_nonzero(status):
-        return
-    troubled = status != Status.OK.value
-    if exempt is not None:
-        troubled &= ~exempt.reshape(-1)
-    if not troubled.any():
-        return
-    lines = diagnose(fit, troubled)
-    if fit.shape:
-        count = int(np.count_nonzero(troubled))
-        total = counted(len(status), "fit")
-        lines.insert(0, f"{count:,} of {total} did not end OK; see Fit.status.")
-    if advice:
-        lines.append(advice)
-    warnings.warn("\n".join(lines), FitWarning, stacklevel=_levels_to_caller())
+    lines = edge_choices(fit) if fit._spec.has_candidates else []
+    if np.count_nonzero(status):
+        troubled = status != Status.OK.value
+        if exempt is not None:  # it may be the same for each candidate
+            troubled.reshape(-1, exempt.size)[:, exempt.ravel()] = False
+        if count := int(np.count_nonzero(troubled)):
+            total = counted(len(status), "fit")
+            heading = [f"{count:,} of {total} did not end OK; see Fit.status."] * bool(fit.shape)
+            lines = [*heading, *diagnose(fit, troubled), *filter(None, [advice]), *lines]
+    if lines:
+        warnings.warn("\n".join(lines), FitWarning, stacklevel=_levels_to_caller())
+
+
+def warn_of_few_rows(spec: Spec, data: Data) -> bool:
+    """Warn, before the work, if the shapes alone make every fit of a large batch singular."""
+    n_params = count_terms(data.n_features, spec.degree) + spec.intercept
+    count = data.n_problems * data.n_targets
+    is_large = count >= _LARGE_BATCH or (
+        count > 1 and count * data.n_rows * n_params >= _LARGE_DATA
+    )
+    if not (is_large and spec.min_rows <= data.n_rows < n_params):
+        return False
+    if spec.ridge or spec.is_constrained:
+        return False
+    warnings.warn(
+        f"All {count:,} fits will be RANK_DEFICIENT: each has {counted(data.n_rows, 'row')}, so "
+        f"there are fewer rows than the {n_params:,} parameters. X is read as (..., rows, "
+        "features) and y as (..., rows, *targets); if that is not their order, move the axes or "
+        "use fastlinreg.xarray. Otherwise add rows, drop columns, or use ridge=.",
+        FitWarning,
+        stacklevel=_levels_to_caller(),
+    )
+    return True
+
+
+def edge_choices(fit: Figures) -> list[str]:
+    """A line for each end of the caller's lists at which a choice fell. Nothing lies below 0."""
+    lines = []
+    for name in () if fit._spec.path else penalty_names(fit):
+        given = getattr(fit._spec, name)
+        if not isinstance(given, tuple) or len(given) < 2:
+            continue
+        judged = np.ravel(getattr(fit, name))[~np.isnan(np.ravel(fit.cv_error))]
+        for edge, end, beyond in (
+            (min(given), "least", "smaller"),
+            (max(given), "largest", "larger"),
+        ):
+            if edge and (count := np.count_nonzero(judged == edge)):
+                where = f" in {count:,} of {counted(len(fit._solved), 'fit')}" * bool(fit.shape)
+                lines.append(
+                    f"{name}={edge:g} was chosen{where}, at the edge of the list: it is the {end} "
+                    f"candidate, and a {beyond} one may be better."
+                )
+    return lines
 
 
 def diagnose(fit: Figures, among: Flags) -> list[str]:
@@ -66,13 +110,20 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
     if status is Status.RANK_DEFICIENT:
         return _explain_dependence(fit, affected)
     if status is Status.TOO_FEW_ROWS:
-        least = fit._spec.min_rows
+        least, n_obs = fit._spec.min_rows, fit._estimates.n_obs[affected]
+        if fit._spec.folds and (n_obs >= least).any():
+            return "too few usable rows for the folds of cv, so the parameters are NaN."
         if least > 1:
             return (
                 f"fewer than min_rows={least} usable rows, so the parameters are NaN. "
                 "Lower min_rows to fit what there is."
             )
         return "no usable rows, so the parameters are NaN. Check for missing values and weights."
+    if status is Status.NOT_CONVERGED and fit._spec.is_constrained:
+        return (
+            "the optimality conditions could not be verified to 1e-8, since the terms are too "
+            "nearly dependent. Drop a column, centre the features of a polynomial, or add ridge=."
+        )
     return _EXPLANATIONS[status]
 
 
@@ -106,6 +157,8 @@ def _dependence(fit: Figures, entry: int) -> str:
         return "the columns are linearly dependent"
     names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
     flat = "constant" if fit._spec.intercept else "all zeros"
+    if fit._spec.is_constrained and len(columns) > 1:
+        return f"columns {names} tie"
     if len(columns) == 1:
         return f"column {names} is {flat}"
     # If each of them costs the rank one, none adds anything even by itself.

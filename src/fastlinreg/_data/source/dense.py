@@ -1,5 +1,6 @@
 """The columns of one large problem, served in scaled, centred and weighted blocks."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from itertools import product
@@ -54,6 +55,18 @@ class Columns:
         block = view(self.operand, self.rows, part, picked)[None]
         low = remainder_in(self.operand, block, slice(problem, problem + 1), rows, picked)
         return block if low is None else np.concatenate([block, low])
+
+    def take(self, which: Flags) -> "Columns":
+        """Some of these columns, which have been measured and are not products."""
+        if which.all():
+            return self
+        taken = copy.copy(self)
+        taken.__dict__.pop("centred_moments", None)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(taken, name, value[which])
+        taken.count = len(taken.numbers)
+        return taken
 
     def height(self, beside: int = 0) -> int:
         """The rows in a block, when so many other columns are at hand too."""

@@ -48,6 +48,12 @@ class Selection:
         index = self.index[part]
         return slice(index.start, index.stop, index.step) if isinstance(index, range) else index
 
+    def take(self, which: Flags) -> "Selection":
+        kept = np.flatnonzero(which)
+        index = kept + self.index.start if isinstance(self.index, range) else self.index[kept]
+        weights = None if self.weights is None else self.weights[kept]
+        return replace(self, index=index, weights=weights, within=None, periods=None)
+
     def periods_of(self, part: slice) -> Ints:
         places = np.arange(*part.indices(len(self))) if self.within is None else self.within[part]
         return places if self.periods is None else self.periods[places]

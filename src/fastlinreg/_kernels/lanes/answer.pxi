@@ -3,7 +3,8 @@
 from fastlinreg._estimates import NeedsOriginsError
 
 from fastlinreg._kernels.model cimport (
-    STATUS_NONFINITE, STATUS_RANK_DEFICIENT, STATUS_TOO_FEW_ROWS, Output, OutputView,
+    STATUS_NONFINITE, STATUS_NOT_CONVERGED, STATUS_RANK_DEFICIENT, STATUS_TOO_FEW_ROWS, Output,
+    OutputView,
 )
 
 cdef enum:  # the cells of one target
@@ -48,7 +49,9 @@ cdef int make_answer(
         or k != model.n_terms + model.intercept
         or ((output.root or output.null_test) and not output.local)
         or not (output.local != NULL) == (output.origin != NULL) == (output.target_origin != NULL)
-        or (output.ridges or (output.root and has_sandwich(model))) and model.tile > 1
+        or model.tile > 1 and (
+            output.ridges or output.lassos or (output.root and has_sandwich(model))
+        )
         or model.errors == HAC and not (output.lags and output.n_cells)
         or (output.effective_rows != NULL) != (output.rss_divisor != NULL)
         or not output.negligible or not (model.intercept or output.spans_constant)
@@ -195,6 +198,10 @@ cdef void fill_root(
     cdef mask shifted = has_origins(solver)
     cdef const num* row
     cdef num* mixed = answer.spare + slots
+    if solver.constrained:
+        for j in range(answer.output.n_params * slots):
+            out[j] = splat(NAN)
+        return
     if meat and solver.model.errors != HAC:
         factor_meat(meat, slots)
     for i in range(1 - solver.model.intercept, slots):
@@ -233,6 +240,12 @@ cdef void mark_negligible(
         param[0] = keep(~(perfect & at_most(size, reach * splat(1e-12))), param[0])
 
 
+cdef inline const mask* aliased_of(const Solver* solver, Py_ssize_t target) noexcept nogil:
+    if solver.constrained:
+        return solver.constrained.aliased + target * solver.n_slots
+    return solver.aliased
+
+
 cdef inline void fill_target(
     const Answer* answer, const Solver* solver, Py_ssize_t target, vec* sums
 ) noexcept nogil:
@@ -257,7 +270,10 @@ cdef inline void fill_target(
         solved &= finite
     if DOUBLE_DOUBLE and sums:
         rss = keep(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
-    rss = keep(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
+    if solver.constrained:  # a constraint may fit worse than the mean does
+        rss, tss = larger(rss, splat(0)), choose(less(splat(0), tss), tss, nan)
+    else:
+        rss = keep(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
 
     cells[CELL_RESID_NORM] = choose(
         solved,
@@ -282,6 +298,11 @@ cdef inline void fill_target(
         keep(solver.singular, splat(STATUS_RANK_DEFICIENT)),
         choose(finite, splat(STATUS_TOO_FEW_ROWS), splat(STATUS_NONFINITE)),
     )
+    if solver.constrained:
+        cells[CELL_STATUS] = choose(
+            solved & solver.constrained.figures[target].unverified, splat(STATUS_NOT_CONVERGED),
+            cells[CELL_STATUS],
+        )
     if sums and answer.output.score:
         error = square_root(sums[SUM_SCORE])
         cells[CELL_SCORE] = choose(
@@ -301,6 +322,8 @@ cdef inline void fill_target(
         freedom = choose(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), freedom)
     if model.decays and sums:
         divisor = sums[SUM_DECAY] - sums[SUM_DECAYED_LEVERAGE]
+        if solver.constrained:  # as if all rows had the same leverage
+            divisor = sums[SUM_DECAY] * (splat(1) - solver.hat_trace / n_rows)
         cells[CELL_EFFECTIVE_ROWS] = choose(solved, n_rows, nan)
         cells[CELL_RSS_DIVISOR] = choose(solved, divisor, nan)
     cells[CELL_DF_RESID] = choose(solved, freedom, nan)
@@ -319,7 +342,9 @@ cdef inline void fill_target(
     )
     for j in range(first, slots):
         error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)
-        out[k + j - first] = choose(solver.aliased[j], nan, error) if DOUBLE_DOUBLE else error
+        out[k + j - first] = (
+            choose(aliased_of(solver, target)[j], nan, error) if DOUBLE_DOUBLE else error
+        )
 
     if answer.extras and answer.output.local:
         fill_local(answer, solver, target, y_unit, solved, cells)
@@ -333,10 +358,12 @@ cdef inline void fill_target(
 
 
 cdef void fill_answer(
-    const Answer* answer, const Solver* solver, const ResidualPass* residuals
+    const Answer* answer, Solver* solver, const ResidualPass* residuals
 ) noexcept nogil:
     cdef Py_ssize_t target
     for target in range(solver.model.tile):
+        if solver.constrained:
+            take_figures(solver, target)
         fill_target(
             answer, solver, target,
             residuals.sums + target * residuals.n_sums if residuals else NULL,
@@ -439,7 +466,7 @@ cdef void write_target(
             if entries[lane] >= 0 and output.status[entries[lane]] == STATUS_RANK_DEFICIENT:
                 for j in range(n):
                     output.aliased[entries[lane] * n + j] = (
-                        lane_bits(solver.aliased[j + 1]) >> lane
+                        lane_bits(aliased_of(solver, target)[j + 1]) >> lane
                     ) & 1
     if DOUBLE_DOUBLE:
         raise_flags(output.negligible, entries, cells + answer.at_negligible, k)

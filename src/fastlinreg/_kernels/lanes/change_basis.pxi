@@ -30,24 +30,33 @@ cdef inline bint is_nonzero(num value) noexcept nogil:
     return lane_bits(~equal(rounded(value), splat(0))) != 0
 
 
+cdef void shift_terms(const Solver* solver, num* same, num* shifted, double sign) noexcept nogil:
+    """Fill the identity, and a row for each product of x + sign * origin, over those of x."""
+    cdef const ModelView* model = solver.model
+    cdef const Shift* shift
+    cdef Py_ssize_t i, j, slots = solver.n_slots
+    cdef num* row
+    memset(same, 0, slots * slots * sizeof(num))
+    memset(shifted, 0, slots * slots * sizeof(num))
+    for i in range(slots):
+        row = shifted + i * slots
+        same[i * slots + i] = row[i] = constant(1)
+        for j in range(model.n_shifts):
+            shift = model.shifts + j
+            if shift.higher <= i and is_nonzero(row[shift.higher]):
+                row[shift.lower] = mul_add(
+                    widen(splat(sign) * solver.given.origin[shift.feature]), row[shift.higher],
+                    row[shift.lower],
+                )
+
+
 cdef void start_basis(Solver* solver, vec* norms) noexcept nogil:
     """Begin with the given columns. `norms` takes a typical value of each."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
-    cdef const Shift* shift
     cdef const Product* product
-    cdef Py_ssize_t i, j, slots = solver.n_slots
-    cdef num* raw
-    memset(solver.as_given, 0, 2 * slots * slots * sizeof(num))
-    for i in range(slots):
-        raw = solver.as_raw + i * slots
-        solver.as_given[i * slots + i] = raw[i] = constant(1)
-        for j in range(model.n_shifts):
-            shift = model.shifts + j
-            if shift.higher <= i and is_nonzero(raw[shift.higher]):
-                raw[shift.lower] = mul_add(
-                    widen(-s.origin[shift.feature]), raw[shift.higher], raw[shift.lower]
-                )
+    cdef Py_ssize_t j
+    shift_terms(solver, solver.as_given, solver.as_raw, -1)
     norms[0] = splat(1)
     for j in range(model.n_terms):
         if is_product(model, j):
@@ -170,13 +179,10 @@ cdef void rewrite_summary(
             out.gram[triangle(j) + i] = products[j]
 
 
-cdef int change_basis(Solver* solver) except -1 nogil:
-    """Find the new columns, and write the summary, the noise and the penalty over them."""
+cdef void enter_basis(Solver* solver) noexcept nogil:
+    """Write the summary and the noise over the new columns."""
     cdef Py_ssize_t i, j, n = solver.model.n_terms, slots = solver.n_slots
-    cdef num* weighted = solver.pivot_row
-    cdef num* row
     cdef vec part
-    find_basis(solver)
     rewrite_summary(solver, &solver.moved, &solver.given)
     solver.summary = solver.moved
     memcpy(solver.carried_noise, solver.noise, n * sizeof(vec))
@@ -185,6 +191,21 @@ cdef int change_basis(Solver* solver) except -1 nogil:
         for j in range(n):
             part = rounded(solver.as_given[(i + 1) * slots + j + 1])
             solver.noise[i] = fused(part * part, solver.carried_noise[j], solver.noise[i])
+
+
+cdef void change_to_raw_basis(Solver* solver) noexcept nogil:
+    """A lasso and bounds single out the raw terms, so no other columns will do."""
+    shift_terms(solver, solver.as_raw, solver.as_given, 1)
+    enter_basis(solver)
+
+
+cdef int change_basis(Solver* solver) except -1 nogil:
+    """Find the new columns, and write the problem and the penalty over them."""
+    cdef Py_ssize_t i, j, n = solver.model.n_terms, slots = solver.n_slots
+    cdef num* weighted = solver.pivot_row
+    cdef num* row
+    find_basis(solver)
+    enter_basis(solver)
     for i in range(n if solver.any_penalty else 0):
         row = solver.penalty_matrix + triangle(i)
         for j in range(n):

@@ -26,6 +26,7 @@ cdef int make_finisher(
 ) except -1:
     f.model = model
     make_solver(&f.solver, model, arena)
+    f.solver.lasso = splat(output.lasso)
     make_answer(&f.answer, output, model, arena)
     make_residual_pass(&f.residuals, model, output.root != NULL, arena)
     if DOUBLE_DOUBLE and output.null_test:

@@ -48,7 +48,7 @@ cdef int make_panel_product(
         table.shape[0] != steps or table.shape[1] != panels.n_columns or table.shape[2] != STEP
         or row_factors.shape[0] != steps * STEP or steps < 1 or rows.order or model.tile != 1
         or not 0 <= problem < rows.n_batch or output.n_entries != rows.n_batch * y.n_columns
-        or not 0 <= targets.start <= targets.stop <= y.n_columns or output.ridges or output.score
+        or not 0 <= targets.start <= targets.stop <= y.n_columns or output.score
     ):
         raise ValueError("the table, the targets and the output do not belong together")
     panels.block.rows = rows

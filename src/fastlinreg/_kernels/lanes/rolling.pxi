@@ -351,11 +351,11 @@ def fit_runs(
     make_units(&units, spans, view, NULL, n_targets, NULL, runs.count)
     if (
         runs.n_positions != rows.view.n_positions or rows.view.stacked
-        or output.view.ridges != NULL or view.errors != CLASSICAL
+        or output.view.ridges != NULL or output.view.lassos != NULL or view.errors != CLASSICAL
         or output.view.n_entries != rows.view.n_rows * n_targets
         or core_of.shape[0] != units.spans.count or cores.shape[0] != 1 + view.decays
         or cores.shape[2] != record_size(view)
-        or (nearly_perfect and (output.view.ridge > 0 or not DOUBLE_DOUBLE))
+        or (nearly_perfect and (output.view.ridge > 0 or view.constrained or not DOUBLE_DOUBLE))
     ):
         raise ValueError("the runs, the rows and the output do not belong together")
     for i in range(core_of.shape[0]):

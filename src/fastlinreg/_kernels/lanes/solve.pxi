@@ -67,6 +67,8 @@ ctypedef struct Solver:
     mask finite  # the design and the weights are
     mask enough  # rows
     SignalTimer timer
+    Constrained* constrained  # NULL without a lasso or a constraint
+    vec lasso
 
 
 cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
@@ -82,6 +84,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.n_slots = slots
     solver.timer.work = 0
     solver.null_mix = NULL
+    solver.constrained = NULL
     solver.scale = memory
     solver.origin = solver.scale + width
     solver.spread = solver.origin + width
@@ -115,6 +118,9 @@ cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except
         solver.penalty_matrix = <num*>arena.take(triangle(model.n_terms) * sizeof(num))
         solver.penalty_root = <vec*>arena.take(2 * model.n_terms * sizeof(vec))
         solver.carried_noise = solver.penalty_root + model.n_terms
+    solver.lasso = splat(0)
+    if model.constrained:
+        make_constrained(solver, arena)
     return 0
 
 
@@ -590,4 +596,6 @@ cdef inline int solve_inline(
 
 
 cdef int solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) except -1 nogil:
+    if solver.constrained:
+        return solve_constrained(solver, summary, ridge)
     return solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)

@@ -4,6 +4,7 @@
 # Complete targets are projected on an orthonormal basis of the design, made in
 # double-double: as accurate and as quick for a singular or polynomial design as for any other.
 # Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
+# So do those with a lasso or a constraint, but if complete they share the design's part of it.
 
 cdef void write_lanes(
     const PanelProduct* panels, const Answer* answer, Py_ssize_t target, Py_ssize_t stop, mask safe,
@@ -169,6 +170,7 @@ def project_targets(
     if (
         maps.shape[0] != k + 2 * slots or maps.shape[1] != slots
         or output.view.root != NULL or output.view.null_test != NULL
+        or output.view.ridges != NULL or view.constrained
         or unit_errors.shape[0] != k or origin.shape[0] != view.n_features
     ):
         raise ValueError("the basis belongs to another model")
@@ -245,20 +247,24 @@ def project_targets(
 
 cdef mask summarize_sums(
     const ModelView* model, const Summary* s, const PanelProduct* panels, Py_ssize_t target,
-    const double* origin,
+    const double* origin, vec* shared,
 ) noexcept nogil:
-    """Centre a vector of targets' sums. Return the lanes whose y survives that."""
+    """Centre a vector of targets' sums. Return the lanes whose y survives that.
+
+    Complete targets have the design's count and totals in `shared`.
+    """
     cdef Py_ssize_t i, j, n = model.n_terms
     cdef const Downdate* downdate = &panels.downdate
     cdef vec* sums = panels.sums + target // LANES * panels.n_sums
     cdef vec* with_y = sums + TARGET_PRODUCTS
-    cdef vec* totals = with_y + n + 1  # the weights, the features, their triangle
+    # Of the weights, the features, and their triangle:
+    cdef vec* totals = shared + 1 if shared else with_y + n + 1
     cdef vec reciprocal, total, product, loss = splat(1)
     if downdate.products:
         read_downdate(downdate, target, triangle(n + 1), totals)
         loss = splat(downdate.whole[0]) / absolute(totals[0])
     reciprocal = rounded(inverse_or_zero(widen(totals[0])))
-    s.count[0] = sums[TARGET_COUNT]
+    s.count[0] = shared[0] if shared else sums[TARGET_COUNT]
     s.weight[0] = widen(totals[0])
     for i in range(n + 1):
         total = totals[i + 1] if i < n else with_y[0]
@@ -281,15 +287,17 @@ cdef mask summarize_sums(
     ) & less(loss, splat(16))
 
 
-def fit_gapped_targets(
+def fit_target_summaries(
     Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
     const double[:, :, ::1] table, const double[::1] weights, const double[::1] origin,
-    const double[:, ::1] products,
+    const double[:, ::1] products, design=None,
 ):
     """Fit a range of targets, each on its own rows; as fit_units.
 
     The table's columns are 1, the features less `origin`, and the triangle of their products.
     Given those columns row by row as `products` (downdate.pxi), the table needs no triangle.
+    Nor does it for complete targets, given the `design`'s count and the sums of those columns;
+    `weights` are then roots, by which the table is multiplied.
     """
     if DOUBLE_DOUBLE:
         raise TypeError("the table holds only float64")
@@ -301,13 +309,25 @@ def fit_gapped_targets(
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
     cdef SignalTimer timer = SignalTimer(0)
+    cdef vec* shared = NULL
+    cdef vec ridge = splat(output.view.ridge)
+    cdef Py_ssize_t j, n_targets = rows.view.y.n_columns
     cdef mask safe
+    cdef int lane
     if view.polynomial or view.ranges or view.decays or not 0 < origin.shape[0] == view.n_features:
         raise ValueError("a table holds features alone")
     make_panel_product(
-        &panels, &rows.view, view, &output.view, problem, targets, table, weights, True, products,
-        arena,
+        &panels, &rows.view, view, &output.view, problem, targets, table, weights, design is None,
+        products, arena,
     )
+    panels.intercept = True  # a summary is centred even without one
+    if design is not None:
+        figures = [design[0], *design[1]]
+        if len(figures) != 1 + triangle(view.n_terms + 1) or products is not None:
+            raise ValueError("the sums belong to another design")
+        shared = <vec*>arena.take(len(figures) * sizeof(vec))
+        for j in range(len(figures)):
+            shared[j] = splat(figures[j])
     make_summary(&summary, view, arena)
     make_finisher(&finisher, view, &output.view, arena)
     result = bytearray(stop - start)
@@ -318,8 +338,11 @@ def fit_gapped_targets(
             multiply_panel(&panels, first, count, &timer)
             done = 0
             while done < count:
-                safe = summarize_sums(view, &summary, &panels, done, &origin[0])
-                finish(&finisher, &whole, NULL, splat(output.view.ridge), NULL, NULL)
+                safe = summarize_sums(view, &summary, &panels, done, &origin[0], shared)
+                for lane in range(LANES if output.view.ridges or output.view.lassos else 0):
+                    j = problem * n_targets + min(first + done + lane, stop - 1)
+                    take_penalty(&finisher.solver, &ridge, lane, &output.view, j)
+                finish(&finisher, &whole, NULL, ridge, NULL, NULL)
                 safe &= finisher.accurate
                 write_lanes(&panels, &finisher.answer, first + done, stop, safe, needs - start)
                 done += LANES

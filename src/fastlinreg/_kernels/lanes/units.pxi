@@ -66,15 +66,27 @@ cdef inline void take_units(
             lanes.now[lane] = spans.nows[at] if spans.nows else rows.n_positions - 1
 
 
-cdef inline vec ridge_of(const UnitLanes* units, const OutputView* output) noexcept nogil:
+cdef inline vec take_penalties(
+    Solver* solver, const UnitLanes* units, const OutputView* output
+) noexcept nogil:
+    """Give the solver the units' lassos, and return their ridges."""
     cdef vec ridge = splat(output.ridge)
+    cdef Py_ssize_t entry
     cdef int lane
-    if output.ridges:
-        for lane in range(units.used):
-            lanes_of(&ridge)[lane] = output.ridges[
-                units.problem[lane] * units.n_targets + units.lanes.target[lane]
-            ]
+    solver.lasso = splat(output.lasso)
+    for lane in range(LANES if output.ridges or output.lassos else 0):
+        entry = units.problem[lane if lane < units.used else 0] * units.n_targets
+        take_penalty(solver, &ridge, lane, output, entry + units.lanes.target[lane])
     return ridge
+
+
+cdef inline void take_penalty(
+    Solver* solver, vec* ridge, int lane, const OutputView* output, Py_ssize_t entry
+) noexcept nogil:
+    if output.ridges:
+        lanes_of(ridge)[lane] = output.ridges[entry]
+    if output.lassos:
+        lanes_of(&solver.lasso)[lane] = output.lassos[entry]
 
 
 cdef inline void start_cells(
@@ -154,6 +166,7 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
     cdef RowPass row_pass
+    cdef vec ridge
     cdef Finisher finisher
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
@@ -177,9 +190,8 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
             )
             if view.errors == HAC:
                 start_cells(&finisher.residuals, &units, &output.view)
-            finish(
-                &finisher, &whole, NULL, ridge_of(&units, &output.view), pass_over_rows, &row_pass
-            )
+            ridge = take_penalties(&finisher.solver, &units, &output.view)
+            finish(&finisher, &whole, NULL, ridge, pass_over_rows, &row_pass)
             write_units(&finisher, &units, needs + first)
             first += LANES
     return result
@@ -254,6 +266,7 @@ def solve_records(
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
     cdef StoredSums stored
+    cdef vec ridge
     cdef SecondPass second_pass = NULL
     cdef Py_ssize_t first = 0
     make_units(&units, spans, view, NULL, n_targets, &output.view)
@@ -276,7 +289,8 @@ def solve_records(
             read_records(view, &summary, &records[first, 0], units.used)
             if second_pass:
                 stored = StoredSums(&sums[first, 0], units.used)
-            finish(&finisher, &whole, NULL, ridge_of(&units, &output.view), second_pass, &stored)
+            ridge = take_penalties(&finisher.solver, &units, &output.view)
+            finish(&finisher, &whole, NULL, ridge, second_pass, &stored)
             if not DOUBLE_DOUBLE:
                 finisher.accurate &= ~is_scaled(view, &summary)
             write_units(&finisher, &units, needs + first)
@@ -306,7 +320,6 @@ def residual_sums(
     cdef Summary summary
     cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t j
-    cdef vec ridge
     cdef int lane
     make_units(&units, span, view, &rows.view, rows.view.y.n_columns, &output.view)
     if units.spans.count != 1:
@@ -333,8 +346,7 @@ def residual_sums(
     with nogil:
         for lane in range(LANES):
             read_record(view, &summary, lane, &record[0, 0])
-        ridge = ridge_of(&units, &output.view)
-        solve(&solver, &summary, splat(lanes_of(&ridge)[0]), True)
+        solve(&solver, &summary, take_penalties(&solver, &units, &output.view), True)
         add_residual_sums(&residuals, &reducer, &solver, &parts, &timer)
         for j in range(view.tile if residuals.bartlett else 0):
             lanes_of(residuals.sums + j * residuals.n_sums + SUM_CELLS)[0] = join_lists(

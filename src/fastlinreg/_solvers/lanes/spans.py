@@ -6,13 +6,11 @@ in double-double, which also finds the rank and the smallest solution.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Data, Sparse
-from ..._core.memory import require_memory
+from ..._core.data import Data
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
@@ -55,25 +53,16 @@ def fit_one(spec: Spec, data: Data, out: Estimates) -> None:
             return
 
 
-def fit_far_powers(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """Only the lanes can change a polynomial's basis, so they take these whatever their size."""
-    data, n_terms = layout.data, out.aliased.shape[1]
-    is_sparse = isinstance(data.X, Sparse)
-    require_memory(
-        2000 * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
-        f"a fit of {n_terms:,} powers of features that lie far from zero",
-        "subtract a start from times and the like, or lower the degree",
-    )
-    if isinstance(data.X, Sparse):  # its terms are dense anyway, and far more
-        layout = RowLayout(replace(data, X=Array(data.X.matrix.toarray(), 0)), layout.groups)
-    return fit_rows(spec, layout, problems, out)
-
-
 def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], None]) -> None:
     """Run ``fit_all`` with the job's ridge; given candidates, first once to score each."""
     spec = job.spec
-    if not spec.chooses_ridge:
-        return fit_all(job, Output(out, job.model, spec.largest_ridge))
+    if spec.path:
+        for number, one in enumerate(spec.candidates()):
+            fit_with_ridge(job.with_spec(one), out.of_candidate(number, spec), fit_all)
+        return None
+    if not spec.leaves_one_out:
+        ridge = out.ridge if spec.has_each else spec.largest_ridge
+        return fit_all(job, Output(out, job.model, ridge))
     assert isinstance(out.ridge, np.ndarray)
     assert out.loo_norm is not None
     choice = Choice(len(out.status))
@@ -85,7 +74,10 @@ def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], No
         score[np.isnan(out.unexplained) & np.isfinite(score)] = 0
         ours = ~np.isnan(score)
         out.ridge[choice.offer(score, ridge == spec.largest_ridge) & ours] = ridge
-    out.aliased[ours], out.loo_norm[ours] = False, choice.best[ours]
+    out.loo_norm[ours] = choice.best[ours]
+    if len(spec.ridges) == 1 and spec.cov_type == "classical" and spec.largest_ridge:
+        return None  # the pass that scored it has written it
+    out.aliased[ours] = False
     final = job.with_spec(spec, tile=1)
     fit_all(final, Output(out, final.model, out.ridge))
 

@@ -76,12 +76,12 @@ def _fit_targets(
     job: Job, problems: Problems, estimates: Estimates, advance: tasks.Advance
 ) -> None:
     single = job.with_spec(job.spec, tile=1)
-    output = Output(estimates, single.model, job.spec.largest_ridge)
+    output = Output(estimates, single.model, estimates.ridge)
     n_targets = job.data.n_targets
     for problem in map(int, problems):
         entries = slice(problem * n_targets, (problem + 1) * n_targets)
-        if has_gaps(job, problem):
-            kernel = None if job.spec.has_dependent_rows else _gapped(single, output, problem)
+        if has_gaps(job, problem) or job.spec.is_constrained:
+            kernel = None if job.spec.has_dependent_rows else _summarized(single, output, problem)
             left = _fit_panels(single, kernel, advance)
         elif not job.spec.full_cov and (basis := _orthonormalise(single, problem, estimates)):
             left = _fit_panels(single, _projection(single, output, problem, basis), advance)
@@ -161,9 +161,11 @@ def _padded(n_columns: int, n_rows: int) -> Floats:
     return np.zeros((n_columns, n_rows + -n_rows % build_of("float64").table_step))
 
 
-def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
+def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
+    """A summary for each target. Complete targets need no table of the rows' products."""
     data, n, one = job.data, job.terms.count, slice(problem, problem + 1)
-    n_columns = (n + 1) * (n + 2) // 2
+    complete = not has_gaps(job, problem)
+    n_columns = n + 1 if complete else (n + 1) * (n + 2) // 2
     if job.spec.degree > 1 or job.ranges or data.n_rows * n_columns > MAX_TABLE:
         return None
     X = data.X.read(one)[0]
@@ -178,18 +180,24 @@ def _gapped(job: Job, output: Output, problem: int) -> Kernel | None:
         origin = weights[present] @ X[present] / weights.sum()
         columns[0] = 1
         columns[1 : n + 1, present] = (X[present] - origin).T
-        for i in range(n):
+        for i in range(0 if complete else n):
             start = n + 1 + i * (i + 1) // 2
             np.multiply(columns[1 : i + 2], columns[i + 1], out=columns[start : start + i + 1])
     if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
         return None
-    products = None
+    products = design = None
     own_weights = data.weights is not None and not shared
-    if not own_weights and np.isnan(_sample(job, data.y, problem)).mean() < FEW_GAPS:
+    if complete:
+        with np.errstate(all="ignore"):
+            weights = np.sqrt(weights)
+            columns *= weights
+            sums = np.einsum("im,jm->ij", columns, columns)  # BLAS's threads would spin on
+        design = len(present), np.append(sums[0], sums[1:, 1:][np.tril_indices(n)])
+    elif not own_weights and np.isnan(_sample(job, data.y, problem)).mean() < FEW_GAPS:
         products, columns = _by_rows(columns[:, : len(X)], weights[: len(X)]), columns[: n + 1]
-    table, kernel = _as_table(columns), build_of("float64").fit_gapped_targets
+    table, kernel = _as_table(columns), build_of("float64").fit_target_summaries
     return lambda targets: kernel(
-        job.rows, job.model, output, problem, targets, table, weights, origin, products
+        job.rows, job.model, output, problem, targets, table, weights, origin, products, design
     )
 
 

@@ -1,5 +1,7 @@
 """Rolling windows, whose summaries slide. A run of windows takes one precision as a whole."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ... import _parallel
@@ -35,11 +37,18 @@ def fit_sliding(spec: Spec, layout: WindowLayout, problems: Problems, out: Estim
 
 def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
     """The route for windows that need their residuals, under a half-life. It takes all of them."""
+    if spec.path:
+        for number, one in enumerate(spec.candidates()):
+            fit_decayed(one, layout, problems, out.of_candidate(number, spec))
+        return NONE
     windows = _Windows(spec, layout, out)
     # Sliding first counts the rows, of which only the recent ones are then read.
-    classical = spec.changed(ridge=min(spec.ridges), cov_type="classical", progress=False)
-    fit_with_ridge(windows.job.with_spec(classical), out, windows.fit_runs)
+    plain = replace(spec, lasso=0.0, bounds=None, total=None, cov_type="classical", progress=False)
+    fit_with_ridge(
+        windows.job.with_spec(replace(plain, ridge=min(spec.ridges))), out, windows.fit_runs
+    )
     counts = windows.counts()
+    out.aliased[:] = False
 
     def fit_all(job: Job, output: Output) -> None:
         windows.fit_spans(job, layout.spans(job, problems), output, counts, spec.progress)
@@ -153,7 +162,8 @@ class _Windows:
         units = unit_numbers(spans.units)
         core_rows = (firsts - splits)[units // job.n_tiles]
         # The deviations from the core's fit serve all windows of a run at once.
-        by_core = (core_rows > 0) & (core_rows <= MAX_MEASURED_WINDOW) & (not job.spec.ridge)
+        by_core = (core_rows > 0) & (core_rows <= MAX_MEASURED_WINDOW)
+        by_core &= not (job.spec.ridge or job.spec.is_constrained)
         tried = units[by_core]
         needs = self._roll(job, output, kernels, Spans(tried), nearly_perfect=True)
         left = np.concatenate([units[~by_core], tried[needing(needs, RESIDUALS)]], dtype=np.int64)

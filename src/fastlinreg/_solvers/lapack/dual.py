@@ -3,7 +3,7 @@
 The coefficients are Z' a, where (Z Z' + ridge I) a = y among the centred vectors.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,10 @@ from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add_outer, multiply, scal
 from ..._spec import Spec
 from ..penalty import Choice
 from .probes import N_PROBES, WideColumns, left_open
-from .writer import Outcome, Writer
+from .writer import Outcome, Writer, tasks_of
 
 _MAX_CONDITION = 1e7
+_LEAST_SPECTRAL = 5  # ridges, from which one eigendecomposition beats an inverse for each
 
 
 class Dual(NamedTuple):
@@ -57,17 +58,23 @@ def _project(values: Floats, constant: Floats) -> Floats:
     return values - constant * (constant.swapaxes(1, 2) @ values)
 
 
+class _Inverse(NamedTuple):
+    apply: Callable[[Floats], Floats]
+    diagonal: Floats  # (b, m)
+    norm: Floats  # (b,): at least its largest eigenvalue
+
+
 class DualSystems:
     """Takes Z Z' (b, m, m), and the constant's column (b, m, 1) of norm 1, or 0 without one.
 
-    ``ridges`` is (b, candidates). ``largest`` and ``noise`` are (b,): the greatest norm of a
+    ``largest`` and ``noise`` are (b,): the greatest norm of a
     column of Z, and the greatest sum of squares that a column's rounding could explain.
     """
 
     def __init__(
-        self, outer: Floats, constant: Floats, ridges: Floats, largest: Floats, noise: Floats
+        self, outer: Floats, constant: Floats, largest: Floats, noise: Floats, n_ridges: int
     ) -> None:
-        self.constant, self.ridges, self.largest, self.noise = constant, ridges, largest, noise
+        self.constant, self.largest, self.noise = constant, largest, noise
         self.size = outer.diagonal(axis1=1, axis2=2).max(axis=1)
         # Centre both sides, and give the constant's direction an ordinary eigenvalue.
         across, sums = constant.swapaxes(1, 2), outer @ constant
@@ -75,18 +82,33 @@ class DualSystems:
         outer -= sums * across
         outer -= constant * sums.swapaxes(1, 2)
         self.outer = outer
-        self._inverse: Floats | None = None
+        self._last: tuple[Floats, _Inverse] | None = None
+        self._spectrum = None
+        if n_ridges >= _LEAST_SPECTRAL and np.isfinite(outer).all():
+            values, vectors = np.linalg.eigh(outer)
+            self._spectrum = values, vectors, np.square(vectors)
 
-    def _inverses(self) -> Iterator[tuple[Floats, Floats]]:
-        for ridge in self.ridges.T:
-            if self._inverse is None or self.ridges.shape[1] > 1:
-                system = self.outer.copy()
-                np.einsum("bii->bi", system)[...] += ridge[:, None]
-                self._inverse = invert(system)
-            yield ridge, self._inverse
+    def _inverse(self, ridge: Floats) -> "_Inverse":
+        if self._spectrum:
+            values, vectors, squares = self._spectrum
+            shares = (1 / (values + ridge[:, None]))[:, :, None]
+            return _Inverse(
+                lambda y: vectors @ (shares * (vectors.swapaxes(1, 2) @ y)),
+                (squares @ shares)[:, :, 0],
+                np.abs(shares).max(axis=(1, 2)),
+            )
+        if self._last is None or (self._last[0] != ridge).any():
+            system = self.outer.copy()
+            np.einsum("bii->bi", system)[...] += ridge[:, None]
+            inverse = invert(system)
+            norm = np.abs(inverse).sum(axis=2).max(axis=1)
+            norm = np.minimum(norm, np.linalg.norm(inverse, axis=(1, 2)))
+            self._last = ridge, _Inverse(inverse.__matmul__, inverse.diagonal(0, 1, 2), norm)
+        return self._last[1]
 
-    def solve(self, y: Floats, n_probes: int, scored: bool) -> Dual:
-        """Fit y (b, m, t). Its last columns may be probes, which get no penalty if any can.
+    def solve(self, y: Floats, ridges: Floats, n_probes: int, scored: bool) -> Dual:
+        """Fit y (b, m, t) with the best of ``ridges`` (b, candidates). Its last columns may be
+        probes, which get no penalty if any can.
 
         If ``scored``, the leave-one-out errors must be accurate too.
         """
@@ -95,39 +117,37 @@ class DualSystems:
         weights, choice = np.zeros_like(y), np.zeros(tss.shape, np.intp)
         df_resid = np.zeros(tss.shape)
         best, safe = Choice(tss.shape), np.ones(len(y), np.bool_)
-        for number, (ridge, inverse) in enumerate(self._inverses()):
-            found = inverse @ y
-            found += inverse @ (y - self.outer @ found - ridge[:, None, None] * found)
+        for number, ridge in enumerate(ridges.T):
+            inverse = self._inverse(ridge)
+            found = inverse.apply(y)
+            found += inverse.apply(y - self.outer @ found - ridge[:, None, None] * found)
             found = _project(found, self.constant)
-            safe &= self._is_safe(ridge, inverse, found, tss)
+            safe &= self._is_safe(ridge, inverse.norm, found, tss)
             # A row's leave-one-out error is its weight over the inverse's diagonal.
             own = self.constant[:, :, 0] ** 2 / (self.size + ridge)[:, None]
-            diagonal = inverse.diagonal(axis1=1, axis2=2) - own
+            diagonal = inverse.diagonal - own
             score = np.square(found / diagonal[:, :, None]).sum(axis=1)
             if scored:
                 safe &= (diagonal > 1e-6 * own).all(axis=1)
             score[ridge == 0] = np.inf  # every row then has leverage 1
             score[:, score.shape[1] - n_probes :] = ridge[:, None]
-            better = best.offer(score, number == self.ridges[0].argmax())
+            better = best.offer(score, number == ridges[0].argmax())
             choice = np.where(better, number, choice)
             df_resid = np.where(better, (ridge * diagonal.sum(axis=1))[:, None], df_resid)
             weights = np.where(better[:, None], found, weights)
-        errors = weights * np.take_along_axis(self.ridges, choice, axis=1)[:, None]
+        errors = weights * np.take_along_axis(ridges, choice, axis=1)[:, None]
         return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best.best, df_resid)
 
-    def spans_constant(self, roots: Floats) -> Flags:
+    def spans_constant(self, roots: Floats, unpenalised: bool) -> Flags:
         """Without an intercept: whether the columns reach the roots of the weights, (b, m, 1)."""
-        if not self.ridges.all():  # a safe solve without a penalty has shown full rank
+        if unpenalised:  # a safe solve without a penalty has shown full rank
             return np.ones(len(roots), np.bool_)
         faint = 1e-13 * np.fmax(self.size, 1e-60)[:, None, None]
         missed = faint * (invert(self.outer + faint * np.eye(roots.shape[1])) @ roots)
         return np.asarray(np.square(missed).sum(axis=(1, 2)) <= 1e-8 * (roots**2).sum(axis=(1, 2)))
 
-    def _is_safe(self, ridge: Floats, inverse: Floats, found: Floats, tss: Floats) -> Flags:
+    def _is_safe(self, ridge: Floats, norm: Floats, found: Floats, tss: Floats) -> Flags:
         """Bound what the rounding of Z Z' does to a standardised coefficient."""
-        norm = np.minimum(
-            np.abs(inverse).sum(axis=2).max(axis=1), np.linalg.norm(inverse, axis=(1, 2))
-        )
         gain = 16 * EPS * (self.size + ridge) * self.largest * np.sqrt(norm)
         allowed = np.where(ridge > 0, 2e-11, 2e-9)
         accurate = gain[:, None] ** 2 * np.square(found).sum(axis=1) <= allowed[:, None] ** 2 * tss
@@ -166,8 +186,8 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
     if factors[wide.spread > 0].min() < 1e-100:
         return False
 
-    ridges = spec.ridges
-    n_probes = N_PROBES * (0 in ridges)
+    tasks = tasks_of(spec, tiles, writer)
+    n_probes = N_PROBES * any(0 in task.ridges for task in tasks)
     probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T
     outer, predictions = (_sparse_outer if design.sparse else float64_outer)(
         columns, factors, probes
@@ -178,14 +198,17 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
     systems = DualSystems(
         outer,
         design.constant * roots[None, :, None] / np.sqrt(rows.total_weight),
-        np.ldexp([ridges], 2 * (unit - rows.exponent)),
         (wide.spread * factors).max(keepdims=True),
         (wide.noise * factors**2).max(keepdims=True),
+        sum(len(task.ridges) for task in tasks),
     )
-    spans = not design.constant and bool(systems.spans_constant(roots[None, :, None])[0])
-    for targets in tiles:
+    spans = not design.constant and bool(
+        systems.spans_constant(roots[None, :, None], n_probes > 0)[0]
+    )
+    for task, targets in ((one, tile) for one in tasks for tile in one.tiles):
+        ridges = np.ldexp([task.ridges], 2 * (unit - rows.exponent))
         y = np.hstack([targets.block(ALL, FLOAT64)[0], predictions])
-        dual = systems.solve(y[None], n_probes, spec.chooses_ridge)
+        dual = systems.solve(y[None], ridges, n_probes, spec.leaves_one_out)
         if not dual.safe[0]:
             return False
         slots = np.zeros((y.shape[1], design.width))
@@ -199,7 +222,7 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
             slots[:, 0] = (roots @ y - fitted_sums) / rows.total_weight
         t = targets.count
         undetermined = left_open(wide, slots[t:]) if n_probes else np.zeros(design.width, np.bool_)
-        ridge = np.array(ridges)[dual.choice[0, :t]]
+        ridge = np.array(task.ridges)[dual.choice[0, :t]]
         outcome = Outcome(
             slots[None, :t],
             dual.rss[0, :t],
@@ -214,5 +237,5 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
         outcome.score = dual.score[0, :t]
         if writer.estimates.null_test is not None and n_probes:
             outcome.null_test = wide.null_test(slots[t:])
-        writer.write(targets, outcome)
+        task.writer.write(targets, outcome)
     return True

@@ -79,12 +79,14 @@ def _fit_batch(data: Data, spec: Spec, problems: slice, estimates: Estimates) ->
     systems = DualSystems(
         outer,
         np.where(solved[:, None, None], c * roots / np.sqrt(weight), 0),
-        np.tile(np.array(ridges, np.float64), (len(x), 1)),
         spread.max(axis=1),
         noise.max(axis=1),
+        len(ridges),
     )
-    scored = spec.chooses_ridge
-    dual = systems.solve(np.concatenate([y, x @ probes.swapaxes(1, 2)], axis=2), n_probes, scored)
+    scored = spec.leaves_one_out
+    candidates = np.tile(np.array(ridges, np.float64), (len(x), 1))
+    sides = np.concatenate([y, x @ probes.swapaxes(1, 2)], axis=2)
+    dual = systems.solve(sides, candidates, n_probes, scored)
     found = dual.weights.swapaxes(1, 2) @ x
     coef, rss, tss = found[:, :t], dual.rss[:, :t], dual.tss[:, :t]
     solved &= dual.safe & _in_range(tss) & (m >= spec.min_rows)
@@ -108,7 +110,9 @@ def _fit_batch(data: Data, spec: Spec, problems: slice, estimates: Estimates) ->
         "aliased": left_open[:, None] & (ridge == 0)[:, :, None],
     }
     if not c:
-        spans = systems.spans_constant(np.where(solved[:, None, None], roots, 1))[:, None]
+        spans = systems.spans_constant(np.where(solved[:, None, None], roots, 1), 0 in ridges)[
+            :, None
+        ]
         fields["spans_constant"] = spans
         fields["unexplained"] = np.where(spans, rss / centred_tss, fields["unexplained"])
     if spec.ridge:

@@ -13,25 +13,59 @@ from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
 from ..._linalg import FLOAT64, squared_norms
 from ..._spec import Spec
+from ..penalty import choose
+from . import spectral
 from .compressed import Compressed
 from .dependence import Dependence
-from .equations import TOLERANCE, Equations, solve, spans_constant
+from .equations import TOLERANCE, Equations, Solution, solve, spans_constant
 from .factors import factorize
 from .probes import left_open
-from .writer import Outcome, Writer
+from .writer import Outcome, Task, Writer, tasks_by_ridge, tasks_of
 
 _MAX_PENALTY = 400  # as a power of two
 
 
 def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
     spans = None if writer.estimates.spans_constant is not None else False
-    for ridge in spec.ridges:
-        model = _Model(equations, ridge, writer, spec)
+    tasks = tasks_of(spec, tiles, writer)
+    if spec.leaves_one_out:
+        tasks = _judged(equations, tiles, tasks, spec)
+    for (ridge,), own_tiles, own_writer in tasks:
+        model = _Model(equations, ridge, own_writer, spec)
         if spans is None:
-            raw = model if not ridge else _Model(equations, 0.0, writer, Spec())
+            raw = model if not ridge else _Model(equations, 0.0, own_writer, Spec())
             spans = raw.df == 0 or spans_constant(equations, raw.factor)
-        for targets in tiles:
+        for targets in own_tiles:
             model.fit(targets, spans)
+
+
+def _judged(
+    equations: Equations, tiles: Sequence[Columns], tasks: list[Task], spec: Spec
+) -> list[Task]:
+    """Write the leave-one-out errors, and return what is then left to fit."""
+    writer, ridges = tasks[0].writer, np.array(spec.ridges)
+    scores = np.full((len(ridges), sum(tile.count for tile in tiles)), np.nan)
+    of_tiles = np.split(scores, np.cumsum([tile.count for tile in tiles])[:-1], axis=1)
+    left = [at for at in np.argsort(ridges).tolist() if ridges[at]]
+    while len(left) > 1:
+        base = _Model(equations, ridges[left[0]], writer, Spec(scale=spec.scale))
+        found = spectral.leave_one_out(
+            equations, base.factor, base.scaling_penalty, ridges[left] / base.ridge, tiles
+        )
+        scores[left[: len(found)]] = found
+        left = left[max(len(found), 1) :]
+    for at in np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
+        model = _Model(equations, ridges[at], writer, spec, scored=True)
+        for tile, own in zip(tiles, of_tiles, strict=True):
+            if (unsure := np.isnan(own[at])).any():
+                own[at, unsure] = model.leave_one_out(tile.take(unsure))
+    chosen = []
+    for tile, own in zip(tiles, of_tiles, strict=True):
+        best = choose(own, ridges[:, None], np.zeros((len(ridges), 1)))
+        chosen.append(ridges[best])
+        for at, task in enumerate(tasks):
+            task.writer.write_scores(tile, own[at] if spec.path else own[best, range(tile.count)])
+    return tasks if spec.path else tasks_by_ridge(chosen, tiles, writer)
 
 
 def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, AnyArray]:
@@ -48,20 +82,23 @@ def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, 
 class _Model:
     """One design with one penalty."""
 
-    def __init__(self, equations: Equations, ridge: float, writer: Writer, spec: Spec):
+    def __init__(
+        self, equations: Equations, ridge: float, writer: Writer, spec: Spec, scored: bool = False
+    ) -> None:
         self.equations, self.ridge, self.writer, self.spec = equations, ridge, writer, spec
         self.basis = basis = equations.basis
         units = basis.units(spec.scale if ridge else None)
         penalty, self.excess = _penalty(ridge, units, basis.rows.exponent)
+        self.scaling_penalty = penalty * (self.excess == 0)  # the part that grows with the ridge
         if ridge and not isinstance(basis, Compressed):
             # A constant column gets 0, as if by an endless penalty.
             flat = writer.design.constant_slots(spec.scale) | (equations.squares == 0)
             flat[: basis.constant] = False
             penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, 10_000
+            self.scaling_penalty[flat] = 0
         self.factor = factorize(equations, penalty, units)
         self.tolerance = TOLERANCE
-        self.choosing = spec.chooses_ridge
-        if self.choosing or (spec.cov_type in ("hc2", "hc3") and not ridge):
+        if scored or (spec.cov_type in ("hc2", "hc3") and not ridge):
             self.one_minus_h = sandwich.one_minus_h(basis, self.factor)
             if (
                 len(self.factor.root) == FLOAT64
@@ -113,15 +150,16 @@ class _Model:
         shrinkage = self.factor.variances @ self.factor.penalty
         return max(len(self.basis.rows) - self.rank + float(shrinkage), 0.0)
 
-    def fit(self, targets: Columns, spans: bool) -> None:
+    def _solve(self, targets: Columns) -> Solution:
         exact = not self.ridge and not self.df
-        found = solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
-        which: Flags | slice = slice(None)
-        score = None
-        if self.choosing:
-            score = sandwich.leave_one_out(self.basis, targets, found.slots, self.one_minus_h)
-            is_largest = self.ridge == self.spec.largest_ridge
-            which = self.writer.choice_for(targets).offer(score, is_largest)
+        return solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
+
+    def leave_one_out(self, targets: Columns) -> Floats:
+        slots = self._solve(targets).slots
+        return sandwich.leave_one_out(self.basis, targets, slots, self.one_minus_h)
+
+    def fit(self, targets: Columns, spans: bool) -> None:
+        found = self._solve(targets)
         slots, shrink = self.dependence.smallest(found.slots), self.excess
         if isinstance(self.basis, Compressed):
             slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
@@ -136,7 +174,7 @@ class _Model:
             self.df_resid,
             spans,
         )
-        outcome.shrink, outcome.score = shrink, score
+        outcome.shrink = shrink
         if self.writer.estimates.null_test is not None and self.undetermined.any():
             outcome.null_test = self.null_test
         if self.writer.design.shifted:  # as in shorten_solution, in the kernels
@@ -146,7 +184,7 @@ class _Model:
         if self.df and (self.writer.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
             self._mark_negligible(outcome, targets, found.slots[0])
-        self.writer.write(targets, outcome, which)
+        self.writer.write(targets, outcome)
 
     @cached_property
     def _raw_root(self) -> Floats:

@@ -1,0 +1,129 @@
+"""The forms of ``bounds`` and ``total``."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .checks import is_number
+from .data import EPS
+
+
+class ByName(tuple[tuple[str, float], ...]):
+    """The bounds of some terms, until the terms' names are known."""
+
+
+Bound: TypeAlias = float | tuple[float, ...] | ByName
+Bounds: TypeAlias = tuple[Bound, Bound]
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Constraints(NamedTuple):
+    """As the solvers take them. Some point satisfies them."""
+
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+    total: float | None
+
+
+def read_bounds(value: Any, name: str) -> Bounds | None:
+    if value is None:
+        return None
+    if hasattr(value, "lb") and hasattr(value, "ub"):  # SciPy's Bounds
+        value = tuple(np.squeeze(end) for end in (value.lb, value.ub))
+    is_pair = isinstance(value, tuple | list | np.ndarray) and len(value) == 2
+    # With two features, a list of each one's (lower, upper) would be misread in silence.
+    if not is_pair or (isinstance(value, list) and all(type(end) is tuple for end in value)):
+        raise ValueError(
+            f"bounds must be one tuple (lower, upper), such as (0, None), and not a pair for each "
+            f"feature; got {value!r:.80}"
+        )
+    lower, upper = map(_read_end, value, UNBOUNDED)
+    if isinstance(lower, float) and isinstance(upper, float):
+        _refuse_crossed(lower, upper, "")
+    return None if (lower, upper) == UNBOUNDED else (lower, upper)
+
+
+def _read_end(end: Any, endless: float) -> Bound:
+    labels = getattr(getattr(end, "index", None), "dtype", None)  # of a pandas series
+    if isinstance(end, Mapping) or (labels is not None and labels.kind not in "iu"):
+        return ByName((str(key), _read_one(one, endless)) for key, one in end.items())
+    values = np.asarray(end, dtype=object)
+    if values.ndim > 1:
+        raise ValueError(
+            f"bounds are the same in every problem: a number, or one for each term; "
+            f"got shape {values.shape}"
+        )
+    if values.ndim == 0:
+        return _read_one(values.item(), endless)
+    return tuple(_read_one(one, endless) for one in values)
+
+
+def _read_one(value: Any, endless: float) -> float:
+    if value is None:
+        return endless
+    if not is_number(value):
+        raise TypeError(f"bounds must hold numbers or None, got {value!r}")
+    if math.isnan(value) or value == -endless:
+        side = "a lower" if endless < 0 else "an upper"
+        raise ValueError(f"bounds has {side} bound of {value}; None means that there is none")
+    return float(value) + 0.0  # never a negative zero
+
+
+def read_total(value: Any, name: str) -> float | None:
+    if value is None:
+        return None
+    if not is_number(value):
+        raise TypeError(f"total must be a number, got {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"total must be finite, got {value}")
+    return float(value)
+
+
+def _refuse_crossed(lower: float, upper: float, whose: str) -> None:
+    if lower > upper:
+        raise ValueError(f"bounds has a lower bound of {lower} above the upper, {upper}{whose}")
+
+
+def resolve_bounds(bounds: Bounds, names: Sequence[str]) -> Bounds:
+    """The same without ``ByName``, checked against these terms."""
+    ends = []
+    for end, endless in zip(bounds, UNBOUNDED, strict=True):
+        if isinstance(end, ByName):
+            given = dict(end)
+            if unknown := given.keys() - set(names):
+                raise ValueError(f"bounds names {min(unknown)!r}, which is not among {names[:12]}")
+            end = tuple(given.get(name, endless) for name in names)
+        if isinstance(end, tuple) and len(end) != len(names):
+            raise ValueError(
+                f"bounds has {len(end)} values, but coef has {len(names)}; the intercept is free"
+            )
+        ends.append(end)
+    lower, upper = (np.broadcast_to(end, len(names)) for end in ends)
+    for at in np.flatnonzero(lower > upper).tolist():
+        _refuse_crossed(lower[at], upper[at], f", for {names[at]!r}")
+    return ends[0], ends[1]
+
+
+@lru_cache(maxsize=64)
+def constraints_of(bounds: Bounds | None, total: float | None, n_terms: int) -> Constraints:
+    lower, upper = (tuple(np.broadcast_to(end, n_terms).tolist()) for end in bounds or UNBOUNDED)
+    if total is None:
+        return Constraints(lower, upper, None)
+    for end in (lower, upper):
+        # 49 bounds of 1/49 are meant to reach 1, and leave no choice.
+        if abs(math.fsum(end) - total) <= 2 * EPS * math.fsum(map(abs, end)) < math.inf:
+            return Constraints(end, end, None)
+    if not math.fsum(lower) < total < math.fsum(upper):
+        raise ValueError(
+            f"total={total:g} is out of reach: within their bounds, the {n_terms} coefficients sum "
+            f"to between {math.fsum(lower):g} and {math.fsum(upper):g}"
+        )
+    return Constraints(lower, upper, total)
+
+
+def to_stored(bounds: Bounds) -> list[Any]:
+    """JSON has no infinity."""
+    return [np.where(np.isinf(end), np.array(None), end).tolist() for end in map(np.array, bounds)]

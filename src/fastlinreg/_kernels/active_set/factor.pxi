@@ -1,0 +1,135 @@
+# Newton steps on the free coefficients. The factor is kept between steps, and made again only
+# from the first place in its list that has changed. Newcomers join at the end, so coefficients
+# that stay free gather at the front.
+
+cdef enum:
+    FACTOR_PANEL = 64  # columns that are finished together, while they are in the cache
+
+
+cdef inline num hessian(const ActiveSet* a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef num entry = a.gram[i * a.n + j]
+    if not a.has_total:
+        return entry
+    cdef num across = sub(a.eliminated_column[i], scaled(a.eliminated_square, a.ratio[i]))
+    return sub(sub(entry, scaled(a.eliminated_column[j], a.ratio[i])), scaled(across, a.ratio[j]))
+
+
+cdef inline void invert_row(Factor* f, Py_ssize_t k, Py_ssize_t n) noexcept nogil:
+    cdef num* row = f.inverse + k * n
+    cdef Py_ssize_t j, left = 0
+    for j in range(min(k + ABREAST_SUMS, n)):  # later rows read a few of the zeros
+        row[j] = constant(0)
+    while left < k:
+        subtract_rows(
+            row + left, min(k - left, <Py_ssize_t>ABREAST_SUMS), f.table + k * n + left,
+            f.inverse + left * n + left, n, k - left,
+        )
+        left += ABREAST_SUMS
+    row[k] = constant(1)
+    f.n_inverted = k + 1
+
+
+cdef inline void take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t i, j = f.order[k]
+    cdef num pivot = f.table[k * a.n + k]
+    cdef vec part, noise, explained = a.moved_norm[j] * a.moved_norm[j] * splat(1e-10)
+    if DOUBLE_DOUBLE:  # the rank rule, as in the normal equation
+        invert_row(f, k, a.n)
+        explained = splat(0)
+        for i in range(k + 1):
+            j, part = f.order[i], rounded(f.inverse[k * a.n + i])
+            noise = a.noise[j]
+            if a.has_total:
+                noise = fused(a.ratio[j] * a.eliminated_noise, a.ratio[j], noise)
+            explained += keep(f.member[i], part * part * noise)
+    f.explained[k] = explained
+    f.null[k] = f.member[k] & ~less(explained, rounded(pivot))
+    f.reciprocal[k] = kept(f.member[k] & ~f.null[k], inverse(pivot))
+
+
+cdef Py_ssize_t list_members(ActiveSet* a) noexcept nogil:
+    """Make the list that of `wanted`, which is cleared. Return the first place that changed."""
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t j, k, first = 0, before = f.count
+    while first < before and not lane_bits(f.member[first] ^ a.wanted[f.order[first]]):
+        a.wanted[f.order[first]] = no_lanes()
+        first += 1
+    f.count = first
+    for k in range(first, before + a.n):
+        j = f.order[k] if k < before else k - before
+        if lane_bits(a.wanted[j]):
+            f.order[f.count], f.member[f.count] = j, a.wanted[j]
+            a.wanted[j] = no_lanes()
+            f.count += 1
+    return first
+
+
+cdef int update_factor(ActiveSet* a) except -1 nogil:
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t j, k, left, stop, n = a.n, start = list_members(a)
+    cdef num* row
+    f.n_inverted = min(f.n_inverted, start)
+    while start < f.count:
+        stop = min(start + FACTOR_PANEL, f.count)
+        for k in range(stop):
+            row, left = f.table + k * n, max(k, start)
+            for j in range(left, stop):
+                row[j] = kept(f.member[k] & f.member[j], hessian(a, f.order[k], f.order[j]))
+            subtract_rows(row + left, stop - left, row, f.table + left, n, k)
+            if k >= start:
+                take_pivot(a, k)
+            for j in range(max(k + 1, start), stop):
+                f.table[j * n + k] = mul(row[j], f.reciprocal[k])
+        count_work(a, (stop - start) * stop * stop)
+        start = stop
+    return 0
+
+
+cdef inline int count_work(ActiveSet* a, double products) except -1 nogil:
+    return check_signals(&a.timer, products * (1 + 11 * DOUBLE_DOUBLE))
+
+
+cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
+    """How far a gradient could be from its true value at the true solution."""
+    return fused(
+        a.tolerance[j], splat(doubt_margin()), rounded(a.lasso[j]) * splat(a.lasso_rounding)
+    )
+
+
+cdef mask solve_step(ActiveSet* a) noexcept nogil:
+    """Turn `step` from minus the gradient into the Newton step, in which null members stay.
+
+    Where the lasso falls along a null vector, the step is that instead, and has no natural
+    length. Those lanes are returned.
+    """
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t j, k, n = a.n, count = f.count
+    cdef num* work = f.work
+    cdef num taken = constant(0)
+    cdef mask falls, endless = no_lanes()
+    for k in range(count):
+        work[k] = kept(f.member[k], a.step[f.order[k]])
+    for k in range(count):
+        if lane_bits(f.null[k]):
+            falls = f.null[k] & a.has_lasso & less(
+                doubt_of(a, f.order[k]), absolute(rounded(work[k]))
+            )
+            work[k] = kept(falls | ~f.null[k], work[k])
+            endless |= falls
+        add_multiple(
+            work + k + 1, negated(mul(work[k], f.reciprocal[k])), f.table + k * n + k + 1,
+            count - k - 1,
+        )
+    for k in range(count):
+        work[k] = chosen(endless, kept(f.null[k], work[k]), mul(work[k], f.reciprocal[k]))
+    for j in range(n):
+        a.step[j] = constant(0)
+    for k in range(count - 1, -1, -1):
+        add_multiple(work, negated(work[k]), f.table + k * n, k)
+        a.step[f.order[k]] = work[k]
+        if a.has_total:
+            taken = sub(taken, scaled(work[k], a.ratio[f.order[k]]))
+    for j in range(n if a.has_total else 0):
+        a.step[j] = chosen(is_eliminated(a, j), taken, a.step[j])
+    return endless

@@ -1,0 +1,143 @@
+# Where the columns that are free, or nearly so, are dependent, the solutions are the point found
+# plus those null vectors that stay within the pieces. That may still be one point.
+#
+# The projection of any point on this set is itself a problem for search(): a stiff quadratic that
+# keeps to the null space, and a faint pull towards the point. Projecting zero gives the smallest
+# solution, and projecting two opposite generic points shows which coefficients can move at all.
+
+from libc.math cimport sin
+
+cdef extern from *:
+    """
+    #define PULL 1e-14 /* beside the stiffness: about the projection's error */
+    #define LEAST_PULL 1e-8 /* beside the strongest, so that all stay above rounding */
+    #define LEAST_TIE 1e-9 /* solutions nearer than this are one */
+    """
+    const double PULL, LEAST_PULL, LEAST_TIE
+
+
+cdef Py_ssize_t clean_null_vectors(ActiveSet* a, mask lanes, Py_ssize_t* listed) noexcept nogil:
+    """Clear the entries that noise explains. Mark and list who is left, and return how many."""
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t i, j, k, count = 0
+    cdef num* row
+    cdef mask here, matters
+    cdef vec blur
+    for k in range(f.count):
+        here, row = f.null[k] & lanes, f.inverse + k * a.n
+        a.aliased[f.order[k]] |= here
+        for i in range(k if lane_bits(here) else 0):
+            blur = square_root(f.explained[k] * a.inverse_diagonal[f.order[i]]) * splat(4)
+            matters = less(blur, absolute(rounded(row[i]))) & f.member[i]
+            row[i] = kept(matters | ~here, row[i])
+            a.aliased[f.order[i]] |= matters & here
+    for j in range(a.n):
+        a.aliased[j] |= lanes & is_eliminated(a, j)
+        if lane_bits(a.aliased[j]):
+            listed[count] = j
+            count += 1
+    return count
+
+
+cdef int set_up_projection(
+    ActiveSet* a, const Py_ssize_t* listed, const vec* metric, const vec* pulls
+) except -1 nogil:
+    """In moves from the present point. A member that is not null must follow the null ones."""
+    cdef ActiveSet* b = a.among_ties
+    cdef const Factor* f = &a.factor
+    cdef Py_ssize_t i, j, k, n = b.n
+    cdef Py_ssize_t* place = b.factor.order
+    cdef num* relation = b.step
+    cdef mask follows
+    memset(b.gram, 0, n * n * sizeof(num))
+    for j in range(n):
+        place[listed[j]] = j
+    for i in range(f.count):
+        follows = a.aliased[f.order[i]] & f.member[i] & ~f.null[i]
+        if not lane_bits(follows):
+            continue
+        memset(relation, 0, n * sizeof(num))
+        relation[place[f.order[i]]] = kept(follows, constant(-1))
+        for k in range(i + 1, f.count):
+            if lane_bits(follows & f.null[k]):
+                relation[place[f.order[k]]] = kept(follows & f.null[k], f.inverse[k * a.n + i])
+        for j in range(n):
+            relation[j] = scaled(relation[j], metric[place[f.order[i]]])
+        for j in range(n):
+            if lane_bits(~equal(rounded(relation[j]), splat(0))):
+                add_multiple(b.gram + j * n, relation[j], relation, n)
+                count_work(a, n)
+    b.has_total, b.total, b.rounding, b.penalised = a.has_total, splat(0), a.rounding, ~no_lanes()
+    for j in range(n):
+        k = listed[j]
+        b.gram[j * n + j] = add(b.gram[j * n + j], widen(pulls[j]))
+        b.noise[j] = rounded(b.gram[j * n + j]) * a.rounding
+        b.lower[j] = keep(a.aliased[k], smaller(-exceeds_by(a.coef[k], a.floor[k]), splat(0)))
+        b.upper[j] = keep(a.aliased[k], larger(-exceeds_by(a.coef[k], a.ceiling[k]), splat(0)))
+        b.weights[j] = a.weights[k]
+    take_gram(b)
+    return 0
+
+
+cdef int project(ActiveSet* b, mask lanes, const vec* pulls) except -1 nogil:
+    """From the point in `cross`."""
+    cdef Py_ssize_t j
+    b.y_norm = splat(0)
+    for j in range(b.n):
+        b.cross[j], b.coef[j] = mul(b.cross[j], widen(pulls[j])), constant(0)
+        b.y_norm = larger(absolute(rounded(b.cross[j])) / b.norm[j], b.y_norm)
+    return search(b, lanes, 0)
+
+
+cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
+    """Fill `tied`, `aliased` and `tie`, and move to the smallest solution."""
+    cdef ActiveSet* b = a.among_ties
+    cdef Py_ssize_t* listed = a.factor.order + a.n
+    cdef Py_ssize_t j, k, n = clean_null_vectors(a, lanes, listed)
+    cdef vec* metric = b.unit  # powers of two near the columns' norms
+    cdef vec* pulls = b.ridge
+    cdef mask* moves = b.aliased
+    cdef vec share, least, strongest = splat(0)
+    cdef int side
+    b.n = n
+    reference = choose(less(splat(0), reference), reference, splat(1))
+    for j in range(n):
+        k = listed[j]
+        share = keep(a.aliased[k] & less(splat(0), a.moved_norm[k]), a.unit[k] / a.moved_norm[k])
+        strongest = larger(share, strongest)
+    strongest = choose(less(splat(0), strongest), strongest, splat(1))
+    for j in range(n):
+        k = listed[j]
+        metric[j] = choose(less(splat(0), a.moved_norm[k]), a.moved_norm[k], a.unit[k] / strongest)
+        metric[j] = splat(1) / unit_scale(smaller(larger(metric[j], splat(1e-100)), splat(1e100)))
+        pulls[j], moves[j] = metric[j] * metric[j] * splat(PULL), no_lanes()
+    set_up_projection(a, listed, metric, pulls)
+    for side in range(-1, 2, 2):
+        for j in range(n):
+            k = listed[j]
+            b.cross[j] = widen(reference / metric[j] * splat(side * sin((k + 1.0) * (k + 1))))
+        project(b, lanes, pulls)
+        for j in range(n):
+            k, least = listed[j], reference / metric[j]
+            # A constant column has no size of its own to measure a move by.
+            least = choose(
+                less(splat(0), a.norm[k]), least, smaller(b.upper[j] - b.lower[j], least)
+            )
+            moves[j] |= lanes & less(least * splat(LEAST_TIE), absolute(rounded(b.coef[j])))
+            a.tie[k] = add(a.tie[k], kept(lanes, scaled(b.coef[j], splat(side))))
+            a.tied |= moves[j]
+    if lane_bits(a.tied):
+        for j in range(n):
+            share = smaller(a.unit[listed[j]] / (metric[j] * strongest), splat(2))
+            pulls[j] *= larger(share * share, splat(LEAST_PULL))
+            b.cross[j] = negated(a.coef[listed[j]])
+        set_up_projection(a, listed, metric, pulls)
+        project(b, a.tied, pulls)
+    for j in range(n):
+        k = listed[j]
+        least = reference / metric[j] * splat(LEAST_TIE)
+        a.aliased[k] = a.tied & (moves[j] | less(least, absolute(rounded(b.coef[j]))))
+        a.tie[k] = kept(a.aliased[k], a.tie[k])
+        a.coef[k] = add(a.coef[k], kept(a.tied, b.coef[j]))
+    a.factor.count = a.factor.n_inverted = 0  # its inverse was overwritten
+    return 0

@@ -1,0 +1,26 @@
+"""Only the lanes can change a polynomial's basis, so they take these whatever their size."""
+
+from dataclasses import replace
+
+from ..._core.data import Array, Sparse
+from ..._core.memory import require_memory
+from ..._estimates import Estimates
+from ..._layouts.layout import Problems
+from ..._layouts.rows import RowLayout
+from ..._spec import Spec
+from . import paths, spans
+
+
+def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+    data, n_terms = layout.data, out.aliased.shape[1]
+    is_sparse = isinstance(data.X, Sparse)
+    require_memory(
+        2000 * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
+        f"a fit of {n_terms:,} powers of features that lie far from zero",
+        "subtract a start from times and the like, or lower the degree",
+    )
+    if isinstance(data.X, Sparse):  # its terms are dense anyway, and far more
+        dense = RowLayout(replace(data, X=Array(data.X.matrix.toarray(), 0)), layout.groups)
+        dense.folds, layout = layout.folds, dense
+    has_path = spec.features & {"folds", "constrained path"}
+    return (paths.fit_rows if has_path else spans.fit_rows)(spec, layout, problems, out)
