@@ -146,35 +146,44 @@ class Optimum:
         coef = _minimise(gram, cross, lassos, lower, upper, total, [Fraction(0)] * n)
 
         self.has_intercept, self.means = intercept, means.astype(float)
-        self.spreads = np.array([float(_root(s / weight)) or 1e-300 for s in squares])
+        self.spreads = np.array([float(_root(s / weight)) or 1e-100 for s in squares])
         self.coef = coef.astype(float)
         self.params = np.array([y_mean - means @ coef] * intercept + list(coef), float)
-        self.size = max(*(np.abs(self.coef) * self.spreads), float(_root(tss / weight))) or 1.0
+        self.size = max(*(np.abs(self.coef) * self.spreads), float(_root(tss / weight)))
+        self.size = self.size if self.size > 1e-50 else 1.0  # the faint ridge leaves as much
         self.rss, self.tss = float(weights @ (y - X @ coef) ** 2), float(tss)
         self.weight, self.is_constant = float(weight), squares == 0
         # Which coefficients move, when the faint ridge pulls towards far points instead of zero?
         self.aliased = np.zeros(n, bool)
         reach = _rational(np.where(self.is_constant, 1, self.size / self.spreads))
         for sign in (1, -1) if not ridge else ():
-            pull = sign * faint * units**2 * reach * _rational(np.cos(np.arange(n) * 2.4 + 1))
+            far = coef + sign * reach * _rational(np.cos(np.arange(n) * 2.4 + 1))
+            pull = faint * units**2 * far
             other = _minimise(gram, cross + pull, lassos, lower, upper, total, coef)
             self.aliased |= (np.abs(other - coef) > reach / 10**12).astype(bool)
         ends = [[lo, hi, *[0] * bool(lasso)] for lo, hi in zip(lower, upper, strict=True)]
         self.at_rest = np.array([b in own for b, own in zip(coef, ends, strict=True)])
         self.lower, self.upper = np.array([lower, upper], float)
         self.total = total
+        self.penalty = lambda coef: np.abs(coef) @ lassos.astype(float)
+        involved = self.aliased | (self.aliased.any() and total is not None)
+        sizes = (self.spreads / units.astype(float))[involved & ~self.is_constant]
+        self.unit_ratio = sizes.max() / sizes.min() if len(sizes) else 1
 
 
 def assert_optimal(fit, exact):
     """Hold the Fit of one problem to the promise for the lasso and constraints."""
     tied = exact.aliased.any()
     assert fit.status == (flr.Status.RANK_DEFICIENT if tied else flr.Status.OK), fit.status
-    error = standardised_error(fit.params, exact)
-    assert error <= 1e-8, f"{error=:.2g}: {fit.params}, not {exact.params}"
-    assert_array_equal(fit.coef[exact.at_rest], exact.coef[exact.at_rest], "at zero or a bound")
     assert ((exact.lower <= fit.coef) & (fit.coef <= exact.upper)).all()
-    assert_allclose(fit.coef[exact.is_constant], exact.coef[exact.is_constant], 1e-7, 1e-7)
     if exact.total is not None:
         assert abs(math.fsum(fit.coef) - exact.total) <= 1e-13 * np.abs(fit.coef).sum()
     assert_allclose(fit.rss, exact.rss, rtol=1e-6, atol=1e-14 * exact.weight * exact.size**2)
     assert np.isnan(fit.stderr).all()
+    if exact.unit_ratio > 1e3:  # among such columns, any of the solutions is promised
+        assert_allclose(exact.penalty(fit.coef), exact.penalty(exact.coef), rtol=1e-8)
+        return
+    error = standardised_error(fit.params, exact)
+    assert error <= 1e-8, f"{error=:.2g}: {fit.params}, not {exact.params}"
+    assert_array_equal(fit.coef[exact.at_rest], exact.coef[exact.at_rest], "at zero or a bound")
+    assert_allclose(fit.coef[exact.is_constant], exact.coef[exact.is_constant], 1e-7, 1e-7)

@@ -15,7 +15,7 @@ from ._kernels.families import MatrixKernels
 
 Matrix: TypeAlias = Any  # dense or sparse
 FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
-_TASK_ROWS, _TASK_COLUMNS = 128, 2048
+_TASK_ROWS, _TASK_COLUMNS, _TASK_PRODUCTS = 128, 2048, 2**22
 
 
 def kernels() -> MatrixKernels:
@@ -81,9 +81,10 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
         start = None if plus is None else transposed(plus)
         return multiply(b.T, transposed(a), threads, start).swapaxes(1, 2)
     if isinstance(a, np.ndarray) and len(a) == len(b) == FLOAT64:
-        # A product with one vector gains little from BLAS's threads, which would then spin.
-        is_thin = min(a.shape[1], b.shape[2]) == 1
-        product: Floats = np.einsum("pij,pjk->pik", a, b) if is_thin else a @ b
+        if min(a.shape[1], b.shape[2]) == 1:
+            product: Floats = np.einsum("pij,pjk->pik", a, b)
+        else:
+            product = _shared_product(a[0], b[0], threads)[None]
         return product if plus is None else add(product, plus)
     out = (
         np.zeros((DOUBLE_DOUBLE, a.shape[-2], b.shape[2]))
@@ -98,6 +99,26 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
     _parallel.run(
         lambda part: kernels().add_sparse_product(rows, part.start, right, out[:, part]),
         _parallel.slices(a.shape[0], 8 * _TASK_ROWS),
+        threads,
+    )
+    return out
+
+
+def float64_product(a: Floats, b: Floats) -> Floats:
+    """a @ b of two plain matrices on this thread, where BLAS's own would go on spinning."""
+    out = np.zeros((len(a), b.shape[1]))
+    kernels().add_float64_product(np.ascontiguousarray(a), b, out)
+    return out
+
+
+def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
+    if len(a) < 8 <= b.shape[1] and b.T.flags.c_contiguous:  # the right side is packed
+        return _shared_product(b.T, a.T, threads).T
+    out = np.zeros((len(a), b.shape[1]))
+    is_small = a.size * b.shape[1] < _TASK_PRODUCTS
+    _parallel.run(
+        lambda part: kernels().add_float64_product(np.ascontiguousarray(a[part]), b, out[part]),
+        _parallel.slices(len(a), len(a) + 1 if is_small else min(len(a) // 2 + 1, 2 * _TASK_ROWS)),
         threads,
     )
     return out

@@ -69,7 +69,9 @@ def test_a_window_needs_more_rows_than_parameters(window):
             ({"degree": 2}, 4),
             ({"ridge": 0.1}, 1),
             ({"ridge": [0, 0.1]}, 3),
+            ({"lasso": 0.1}, 1),
         ]:
+            warnings.filterwarnings("ignore", ".*at the edge of the list")
             fit = flr.fit_rolling(x, y, window, time=time, **options)
             assert np.isnan(fit.coef[:, 0]).tolist() == [rows < least for rows in (1, 2, 3, 4)]
             assert (fit.status[: least - 1] == Status.TOO_FEW_ROWS).all()

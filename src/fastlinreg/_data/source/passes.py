@@ -6,10 +6,20 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import ALL
+from ..._core.data import ALL, Pick
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import Floats
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add, add_outer, kernels, multiply, transposed
+from ..._linalg import (
+    DOUBLE_DOUBLE,
+    FLOAT64,
+    Matrix,
+    add,
+    add_outer,
+    float64_product,
+    kernels,
+    multiply,
+    transposed,
+)
 from .dense import Columns
 from .design import Basis, Design
 from .selection import BLOCK
@@ -28,7 +38,7 @@ class Moments(NamedTuple):
     squares: Floats  # (t,)
 
 
-def _in_waves(
+def in_waves(
     work: Callable[[slice], Result], pieces: Sequence[slice], threads: int | None
 ) -> Iterator[Result]:
     """Yield results in order, holding only a few for each thread."""
@@ -47,7 +57,7 @@ def _sum_products(
     total = zeros_on_lines(shape)
     if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
         pieces = _parallel.slices(length, _PIECE)
-        for sums in _in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
+        for sums in in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
             total += sums
     else:
         shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)
@@ -78,24 +88,30 @@ def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
 
 
 def float64_gram(
-    design: Design, targets: Columns, advance: Advance
+    design: Design, targets: Columns | None, advance: Advance, picked: Pick = ALL
 ) -> tuple[Floats, Moments | None]:
-    """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments."""
+    """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments.
+
+    It has the constant, and the terms that are picked.
+    """
     columns, rows, constant = design.columns, design.rows, design.constant
-    n_targets = targets.count if targets.count <= _FUSED_TARGETS else 0
-    start = _padded(columns.count)  # of the constant and the targets
+    n_targets = targets.count if targets and targets.count <= _FUSED_TARGETS else 0
+    count = len(columns.numbers[picked])
+    start = _padded(count)  # of the constant and the targets
     side = start + _padded(constant + n_targets)
     height = max(4 * BLOCK // side // 128, 1) * 128
 
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
-            x, roots = columns.values(part, FLOAT64), rows.roots(part, FLOAT64)[0]
-            scale, origin = columns.scale, columns.origin
+            x, roots = columns.values(part, FLOAT64, picked), rows.roots(part, FLOAT64)[0]
+            scale, origin = columns.scale[picked], columns.origin[picked]
+            extra = roots[:, None][:, :constant]
             if len(x) == DOUBLE_DOUBLE:  # such values must be centred before they are rounded
-                x, roots = columns.block(part, FLOAT64), np.ones_like(roots)
+                x, roots = columns.block(part, FLOAT64, picked), np.ones_like(roots)
                 scale, origin = np.ones_like(scale), np.zeros_like(origin)
-            extra = targets.block(part, FLOAT64, slice(n_targets), constant)[0]
+            if targets:
+                extra = targets.block(part, FLOAT64, slice(n_targets), constant)[0]
             kernels().add_gram(x[0], scale, origin, roots, extra, out, share, shares)
             _parallel.poll()
             if share == 0:
@@ -103,10 +119,10 @@ def float64_gram(
         return out
 
     total = _sum_products(add_rows, side, len(rows), rows.threads)
-    gram = np.empty((FLOAT64, design.width, design.width))
+    gram = np.empty((FLOAT64, constant + count, constant + count))
     gram[0, :constant] = 0
-    gram[0, constant:, constant:] = total[: columns.count, : columns.count]
-    slots = np.r_[start : start + constant, : columns.count]
+    gram[0, constant:, constant:] = total[:count, :count]
+    slots = np.r_[start : start + constant, :count]
     if constant:
         gram[0, :, 0] = total[start, slots]
     if not n_targets:
@@ -130,7 +146,7 @@ def double_double_gram(basis: Basis, advance: Advance) -> Floats:
     if basis.sparse or basis.width > _SHARED_WIDTH // 2:
         return add_rows(np.zeros(shape), slice(0, len(rows)))
     total, pieces = np.zeros(shape), _parallel.slices(len(rows), _PIECE)
-    for sums in _in_waves(lambda piece: add_rows(np.zeros(shape), piece), pieces, rows.threads):
+    for sums in in_waves(lambda piece: add_rows(np.zeros(shape), piece), pieces, rows.threads):
         total = add(total, sums)
     return total
 
@@ -154,12 +170,16 @@ def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: 
         else:
             assert targets is not None
             values = transposed(targets.block(part, parts))
-        return Moments(multiply(values, block, threads), np.square(values[0]).sum(axis=1))
+        squares = np.einsum("ti,ti->t", values[0], values[0])
+        if parts == FLOAT64 and count > basis.width:  # the left side is copied
+            return Moments(float64_product(block[0].T, values[0].T).T[None], squares)
+        if parts == FLOAT64:
+            return Moments(float64_product(values[0], block[0])[None], squares)
+        return Moments(multiply(values, block, threads), squares)
 
     count = slots.shape[1] if slots is not None else targets.count if targets else 0
-    pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256))
+    pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256, min(count, 512)))
     cross, squares = np.zeros((parts, count, basis.width)), np.zeros(count)
-    # Float64 products go to BLAS, which has threads of its own.
-    for piece in _in_waves(work, pieces, threads) if parts == DOUBLE_DOUBLE else map(work, pieces):
+    for piece in in_waves(work, pieces, threads):
         cross, squares = add(cross, piece.cross), squares + piece.squares
     return Moments(cross, squares)

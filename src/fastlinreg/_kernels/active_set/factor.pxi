@@ -6,10 +6,9 @@ cdef enum:
     FACTOR_PANEL = 64  # columns that are finished together, while they are in the cache
 
 
-cdef inline num hessian(const ActiveSet* a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+cdef inline num reduced_hessian(const ActiveSet* a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """Under a total, where each coefficient moves the eliminated one too."""
     cdef num entry = a.gram[i * a.n + j]
-    if not a.has_total:
-        return entry
     cdef num across = sub(a.eliminated_column[i], scaled(a.eliminated_square, a.ratio[i]))
     return sub(sub(entry, scaled(a.eliminated_column[j], a.ratio[i])), scaled(across, a.ratio[j]))
 
@@ -29,7 +28,7 @@ cdef inline void invert_row(Factor* f, Py_ssize_t k, Py_ssize_t n) noexcept nogi
     f.n_inverted = k + 1
 
 
-cdef inline void take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
+cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
     cdef Factor* f = &a.factor
     cdef Py_ssize_t i, j = f.order[k]
     cdef num pivot = f.table[k * a.n + k]
@@ -45,7 +44,8 @@ cdef inline void take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
             explained += keep(f.member[i], part * part * noise)
     f.explained[k] = explained
     f.null[k] = f.member[k] & ~less(explained, rounded(pivot))
-    f.reciprocal[k] = kept(f.member[k] & ~f.null[k], inverse(pivot))
+    f.reciprocal[k] = pivot = kept(f.member[k] & less(explained, rounded(pivot)), inverse(pivot))
+    return pivot
 
 
 cdef Py_ssize_t list_members(ActiveSet* a) noexcept nogil:
@@ -69,18 +69,30 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
     cdef Factor* f = &a.factor
     cdef Py_ssize_t j, k, left, stop, n = a.n, start = list_members(a)
     cdef num* row
+    # Copies, since a store of a mask could change any field, as far as the compiler knows.
+    cdef num* table = f.table
+    cdef const Py_ssize_t* order = f.order
+    cdef const mask* member = f.member
+    cdef const num* given
+    cdef num reciprocal
+    cdef bint has_total = a.has_total
     f.n_inverted = min(f.n_inverted, start)
     while start < f.count:
         stop = min(start + FACTOR_PANEL, f.count)
+        # All of the panel first: these loads then wait for no division.
         for k in range(stop):
-            row, left = f.table + k * n, max(k, start)
-            for j in range(left, stop):
-                row[j] = kept(f.member[k] & f.member[j], hessian(a, f.order[k], f.order[j]))
-            subtract_rows(row + left, stop - left, row, f.table + left, n, k)
-            if k >= start:
-                take_pivot(a, k)
+            row, given = table + k * n, a.gram + order[k] * n
+            for j in range(max(k, start), stop):
+                row[j] = kept(
+                    member[k] & member[j],
+                    reduced_hessian(a, order[k], order[j]) if has_total else given[order[j]],
+                )
+        for k in range(stop):
+            row, left = table + k * n, max(k, start)
+            subtract_rows(row + left, stop - left, row, table + left, n, k)
+            reciprocal = take_pivot(a, k) if k >= start else f.reciprocal[k]
             for j in range(max(k + 1, start), stop):
-                f.table[j * n + k] = mul(row[j], f.reciprocal[k])
+                table[j * n + k] = mul(row[j], reciprocal)
         count_work(a, (stop - start) * stop * stop)
         start = stop
     return 0
@@ -90,11 +102,23 @@ cdef inline int count_work(ActiveSet* a, double products) except -1 nogil:
     return check_signals(&a.timer, products * (1 + 11 * DOUBLE_DOUBLE))
 
 
-cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
-    """How far a gradient could be from its true value at the true solution."""
-    return fused(
-        a.tolerance[j], splat(doubt_margin()), rounded(a.lasso[j]) * splat(a.lasso_rounding)
-    )
+cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j, vec margin) noexcept nogil:
+    """How far a gradient could be from its true value, if errors grow by this margin."""
+    return fused(a.tolerance[j], margin, rounded(a.lasso[j]) * splat(a.lasso_rounding))
+
+
+cdef vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
+    cdef const Factor* f = &a.factor
+    cdef vec doubt = splat(0)
+    cdef Py_ssize_t i
+    if not DOUBLE_DOUBLE:  # which has no null vectors at hand
+        return doubt_of(a, f.order[k], splat(doubt_margin()))
+    for i in range(k + 1):
+        doubt += keep(
+            f.member[i],
+            absolute(rounded(f.inverse[k * a.n + i])) * doubt_of(a, f.order[i], splat(4))
+        )
+    return doubt
 
 
 cdef mask solve_step(ActiveSet* a) noexcept nogil:
@@ -112,9 +136,8 @@ cdef mask solve_step(ActiveSet* a) noexcept nogil:
         work[k] = kept(f.member[k], a.step[f.order[k]])
     for k in range(count):
         if lane_bits(f.null[k]):
-            falls = f.null[k] & a.has_lasso & less(
-                doubt_of(a, f.order[k]), absolute(rounded(work[k]))
-            )
+            falls = less(doubt_along_null(a, k), absolute(rounded(work[k])))
+            falls &= f.null[k] & a.has_lasso
             work[k] = kept(falls | ~f.null[k], work[k])
             endless |= falls
         add_multiple(

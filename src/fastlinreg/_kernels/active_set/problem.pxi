@@ -42,6 +42,7 @@ ctypedef struct ActiveSet:
     vec rounding  # of a sum of products, beside the size of its terms
     double lasso_rounding
     mask penalised  # where the rank rule does not apply
+    vec most_free  # no more columns than this are independent
     num* coef  # the start, and then the solution
 
     vec* norm  # of each column
@@ -65,7 +66,6 @@ ctypedef struct ActiveSet:
     vec size  # of y and of the terms of the fit
     num* step
     mask* wanted  # who is to be in the factor
-    mask* exempt
     Factor factor
     SignalTimer timer
 
@@ -87,12 +87,12 @@ cdef int make_active_set(ActiveSet* a, Py_ssize_t n, bint finds_ties, Arena aren
     """The caller provides `gram`."""
     cdef vec* vectors = <vec*>arena.take(14 * n * sizeof(vec))
     cdef num* numbers = <num*>arena.take((10 + 2 * n) * n * sizeof(num))
-    cdef mask* masks = <mask*>arena.take(6 * n * sizeof(mask))
+    cdef mask* masks = <mask*>arena.take(5 * n * sizeof(mask))
     cdef Factor* f = &a.factor
     memset(a, 0, sizeof(ActiveSet))
     memset(vectors, 0, 14 * n * sizeof(vec))
     memset(numbers, 0, 10 * n * sizeof(num))
-    memset(masks, 0, 6 * n * sizeof(mask))
+    memset(masks, 0, 5 * n * sizeof(mask))
     a.n = n
     a.ridge, a.noise, a.unit, a.lower = vectors, vectors + n, vectors + 2 * n, vectors + 3 * n
     a.upper, a.weights, a.norm = vectors + 4 * n, vectors + 5 * n, vectors + 6 * n
@@ -103,8 +103,8 @@ cdef int make_active_set(ActiveSet* a, Py_ssize_t n, bint finds_ties, Arena aren
     a.eliminated_column, a.descent, a.step = numbers + 4 * n, numbers + 5 * n, numbers + 6 * n
     a.tie, f.reciprocal, f.work = numbers + 7 * n, numbers + 8 * n, numbers + 9 * n
     f.table, f.inverse = numbers + 10 * n, numbers + (10 + n) * n
-    a.free, a.wanted, a.exempt, a.aliased = masks, masks + n, masks + 2 * n, masks + 3 * n
-    f.member, f.null = masks + 4 * n, masks + 5 * n
+    a.free, a.wanted, a.aliased = masks, masks + n, masks + 2 * n
+    f.member, f.null = masks + 3 * n, masks + 4 * n
     f.order = <Py_ssize_t*>arena.take(2 * n * sizeof(Py_ssize_t))
     if DOUBLE_DOUBLE and finds_ties:  # its pages stay untouched unless there are any
         a.among_ties = <ActiveSet*>arena.take(sizeof(ActiveSet))

@@ -1,46 +1,13 @@
 # Finding the free coefficients.
 #
-# The first rounds are *greedy*: a whole Newton step, which fixes every coefficient that left its
-# piece and frees every one that would gain. That mostly ends in a few rounds, but can cycle. A
-# lane that has not ended goes on by the primal active-set method: a step stops at the first end
-# that it meets, and coefficients are freed only at the minimum of the others. The objective then
-# only falls, so no set comes twice.
+# Coefficients are freed only at the minimum over those that are free already. The first rounds are
+# *greedy*: a whole Newton step, which fixes every coefficient that left its piece. That mostly ends
+# in a few rounds, but can cycle. A lane that has not ended goes on by the primal active-set method,
+# whose steps stop at the first end that they meet. The objective then only falls.
 
 cdef enum:
-    GREEDY_ROUNDS = 12
+    GREEDY_ROUNDS = 24
     MAX_IDLE_RELEASES = 5  # in a row, that move nothing: what is left is rounding
-
-
-cdef int sweep_coordinates(ActiveSet* a, int most_sweeps) except -1 nogil:
-    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors."""
-    cdef Py_ssize_t j, n = a.n
-    cdef vec before, after, shrunk
-    cdef vec* reciprocal = a.inverse_diagonal
-    cdef mask changed
-    for j in range(n):
-        reciprocal[j] = keep(less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j]))
-        a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
-    find_descent(a)
-    for _ in range(most_sweeps):
-        changed = no_lanes()
-        for j in range(n):
-            before = rounded(a.coef[j])
-            after = fused(rounded(a.descent[j]), reciprocal[j], before)
-            shrunk = rounded(a.lasso[j]) * reciprocal[j]
-            after -= larger(smaller(after, shrunk), -shrunk)
-            after = smaller(larger(after, a.lower[j]), a.upper[j])
-            changed |= is_at_rest(a, j, before) ^ is_at_rest(a, j, after)
-            a.coef[j] = widen(after)
-            if n <= 16 or lane_bits(~equal(before, after)):
-                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
-        count_work(a, n * n)
-        if not lane_bits(changed):
-            break
-    return 0
-
-
-cdef inline mask is_at_rest(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
-    return equal(value, splat(0)) | equal(value, a.lower[j]) | equal(value, a.upper[j])
 
 
 cdef inline mask is_stationary(const ActiveSet* a, mask after_whole_step) noexcept nogil:
@@ -71,9 +38,9 @@ cdef inline mask release(ActiveSet* a, mask lanes, vec share) noexcept nogil:
         gain = gain_of(a, j)
         gains = ~a.free[j] & less(a.tolerance[j], gain.rate)
         least = larger(keep(gains, gain.rate / unit[j] * share), least)
-    for j in range(a.n):
+    for j in range(a.n if lane_bits(lanes) else 0):
         gain = gain_of(a, j)
-        gains = lanes & ~a.free[j] & ~a.exempt[j] & less(a.tolerance[j], gain.rate)
+        gains = lanes & ~a.free[j] & less(a.tolerance[j], gain.rate)
         if is_choosy:
             gains &= ~less(gain.rate / unit[j], smaller(least, splat(1e300)))
         set_piece(a, j, gains, gain.positive)
@@ -118,7 +85,6 @@ cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask endless) 
         meets = lanes & a.free[j] & (above | below)
         a.coef[j] = chosen(meets, widen(choose(above, a.ceiling[j], a.floor[j])), a.coef[j])
         a.free[j] &= ~meets
-        a.exempt[j] = meets & greedy  # or it would be freed again at once
         move.blocked |= meets
     move.moved = less(a.rounding * a.size, length * longest)
     return move
@@ -136,20 +102,18 @@ cdef mask meet_total(ActiveSet* a, mask lanes) noexcept nogil:
     return close_gap(a)
 
 
-cdef int search(ActiveSet* a, mask live, int sweeps) except -1 nogil:
+cdef int search(ActiveSet* a, mask live) except -1 nogil:
     """Go from `coef` to the minimum, and leave `descent` at it. verify() says if that worked."""
     cdef Factor* f = &a.factor
     cdef Py_ssize_t j, k, rounds = 0
     cdef mask greedy = live, whole = no_lanes(), feasible = ~no_lanes()
     cdef mask stationary, released, endless, wary
+    cdef mask is_wide = less(a.most_free, splat(a.n))
     cdef vec idle = splat(0)
     cdef Move move
     a.has_lasso = no_lanes()
     for j in range(a.n):
         a.has_lasso |= less(splat(0), rounded(a.lasso[j]))
-        a.exempt[j] = no_lanes()
-    if sweeps and not a.has_total:
-        sweep_coordinates(a, sweeps)
     make_feasible(a, ~no_lanes())
     while True:
         if a.has_total:
@@ -160,12 +124,11 @@ cdef int search(ActiveSet* a, mask live, int sweeps) except -1 nogil:
         if rounds > 100 + 20 * a.n:
             return 0
         stationary = is_stationary(a, whole) & feasible
-        for j in range(a.n):
-            a.exempt[j] &= ~stationary
-        # A greedy lane frees all, a careful one the better half, and an idle one the best alone.
+        # A greedy lane frees all, if they could be independent. A careful one frees those that
+        # gain half as much as the best, and an idle one the best alone.
         released = release(
-            a, live & (stationary | greedy),
-            keep(~greedy, choose(less(splat(0), idle), splat(1), splat(0.5))),
+            a, live & stationary,
+            keep(~greedy | is_wide, choose(less(splat(0), idle), splat(1), splat(0.5))),
         )
         live &= released | ~stationary
         if not lane_bits(live):

@@ -22,13 +22,13 @@ cdef Py_ssize_t clean_null_vectors(ActiveSet* a, mask lanes, Py_ssize_t* listed)
     cdef Py_ssize_t i, j, k, count = 0
     cdef num* row
     cdef mask here, matters
-    cdef vec blur
+    cdef vec part
     for k in range(f.count):
         here, row = f.null[k] & lanes, f.inverse + k * a.n
         a.aliased[f.order[k]] |= here
         for i in range(k if lane_bits(here) else 0):
-            blur = square_root(f.explained[k] * a.inverse_diagonal[f.order[i]]) * splat(4)
-            matters = less(blur, absolute(rounded(row[i]))) & f.member[i]
+            part = rounded(row[i]) * a.moved_norm[f.order[i]]
+            matters = less(f.explained[k] * splat(256), part * part) & f.member[i]
             row[i] = kept(matters | ~here, row[i])
             a.aliased[f.order[i]] |= matters & here
     for j in range(a.n):
@@ -86,7 +86,7 @@ cdef int project(ActiveSet* b, mask lanes, const vec* pulls) except -1 nogil:
     for j in range(b.n):
         b.cross[j], b.coef[j] = mul(b.cross[j], widen(pulls[j])), constant(0)
         b.y_norm = larger(absolute(rounded(b.cross[j])) / b.norm[j], b.y_norm)
-    return search(b, lanes, 0)
+    return search(b, lanes)
 
 
 cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
@@ -98,8 +98,9 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
     cdef vec* pulls = b.ridge
     cdef mask* moves = b.aliased
     cdef vec share, least, strongest = splat(0)
+    cdef mask low, high
     cdef int side
-    b.n = n
+    b.n, b.most_free = n, splat(n)
     reference = choose(less(splat(0), reference), reference, splat(1))
     for j in range(n):
         k = listed[j]
@@ -139,5 +140,11 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         a.aliased[k] = a.tied & (moves[j] | less(least, absolute(rounded(b.coef[j]))))
         a.tie[k] = kept(a.aliased[k], a.tie[k])
         a.coef[k] = add(a.coef[k], kept(a.tied, b.coef[j]))
+        # Its bounds were rounded.
+        low = less(b.lower[j], splat(0)) & equal(rounded(b.coef[j]), b.lower[j])
+        high = less(splat(0), b.upper[j]) & equal(rounded(b.coef[j]), b.upper[j])
+        a.coef[k] = chosen(
+            a.tied & (low | high), widen(choose(low, a.floor[k], a.ceiling[k])), a.coef[k]
+        )
     a.factor.count = a.factor.n_inverted = 0  # its inverse was overwritten
     return 0

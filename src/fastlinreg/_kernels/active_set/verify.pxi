@@ -16,7 +16,7 @@ cdef extern from *:
     const double MAX_STEP, MAX_SNAP, MAX_AMPLIFICATION, MAX_DD_AMPLIFICATION
 
 
-cdef inline vec want_doubtful(ActiveSet* a) noexcept nogil:
+cdef inline vec want_doubtful(ActiveSet* a, vec margin) noexcept nogil:
     """Also leave the unmet conditions in `step`. Return their tolerance beside the usual one."""
     cdef Py_ssize_t j
     cdef Gain gain
@@ -26,11 +26,12 @@ cdef inline vec want_doubtful(ActiveSet* a) noexcept nogil:
         size = fused(absolute(rounded(a.coef[j])), a.norm[j], size)
     # By the rank rule, a column that depends on free ones has only this much of a gradient.
     for j in range(a.n if lane_bits(~a.penalised) else 0):
-        blur = larger(a.noise[j] / (a.norm[j] * a.norm[j]), blur)
+        blur = larger(keep(less(splat(0), a.norm[j]), a.noise[j] / (a.norm[j] * a.norm[j])), blur)
     blur = keep(~a.penalised, square_root(smaller(blur, splat(1))) * a.size * splat(4))
     for j in range(a.n):
         gain = gain_of(a, j)
-        doubtful = ~a.free[j] & at_most(-fused(blur, a.moved_norm[j], doubt_of(a, j)), gain.rate)
+        doubt = fused(blur, a.moved_norm[j], doubt_of(a, j, margin))
+        doubtful = ~a.free[j] & at_most(-doubt, gain.rate)
         set_piece(a, j, doubtful, gain.positive)
         a.wanted[j] = (a.free[j] | doubtful) & ~is_eliminated(a, j)
         a.step[j] = kept(a.free[j] | less(splat(0), gain.rate), sub(a.descent[j], a.slope[j]))
@@ -101,13 +102,27 @@ cdef inline void snap_to_ends(ActiveSet* a, vec reference) noexcept nogil:
 
 cdef int verify(ActiveSet* a, mask lanes) except -1 nogil:
     cdef Py_ssize_t j
-    cdef vec excess = want_doubtful(a), reference = a.y_norm, error = splat(0)
-    update_factor(a)
-    measure_inverse(a)
-    a.verified = lanes & ~solve_step(a)
+    cdef vec excess, reference = a.y_norm, error = splat(0), margin = splat(doubt_margin())
+    for _ in range(1 + DOUBLE_DOUBLE):
+        excess = want_doubtful(a, margin)
+        update_factor(a)
+        measure_inverse(a)
+        if not lane_bits(a.singular & lanes):
+            break
+        # A narrow lead is no tie. The margin that errors can really cross is now known.
+        margin = smaller(splat(4) * square_root(a.inflation + splat(a.n)), margin)
     for j in range(a.n):
         reference = larger(absolute(rounded(a.coef[j])) * a.norm[j], reference)
-        error += absolute(rounded(a.step[j])) * a.norm[j]
+        error += absolute(rounded(a.step[j])) / a.moved_norm[j]
+    # The trace bounds the step, and that is mostly enough.
+    error *= a.inflation
+    a.verified = lanes
+    if lane_bits(lanes & (a.singular | ~at_most(error, reference * splat(MAX_STEP)))):
+        a.verified &= ~solve_step(a)
+        error = splat(0)
+        for j in range(a.n):
+            error += absolute(rounded(a.step[j])) * a.norm[j]
+    for j in range(a.n if DOUBLE_DOUBLE else 0):
         a.aliased[j], a.tie[j] = no_lanes(), constant(0)
     a.amplification = larger(a.inflation, splat(1)) * excess
     a.verified &= at_most(error, reference * splat(MAX_STEP)) & less(

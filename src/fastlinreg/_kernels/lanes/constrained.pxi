@@ -62,6 +62,7 @@ cdef int set_up_design(
     solver.any_penalty, solver.penalised = True, penalised
     solver.changed_basis = DOUBLE_DOUBLE and model.polynomial
     c.ridge, a.penalised = ridge, penalised
+    a.most_free = choose(less(splat(0), ridge), splat(n), summary.count[0] - splat(model.intercept))
     measure_columns(solver)
     choose_penalties(solver, splat(0))  # for the units, and to mark the constant columns
     if has_changed_basis(solver):
@@ -153,7 +154,6 @@ cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) ex
     cdef ActiveSet* a = &c.active
     cdef Py_ssize_t j, target, n = solver.model.n_terms
     cdef mask lanes, penalised = less(splat(0), ridge) | less(splat(0), solver.lasso)
-    cdef int sweeps = 0 if c.is_warm else <int>(3 + n // 8)
     if not c.is_warm or lane_bits(~equal(ridge, c.ridge) | (penalised ^ a.penalised)):
         set_up_design(solver, summary, ridge, penalised)
     solver.singular, solver.inflation, solver.n_nulls = no_lanes(), splat(0), 0
@@ -162,7 +162,7 @@ cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) ex
     for target in range(solver.model.tile):
         lanes = solver.finite & solver.enough & is_finite(solver.spread[n + target])
         set_up_target(solver, n + target, solver.lasso)
-        search(a, lanes, sweeps)
+        search(a, lanes)
         verify(a, lanes)
         read_constrained(solver, target, lanes)
     solver.inflation *= splat(MAX_INFLATION / MAX_AMPLIFICATION)

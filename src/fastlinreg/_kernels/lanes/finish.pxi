@@ -93,7 +93,7 @@ cdef inline int finish(
     cdef const ModelView* model = f.model
     cdef Solver* solver = &f.solver
     f.has_sums, f.lacks_rss = False, no_lanes()
-    if is_small(&f.answer, model) and model.decays == (recent != NULL):
+    if is_small(&f.answer, model, ridge) and model.decays == (recent != NULL):
         f.accurate = answer_small(&f.answer, model, rows, recent)
         return 0
     cdef const Summary* summary = merge_parts(f, &f.merged, rows)

@@ -1,11 +1,11 @@
 # Ordinary fits of a few features: merged, solved and checked in one unrolled step (sizes.pxi).
 
-cdef inline bint is_small(const Answer* answer, const ModelView* model) noexcept nogil:
+cdef inline bint is_small(const Answer* answer, const ModelView* model, vec ridge) noexcept nogil:
     return (
         not DOUBLE_DOUBLE and 0 < model.n_terms <= MAX_SMALL and model.tile == 1
         and not model.ranges and not model.constrained
         and model.intercept and model.errors == CLASSICAL
-        and not answer.extras and not answer.output.ridges and answer.output.ridge == 0
+        and not answer.extras and not lane_bits(less(splat(0), ridge))
     )
 
 

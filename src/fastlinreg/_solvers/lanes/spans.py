@@ -27,20 +27,30 @@ from ..._spec import Spec
 from ..penalty import Choice
 from .cells import sums_of_cells
 
+FitAll = Callable[[Job, Output], None]
 _ONE = Spans(range(1))
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
     """The route for any layout's rows."""
 
-    def fit_all(job: Job, output: Output) -> None:
-        spans = layout.spans(job, problems)
+    def fit_some(job: Job, output: Output, spans: Spans) -> None:
         if not spec.progress:
             return fit_spans(job, spans, output, _parallel.no_progress)
         with _parallel.progress_bar(True, tasks.rows_in(job, spans), " rows") as advance:
             fit_spans(job, spans, output, advance)
 
-    fit_with_ridge(layout.job(spec), out, fit_all)
+    def fit_all(job: Job, output: Output) -> None:
+        fit_some(job, output, layout.spans(job, problems))
+
+    job = layout.job(spec)
+    if spec.leaves_one_out and not spec.path:
+        unsure = _choose_by_spectrum(job, layout.spans(job, problems), out)
+        if len(unsure.units):
+            _choose_by_refitting(job, out, lambda job, output: fit_some(job, output, unsure))
+        _fit_chosen(job, out, fit_all)
+    else:
+        fit_with_ridge(job, out, fit_all)
     return NONE
 
 
@@ -53,7 +63,7 @@ def fit_one(spec: Spec, data: Data, out: Estimates) -> None:
             return
 
 
-def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], None]) -> None:
+def fit_with_ridge(job: Job, out: Estimates, fit_all: FitAll) -> None:
     """Run ``fit_all`` with the job's ridge; given candidates, first once to score each."""
     spec = job.spec
     if spec.path:
@@ -63,6 +73,37 @@ def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], No
     if not spec.leaves_one_out:
         ridge = out.ridge if spec.has_each else spec.largest_ridge
         return fit_all(job, Output(out, job.model, ridge))
+    _choose_by_refitting(job, out, fit_all)
+    # The pass that scored a lone ridge has written its fit, unless that has errors.
+    if len(spec.ridges) > 1 or not spec.largest_ridge:
+        _fit_chosen(job, out, fit_all)
+    return None
+
+
+def _choose_by_spectrum(job: Job, spans: Spans, out: Estimates) -> Spans:
+    """Return the spans for which this is too slow, or not accurate enough."""
+    n, ridges, count = job.terms.count, np.array(job.spec.ridges), len(spans.units)
+    rows = tasks.rows_in(job, spans) / max(count, 1)
+    rotations, refits = (
+        (42 * n + 200) * n * n,
+        len(ridges) * (rows * n + n * n + 10 * rows + 200) * n,
+    )
+    if job.spec.degree > 1 or len(ridges) < 2 or not 0 < rotations < refits:
+        return spans
+    kernels, needs = build_of("float64"), np.full(count, MORE_PRECISION, np.uint8)
+
+    def choose(task: slice | Ints) -> None:
+        part = spans.take(task)
+        needs[task] = kernels.choose_ridges(
+            job.rows, job.model, part, ridges, out.ridge, out.loo_norm
+        )
+
+    _parallel.run(choose, tasks.split(job, spans)[0], job.spec.threads)  # type: ignore[arg-type]
+    return spans.take(np.flatnonzero(needs))
+
+
+def _choose_by_refitting(job: Job, out: Estimates, fit_all: FitAll) -> None:
+    spec = job.spec
     assert isinstance(out.ridge, np.ndarray)
     assert out.loo_norm is not None
     choice = Choice(len(out.status))
@@ -75,10 +116,12 @@ def fit_with_ridge(job: Job, out: Estimates, fit_all: Callable[[Job, Output], No
         ours = ~np.isnan(score)
         out.ridge[choice.offer(score, ridge == spec.largest_ridge) & ours] = ridge
     out.loo_norm[ours] = choice.best[ours]
-    if len(spec.ridges) == 1 and spec.cov_type == "classical" and spec.largest_ridge:
-        return None  # the pass that scored it has written it
-    out.aliased[ours] = False
-    final = job.with_spec(spec, tile=1)
+    if len(spec.ridges) > 1:
+        out.aliased[ours] = False
+
+
+def _fit_chosen(job: Job, out: Estimates, fit_all: FitAll) -> None:
+    final = job.with_spec(job.spec, tile=1)
     fit_all(final, Output(out, final.model, out.ridge))
 
 

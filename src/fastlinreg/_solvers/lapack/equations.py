@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core import rank
-from ..._core.data import EPS, Array
+from ..._core.data import EPS, Array, Operand
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source import passes
@@ -28,6 +28,7 @@ class Equations:
     """Gram matrices and moments, each reduced when it is first needed."""
 
     floor = FLOOR
+    _kept_for: Operand | None = None
 
     def __init__(
         self, basis: Basis, gram: Floats, first: tuple[Columns, Moments | None] | None = None
@@ -79,9 +80,22 @@ class Equations:
         first, known = self._first or (None, None)
         if slots is None and parts == FLOAT64 and targets is first and known:
             return known
-        return passes.moments(
-            self.basis, targets, slots, DOUBLE_DOUBLE if self.basis.sparse else parts
-        )
+        parts = DOUBLE_DOUBLE if self.basis.sparse else parts
+        if slots is not None or targets is None or targets.operand is not self._kept_for:
+            return passes.moments(self.basis, targets, slots, parts)
+        keys = [(number, parts) for number in targets.numbers.tolist()]
+        if not self._kept.keys() >= set(keys):
+            cross, squares = passes.moments(self.basis, targets, None, parts)
+            self._kept.update(
+                zip(keys, zip(cross.swapaxes(0, 1), squares, strict=True), strict=True)
+            )
+        crosses, sums = zip(*(self._kept[key] for key in keys), strict=True)
+        return Moments(np.stack(crosses, axis=1), np.array(sums))
+
+    def keep_moments_of(self, y: Operand) -> None:
+        """For targets that are fitted with several ridges."""
+        self._kept_for = y
+        self._kept: dict[tuple[int, int], tuple[Floats, float]] = {}
 
 
 @dataclass

@@ -9,17 +9,19 @@ accurate whatever the columns' units, so is this, which the eigenvectors of X'X 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
 from ... import _parallel
 from ..._core.data import EPS
 from ..._core.typing import Floats
 from ..._data.source.dense import Columns
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, multiply, transposed
+from ..._data.source.passes import in_waves
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, float64_product, kernels, multiply, transposed
 from .equations import Equations, Factor
 
 _MOST_SHRINKAGE = 1e5  # times the rounding of s, this is the error of f
 _MARGIN = 1e7  # of a residual and of 1 - leverage over their errors
-_BLOCK = 2**19  # values
+_ROWS, _WIDTH = 256, 128  # of a product
 
 
 def leave_one_out(
@@ -35,44 +37,62 @@ def leave_one_out(
     if len(factor.nulls) or not np.isfinite(multiples[:2]).all():
         return np.empty((0, sum(tile.count for tile in tiles)))
     weighted = root[0] * np.sqrt(penalty)
-    shares, rotation = np.linalg.eigh(weighted @ weighted.T)
+    shares, rotation = linalg.eigh(float64_product(weighted, weighted.T), driver="evd")
     growth = np.outer(multiples - 1, np.maximum(shares, 0))
     growth = growth[growth.max(axis=1, initial=0) <= _MOST_SHRINKAGE]
     filters = 1 / (1 + growth)
     parts = len(root)
     error = factor.error + 4 * EPS * (1 + growth.max(axis=1, initial=0))
 
-    def in_basis(block: Matrix) -> Floats:
+    def in_basis(part: slice) -> Floats:
+        block = basis.block(part, parts)
         if parts == DOUBLE_DOUBLE:
-            return np.asarray(multiply(block, transposed(root), equations.threads)[0] @ rotation)
-        return np.asarray((block.real if basis.sparse else block[0]) @ to_basis)
+            return float64_product(multiply(block, transposed(root), 1)[0], rotation)
+        return block.real @ to_basis if basis.sparse else float64_product(block[0], to_basis)
 
-    to_basis = root[0].T @ rotation
+    def score(part: slice) -> tuple[Floats, Floats]:
+        columns = np.ascontiguousarray(in_basis(part))
+        one_minus_h = 1 - float64_product(np.square(columns), filters.T).T
+        with np.errstate(all="ignore"):
+            sums = [
+                _errors(columns, tile.block(part, FLOAT64)[0], own, filters, one_minus_h**-2)
+                for tile, own in zip(tiles, projections, strict=True)
+            ]
+        return np.hstack(sums), one_minus_h.min(axis=1)
+
+    to_basis = float64_product(root[0].T, rotation)
     moments = [equations.moments(tile, None, parts) for tile in tiles]
     crosses = [multiply(one.cross, transposed(root), equations.threads) for one in moments]
-    projections = [cross[0] @ rotation for cross in crosses]
-    scores = [np.zeros((len(filters), tile.count)) for tile in tiles]
-    least = np.ones(len(filters))
-    for part in _parallel.slices(len(basis.rows), max(_BLOCK // basis.width, 256)):
-        columns = in_basis(basis.block(part, parts))
-        one_minus_h = 1 - filters @ np.square(columns).T
-        least = np.minimum(least, one_minus_h.min(axis=1))
-        for tile, projected, total in zip(tiles, projections, scores, strict=True):
-            y = tile.block(part, FLOAT64)[0]
-            _add_errors(total, columns, y, projected, filters, one_minus_h**-2)
-    found, squares = np.hstack(scores), np.concatenate([one.squares for one in moments])
+    projections = [
+        multiply(rotation.T[None], transposed(c[:1]), equations.threads)[0] for c in crosses
+    ]
+    found, least = np.zeros(1), np.ones(1)
+    height = max(_ROWS, 2**17 // (basis.width + min(len(filters) * tiles[0].count, 4 * _WIDTH)))
+    n_pieces = 8 * -(-len(basis.rows) // (8 * height))  # which threads share evenly
+    pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
+    for sums, lowest in in_waves(score, pieces, equations.threads):
+        found, least = found + sums, np.minimum(least, lowest)
+    squares = np.concatenate([one.squares for one in moments])
     doubt = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
     return np.where((doubt < 1) & (found >= doubt**2 * squares), found, np.nan)
 
 
-def _add_errors(
-    total: Floats, columns: Floats, y: Floats, projected: Floats, filters: Floats, weights: Floats
-) -> None:
-    """Several candidates go into one product while the targets are few."""
+def _errors(
+    columns: Floats, y: Floats, projected: Floats, filters: Floats, weights: Floats
+) -> Floats:
+    """Weighted sums of squared residuals (candidates, targets), in products of a useful width."""
     n_rows, n_targets = y.shape
-    for some in _parallel.slices(len(filters), max(_BLOCK // (n_rows * n_targets), 1)):
-        shrunk = (filters[some, None] * projected).reshape(-1, columns.shape[1])
-        errors = (columns @ shrunk.T).reshape(n_rows, -1, n_targets)
-        errors -= y[:, None]
-        errors *= errors
-        total[some] += (weights[some, None] @ errors.swapaxes(0, 1))[:, 0]
+    sums = np.empty((len(filters), n_targets))
+    step = min(max(_WIDTH // n_targets, 1), len(filters))
+    room, shrunk = np.empty(step * y.size), np.empty_like(columns)  # fresh pages are slow
+    for some in _parallel.slices(len(filters), step):
+        errors = room[: len(filters[some]) * y.size].reshape(n_rows, -1, n_targets)
+        errors[:] = y[:, None]
+        if step == 1:
+            left, right = np.multiply(columns, -filters[some], out=shrunk), projected
+        else:
+            left, right = columns, -filters[some].T[:, :, None] * projected[:, None]
+        right = right.reshape(len(projected), -1)
+        kernels().add_float64_product(left, right, errors.reshape(n_rows, -1))
+        sums[some] = np.einsum("ikt,ikt,ki->kt", errors, errors, weights[some])
+    return sums

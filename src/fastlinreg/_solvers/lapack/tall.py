@@ -28,6 +28,8 @@ _MAX_PENALTY = 400  # as a power of two
 def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
     spans = None if writer.estimates.spans_constant is not None else False
     tasks = tasks_of(spec, tiles, writer)
+    if spec.leaves_one_out or spec.path:
+        equations.keep_moments_of(tiles[0].operand)
     if spec.leaves_one_out:
         tasks = _judged(equations, tiles, tasks, spec)
     for (ridge,), own_tiles, own_writer in tasks:

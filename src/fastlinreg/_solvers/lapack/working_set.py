@@ -16,14 +16,24 @@ from ..._core.data import ALL, EPS
 from ..._core.memory import require_memory
 from ..._core.status import Status
 from ..._core.typing import Floats, Ints
+from ..._data.source import passes
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Design
 from ..._data.source.selection import BLOCK
 from ..._kernels import build_of
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add_outer, multiply, multiply_add, transposed
+from ..._linalg import (
+    DOUBLE_DOUBLE,
+    FLOAT64,
+    Matrix,
+    add_outer,
+    float64_product,
+    multiply,
+    multiply_add,
+    transposed,
+)
 from ..._spec import Spec
 from ..penalty import solving_order
-from .equations import FLOOR
+from .equations import FLOOR, RSS_SHARE
 from .writer import Outcome, Writer
 
 _MARGIN = 1e-9  # of a gradient outside the set, beside the size of its terms
@@ -65,12 +75,8 @@ class WorkingSets:
         self.sparse = columns.block(ALL, FLOAT64).real if design.sparse else None
         # One Gram matrix of all terms costs less than the passes that many fits would make.
         n_fits = n_targets * (1 + spec.n_kept // 8)
-        self.takes_all = not design.sparse and n <= min(len(self.rows), 256 + 64 * n_fits)
+        self.takes_all = not design.sparse and n <= min(2 * len(self.rows), 768 + 64 * n_fits)
         self._gram: tuple[Ints, Floats] | None = None
-
-    def parts(self) -> list[slice]:
-        height = len(self.rows) if self.design.sparse else 4 * self.design.height(0)
-        return _parallel.slices(len(self.rows), height)
 
     def gram(self, terms: Ints, parts: int) -> Floats:
         """(parts, slots, slots), of the constant and these terms."""
@@ -83,14 +89,13 @@ class WorkingSets:
             "use a larger lasso",
         )
         self._gram = None
-        gram = np.zeros((DOUBLE_DOUBLE if design.sparse else parts, side, side))
-        for block in (self.block(part, terms, parts) for part in self.parts_for(side)):
-            if len(gram) == FLOAT64:
-                gram[0] += block[0].T @ block[0]
-            else:
-                add_outer(transposed(block), gram, self.rows.threads)
-        if len(gram) == DOUBLE_DOUBLE:
-            gram = np.where(np.tri(side, dtype=np.bool_), gram, gram.swapaxes(1, 2))
+        if design.sparse or parts == DOUBLE_DOUBLE:
+            gram = np.zeros((DOUBLE_DOUBLE, side, side))
+            for part in self.parts_for(side):
+                add_outer(transposed(self.block(part, terms, parts)), gram, self.rows.threads)
+        else:
+            gram = passes.float64_gram(design, None, _parallel.no_progress, compact(terms))[0]
+        gram = np.where(np.tri(side, dtype=np.bool_), gram, gram.swapaxes(1, 2))
         self._gram = terms, gram
         return gram
 
@@ -101,6 +106,23 @@ class WorkingSets:
     def block(self, part: slice, terms: Ints, parts: int) -> Matrix:
         _parallel.poll()
         return self.design.columns.block(part, parts, compact(terms), self.design.constant)
+
+    def products(self, vectors: Floats) -> Floats:
+        """Of each row of ``vectors`` with every term: for residuals, minus the gradient."""
+        if self.sparse is not None:
+            return np.asarray(vectors @ self.sparse) * ~self.flat
+        columns, n_rows = self.design.columns, len(self.rows)
+
+        def of_strip(strip: slice) -> Floats:
+            total = np.zeros((len(vectors), strip.stop - strip.start))
+            for part in _parallel.slices(n_rows, BLOCK // total.shape[1]):
+                total += float64_product(vectors[:, part], columns.block(part, FLOAT64, strip)[0])
+                _parallel.poll()
+            return total
+
+        strips = _parallel.slices(columns.count, min(max(-(-columns.count // 4), 64), 1024))
+        found = _parallel.run(of_strip, strips, self.rows.threads)
+        return np.hstack([vectors[:, :0], *found]) * ~self.flat
 
     def fit(self, tiles: Sequence[Columns], writer: Writer) -> None:
         out, n_kept = writer.estimates, self.spec.n_kept
@@ -136,7 +158,12 @@ class _Target:
         self.roots = shared.rows.roots(ALL, FLOAT64)[0]
         self.y_sum = float(self.roots @ self.y[0, :, 0]) * self.design.constant
         self.tss = max(float(np.square(self.y[0]).sum()) - self.y_sum**2 / shared.weight, 0.0)
+        (self.products,) = shared.products(self.y[0].T)
         self.rest = np.clip(0.0, self.lower, self.upper)
+        self.moved_norms = shared.norms
+        if shared.total is not None:  # a move of one term is made up for by another
+            costs = (shared.norms / self.sum_weights)[~shared.flat]
+            self.moved_norms = shared.norms + self.sum_weights * (costs.min() if len(costs) else 1)
         self.parts = FLOAT64
         self.terms = np.flatnonzero(self.rest)
         self.start = self.rest.copy()
@@ -153,7 +180,7 @@ class _Target:
         return np.minimum(ridges, _MAX_PENALTY), np.minimum(lassos, _MAX_PENALTY)
 
     def largest_lasso(self) -> float:
-        (descent,), _ = self.residual_pass(self.rest[None, self.terms])
+        descent = self.descent_at_rest() * ~self.shared.flat
         up = np.where((self.upper > self.rest), descent, 0)
         down = np.where((self.lower < self.rest), -descent, 0)
         ratios = np.maximum(up, down) / self.penalty(0.0, 1.0)[1]
@@ -162,24 +189,26 @@ class _Target:
     def constants(self, coef: Floats) -> Floats:
         return np.asarray((self.y_sum - coef @ self.shared.sums[self.terms]) / self.shared.weight)
 
-    def residual_pass(self, coef: Floats, of_all: bool = True) -> tuple[Floats, Floats]:
-        """For rows of coefficients on the set: minus the gradient in all terms, and the RSS."""
-        shared, columns = self.shared, self.design.columns
-        descent, rss = np.zeros((len(coef), columns.count)), np.zeros(len(coef))
-        levels = self.constants(coef) * self.design.constant
+    def descent_at_rest(self) -> Floats:
+        if not len(self.terms):
+            return self.products - self.y_sum / self.shared.weight * self.shared.sums
+        return np.asarray(self.shared.products(self.residuals(self.rest[None, self.terms]))[0])
+
+    def residuals(self, coef: Floats) -> Floats:
+        """Weighted, for each row of coefficients on the set."""
+        shared, columns, terms = self.shared, self.design.columns, compact(self.terms)
+        residuals = self.y[0].T - np.outer(self.constants(coef) * self.design.constant, self.roots)
         coef = coef * ~shared.flat[self.terms]
-        for part in shared.parts() if of_all else shared.parts_for(len(self.terms)):
-            if shared.sparse is not None:
-                block, fitted = shared.sparse, shared.sparse[:, self.terms] @ coef.T
-            else:
-                block = columns.block(part, FLOAT64, ALL if of_all else compact(self.terms))[0]
-                fitted = (block[:, compact(self.terms)] if of_all else block) @ coef.T
-            residuals = self.y[0, part] - np.outer(self.roots[part], levels) - fitted
-            rss += np.square(residuals).sum(axis=0)
-            if of_all:
-                descent += residuals.T @ block
-            _parallel.poll()
-        return descent * ~shared.flat, rss
+
+        def subtract(part: slice) -> None:
+            residuals[:, part] -= float64_product(columns.block(part, FLOAT64, terms)[0], coef.T).T
+
+        if shared.sparse is not None:
+            residuals -= (shared.sparse[:, terms] @ coef.T).T
+        elif len(self.terms):
+            height = max(BLOCK // len(self.terms), 16)
+            _parallel.run(subtract, _parallel.slices(len(shared.rows), height), shared.rows.threads)
+        return residuals
 
     def along(self, penalties: Floats) -> Iterator[Outcome]:
         """The fit under each row (ridge, lasso)."""
@@ -187,8 +216,7 @@ class _Target:
         if shared.takes_all:
             self.terms = np.arange(n)
         else:
-            (descent,), _ = self.residual_pass(self.rest[None, self.terms])
-            urgency = self.urgency(descent, self.penalty(*penalties[0])[1], 0.0)
+            urgency = self.urgency(self.descent_at_rest(), self.penalty(*penalties[0])[1], 0.0)
             self.choose_terms(urgency, _LEAST_TERMS)
         problem = None
         while done < len(penalties):
@@ -198,7 +226,10 @@ class _Target:
             ]
             solutions = problem.along(batch)
             coef = np.array([one.coef[:, 0] for one in solutions])
-            descents, rss = self.residual_pass(coef, len(self.terms) < n)
+            descents, rss = coef, problem.rss(coef)
+            if len(self.terms) < n or np.isnan(rss).any():
+                residuals = self.residuals(coef)
+                descents, rss = shared.products(residuals), np.square(residuals).sum(axis=1)
             for at, solution in enumerate(solutions):
                 self.start = self.rest.copy()
                 self.start[self.terms] = np.nan_to_num(coef[at])
@@ -218,7 +249,7 @@ class _Target:
         gain = np.maximum(up, np.where(self.lower < 0, -descent, -np.inf)) - lasso
         if self.shared.total is None:
             gain[self.shared.flat] = -np.inf  # it would gain nothing, and outcome() knows its ties
-        return np.asarray(np.nan_to_num(gain / self.shared.norms, nan=0.0, neginf=-np.inf))
+        return np.asarray(np.nan_to_num(gain / self.moved_norms, nan=-np.inf, neginf=-np.inf))
 
     def must_grow(self, solution: _Solution, descents: Floats, batch: Floats, at: int) -> bool:
         if len(self.terms) == len(self.rest):
@@ -283,15 +314,19 @@ class _OnSet:
     def __init__(self, owner: _Target) -> None:
         self.owner, shared, terms, parts = owner, owner.shared, owner.terms, owner.parts
         gram, constant = shared.gram(terms, parts), owner.design.constant
-        cross = np.zeros((len(gram), 1, gram.shape[1]))
-        for part in shared.parts_for(len(terms)):
-            y = transposed(owner.y[: len(gram), part])
-            cross = multiply(y, shared.block(part, terms, len(gram)), shared.rows.threads, cross)
+        if len(gram) == FLOAT64:  # the products with y are the gradient at zero
+            cross = np.append(np.full(constant, owner.y_sum), owner.products[terms])[None, None]
+        else:
+            cross = np.zeros((DOUBLE_DOUBLE, 1, gram.shape[1]))
+            for part in shared.parts_for(len(terms)):
+                block = shared.block(part, terms, DOUBLE_DOUBLE)
+                cross = multiply(transposed(owner.y[:, part]), block, shared.rows.threads, cross)
         if constant:
             gram, cross = _centred(gram, gram[:, 1:]), _centred(gram, cross)
         varies = ~shared.flat[terms]
         gram, cross = (np.moveaxis(a[:parts], 0, -1) * varies[:, None] for a in (gram, cross))
         gram[~varies] = 0
+        self.gram, self.cross = gram[:, :, 0].copy(), cross[0, :, 0]
         rounding = FLOOR if parts == DOUBLE_DOUBLE else EPS * (8 + np.sqrt(len(terms)))
         self.floor = rounding * shared.squares[terms] * varies
         self.coef = np.zeros((len(terms), parts))
@@ -309,7 +344,16 @@ class _OnSet:
             shared.total,
             rounding,
             8 * EPS * shared.is_scaled,
+            len(terms) if shared.spec.ridge else len(shared.rows) - constant,
         )
+
+    def rss(self, coef: Floats) -> Floats:
+        """For rows of coefficients; NaN where it has cancelled."""
+        rss = self.owner.tss + (coef * (float64_product(coef, self.gram) - 2 * self.cross)).sum(
+            axis=1
+        )
+        size = self.owner.tss + np.square(coef) @ self.owner.shared.squares[self.owner.terms]
+        return np.where(rss > 10 * RSS_SHARE * size, rss, np.nan)
 
     def along(self, penalties: Floats) -> list[_Solution]:
         """It stops at a solution that double-double may have to do again."""
