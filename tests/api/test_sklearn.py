@@ -1,6 +1,8 @@
 """``fastlinreg.sklearn`` beside the estimators that it stands in for."""
 
 import inspect
+import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastlinreg as flr
 from fastlinreg import sklearn as ours
+from fastlinreg.sklearn import _ridge
+
+pytestmark = pytest.mark.filterwarnings("error::fastlinreg.FitWarning")
 
 ALPHAS = np.geomspace(0.01, 100, 9)
 TWINS = [
@@ -31,19 +36,22 @@ TWINS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::fastlinreg.FitWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("name", ours.__all__)
 def test_scikit_learns_own_checks_pass(name):
-    results = check_estimator(getattr(ours, name)(), on_fail=None)
+    with warnings.catch_warnings(action="ignore", category=flr.FitWarning):  # singular data
+        results = check_estimator(getattr(ours, name)(), on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) & set(linear_model.__all__)))
 def test_every_parameter_is_accepted(name):
-    theirs = inspect.signature(getattr(linear_model, name)).parameters
-    assert list(inspect.signature(getattr(ours, name)).parameters) == list(theirs)
+    # Before 1.9, scikit-learn also has n_alphas, on its way out.
+    theirs = [
+        p for p in inspect.signature(getattr(linear_model, name)).parameters if p != "n_alphas"
+    ]
+    assert list(inspect.signature(getattr(ours, name)).parameters) == theirs
 
 
 @pytest.mark.parametrize(("name", "options"), TWINS)
@@ -72,8 +80,30 @@ def test_ridge_takes_a_penalty_for_each_target():
     X, Y = ordinary((20, 3), (3,))
     model, twin = (module.Ridge(np.array([1, 30, 1])).fit(X, Y) for module in (ours, linear_model))
     assert_allclose(model.predict(X), twin.predict(X))
+    assert_array_equal(model.result_.ridge, [1, 30, 1])
     with pytest.raises(ValueError, match="one value for each target"):
         ours.Ridge([1, 2]).fit(X, Y)
+
+
+def test_a_ridge_too_large_to_factor_takes_a_penalty_for_each_target():
+    size, alphas = 10_001, np.array([3.0, 1.0, 3.0])
+    Y = np.random.default_rng(0).normal(size=(size, 3))
+    model = ours.Ridge(alphas, fit_intercept=False).fit(sparse.eye_array(size, format="csr"), Y)
+    assert model.solver_ == "sparse_cg"
+    assert_allclose(model.coef_.T, Y / (1 + alphas))
+
+
+def test_targets_in_blocks_choose_one_ridge(monkeypatch):
+    monkeypatch.setattr(_ridge, "_PATH_VALUES", 100)
+    X, Y = ordinary((24, 5), (5,), noise=2)
+    model, twin = (module.RidgeCV(ALPHAS).fit(X, Y) for module in (ours, linear_model))
+    assert model.alpha_ == twin.alpha_
+    assert_allclose(model.best_score_, twin.best_score_)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "RidgeCV", "LinearRegression", "_Solution"])
+def test_older_pickles_find_their_classes(name):
+    assert pickle.loads(f"cfastlinreg.sklearn\n{name}\n.".encode()).__name__ == name
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -105,7 +135,8 @@ def test_the_whole_result_has_the_names_of_a_frame():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (ours.LinearRegression(positive=True), "positive"),
+        (ours.LinearRegression(positive="yes"), "positive"),
+        (ours.Ridge(solver="exact"), "solver"),
         (ours.Ridge(-1), "negative"),
         (ours.RidgeCV(cv=3, alpha_per_target=True), "cv=None"),
         (ours.GradientDescentRegressor([0.1, 0.3]), "single value"),
