@@ -42,6 +42,7 @@ nav:
       - stacks.md
       - groups.md
       - rolling.md
+      - penalties.md
       - descent.md
       - wide.md
       - pieces.md

@@ -65,6 +65,7 @@ def test_example_runs(script, tmp_path):
     [
         *sorted({getattr(fastlinreg, name).__module__ for name in FUNCTIONS}),
         "fastlinreg.dask",
+        "fastlinreg._core.penalties",
         "fastlinreg._result.fit",
     ],
 )

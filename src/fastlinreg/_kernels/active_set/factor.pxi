@@ -13,28 +13,33 @@ cdef inline num reduced_hessian(const ActiveSet* a, Py_ssize_t i, Py_ssize_t j) 
     return sub(sub(entry, scaled(a.eliminated_column[j], a.ratio[i])), scaled(across, a.ratio[j]))
 
 
-cdef inline void invert_row(Factor* f, Py_ssize_t k, Py_ssize_t n) noexcept nogil:
-    cdef num* row = f.inverse + k * n
-    cdef Py_ssize_t j, left = 0
-    for j in range(min(k + ABREAST_SUMS, n)):  # later rows read a few of the zeros
-        row[j] = constant(0)
-    while left < k:
-        subtract_rows(
-            row + left, min(k - left, <Py_ssize_t>ABREAST_SUMS), f.table + k * n + left,
-            f.inverse + left * n + left, n, k - left,
-        )
+cdef inline int invert_rows(ActiveSet* a, Py_ssize_t stop) except -1 nogil:
+    """Bring the inverse up to date, a strip of columns at a time, which stays in the cache."""
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t j, k, n = a.n, first = f.n_inverted, left = 0
+    for k in range(first, stop):
+        for j in range(min(k + ABREAST_SUMS, n)):  # later rows read a few of the zeros
+            f.inverse[k * n + j] = constant(0)
+        f.inverse[k * n + k] = constant(1)
+    while left < stop:
+        for k in range(max(first, left + 1), stop):
+            subtract_rows(
+                f.inverse + k * n + left, min(k - left, <Py_ssize_t>ABREAST_SUMS),
+                f.table + k * n + left, f.inverse + left * n + left, n, k - left,
+            )
+        count_work(a, ABREAST_SUMS * (stop - first) * stop)
         left += ABREAST_SUMS
-    row[k] = constant(1)
-    f.n_inverted = k + 1
+    f.n_inverted = stop
+    return 0
 
 
 cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
+    """Return its reciprocal. In double-double, the inverse must have this row."""
     cdef Factor* f = &a.factor
     cdef Py_ssize_t i, j = f.order[k]
     cdef num pivot = f.table[k * a.n + k]
     cdef vec part, noise, explained = a.moved_norm[j] * a.moved_norm[j] * splat(1e-10)
     if DOUBLE_DOUBLE:  # the rank rule, as in the normal equation
-        invert_row(f, k, a.n)
         explained = splat(0)
         for i in range(k + 1):
             j, part = f.order[i], rounded(f.inverse[k * a.n + i])
@@ -90,6 +95,8 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
         for k in range(stop):
             row, left = table + k * n, max(k, start)
             subtract_rows(row + left, stop - left, row, table + left, n, k)
+            if DOUBLE_DOUBLE and k >= start:
+                invert_rows(a, k + 1)
             reciprocal = take_pivot(a, k) if k >= start else f.reciprocal[k]
             for j in range(max(k + 1, start), stop):
                 table[j * n + k] = mul(row[j], reciprocal)

@@ -51,10 +51,8 @@ cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
     for j in range(n):
         a.inverse_diagonal[j] = diagonal[j] = splat(0)
         eliminated_ridge = choose(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
+    invert_rows(a, f.count)
     for k in range(f.count):
-        if k >= f.n_inverted:
-            invert_row(f, k, n)
-            count_work(a, k * k)
         for i in range(k + 1):
             part = rounded(f.inverse[k * n + i])
             diagonal[i] = fused(part * part, rounded(f.reciprocal[k]), diagonal[i])

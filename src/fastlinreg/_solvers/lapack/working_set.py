@@ -266,7 +266,8 @@ class _Target:
         ahead = self.urgency(descents[-1], last, solution.multiplier)
         urgency = np.where(urgency >= -margin, np.maximum(urgency, 0) + ahead.max(initial=0), ahead)
         wanted = max(n_near, np.count_nonzero(ahead > 0)) * 3 // 2
-        self.choose_terms(urgency, int(np.clip(wanted, _LEAST_TERMS // 4, max(len(self.terms), 1))))
+        most = max(len(self.terms), 1) * (1 if len(self.shared.rows) < 4 * len(self.terms) else 3)
+        self.choose_terms(urgency, int(np.clip(wanted, _LEAST_TERMS // 4, most)))
         return True
 
     def choose_terms(self, urgency: Floats, count: int) -> None:
