@@ -60,6 +60,16 @@ def many_targets(m, n, targets, missing=0.0):
     return {"X": data["X"], "y": Y}
 
 
+def sparse_rows(m, n, stored):
+    from scipy import sparse
+
+    rng = generator(9)
+    entries = uniform(rng, m * stored) + 1, rng.integers(n, size=m * stored)
+    X = sparse.csr_array((*entries, np.arange(m + 1) * stored), (m, n))
+    X.sum_duplicates()
+    return {"X": X, "y": 2 + X @ true_coef(n) + uniform(rng, m)}
+
+
 def correlated(m, n, targets=(), used=0.2):
     """Neighbouring features correlate by 0.9, and each target depends on a share of them."""
     rng = generator(7)

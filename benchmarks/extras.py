@@ -1,9 +1,10 @@
-"""What robust errors and data in pieces may cost."""
+"""What robust errors, the steps after a fit, and data in pieces may cost."""
 
 import multiprocessing
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -36,6 +37,27 @@ def robust_errors():
         extra, size = peak_allocation(robust) - peak_allocation(default), arguments["X"].nbytes
         measured = f"{megabytes(max(extra, 0))} beside {megabytes(size)}"
         yield Check(f"{name}: HC3's extra memory over X's", measured, max(extra, 0) / size, 0.1)
+
+
+def following_steps():
+    """Each on a new ``Fit``, which has derived nothing yet."""
+    arguments = WORKLOADS["stack-tiny"].make()
+    X, y = arguments.values()
+    plain, whole = flr.fit(X, y), flr.fit(X, y, full_cov=True)
+    steps = {
+        "predict": (1.5, lambda: copy(plain).predict(X)),
+        "residuals": (1.5, lambda: copy(plain).residuals(X, y)),
+        "cost": (1.5, lambda: flr.cost(X, y, plain.params)),
+        "predict_interval": (5, lambda: copy(whole).predict_interval(X)),
+        "conf_int": (2, lambda: copy(plain).conf_int()),
+        "repr": (2, lambda: repr(copy(plain))),
+        "to_frame()": (2, lambda: copy(plain).to_frame()),
+        "to_frame(long=True)": (10, lambda: copy(plain).to_frame(long=True)),
+        "ten ridges": (10, lambda: flr.fit(X, y, ridge=np.geomspace(0.01, 100, 10))),
+    }
+    for name, (most, step) in steps.items():
+        seconds = best_times(step, partial(flr.fit, X, y), seconds=0.3)
+        yield Check(f"stack-tiny: {name} over the fit", *against(*seconds), most)
 
 
 def stream(rows):
@@ -106,4 +128,10 @@ def dask_tall():
     yield Check("4,000,000 x 20: dask.array's lstsq over ours", *measured, 3, at_least=True)
 
 
-EXTRAS = {"hc3": robust_errors, "streaming": streaming, "update": updates, "dask": dask_tall}
+EXTRAS = {
+    "hc3": robust_errors,
+    "following": following_steps,
+    "streaming": streaming,
+    "update": updates,
+    "dask": dask_tall,
+}

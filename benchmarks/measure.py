@@ -26,6 +26,8 @@ LIBRARIES = [
     "fereg",
     "pyfixest",
     "dask",
+    "duckdb",
+    "spams-bin",
 ]
 
 

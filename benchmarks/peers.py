@@ -47,9 +47,50 @@ def numpy_pinv(X, y):
     return Run("NumPy pinv", lambda: np.linalg.pinv(A, rcond=1e-12) @ y[..., None], read)
 
 
-def numpy_lstsq(X, y):
-    A = with_ones(X)
+def numpy_lstsq(X, y, intercept=True):
+    A = with_ones(X) if intercept else X
     return Run("NumPy lstsq", lambda: np.linalg.lstsq(A, y)[0])
+
+
+def numpy_dual(X, y, intercept):
+    """The smallest solution of a wide problem, from the rows' side."""
+    return Run("NumPy solve", lambda: (X.mT @ np.linalg.solve(X @ X.mT, y[..., None]))[..., 0])
+
+
+def scipy_stdtr(X, y):
+    """Only the last step: from t statistics, which are not timed, to p-values."""
+    from scipy.special import stdtr
+
+    A = with_ones(X)
+    params, df = normal_equation(A, y), A.shape[-2] - A.shape[-1]
+    variance = np.square(y - (A @ params[..., None])[..., 0]).sum(axis=-1, keepdims=True) / df
+    t = -np.abs(params) / np.sqrt(variance * np.linalg.inv(A.mT @ A).diagonal(0, -2, -1))
+    return Run("SciPy stdtr alone", lambda: 2 * stdtr(df, t))
+
+
+def sklearn_sparse_ridge(X, y, ridge):
+    from sklearn.linear_model import Ridge
+
+    return Run("scikit-learn", lambda: Ridge(ridge, tol=1e-10).fit(X, y).coef_)
+
+
+def duckdb_slopes(X, y, groups):
+    import duckdb
+
+    source = {"x": X[:, 0], "y": y, "key": groups}
+    connection = duckdb.connect()
+    connection.register("source", source)
+    connection.execute("create table rows as select * from source")
+    query = "select regr_slope(y, x) as slope from rows group by key order by key"
+    return Run("DuckDB", lambda: connection.execute(query).fetchnumpy()["slope"][:, None])
+
+
+def polars_beta(X, y, window):
+    import polars as pl
+
+    frame = pl.DataFrame({"x": X[:, 0], "y": y})
+    beta = pl.rolling_cov("x", "y", window_size=window) / pl.col("x").rolling_var(window)
+    return Run("Polars", lambda: frame.select(beta), lambda answer: answer.to_numpy())
 
 
 def scipy_lstsq(X, y, sample=2_000):
@@ -351,6 +392,16 @@ PEERS = {
     "tall": ([numpy_solve, intelex], [sklearn_fit]),
     "tall-200": ([numpy_solve, intelex], [sklearn_fit]),
     "one-small": ([sklearn_fit], [numpy_lstsq]),
+    "one-tiny": ([numpy_lstsq], []),
+    "one-100": ([numpy_lstsq], []),
+    "one-small-wide": ([numpy_lstsq], []),
+    "stack-wide": ([numpy_dual], []),
+    "wide": ([numpy_dual], []),
+    "stack-350": ([numpy_solve], []),
+    "p-values": ([scipy_stdtr], []),
+    "sparse-ridge": ([sklearn_sparse_ridge], []),
+    "slope-by-key": ([duckdb_slopes], []),
+    "rolling-beta": ([polars_beta], []),
     "targets": ([pinv_product], [sklearn_fit]),
     "targets-missing": ([masked_products], [sklearn_masked]),
     "groups-shuffled": ([bincounts, polars_groups], [pandas_groups]),

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,10 @@ class Workload:
     answer: str = "params"  # the figure of our `Fit` that the peers must match
 
     def run(self, arguments, **options):
-        return getattr(flr, self.function)(**arguments, **options)
+        fit = getattr(flr, self.function)(**arguments, **options)
+        if self.answer == "pvalue":  # it is derived on first use
+            _ = fit.pvalue
+        return fit
 
 
 def expect_singular_problems():
@@ -55,6 +58,16 @@ def plain(name, must, *shape, make=data.regression, calls=1):
     return Workload(name, dimensions(*shape), must, partial(make, *shape), "fit", flops, calls)
 
 
+def wide(name, must, *shape, calls=1):
+    problems, m, n = (1, *shape)[-3:]
+    flops = problems * (gram_flops(n, m) + solve_flops(m) / 2 + 2 * m * n)
+
+    def make():
+        return data.regression(*shape) | {"intercept": False}
+
+    return Workload(name, dimensions(*shape), must, make, "fit", flops, calls)
+
+
 def targets(name, must, m, n, count, missing=0.0):
     def make():
         return data.many_targets(m, n, count, missing) | {"missing": "drop" if missing else "raise"}
@@ -65,18 +78,20 @@ def targets(name, must, m, n, count, missing=0.0):
     return Workload(name, f"{dimensions(m, n)}, {count:,} targets", must, make, "fit", count * each)
 
 
-def groups(name, must, m, n, keys, shuffled):
+def groups(name, must, m, n, keys, shuffled, answer="params"):
     make = partial(data.grouped, m, n, keys, shuffled)
     flops = gram_flops(m, n) + keys * solve_flops(n)
-    return Workload(name, f"{dimensions(m, n)}, {keys:,} keys", must, make, "fit_groups", flops)
+    size = f"{dimensions(m, n)}, {keys:,} keys"
+    return Workload(name, size, must, make, "fit_groups", flops, answer=answer)
 
 
-def rolling(name, must, m, n):
+def rolling(name, must, m, n, answer="params"):
     def make():
         return data.regression(m, n) | {"window": WINDOW}
 
     flops = 2 * gram_flops(m, n) + m * solve_flops(n)  # each row enters a window, and leaves one
-    return Workload(name, f"{dimensions(m, n)}, window {WINDOW}", must, make, "fit_rolling", flops)
+    size = f"{dimensions(m, n)}, window {WINDOW}"
+    return Workload(name, size, must, make, "fit_rolling", flops, answer=answer)
 
 
 def newey_west(name, must, m, count, lags):
@@ -131,16 +146,33 @@ WORKLOADS = {
     for workload in [
         plain("stack-tiny", 8, 1_000_000, 16, 3),
         plain("stack-small", 3, 100_000, 64, 8),
-        plain("stack-medium", 1.3, 4_000, 500, 32),
+        plain("stack-medium", 2, 4_000, 500, 32),
         plain("stack-singular", 3, 50_000, 64, 8, make=data.singular),
         plain("tall", 1.5, 2_000_000, 20),
-        plain("tall-200", 1, 200_000, 200),
+        plain("tall-200", 2, 200_000, 200),
         plain("one-small", 15, 50, 2, calls=500),
-        targets("targets", 1, 500, 10, 100_000),
+        plain("one-tiny", 2, 20, 1, calls=500),
+        plain("one-100", 2, 100, 5, calls=500),
+        wide("one-small-wide", 2, 20, 100, calls=100),
+        wide("stack-wide", 2, 20_000, 10, 30),
+        wide("wide", 1, 1_500, 6_000),
+        plain("stack-350", 1.5, 40, 2_000, 350),
+        replace(plain("p-values", 10, 1_000_000, 16, 3), answer="pvalue"),
+        penalised(
+            "sparse-ridge",
+            2,
+            dimensions(100_000, 5_000) + ", 10 in a row",
+            partial(data.sparse_rows, 100_000, 5_000, 10),
+            20 * 4 * 100_000 * 10,  # twenty conjugate steps
+            ridge=1.0,
+        ),
+        targets("targets", 1.5, 500, 10, 100_000),
         targets("targets-missing", 5, 500, 10, 100_000, missing=0.05),
         groups("groups-shuffled", 4, 4_000_000, 5, 50_000, shuffled=True),
         groups("groups-sorted", 8, 4_000_000, 5, 50_000, shuffled=False),
         rolling("rolling", 10, 1_000_000, 5),
+        groups("slope-by-key", 2, 5_000_000, 1, 2_000, shuffled=True, answer="coef"),
+        rolling("rolling-beta", 2, 2_000_000, 1, answer="coef"),
         newey_west("newey-west", 8, 500, 100_000, lags=5),
         clustered("clustered", 4, 5_000_000, 5, 500_000),
         ridge_list("ridge-list", 10, 20_000, 300, 50),
