@@ -393,7 +393,7 @@ def test_a_halflife_is_in_rows_or_in_ticks():
     [
         ({"window": 0}, ValueError, "window must be an integer of at least 1"),
         ({"window": 2.5}, TypeError, "whole number of rows"),
-        ({"window": "30d"}, TypeError, "timedelta"),
+        ({"window": "30d"}, ValueError, "window is a span of time, so time="),
         ({"window": True}, TypeError, "window"),
         ({"window": SPANS[2]}, ValueError, "window is a span of time, so time="),
         ({"halflife": SPANS[2]}, ValueError, "halflife is a span of time, so time="),

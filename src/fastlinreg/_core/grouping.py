@@ -45,8 +45,9 @@ class Windows:
     groups: Groups
     clock: Ints | None = None  # the time of each *row* in ticks; ascending within each group
     length: int | None = None  # in rows
-    span: int | None = None  # in ticks: the window is (t - span, t]
-    longest_gap: int | None = None  # in ticks: a lagged span that ended longer ago is empty
+    # These two are in ticks: one for all or, where they follow the calendar, uint64 for each row.
+    span: int | AnyArray | None = None  # the window is (t - span, t]
+    longest_gap: int | AnyArray | None = None  # a lagged span that ended longer ago is empty
     lag: int = 0
     halflife: float | None = None
     halflife_in_ticks: bool = False  # else in rows

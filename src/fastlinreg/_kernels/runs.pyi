@@ -1,4 +1,4 @@
-from .._core.typing import Ints, RowIndex
+from .._core.typing import AnyArray, Ints, RowIndex
 from .rows import Rows
 
 class Runs:
@@ -10,7 +10,7 @@ class Runs:
         rows: Rows,
         offsets: Ints,
         rows_in_window: int | None,
-        span: int | None,
+        span: int | AnyArray | None,
         lag: int,
         reach: int,
     ) -> None: ...

@@ -25,10 +25,13 @@ cdef bint has_ties(const RowsView* rows, const int64_t[::1] offsets) noexcept no
 
 
 cdef void find_starts(
-    const RowsView* rows, Py_ssize_t length, uint64_t span, int32_t start, int32_t stop,
-    int32_t* starts,
+    const RowsView* rows, Py_ssize_t length, uint64_t span, const uint64_t* spans, int32_t start,
+    int32_t stop, int32_t* starts,
 ) noexcept nogil:
-    """Where the window of each time's last row starts. The other rows get -1."""
+    """Where the window of each time's last row starts. The other rows get -1.
+
+    With `spans`, each row has its own. A window never starts before the one before it.
+    """
     cdef int32_t position, low = start
     cdef uint64_t now  # unsigned, so that any two times have a difference
     for position in range(start, stop):
@@ -36,6 +39,8 @@ cdef void find_starts(
         if position + 1 < stop and <uint64_t>rows.clock[row_at(rows, position + 1)] == now:
             starts[position] = -1
             continue
+        if spans:
+            span = spans[row_at(rows, position)] or 1
         while span and low < position and now - <uint64_t>rows.clock[row_at(rows, low)] >= span:
             low += 1
         starts[position] = max(low, position + 1 - length)
@@ -43,7 +48,8 @@ cdef void find_starts(
 
 @cython.final
 cdef class Runs:
-    """The runs of all groups. Windows have so many rows, or a `span` of the rows' clock.
+    """The runs of all groups. Windows have so many rows, or a `span` of the rows' clock,
+    which may be an array with one for each row.
 
     A *step* is what shares one window and counts once in `lag`. Given a clock, it is a distinct
     time; except that windows of so many rows without a lag end at each row.
@@ -55,6 +61,13 @@ cdef class Runs:
     ):
         cdef Py_ssize_t group, n_groups = offsets.shape[0] - 1
         cdef int32_t[::1] starts
+        cdef const uint64_t[::1] of_each_row
+        cdef const uint64_t* spans = NULL
+        if isinstance(span, np.ndarray):
+            of_each_row, span = span, 1
+            if of_each_row.shape[0] != rows.view.n_rows:
+                raise ValueError("there must be a span for each row")
+            spans = &of_each_row[0] if rows.view.n_rows else NULL
         cdef uint64_t ticks = span or 0
         cdef bint expanding = rows_in_window is None
         self.n_positions = rows.view.n_positions
@@ -78,7 +91,7 @@ cdef class Runs:
             for group in range(n_groups):
                 if self.starts:
                     find_starts(
-                        &rows.view, length, ticks, offsets[group], offsets[group + 1],
+                        &rows.view, length, ticks, spans, offsets[group], offsets[group + 1],
                         <int32_t*>self.starts,
                     )
                 self.plan_group(offsets[group], offsets[group + 1], lag)

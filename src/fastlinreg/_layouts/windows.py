@@ -168,9 +168,10 @@ class WindowLayout(RowLayout):
         ends, lag = self._step_ends, min(self._lag, len(self._step_ends))
         firsts = np.searchsorted(ends, self._offsets)  # each group's first step
         lacking: Flags = np.arange(len(ends)) - np.repeat(firsts[:-1], np.diff(firsts)) < lag
-        if lag and self.windows.longest_gap is not None:
+        if lag and (gap := self.windows.longest_gap) is not None:
             times = self._ticks(ends)
-            lacking[lag:] |= times[lag:] - times[:-lag] > np.uint64(self.windows.longest_gap)
+            longest = np.uint64(gap) if isinstance(gap, int) else gap[self._rows_at(ends[lag:])]
+            lacking[lag:] |= times[lag:] - times[:-lag] > longest
         return lacking
 
     def _ticks(self, positions: Ints) -> AnyArray:

@@ -1,0 +1,131 @@
+"""Counting back by months and days, on the wall clock of a time zone, as Polars does."""
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core.typing import AnyArray, Ints
+from .frames import Series
+from .lengths import DAY, Duration
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_FIRST, _LAST = -719_160 * DAY, 2_932_894 * DAY  # within the years that Python's datetime has
+_MOST_DAYS = 10**12  # longer than any data, and far from overflow
+
+
+def zone_of(times: Any) -> dt.tzinfo:
+    """The time zone of zone-aware times. It is UTC for text, and for objects of several zones."""
+    native = times.native if isinstance(times, Series) else times
+    dtype = getattr(native, "dtype", None) or getattr(native, "type", None)
+    dtype = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    dtype = getattr(dtype, "value_type", dtype)
+    zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
+    if zone is None:
+        zones = {item.tzinfo for item in native if getattr(item, "tzinfo", None)}
+        zone = zones.pop() if len(zones) == 1 else dt.UTC
+    if isinstance(zone, str) and re.fullmatch(r"[+-]\d\d:?\d\d", zone):
+        zone = dt.time.fromisoformat(f"00:00{zone}").tzinfo
+    elif isinstance(zone, str):
+        from zoneinfo import ZoneInfo
+
+        zone = dt.UTC if zone == "UTC" else ZoneInfo(zone)
+    assert isinstance(zone, dt.tzinfo)
+    return zone
+
+
+def seconds_back(times: Ints, duration: Duration, zone: dt.tzinfo) -> Ints:
+    """How far the calendar's part of a duration reaches back from these seconds since 1970."""
+    if zone.utcoffset(None) is not None:  # it never changes
+        wall = times + _offset_at(0, zone)
+        return wall - _wall_clock_back(wall, duration)
+    own = _offsets(times, zone)
+    wall = _wall_clock_back(times + own, duration)
+    before, after = _offsets(wall - DAY, zone), _offsets(wall + DAY, zone)
+    if len(near := np.flatnonzero(before != after)):
+        before[near] = _offset_near_a_change(wall[near], before[near], after[near], own[near], zone)
+    return times - (wall - before)
+
+
+def _offset_near_a_change(
+    wall: Ints, before: Ints, after: Ints, own: Ints, zone: dt.tzinfo
+) -> Ints:
+    """A wall time that came twice, or never, is taken in the season that the row itself has."""
+    first, second = _offsets(wall - before, zone), _offsets(wall - after, zone)
+    is_clear = (first == before) != (second == after)
+    return np.where(np.where(is_clear, second == after, second == own), after, before)
+
+
+def _wall_clock_back(wall: Ints, duration: Duration) -> Ints:
+    if duration.offset is not None:
+        return _by_pandas(wall, duration.offset)
+    days = min(duration.days, _MOST_DAYS)
+    if not duration.months:
+        return wall - DAY * days
+    months = min(duration.months, _MOST_DAYS // 31)
+    return wall - DAY * (days + _each_once(lambda day: _days_in(months, day), wall // DAY))
+
+
+def _days_in(months: int, until: Ints) -> Ints:
+    """The days in so many months before these days. A day that a month lacks becomes its last."""
+    month = until.astype("M8[D]").astype("M8[M]")
+    own, first, following = (
+        (month - np.timedelta64(back, "M")).astype("M8[D]").astype(np.int64)
+        for back in (0, months, months - 1)
+    )
+    return until - np.minimum(first + (until - own), following - 1)
+
+
+def _by_pandas(wall: Ints, offset: Any) -> Ints:
+    import warnings
+
+    import pandas
+
+    distinct, places = np.unique(wall, return_inverse=True)
+    with warnings.catch_warnings(action="ignore", category=pandas.errors.PerformanceWarning):
+        earlier = pandas.DatetimeIndex(distinct.astype("M8[s]")) - offset
+    seconds: Ints = earlier.to_numpy("M8[s]").astype(np.int64)
+    if (seconds > distinct).any():
+        raise ValueError(f"window must be a positive span of time, but {offset!r} leads forward")
+    return seconds[places]
+
+
+def _each_once(function: Callable[[Ints], AnyArray], days: Ints) -> AnyArray:
+    """The function of each day, along a last axis, computed once for each day that occurs."""
+    first = int(days.min())
+    if int(days.max()) - first > 4 * len(days):
+        distinct, places = np.unique(days, return_inverse=True)
+    else:
+        occurs = np.bincount(days := days - first) > 0
+        distinct, places = first + np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[days]
+    return function(distinct).take(places, axis=-1)
+
+
+def _offsets(times: Ints, zone: dt.tzinfo) -> Ints:
+    """The seconds by which the wall clock is ahead of UTC at these times."""
+
+    def of_days(days: Ints) -> Ints:
+        return np.array([_change_on(day, zone) for day in days.tolist()], np.int32).T
+
+    days, seconds = np.divmod(times, DAY)
+    change, before, after = _each_once(of_days, days)
+    return np.where(seconds < change, before, after).astype(np.int64)
+
+
+def _change_on(day: int, zone: dt.tzinfo) -> tuple[int, int, int]:
+    """The second of a day at which the offset changes, with the offsets before and from then."""
+    start, low, high = day * DAY, 0, DAY
+    before, after = _offset_at(start, zone), _offset_at(start + DAY, zone)
+    while before != after and high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if _offset_at(start + middle, zone) == before else (low, middle)
+    return high, before, after
+
+
+def _offset_at(time: int, zone: dt.tzinfo) -> int:
+    instant = _EPOCH + dt.timedelta(0, min(max(time, _FIRST), _LAST))
+    offset = instant.astimezone(zone).utcoffset()
+    return int(offset.total_seconds()) if offset else 0
