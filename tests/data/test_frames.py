@@ -286,3 +286,26 @@ def test_named_parameters_are_matched_by_name():
     )
     start = flr.gradient_descent(X, y, init=params, max_iter=0, tol=0)
     assert start.params == pytest.approx([5, 1, 2])
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_the_refusal_of_text_shows_a_formula(library):
+    frame = library({"size": [1, 2], "region": ["n", "s"], "floor plan": ["a", "b"], "y": [1, 2]})
+    formula = r'flr\.fit\("y ~ size \+ C\(region\) \+ C\(`floor plan`\)", data=df\)'
+    with pytest.raises(TypeError, match=f"column 'region' of X .*{formula}"):
+        flr.fit(["size", "region", "floor plan"], "y", data=frame)
+
+
+def test_polars_expressions_and_lazy_frames_are_sent_to_their_module():
+    frame = pl.DataFrame({"x": [1, 2, 3], "y": [1, 2, 4]})
+    for X, y, options in [
+        (pl.col("x"), "y", {"data": frame}),
+        (["x", pl.col("x") ** 2], "y", {"data": frame}),
+        (["x"], pl.col("y").log(), {"data": frame}),
+        (["x"], "y", {"data": frame, "weights": pl.col("x")}),
+        (pl.col("x"), pl.col("y"), {}),
+        ([pl.col("x")], pl.col("y"), {}),
+        (["x"], "y", {"data": frame.lazy()}),
+    ]:
+        with pytest.raises(TypeError, match=r"fastlinreg\.polars\.fit\(X, y\)"):
+            flr.fit(X, y, **options)

@@ -152,7 +152,10 @@ def test_rounding_moves_no_row_into_a_span(dtype, start, step):
 
 def test_a_halflife_takes_text_and_spans():
     days, (X, y) = np.cumsum(np.arange(40) % 3 + 1), ordinary((40, 1))
-    fit = lambda halflife, time: flr.fit_rolling(X, y, None, time=time, halflife=halflife)  # noqa: E731
+
+    def fit(halflife, time):
+        return flr.fit_rolling(X, y, None, time=time, halflife=halflife)
+
     expected = fit(dt.timedelta(days=7), days.astype("M8[D]"))
     assert_same_bits(fit("1w", days.astype("M8[D]")), expected)
     assert_same_bits(fit(span(7), days), expected)

@@ -7,26 +7,36 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from . import ticks
 from .typing import AnyArray, Flags, Floats
 
 EPS = float(np.finfo(np.float64).eps)
 ALL = slice(None)
 Pick: TypeAlias = slice | AnyArray
-_NARROW_FLOAT_EPS = {"e": 2.0**-10, "f": 2.0**-23}
+_ROUNDINGS = {"e": 2.0**-10, "f": 2.0**-23, "d": EPS, "g": EPS} | dict.fromkeys(
+    "mM", ticks.ROUNDING
+)
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to this
 
 
 def rounding_of(dtype: np.dtype[Any]) -> float:
     """The relative rounding that values of this type carry. Integers are read exactly."""
-    return _NARROW_FLOAT_EPS.get(dtype.char, EPS) if dtype.kind == "f" else 0.0
+    return _ROUNDINGS.get(dtype.char, 0.0)
 
 
 def is_long_integer(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iu" and dtype.itemsize == 8
+    """Whether float64 may round these. Dates and durations are such integers too."""
+    return dtype.kind in "iumM" and dtype.itemsize == 8
 
 
-def remainder_of(values: AnyArray) -> Floats:
-    """What converting to float64 takes from each value: 0, except in integers above 2**53."""
+def _exact_below(dtype: np.dtype[Any]) -> float:
+    return 0.0 if dtype.kind in "mM" else EXACT_INTEGERS
+
+
+def remainder_of(values: AnyArray, rate: ticks.Rate | None = None) -> Floats:
+    """What converting to float64 takes from each value: 0, but in times and long integers."""
+    if rate:
+        return rate.remainder(values, remainder_of(values.view(np.int64)))
     if not is_long_integer(values.dtype):
         return np.zeros(values.shape)
     low = values & values.dtype.type(0xFFFFFFFF)  # both halves convert exactly
@@ -39,14 +49,24 @@ def _numbers(pick: Pick, length: int) -> AnyArray:
 
 
 class Array:
-    """A real NumPy array of shape (*batch, rows, *columns), of any type and strides."""
+    """A real NumPy array of shape (*batch, rows, *columns), of any type and strides.
 
-    __slots__ = ("mask", "row_axis", "values")
+    With a rate, it holds dates or durations, in this machine's byte order.
+    """
 
-    def __init__(self, values: AnyArray, row_axis: int, mask: Flags | None = None) -> None:
+    __slots__ = ("mask", "rate", "row_axis", "values")
+
+    def __init__(
+        self,
+        values: AnyArray,
+        row_axis: int,
+        mask: Flags | None = None,
+        rate: ticks.Rate | None = None,
+    ) -> None:
         self.values = values
         self.row_axis = row_axis
         self.mask = mask  # shaped like values; True where a value is missing
+        self.rate = rate
 
     @property
     def n_columns(self) -> int:
@@ -61,7 +81,8 @@ class Array:
 
         Problems and columns are numbered in C order over their axes.
         """
-        block = np.array(self._take(self.values, problems, rows, columns), dtype=np.float64)
+        values = self._take(self.values, problems, rows, columns)
+        block = self.rate.convert(values) if self.rate else np.array(values, dtype=np.float64)
         if self.mask is not None:
             block[self._take(self.mask, problems, rows, columns)] = np.nan
         return block
@@ -70,9 +91,14 @@ class Array:
     def has_long_integers(self) -> bool:
         return is_long_integer(self.values.dtype)
 
+    @property
+    def exact_below(self) -> float:
+        """The size from which values may have a remainder."""
+        return _exact_below(self.values.dtype)
+
     def read_remainder(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
         """What ``read`` rounds away."""
-        return remainder_of(self._take(self.values, problems, rows, columns))
+        return remainder_of(self._take(self.values, problems, rows, columns), self.rate)
 
     def _take(self, array: AnyArray, problems: Pick, rows: Pick, columns: Pick) -> AnyArray:
         batch = array.shape[: self.row_axis] or (1,)
@@ -97,10 +123,11 @@ class Chunk(NamedTuple):
     mask: Flags | None = None  # True where null
     validity: AnyArray | None = None  # uint8 bitmap, lowest bit first; 0 where null
     bit_offset: int = 0  # the bit of the first value
+    rate: ticks.Rate | None = None  # as in an Array
 
     def read(self, rows: Pick) -> AnyArray:
         """The values with NaN for nulls; perhaps a view, in their own type."""
-        values = self.values[rows]
+        values = self.rate.convert(self.values[rows]) if self.rate else self.values[rows]
         if self.mask is not None:
             values = np.where(self.mask[rows], np.nan, values.astype(np.float64, copy=False))
         if self.validity is not None:
@@ -110,7 +137,7 @@ class Chunk(NamedTuple):
         return values
 
     def read_remainder(self, rows: Pick) -> Floats:
-        return remainder_of(self.values[rows])
+        return remainder_of(self.values[rows], self.rate)
 
 
 class Table:
@@ -133,6 +160,12 @@ class Table:
     @property
     def has_long_integers(self) -> bool:
         return any(is_long_integer(chunks[0].values.dtype) for chunks in self.columns)
+
+    @property
+    def exact_below(self) -> float:
+        return min(
+            (_exact_below(chunks[0].values.dtype) for chunks in self.columns), default=math.inf
+        )
 
     def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
         """As ``Array.read``. A table holds one problem."""
@@ -160,10 +193,47 @@ class Table:
         return block.T[None]
 
 
+class Fields:
+    """The features of a stack as an array (*batch, rows) each, of its own type and strides."""
+
+    __slots__ = ("arrays",)
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self.arrays = arrays  # at least one
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.arrays)
+
+    @property
+    def rounding(self) -> Floats:
+        return np.concatenate([array.rounding for array in self.arrays])
+
+    @property
+    def has_long_integers(self) -> bool:
+        return any(array.has_long_integers for array in self.arrays)
+
+    @property
+    def exact_below(self) -> float:
+        return min(array.exact_below for array in self.arrays)
+
+    def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        """As ``Array.read``."""
+        return self._collect(lambda array: array.read(problems, rows), columns)
+
+    def read_remainder(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
+        return self._collect(lambda array: array.read_remainder(problems, rows), columns)
+
+    def _collect(self, read: Callable[[Array], Floats], columns: Pick) -> Floats:
+        blocks = [read(self.arrays[at]) for at in _numbers(columns, self.n_columns)]
+        return np.concatenate(blocks, axis=-1) if blocks else read(self.arrays[0])[..., :0]
+
+
 class Sparse:
     """A SciPy CSR matrix without duplicate entries. Only X can be sparse."""
 
     __slots__ = ("matrix",)
+    exact_below = EXACT_INTEGERS
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
@@ -190,14 +260,14 @@ class Sparse:
 
 
 Dense: TypeAlias = Array | Table
-Operand: TypeAlias = Array | Table | Sparse
+Operand: TypeAlias = Array | Table | Fields | Sparse
 
 
 def remainder_in(
     operand: Operand, block: Floats, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL
 ) -> Floats | None:
     """What was rounded away from the block that was read there; None if nothing was."""
-    if operand.has_long_integers and (np.abs(block) >= EXACT_INTEGERS).any():
+    if operand.has_long_integers and (np.abs(block) >= operand.exact_below).any():
         return operand.read_remainder(problems, rows, columns)
     return None
 

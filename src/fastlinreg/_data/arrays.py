@@ -1,5 +1,6 @@
 """Array-likes as real NumPy arrays: viewed where they are numbers, converted where objects."""
 
+import datetime as dt
 import reprlib
 import sys
 from contextlib import suppress
@@ -19,6 +20,11 @@ _CONTENTS = {
     "c": "complex numbers",
     "V": "records",
 }
+_OBJECTS = {
+    "text": (str, bytes),
+    "dates": (dt.date, np.datetime64),
+    "spans of time": (dt.timedelta, np.timedelta64),
+}
 _REMEDIES = {
     "text": "parse it, or encode it as indicator columns",
     "categories": "encode them as indicator columns, or pass them as groups to fit_groups",
@@ -29,9 +35,17 @@ _REMEDIES = {
 }
 
 
-def not_numbers(what: str, contents: str, dtype: object) -> TypeError:
-    remedy = f"; {_REMEDIES[contents]}" if contents in _REMEDIES else ""
-    return TypeError(f"{what} must hold real numbers, but holds {contents} ({dtype}){remedy}")
+class NotNumbersError(TypeError):
+    """Callers that know a better remedy for these contents say the fault again with theirs."""
+
+    fault = contents = ""
+
+
+def not_numbers(what: str, contents: str, dtype: object) -> NotNumbersError:
+    fault = f"{what} must hold real numbers, but holds {contents} ({dtype})"
+    error = NotNumbersError(fault + (f"; {_REMEDIES[contents]}" if contents in _REMEDIES else ""))
+    error.fault, error.contents = fault, contents
+    return error
 
 
 def null_types() -> set[type]:
@@ -52,6 +66,14 @@ def refuse_dask(value: Any, what: str) -> None:
     dask = sys.modules.get("dask")
     if dask and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value):
         raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+
+
+def refuse_expression(value: Any, what: str) -> None:
+    if isinstance(value, getattr(sys.modules.get("polars"), "Expr", ())):
+        raise TypeError(
+            f"{what} holds a Polars expression, {value}; those are for fastlinreg.polars, as in "
+            "frame.select(fastlinreg.polars.fit(X, y)). Here, pass names of columns with data=frame"
+        )
 
 
 def as_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
@@ -90,10 +112,12 @@ def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
     kinds, nulls = set(map(type, array.flat)), null_types()
     if wrong := {kind for kind in kinds - nulls if not _is_real(kind)}:
         at, item = next(pair for pair in enumerate(array.flat) if type(pair[1]) in wrong)
+        refuse_expression(item, what)
         if array.ndim == 0:
             raise TypeError(f"{what} must be an array of real numbers, got {type(item).__name__}")
         place = ", ".join(map(str, np.unravel_index(at, array.shape)))
-        contents = "text" if isinstance(item, str | bytes) else f"{type(item).__name__} objects"
+        known = (name for name, kinds in _OBJECTS.items() if isinstance(item, kinds))
+        contents = next(known, f"{type(item).__name__} objects")
         raise not_numbers(what, contents, f"{reprlib.repr(item)} at [{place}]")
     if all(issubclass(kind, Integral | Decimal) for kind in kinds - nulls) and (
         integers := _as_integers(array, nulls)

@@ -120,7 +120,7 @@ def _real_arrow(column: Any, what: str) -> list[Chunk]:
         return arrow_chunks(column)
     if types.is_dictionary(kind):
         raise not_numbers(what, "categories", kind)
-    if types.is_temporal(kind):
+    if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
         raise not_numbers(what, "spans of time" if types.is_duration(kind) else "dates", kind)
     is_text = kind in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
     raise not_numbers(what, "text" if is_text else "other values", kind)
@@ -140,7 +140,7 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
         return arrow_chunks(series)
     if kind in (polars.Categorical, polars.Enum):
         raise not_numbers(what, "categories", kind.base_type())
-    if kind.is_temporal():
+    if kind.is_temporal() and kind != polars.Time:
         raise not_numbers(what, "spans of time" if kind == polars.Duration else "dates", kind)
     raise not_numbers(what, "text" if kind == polars.String else "other values", kind)
 

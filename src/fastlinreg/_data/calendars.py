@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.time_units import DAY
 from .._core.typing import AnyArray, Ints
 from .frames import Series
-from .lengths import DAY, Duration
+from .lengths import Duration
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _FIRST, _LAST = -719_160 * DAY, 2_932_894 * DAY  # within the years that Python's datetime has
@@ -66,7 +67,8 @@ def _wall_clock_back(wall: Ints, duration: Duration) -> Ints:
     if not duration.months:
         return wall - DAY * days
     months = min(duration.months, _MOST_DAYS // 31)
-    return wall - DAY * (days + _each_once(lambda day: _days_in(months, day), wall // DAY))
+    in_months: Ints = _each_once(lambda day: _days_in(months, day), wall // DAY)
+    return wall - DAY * (days + in_months)
 
 
 def _days_in(months: int, until: Ints) -> Ints:
@@ -76,7 +78,8 @@ def _days_in(months: int, until: Ints) -> Ints:
         (month - np.timedelta64(back, "M")).astype("M8[D]").astype(np.int64)
         for back in (0, months, months - 1)
     )
-    return until - np.minimum(first + (until - own), following - 1)
+    start: Ints = np.minimum(first + (until - own), following - 1)
+    return until - start
 
 
 def _by_pandas(wall: Ints, offset: Any) -> Ints:
@@ -107,12 +110,12 @@ def _each_once(function: Callable[[Ints], AnyArray], days: Ints) -> AnyArray:
 def _offsets(times: Ints, zone: dt.tzinfo) -> Ints:
     """The seconds by which the wall clock is ahead of UTC at these times."""
 
-    def of_days(days: Ints) -> Ints:
+    def of_days(days: Ints) -> AnyArray:
         return np.array([_change_on(day, zone) for day in days.tolist()], np.int32).T
 
     days, seconds = np.divmod(times, DAY)
     change, before, after = _each_once(of_days, days)
-    return np.where(seconds < change, before, after).astype(np.int64)
+    return np.asarray(np.where(seconds < change, before, after), np.int64)
 
 
 def _change_on(day: int, zone: dt.tzinfo) -> tuple[int, int, int]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import refuse_dask
+from .arrays import refuse_dask, refuse_expression
 from .names import Name, find_names, lacking, name_of, names_of, repeated, require_names
 
 _NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
+_FIRST_ITEMS = 32  # of a list, which may as well hold a value for each row
 
 
 @dataclass(slots=True)
@@ -148,10 +149,13 @@ def recognise(value: Any, what: str) -> Any:
             chunked = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value
             return Series(chunked, "pyarrow", None)
     refuse_dask(value, what)
+    refuse_expression(value, what)
+    is_polars = type(value).__module__.startswith("polars.")
     if isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame):
         raise TypeError(
             f"{what} is a lazy frame ({type(value).__name__}); collect() it first, "
-            "or feed its batches to an Accumulator"
+            + "select(fastlinreg.polars.fit(X, y)) from it, " * is_polars
+            + "or feed its batches to an Accumulator"
         )
     pandas = known.get_pandas()
     if pandas and isinstance(value, pandas.MultiIndex):
@@ -178,6 +182,9 @@ def read_frame(data: Any) -> Frame | None:
 
 def resolve(value: Any, frame: Frame | None, what: str) -> Any:
     """As ``recognise``, with a column's name standing for a series and a list for a frame."""
+    if frame is not None:
+        for item in value[:_FIRST_ITEMS] if isinstance(value, list | tuple) else [value]:
+            refuse_expression(item, what)
     if frame is None:
         if isinstance(value, str):
             raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .keys.clock import tick_of
+from .._core.time_units import seconds_in
 
-DAY = 86400
 # Each unit in months, days and seconds. These are Polars' units, and pandas' where they are clear.
 _UNITS: dict[str, tuple[int, int, Fraction | int]] = {
     "y": (12, 0, 0),
@@ -56,22 +55,15 @@ def read_length_of_time(value: Any, what: str) -> Duration | Span | None:
     if isinstance(value, str):
         duration = _from_text(value, what)
     elif isinstance(value, dt.timedelta | np.timedelta64):
-        duration = Duration(seconds=_seconds_in(value, what))
+        duration = Duration(seconds=seconds_in(value, what))
     elif pandas and isinstance(value, pandas.offsets.BaseOffset):
         duration = _from_offset(value, what, pandas.offsets)
     else:
         return None
     parts = duration[:3] if duration.offset is None else (value.n,)
-    if min(parts) < 0 or not any(parts):
+    if any(part < 0 for part in parts) or not any(parts):
         raise ValueError(f"{what} must be a positive span of time, got {value!r}")
     return duration
-
-
-def _seconds_in(span: dt.timedelta | np.timedelta64, what: str) -> Fraction:
-    if isinstance(span, np.timedelta64):
-        return int(span.astype(np.int64)) * tick_of(span.dtype, what)
-    nanoseconds = 1000 * span.microseconds + getattr(span, "nanoseconds", 0)  # pandas has them
-    return DAY * span.days + span.seconds + Fraction(nanoseconds, 10**9)
 
 
 def _sum(counts: list[tuple[int, str]]) -> Duration:

@@ -10,12 +10,13 @@ import numpy as np
 from .._core.checks import is_number, read_count
 from .._core.data import Data, rounding_of
 from .._core.grouping import Groups, Windows
+from .._core.time_units import DAY, tick_of
 from .._core.typing import AnyArray, Flags, Ints
 from .._parallel import slices
 from .._spec import Spec
 from .calendars import seconds_back, zone_of
 from .frames import Series, read_frame, resolve
-from .keys.clock import Clock, read_clock, read_time_column, refuse_backward_index, tick_of
+from .keys.clock import Clock, read_clock, read_time_column, refuse_backward_index
 from .keys.columns import KeyColumn
 from .keys.groups import RowContext, group_rows, split_keys
 from .keys.keys import Keys
@@ -23,7 +24,7 @@ from .keys.objects import contents
 from .keys.sorting import sort_by_time
 from .keys.timeline import Timeline
 from .labels import Labels
-from .lengths import DAY, Duration, Span, read_length_of_time
+from .lengths import Duration, Span, read_length_of_time
 
 _LONGEST_SPAN = 2**64 - 1  # in ticks: longer than from any time to any other
 _BLOCK_ROWS = 2**20

@@ -13,7 +13,9 @@ ctypedef struct Stretch:  # rows start to stop of one column
     Py_ssize_t stop
     const char* values
     Py_ssize_t stride
-    char kind  # NumPy's: b, i, u or f
+    char kind  # NumPy's: b, i, u or f; or M for dates and durations
+    double units  # for those, as in a Rate
+    double ticks
     int size
     bint swapped
     const char* mask
@@ -33,6 +35,7 @@ ctypedef struct Source:
     Stretch* stretches  # an array has one, which the axes below move about
     Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
     ChunkIndex* chunk_index  # of each column of a table
+    Axes* batch_of  # each column, if a table is of Fields, which have one stretch each; else NULL
     Axes batch
     Axes columns
     Axes mask_batch
@@ -61,6 +64,8 @@ cdef class Rows:
     cdef list held
     cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1
     cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1
+    cdef int read_fields(self, Source* source, list arrays, Py_ssize_t n_rows) except -1
+    cdef int allocate_table(self, Source* source, Py_ssize_t n_columns, Py_ssize_t count) except -1
     cdef int index_chunks(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL
 

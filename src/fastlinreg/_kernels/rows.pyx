@@ -3,13 +3,13 @@
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_AsString
-from libc.math cimport INFINITY, NAN, exp2, ldexp
-from libc.stdint cimport int8_t, int16_t, uint16_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN, exp2, fma, ldexp
+from libc.stdint cimport INT64_MIN, int8_t, int16_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from fastlinreg._kernels.support cimport prefetch
 
-from fastlinreg._core.data import Array, Sparse
+from fastlinreg._core.data import Array, Fields, Sparse
 
 cdef enum:
     ROWS_AHEAD = 512  # a block in every lane
@@ -75,6 +75,26 @@ cdef void convert(
             out[i * step] = <double>value
 
 
+cdef void count_ticks(
+    const Stretch* stretch, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
+    Py_ssize_t step,
+) noexcept nogil:
+    cdef Stretch s = stretch[0]  # a copy, which no store can touch
+    cdef Py_ssize_t i, row
+    cdef int64_t time
+    for i in range(count):
+        row = order[start + i] if order else start + i
+        memcpy(&time, s.values + (row - s.start) * s.stride, 8)
+        out[i * step] = NAN if time == INT64_MIN else <double>time * s.units / s.ticks
+
+
+cdef inline double remainder_of_count(const Stretch* s, double high, double low) noexcept nogil:
+    """What count_ticks rounds away from a time of high + low ticks."""
+    cdef double product = high * s.units
+    cdef double left = fma(-(product / s.ticks), s.ticks, product)
+    return (left + fma(high, s.units, -product) + low * s.units) / s.ticks
+
+
 cdef void read_stretch(
     const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
     Py_ssize_t step,
@@ -83,6 +103,8 @@ cdef void read_stretch(
         convert(<double*>NULL, s, order, start, count, out, step)
     elif s.kind == b"f" and s.size == 4:
         convert(<float*>NULL, s, order, start, count, out, step)
+    elif s.kind == b"M":
+        count_ticks(s, order, start, count, out, step)
     elif s.size > 8:
         convert(<longdouble*>NULL, s, order, start, count, out, step)
     elif s.kind == b"i":
@@ -176,6 +198,11 @@ cdef void read_column(
             moved.mask += offset_of(&source.mask_columns, column)
         read_stretch(&moved, order, start, count, out, step)
         return
+    if source.batch_of:
+        moved = source.stretches[column]
+        moved.values += offset_of(source.batch_of + column, batch)
+        read_stretch(&moved, order, start, count, out, step)
+        return
     while count > 0:
         if order and source.chunk_index[column].stretch:
             run = min(count, <Py_ssize_t>GATHERED)
@@ -193,7 +220,7 @@ cdef void read_remainders(
     const Source* source, Py_ssize_t batch, Py_ssize_t column, const int32_t* order,
     Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step,
 ) noexcept nogil:
-    """Write what read_column rounds away: 0, except in integers above 2**53."""
+    """Write what read_column rounds away: 0, except in times and in integers above 2**53."""
     cdef const Stretch* home = source.stretches
     cdef Py_ssize_t i, row, offset = 0
     cdef const char* at
@@ -202,6 +229,8 @@ cdef void read_remainders(
     cdef int byte
     if not source.first_stretch:
         offset = offset_of(&source.batch, batch) + offset_of(&source.columns, column)
+    elif source.batch_of:
+        offset = offset_of(source.batch_of + column, batch)
     for i in range(count):
         row = order[start + i] if order else start + i
         if source.first_stretch:
@@ -214,11 +243,13 @@ cdef void read_remainders(
         for byte in range(8 if home.swapped else 0):
             (<char*>&bits)[byte] = at[7 - byte]
         low = bits & 0xFFFFFFFFULL  # both halves convert exactly
-        if home.kind == b"i":
+        if home.kind != b"u":
             high, whole = <double><int64_t>(bits - low), <double><int64_t>bits
         else:
             high, whole = <double>(bits - low), <double>bits
         out[i * step] = (high - whole) + <double>low
+        if home.kind == b"M":
+            out[i * step] = remainder_of_count(home, whole, out[i * step])
 
 
 cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil:
@@ -269,14 +300,19 @@ cdef const char* read_layout(
 
 
 cdef int read_values(
-    Stretch* stretch, Source* source, values, mask, int row_axis, Py_ssize_t n_batch
+    Stretch* stretch, Source* source, held, int row_axis, Py_ssize_t n_batch
 ) except -1:
+    """Describe the values that an `Array` or a `Chunk` holds."""
+    values, mask = held.values, held.mask
     cdef Py_ssize_t n_rows = stretch.stop - stretch.start, mask_columns
     dtype = values.dtype
     stretch.kind = ord(dtype.kind)
     stretch.size = dtype.itemsize
     stretch.swapped = not dtype.isnative
-    if stretch.kind not in b"biuf":
+    if stretch.kind in b"mM" and held.rate and not stretch.swapped:
+        stretch.kind, values = b"M", values.view("i8")  # only numbers lend their buffer
+        stretch.units, stretch.ticks = held.rate
+    elif stretch.kind not in b"biuf":
         raise TypeError(f"cannot read values of type {dtype}")
     stretch.values = read_layout(
         values, row_axis, n_batch, n_rows, &source.batch, &source.columns, &source.n_columns,
@@ -362,13 +398,35 @@ cdef class Rows:
 
     cdef int read_source(self, Source* source, operand, Py_ssize_t n_rows) except -1:
         if not isinstance(operand, Array):
+            if isinstance(operand, Fields):
+                return self.read_fields(source, operand.arrays, n_rows)
             return self.read_table(source, operand.columns, n_rows)
         source.stretches = <Stretch*>self.allocate(sizeof(Stretch))
         source.stretches.stop = n_rows
-        return read_values(
-            source.stretches, source, operand.values, operand.mask, operand.row_axis,
-            self.view.n_batch,
-        )
+        return read_values(source.stretches, source, operand, operand.row_axis, self.view.n_batch)
+
+    cdef int allocate_table(self, Source* source, Py_ssize_t n_columns, Py_ssize_t count) except -1:
+        source.stretches = <Stretch*>self.allocate(count * sizeof(Stretch))
+        source.first_stretch = <Py_ssize_t*>self.allocate((n_columns + 1) * sizeof(Py_ssize_t))
+        source.chunk_index = <ChunkIndex*>self.allocate(n_columns * sizeof(ChunkIndex))
+        return 0
+
+    cdef int read_fields(self, Source* source, list arrays, Py_ssize_t n_rows) except -1:
+        cdef Py_ssize_t column
+        cdef Stretch* stretch
+        self.allocate_table(source, len(arrays), len(arrays))
+        source.batch_of = <Axes*>self.allocate(len(arrays) * sizeof(Axes))
+        for column, array in enumerate(arrays):
+            stretch = source.stretches + column
+            stretch.stop = n_rows
+            read_values(stretch, source, array, array.row_axis, self.view.n_batch)
+            if stretch.mask or source.n_columns != 1:
+                raise ValueError("a field is one column, without a mask")
+            stretch.direct = False  # its rows lie elsewhere in each problem
+            source.batch_of[column] = source.batch
+            source.first_stretch[column + 1] = column + 1
+        source.n_columns = len(arrays)
+        return 0
 
     cdef int read_table(self, Source* source, list columns, Py_ssize_t n_rows) except -1:
         cdef Py_ssize_t column, row, made = 0
@@ -376,9 +434,7 @@ cdef class Rows:
         cdef const uint8_t[::1] validity
         for chunks in columns:
             made += len(chunks)
-        source.stretches = <Stretch*>self.allocate(made * sizeof(Stretch))
-        source.first_stretch = <Py_ssize_t*>self.allocate((len(columns) + 1) * sizeof(Py_ssize_t))
-        source.chunk_index = <ChunkIndex*>self.allocate(len(columns) * sizeof(ChunkIndex))
+        self.allocate_table(source, len(columns), made)
         made = 0
         for column, chunks in enumerate(columns):
             row = 0
@@ -391,7 +447,7 @@ cdef class Rows:
                 made += 1
                 stretch.start = row
                 row = stretch.stop = row + chunk.values.size
-                read_values(stretch, source, chunk.values, chunk.mask, 0, self.view.n_batch)
+                read_values(stretch, source, chunk, 0, self.view.n_batch)
                 if chunk.validity is not None:
                     validity = chunk.validity
                     stretch.validity = &validity[0]

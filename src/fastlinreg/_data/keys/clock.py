@@ -2,7 +2,6 @@
 
 import datetime as dt
 from contextlib import suppress
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,6 @@ from .columns import KeyColumn, read_key_column, read_own_order
 from .groups import Key
 from .objects import comparable, contents, since_midnight
 
-_SECONDS = {
-    **{"W": Fraction(604800), "D": Fraction(86400), "h": Fraction(3600), "m": Fraction(60)},
-    **{f"{prefix}s": Fraction(1, 1000**at) for at, prefix in enumerate(["", *"munpfa"])},
-}
 ORDER_OF = "order of "  # begins the name of times of which a fit keeps only the order
 
 
@@ -34,14 +29,6 @@ class Clock(NamedTuple):
         if self.times is None or self.times.dtype.kind not in "iufM":
             return Key(ORDER_OF + name, self.ticks.copy())
         return Key(name, self.times.copy(), self.aware)
-
-
-def tick_of(dtype: np.dtype[Any], what: str) -> Fraction:
-    """The seconds in one unit."""
-    unit, count = np.datetime_data(dtype)
-    if unit not in _SECONDS:
-        raise ValueError(f"{what} must be in a unit of fixed length, such as days; got {dtype}")
-    return count * _SECONDS[unit]
 
 
 def read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:

@@ -49,7 +49,7 @@ ctypedef struct Block:
     Py_ssize_t n_targets
     vec* values  # the features, then the targets; 0 in absent rows
     vec* weight  # 0 in absent rows; not written for a uniform block
-    vec* remainders  # what `values` lack of integers above 2**53; NULL if no column can hold any
+    vec* remainders  # what `values` lack of times and long integers; NULL if no column has any
     vec* decay  # the share of its weight that is left to each row; only written if rows decay
     int32_t* places  # where each element of C-ordered rows goes, in bytes
     double values_in_turn  # of X, that one prefetch must cover

@@ -80,6 +80,8 @@ cdef inline bint find_floats(
         if source.first_stretch:
             home = homes[lane] = stretch_at(source, columns[lane], block.first[lane])
             starts[lane] = home.values - home.start * home.stride
+            if source.batch_of:
+                starts[lane] += offset_of(source.batch_of + columns[lane], lanes.batch[lane])
             found &= home.floats & (block.first[lane] + block.count <= home.stop)
             found &= (home.size == homes[0].size) & (home.stride == homes[0].stride)
         else:
@@ -92,12 +94,24 @@ cdef inline bint find_floats(
     return found
 
 
+cdef inline bint is_shared_field(
+    const Block* block, const Source* source, Py_ssize_t column
+) noexcept nogil:
+    """Whether all lanes would read the same rows of a field that is broadcast over the problems."""
+    cdef bint shared = source.batch_of != NULL and block.left[0] >= block.count
+    cdef int lane
+    for lane in range(LANES if shared else 0):
+        shared &= block.first[lane] == block.first[0]
+    return shared and source.batch_of[column].count < 2 and not source.batch_of[column].strides[0]
+
+
 cdef void pack_column(
     const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
     vec* out,
 ) noexcept nogil:
     cdef const char* starts[LANES]
     cdef const Stretch* homes[LANES]
+    cdef Py_ssize_t row
     cdef bint alike = block.gather.picked != NULL
     cdef int lane
     if find_floats(block, source, lanes, columns, homes, starts):
@@ -110,6 +124,14 @@ cdef void pack_column(
                 blank_nulls(
                     homes[lane], NULL, block.first[lane], block.count, lanes_of(out) + lane, LANES
                 )
+        return
+    if is_shared_field(block, source, columns[0]):
+        read_column(
+            source, 0, columns[0], block.rows.order, block.first[0], block.count, lanes_of(out),
+            LANES,
+        )
+        for row in range(block.count):
+            out[row] = splat(lanes_of(out + row)[0])
         return
     for lane in range(LANES):
         alike &= columns[lane] == columns[0]
@@ -212,12 +234,13 @@ cdef void measure_decay(Block* block, const Lanes* lanes) noexcept nogil:
 
 
 cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
-    """Read the last bits of the integers that were too large for a double."""
+    """Read the last bits of times, and of the integers that were too large for a double."""
     cdef const RowsView* rows = block.rows
     cdef Py_ssize_t row, column, n = block.n_features
     cdef const vec* values
     cdef vec* out
     cdef mask large
+    cdef bint is_time
     cdef int lane
     block.has_remainders = False
     for column in range(n + block.n_targets):
@@ -226,7 +249,11 @@ cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
         for row in range(block.count):
             large |= at_most(splat(2.0**53), absolute(values[row]))
             out[row] = splat(0)
-        if not lane_bits(large):
+        is_time = column < n and (
+            rows.X.stretches[rows.X.first_stretch[column] if rows.X.first_stretch else 0].kind
+            == b"M"
+        )
+        if not (is_time or lane_bits(large)):
             continue
         block.has_remainders = True
         for lane in range(LANES):

@@ -1,0 +1,72 @@
+"""Dates and durations among the features, viewed as ticks with their rate in ``time_unit``."""
+
+import datetime as dt
+
+import numpy as np
+
+from .._core.data import Chunk
+from .._core.time_units import rate_of, tick_of
+from .._core.typing import AnyArray, Flags
+from .arrays import null_types, real_array
+from .buffers import arrow_of, real_chunks
+from .frames import Series
+from .keys.columns import KeyColumn, read_key_column
+
+_TIMES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
+
+
+def feature_array(values: AnyArray, mask: Flags | None, what: str, unit: str | None) -> Chunk:
+    """An array of any shape and of one type, which with a unit may be one of time."""
+    if unit and values.dtype.kind in "mM":
+        return _counted(Chunk(values, mask), what, unit)
+    given = values if mask is None else np.ma.array(values, mask=mask)
+    if unit and has_time_objects(values):
+        (chunk,) = _from_keys(read_key_column(given.ravel(), what, 1), what, unit)
+        return chunk._replace(values=chunk.values.reshape(values.shape))
+    return Chunk(*real_array(given, what))
+
+
+def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
+    """As ``real_chunks``, for a column that with a unit may be one of time."""
+    if unit and _holds_times(series):
+        return _from_keys(read_key_column(series, what, 1), what, unit)
+    return real_chunks(series, what)
+
+
+def has_time_objects(values: AnyArray) -> bool:
+    """Whether the array holds Python's dates or durations, and otherwise only nulls."""
+    if values.dtype.kind != "O":
+        return False
+    kinds = set(map(type, values.flat)) - null_types() - {float}
+    return (
+        bool(kinds)
+        and all(issubclass(kind, _TIMES) for kind in kinds)
+        and not any(type(item) is float and item == item for item in values.flat)
+    )
+
+
+def _holds_times(series: Series) -> bool:
+    if (column := arrow_of(series)) is not None:
+        return str(column.type).startswith(("date", "timestamp", "duration"))
+    dtype = series.native.dtype
+    if series.library == "polars":
+        return str(dtype).startswith(("Date", "Duration"))
+    return dtype.kind in "mM" or (
+        dtype == np.object_ and has_time_objects(series.native.to_numpy())
+    )
+
+
+def _from_keys(column: KeyColumn, what: str, unit: str) -> list[Chunk]:
+    chunks = column.chunks
+    if (levels := column.levels) is not None:
+        with_null = np.append(levels, np.array("NaT", levels.dtype))  # for the code -1
+        chunks = [Chunk(with_null[column.arrays[0]])]
+    return [_counted(chunk, what, unit) for chunk in chunks]
+
+
+def _counted(chunk: Chunk, what: str, unit: str) -> Chunk:
+    values = chunk.values
+    if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] in ("Y", "M", "generic"):
+        values = values.astype("M8[D]")
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return chunk._replace(values=values, rate=rate_of(tick_of(values.dtype, what), unit))
