@@ -1,0 +1,177 @@
+"""Labelled arguments: found by name, checked against each other, and given common axes."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..._core.terms import distinct_names
+from ..._core.time_units import JULIAN_YEAR, in_calendar, read_time_unit
+
+Dims = tuple[Hashable, ...]
+Labelled = xr.DataArray | xr.Dataset
+_DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
+
+
+class Roles(NamedTuple):
+    """The dimensions, as the axes that ``fit`` knows."""
+
+    batch: Dims  # along which the design differs
+    rows: Dims
+    targets: Dims
+
+    @property
+    def order(self) -> Dims:
+        return (*self.batch, *self.rows, *self.targets)
+
+    def arrange(self, array: xr.DataArray, *last: Hashable) -> Any:
+        """A view with an axis for every dimension, of length 1 for those that the array lacks."""
+        order = (*self.order, *last)
+        values = array.variable.to_numpy() if array.chunks is None else array.data
+        axes = [array.dims.index(dim) for dim in order if dim in array.dims]
+        widened = tuple(slice(None) if dim in array.dims else None for dim in order)
+        return values.transpose(axes)[(*widened, ...)]
+
+
+def read_y(y: Any) -> xr.DataArray:
+    if not isinstance(y, xr.DataArray):
+        remedy = "; pick one variable, as in ds['sst']" * isinstance(y, xr.Dataset)
+        raise TypeError(f"y must be a DataArray, got {type(y).__name__}{remedy}")
+    return y
+
+
+def read_dims(dim: Any, y: xr.DataArray) -> Dims:
+    is_one = isinstance(dim, str) or not isinstance(dim, Iterable)
+    dims = y.dims if dim is ... else (dim,) if is_one else tuple(dict.fromkeys(dim))
+    if not dims:
+        raise ValueError(f"dim must name at least one of y's dimensions, {y.dims}")
+    for one in dims:
+        if one not in y.dims:
+            raise ValueError(f"dim names {one!r}, which y lacks; its dimensions are {y.dims}")
+    return dims
+
+
+def read_array(value: Any, source: Labelled | None, what: str) -> xr.DataArray:
+    """A DataArray, or the name of a coordinate of the source."""
+    if isinstance(value, xr.DataArray):
+        return value
+    if not isinstance(value, str):
+        raise TypeError(
+            f"{what} must be a DataArray or the name of a coordinate, got {type(value).__name__}, "
+            "whose dimensions have no names"
+        )
+    if source is None:
+        raise TypeError(
+            f"{what} is the name {value!r}; pass the array that has this coordinate as like=, "
+            "or the coordinate itself"
+        )
+    try:
+        return source[value]
+    except (KeyError, AttributeError):
+        known = list(dict.fromkeys([*source.dims, *source.coords]))
+        raise ValueError(
+            f"{what} names {value!r}, which is none of the coordinates {known}"
+        ) from None
+
+
+def read_features(X: Any, source: Labelled | None) -> dict[str, xr.DataArray]:
+    """The features by name. One without a name is called x0, x1 and so on, by its place."""
+    if isinstance(X, Mapping):
+        pairs = [(str(name), read_array(X[name], source, f"X[{name!r}]")) for name in X]
+    else:
+        items = X if isinstance(X, list | tuple) else [X]
+        arrays = [read_array(item, source, "X") for item in items]
+        pairs = [(f"x{at}" if a.name is None else str(a.name), a) for at, a in enumerate(arrays)]
+    if not pairs:
+        raise ValueError("X must have at least one feature")
+    names = distinct_names(name for name, _ in pairs)
+    return {name: array for name, (_, array) in zip(names, pairs, strict=True)}
+
+
+def common_coords(arrays: Iterable[tuple[str, Labelled]], without: Dims = ()) -> xr.Coordinates:
+    """The coordinates of all, other than those along some dimensions. They must agree.
+
+    Scalar coordinates need not: they tell from which level or time an array was taken.
+    """
+    sizes: dict[Hashable, tuple[str, int]] = {}
+    seen: dict[Hashable, tuple[str, Any]] = {}
+    merged: xr.Dataset | None = None
+    for what, array in arrays:
+        for dim, size in array.sizes.items():
+            if (first := sizes.setdefault(dim, (what, size)))[1] != size:
+                raise _disagree(f"dimension {dim!r} has {size} entries in {what}", *first)
+        for name, coord in array.coords.variables.items():
+            if not coord.ndim:
+                continue
+            owner, known = seen.setdefault(name, (what, coord))
+            is_lazy = coord.chunks is not None or known.chunks is not None
+            if not (known is coord or is_lazy or known.broadcast_equals(coord)):
+                raise _disagree(f"coordinate {name!r} has other values in {what}", owner)
+        own = array.coords.to_dataset().drop_dims(without, errors="ignore")
+        if merged is None:
+            merged = own
+        elif new := [name for name in own.coords if name not in merged.coords and own[name].ndim]:
+            merged = merged.assign_coords(own.drop_vars(set(own.coords) - set(new)).coords)
+    assert merged is not None
+    return merged.coords
+
+
+def _disagree(fault: str, other: str, size: int | None = None) -> ValueError:
+    where = f"than in {other}" if size is None else f"but {size} in {other}"
+    return ValueError(f"{fault} {where}; align them first, as with xarray.align or sel")
+
+
+def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: Any) -> Roles:
+    """Within each role the dimensions follow y's memory, so that the kernels read it in order."""
+    dims = list(dict.fromkeys(dims))
+    if y is not None and isinstance(values := y.data, np.ndarray):
+        strides = dict(zip(y.dims, map(abs, values.strides), strict=True))
+        dims.sort(key=lambda dim: -strides.get(dim, np.inf))
+    return Roles(
+        tuple(dim for dim in dims if dim in batch and dim not in rows),
+        tuple(dim for dim in dims if dim in rows),
+        tuple(dim for dim in dims if dim not in batch and dim not in rows),
+    )
+
+
+def calendar_of(array: xr.DataArray) -> str | None:
+    """That of an array of cftime's dates; None for any other."""
+    if array.dtype != np.object_:
+        return None
+    dates = (item for item in array.to_numpy().flat if type(item).__module__.startswith("cftime"))
+    return next((str(date.calendar) for date in dates), None)
+
+
+def without_cftime(array: xr.DataArray) -> xr.DataArray:
+    """cftime's dates as the time since the first of January 1970 in their own calendar."""
+    if (calendar := calendar_of(array)) is None:
+        return array
+    import cftime
+
+    dates = array.to_numpy()
+    known = ~array.isnull().to_numpy()
+    since = np.full(dates.shape, np.timedelta64("NaT", "us"))
+    since[known] = cftime.date2num(dates[known], "microseconds since 1970-01-01", calendar)
+    return xr.DataArray(since, dims=array.dims)
+
+
+def unit_for(features: Mapping[str, xr.DataArray], time_unit: Any) -> str | None:
+    """The unit, with a year as long as that of the features' calendar."""
+    unit = read_time_unit(time_unit, "time_unit")
+    years = {}
+    for name, array in features.items():
+        if (calendar := calendar_of(array)) and unit is None:
+            raise TypeError(
+                f"feature {name!r} of X holds dates (calendar {calendar}); "
+                "fit with time_unit='day', 'year' or another unit to count them in"
+            )
+        if calendar or array.dtype.kind == "M":
+            years[Fraction(_DAYS_IN_YEAR.get(calendar or "", JULIAN_YEAR))] = name
+    if len(years) > 1:
+        raise ValueError(
+            f"the features {list(years.values())} have calendars with years of different lengths; "
+            "convert one with convert_calendar"
+        )
+    return unit and in_calendar(unit, next(iter(years), JULIAN_YEAR))

@@ -1,0 +1,168 @@
+"""The work on arrays in memory: a whole cube, or one block of Dask's."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._core import empty_series
+from ..._core.penalties import each
+from ..._core.terms import Terms, terms_of
+from ..._core.typing import AnyArray, Floats
+from ..._data.arguments import NamedFeatures
+from ..._data.labels import NO_LABELS
+from ..._estimates import Estimates
+from ..._result.axes import ProblemAxes
+from ..._result.fit import Fit
+from ..._spec import Spec
+from ..fit import fit
+from .arguments import Roles
+
+PENALTIES = ("ridge", "lasso")
+# The variables of a result, with the dimensions that follow those of the problems.
+OWN_DIMS = {
+    **dict.fromkeys(["params", "stderr", "tvalue", "pvalue"], ("term",)),
+    **dict.fromkeys(["r2", "sigma", "n_obs", "rank", "status"], ()),
+    "centred": ("part",),
+    "cov": ("term", "term2"),
+}
+_IF_DEFINED = ("lags", "n_clusters", "loo_error", "cv_error", "r2_within")
+
+_SAME = 1e-9  # of the terms that cancel in a parameter; well above what a fit may miss by
+
+Figures = dict[str, AnyArray]
+
+
+def _split(roles: Roles, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, tuple[int, ...]]:
+    """The shape of the batch, the number of rows and the shape of the targets."""
+    first, stop = len(roles.batch), len(roles.batch) + len(roles.rows)
+    return shape[:first], math.prod(shape[first:stop]), shape[stop:]
+
+
+def _like_y(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    batch, n_rows, targets = _split(roles, shape)
+    return np.broadcast_to(array, shape).reshape(*batch, n_rows, *targets)
+
+
+def _like_rows(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    """(*batch, rows), of an array that is the same for all targets."""
+    n_axes = len(shape) - len(roles.targets)
+    return _like_y(roles, array.reshape(array.shape[:n_axes]), shape[:n_axes])
+
+
+def _like_entries(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    """(*batch, *targets, ...), of an array that is the same for all rows."""
+    batch, _, targets = _split(roles, shape)
+    one_row = array.squeeze(tuple(range(len(batch), len(batch) + len(roles.rows))))
+    return np.broadcast_to(one_row, batch + targets + array.shape[len(shape) :])
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A call of ``fit``. Its arrays are y, the features, and then one for each of ``slots``."""
+
+    roles: Roles
+    features: tuple[str, ...]
+    slots: tuple[str, ...]  # the option that each further array belongs to
+    options: dict[str, Any]
+
+    def arguments(self, y: AnyArray, *arrays: AnyArray) -> dict[str, Any]:
+        """Those of ``fit`` that are arrays."""
+        roles, n = self.roles, len(self.features)
+        shape = np.broadcast_shapes(y.shape, *(array.shape for array in arrays))
+        X = NamedFeatures(self.features, [_like_rows(roles, one, shape) for one in arrays[:n]])
+        found: dict[str, Any] = {"X": X, "y": _like_y(roles, y, shape)}
+        for option, array in zip(self.slots, arrays[n:], strict=True):
+            batch, _, targets = _split(roles, array.shape)
+            if option in PENALTIES:
+                found[option] = each(_like_entries(roles, array, shape))
+            elif option == "weights":
+                like = _like_rows if set(targets) <= {1} else _like_y
+                found[option] = like(roles, array, shape)
+            else:
+                keys = _like_rows(roles, array, batch + shape[len(batch) :])
+                keys = keys.ravel() if set(batch) <= {1} else keys
+                several = self.slots.count(option) > 1
+                found[option] = (*found.get(option, ()), keys) if several else keys
+        return found
+
+    def fit(self, *arrays: AnyArray) -> Fit:
+        with empty_series.expected():
+            return fit(**self.arguments(*arrays), **self.options)
+
+    def figures(self, result: Fit) -> Figures:
+        """The variables of the Dataset. The candidates of a path follow the problems' axes."""
+        spec = result._spec
+        names = [name for name in OWN_DIMS if name not in ("centred", "cov")]
+        names += [name for name in PENALTIES if getattr(spec, name)]
+        names += [name for name in _IF_DEFINED if getattr(result, name, None) is not None]
+        names += ["df_test"] if spec.has_dependent_rows else []
+        names += ["cov"] if self.options.get("full_cov") else []
+        found = {name: np.array(getattr(result, name)) for name in names}  # which may be written to
+        found["status"] = found["status"].astype(np.int8)
+        own = result._estimates.with_origins(len(self.features))
+        centred = np.column_stack(_local_basis(own))
+        found["centred"] = centred.reshape(*result.shape, centred.shape[1])
+        if spec.path:
+            return {name: np.moveaxis(one, 0, len(result.shape) - 1) for name, one in found.items()}
+        return found
+
+
+@dataclass(frozen=True)
+class Predicting:
+    """A call of ``predict`` or ``residuals``."""
+
+    roles: Roles
+    features: tuple[str, ...]
+    spec: Spec
+
+    def __call__(self, params: Floats, centred: Floats, *arrays: AnyArray) -> Floats:
+        """The arrays are the features, and then y if residuals are wanted."""
+        roles, n = self.roles, len(self.features)
+        shape = np.broadcast_shapes(params.shape[:-1], *(array.shape for array in arrays))
+        X = NamedFeatures(self.features, [_like_rows(roles, one, shape) for one in arrays[:n]])
+        model = self._model(*(_like_entries(roles, one, shape) for one in (params, centred)))
+        if len(arrays) == n:
+            return model.predict(X).reshape(shape)
+        return model.residuals(X, _like_y(roles, arrays[n], shape)).reshape(shape)
+
+    def _model(self, params: Floats, centred: Floats) -> Fit:
+        """As much of a Fit as predicting takes."""
+        n, n_batch, shape = len(self.features), len(self.roles.batch), params.shape[:-1]
+        terms = terms_of(n, self.spec.degree)
+        own = Estimates.allocate(math.prod(shape), terms, self.spec)
+        own.params[:] = params.reshape(own.params.shape)
+        own.origin = own.target_origin = own.local = None
+        centred = centred.reshape(len(own.params), centred.shape[-1])
+        if len(kept := _still_centred(own.params, centred, terms)):
+            own = own.with_origins(n)
+            for array, part in zip(_local_basis(own), _parts(centred[kept], n), strict=True):
+                array[kept] = part
+        axes = ProblemAxes((), shape[:n_batch], shape[n_batch:], "stack", None, None, None)
+        return Fit(own, axes, self.spec, terms, NO_LABELS)
+
+
+def _local_basis(own: Estimates) -> tuple[Floats, Floats, Floats]:
+    """Views of what the variable ``centred`` holds side by side."""
+    assert own.origin is not None
+    assert own.target_origin is not None
+    assert own.local is not None
+    return own.origin, own.target_origin[:, None], own.local
+
+
+def _parts(centred: Floats, n_features: int) -> list[Floats]:
+    return np.split(centred, [n_features, n_features + 1], axis=1)
+
+
+def _still_centred(params: Floats, centred: Floats, terms: Terms) -> AnyArray:
+    """The entries with an origin whose ``params`` nobody has edited: both say the same."""
+    n, k = terms.n_features, params.shape[1]
+    entries = np.flatnonzero((np.abs(centred[:, : n + 1]) > 0).any(axis=1))
+    origin, level, local = _parts(centred[entries], n)
+    with np.errstate(all="ignore"):
+        raw, size = terms.shift(local, origin), terms.shift(np.abs(local), -np.abs(origin))
+        raw[:, :1] += level
+        size[:, :1] += np.abs(level)
+        agree = np.abs(raw[:, -k:] - params[entries]) <= _SAME * size[:, -k:]
+    return entries[agree.all(axis=1)]
