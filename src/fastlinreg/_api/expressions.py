@@ -1,0 +1,209 @@
+"""Polars expressions that hand all their groups to one fit.
+
+``implode`` makes each group one item of a list column, and an elementwise function of that column
+gets whole groups, as many at once as Polars likes. On bare rows it would get any slice of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from .._core import empty_series
+from .._core.penalties import DEFAULT_FOLDS
+from .._core.terms import distinct_names
+from .._core.time_units import read_time_unit
+from .._core.typing import AnyArray
+from .._result.fit import Fit
+from .fit import fit
+from .groups import fit_groups
+from .row_options import follows_the_problems, labels_the_rows
+
+_REFUSED = {
+    "groups": "put the expression in group_by().agg or over",
+    "data": "names are those of the frame that evaluates the expression",
+    "path": "an expression has one fit for each group or row; use fastlinreg.fit_groups",
+}
+
+
+Compute = Callable[["Batch"], pl.Series]
+
+
+class _Column(NamedTuple):
+    """A field of the struct that carries the rows. A selector stands for any number of them."""
+
+    expression: pl.Expr
+    name: str  # "<argument> <place> <its own name>"
+    is_known: bool  # its own name, that is
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of an expression: those that are columns, and the others."""
+
+    columns: list[_Column]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, X: Any, y: Any, options: dict[str, Any]) -> "Call":
+        columns, others = {"X": X, "y": y}, {}
+        for name, value in options.items():
+            if name in _REFUSED and value is not None and value is not False:
+                raise TypeError(f"{name}= is not for expressions: {_REFUSED[name]}")
+            if follows_the_problems(value):
+                raise TypeError(
+                    f"{name}=each(...) is not for expressions, whose groups come in any order; "
+                    "use fastlinreg.fit_groups"
+                )
+            if labels_the_rows(name, value) or (name == "weights" and value is not None):
+                columns[name] = value
+            elif isinstance(value, pl.Expr):
+                raise TypeError(f"{name} is the same for all rows, and cannot be an expression")
+            elif name not in _REFUSED:
+                others[name] = value
+        fields = [
+            _read_column(item, name, at)
+            for name, value in columns.items()
+            for at, item in enumerate(value if isinstance(value, list | tuple) else [value])
+        ]
+        return cls(fields, others)
+
+    @property
+    def rows(self) -> pl.Expr:
+        # A list of structs would be simpler, but Polars gathers its fields on one thread.
+        return pl.struct(column.expression.implode() for column in self.columns)
+
+    def for_each_group(self, compute: Compute) -> pl.Expr:
+        """``compute`` gives a value for each group that has rows."""
+        return self._mapped(lambda batch: batch.with_empty_groups(compute(batch)))
+
+    def for_each_row(self, compute: Compute, dtype: Any = None) -> pl.Expr:
+        listed = self._mapped(
+            lambda batch: batch.as_lists(compute(batch)), dtype and pl.List(dtype)
+        )
+        return listed.explode(empty_as_null=False, keep_nulls=False)
+
+    def _mapped(self, compute: Compute, dtype: Any = None) -> pl.Expr:
+        def nulls(groups: pl.Series) -> pl.Series:
+            return _trial(compute, groups.struct.fields, self.options).clear(len(groups))
+
+        def evaluate(groups: pl.Series) -> pl.Series:
+            batch = Batch(groups, self.options)
+            return compute(batch) if len(batch.frame) else nulls(groups)
+
+        names, options = [column.name for column in self.columns], self.options
+        if dtype is None and all(column.is_known for column in self.columns):
+            dtype = _trial(compute, names, options).dtype
+        elif dtype is None:
+            # Only Polars can expand a selector. It hides any error then, so check what we can now.
+            _trial(compute, names, options | {"bounds": None})
+            dtype = pl.dtype_of(self.rows.map_batches(nulls, is_elementwise=True))
+        return self.rows.map_batches(evaluate, dtype, is_elementwise=True)
+
+
+def _trial(compute: Compute, fields: list[str], options: dict[str, Any]) -> pl.Series:
+    """Compute a group of missing values, which checks the options and shows the result's type."""
+    options = options | {"missing": "drop"}
+    read_time_unit(options.pop("time_unit", None), "time_unit")
+    counts = [
+        int(options[name]) for name in ("cv", "lags") if isinstance(options.get(name), Integral)
+    ]
+    labels = np.arange(max([DEFAULT_FOLDS, *counts]))
+    rows = {field: labels if field.startswith("cv ") else labels * np.nan for field in fields}
+    with empty_series.expected():
+        return compute(Batch(pl.DataFrame(rows).select(pl.all().implode()).to_struct(), options))
+
+
+def _read_column(value: Any, what: str, place: int) -> _Column:
+    if not isinstance(value, str | pl.Expr):
+        raise TypeError(
+            f"{what} must be the name of a column or an expression, got {type(value).__name__}"
+        )
+    expression, prefix = pl.col(value) if isinstance(value, str) else value, f"{what} {place} "
+    meta = expression.meta
+    name = None if meta.has_multiple_outputs() else meta.output_name(raise_if_undetermined=False)
+    if name is None:
+        return _Column(expression.name.prefix(prefix), prefix, is_known=False)
+    return _Column(expression.alias(prefix + name), prefix + name, is_known=True)
+
+
+def _flattened(lists: pl.DataFrame) -> tuple[pl.DataFrame, AnyArray]:
+    """The rows of all groups, and each group's count. A single value stands for all its rows."""
+    own = [column.list.len().fill_null(0).to_numpy().astype(np.int64) for column in lists]
+    sizes = reduce(lambda a, b: np.where(a == 1, b, a), own)
+    columns = []
+    for column, lengths in zip(lists, own, strict=True):
+        values = column.explode(empty_as_null=False, keep_nulls=False)
+        if (differs := lengths != sizes).any():
+            if len(wrong := np.flatnonzero(differs & (lengths != 1))):
+                argument, _, name = column.name.split(" ", 2)
+                raise ValueError(
+                    f"{argument} (column {name!r}) has {lengths[wrong[0]]} rows where another "
+                    f"column has {sizes[wrong[0]]}; filter all of them alike"
+                )
+            repeats = np.repeat(np.where(differs, sizes, 1), lengths)
+            values = values.gather(np.repeat(np.arange(len(values)), repeats))
+        columns.append(values)
+    return pl.DataFrame(columns), sizes
+
+
+class Batch:
+    """Some whole groups, as one frame in which their rows follow each other."""
+
+    def __init__(self, groups: pl.Series, options: dict[str, Any]) -> None:
+        self.frame, self.sizes = _flattened(groups.struct.unnest())
+        fields = [field.split(" ", 2) for field in self.frame.columns]
+        *self.frame.columns, self.key = distinct_names([*(name for *_, name in fields), "group"])
+        names: dict[str, list[str]] = {}
+        for (argument, *_), name in zip(fields, self.frame.columns, strict=True):
+            names.setdefault(argument, []).append(name)
+        if len(names.get("y", ())) != 1:
+            raise ValueError(
+                f"y must be one column, got {names.get('y', [])}; make an expression for each"
+            )
+        self.X, self.y = names.pop("X", []), names.pop("y")[0]
+        columns = {option: own if own[1:] else own[0] for option, own in names.items()}
+        self.options: dict[str, Any] = options | columns
+        self.is_grouped = len(self.sizes) != 1
+        if self.is_grouped:
+            self.frame = self.frame.with_columns(self._keys.alias(self.key))
+
+    @cached_property
+    def _keys(self) -> pl.Series:
+        return pl.Series(np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes))
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        """The arguments that say where the rows are, and whose."""
+        return {"data": self.frame} | ({"groups": self.key} if self.is_grouped else {})
+
+    def fit(self) -> Fit:
+        function: Any = fit_groups if self.is_grouped else fit
+        result: Fit = function(self.X, self.y, **self.rows, **self.options)
+        return result
+
+    def with_empty_groups(self, values: pl.Series) -> pl.Series:
+        """Put a null in the place of each group without rows."""
+        if (has_rows := self.sizes > 0).all():
+            return values
+        return values.gather(pl.Series(np.cumsum(has_rows) - 1).set(pl.Series(~has_rows), None))
+
+    def as_lists(self, values: pl.Series) -> pl.Series:
+        if not self.is_grouped:
+            return values.implode()
+        frame = pl.DataFrame({"key": self._keys.set_sorted(), "values": values})
+        return self.with_empty_groups(
+            frame.group_by("key", maintain_order=True).agg("values")["values"]
+        )
+
+
+def as_struct(
+    result: Fit, stats: str | Sequence[str] | None, level: float, prefix: str
+) -> pl.Series:
+    """The columns of ``to_frame``, without the one that numbers the groups or rows."""
+    frame: pl.DataFrame = result.to_frame(stats=stats, level=level, prefix=prefix, library="polars")
+    return frame[:, len(result.shape) :].to_struct()

@@ -1,0 +1,172 @@
+"""``fit``, ``predict``, ``residuals`` and ``rolling`` as Polars expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+try:
+    import polars as pl
+except ImportError as error:
+    raise ImportError("fastlinreg.polars needs Polars: pip install polars") from error
+
+from ._api.expressions import Batch, Call, as_struct
+from ._api.rolling import fit_rolling
+from ._data.buffers import refuse_old_polars
+
+refuse_old_polars("fastlinreg.polars")
+
+__all__ = ["fit", "predict", "residuals", "rolling"]
+
+Column = str | pl.Expr
+
+
+def fit(
+    X: Column | Sequence[Column],
+    y: Column,
+    *,
+    missing: str = "drop",
+    stats: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    prefix: str = "",
+    **options: Any,
+) -> pl.Expr:
+    """Fit one regression to the frame, or to each group of ``group_by().agg`` or ``over``.
+
+    Parameters
+    ----------
+    X : name, expression or selector, or a list of them
+    y : name or expression
+    missing : {"drop", "raise"}
+        As for ``fastlinreg.fit``.
+    stats, level, prefix
+        As for ``Fit.to_frame``.
+    **options
+        Those of ``fastlinreg.fit``. ``weights``, ``clusters``, ``time`` and labels for ``cv``
+        are names or expressions.
+
+    Returns
+    -------
+    Expr
+        A struct called "fit", whose fields are the columns of ``Fit.to_frame``. What is undefined
+        is null, and so is the struct of a group without rows.
+
+    Raises
+    ------
+    ValueError, TypeError
+        As for ``fastlinreg.fit``, now for an option, and for the data when the query is run.
+
+    Warns
+    -----
+    FitWarning
+        When the query is run, if any group's status is not ``OK``.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [1, 2, 3], "y": [3, 5, 7]})
+    >>> frame.select(fit("x", "y")).unnest("fit").select("intercept", "x").row(0)
+    (1.0, 2.0)
+    """
+    call = Call.of(X, y, options | {"missing": missing})
+    return call.for_each_group(lambda batch: as_struct(batch.fit(), stats, level, prefix)).alias(
+        "fit"
+    )
+
+
+def predict(
+    X: Column | Sequence[Column], y: Column, *, missing: str = "drop", **options: Any
+) -> pl.Expr:
+    """Fit as ``fit`` does, and give each row its fitted value.
+
+    A row whose y is null, or whose weight is 0, takes no part in the fit and is still predicted.
+
+    Parameters
+    ----------
+    X, y, missing, **options
+        As for ``fit``.
+
+    Returns
+    -------
+    Expr
+        Floats called "prediction"; null where a feature is, or the group has no fit.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [1, 2, 3], "y": [3, 5, None]})
+    >>> frame.select(predict("x", "y"))["prediction"].to_list()
+    [3.0, 5.0, 7.0]
+    """
+
+    def compute(batch: Batch) -> pl.Series:
+        return pl.Series(batch.fit().predict(batch.X, **batch.rows), nan_to_null=True)
+
+    call = Call.of(X, y, options | {"missing": missing})
+    return call.for_each_row(compute, pl.Float64).alias("prediction")
+
+
+def residuals(
+    X: Column | Sequence[Column], y: Column, *, missing: str = "drop", **options: Any
+) -> pl.Expr:
+    """Fit as ``fit`` does, and give each row its y less its fitted value.
+
+    Parameters
+    ----------
+    X, y, missing, **options
+        As for ``fit``.
+
+    Returns
+    -------
+    Expr
+        Floats called "residual"; null where y or a feature is, or the group has no fit.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [0, 1, 2], "y": [1, 4, 4]})
+    >>> frame.select(residuals("x", "y"))["residual"].to_list()
+    [-0.5, 1.0, -0.5]
+    """
+
+    def compute(batch: Batch) -> pl.Series:
+        return pl.Series(batch.fit().residuals(batch.X, batch.y, **batch.rows), nan_to_null=True)
+
+    call = Call.of(X, y, options | {"missing": missing})
+    return call.for_each_row(compute, pl.Float64).alias("residual")
+
+
+def rolling(
+    X: Column | Sequence[Column],
+    y: Column,
+    window: Any,
+    *,
+    missing: str = "drop",
+    stats: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    prefix: str = "",
+    **options: Any,
+) -> pl.Expr:
+    """Fit one regression for each row, on the window that ends there.
+
+    Rows are taken in their order, in that of ``over(order_by=)``, or in that of ``time``.
+
+    Parameters
+    ----------
+    X, y, missing, stats, level, prefix
+        As for ``fit``.
+    window, **options
+        As for ``fastlinreg.fit_rolling``. A span needs ``time``, a name or an expression.
+
+    Returns
+    -------
+    Expr
+        A struct called "rolling" for each row, whose fields are the columns of ``Fit.to_frame``.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 2, 4, 8]})
+    >>> frame.select(rolling("x", "y", 2).struct.field("x"))["x"].to_list()
+    [None, 1.0, 2.0, 4.0]
+    """
+
+    def compute(batch: Batch) -> pl.Series:
+        result = fit_rolling(batch.X, batch.y, window, **batch.rows, **batch.options)
+        return as_struct(result, stats, level, prefix)
+
+    return Call.of(X, y, options | {"missing": missing}).for_each_row(compute).alias("rolling")

@@ -1,0 +1,244 @@
+"""Each Polars expression gives what its namesake does."""
+
+import io
+import warnings
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import pytest
+from checks import ordinary, quietly, with_gaps
+from exact import exact_fit
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal, assert_series_equal
+
+import fastlinreg as flr
+import fastlinreg.polars as flp
+from fastlinreg._api import expressions
+
+pytestmark = pytest.mark.filterwarnings("error")
+X = ["a", "b"]
+CLOSE = {"rel_tol": 1e-8, "abs_tol": 1e-11}
+
+
+def panel(rows=600, keys=7):
+    """Shuffled, in uneven chunks, with nulls and NaN."""
+    rng = np.random.default_rng(0)
+    features, y = ordinary((rows, 2))
+    frame = pl.DataFrame(
+        {
+            "key": rng.integers(0, keys, rows).astype(str),
+            "day": np.datetime64("2023-01-01") + rng.permutation(rows),
+            "a": pl.Series(with_gaps(features[:, 0], 0.03, seed=1), nan_to_null=True),
+            "b": features[:, 1].astype(np.float32),
+            "y": pl.Series(with_gaps(y, 0.03, seed=2), nan_to_null=True),
+            "w": with_gaps(rng.uniform(0.5, 2, rows), 0.02, seed=3),
+            "firm": rng.integers(0, 9, rows),
+        }
+    )
+    return pl.concat([frame[:5], frame[5:333], frame[333:]], rechunk=False)
+
+
+@pytest.fixture(params=["eager", "in-memory", "streaming"])
+def run(request):
+    """Evaluate a query on one engine. A lazy one must have known its schema."""
+
+    def run(frame, query):
+        if request.param == "eager":
+            return query(frame)
+        lazy = query(frame.lazy())
+        schema, result = lazy.collect_schema(), lazy.collect(engine=request.param)
+        assert result.schema == schema
+        return result
+
+    return run
+
+
+OPTIONS = [
+    {},
+    {"weights": "w", "cov_type": "hc1"},
+    {"intercept": False, "degree": 2, "ridge": 3.0, "scale": "standard"},
+    {"cov_type": "cluster", "clusters": ["firm", "day"]},
+    {"cov_type": "hac", "time": "day", "lags": 2},
+    {"lasso": 0.05, "bounds": (None, {"a": 0.1})},
+    {"ridge": [0, 1e9], "cv": "firm"},
+    {"lasso": "auto", "cv": 7},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_groups(run, options):
+    frame = panel()
+    fit = quietly(flr.fit_groups, X, "y", "key", data=frame, missing="drop", **options)
+    found = quietly(run, frame, lambda f: f.group_by("key").agg(flp.fit(X, "y", **options)))
+    assert_frame_equal(found.unnest("fit").sort("key"), fit.to_frame(), **CLOSE)
+
+    makers = flp.fit, flp.predict, flp.residuals
+    columns = [make(X, "y", **options).over("key") for make in makers]
+    found = quietly(run, frame, lambda f: f.select("key", *columns))
+    beside = frame.select("key").join(fit.to_frame(), "key", maintain_order="left")
+    assert_frame_equal(found.select("key", "fit").unnest("fit"), beside, **CLOSE)
+    predicted = pl.Series("prediction", fit.predict(X, groups="key", data=frame), nan_to_null=True)
+    assert_series_equal(found["prediction"], predicted, **CLOSE)
+    assert_series_equal(found["residual"], (frame["y"] - predicted).alias("residual"), **CLOSE)
+
+
+def test_the_whole_frame(run):
+    frame, shown = panel(), {"stats": ["pvalue", "lower"], "level": 0.9, "prefix": "beta_"}
+    fit = flr.fit(["a", "day"], "y", data=frame, missing="drop", time_unit="year")
+    found = run(frame, lambda f: f.select(flp.fit(["a", "day"], "y", time_unit="year", **shown)))
+    assert_frame_equal(found.unnest("fit"), fit.to_frame(**shown), **CLOSE)
+
+    # A filter after the fit must not reach the rows before it.
+    residuals = flp.residuals(["a", "day"], "y", time_unit="year")
+    found = run(frame, lambda f: f.with_columns(residuals).filter(key="1").head(9))
+    expected = fit.residuals(["a", "day"], "y", data=frame)[frame["key"] == "1"][:9]
+    assert_allclose(found["residual"], expected)
+
+
+@pytest.mark.parametrize(
+    ("window", "options"),
+    [(30, {"lag": 1, "min_rows": 10}), ("3mo", {"weights": "w"}), (None, {"halflife": 9})],
+)
+def test_rolling(run, window, options):
+    frame = panel()
+    given = {"time": "day", "groups": "key", "data": frame, "missing": "drop"}
+    expected = quietly(flr.fit_rolling, X, "y", window, **given, **options).to_frame().drop("row")
+    ways = [flp.rolling(X, "y", window, time="day", **options).over("key")]
+    if not isinstance(window, str):
+        ways.append(flp.rolling(X, "y", window, **options).over("key", order_by="day"))
+    for way in ways:
+        found = quietly(run, frame, lambda f, way=way: f.select(way))
+        assert_frame_equal(found.unnest("rolling"), expected, **CLOSE)
+
+
+def test_expressions_are_evaluated_within_each_group(run):
+    frame = panel()
+    features = [pl.col("b") - pl.col("b").mean(), pl.col("b").shift()]
+    fit = flp.fit(features, pl.col("b") ** 2, weights=pl.col("firm").max() / pl.lit(4))
+    found = run(frame, lambda f: f.group_by("key").agg(fit)).filter(key="3").unnest("fit")
+    own = frame.filter(key="3").select(u=features[0], v=features[1], y=pl.col("b") ** 2)[1:]
+    exact = exact_fit(own["u", "v"].to_numpy(), own["y"].to_numpy(), weights=2)
+    assert_allclose(
+        found["intercept", "b", "b_", "sigma"].row(0), [*exact.params, exact.sigma], 1e-5
+    )
+
+
+def test_a_literal_stands_for_every_row(run):
+    ways = flp.fit([pl.lit(1), "a"], "y", intercept=False), flp.fit("a", "y")
+    found = [
+        run(panel(), lambda f, way=way: f.select(way.over("key"))).unnest("fit") for way in ways
+    ]
+    assert_allclose(found[0]["literal", "a"], found[1]["intercept", "a"])
+
+
+def test_selectors(run):
+    for make in flp.fit, flp.residuals:
+        ways = [make(one, "y").over("key") for one in (X, cs.matches("^[ab]$"), "^[ab]$")]
+        first, *others = (run(panel(), lambda f, way=way: f.select(way)) for way in ways)
+        for other in others:
+            assert_frame_equal(other, first)
+
+
+def test_groups_without_rows_are_null(run):
+    frame, kept = panel(), pl.col("key") != "2"
+    a, y = pl.col("a").filter(kept), pl.col("y").filter(kept)
+    both = flp.fit(a, y), flp.residuals(a, y)
+    found = run(frame, lambda f: f.group_by("key").agg(both)).sort("key")
+    whole = frame.group_by("key").agg(flp.fit("a", "y"), flp.residuals("a", "y")).sort("key")
+    assert_frame_equal(found.filter(kept), whole.filter(kept), **CLOSE)
+    assert found.row(2) == ("2", None, [])
+
+
+def test_an_empty_frame(run):
+    frame = panel()
+    for make in flp.fit(X, "y"), flp.residuals(X, "y"), flp.rolling(X, "y", "9d", time="day"):
+        found = run(frame.clear(), lambda f, make=make: f.select(make.over("key")))
+        assert found.is_empty()
+        assert found.schema == frame.lazy().select(make).collect_schema()
+    assert run(frame.clear(), lambda f: f.select(flp.fit(X, "y"))).rows() == [(None,)]
+
+
+def test_all_groups_reach_the_kernels_together(run, monkeypatch, request):
+    calls = []
+
+    def counted(*arguments, data, **options):
+        calls.append(len(data))
+        return flr.fit_groups(*arguments, data=data, **options)
+
+    monkeypatch.setattr(expressions, "fit_groups", counted)
+    frame = panel(20_000, 2000)
+    # The streaming engine deals the keys out to its threads first.
+    most = 4 * pl.thread_pool_size() if "streaming" in request.node.name else 1
+    for query in (
+        lambda f: f.select(flp.residuals(X, "y").over("key")),
+        lambda f: f.group_by("key").agg(flp.fit(X, "y")),
+    ):
+        calls.clear()
+        quietly(run, frame, query)
+        assert len(calls) <= most
+        assert sum(calls) == len(frame)
+
+
+@given(cuts=st.sets(st.integers(1, 6)))
+def test_answers_do_not_depend_on_how_polars_cuts_the_groups(cuts):
+    call = expressions.Call.of(X, "y", {"missing": "drop"})
+    groups = panel().group_by("key", maintain_order=True).agg(rows=call.rows)["rows"]
+
+    def residuals(some):
+        batch = expressions.Batch(some, call.options)
+        return batch.as_lists(pl.Series(batch.fit().residuals(batch.X, batch.y, **batch.rows)))
+
+    ends = [0, *sorted(cuts), 7]
+    parts = [residuals(groups[part]) for part in map(slice, ends, ends[1:])]
+    assert_series_equal(pl.concat(parts), residuals(groups), check_names=False, **CLOSE)
+
+
+def test_a_file_read_in_many_batches():
+    frame, file = panel(5000), io.BytesIO()
+    frame.write_parquet(file, row_group_size=100)
+    for expression in flp.residuals(X, "y"), flp.residuals(X, "y").over("key"):
+        found = pl.scan_parquet(file.getvalue()).select(expression).collect(engine="streaming")
+        assert_frame_equal(found, frame.select(expression), **CLOSE)
+
+
+def test_polars_own_windows_as_groups():
+    frame = panel().sort("day")
+    found = quietly(frame.rolling("day", period="2mo").agg, flp.fit(X, "y", min_rows=4, ridge=1.0))
+    expected = quietly(frame.select, flp.rolling(X, "y", "2mo", time="day", min_rows=4, ridge=1.0))
+    assert_frame_equal(found.select("fit").unnest("fit"), expected.unnest("rolling"), **CLOSE)
+
+
+def test_a_singular_group_warns_once_and_has_null_errors():
+    frame = pl.DataFrame({"key": [1, 1, 1, 2, 2, 2], "x": [1, 2, 3, 5, 5, 5], "y": [1, 2, 4] * 2})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = frame.select(flp.fit("x", "y").over("key")).unnest("fit")
+    assert [warning.category for warning in caught] == [flr.FitWarning]
+    assert found["x_stderr", "status"].row(5) == (None, "RANK_DEFICIENT")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ((X, "y"), {"groups": "key"}, TypeError, "group_by"),
+        ((X, "y"), {"ridge": [1, 2], "path": True}, TypeError, "path= is not for expressions"),
+        ((X, "y"), {"ridge": flr.each([1, 2])}, TypeError, "any order"),
+        ((X, "y"), {"ridge": pl.col("w")}, TypeError, "cannot be an expression"),
+        ((X, "y"), {"weights": np.ones(600)}, TypeError, "weights must be the name"),
+        ((X, "y"), {"weight": "w"}, TypeError, "weight"),
+        ((X, "y"), {"missing": "raise"}, ValueError, "missing value"),
+        ((X, "y"), {"clusters": "firm"}, ValueError, "would ignore clusters"),
+        ((X, ["y", "w"]), {}, ValueError, "y must be one column"),
+        ((pl.col("a").drop_nulls(), "y"), {}, ValueError, "rows where another column has"),
+        ((cs.matches("^[ab]$"), "y"), {"degree": 0}, ValueError, "degree"),
+        (("day", "y"), {}, TypeError, "time_unit"),
+        (("key", "y"), {}, TypeError, "'key'"),
+        (("size", "y"), {}, pl.exceptions.ColumnNotFoundError, "size"),
+    ],
+)
+def test_what_is_refused(arguments, options, error, message):
+    for make in flp.fit, flp.residuals:
+        with pytest.raises(error, match=message):
+            panel().select(make(*arguments, **options).over("key"))
