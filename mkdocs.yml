@@ -46,6 +46,8 @@ nav:
       - descent.md
       - wide.md
       - pieces.md
+      - xarray.md
+      - polars.md
   - Results:
       - results.md
       - errors.md

@@ -12,6 +12,7 @@ import numpy as np
 import fastlinreg as flr
 
 from . import data
+from .adapters import ADAPTERS
 from .measure import best_time, best_times, peak_allocation, require_agreement
 from .peers import with_ones
 from .report import Check, duration, megabytes
@@ -134,4 +135,4 @@ EXTRAS = {
     "streaming": streaming,
     "update": updates,
     "dask": dask_tall,
-}
+} | ADAPTERS

@@ -26,6 +26,7 @@ LIBRARIES = [
     "fereg",
     "pyfixest",
     "dask",
+    "xarray",
     "duckdb",
     "spams-bin",
 ]

@@ -145,7 +145,7 @@ def _accumulator(X, y, weights, rng, options):
     sums = flr.Accumulator(
         **{
             name: options.pop(name)
-            for name in ("intercept", "degree", "missing")
+            for name in ("intercept", "degree", "missing", "time_unit")
             if name in options
         }
     )

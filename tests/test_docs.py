@@ -12,10 +12,10 @@ import pytest
 
 import fastlinreg
 
-FUNCTIONS = ["fit", "fit_groups", "fit_rolling", "gradient_descent", "cost", "Accumulator", "load"]
+FUNCTIONS = ["each", "span", "fit", "fit_groups", "fit_rolling", "gradient_descent", "cost", "Accumulator", "load"]
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-OPTIONAL = "dask|distributed|matplotlib|pandas|polars|pyarrow|sklearn|statsmodels"
+OPTIONAL = "dask|distributed|matplotlib|pandas|polars|pyarrow|sklearn|statsmodels|xarray"
 
 
 def code_of(page):
@@ -65,7 +65,8 @@ def test_example_runs(script, tmp_path):
     [
         *sorted({getattr(fastlinreg, name).__module__ for name in FUNCTIONS}),
         "fastlinreg.dask",
-        "fastlinreg._core.penalties",
+        "fastlinreg.polars",
+        "fastlinreg.xarray",
         "fastlinreg._result.fit",
     ],
 )

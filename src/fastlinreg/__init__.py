@@ -11,6 +11,7 @@ from ._api.rolling import fit_rolling
 from ._api.runtime import runtime_info
 from ._core.penalties import each
 from ._core.status import FitWarning, Status
+from ._data.windows import span
 from ._result.fit import Fit
 
 __version__ = "0.1.0"
@@ -30,4 +31,5 @@ __all__ = [
     "gradient_descent",
     "load",
     "runtime_info",
+    "span",
 ]

@@ -52,6 +52,8 @@ def fit_arrays(
 
 def _read(value: Any, what: str) -> Any:
     is_key = what.startswith("groups")
+    # Dates are counted in each block, or refused there for want of a unit.
+    is_dated = what == "X" and getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
     if dask.is_dask_collection(value):
         array = getattr(value, "data", value)  # xarray wraps its array
         if not isinstance(array, da.Array):
@@ -60,14 +62,14 @@ def _read(value: Any, what: str) -> Any:
                 "arguments, or convert a frame with to_dask_array() and a Dataset with "
                 "to_dataarray()"
             )
-        if not is_key:
+        if not (is_key or is_dated):
             real_array(np.empty(0, array.dtype), what)
         return array
     if isinstance(value, str):
         raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
     if is_key and isinstance(value, list | tuple):
         return np.fromiter(value, object, len(value))
-    array, mask = as_array(value, what) if is_key else real_array(value, what)
+    array, mask = as_array(value, what) if is_key or is_dated else real_array(value, what)
     return array if mask is None else np.ma.array(array, mask=mask)
 
 

@@ -49,6 +49,7 @@ def fit_block(
 def summarize(spec: Spec, place: str, X: Any, y: Any, weights: Any, *keys: Any) -> Totals:
     with _located(place):
         data, labels = read_data(X, y, weights, None, spec, stack=not keys)
+        spec = spec.changed(bounds=None, total=None)  # their names are matched only at the end
         return Totals.of(data, labels, keys or None, None, spec, ranges=False)
 
 

@@ -58,9 +58,10 @@ def fit_rolling(
     ----------
     X : array-like of shape (m, n), frame or column names
     y : array-like of shape (m, *targets), frame or column names
-    window : int, timedelta or None
+    window : int, str, timedelta, pandas offset, span(length) or None
         A number of rows, in which dropped rows keep their place; the span (t - window, t] of
-        ``time``; or None, for all rows so far. In the last two, rows of one time share a window.
+        ``time``, where text such as "90d" or "6mo" follows the calendar; or None, for all rows
+        so far. In the last two, rows of one time share a window.
     time : array-like of shape (m,) or column name, optional
         Orders the rows, which need not come sorted. It is also the time of ``cov_type="hac"``.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
@@ -69,7 +70,7 @@ def fit_rolling(
         Give each row the fit of this many steps earlier in its group, so that 1 predicts
         without looking ahead. Given ``time``, a step is a distinct time. A span that ended
         over a span before the row's own time is empty.
-    halflife : float or timedelta, optional
+    halflife : float, str, timedelta or span(length), optional
         A row's weight halves every so many rows, or every such span of ``time``. Standard
         errors take an old row as less relevant, not as noisier.
     min_rows : int, optional

@@ -91,5 +91,5 @@ def constant_share(rounding: Floats, penalised: bool = False) -> Floats:
     A penalised problem has one answer whatever the type, so there this only keeps ``scale`` from
     blowing up the last bits of a constant.
     """
-    share: Floats = np.where(rounding > 0, _COMPUTED, _TRACE) ** 2
+    share: Floats = np.where(rounding >= EPS, _COMPUTED, _TRACE) ** 2
     return share if penalised else np.maximum(share, noise_share(rounding))

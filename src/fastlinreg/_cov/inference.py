@@ -6,6 +6,9 @@ import numpy as np
 
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Floats
+from .._parallel import run, slices
+
+_TAILS_IN_TASK = 2**13  # a millisecond or two
 
 
 def per_degree_of_freedom(df: AnyArray) -> Floats:
@@ -25,11 +28,14 @@ def condition_bound(inflation: Floats, n_terms: int) -> Floats:
     return bound
 
 
-def two_sided_p(tvalue: Floats, df: AnyArray) -> Floats:
+def two_sided_p(tvalue: Floats, df: AnyArray, threads: int | None = 1) -> Floats:
     from scipy.special import stdtr
 
-    pvalue: Floats = 2 * stdtr(np.where(df > 0, df, np.nan), -np.abs(tvalue))
-    return pvalue
+    df, tails = np.broadcast_arrays(np.where(df > 0, df, np.nan), -np.abs(tvalue))
+    if tails.size <= _TAILS_IN_TASK:
+        return np.asarray(2 * stdtr(df, tails))[()]
+    parts = slices(len(tails), max(_TAILS_IN_TASK * len(tails) // tails.size, 1))
+    return np.concatenate(run(lambda part: 2 * stdtr(df[part], tails[part]), parts, threads))
 
 
 def upper_tail_of_f(fvalue: Floats, n_tested: AnyArray, df: AnyArray) -> Floats:

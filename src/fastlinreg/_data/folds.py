@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._core import empty_series
 from .._core.data import Data
 from .._core.typing import RowIndex
 from .._spec import Spec
@@ -18,7 +19,8 @@ def read_folds(
     if spec.folds != "labels":
         n_rows = window or data.n_rows
         # A path keeps its fits where the folds that nobody asked for cannot judge them.
-        if isinstance(spec.folds, int) and spec.folds > n_rows and (spec.cv or not spec.path):
+        is_needed = (spec.cv or not spec.path) and not empty_series.ARE_EXPECTED.get()
+        if isinstance(spec.folds, int) and spec.folds > n_rows and is_needed:
             raise ValueError(
                 f"cv has {spec.folds} folds{' by default' * (not spec.cv)}, but "
                 f"{'a window has' if window else 'there are'} only {n_rows} rows"

@@ -176,7 +176,7 @@ class Figures:
     def pvalue(self) -> Any:
         """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_test``."""
         tvalue = self.tvalue.reshape(self._estimates.params.shape)
-        return self._shaped(inference.two_sided_p(tvalue, self._df_params))
+        return self._shaped(inference.two_sided_p(tvalue, self._df_params, self._spec.threads))
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Return confidence intervals for ``params``, from the t distribution.

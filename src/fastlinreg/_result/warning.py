@@ -6,6 +6,7 @@ from types import FrameType
 
 import numpy as np
 
+from .._core import empty_series
 from .._core.data import Data
 from .._core.status import FitWarning, Status
 from .._core.terms import count_terms
@@ -39,6 +40,8 @@ def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -
         troubled = status != Status.OK.value
         if exempt is not None:  # it may be the same for each candidate
             troubled.reshape(-1, exempt.size)[:, exempt.ravel()] = False
+        if empty_series.ARE_EXPECTED.get():
+            troubled &= fit._estimates.n_obs > 0
         if count := int(np.count_nonzero(troubled)):
             total = counted(len(status), "fit")
             heading = [f"{count:,} of {total} did not end OK; see Fit.status."] * bool(fit.shape)

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import ALL, EXACT_INTEGERS, Operand, Pick, remainder_in
+from ..._core.data import ALL, Operand, Pick, remainder_in
 from ..._core.rank import FAR_FROM_ZERO
 from ..._core.terms import Terms
 from ..._core.typing import AnyArray, Flags, Floats
@@ -86,7 +86,7 @@ class Columns:
         mean = np.clip(mean, low, high)  # exact for a constant
         self.varies = low < high
         if self.operand.has_long_integers:  # they may differ in bits that float64 lacks
-            self.varies |= self._differ_in_remainders(np.abs(mean) >= EXACT_INTEGERS)
+            self.varies |= self._differ_in_remainders(np.abs(mean) >= self.operand.exact_below)
         # For evenly spread values, this is about their standard deviation.
         self.spread = np.where(self.varies, np.fmax(high / 4 - low / 4, np.spacing(0.0)), 0.0)
         self.is_far = bool((self.varies & (np.abs(mean) / FAR_FROM_ZERO > self.spread)).any())

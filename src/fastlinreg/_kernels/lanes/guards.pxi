@@ -55,7 +55,7 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t j, n = model.n_terms
-    cdef vec near_null = splat(0), total = splat(0)
+    cdef vec near_null = splat(0), total = splat(0), exact
     cdef mask safe = ~solver.singular & within(rounded(s.weight[0]), 1e-50, 1e50)
     # Rounding errors of long chains of merges add up like a random walk.
     safe &= less(
@@ -76,9 +76,11 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
             )
             if not model.intercept:
                 safe &= ~solver.undecided & ~(solver.spans_constant & is_constant(s, j, 1e-22))
-        if model.rounding[min(j, n)] == 0:
-            # Float64 rounds integers above 2**53, which must be lost in the rest.
-            safe &= less(total_squares(s, j), rounded(s.weight[0]) * splat(2.0**100)) | less(
+        if model.rounding[min(j, n)] <= DD_ROUNDING:
+            # Float64 rounds integers above 2**53, and counts of time of any size (ticks.py).
+            # That must be lost in the rest.
+            exact = splat(0 if model.rounding[min(j, n)] else 2.0**100)
+            safe &= less(total_squares(s, j), rounded(s.weight[0]) * exact) | less(
                 total_squares(s, j) * solver.inflation * solver.inflation,
                 solver.spread[j] * splat(1e8),
             )

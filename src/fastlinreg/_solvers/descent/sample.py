@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._core.data import ALL, EXACT_INTEGERS, Data, Sparse
+from ..._core.data import ALL, Data, Sparse
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
@@ -96,7 +96,7 @@ class Sample:
         if spec.degree > 1:
             origin = np.ldexp(design.features.origin, design.features.exponent)
             local_mean, before_rounding = rough + missed, origin if design.shifted else None
-        elif spec.intercept and data.X.has_long_integers and (abs(centre) >= EXACT_INTEGERS).any():
+        elif spec.intercept and data.X.has_long_integers and any(abs(centre) >= data.X.exact_below):
             self.centre, before_rounding = None, centre
         self.rows: DenseRows | SparseRows
         if isinstance(data.X, Sparse) and spec.degree == 1:

@@ -73,6 +73,8 @@ def _fit_batch(data: Data, spec: Spec, problems: slice, estimates: Estimates) ->
     solved &= ((weight * y_mean**2)[:, 0] < rank.FAR_FROM_ZERO**2 * centred_tss).all(axis=1)
     if data.X.has_long_integers or data.y.has_long_integers:
         solved &= (np.abs(np.dstack([x_mean, y_mean])) < EXACT_INTEGERS / 16).all(axis=(1, 2))
+    if not data.X.exact_below:  # counts of time are rounded at any size
+        solved &= (uncentred < 1e6 * squares).all(axis=1)
 
     outer = x @ x.swapaxes(1, 2)
     outer[~solved] = np.eye(m)
