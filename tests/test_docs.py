@@ -12,7 +12,17 @@ import pytest
 
 import fastlinreg
 
-FUNCTIONS = ["each", "span", "fit", "fit_groups", "fit_rolling", "gradient_descent", "cost", "Accumulator", "load"]
+FUNCTIONS = [
+    "each",
+    "span",
+    "fit",
+    "fit_groups",
+    "fit_rolling",
+    "gradient_descent",
+    "cost",
+    "Accumulator",
+    "load",
+]
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 OPTIONAL = "dask|distributed|matplotlib|pandas|polars|pyarrow|sklearn|statsmodels|xarray"

@@ -137,6 +137,9 @@ def test_timestamps_and_extreme_units_do_not_change_the_choice(kernel, route):
         moved = flr.fit(
             (X + [2.0**40, 0, 0]) * [1, 1e-100, 1e90], y * 1e120, lasso="auto", scale="standard"
         )
+    with forced(route):
+        tiny = flr.fit(X * 1e-150, y * 1e-150, lasso="auto")
+    assert_allclose(tiny.coef, flr.fit(X, y, lasso="auto").coef)
     assert_allclose([moved.lasso, moved.cv_error], [plain.lasso * 1e120, plain.cv_error * 1e240])
 
 
@@ -318,6 +321,15 @@ def test_bad_options_are_refused_with_the_reason(options, message):
         flr.fit(*ordinary((10, 3)), **options)
 
 
+def test_edges_of_the_input():
+    y = np.arange(6.0)
+    assert flr.fit(sparse.csr_array((6, 0)), y, lasso=0.1).params == [2.5]
+    assert flr.fit(np.c_[y, y**2], y, bounds=(-1e308, 1e308), total=1).ok
+    assert flr.fit_groups(y[:0], y[:0], y[:0], lasso="auto").shape == (0,)
+    with pytest.raises(TypeError, match="takes scikit-learn's splitters"):
+        flr.fit(y, y, lasso="auto", cv=list(KFold(2).split(y)))
+
+
 def test_a_path_too_large_for_memory_is_refused_at_once():
     X, y = np.broadcast_to(1.0, (10**8, 20, 10)), np.broadcast_to(1.0, (10**8, 20))
     with pytest.raises(ValueError, match=r"a path of 100 penalties would take .* GB"):
@@ -339,6 +351,13 @@ def test_bounds_by_name_follow_the_columns():
     expected = flr.fit(X, y, bounds=([None, 0.5, -9], [-2, None, None])).params
     for lower in {"c": -9, "b": 0.5}, pd.Series({"c": -9, "b": 0.5}):
         assert_array_equal(flr.fit(frame, y, bounds=(lower, {"a": -2})).params, expected)
+    rolling = flr.fit_rolling(frame, y, 20, bounds=(lower, {"a": -2}))
+    assert_allclose(rolling[-1].params, expected)
+    by_place = {"x2": -9, "x1": 0.5}, {"x0": -2}
+    for fit in _all_layouts(
+        np.stack([X] * 3), np.broadcast_to(y[:, None], (3, 20, 4)), bounds=by_place
+    ):
+        assert_allclose(fit[0, 0].params, expected)
 
 
 @pytest.mark.parametrize(

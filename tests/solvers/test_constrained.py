@@ -201,6 +201,30 @@ def test_bounds_that_just_reach_the_total_pin_every_coefficient():
     assert fit.rank == 1
 
 
+@pytest.mark.parametrize("shape", [(60, 200), (100, 900)])
+def test_a_perfect_fit_of_wide_data_is_optimal_and_tied(kernel, shape):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    fit = quietly(flr.fit, X, y, bounds=(0, None), singular="nan")
+    assert fit.status == flr.Status.RANK_DEFICIENT
+    assert_allclose(fit.predict(X), y, atol=1e-9)
+    assert np.isnan(fit.predict(X[:1] + 1))
+    assert (quietly(flr.fit, X, y, bounds=(0, None)).coef >= 0).all()
+
+
+@pytest.mark.parametrize("route", ["lanes", "working sets"])
+def test_a_target_without_spread_has_coefficients_of_zero(kernel, route):
+    X, at = ordinary((20, 30))[0], np.linspace(0, 1, 80)
+    bumps = np.exp(-((at[:, None] - at[::2]) ** 2) / 0.02)
+    with forced(route):
+        fits = [
+            flr.fit(X, np.ones(20), lasso="auto"),
+            flr.fit(X, np.ones(20), lasso=0.1, total=0),
+            flr.fit(bumps, np.zeros(80), bounds=(0, None), intercept=False),
+        ]
+    assert all(fit.ok and not fit.coef.any() for fit in fits)
+
+
 def _assert_conditions(X, y, fit, lasso=0.0, ridge=0.0, lower=-np.inf, total=None):
     """The optimality conditions in float64, for problems too large for rationals."""
     residuals = y - X @ fit.coef - fit.intercept

@@ -112,14 +112,16 @@ def constraints_of(bounds: Bounds | None, total: float | None, n_terms: int) -> 
     lower, upper = (tuple(np.broadcast_to(end, n_terms).tolist()) for end in bounds or UNBOUNDED)
     if total is None:
         return Constraints(lower, upper, None)
-    for end in (lower, upper):
+    with np.errstate(over="ignore"):
+        (least, most), sizes = np.sum([lower, upper], axis=1), np.abs([lower, upper]).sum(axis=1)
+    for end, size in zip((lower, upper), sizes, strict=True):
         # 49 bounds of 1/49 are meant to reach 1, and leave no choice.
-        if abs(math.fsum(end) - total) <= 2 * EPS * math.fsum(map(abs, end)) < math.inf:
+        if size < math.inf and abs(math.fsum(end) - total) <= 2 * EPS * size:
             return Constraints(end, end, None)
-    if not math.fsum(lower) < total < math.fsum(upper):
+    if not least < total < most:
         raise ValueError(
             f"total={total:g} is out of reach: within their bounds, the {n_terms} coefficients sum "
-            f"to between {math.fsum(lower):g} and {math.fsum(upper):g}"
+            f"to between {least:g} and {most:g}"
         )
     return Constraints(lower, upper, total)
 

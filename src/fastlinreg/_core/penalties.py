@@ -113,9 +113,11 @@ def read_cv(value: Any, name: str) -> int | str | None:
         return value
     if is_number(value) or isinstance(value, bool | np.bool_):
         return read_count(value, name, least=2)
-    if hasattr(value, "split") and hasattr(value, "get_n_splits"):
+    first = value[0] if isinstance(value, list) and value else None
+    is_splits = isinstance(first, tuple) and any(np.ndim(part) for part in first)
+    if is_splits or hasattr(value, "get_n_splits") or hasattr(value, "__next__"):
         raise TypeError(
-            f"cv must be a number of folds or a fold's label for each row, got {value!r}; "
+            f"cv must be a number of folds or a fold's label for each row, got {value!r:.60}; "
             "fastlinreg.sklearn takes scikit-learn's splitters"
         )
     return "labels"

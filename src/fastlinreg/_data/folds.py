@@ -20,7 +20,7 @@ def read_folds(
         n_rows = window or data.n_rows
         # A path keeps its fits where the folds that nobody asked for cannot judge them.
         is_needed = (spec.cv or not spec.path) and not empty_series.ARE_EXPECTED.get()
-        if isinstance(spec.folds, int) and spec.folds > n_rows and is_needed:
+        if isinstance(spec.folds, int) and spec.folds > n_rows > 0 and is_needed:
             raise ValueError(
                 f"cv has {spec.folds} folds{' by default' * (not spec.cv)}, but "
                 f"{'a window has' if window else 'there are'} only {n_rows} rows"

@@ -71,7 +71,9 @@ class WindowLayout(RowLayout):
         self._offsets, self._order = windows.groups.offsets, windows.groups.order
         self._lag = min(windows.lag, data.n_rows + 1)
         # Windows come in runs that share their middle (see runs.pyx).
-        job = Job(self.data, spec, windows.groups, clock=windows.clock)
+        job = Job(
+            self.data, spec.changed(bounds=None, total=None), windows.groups, clock=windows.clock
+        )
         # A run keeps a summary for each row of its suffix, and these should stay in the cache.
         reach = 256 if job.width <= 8 else 64
         length = windows.length and min(windows.length, self.data.n_rows + 1)

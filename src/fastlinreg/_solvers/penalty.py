@@ -7,6 +7,11 @@ from .._estimates import Estimates
 from .._spec import Spec
 
 
+def scale_auto_steps(penalties: Floats, largest: Floats) -> None:
+    """Where nothing is left to shrink any lasso will do, but 0 would not make the fit unique."""
+    penalties[1] *= np.where(largest > 0, largest, 1e-15)
+
+
 def solving_order(penalties: Floats) -> Ints:
     """For each ridge, from the largest lasso down, so that each fit starts near its solution."""
     return np.lexsort((-penalties[1].max(axis=1), -penalties[0].max(axis=1)))

@@ -4,6 +4,8 @@
 # The projection of any point on this set is itself a problem for search(): a stiff quadratic that
 # keeps to the null space, and a faint pull towards the point. Projecting zero gives the smallest
 # solution, and projecting two opposite generic points shows which coefficients can move at all.
+# Hundreds of long null vectors, as in a perfect fit of wide data, would make that take minutes.
+# They are only tried one at a time.
 
 from libc.math cimport sin
 
@@ -16,7 +18,13 @@ cdef extern from *:
     const double PULL, LEAST_PULL, LEAST_TIE
 
 
-cdef Py_ssize_t clean_null_vectors(ActiveSet* a, mask lanes, Py_ssize_t* listed) noexcept nogil:
+cdef enum:
+    MOST_NULL_ENTRIES = 4096
+
+
+cdef Py_ssize_t clean_null_vectors(
+    ActiveSet* a, mask lanes, Py_ssize_t* listed, Py_ssize_t* n_entries
+) noexcept nogil:
     """Clear the entries that noise explains. Mark and list who is left, and return how many."""
     cdef Factor* f = &a.factor
     cdef Py_ssize_t i, j, k, count = 0
@@ -31,12 +39,52 @@ cdef Py_ssize_t clean_null_vectors(ActiveSet* a, mask lanes, Py_ssize_t* listed)
             matters = less(f.explained[k] * splat(256), part * part) & f.member[i]
             row[i] = kept(matters | ~here, row[i])
             a.aliased[f.order[i]] |= matters & here
+            n_entries[0] += lane_bits(matters & here) != 0
     for j in range(a.n):
         a.aliased[j] |= lanes & is_eliminated(a, j)
         if lane_bits(a.aliased[j]):
             listed[count] = j
             count += 1
     return count
+
+
+cdef inline mask has_room(const ActiveSet* a, Py_ssize_t j, vec direction) noexcept nogil:
+    return (
+        at_most(direction, splat(0)) | less(exceeds_by(a.coef[j], a.ceiling[j]), splat(0))
+    ) & (at_most(splat(0), direction) | less(splat(0), exceeds_by(a.coef[j], a.floor[j])))
+
+
+cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
+    """A tie that needs several of them at once goes unseen."""
+    cdef const Factor* f = &a.factor
+    cdef Py_ssize_t i, j, k
+    cdef const num* row
+    cdef num taken
+    cdef vec size
+    cdef mask fits
+    cdef int side
+    for k in range(f.count):
+        row, size = f.inverse + k * a.n, a.moved_norm[f.order[k]] + splat(1e-100)
+        for side in range(-1, 2 if lane_bits(lanes & f.null[k]) else 0, 2):
+            fits, taken = lanes & f.null[k], constant(0)
+            for i in range(k + 1):
+                fits &= has_room(a, f.order[i], rounded(row[i]) * splat(side))
+                taken = sub(taken, scaled(row[i], a.ratio[f.order[i]]))
+            for j in range(a.n if a.has_total else 0):
+                fits &= ~is_eliminated(a, j) | has_room(a, j, rounded(taken) * splat(side))
+            a.tied |= fits
+            for i in range(k + 1 if lane_bits(fits) else 0):
+                j = f.order[i]
+                a.tie[j] = mul_add(
+                    kept(fits, row[i]),
+                    widen(splat(side * (2 + sin(k * k))) / size), a.tie[j],
+                )
+    taken = constant(0)
+    for j in range(a.n if a.has_total else 0):
+        taken = sub(taken, scaled(a.tie[j], a.ratio[j]))
+    for j in range(a.n):
+        a.tie[j] = chosen(is_eliminated(a, j), taken, a.tie[j])
+        a.aliased[j] = ~equal(rounded(a.tie[j]), splat(0))
 
 
 cdef int set_up_projection(
@@ -93,13 +141,18 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
     """Fill `tied`, `aliased` and `tie`, and move to the smallest solution."""
     cdef ActiveSet* b = a.among_ties
     cdef Py_ssize_t* listed = a.factor.order + a.n
-    cdef Py_ssize_t j, k, n = clean_null_vectors(a, lanes, listed)
+    cdef Py_ssize_t j, k, n_entries = 0, n = clean_null_vectors(a, lanes, listed, &n_entries)
     cdef vec* metric = b.unit  # powers of two near the columns' norms
     cdef vec* pulls = b.ridge
     cdef mask* moves = b.aliased
     cdef vec share, least, strongest = splat(0)
     cdef mask low, high
     cdef int side
+    a.factor.n_inverted = 0  # the inverse was overwritten
+    if n_entries > MOST_NULL_ENTRIES:
+        try_each_null_vector(a, lanes)
+        a.factor.count = 0
+        return 0
     b.n, b.most_free = n, splat(n)
     reference = choose(less(splat(0), reference), reference, splat(1))
     for j in range(n):
@@ -146,5 +199,5 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         a.coef[k] = chosen(
             a.tied & (low | high), widen(choose(low, a.floor[k], a.ceiling[k])), a.coef[k]
         )
-    a.factor.count = a.factor.n_inverted = 0  # its inverse was overwritten
+    a.factor.count = 0
     return 0

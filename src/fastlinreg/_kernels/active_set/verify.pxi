@@ -122,7 +122,8 @@ cdef int verify(ActiveSet* a, mask lanes) except -1 nogil:
             error += absolute(rounded(a.step[j])) * a.norm[j]
     for j in range(a.n if DOUBLE_DOUBLE else 0):
         a.aliased[j], a.tie[j] = no_lanes(), constant(0)
-    a.amplification = larger(a.inflation, splat(1)) * excess
+    # At zero, with a target of zeros, there is no rounding to amplify.
+    a.amplification = keep(less(splat(0), a.size), larger(a.inflation, splat(1)) * excess)
     a.verified &= at_most(error, reference * splat(MAX_STEP)) & less(
         a.amplification, splat(MAX_DD_AMPLIFICATION if DOUBLE_DOUBLE else MAX_AMPLIFICATION)
     )

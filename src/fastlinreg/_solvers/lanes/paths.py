@@ -24,7 +24,7 @@ from ..._layouts.rows import RowLayout
 from ..._layouts.summaries import record_size
 from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
-from ..penalty import mean_of_folds, solving_order, write_penalties
+from ..penalty import mean_of_folds, scale_auto_steps, solving_order, write_penalties
 from .spans import fit_spans
 
 Splitter = ContiguousFolds | LabelledFolds
@@ -117,7 +117,7 @@ def _penalties(
     if spec.lasso == "auto":
         largest = np.empty(len(entries))
         kernels.largest_lassos(model, records, largest)
-        penalties[1] *= largest
+        scale_auto_steps(penalties, largest)
     return penalties
 
 

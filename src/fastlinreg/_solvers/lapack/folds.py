@@ -13,7 +13,7 @@ from ..._data.source.selection import BLOCK, Selection, view
 from ..._estimates import Estimates
 from ..._layouts.folds import fold_starts
 from ..._spec import Spec
-from ..penalty import mean_of_folds, write_penalties
+from ..penalty import mean_of_folds, scale_auto_steps, write_penalties
 from .one_design import fit_targets, largest_lassos
 
 _MOST_COEFFICIENTS = 2**22  # of the paths that are held at once
@@ -31,7 +31,7 @@ def fit_with_folds(
     """As ``fit_targets``, once the candidates have been found, and judged if there are folds."""
     penalties, errors = spec.penalties(first + targets), None
     if spec.lasso == "auto":
-        penalties[1] *= largest_lassos(data, spec, rows, targets)
+        scale_auto_steps(penalties, largest_lassos(data, spec, rows, targets))
     if spec.folds:
         errors = np.full(penalties.shape[1:], np.nan)
         if (labels := _labels(spec, rows, codes)) is not None:

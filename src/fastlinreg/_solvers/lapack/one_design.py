@@ -55,7 +55,7 @@ def fit_targets(
     if estimates.local is None and any(columns.is_far for columns in [design.features, *tiles]):
         raise NeedsOriginsError
     writer = Writer(estimates, first, design, data.target_rounding)
-    if spec.is_constrained:
+    if spec.is_constrained and design.terms.count:
         return WorkingSets(design, spec, len(finite)).fit(tiles, writer)
     if len(rows) < design.terms.count:
         wide = WideColumns(design, spec.scale if any(spec.ridges) else None, all(spec.ridges))

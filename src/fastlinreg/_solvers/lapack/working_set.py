@@ -39,7 +39,7 @@ from .writer import Outcome, Writer
 _MARGIN = 1e-9  # of a gradient outside the set, beside the size of its terms
 _LEAST_TERMS = 128
 _CHECKED_TOGETHER = 12  # candidates
-_MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie that is known already
+_MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
 _MAX_PENALTY = 1e200  # as in the kernels
 
 
@@ -75,7 +75,9 @@ class WorkingSets:
         self.sparse = columns.block(ALL, FLOAT64).real if design.sparse else None
         # One Gram matrix of all terms costs less than the passes that many fits would make.
         n_fits = n_targets * (1 + spec.n_kept // 8)
-        self.takes_all = not design.sparse and n <= min(2 * len(self.rows), 768 + 64 * n_fits)
+        self.takes_all = not (design.sparse and n) and n <= min(
+            2 * len(self.rows), 768 + 64 * n_fits
+        )
         self._gram: tuple[Ints, Floats] | None = None
 
     def gram(self, terms: Ints, parts: int) -> Floats:
@@ -183,7 +185,8 @@ class _Target:
         descent = self.descent_at_rest() * ~self.shared.flat
         up = np.where((self.upper > self.rest), descent, 0)
         down = np.where((self.lower < self.rest), -descent, 0)
-        ratios = np.maximum(up, down) / self.penalty(0.0, 1.0)[1]
+        ratios = np.maximum(up, down) / (self.shared.weight * self.shared.unit_mantissa)
+        ratios = np.ldexp(ratios, self.exponent - self.shared.unit_exponent)
         return float(ratios.max(initial=0)) * (1 + 64 * EPS)  # the pass has its own rounding
 
     def constants(self, coef: Floats) -> Floats:
@@ -258,16 +261,16 @@ class _Target:
         urgency[self.terms] = -np.inf
         margin = _MARGIN * (np.sqrt(self.tss) + np.abs(self.start) @ self.shared.norms)
         n_near = np.count_nonzero(urgency >= -margin)
-        is_idle = solution.tie.any() and n_near > _MOST_IDLE_TIES and urgency.max() <= margin
-        if not n_near or is_idle:
+        # In a perfect fit all terms are near. They can only show a tie, and a few of them will.
+        has_tried = solution.tie.any() or len(self.terms) >= min(2 * len(self.shared.rows), 1024)
+        if not n_near or (has_tried and n_near > _MOST_IDLE_TIES and urgency.max() <= margin):
             return False
         # Look ahead, to the last candidate that was solved. The set never shrinks, so this ends.
         last = self.penalty(*batch[len(descents) - 1])[1]
         ahead = self.urgency(descents[-1], last, solution.multiplier)
         urgency = np.where(urgency >= -margin, np.maximum(urgency, 0) + ahead.max(initial=0), ahead)
         wanted = max(n_near, np.count_nonzero(ahead > 0)) * 3 // 2
-        most = max(len(self.terms), 1) * (1 if len(self.shared.rows) < 4 * len(self.terms) else 3)
-        self.choose_terms(urgency, int(np.clip(wanted, _LEAST_TERMS // 4, most)))
+        self.choose_terms(urgency, int(np.clip(wanted, _LEAST_TERMS // 4, max(len(self.terms), 1))))
         return True
 
     def choose_terms(self, urgency: Floats, count: int) -> None:
