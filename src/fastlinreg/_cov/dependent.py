@@ -37,6 +37,18 @@ def estimate(
     return out or _unsolved(spec, layout)
 
 
+def count_more_parameters(spec: Spec, out: Estimates, more: Ints) -> None:
+    """Add absorbed levels to the rank K. Every factor that has K in it is over N - K."""
+    before = out.n_obs - out.rank
+    has_factor = spec.cov_type != "hc0" and spec.small_sample != "none"
+    _scale(out, _ratio(before if has_factor else before - more, before - more))
+    out.rank += more
+    if out.df_resid is not None:
+        out.df_resid = np.maximum(out.df_resid - more, 0)
+    if spec.cov_type == "hac" and out.df_test is not None:
+        out.df_test = np.minimum(out.df_test, before - more)
+
+
 def default_lags(n_times: AnyArray) -> Ints:
     # The margin keeps a whole number whole, as at 100 and 51,200 times.
     return np.floor(4 * (n_times / 100) ** (2 / 9) + 1e-9).astype(np.int64)

@@ -1,0 +1,220 @@
+# Passes over the rows, which are sorted by the levels of one key. That key is eliminated exactly.
+
+from fastlinreg._kernels.rows cimport Rows, RowsView, read_column
+
+cdef enum:
+    BLOCK_VALUES = 2048
+    ROWS_AHEAD = 16
+
+
+def copy_rows(
+    Rows source not None, const int32_t[::1] rows, const int32_t[::1] targets,
+    const int32_t[::1] places, double[:, ::1] out,
+):
+    """out[places] = the features and these targets of these rows, and then zeros.
+
+    Reading in order and writing at random misses the cache once for a row, not once for a value.
+    """
+    cdef const RowsView* view = &source.view
+    cdef Py_ssize_t m = rows.shape[0], n = view.X.n_columns, width = out.shape[1]
+    require(places.shape[0] == m and 0 < n + targets.shape[0] <= width)
+    require_below(rows, view.n_rows)
+    require_below(targets, view.y.n_columns)
+    require_below(places, out.shape[0])
+    cdef Py_ssize_t step = max(BLOCK_VALUES // width, 8), start = 0, first, count, i, j, v
+    cdef Arena arena = Arena()
+    cdef double* block = <double*>arena.take(8 * (step * width + LANES))
+    cdef double* target
+    cdef const int32_t* order
+    cdef bint adjacent
+    with nogil:
+        memset(block, 0, 8 * (step * width + LANES))
+        while start < m:
+            count, adjacent = min(step, m - start), True
+            for i in range(count):
+                adjacent &= rows[start + i] - i == rows[start]
+            order, first = NULL if adjacent else &rows[0], rows[start] if adjacent else start
+            for j in range(n):
+                read_column(&view.X, 0, j, order, first, count, block + j, width)
+            for j in range(targets.shape[0]):
+                read_column(&view.y, 0, targets[j], order, first, count, block + n + j, width)
+            for i in range(count):
+                if start + i + ROWS_AHEAD < m:
+                    target = &out[places[start + i + ROWS_AHEAD], 0]
+                    prefetch(target)
+                    prefetch(target + width // 2)
+                    prefetch(target + width - 1)
+                target = &out[places[start + i], 0]
+                for v in range(vectors_for(width)):
+                    j = v * LANES
+                    store_first(
+                        target + j, load(block + i * width + j), min(width - j, <Py_ssize_t>LANES)
+                    )
+            start += count
+
+
+ctypedef struct Run:  # the rows of one level of the eliminated key
+    Py_ssize_t count
+    const double* weights  # or NULL
+    const int32_t* codes  # of the first other key; the next is `key_stride` on
+    Py_ssize_t n_keys
+    Py_ssize_t key_stride
+    Py_ssize_t width  # of the tables
+
+
+cdef inline vec weighed(const Run* run, Py_ssize_t i, vec values) noexcept nogil:
+    return values * splat(run.weights[i]) if run.weights else values
+
+
+cdef inline vec effects_at(const Run* run, Py_ssize_t i, const double* table) noexcept nogil:
+    cdef vec total = load(table + run.codes[i] * run.width)
+    cdef Py_ssize_t key
+    for key in range(1, run.n_keys):
+        total += load(table + run.codes[key * run.key_stride + i] * run.width)
+    return total
+
+
+cdef inline void add_at(const Run* run, Py_ssize_t i, double* table, vec values) noexcept nogil:
+    cdef Py_ssize_t key
+    for key in range(run.n_keys):
+        add_to(table + run.codes[key * run.key_stride + i] * run.width, values)
+
+
+@cython.final
+cdef class Indicators:
+    """The indicator columns D of the other keys, and the demeaning M by the eliminated one.
+
+    Its level l holds the rows from offsets[l] to offsets[l + 1], of weight totals[l], in problem
+    owners[l]. `codes` is (other keys, rows), into one table of `n_levels`.
+    """
+
+    cdef const int64_t[::1] offsets
+    cdef const int32_t[::1] owners
+    cdef const int32_t[:, ::1] codes
+    cdef const double[::1] totals, weights
+    cdef Py_ssize_t n_levels, n_problems
+
+    def __cinit__(self, offsets, totals, owners, n_problems, codes, n_levels, weights):
+        self.offsets, self.totals, self.owners, self.codes = offsets, totals, owners, codes
+        self.weights, self.n_levels, self.n_problems = weights, n_levels, n_problems
+        require(len(offsets) - 1 == len(totals) == len(owners))
+        require(weights is None or len(weights) == self.codes.shape[1])
+        require_offsets(offsets, self.codes.shape[1])
+        require_below(owners, n_problems)
+        for own in codes:
+            require_below(own, n_levels)
+
+    cdef inline Run run_of(self, Py_ssize_t level, Py_ssize_t width) noexcept nogil:
+        cdef Py_ssize_t first = self.offsets[level]
+        cdef Run run = Run(
+            self.offsets[level + 1] - first, NULL, NULL, self.codes.shape[0], self.codes.shape[1],
+            width,
+        )
+        if self.weights is not None:
+            run.weights = &self.weights[first]
+        if run.n_keys:
+            run.codes = &self.codes[0, first]
+        return run
+
+    def product(
+        self, Py_ssize_t start, Py_ssize_t stop, const double[:, ::1] table, double[:, ::1] out
+    ):
+        """out += D'WMD table, over the rows of these levels."""
+        cdef Py_ssize_t width = table.shape[1], level, i, j, v
+        require(0 <= start <= stop <= self.owners.shape[0] and self.codes.shape[0] > 0)
+        require_table(table, self.n_levels, width)
+        require_table(out, self.n_levels, width)
+        cdef SignalTimer timer = SignalTimer(0)
+        cdef Run run
+        cdef vec share, mean, rest
+        with nogil:
+            for level in range(start, stop):
+                run, share = self.run_of(level, width), splat(1 / self.totals[level])
+                for v in range(vectors_for(width)):
+                    j = v * LANES
+                    mean = rest = splat(0)
+                    for i in range(run.count):
+                        mean += weighed(&run, i, effects_at(&run, i, &table[0, j]))
+                    mean *= share
+                    if run.weights:  # a heavy row would magnify the mean's rounding
+                        for i in range(run.count):
+                            rest += weighed(&run, i, effects_at(&run, i, &table[0, j]) - mean)
+                        rest *= share
+                    for i in range(run.count):
+                        add_at(
+                            &run, i, &out[0, j],
+                            weighed(&run, i, effects_at(&run, i, &table[0, j]) - mean - rest),
+                        )
+                    check_signals(&timer, 20.0 * run.count)
+
+    def demean(
+        self, Py_ssize_t start, Py_ssize_t stop, double[:, ::1] values, const double[:, ::1] step,
+        const double[:, ::1] origin, double[:, ::1] means, double[:, ::1] gradient,
+        double[:, ::1] squares, double[:, ::1] largest,
+    ):
+        """values = M (values - D step), over the rows of these levels. `step` may be None.
+
+        The means that M takes, less their problem's `origin`, are added to `means`, and D'W values
+        to `gradient`. Each problem gets its sums of squares, and its largest sizes before M.
+        """
+        cdef Py_ssize_t n = values.shape[1], width = means.shape[1], level, owner, i, j, v, lanes
+        require(0 <= start <= stop <= self.owners.shape[0])
+        require(values.shape[0] == self.codes.shape[1] and n <= width)
+        require_table(means, self.owners.shape[0], width)
+        require_table(gradient, self.n_levels, width)
+        if step is not None:
+            require(self.codes.shape[0] > 0)
+            require_table(step, self.n_levels, width)
+        require_table(origin, self.n_problems, width)
+        require_table(squares, self.n_problems, width)
+        require_table(largest, self.n_problems, width)
+        # A long level is not buffered, but read again.
+        cdef Arena arena = Arena()
+        cdef vec* kept = <vec*>arena.take(BLOCK_VALUES * sizeof(vec))
+        cdef SignalTimer timer = SignalTimer(0)
+        cdef Run run
+        cdef vec share, mean, rest, z, total, most
+        cdef double* column
+        cdef const double* known
+        with nogil:
+            for level in range(start, stop):
+                run, share = self.run_of(level, width), splat(1 / self.totals[level])
+                owner = self.owners[level]
+                for v in range(vectors_for(n)):
+                    j = v * LANES
+                    column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
+                    known = NULL if step is None else &step[0, j]
+                    mean = rest = total = splat(0)
+                    most = load(&largest[owner, j])
+                    for i in range(run.count):
+                        z = less_effects(&run, i, column + i * n, lanes, known)
+                        kept[min(i, <Py_ssize_t>BLOCK_VALUES - 1)] = z
+                        mean += weighed(&run, i, z)
+                        most = larger(absolute(z), most)
+                    mean *= share
+                    for i in range(run.count):
+                        z = kept[i] if i < BLOCK_VALUES - 1 else less_effects(
+                            &run, i, column + i * n, lanes, known
+                        )
+                        rest += weighed(&run, i, z - mean)
+                    rest *= share
+                    for i in range(run.count):
+                        z = kept[i] if i < BLOCK_VALUES - 1 else less_effects(
+                            &run, i, column + i * n, lanes, known
+                        )
+                        z = z - mean - rest
+                        store_first(column + i * n, z, lanes)
+                        total = fused(weighed(&run, i, z), z, total)
+                        if run.n_keys:
+                            add_at(&run, i, &gradient[0, j], weighed(&run, i, z))
+                    add_to(&means[level, j], mean - load(&origin[owner, j]) + rest)
+                    add_to(&squares[owner, j], total)
+                    store(&largest[owner, j], most)
+                    check_signals(&timer, 30.0 * run.count)
+
+
+cdef inline vec less_effects(
+    const Run* run, Py_ssize_t i, const double* row, Py_ssize_t lanes, const double* table
+) noexcept nogil:
+    cdef vec values = load_first(row, lanes, 8)
+    return values - effects_at(run, i, table) if table else values

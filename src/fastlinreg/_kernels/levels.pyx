@@ -1,0 +1,234 @@
+"""The levels of absorbed keys as a graph, whose edges are the rows."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport qsort
+
+from fastlinreg._kernels.support cimport Arena, SignalTimer, check_signals
+
+import numpy as np
+
+include "absorb/checks.pxi"
+
+
+cdef int require_codes(const int32_t[::1] codes, Py_ssize_t count, Py_ssize_t stop) except -1:
+    require(codes.shape[0] == count)
+    return require_below(codes, stop)
+
+
+def sorted_places(const int32_t[::1] codes, int32_t[::1] cursors):
+    """Each row's place in a stable sort. The cursors start at each code's first place."""
+    require_codes(codes, codes.shape[0], cursors.shape[0])
+    places = np.empty(codes.shape[0], np.int32)
+    cdef int32_t[::1] out = places
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(codes.shape[0]):
+            out[i] = cursors[codes[i]]
+            cursors[codes[i]] += 1
+    return places
+
+
+def put(const int32_t[::1] values, int32_t shift, const int32_t[::1] places, int32_t[::1] out):
+    """out[places] = values + shift"""
+    require_codes(places, values.shape[0], out.shape[0])
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(values.shape[0]):
+            out[places[i]] = values[i] + shift
+
+
+def without_singletons(const int32_t[:, ::1] codes, Py_ssize_t n_levels):
+    """Flag the rows that stay when any row alone in a level is dropped, again and again.
+
+    `codes` is (keys, rows), and no two keys share a code.
+    """
+    cdef Py_ssize_t n_keys = codes.shape[0], m = codes.shape[1], key, row, level, waiting = 0
+    for key in range(n_keys):
+        require_codes(codes[key], m, n_levels)
+    flags = np.ones(m, np.bool_)
+    cdef uint8_t[::1] stays = flags.view(np.uint8)
+    # A level's count, and the XOR of its rows, which is the last row once the others are gone.
+    cdef int32_t[:, ::1] tally = np.zeros((n_levels, 2), np.int32)
+    cdef int32_t[::1] stack = np.empty(n_levels, np.int32)
+    cdef SignalTimer timer = SignalTimer(0)
+    with nogil:
+        for key in range(n_keys):
+            for row in range(m):
+                tally[codes[key, row], 0] += 1
+                tally[codes[key, row], 1] ^= <int32_t>row
+            check_signals(&timer, 10.0 * m)
+        for level in range(n_levels):
+            if tally[level, 0] == 1:
+                stack[waiting] = level
+                waiting += 1
+        while waiting:
+            waiting -= 1
+            if tally[stack[waiting], 0] != 1:
+                continue
+            row = tally[stack[waiting], 1]
+            stays[row] = False
+            for key in range(n_keys):
+                level = codes[key, row]
+                tally[level, 0] -= 1
+                tally[level, 1] ^= <int32_t>row
+                if tally[level, 0] == 1:
+                    stack[waiting] = level
+                    waiting += 1
+            check_signals(&timer, 100)
+    return flags
+
+
+cdef inline int32_t root_of(int32_t* parents, int32_t node) noexcept nogil:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+def connected_sets(const int32_t[::1] first, const int32_t[::1] second, Py_ssize_t n_nodes):
+    """The least node that the edges (first, second) connect with each node. By union-find."""
+    require_codes(first, first.shape[0], n_nodes)
+    require_codes(second, first.shape[0], n_nodes)
+    roots = np.arange(n_nodes, dtype=np.int32)
+    cdef int32_t[::1] parents = roots
+    cdef int32_t a, b
+    cdef Py_ssize_t i
+    cdef SignalTimer timer = SignalTimer(0)
+    with nogil:
+        for i in range(first.shape[0]):
+            if parents[first[i]] != parents[second[i]]:
+                a, b = root_of(&parents[0], first[i]), root_of(&parents[0], second[i])
+                parents[max(a, b)] = min(a, b)
+                check_signals(&timer, 100)
+        for i in range(n_nodes):
+            parents[i] = parents[parents[i]]
+    return roots
+
+
+def crossing(const int32_t[::1] codes, const int32_t[::1] clusters, Py_ssize_t n_levels):
+    """Flag the levels that have rows in more than one cluster. No cluster is negative."""
+    require_codes(codes, clusters.shape[0], n_levels)
+    flags = np.zeros(n_levels, np.bool_)
+    cdef uint8_t[::1] out = flags.view(np.uint8)
+    cdef int32_t[::1] last = np.full(n_levels, -1, np.int32)
+    cdef Py_ssize_t i
+    cdef int32_t level
+    with nogil:
+        for i in range(codes.shape[0]):
+            level = codes[i]
+            if not out[level]:
+                out[level] = (last[level] >= 0) & (last[level] != clusters[i])
+                last[level] = clusters[i]
+    return flags
+
+
+def cross_table(
+    const int64_t[::1] offsets, const int32_t[::1] codes, const double[::1] weights,
+    Py_ssize_t n_levels,
+):
+    """The weight of each code in each run of rows, as SciPy's (data, indices, indptr)."""
+    cdef Py_ssize_t m = codes.shape[0], run, i, count = 0, first
+    require_codes(codes, m if weights is None else weights.shape[0], n_levels)
+    require_offsets(offsets, m)
+    # Pages that stay untouched cost nothing.
+    found = np.empty(m), np.empty(m, np.int32), np.zeros(offsets.shape[0], np.int32)
+    cdef double[::1] totals = found[0]
+    cdef int32_t[::1] levels = found[1], ends = found[2], homes = np.full(n_levels, -1, np.int32)
+    with nogil:
+        for run in range(offsets.shape[0] - 1):
+            first = count
+            for i in range(offsets[run], offsets[run + 1]):
+                if homes[codes[i]] < first:
+                    homes[codes[i]], levels[count], totals[count] = count, codes[i], 0
+                    count += 1
+                totals[homes[codes[i]]] += 1 if weights is None else weights[i]
+            ends[run + 1] = count
+    return found[0][:count], found[1][:count], found[2]
+
+
+ctypedef struct Edge:  # listed at its end that is eliminated first
+    double weight
+    int32_t end
+    int32_t link  # in a list, the next edge; among neighbours, the edge that it came from
+
+
+cdef int by_weight(const void* left, const void* right) noexcept nogil:
+    cdef const Edge* a = <const Edge*>left
+    cdef const Edge* b = <const Edge*>right
+    return (a.weight > b.weight) - (a.weight < b.weight) or a.end - b.end
+
+
+cdef inline void enlist(
+    Edge* edges, int32_t* heads, int32_t at, int32_t a, int32_t b, double weight
+) noexcept nogil:
+    if a != b and weight > 0:
+        edges[at] = Edge(weight, max(a, b), heads[min(a, b)])
+        heads[min(a, b)] = at
+
+
+def approximate_cholesky(
+    const int32_t[::1] first, const int32_t[::1] second, const double[::1] weights, Py_ssize_t n
+):
+    """Factor a graph's Laplacian as about U' diag(pivots) U, eliminating the nodes in order.
+
+    Eliminating a node would join all its neighbours. A random tree on them with the same
+    expectation takes the place of that clique, so the graph never gains edges and stays connected.
+    Return the pivots, and the (offsets, columns, entries) of the identity less U.
+    """
+    cdef Py_ssize_t m = weights.shape[0], node, degree, i, low, high, middle, size = 0
+    require_codes(first, m, n)
+    require_codes(second, m, n)
+    require(m < 2**31)
+    cdef Arena arena = Arena()
+    cdef Edge* edges = <Edge*>arena.take(m * sizeof(Edge))
+    cdef Edge* near = <Edge*>arena.take(n * sizeof(Edge))
+    cdef double* sums = <double*>arena.take(n * sizeof(double))
+    cdef int32_t[::1] heads = np.full(n, -1, np.int32), homes = np.zeros(n, np.int32)
+    cdef int32_t[::1] columns = np.empty(m, np.int32)
+    cdef double[::1] entries = np.empty(m), pivots = np.zeros(n)
+    cdef int64_t[::1] offsets = np.zeros(n + 1, np.int64)
+    cdef int32_t at, end
+    cdef double total, rest, drawn
+    cdef uint64_t state = 1
+    cdef SignalTimer timer = SignalTimer(0)
+    with nogil:
+        for i in range(m):
+            enlist(edges, &heads[0], i, first[i], second[i], weights[i])
+        for node in range(n):
+            at, degree, total = heads[node], 0, 0
+            while at >= 0:
+                end = edges[at].end
+                if homes[end] < degree and near[homes[end]].end == end:
+                    near[homes[end]].weight += edges[at].weight
+                else:
+                    homes[end], near[degree] = degree, Edge(edges[at].weight, end, at)
+                    degree += 1
+                at = edges[at].link
+            qsort(near, degree, sizeof(Edge), by_weight)
+            if size + degree > columns.shape[0]:
+                with gil:
+                    columns = np.pad(columns, (0, size // 2 + degree), "empty")
+                    entries = np.pad(entries, (0, size // 2 + degree), "empty")
+            for i in range(degree):
+                total += near[i].weight
+                sums[i] = total
+            for i in range(degree):
+                columns[size + i], entries[size + i] = near[i].end, near[i].weight / total
+            for i in range(degree - 1):  # each joins a heavier one, drawn by weight
+                state = state * 6364136223846793005ULL + 1442695040888963407ULL
+                rest, low, high = total - sums[i], i + 1, degree - 1
+                drawn = sums[i] + rest * <uint32_t>(state >> 32) / 4294967296.0
+                while low < high:
+                    middle = (low + high) // 2
+                    low, high = (middle + 1, high) if sums[middle] < drawn else (low, middle)
+                enlist(
+                    edges, &heads[0], near[i].link, near[i].end, near[low].end,
+                    near[i].weight * (rest / total),
+                )
+            size += degree
+            pivots[node], offsets[node + 1] = total, size
+            check_signals(&timer, 200.0 * degree)
+    return (
+        np.asarray(pivots), np.asarray(offsets), np.asarray(columns[:size]),
+        np.asarray(entries[:size]),
+    )

@@ -1,0 +1,191 @@
+"""The fit of demeaned rows, and what the absorbed levels change in it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ... import _parallel
+from ..._core import rank
+from ..._core.data import ALL, Array, Chunk, Data, Table
+from ..._core.effects import EffectTable, KeyCodes
+from ..._core.grouping import Dependence, Groups
+from ..._core.status import Status
+from ..._core.terms import terms_of
+from ..._core.typing import Floats, Ints, RowIndex
+from ..._cov.dependent import count_more_parameters
+from ..._estimates import Estimates
+from ..._layouts.rows import RowLayout
+from ..._spec import Spec
+from .batches import Batches
+from .effects import effects_of
+from .samples import Sample, samples_of
+
+Solve = Callable[[Spec, RowLayout, Dependence | None], tuple[Spec, Estimates]]
+
+_PROMISE = 1e-8  # for the slopes
+_MOST_COLUMN_ERROR = 1e-7  # which robust standard errors would share
+_MOST_REFITS = 64
+
+
+def fit_absorbed(
+    spec: Spec, layout: RowLayout, dependence: Dependence | None, solve: Solve
+) -> tuple[Spec, Estimates]:
+    """``solve`` is the plan's, for rows without absorbed keys."""
+    data, keys = layout.data, layout.absorbed
+    needed = [key.codes for key in keys]
+    if dependence:
+        needed += [one[0] for one in (*dependence.clusters, dependence.time) if one is not None]
+    plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
+    numbers = np.arange(layout.n_problems * layout.n_targets).reshape(-1, max(layout.n_targets, 1))
+    parts, tables = [], [[_empty_table(spec, keys, key)] for key in keys]
+    total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
+    with _parallel.progress_bar(spec.progress, total, " rows") as advance:
+        for sample in samples_of(spec, data, needed) if layout.n_targets else ():
+            batches = Batches(spec, layout, keys, dependence, sample, advance)
+            ran, out = _fit(plain.changed(missing="drop") if batches.has_gaps else plain, batches, solve)
+            _complete(spec, out, batches, layout, sample)
+            entries, count = numbers[:, sample.targets], len(sample.targets)
+            for batch in batches.batches:
+                own = out.take(slice(batch.problems.start * count, batch.problems.stop * count))
+                with np.errstate(all="ignore"):
+                    found = effects_of(
+                        batch.demeaned, own, entries[batch.problems], [key.n_levels for key in keys]
+                    )
+                for table, part in zip(tables, found, strict=True):
+                    table.append(part)
+            parts.append((entries.ravel(), out))
+            del batches  # before the next sample's copy of the columns is made
+    if not parts:
+        ran, out = solve(plain, layout, dependence)
+        out.unexplained_within, out.absorbed_rank = out.unexplained, out.rank.astype(np.int64)
+    elif len(parts) > 1:
+        out = _joined(spec, parts, data.n_features)
+    out.effects = tuple(map(EffectTable.joined, tables))
+    return spec.changed(solver=ran.solver), out
+
+
+def _empty_table(spec: Spec, keys: tuple[KeyCodes, ...], key: KeyCodes) -> EffectTable:
+    none = np.empty(0)
+    probes, drifts = (none if kept else None for kept in (len(keys) > 1, spec.singular == "nan"))
+    return EffectTable(key.n_levels, np.empty(0, np.int64), none, probes, drifts)
+
+
+def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) -> Estimates:
+    whole = None
+    for entries, part in parts:
+        part = part.unshared(terms_of(n_features, 1)) if spec.full_cov else part
+        part = replace(part, shared=None, design=None)
+        if whole is None:
+            whole = part.take(np.zeros(sum(len(own) for own, _ in parts), np.int64))
+        whole.put(entries, part)
+    assert whole is not None
+    return whole
+
+
+class _Noisy(Table):
+    """Demeaned columns, which carry the rounding of the larger ones that they came from."""
+
+    __slots__ = ("_rounding",)
+
+    def __init__(self, columns: Floats, rounding: Floats) -> None:
+        super().__init__([[Chunk(column)] for column in columns.T], len(columns))
+        self._rounding = rounding
+
+    @property
+    def rounding(self) -> Floats:
+        return self._rounding
+
+
+def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
+    """Problems near the rank rule are fitted again, with the rounding that their columns carry."""
+    data, groups, n = batches.data, batches.groups, batches.data.n_features
+    ran, out = solve(spec, RowLayout(data, groups), batches.dependence)
+    if spec.ridge or n < 2:
+        return ran, out
+    shares = batches.gathered(
+        lambda batch: np.where(
+            batch.demeaned.explained, 0, batch.demeaned.noise / batch.demeaned.squares
+        )[:, :n],
+        (n,),
+    )
+    most, inflation = shares.max(axis=1), out.inflation.reshape(-1, data.n_targets).max(axis=1)
+    with np.errstate(invalid="ignore"):
+        # A singular problem has met the rule already, unless its columns shrank a good deal.
+        is_near = np.where(
+            inflation < np.inf, inflation * most > 0.01, most > 100 * rank.MAX_CONDITION**-2
+        )
+    assert isinstance(data.X, Array)
+    for problems in _alike(np.flatnonzero(is_near), shares):
+        rounding = np.sqrt(shares[problems].max(axis=0) / rank.noise_share(np.ones(1)))
+        noisy = replace(data, X=_Noisy(data.X.values, rounding))
+        if groups is None or groups.shared:
+            return solve(spec, RowLayout(noisy, groups), batches.dependence)
+        again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)[1]
+        out.put((problems[:, None] * data.n_targets + np.arange(data.n_targets)).ravel(), again)
+    return ran, out
+
+
+def _alike(problems: Ints, shares: Floats) -> Iterator[Ints]:
+    """A few sets of these problems, in each of which the shares are of like size."""
+    if not len(problems):
+        return
+    sizes = np.log2(np.maximum(shares[problems], rank.MAX_CONDITION**-2)) // 2
+    sizes -= sizes.min(axis=0)
+    while (kinds := np.unique(sizes, axis=0, return_inverse=True)[1].ravel()).max() >= _MOST_REFITS:
+        sizes //= 2
+    for kind in range(kinds.max() + 1):
+        yield problems[kinds == kind]
+
+
+def _some(groups: Groups, problems: Ints) -> Groups:
+    starts, stops = groups.bounds(problems)
+    offsets = np.append(0, (stops - starts).cumsum())
+    positions = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+    return Groups(offsets, positions.astype(np.int32) if groups.order is None else groups.order[positions])
+
+
+def _complete(
+    spec: Spec, out: Estimates, batches: Batches, layout: RowLayout, sample: Sample
+) -> None:
+    """Make a fit of the demeaned rows that of the model with the effects."""
+    n, count = layout.n_features, len(sample.targets)
+    targets = slice(n, n + count)
+
+    def of_targets(name: str) -> Floats:
+        return batches.gathered(lambda b: getattr(b.demeaned, name)[:, targets], (count,)).ravel()
+
+    def worst(name: str) -> Floats:
+        features = batches.gathered(lambda b: getattr(b.demeaned, name)[:, :n].max(1, initial=0))
+        return np.maximum(features.repeat(count), of_targets(name))
+
+    failed = batches.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
+    if not spec.drop:  # a missing value is an error, though its row would not count
+        for problems, rows in batches.singletons:
+            failed[problems] |= _has_nonfinite(layout.data, rows)
+    out.mark_unsolved(failed.ravel(), Status.NONFINITE)
+    solved = ~np.isnan(out.resid_norm)
+    levels = batches.gathered(lambda batch: batch.rank).astype(np.int64).repeat(count)
+    out.absorbed_rank = np.minimum(levels, out.n_obs - out.rank) * solved
+    count_more_parameters(spec, out, out.absorbed_rank)
+
+    with np.errstate(all="ignore"):
+        weight_unit = batches.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
+        rss = (out.resid_norm * of_targets("unit") * np.sqrt(weight_unit)) ** 2
+        tss = of_targets("centred")
+        out.unexplained_within = out.unexplained
+        out.unexplained = np.where(tss > of_targets("flat"), np.minimum(rss / tss, 1), np.nan)
+        inflation = np.where(np.isfinite(out.inflation), np.maximum(out.inflation, 1), 1)
+        error = worst("iteration_error")
+        bound = np.sqrt(inflation) * worst("rounding_error") + inflation * error**2
+    doubtful = solved & ~((bound <= _PROMISE) & (error <= _MOST_COLUMN_ERROR))
+    out.status[doubtful], out.stderr[doubtful] = Status.NOT_CONVERGED, np.nan
+    out.spans_constant = np.ones(len(solved), np.bool_)
+    if spec.singular == "nan":
+        out.absorbed_test = np.zeros((len(solved), 2, n + 1))
+
+
+def _has_nonfinite(data: Data, rows: RowIndex) -> bool:
+    operands = [one for one in (data.X, data.y, data.weights) if one is not None]
+    parts = _parallel.slices(len(rows), 2**16 // (data.n_features + data.n_targets) + 1)
+    return not all(np.isfinite(one.read(ALL, rows[p])).all() for p in parts for one in operands)

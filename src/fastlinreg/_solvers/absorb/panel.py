@@ -1,0 +1,150 @@
+"""The rows of some problems, sorted by the key that has most levels, and those levels numbered."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _parallel
+from ..._core.data import Chunk
+from ..._core.effects import KeyCodes
+from ..._core.typing import AnyArray, Flags, Ints, RowIndex
+from ..._data.keys.columns import KeyColumn
+from ..._kernels import grouping, levels
+
+LEAST_THREADED = 2**16  # rows
+
+
+class _Cells(NamedTuple):
+    """The pairs of problem and level that occur, as problem * levels + level, ascending."""
+
+    numbers: Ints
+    counts: RowIndex
+    codes: RowIndex  # of each row
+
+    @classmethod
+    def of(cls, numbers: Ints, codes: RowIndex) -> "_Cells":
+        counts = np.zeros(len(numbers), np.int32)
+        grouping.count_keys(codes, 0, counts)
+        if counts.all():
+            return cls(numbers, counts, codes)
+        occurs, ranks = counts > 0, np.empty_like(codes)
+        grouping.translate(codes, np.cumsum(occurs, dtype=np.int32) - 1, ranks)
+        return cls(numbers[occurs], counts[occurs], ranks)
+
+
+class Panel:
+    """A *place* numbers the rows in sorted order, which is by problem first.
+
+    Each problem has levels of its own. Those of all keys are the *nodes* of one table: key after
+    key, with the eliminated key last, and within a key by problem and level.
+    """
+
+    def __init__(
+        self, rows: RowIndex, sizes: Ints, keys: tuple[KeyCodes, ...], threads: int | None
+    ) -> None:
+        """``rows`` holds the caller's rows, so many for each problem in turn."""
+        self.n_problems = len(sizes)
+        self.threads = threads if len(rows) >= LEAST_THREADED else 1
+        cells = _parallel.run(lambda key: self._cells(key, rows, sizes), keys, self.threads)
+        self.singletons = rows[:0]
+        if any((own.counts == 1).any() for own in cells):
+            stays = _without_singletons(cells)
+            self.singletons, rows = rows[~stays], rows[stays]
+            cells = [_Cells.of(own.numbers, own.codes[stays]) for own in cells]
+
+        counts = [len(own.numbers) for own in cells]
+        self.eliminated = int(np.argmax(counts))
+        self.others = [key for key in range(len(keys)) if key != self.eliminated]
+        in_table = [*self.others, self.eliminated]
+        starts = dict(zip(in_table, np.cumsum([0, *np.take(counts, in_table)]).tolist(), strict=False))
+        self.nodes = [slice(starts[key], starts[key] + counts[key]) for key in range(len(keys))]
+        self.n_nodes, self.n_reduced = sum(counts), starts[self.eliminated]
+        self.owners, self.levels = np.empty((2, self.n_nodes), np.int32)
+        self.counts = np.concatenate([cells[key].counts for key in in_table])
+        for own, key, nodes in zip(cells, keys, self.nodes, strict=True):
+            if self.n_problems == 1:
+                self.owners[nodes], self.levels[nodes] = 0, own.numbers
+            else:
+                self.owners[nodes], self.levels[nodes] = np.divmod(own.numbers, key.n_levels)
+
+        first = cells[self.eliminated]
+        self.offsets = np.append(0, first.counts.cumsum(dtype=np.int64))
+        # The places at which each problem starts.
+        self.borders = self.offsets[self.owners[self.n_reduced :].searchsorted(range(len(sizes) + 1))]
+        self.rows = rows
+        self.places = levels.sorted_places(first.codes, self.offsets[:-1].astype(np.int32))
+        table = np.empty((len(keys), len(rows)), np.int32)
+        self.reduced_codes = table[:-1]
+        self.codes = [table[in_table.index(key)] for key in range(len(keys))]  # by place
+        _parallel.run(
+            lambda key: levels.put(cells[key].codes, starts[key], self.places, self.codes[key]),
+            range(len(keys)),
+            self.threads,
+        )
+
+    def _cells(self, key: KeyCodes, rows: RowIndex, sizes: Ints) -> _Cells:
+        is_whole = self.n_problems == 1 and len(rows) == len(key.codes)  # and so in order
+        codes = key.codes if is_whole else key.codes.take(rows)
+        if not len(rows) or (self.n_problems == 1 and key.n_levels <= 4 * len(rows)):
+            return _Cells.of(np.arange(key.n_levels), codes)
+        pairs = np.repeat(np.arange(self.n_problems) * key.n_levels, sizes) + codes
+        codes, numbers = KeyColumn([Chunk(pairs)]).encode(1)
+        return _Cells.of(numbers, codes)
+
+    def arrange(self, codes: RowIndex, out: RowIndex) -> None:
+        """Write a code for each of the caller's rows in order of place."""
+        is_whole = self.n_problems == 1 and len(self.rows) == len(codes)
+        levels.put(codes if is_whole else codes.take(self.rows), 0, self.places, out)
+
+    @cached_property
+    def sorted_rows(self) -> RowIndex:
+        rows = np.empty_like(self.rows)
+        levels.put(self.rows, 0, self.places, rows)
+        return rows
+
+    @cached_property
+    def sets(self) -> list[RowIndex]:
+        """For each key after the first: the least node that it and the first connect with each."""
+        return _parallel.run(
+            lambda codes: levels.connected_sets(self.codes[0], codes, self.n_nodes),
+            self.codes[1:],
+            self.threads,
+        )
+
+    def count(self, key: int, among: Flags | None = None) -> Ints:
+        """How many of a key's levels each problem has."""
+        owners = self.owners[self.nodes[key]]
+        owners = owners if among is None else owners[among[self.nodes[key]]]
+        return np.diff(owners.searchsorted(np.arange(self.n_problems + 1, dtype=np.int32)))
+
+    def rank(self, clusters: list[RowIndex]) -> Ints:
+        """The levels less their redundancies. A key nested in a cluster counts as one level."""
+        keys = range(len(self.codes))
+        nested = np.zeros((len(keys), self.n_problems), np.bool_)
+        pairs = [(key, own) for key in keys for own in clusters]
+        crossing = _parallel.run(
+            lambda pair: levels.crossing(self.codes[pair[0]], pair[1], self.n_nodes),
+            pairs,
+            self.threads,
+        )
+        for (key, _), crosses in zip(pairs, crossing, strict=True):
+            nested[key] |= self.count(key, crosses) == 0
+        rank: Ints = 1 + np.where(nested, 0, [self.count(key) - 1 for key in keys]).sum(axis=0)
+        if len(keys) > 1:
+            is_root = self.sets[0] == np.arange(self.n_nodes)
+            n_sets = self.count(0, is_root) + self.count(1, is_root)
+            rank -= np.where(nested[0] | nested[1], 0, n_sets - 1)
+        return rank
+
+    def for_places(self, values: AnyArray) -> AnyArray:
+        """Repeat each problem's value for its rows."""
+        return np.repeat(values, np.diff(self.borders), axis=0)
+
+
+def _without_singletons(cells: list[_Cells]) -> Flags:
+    codes, start = np.empty((len(cells), len(cells[0].codes)), np.int32), 0
+    for own, out in zip(cells, codes, strict=True):
+        np.add(own.codes, start, out=out)
+        start += len(own.numbers)
+    return levels.without_singletons(codes, start)
