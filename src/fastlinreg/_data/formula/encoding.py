@@ -1,0 +1,166 @@
+"""A formula once it has met its first frame: the recipe that turns any frame into X, y and keys."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.memory import require_memory
+from ..._core.typing import AnyArray, Flags, RowIndex
+from ..._spec import Spec
+from ..absorbed import KeyColumns
+from ..frames import Frame, Series, recognise
+from ..keys.codes import codes_among
+from ..keys.groups import RowContext
+from .columns import counted, frame_like
+from .factors import Factor, Values
+
+CATEGORY = "the category"
+
+
+class Block(NamedTuple):
+    """Columns that are all the products of some factors' columns, the first running fastest.
+
+    A *coding* picks a factor's columns or its levels' indicators; or is a matrix of contrasts.
+    """
+
+    factors: tuple[int, ...]
+    codings: tuple[AnyArray, ...]
+    scale: float
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    intercept: bool
+    factors: tuple[Factor, ...]
+    targets: tuple[Block, ...]
+    features: tuple[Block, ...]
+    keys: tuple[tuple[int, ...], ...]  # the factors of each absorbed key
+    trusted: bool = True  # False if it came from a file, unless the caller vouched for that
+
+    @property
+    def has_categories(self) -> bool:
+        return any(factor.levels is not None for factor in self.factors)
+
+
+class Encoder:
+    """A formula on one frame. Each factor is evaluated when it is first needed.
+
+    An unknown level is an error that ends with ``remedy``; or, if that is None, is missing.
+    """
+
+    def __init__(self, formula: Formula, frame: Frame, spec: Spec, remedy: str | None) -> None:
+        self.formula, self.frame, self.spec, self.remedy = formula, frame, spec, remedy
+        self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
+        self.values: dict[int, Values] = {}
+        self.codes: dict[int, RowIndex] = {}
+
+    def features(self) -> Any:
+        return frame_like(self.frame, self._columns(self.formula.features))
+
+    def targets(self, absent: Flags | None = None) -> Any:
+        """A series for one, and a frame for several. They are missing in ``absent`` rows."""
+        columns = self._columns(self.formula.targets)
+        if absent is not None:
+            columns = {n: np.where(absent, np.nan, self._numbers(c)) for n, c in columns.items()}
+        found = recognise(frame_like(self.frame, columns), "y")
+        return found.columns()[0] if len(columns) == 1 else found
+
+    def keys(self) -> list[KeyColumns]:
+        texts = [factor.text for factor in self.formula.factors]
+        return [{texts[at]: self.evaluated(at).only for at in key} for key in self.formula.keys]
+
+    def unmarked(self) -> Flags | None:
+        """The rows without a level that no feature can show: its category has no column."""
+        shown = {at for block in self.formula.features if block.names for at in block.factors}
+        lacking = [codes < 0 for at, codes in self.codes.items() if at not in shown]
+        return flags if (flags := np.any(lacking, axis=0)).any() else None
+
+    def evaluated(self, at: int) -> Values:
+        if at not in self.values:
+            factor = self.formula.factors[at]
+            if factor.n_rows not in (None, len(self.frame.native)):
+                raise ValueError(
+                    f"each row of the formula's {factor.text!r} depends on the others, so new rows "
+                    "cannot be encoded as the fitted ones were; use center(), scale() or another "
+                    "transform that remembers, or make it a column"
+                )
+            self.values[at] = factor.evaluate(self.frame, self.formula.trusted)
+        return self.values[at]
+
+    def _codes(self, at: int) -> RowIndex:
+        if at not in self.codes:
+            factor, series = self.formula.factors[at], self.evaluated(at).only
+            assert factor.levels is not None
+            codes = codes_among(factor.levels, [series], CATEGORY, self.rows, self.remedy)
+            self.codes[at] = np.where(codes < factor.n_coded, codes, np.int32(-1))
+        return self.codes[at]
+
+    def _numbers(self, column: Series | AnyArray) -> AnyArray:
+        return counted(column, self.spec) if isinstance(column, Series) else column
+
+    def _columns(self, blocks: tuple[Block, ...]) -> dict[str, Series | AnyArray]:
+        self._require_room(blocks)
+        columns: dict[str, Series | AnyArray] = {}
+        for block in blocks:
+            parts = [self._coded(*pair) for pair in zip(block.factors, block.codings, strict=True)]
+            if len(parts) == 1 and block.scale == 1:
+                found = parts[0]
+            else:
+                numbers = [list(map(self._numbers, part)) for part in reversed(parts)]
+                found = [_product(some, block.scale) for some in product(*numbers)]
+            for at in block.factors:  # one column is enough to make a row missing
+                if found and at in self.codes and (lacking := self.codes[at] < 0).any():
+                    found[0] = np.where(lacking, np.nan, found[0])
+            columns |= zip(block.names, found, strict=True)
+        return columns
+
+    def _require_room(self, blocks: tuple[Block, ...]) -> None:
+        def size(block: Block) -> int:
+            """The least bytes of a value."""
+            kinds = {self.formula.factors[at].levels is None for at in block.factors}
+            return 0 if kinds == {True} else 8 if True in kinds else 1
+
+        count = sum(len(block.names) for block in blocks)
+        require_memory(
+            len(self.frame.native) * sum(len(block.names) * size(block) for block in blocks),
+            f"the formula's {count:,} columns",
+            "absorb a category of many levels, after |",
+        )
+
+    def _coded(self, at: int, coding: AnyArray) -> list[Series | AnyArray]:
+        factor = self.formula.factors[at]
+        if factor.levels is not None:
+            codes = self._codes(at)
+            if coding.ndim == 1:
+                return [(codes == level).view(np.uint8) for level in coding.tolist()]
+            return [contrast[codes] for contrast in coding.T]
+        values = self.evaluated(at)
+        columns = list(values.columns.values())
+        if coding.max(initial=-1) >= len(columns) or values.is_categorical:
+            raise ValueError(f"the formula's {factor.text!r} no longer holds numbers as it did")
+        picked = [columns[number] for number in coding.tolist()]
+        if factor.is_column:
+            return list(picked)
+        return [_own_array(series, values.missing, self.spec) for series in picked]
+
+
+def _own_array(series: Series, missing: Flags | None, spec: Spec) -> AnyArray:
+    """The result of an expression, in a type that any library's frame holds as it is."""
+    values = counted(series, spec)
+    values = values.view(np.uint8) if values.dtype == np.bool_ else values
+    return values if missing is None else np.where(missing, np.nan, values)
+
+
+def _product(columns: tuple[AnyArray, ...], scale: float) -> AnyArray:
+    """One column times indicators keeps its type, and so its digits and its rounding."""
+    others = [one for one in columns if one.dtype != np.uint8 or one.max(initial=0) > 1]
+    with np.errstate(all="ignore"):
+        if len(others) <= 1 and scale == 1 and all(one.dtype.kind in "fi" for one in others):
+            return reduce(np.multiply, columns)
+        return np.asarray(math.prod(columns, start=np.float64(scale)))

@@ -1,0 +1,173 @@
+"""A factor of a formula: a column, or an expression with all that it learned from the first frame."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.typing import AnyArray, Flags
+from ..frames import Frame, Series, recognise
+from ..keys.keys import Keys
+from .columns import kind_of
+from .expressions import Category, Expression, callers_variables, transforms
+
+_ROWS_TRIED = 32
+
+
+class Values(NamedTuple):
+    """A factor's columns in some frame. Most factors have one, under the name None."""
+
+    columns: dict[Any, Series]
+    missing: Flags | None = None  # besides those that the columns show
+    metadata: Any = None  # formulaic's, if a transform gave any
+    declared: Any = None  # the levels that ``C`` was given
+
+    @property
+    def only(self) -> Series:
+        """The one column of a category or a key, with all its missing values."""
+        series, *others = self.columns.values()
+        if others:
+            raise ValueError(f"the formula's {series.name!r} has several columns, so it is no key")
+        if self.missing is None:
+            return series
+        native = series.native.convert_dtypes(convert_string=False, convert_floating=False)
+        return Series(native.mask(self.missing), "pandas", series.name)
+
+    @property
+    def is_categorical(self) -> bool:
+        if self.metadata is not None and self.metadata.kind.value != "unknown":
+            return bool(self.metadata.kind.value == "categorical")
+        return [kind_of(series) for series in self.columns.values()] == ["categories"]
+
+
+@dataclass(slots=True)
+class Factor:
+    """Never changed once its formula is made."""
+
+    text: str
+    is_column: bool
+    columns: tuple[str, ...] = ()
+    variables: dict[str, Any] = field(default_factory=dict)  # the caller's
+    state: dict[int, Any] = field(default_factory=dict)
+    # Of a category. Those past the first ``n_coded`` came only in rows that were left out.
+    levels: Keys | None = None
+    n_coded: int = 0
+    # If a row's value depends on other rows, as in x - x.mean(): how many there were.
+    n_rows: int | None = None
+
+    @classmethod
+    def learn(cls, text: str, is_column: bool, frame: Frame) -> tuple["Factor", Values]:
+        factor = cls(text, is_column)
+        if is_column:
+            return factor, factor.evaluate(frame, True)
+        factor.columns, factor.variables = Expression(text).resolve(frame)
+        values = factor._run(frame, factor.variables, factor.state)
+        if factor.reads_other_rows(frame, values):
+            factor.n_rows = len(frame.native)
+        return factor, values
+
+    @property
+    def is_harmless(self) -> bool:
+        constants = {name for name, value in self.variables.items() if is_literal(value)}
+        return self.is_column or Expression(self.text).is_harmless({*self.columns, *constants})
+
+    @property
+    def lags(self) -> bool:
+        return not self.is_column and "lag" in Expression(self.text).words
+
+    def evaluate(self, frame: Frame, trusted: bool) -> Values:
+        if self.is_column:
+            return Values({None: frame.select([self.text], "the formula").columns()[0]})
+        if not (trusted or self.is_harmless):
+            raise ValueError(
+                f"the formula in this file has {self.text!r}, which could run any code. If you "
+                "trust the file, use load(path, trusted=True)"
+            )
+        variables = self.variables
+        if trusted:  # a file holds no functions
+            expression = Expression(self.text)
+            wanted = {node.id for node in expression.names} - {*variables, *transforms()}
+            if wanted - {*self.columns, *expression.quoted}:
+                found = callers_variables()
+                variables = {name: found[name] for name in wanted & found.keys()} | variables
+        return self._run(frame, variables, deepcopy(self.state))
+
+    def reads_other_rows(self, frame: Frame, values: Values) -> bool:
+        """Tried on a few rows by themselves. Ufuncs and formulaic's transforms need no trial."""
+        import pandas
+
+        m = len(frame.native)
+        if m < 2 or self.is_harmless:
+            return False
+        rows = np.unique(np.linspace(1, m - 1, min(m // 2, _ROWS_TRIED)).astype(np.int64))
+        some = self._run(_some_rows(frame, rows), self.variables, deepcopy(self.state))
+        if some.columns.keys() != values.columns.keys():
+            return True
+        for name, series in values.columns.items():
+            whole, part = _take(series, rows), some.columns[name].native
+            whole, part = (pandas.Series(np.asarray(one)) for one in (whole, part))
+            if whole.dtype.kind in "fiub" and part.dtype.kind in "fiub":
+                if not np.allclose(whole * 1.0, part * 1.0, rtol=1e-12, atol=0, equal_nan=True):
+                    return True
+            elif not whole.astype(object).equals(part.astype(object)):
+                return True
+        return False
+
+    def _run(self, frame: Frame, variables: dict[str, Any], state: dict[int, Any]) -> Values:
+        found = frame.select(self.columns, "the formula").columns()
+        try:
+            value, inputs = Expression(self.text).evaluate(
+                dict(zip(self.columns, found, strict=True)), variables, state
+            )
+            values = _as_values(value, self.text, len(frame.native))
+        except (MemoryError, ImportError):
+            raise
+        except Exception as error:
+            raise ValueError(
+                f"the formula's {self.text!r} cannot be evaluated: {type(error).__name__}: {error}"
+            ) from error
+        # A comparison would turn a missing value into False.
+        missing = np.any([column.isna().to_numpy() for column in inputs], axis=0)
+        return values._replace(missing=missing if missing.any() else None)
+
+
+def is_literal(value: Any) -> bool:
+    """Whether a file can hold it."""
+    if isinstance(value, dict):
+        return all(map(is_literal, [*value, *value.values()]))
+    if isinstance(value, list | tuple | range):
+        return all(map(is_literal, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufU" or (value.dtype == object and is_literal(value.tolist()))
+    return value is None or isinstance(value, bool | int | float | str)
+
+
+def _as_values(value: Any, text: str, n_rows: int) -> Values:
+    import pandas
+    from formulaic.utils.cast import as_columns
+
+    metadata, declared = getattr(value, "__formulaic_metadata__", None), None
+    if isinstance(value, Category):
+        value, metadata, declared = value
+    if isinstance(value, Series):
+        return Values({None: value}, None, metadata, declared)
+    parts = as_columns(value)
+    parts = parts if isinstance(parts, dict) else {None: parts}
+    columns = {}
+    for name, part in parts.items():
+        if not str(name).startswith("__"):
+            part = getattr(part, "__wrapped__", part)
+            if np.ndim(part) != 1 or len(part) != n_rows:
+                raise ValueError(f"it has shape {np.shape(part)}, but there are {n_rows:,} rows")
+            columns[name] = Series(pandas.Series(part, copy=False), "pandas", text)
+    return Values(columns, None, metadata, declared)
+
+
+def _take(series: Series | Frame, rows: AnyArray) -> Any:
+    return series.native[rows] if series.library == "polars" else series.native.take(rows)
+
+
+def _some_rows(frame: Frame, rows: AnyArray) -> Frame:
+    some: Frame = recognise(_take(frame, rows), "data")
+    return some
