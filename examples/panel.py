@@ -40,7 +40,9 @@ def main():
     }
 
     firms, effects = fits["(3)"].effects["firm"]
-    print(f"{firms[effects.argmax()]} pays most; firm effects have a spread of {effects.std():.3f}\n")
+    print(
+        f"{firms[effects.argmax()]} pays most; firm effects have a spread of {effects.std():.3f}\n"
+    )
     print(flr.compare(fits))
 
 

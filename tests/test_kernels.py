@@ -14,6 +14,7 @@ from fastlinreg._kernels import build_of, families
         ("double_double", families.LaneKernels),
         ("descent", families.DescentKernels),
         ("matrix", families.MatrixKernels),
+        ("absorb", families.AbsorbKernels),
         ("lone_float64", families.LoneKernels),
         ("lone_double_double", families.LoneKernels),
     ],

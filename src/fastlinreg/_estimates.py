@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._core.effects import EffectTable
 from ._core.memory import empty_on_huge_pages, require_memory
 from ._core.rank import is_undetermined
 from ._core.terms import Terms
@@ -88,6 +89,14 @@ class Estimates:
 
     log_weights: Floats | None = None  # with weights: the sum of their logarithms
 
+    # With absorbed keys, whose levels ``rank`` and ``unexplained`` count.
+    effects: tuple[EffectTable, ...] = ()
+    absorbed_rank: Ints | None = None
+    unexplained_within: Floats | None = None
+    n_singletons: Ints | None = None
+    # As ``null_test``, for a row's terms less what its levels explain of them.
+    absorbed_test: Floats | None = None
+
     # Gradient descent only.
     n_iter: Ints | None = None
     learning_rate: Floats | None = None
@@ -103,7 +112,7 @@ class Estimates:
     def allocate(cls, entries: int, terms: Terms, spec: Spec) -> "Estimates":
         """Make room that a solver must fill. ``status`` and the flags start as zeros."""
         k, slots = terms.count + spec.intercept, terms.count + 1
-        full_cov, tests_nulls = spec.full_cov, spec.full_cov or spec.singular == "nan"
+        full_cov, tests_nulls = spec.full_cov, spec.full_cov or spec.tests_predictions
         tests_nulls |= spec.solver == "descent" and not spec.steps  # no errors tell what is aliased
         keep_local = terms.degree > 1 or spec.origins or tests_nulls
         floats = 2 * k + 8 + keep_local * (terms.n_features + slots + 1) + full_cov * k * slots
@@ -163,12 +172,13 @@ class Estimates:
         return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
 
     def take(self, entries: AnyArray | slice) -> "Estimates":
-        """Copies of some entries; or views, for a slice."""
+        """Copies of some entries; or, for a slice, views without the effects."""
         taken: dict[str, Any] = {
             name: array[entries] if isinstance(entries, slice) else array.take(entries, axis=0)
             for name, array in self.arrays().items()
         }
-        return replace(self, **taken)
+        effects = () if isinstance(entries, slice) else [one.take(entries) for one in self.effects]
+        return replace(self, effects=tuple(effects), **taken)
 
     def of_candidate(self, number: int, spec: Spec) -> "Estimates":
         """Views of one candidate's entries on a path, or else of all."""

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core.data import Sparse
+from ._core.effects import KeyCodes
 from ._core.grouping import Dependence
 from ._core.status import Status
 from ._core.terms import Terms, count_terms, terms_of
@@ -183,6 +184,21 @@ _ROWS = _STACKS | {"groups", "windows"}
 _DIRECT = _MODEL | _SECOND_PASS | {"full_cov", "each"}
 _CONSTRAINED = {"constrained", "lasso", "bounds", "total"}
 _CANDIDATES = {"folds", "path", "constrained path"}
+
+# What means the same for demeaned rows as beside a column for every level, and why the rest do not.
+_ABSORBING = _DIRECT - {"degree", "scale", "ridge list", "each"} | _CONSTRAINED | _STACKS
+_ABSORBING |= {"absorb", "groups"}
+_LEFT_OUT_ROWS = "would need the effects estimated again without the rows that it leaves out"
+_NOT_ABSORBING = {
+    "degree": "would raise the demeaned columns to powers; write the powers in a formula",
+    "scale": "would measure the demeaned columns; scale the features first",
+    "ridge list": f"{_LEFT_OUT_ROWS}; pass one value",
+    "folds": f"{_LEFT_OUT_ROWS}; pass one penalty",
+    "path": "would keep the effects of every candidate; fit each penalty by itself",
+    "each": "cannot follow the problems through the demeaning; pass one penalty",
+    "cov_type": "needs each row's leverage among the effects; use 'hc1' or 'cluster'",
+    "sparse": "would be dense once demeaned; pass X.toarray()",
+}
 
 ROUTES = (
     _route(
@@ -479,6 +495,24 @@ def solve(spec: Spec, layout: Layout, dependence: Dependence | None) -> tuple[Sp
             return spec, _completed(solving, layout, out, terms)
     spec = _choose_solver(spec, layout)
     return spec, _solve_with_covariance(spec, layout, dependence)
+
+
+def solve_absorbed(
+    spec: Spec, layout: RowLayout, keys: tuple[KeyCodes, ...], dependence: Dependence | None
+) -> tuple[Spec, Estimates]:
+    """As ``solve``, with effects for the levels of these keys."""
+    from ._solvers.absorb.fit import fit_absorbed  # few calls need it, and imports are timed
+
+    lacking = set((spec.features | layout.traits) - _ABSORBING)
+    if feature := min(
+        lacking | ({"cov_type"} if spec.cov_type in ("hc2", "hc3") else set()), default=""
+    ):
+        reason = _NOT_ABSORBING.get(feature, "is not supported")
+        raise ValueError(f"{spec.describe(feature)} is not for absorb: it {reason}")
+    spec = _choose_solver(spec, layout)
+    plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
+    check(plain, layout.traits)
+    return spec, fit_absorbed(spec, plain, layout, keys, dependence, _solve_with_covariance)
 
 
 def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[()]:

@@ -85,6 +85,8 @@ class Spec:
 
     # These are set by the library. Routes must declare them too.
     halflife: bool = False  # weights decay
+    absorb: bool = False  # the plan demeans the rows, and clears this for the routes
+    has_categories: bool = False  # so a level without data must not predict as the reference
     origins: bool = False  # the estimates keep a local basis (see NeedsOriginsError)
     steps: Steps | None = field(default=None, compare=False)  # those of gradient_descent
 
@@ -189,6 +191,11 @@ class Spec:
         return replace(self, **changes)
 
     @cached_property
+    def tests_predictions(self) -> bool:
+        """Whether those that the data do not determine are NaN."""
+        return self.singular == "nan" or self.has_categories
+
+    @cached_property
     def has_dependent_rows(self) -> bool:
         return self.cov_type in ("cluster", "hac")
 
@@ -215,6 +222,7 @@ class Spec:
             "ridge list": self.leaves_one_out,
             "folds": self.folds,
             "each": self.has_each,
+            "singular": self.tests_predictions,
             "constrained": self.is_constrained,
             "constrained path": self.is_constrained and self.path,
             "dependent rows": self.has_dependent_rows,
@@ -233,6 +241,7 @@ class Spec:
             "ridge list": "a list for ridge",
             "folds": "cv" if self.cv else f"cv, which chooses among the values of {listed},",
             "each": "each(...)",
+            "sparse": "a sparse X",
         }.get(feature, feature)
 
     def shown(self) -> list[str]:
@@ -260,6 +269,7 @@ _EACH: Any = "each"
 _DEFAULTS = {one.name: one.default for one in fields(Spec)}
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Spec) if f.metadata}
 _ROUTED = [name for name in _DEFAULTS if name not in OPTIONS or OPTIONS[name].routed]
+_ROUTED.remove("has_categories")  # to a route, that is "singular"
 _take_options = itemgetter(*OPTIONS)
 _RIDGE, _LASSO, _NUMBERS = list(OPTIONS).index("ridge"), list(OPTIONS).index("lasso"), (float, int)
 

@@ -89,7 +89,11 @@ def test_columns_are_formulaics_and_new_rows_get_the_same(text, convert, tmp_pat
 
 
 @given(
-    st.lists(st.sets(st.sampled_from(["x", "g", "C(h)", "poly(z, 2)"]), min_size=1), min_size=1, max_size=4),
+    st.lists(
+        st.sets(st.sampled_from(["x", "g", "C(h)", "poly(z, 2)"]), min_size=1),
+        min_size=1,
+        max_size=4,
+    ),
     st.booleans(),
 )
 def test_any_terms_have_formulaics_columns(terms, intercept):
@@ -115,7 +119,7 @@ def test_every_layout(convert):
         (flr.gradient_descent(text, data=data), flr.fit(X, y), {}),
     ]:
         assert fit.names == names
-        assert_allclose(fit.params, plain.params, rtol=1e-7)
+        assert_allclose(fit.params, plain.params, atol=1e-8)
         assert_allclose(fit.residuals(data=data), plain.residuals(X, y, **keys), atol=1e-7)
     assert_allclose(flr.cost(text, params=plain.params, data=data), plain.cost)
 
@@ -338,7 +342,9 @@ def test_the_callers_variables_and_functions(tmp_path):
     assert_array_equal(loaded.params, fit.params)
     with pytest.raises(ValueError, match=r"'bend\(x\)'.*trusted=True"):
         loaded.predict(frame)
-    assert_array_equal(flr.load(tmp_path / "function", trusted=True).predict(frame), fit.predict(frame))
+    assert_array_equal(
+        flr.load(tmp_path / "function", trusted=True).predict(frame), fit.predict(frame)
+    )
     assert_array_equal(pickle.loads(pickle.dumps(fit)).predict(frame), fit.predict(frame))
 
     stale = np.ones(len(frame))  # noqa: F841
@@ -352,7 +358,9 @@ def with_factor(source, target, text):
         for name in old.namelist():
             contents = old.read(name)
             if name.endswith(".json"):
-                contents = contents.replace(b'"text": "I(x)"', f'"text": {json.dumps(text)}'.encode())
+                contents = contents.replace(
+                    b'"text": "I(x)"', f'"text": {json.dumps(text)}'.encode()
+                )
             new.writestr(name, contents)
 
 

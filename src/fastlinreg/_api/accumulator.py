@@ -7,6 +7,7 @@ from .. import _plan
 from .._core.typing import AnyArray
 from .._data.arguments import read_data
 from .._data.dependence import check_kind
+from .._data.model import is_formula, read_piece, spec_for
 from .._layouts.totals import PieceLayout, Totals
 from .._result import totals_file
 from .._result.files import FilePath, refuse_unclaimed, write_file
@@ -60,13 +61,14 @@ class Accumulator:
         return 0 if self._totals is None else self._totals.n_rows
 
     def update(
-        self, X: Any, y: Any, *, weights: Any = None, groups: Any = None, data: Any = None
+        self, X: Any, y: Any = None, *, weights: Any = None, groups: Any = None, data: Any = None
     ) -> Self:
         """Add a piece, and return this accumulator.
 
         Parameters
         ----------
-        X : array-like of shape (m, n), frame or column names
+        X : array-like of shape (m, n), frame, column names or formula
+            A formula's levels and transforms are those of the first piece.
         y : array-like of shape (m, *targets), frame or column names
             Every piece has the same features and targets. Frames are matched by column name.
         weights : array-like or column name, optional
@@ -81,10 +83,14 @@ class Accumulator:
         ValueError, TypeError, MemoryError
             As for ``fit``, and for a piece that does not match the earlier ones.
         """
-        if self._totals is not None:
-            X, y = self._totals.columns.arrange(X, y, data)
-        rows, labels = read_data(X, y, weights, data, self._spec, stack=False)
-        self._add(Totals.of(rows, labels, groups, data, self._spec, ranges=True))
+        if is_formula(X, y, data):
+            spec, rows, labels = read_piece(X, weights, data, self._spec, self._formula)
+        else:
+            if self._totals is not None:
+                X, y = self._totals.columns.arrange(X, y, data)
+            spec = self._spec
+            rows, labels = read_data(X, y, weights, data, spec, stack=False)
+        self._add(Totals.of(rows, labels, groups, data, spec, ranges=True))
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -154,7 +160,7 @@ class Accumulator:
         check_kind(clusters is not None, time is not None, spec)
         if self._totals is None:
             raise ValueError("there is nothing to fit yet; call update(X, y) first")
-        result = fit_totals(spec, self._totals)
+        result = fit_totals(spec_for(self._formula, spec), self._totals)
         warn_about(result)
         return result
 
@@ -173,6 +179,10 @@ class Accumulator:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.Lock())
 
+    @property
+    def _formula(self) -> Any:
+        return None if self._totals is None else self._totals.columns.labels.formula
+
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in self._spec.saved().items() if name in _SETTINGS}
 
@@ -186,9 +196,11 @@ class Accumulator:
             self._totals = before.merged(totals, self._spec.threads) if before else totals
 
 
-def restore(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> Accumulator:
+def restore(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool) -> Accumulator:
     accumulator = Accumulator(**meta["options"])
     if meta["totals"] is not None:
-        accumulator._totals = totals_file.from_stored(meta["totals"], arrays, accumulator._spec)
+        accumulator._totals = totals_file.from_stored(
+            meta["totals"], arrays, accumulator._spec, trusted
+        )
     refuse_unclaimed(arrays, accumulator._stored()[1])
     return accumulator

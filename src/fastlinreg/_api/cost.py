@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._core.memory import require_memory
-from .._data.arguments import read_data
 from .._data.descent import read_params
 from .._data.missing import refuse_missing
+from .._data.model import read_model
 from .._layouts.rows import RowLayout
 from .._plan import passes_are_cheaper
 from .._spec import read_spec
@@ -16,8 +16,8 @@ from .._spec import read_spec
 
 def cost(
     X: Any,
-    y: Any,
-    params: Any,
+    y: Any = None,
+    params: Any = None,
     *,
     data: Any = None,
     intercept: bool = True,
@@ -34,6 +34,7 @@ def cost(
     Parameters
     ----------
     X : array-like, frame or sparse matrix, shape (*batch, m, n) or (m,)
+        Or a formula, as for ``fit``.
     y : array-like, shape (*batch, m, *targets)
     params : array-like, shape (..., parameters)
         In the order of ``Fit.params``. The leading axes broadcast against (*batch, *targets).
@@ -63,7 +64,9 @@ def cost(
     from .._solvers.descent.costs import costs_at  # it loads SciPy, which is slow
 
     spec = read_spec(locals() | {"solver": "descent"})
-    rows, labels = read_data(X, y, weights, data, spec, sparse=True)
+    spec, rows, labels, _ = read_model(X, y, weights, data, spec, sparse=True)
+    if params is None:
+        raise TypeError("cost needs params, at which to measure it")
     params = read_params(params, "params", rows.n_features, labels, spec)
     problems = (*rows.batch_shape, *rows.target_shape)
     try:

@@ -6,9 +6,9 @@ from decimal import ROUND_DOWN, Context
 from typing import Any
 
 from .._core.status import Status
-from .._data.arguments import read_data
 from .._data.descent import read_init, read_steps
 from .._data.keys.keys import read_groups
+from .._data.model import read_model
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
@@ -21,7 +21,7 @@ LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
 def gradient_descent(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     learning_rate: Any = "auto",
     scale: str | None = "standard",
@@ -54,7 +54,7 @@ def gradient_descent(
     Parameters
     ----------
     X : array-like, frame or sparse matrix, shape (*batch, m, n) or (m,)
-        m rows of n features.
+        m rows of n features. Or a formula, as for ``fit``.
     y : array-like, shape (*batch, m, *targets)
         Further axes are targets that share the design.
     learning_rate : "auto", float or list of floats
@@ -120,7 +120,9 @@ def gradient_descent(
     """
     spec = read_spec(locals())
     alone = groups is None
-    rows, labels = read_data(X, y, weights, data, spec, stack=alone, sparse=alone)
+    spec, rows, labels, _ = read_model(
+        X, y, weights, data, spec, stack=alone, sparse=alone, keyed=not alone
+    )
     grouping, keys = (None, None) if alone else read_groups(groups, data, rows, labels, spec)
     layout = RowLayout(rows, grouping)
     shape = layout.batch_shape + layout.target_shape

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .._core.status import Status
-from .._data.arguments import read_data
 from .._data.dependence import read_dependence
 from .._data.folds import read_folds
+from .._data.model import read_model
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about, warn_of_few_rows
@@ -15,9 +15,10 @@ from .run import run
 
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     data: Any = None,
+    absorb: Any = None,
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
@@ -52,10 +53,14 @@ def fit(
     ----------
     X : array-like of shape (*batch, m, n), sparse matrix, frame or column names
         m rows of n features. A 1-D X is one feature. Input is never modified.
+        Or a formula such as ``"y ~ x + C(region) | firm"``, with ``data`` and without y.
     y : array-like of shape (*batch, m, *targets), frame or column names
         Axes after the rows are targets that share the design.
     data : frame, optional
         The pandas, Polars or Arrow frame that column names refer to.
+    absorb : array-like of shape (m,), a tuple of them, or column names, optional
+        Keys whose levels each get a fixed effect, in place of the intercept. Rows that are alone
+        in a level are dropped. See ``Fit.effects``.
     intercept : bool
         Fit a constant term. It is never penalised.
     weights : array-like or column name, optional
@@ -149,12 +154,13 @@ def fit(
     array([1., 2.])
     """
     spec = read_spec(locals())
-    rows, labels = read_data(X, y, weights, data, spec, sparse=True)
+    keyed = clusters is not None or time is not None
+    spec, rows, labels, absorbed = read_model(X, y, weights, data, spec, absorb, True, True, keyed)
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
     layout = RowLayout(rows)
     if spec.folds:
         layout.folds = read_folds(cv, data, rows, labels, spec)
     foreseen = not layout.is_lone and warn_of_few_rows(spec, rows)
-    result = run(spec, layout, labels, None, None, dependence)
+    result = run(spec, layout, labels, None, None, dependence, absorbed)
     warn_about(result, exempt=result.status == Status.RANK_DEFICIENT if foreseen else None)
     return result

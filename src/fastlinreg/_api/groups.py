@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._data.arguments import read_data
 from .._data.dependence import read_dependence
 from .._data.folds import read_folds
 from .._data.keys.keys import read_groups
+from .._data.model import read_model
 from .._layouts.rows import RowLayout
 from .._result.fit import Fit
 from .._result.warning import warn_about
@@ -15,10 +15,11 @@ from .run import run
 
 def fit_groups(
     X: Any,
-    y: Any,
-    groups: Any,
+    y: Any = None,
+    groups: Any = None,
     *,
     data: Any = None,
+    absorb: Any = None,
     intercept: bool = True,
     weights: Any = None,
     ridge: Any = 0.0,
@@ -47,10 +48,12 @@ def fit_groups(
 
     Parameters
     ----------
-    X : array-like of shape (m, n), frame or column names
+    X : array-like of shape (m, n), frame, column names or formula
     y : array-like of shape (m, *targets), frame or column names
     groups : array-like of shape (m,), a tuple of them, or column names
         Keys of any sortable type. A missing key follows ``missing``.
+    absorb : array-like of shape (m,), a tuple of them, or column names, optional
+        As for ``fit``. Each group has its own effects.
     data, intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
         As for ``fit``.
     lasso, bounds, total, cv, path, time_unit
@@ -86,11 +89,13 @@ def fit_groups(
     array([1., 2.])
     """
     spec = read_spec(locals())
-    rows, labels = read_data(X, y, weights, data, spec, stack=False)
+    spec, rows, labels, absorbed = read_model(
+        X, y, weights, data, spec, absorb, stack=False, keyed=True
+    )
     grouping, keys = read_groups(groups, data, rows, labels, spec)
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
     layout = RowLayout(rows, grouping)
     layout.folds = read_folds(cv, data, rows, labels, spec)
-    result = run(spec, layout, labels, keys, dependence=dependence)
+    result = run(spec, layout, labels, keys, dependence=dependence, absorbed=absorbed)
     warn_about(result)
     return result

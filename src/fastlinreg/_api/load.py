@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._core.checks import read_flag
 from .._core.typing import AnyArray
 from .._result import storage
 from .._result.files import FilePath, checking, read_file, refuse_unclaimed, unreadable
@@ -21,12 +22,15 @@ class _Watched(dict[str, AnyArray]):
         return super().__getitem__(name)
 
 
-def load(path: FilePath) -> Any:
+def load(path: FilePath, *, trusted: bool = False) -> Any:
     """Read a file that ``save`` wrote. Nothing in it is executed or unpickled.
 
     Parameters
     ----------
     path : str or Path
+    trusted : bool
+        A formula is Python. Without this, one from a file encodes later rows only if it holds
+        nothing but columns, literals, operators, NumPy's ufuncs and formulaic's transforms.
 
     Returns
     -------
@@ -50,13 +54,14 @@ def load(path: FilePath) -> Any:
     ...     load(path).params
     array([1., 2.])
     """
+    trusted = read_flag(trusted, "trusted")
     kind, meta, arrays = read_file(path)
     if kind == accumulator.KIND:
         with checking(path):
-            return accumulator.restore(meta, arrays)
+            return accumulator.restore(meta, arrays, trusted)
     if kind != storage.KIND:
         raise unreadable(path, f"it holds a {kind!r}, which this release does not know")
     with checking(path):
-        fit = storage.restore(Fit, meta, watched := _Watched(arrays))
+        fit = storage.restore(Fit, meta, watched := _Watched(arrays), trusted)
         refuse_unclaimed(arrays, watched.taken)
         return fit

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.terms import count_terms
-from .._data.arguments import read_data
 from .._data.dependence import read_dependence
 from .._data.folds import read_folds
+from .._data.model import read_model
 from .._data.windows import read_windows
 from .._layouts.rows import RowLayout
 from .._layouts.windows import WindowLayout
@@ -15,11 +15,13 @@ from .._result.warning import warn_about
 from .._spec import Spec, read_spec
 from .run import run
 
+_REQUIRED: Any = ...  # None has a meaning of its own
+
 
 def fit_rolling(
     X: Any,
-    y: Any,
-    window: Any,
+    y: Any = None,
+    window: Any = _REQUIRED,
     *,
     time: Any = None,
     groups: Any = None,
@@ -56,7 +58,7 @@ def fit_rolling(
 
     Parameters
     ----------
-    X : array-like of shape (m, n), frame or column names
+    X : array-like of shape (m, n), frame, column names or formula
     y : array-like of shape (m, *targets), frame or column names
     window : int, str, timedelta, pandas offset, span(length) or None
         A number of rows, in which dropped rows keep their place; the span (t - window, t] of
@@ -111,7 +113,10 @@ def fit_rolling(
     array([nan,  1.,  2.,  4.])
     """
     spec = read_spec(locals() | {"min_rows": 1 if min_rows is None else min_rows})
-    rows, labels = read_data(X, y, weights, data, spec, stack=False)
+    keyed = any(key is not None for key in (groups, time, clusters))
+    spec, rows, labels, _ = read_model(X, y, weights, data, spec, stack=False, keyed=keyed)
+    if window is _REQUIRED:
+        raise TypeError("fit_rolling needs window: a number of rows, a span of time, or None")
     windows, timeline = read_windows(window, time, groups, lag, halflife, data, rows, labels, spec)
     if min_rows is None:
         # With no more rows than parameters, only a penalty keeps a fit from chasing the noise.

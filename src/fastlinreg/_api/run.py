@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import _plan
+from .._core.effects import KeyCodes
 from .._core.grouping import Dependence
 from .._core.terms import terms_of
 from .._data.labels import Labels
@@ -27,12 +28,17 @@ def run(
     keys: "Keys | None" = None,
     timeline: "Timeline | None" = None,
     dependence: Dependence | None = None,
+    absorbed: tuple[KeyCodes, ...] = (),
 ) -> Fit:
     """The fit, without its warning."""
     terms = terms_of(layout.n_features, spec.degree)
     if spec.depends_on_data:
         spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
-    spec, estimates = _plan.solve(spec, layout, dependence)
+    if absorbed:
+        assert isinstance(layout, RowLayout)
+        spec, estimates = _plan.solve_absorbed(spec, layout, absorbed, dependence)
+    else:
+        spec, estimates = _plan.solve(spec, layout, dependence)
     if not spec.drop and isinstance(layout, RowLayout):
         refuse_missing(layout.data, labels, estimates)
     candidates: tuple[int, ...] = (spec.n_candidates,) if spec.path else ()

@@ -20,9 +20,6 @@ ABSORBED_KEY = "the absorbed key"
 def split_absorbed(absorb: Any, frame: Frame | None) -> list[KeyColumns]:
     if isinstance(absorb, np.ndarray) and absorb.ndim == 2:
         absorb = tuple(absorb.T)  # a column for each key
-    if isinstance(absorb, list | tuple) and frame is None and 0 < len(absorb) < 8:
-        if all(isinstance(item, str) for item in absorb) and len(set(absorb)) == len(absorb):
-            raise TypeError(f"absorb lists {absorb[0]!r}; the names of columns need data=frame")
     columns = split_keys(absorb, frame, "absorb")
     return [{name: one} for name, one in zip(names_of_keys(columns), columns, strict=True)]
 
@@ -31,6 +28,11 @@ def read_absorbed(
     keys: list[KeyColumns], data: Data, labels: Labels, spec: Spec
 ) -> tuple[tuple[KeyCodes, ...], tuple[Keys, ...]]:
     """The codes of each key, and its levels."""
+    if data.batch_shape:
+        raise ValueError(
+            "absorb is not for a stack, whose problems would each need keys; "
+            "put the rows in one table, and use fit_groups"
+        )
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     found = [encode_keys(columns, ABSORBED_KEY, rows) for columns in keys]
     return tuple(KeyCodes(c, len(levels)) for c, levels in found), tuple(own for _, own in found)

@@ -1,6 +1,6 @@
-"""The names that came with the caller's frames."""
+"""The names that came with the caller's frames, and what turns later frames into the same columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -10,10 +10,13 @@ class Labels:
     targets: tuple[str, ...] | None = None  # one name for a series, or one for each column
     library: str | None = None  # "pandas", "polars" or "pyarrow"
     index: Any = None  # the pandas index of the rows
+    # The modules of these two types import this one.
+    formula: Any = None  # a Formula
+    absorbed: tuple[Any, ...] = ()  # the Keys that are the levels of each absorbed key
 
     def without_index(self) -> "Labels":
         """What is worth keeping once the rows are gone."""
-        return self if self.index is None else Labels(self.features, self.targets, self.library)
+        return self if self.index is None else replace(self, index=None)
 
 
 NO_LABELS = Labels()

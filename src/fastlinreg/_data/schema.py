@@ -38,6 +38,7 @@ class Schema:
     def joined(self, other: "Schema") -> "Schema":
         """Raise unless the other's rows can follow ours. Unnamed columns pair by position."""
         ours, theirs = self.labels, other.labels
+        formula = _common_formula(ours.formula, theirs.formula)
         features = _common(ours.features, theirs.features, "X")
         targets = _common(ours.targets, theirs.targets, "y")
         if other.n_features != self.n_features:
@@ -49,7 +50,7 @@ class Schema:
         if len(self.keys or ()) != len(other.keys or ()):
             raise _differs(f"groups has the columns {other.keys}", self.keys)
         keys = _common(_if_named(self.keys), _if_named(other.keys), "groups") or self.keys
-        labels = Labels(features, targets, ours.library or theirs.library)
+        labels = Labels(features, targets, ours.library or theirs.library, formula=formula)
         return Schema(self.n_features, self.target_shape, self.batch_shape, labels, keys)
 
     def _y_shape(self) -> str:
@@ -64,6 +65,23 @@ def _arranged(value: Any, names: Names, what: str) -> Any:
 
 def _if_named(keys: Names) -> Names:
     return None if keys is None or list(keys) == default_names(len(keys)) else keys
+
+
+def _common_formula(ours: Any, theirs: Any) -> Any:
+    if ours is theirs:
+        return ours
+    from .formula.stored import first_difference
+
+    earlier, later = ("no formula" if one is None else repr(one.text) for one in (ours, theirs))
+    if earlier != later:
+        raise _differs(f"the columns come from {later}", earlier)
+    if text := first_difference(ours, theirs):
+        raise ValueError(
+            f"the pieces do not match: they encode {text!r} differently, since each learned it "
+            "from its own first rows; declare levels, as in C(column, levels=[...]), and give "
+            "transforms their centres, scales and knots"
+        )
+    return ours
 
 
 def _common(ours: Names, theirs: Names, what: str) -> Names:

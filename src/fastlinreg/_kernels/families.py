@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
-from .._core.typing import AnyArray, Floats, Ints
+from .._core.typing import AnyArray, Floats, Ints, RowIndex
 from .model import Model, Output
 from .rows import Rows
 from .runs import Runs
@@ -251,4 +251,43 @@ class MatrixKernels(Protocol):
         out: Floats,
         share: int,
         shares: int,
+    ) -> None: ...
+
+
+class Indicators(Protocol):
+    def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
+    def demean(
+        self,
+        start: int,
+        stop: int,
+        values: Floats,
+        step: Floats | None,
+        origin: Floats,
+        means: Floats,
+        gradient: Floats,
+        squares: Floats,
+        largest: Floats,
+    ) -> None: ...
+
+
+class SparseRows(Protocol):
+    def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
+    def solve(self, inverse_pivots: Floats, table: Floats) -> None: ...
+
+
+class AbsorbKernels(Protocol):
+    """absorb/."""
+
+    n_lanes: int
+    Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]
+    SparseRows: Callable[[Ints, RowIndex, Floats], SparseRows]
+
+    def copy_rows(
+        self, source: Rows, rows: RowIndex, targets: RowIndex, places: RowIndex, out: Floats
+    ) -> None: ...
+    def add_dots(
+        self, a: Floats, b: Floats | None, weights: Floats | None, owners: RowIndex, out: Floats
+    ) -> None: ...
+    def add_scaled(
+        self, a: Floats, factors: Floats, b: Floats | None, owners: RowIndex, out: Floats
     ) -> None: ...

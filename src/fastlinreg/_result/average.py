@@ -52,6 +52,8 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
     out.lags, out.n_clusters, out.null_test, out.local = np.full(entries, lags), None, None, None
     out = out.with_origins(fit._terms.n_features)
     out.root = np.pad(root, [(0, 0), (0, 0), (1 - fit._spec.intercept, 0)])
+    if fit._labels.absorbed:
+        out.spans_constant = np.ones(entries, np.bool_)
     if axes.batch:
         left, labels = ProblemAxes((), axes.batch[1:], axes.targets), fit._labels
     else:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.status import Status
 from .._core.terms import distinct_names
+from .effects import name_of_key
 from .figures import Figures
 from .report import Report, Table, latex_text
 
@@ -154,10 +155,15 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
             ".3f",
         )
 
+    def absorbs(name: str) -> _Row:
+        return row(f"{name} effects", lambda fit: "yes" if name in _absorbed(fit) else "no")
+
     rows = [
+        *map(absorbs, dict.fromkeys(name for fit in fits for name in _absorbed(fit))),
         row("n_obs", lambda fit: None if fit._is_average else fit.n_obs, ","),
         row("fits averaged", lambda fit: fit.n_obs if fit._is_average else None, ","),
         *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
+        row("r2_within", lambda fit: fit.r2_within, ".3f"),
         row("errors", _kind_of_errors),
         row("clusters", lambda fit: fit.n_clusters, ","),
         row("lags", lambda fit: fit.lags, ","),
@@ -167,6 +173,10 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
     if not all(fit.ok for fit in fits):
         rows.append(row("status", lambda fit: fit.status.name))
     return [one for one in rows if any(cell.text for cell in one.cells)]
+
+
+def _absorbed(fit: Figures) -> list[str]:
+    return list(map(name_of_key, fit._labels.absorbed))
 
 
 def _is_uncentred(fit: Figures) -> bool:
@@ -196,5 +206,7 @@ def _notes(fits: Sequence[Figures], estimates: list[_Row], stars: Sequence[float
     if any(cell.text == _ALIASED for row in estimates for cell in row.cells):
         notes.append(f"{_ALIASED}: the data do not determine this parameter.")
     if any(fit.status is Status.NOT_CONVERGED for fit in fits):
-        notes.append(f"{_UNCONVERGED} The descent stopped short of the least cost.")
+        notes.append(
+            f"{_UNCONVERGED} The solver did not reach, or could not verify, the least cost."
+        )
     return notes

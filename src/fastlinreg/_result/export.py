@@ -112,6 +112,7 @@ def _of_parameters(fit: Figures, stat: str, level: float) -> Floats:
 
 def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
+    names += [name for name in ("r2_within", "n_singletons") if getattr(fit, name) is not None]
     if not fit._axes.candidates or not fit._spec.path:
         names += penalty_names(fit)
     names += [name for name in ("n_clusters", "lags") if getattr(fit, name) is not None]

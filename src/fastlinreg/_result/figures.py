@@ -1,10 +1,12 @@
 """The arrays of a ``Fit``, shaped for the caller and derived on first use."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._core.effects import EffectTable
 from .._core.memory import require_memory
 from .._core.status import Status
 from .._core.terms import Terms
@@ -14,6 +16,7 @@ from .._data.labels import Labels
 from .._estimates import Estimates
 from .._spec import Spec
 from .axes import ProblemAxes
+from .effects import Effects, name_of_key, spread_out
 
 _HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
 
@@ -243,6 +246,50 @@ class Figures:
         return self._shaped(1 - self._estimates.unexplained)
 
     @cached_property
+    def r2_within(self) -> Any:
+        """The share that is explained of what the absorbed effects leave. None without those."""
+        unexplained = self._estimates.unexplained_within
+        return None if unexplained is None else self._shaped(1 - unexplained)
+
+    @cached_property
+    def effects(self) -> Mapping[str, Effects] | None:
+        """Each absorbed key's ``levels``, and their ``values`` of shape ``(*shape, levels)``.
+
+        A value is NaN where a problem lacks the level. In each connected set, the least level of
+        every key after the first is 0. None without absorbed keys.
+        """
+        if not (tables := self._estimates.effects):
+            return None
+        found = [
+            spread_out(table, levels, self.shape, len(self._solved))
+            for table, levels in zip(
+                self._effects_about_zero(tables), self._labels.absorbed, strict=True
+            )
+        ]
+        return dict(zip(map(name_of_key, self._labels.absorbed), found, strict=True))
+
+    def _effects_about_zero(self, tables: tuple[EffectTable, ...]) -> list[EffectTable]:
+        """They are kept about the local basis's origin. The first key takes its constant."""
+        own, first = self._estimates, tables[0]
+        assert own.local is not None
+        assert own.origin is not None
+        with np.errstate(all="ignore"):
+            constant = self._terms.shift(own.local, own.origin)[:, 0] + own.target_origin
+        values = first.values + constant[first.cells // max(first.n_levels, 1)]
+        return [first._replace(values=values), *tables[1:]]
+
+    @cached_property
+    def n_singletons(self) -> Any:
+        """The rows dropped for being alone in an absorbed level. None without absorbed keys."""
+        count = self._estimates.n_singletons
+        return None if count is None else self._shaped(count)
+
+    @property
+    def formula(self) -> str | None:
+        """The formula that was fitted, if any."""
+        return None if self._labels.formula is None else str(self._labels.formula.text)
+
+    @cached_property
     def adj_r2(self) -> Any:
         """``r2``, adjusted for the degrees of freedom used."""
         rows = self._estimates.effective_rows
@@ -257,7 +304,7 @@ class Figures:
 
     @cached_property
     def rank(self) -> Any:
-        """The rank of the design, counting the intercept; 0 where there is no solution.
+        """The rank of the design, with the intercept or absorbed levels; 0 where there is no solution.
 
         With a lasso or a constraint, it counts only the coefficients that are free to move.
         """

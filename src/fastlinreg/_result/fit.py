@@ -190,7 +190,13 @@ class Fit(Figures):
         return average(self, lags)
 
     def predict(
-        self, X: Any = None, *, groups: Any = None, unknown: str = "raise", data: Any = None
+        self,
+        X: Any = None,
+        *,
+        groups: Any = None,
+        absorb: Any = None,
+        unknown: str = "raise",
+        data: Any = None,
     ) -> Floats:
         """Return the fitted values at the rows of X.
 
@@ -199,11 +205,13 @@ class Fit(Figures):
         X : array-like, sparse matrix, frame or column names
             The original features, ``(m, n)``; a 1-D X is one feature. A stack of fits takes
             one design for all, or ``(*batch, m, n)``. A rolling fit applies row i's fit to
-            row i. Frames are matched by column name, and may be given as ``data`` alone.
-        groups : array-like or column names
-            The key of each row, for a fit by group.
+            row i. Frames are matched by column name, and may be given as ``data`` alone. A fit of
+            a formula takes a frame, and encodes it as the fitted one.
+        groups, absorb : array-like or column names
+            The keys of each row, for a fit by group and for absorbed keys. By default, the
+            frame's columns of the names that were fitted.
         unknown : {"raise", "nan"}
-            What to do with a key that is missing, or that the fit has not seen.
+            What to do with a key that is missing, and with a key or level that the fit has not seen.
         data : frame, optional
             The frame that column names refer to.
 
@@ -211,7 +219,7 @@ class Fit(Figures):
         -------
         ndarray of shape (*batch, m, *targets)
             Shaped like y, after any axis of candidates. NaN for a row with a missing
-            value and for a problem without a solution.
+            value, for a problem without a solution, and for levels that the data do not determine.
 
         Raises
         ------
@@ -224,19 +232,27 @@ class Fit(Figures):
         >>> fit.predict([5])
         array([12.])
         """
-        return prediction.predict(self, read_points(self, X, groups, unknown, data))
+        return prediction.predict(self, read_points(self, X, groups, absorb, unknown, data))
 
     def residuals(
-        self, X: Any, y: Any, *, groups: Any = None, unknown: str = "raise", data: Any = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        absorb: Any = None,
+        unknown: str = "raise",
+        data: Any = None,
     ) -> Floats:
         """Return ``y - predict(X)``, without weights.
 
         Parameters
         ----------
-        X, groups, unknown, data
+        X, groups, absorb, unknown, data
             As for ``predict``.
-        y : array-like, frame or column names
-            ``(*batch, m, *targets)``. With one design for all, it may be one y for all.
+        y : array-like, frame or column names, optional
+            ``(*batch, m, *targets)``. With one design for all, it may be one y for all. By
+            default, the frame's columns of the names that were fitted.
 
         Returns
         -------
@@ -253,7 +269,7 @@ class Fit(Figures):
         >>> fit.residuals([4], [10])
         array([0.3])
         """
-        points = read_points(self, X, groups, unknown, data)
+        points = read_points(self, X, groups, absorb, unknown, data)
         return Observed(self, points, y, data).minus(*prediction.predict_in_parts(self, points))
 
     def predict_interval(
@@ -297,7 +313,12 @@ class Fit(Figures):
         >>> [round(float(end[0]), 2) for end in fit.predict_interval([5])]
         [9.37, 14.63]
         """
-        points = read_points(self, X, groups, unknown, data)
+        if self._labels.absorbed:
+            raise ValueError(
+                "predict_interval needs the covariance of the absorbed effects, which is never "
+                "formed; fit the keys as C(key) in a formula"
+            )
+        points = read_points(self, X, groups, None, unknown, data)
         precision = read_new_weights(self, points, kind, weights, data)
         return prediction.predict_interval(self, points, level, precision)
 
@@ -396,10 +417,11 @@ class Fit(Figures):
 
     def plot_residuals(
         self,
-        X: Any,
-        y: Any,
+        X: Any = None,
+        y: Any = None,
         *,
         groups: Any = None,
+        absorb: Any = None,
         unknown: str = "raise",
         data: Any = None,
         ax: "Axes | None" = None,
@@ -408,12 +430,12 @@ class Fit(Figures):
 
         Parameters
         ----------
-        X, y, groups, unknown, data
+        X, y, groups, absorb, unknown, data
             As for ``residuals``.
         ax : matplotlib Axes, optional
             Where to draw; by default a new figure. The axes are returned.
         """
-        points = read_points(self, X, groups, unknown, data)
+        points = read_points(self, X, groups, absorb, unknown, data)
         observed = Observed(self, points, y, data)
         residuals = observed.minus(*prediction.predict_in_parts(self, points))
         return plots.plot_residuals(self, prediction.predict(self, points), residuals, ax)

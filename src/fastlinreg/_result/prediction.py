@@ -16,9 +16,10 @@ from .._core.data import ALL, Operand, Pick, Sparse, remainder_in
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
 from .._core.status import Status
-from .._core.typing import AnyArray, Floats, Ints
+from .._core.typing import AnyArray, Flags, Floats, Ints, RowIndex
 from .._cov import inference
 from .._parallel import run, slices
+from .effects import EffectsOfRows
 from .figures import Figures
 
 _BLOCK_VALUES = 2**17
@@ -35,6 +36,10 @@ class Points:
     n_rows: int
     owners: Ints | None  # the group of each row, or -1
     index: Any  # the pandas index of the rows
+    levels: tuple[RowIndex, ...] = ()  # of each absorbed key, or -1
+    absent: Flags | None = None  # rows that are missing, though the design does not show it
+    # Where else to look for y by name: a frame, or a formula's encoder of one.
+    source: Any = None
 
 
 def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
@@ -107,17 +112,20 @@ class _Evaluator:
         self.upper = np.empty(shape if spread else 0)
         self.weights: Floats = np.empty(0)
         self.levels: Floats | None = None  # if given, it takes the targets' origins from `mean`
-        wants_nan = spread or fit._spec.singular == "nan"
-        self.null_test = (
-            fit._estimates.null_test if wants_nan and fit._estimates.aliased.any() else None
-        )
+        estimates, self.null_test, self.effects = fit._estimates, None, None
+        if (spread or fit._spec.tests_predictions) and estimates.aliased.any():
+            self.null_test = estimates.absorbed_test if estimates.effects else estimates.null_test
+        if estimates.effects:
+            self.entries = np.arange(len(estimates.status))
+            self.effects = EffectsOfRows(
+                estimates.effects, points.levels, len(self.entries), self.mean.size
+            )
         self.sparse = (
             isinstance(points.design, Sparse)
             and fit._terms.degree == 1
             and not (self.paired or spread)
             and self.null_test is None
         )
-        estimates = fit._estimates
         self.origin, self.target_origin = estimates.origin, estimates.target_origin
         self.params = estimates.params if estimates.local is None else estimates.local
         self.constant = self.params.shape[1] - fit._terms.count
@@ -132,6 +140,9 @@ class _Evaluator:
         # BLAS has threads of its own, which must not run inside the pool's.
         calls_blas = not self.paired and (self.spread or self.shared or self.mean.shape[-1] > 1)
         run(self._fill, self._blocks(), 1 if calls_blas else self.fit._spec.threads)
+        if self.points.absent is not None:
+            for output in (self.mean, self.upper) if self.spread else (self.mean,):
+                output[:, :, self.points.absent] = np.nan
 
     def _blocks(self) -> list[tuple[int, slice, slice, slice]]:
         rates, problems, rows, targets = self.mean.shape
@@ -179,6 +190,10 @@ class _Evaluator:
                 _combine(terms, params[..., self.constant :], mean)
             if self.constant:
                 mean += params[:, None, :, 0]
+            if self.effects:
+                own = (rows, None, None) if self.paired else (None, rows, None)
+                effects, drifts = self.effects.at(of_block(self.entries)[:, None], own)
+                mean += effects
             if self.target_origin is not None and self.levels is not None:
                 view(self.levels)[...] = of_block(self.target_origin)[:, None]
             elif self.target_origin is not None:
@@ -190,7 +205,10 @@ class _Evaluator:
             if not known.all():
                 np.copyto(mean, np.nan, where=~known[:, None, :])
             if self.null_test is not None:
-                undetermined = is_undetermined(terms, of_block(self.null_test)[:, :, None])
+                tests = of_block(self.null_test)[:, :, None]
+                if self.effects:
+                    terms, tests = _less_drifts(terms, tests, drifts.swapaxes(1, 2))
+                undetermined = is_undetermined(terms, tests)
                 np.copyto(mean, np.nan, where=undetermined.swapaxes(1, 2))
             if self.spread:
                 root, sigma = of_block(self.spread.root), of_block(self.spread.sigma)
@@ -214,6 +232,14 @@ class _Evaluator:
             if (low := remainder_in(self.points.design, block, problems, rows)) is not None:
                 x += arranged(low)
         return self.fit._terms.expand(x)
+
+
+def _less_drifts(terms: Floats, tests: Floats, drifts: Floats) -> tuple[Floats, Floats]:
+    """The drifts as one more term, which a null test subtracts."""
+    shape = np.broadcast_shapes(terms.shape[:-1], drifts.shape)
+    parts = [np.broadcast_to(one, (*shape, one.shape[-1])) for one in (terms, drifts[..., None])]
+    last = np.broadcast_to([[-1.0], [0.0]], (*tests.shape[:-1], 1))
+    return np.concatenate(parts, axis=-1), np.concatenate([tests, last], axis=-1)
 
 
 def _sparse_product(design: Sparse, rows: slice, coef: Floats, origin: Floats | None) -> Floats:

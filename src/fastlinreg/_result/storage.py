@@ -1,11 +1,13 @@
 """A fit as the header and arrays of a file, and back. docs/saving.md lists them."""
 
 import math
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._core.checks import read_choice, read_count
+from .._core.effects import EffectTable
 from .._core.status import Status
 from .._core.terms import Terms, terms_of
 from .._core.typing import AnyArray
@@ -49,10 +51,39 @@ def save(fit: Figures, path: FilePath) -> None:
         arrays |= key_arrays
     if axes.timeline is not None:
         meta["timeline"] = axes.timeline.to_stored(arrays)
-    write_file(path, KIND, meta, arrays)
+    if labels.absorbed:
+        meta["absorbed"] = [
+            levels.store(f"absorbed{at}/", arrays) for at, levels in enumerate(labels.absorbed)
+        ]
+    for at, table in enumerate(fit._estimates.effects):
+        arrays |= {f"absorbed{at}/{name}": array for name, array in table.arrays().items()}
+    write_file(path, KIND, meta | store_formula(labels, arrays), arrays)
 
 
-def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]) -> AnyFit:
+def store_formula(labels: Labels, arrays: dict[str, AnyArray]) -> dict[str, Any]:
+    if labels.formula is None:
+        return {}
+    from .._data.formula.stored import to_stored
+
+    return {"formula": to_stored(labels.formula, arrays)}
+
+
+def with_formula(
+    labels: Labels, meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
+) -> Labels:
+    if "formula" not in meta:
+        return labels
+    from .._data.formula.stored import from_stored
+
+    formula = from_stored(meta["formula"], arrays, trusted)
+    names = tuple(name for block in formula.features for name in block.names)
+    _require(names == (labels.features or ()), "the formula")
+    return replace(labels, formula=formula)
+
+
+def restore(
+    cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
+) -> AnyFit:
     """Build the fit, checking that its parts agree, so that a bad file fails here and now."""
     _require(set(meta["options"]) <= set(OPTIONS) and meta["solver"] != "auto", "an option")
     spec = restore_spec(meta["options"] | {"solver": meta["solver"]})
@@ -88,7 +119,39 @@ def restore(cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray]
     _require(keys is None or (len(keys),) == batch, "the number of keys")
     _require(index is None or (len(index),) == batch, "the length of the index")
     _require(timeline is None or timeline.owners.shape == batch, "array 'owners'")
-    return cls(estimates, axes, spec, terms, Labels(features, targets, library))
+    absorbed = tuple(
+        Keys.from_stored(own, arrays, f"absorbed{at}/")
+        for at, own in enumerate(meta.get("absorbed", ()))
+    )
+    if estimates.absorbed_rank is not None:
+        estimates.effects = _restore_effects(arrays, absorbed, estimates)
+    labels = with_formula(
+        Labels(features, targets, library, absorbed=absorbed), meta, arrays, trusted
+    )
+    if labels.formula is not None:
+        spec = spec.changed(has_categories=labels.formula.has_categories)
+    return cls(estimates, axes, spec, terms, labels)
+
+
+def _restore_effects(
+    arrays: dict[str, AnyArray], absorbed: tuple[Keys, ...], estimates: Estimates
+) -> tuple[EffectTable, ...]:
+    _require(bool(absorbed) and estimates.local is not None, "array 'absorbed_rank'")
+    names = ["values", *["probes"] * (len(absorbed) > 1)]
+    names += ["drifts"] * (estimates.absorbed_test is not None)
+    tables = []
+    for at, levels in enumerate(absorbed):
+        cells = arrays[f"absorbed{at}/cells"]
+        figures = {name: arrays[f"absorbed{at}/{name}"] for name in names}
+        ends = np.r_[-1, cells, len(levels) * len(estimates.status)]
+        _require(
+            cells.dtype == "i8"
+            and bool((np.diff(ends) > 0).all())
+            and all((one.dtype, one.shape) == ("f8", cells.shape) for one in figures.values()),
+            "the table of effects",
+        )
+        tables.append(EffectTable(len(levels), cells, **figures))
+    return tuple(tables)
 
 
 def _restore_estimates(
@@ -102,6 +165,9 @@ def _restore_estimates(
         **dict.fromkeys(["lasso", "cv_root"], ("f8", ())),
         **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor", "log_weights"], ("f8", ())),
         **dict.fromkeys(["n_obs", "n_iter", "lags", "n_clusters", "df_test", "design"], ("i8", ())),
+        **dict.fromkeys(["absorbed_rank", "n_singletons"], ("i8", ())),
+        "unexplained_within": ("f8", ()),
+        "absorbed_test": ("f8", (2, terms.count + 1)),
         "df_params": ("i8", (k,)),
         "rank": ("i4", ()),
         "status": ("i1", ()),

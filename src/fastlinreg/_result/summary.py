@@ -5,6 +5,7 @@ import numpy as np
 from .._core.penalties import has_candidates, steps_of
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
+from .effects import levels_in_use, name_of_key
 from .figures import Figures
 from .naming import batch_noun, candidate_noun, counted, penalty_names
 from .report import Report, Table
@@ -30,6 +31,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
     if fit._estimates.clipped is not None and fit._estimates.clipped.any():
         notes.append("Negative eigenvalues of the covariance are set to 0, so joint tests are NaN.")
+    notes += _why_no_errors(fit)
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
@@ -37,10 +39,16 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
             notes.insert(0, "The data do not determine aliased coefficients; they are left out.")
         tables = [_spreads(fit, shown), *([_candidates(fit)] if fit._axes.candidates else [])]
         return Report(
-            _title(fit), [_settings(fit), _status_counts(fit._estimates.status)], tables, notes
+            _title(fit),
+            [*_model(fit), _settings(fit), _status_counts(fit._estimates.status)],
+            tables,
+            notes,
         )
     return Report(
-        _title(fit), [_settings(fit), _statistics(fit)], [_coefficients(fit, level, shown)], notes
+        _title(fit),
+        [*_model(fit), _settings(fit), _statistics(fit)],
+        [_coefficients(fit, level, shown)],
+        notes,
     )
 
 
@@ -73,10 +81,37 @@ def _title(fit: Figures) -> str:
     return f"Fit of {' x '.join(sizes)}, shape {fit.shape}"
 
 
+def _why_no_errors(fit: Figures) -> list[str]:
+    """Where the solver is the cause. The diagnosis of a status tells the other causes."""
+    own = fit._estimates
+    if fit.solver != "descent" or fit._spec.ridge or fit._is_average:
+        return []
+    due = ~fit._undetermined & (fit._solved & (fit._df > 0))[:, None]
+    lacking = (due & np.isnan(own.stderr)).any(axis=1)
+    if (lacking & (own.status <= Status.RANK_DEFICIENT)).any():
+        return [
+            "Standard errors are NaN, since a descent on the rows factors no matrix. fit takes it "
+            "unasked beyond 10,000 rows and columns. Use solver='normal' in fit, or absorb= for "
+            "a category of many levels."
+        ]
+    return ["Standard errors are NaN where the descent did not converge."] * bool(lacking.any())
+
+
+def _model(fit: Figures) -> list[str]:
+    keys = list(map(name_of_key, fit._labels.absorbed))
+    for at, table in enumerate(fit._estimates.effects):
+        keys[at] += f" ({counted(len(levels_in_use(table)), 'level')})"
+    line = f"absorbs {', '.join(keys)}"
+    if not fit.shape and fit.n_singletons:
+        line += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
+    return [fit.formula] * bool(fit.formula) + [line] * bool(keys)  # type: ignore[list-item]
+
+
 def _settings(fit: Figures) -> str:
     spec = fit._spec
+    shown = (spec.changed(intercept=True) if fit._labels.absorbed else spec).shown()
     words = [counted(len(fit._names), "parameter")]
-    words += ["active set" if spec.is_constrained else _SOLVERS[fit.solver], *spec.shown()]
+    words += ["active set" if spec.is_constrained else _SOLVERS[fit.solver], *shown]
     words += [_penalty(fit, name) for name in penalty_names(fit)]
     if spec.folds:
         words.append("folds by label" if spec.folds == "labels" else f"{spec.folds} folds")
@@ -113,6 +148,7 @@ def _errors(fit: Figures) -> str:
 
 def _statistics(fit: Figures) -> str:
     r2 = f"{fit.r2:.6g}" + " (uncentred)" * bool(fit._uncentred[0])
+    r2 += "" if fit.r2_within is None else f", r2_within {fit.r2_within:.6g}"
     return (
         f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
         f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
@@ -151,7 +187,11 @@ def _spreads(fit: Figures, shown: int) -> Table:
         figures.append(("(r2)", r2[~uncentred]))
     if uncentred.any():
         figures.append(("(r2, uncentred)", r2[uncentred]))
+    if fit.r2_within is not None:
+        figures.append(("(r2_within)", fit.r2_within))
     figures += [("(sigma)", fit.sigma), ("(n_obs)", fit.n_obs)]
+    if np.any(fit.n_singletons):
+        figures.append(("(n_singletons)", fit.n_singletons))
     varied = [
         name for name in penalty_names(fit) if not isinstance(getattr(fit._spec, name), float)
     ]

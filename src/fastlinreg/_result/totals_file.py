@@ -7,10 +7,12 @@ from .._core.terms import count_terms
 from .._core.typing import AnyArray
 from .._data.keys.keys import Keys
 from .._data.labels import Labels
+from .._data.model import spec_for
 from .._data.schema import Names, Schema
 from .._layouts.summaries import record_size
 from .._layouts.totals import Shelf, Totals
 from .._spec import Spec
+from .storage import store_formula, with_formula
 
 
 def to_stored(totals: Totals) -> tuple[dict[str, Any], dict[str, AnyArray]]:
@@ -34,14 +36,18 @@ def to_stored(totals: Totals) -> tuple[dict[str, Any], dict[str, AnyArray]]:
         "keys": columns.keys,
         "shelves": shelves,
     }
-    return meta, arrays
+    return meta | store_formula(columns.labels, arrays), arrays
 
 
-def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], spec: Spec) -> Totals:
+def from_stored(
+    meta: dict[str, Any], arrays: dict[str, AnyArray], spec: Spec, trusted: bool
+) -> Totals:
     """Build the totals, checking that their parts agree, so that a bad file fails here and now."""
     rounding = arrays["rounding"]
     library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
     labels = Labels(_names(meta["features"]), _names(meta["targets"]), library)
+    labels = with_formula(labels, meta, arrays, trusted)
+    spec = spec_for(labels.formula, spec)
     target_shape = tuple(read_count(size, "target_shape", least=0) for size in meta["target_shape"])
     columns = Schema(len(rounding), target_shape, (), labels, _names(meta["keys"]))
     shelves = []

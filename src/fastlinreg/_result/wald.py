@@ -90,13 +90,18 @@ def _test_every_slope(fit: Figures) -> _Found:
     estimates, first, df = fit._estimates, int(fit._spec.intercept), fit._df_test
     estimate, stderr = estimates.params[:, first:], estimates.stderr[:, first:]
     n_tested = np.maximum(estimates.rank - ~fit._uncentred, 0).astype(np.int64)
+    # Absorbed effects stand for the intercept, but have no place among the parameters.
+    has_constant = bool(first or fit._labels.absorbed)
+    if estimates.absorbed_rank is not None:
+        n_tested = estimates.rank - estimates.absorbed_rank
     if fit._is_average:
         n_tested = np.count_nonzero(~estimates.aliased, axis=1)
     if fit._spec.cov_type == "classical" and estimates.df_resid is None:
-        unexplained = estimates.unexplained
+        within = estimates.unexplained_within
+        unexplained = estimates.unexplained if within is None else within
         fvalue = (1 - unexplained) / unexplained * df / np.where(n_tested, n_tested, np.nan)
         fvalue[(df <= 0) | (estimates.status > Status.RANK_DEFICIENT)] = np.nan
-    elif not (first or fit._uncentred.all()):
+    elif not (has_constant or fit._uncentred.all()):
         raise ValueError(
             "the columns span a constant, which is no slope: name the slopes to test, or leave "
             "the constant to intercept=True"
@@ -112,11 +117,11 @@ def _test_every_slope(fit: Figures) -> _Found:
             assert own.local is not None
             assert own.root is not None
             assert own.target_origin is not None
-            gaps, root = own.local.copy(), own.root[:, :, first:]
+            gaps, root = own.local.copy(), own.root[:, :, has_constant:]
             gaps[:, 0] += own.target_origin
             gaps[:, 1:][own.aliased & np.isnan(gaps[:, 1:])] = 0  # never determined in an average
             fvalue[part] = _wald(
-                gaps[:, first:], root, np.hypot.reduce(root, axis=1), n_tested[part]
+                gaps[:, has_constant:], root, np.hypot.reduce(root, axis=1), n_tested[part]
             )
         is_singular = estimates.status == Status.RANK_DEFICIENT
         # Only then is a singular fit's covariance that of its aliased parameters too.

@@ -116,12 +116,24 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
         least, n_obs = fit._spec.min_rows, fit._estimates.n_obs[affected]
         if fit._spec.folds and (n_obs >= least).any():
             return "too few usable rows for the folds of cv, so the parameters are NaN."
+        alone = fit._estimates.n_singletons
+        if alone is not None and alone[affected].any():
+            return (
+                f"fewer than {counted(least, 'row')} left once those alone in an absorbed level "
+                "are dropped, so the parameters are NaN. Absorb fewer or coarser keys."
+            )
         if least > 1:
             return (
                 f"fewer than min_rows={least} usable rows, so the parameters are NaN. "
                 "Lower min_rows to fit what there is."
             )
         return "no usable rows, so the parameters are NaN. Check for missing values and weights."
+    if status is Status.NOT_CONVERGED and fit._labels.absorbed:
+        return (
+            "the slopes could not be verified to 1e-8, so their errors are NaN. Either the features "
+            "are nearly dependent once the effects are removed (see Fit.cond), or the iteration "
+            "for those stalled. Centre features before taking powers, or drop a feature or a key."
+        )
     if status is Status.NOT_CONVERGED and fit._spec.is_constrained:
         return (
             "the optimality conditions could not be verified to 1e-8, since the terms are too "
@@ -160,13 +172,20 @@ def _dependence(fit: Figures, entry: int) -> str:
         return "the columns are linearly dependent"
     names = listing([repr(term_name(fit, c)) for c in columns[:_COLUMNS_NAMED]], len(columns))
     flat = "constant" if fit._spec.intercept else "all zeros"
+    dependent = "linearly dependent"
+    if fit._labels.absorbed:
+        flat, dependent = (
+            "explained by the absorbed effects",
+            f"{dependent} beside the absorbed effects",
+        )
     if fit._spec.is_constrained and len(columns) > 1:
         return f"columns {names} tie"
     if len(columns) == 1:
         return f"column {names} is {flat}"
     # If each of them costs the rank one, none adds anything even by itself.
     shortfall = estimates.params.shape[1] - estimates.rank[entry]
-    return f"columns {names} are {flat if len(columns) == shortfall else 'linearly dependent'}"
+    shortfall += 0 if estimates.absorbed_rank is None else estimates.absorbed_rank[entry]
+    return f"columns {names} are {flat if len(columns) == shortfall else dependent}"
 
 
 def _levels_to_caller() -> int:

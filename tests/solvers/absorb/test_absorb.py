@@ -52,7 +52,8 @@ def assert_as_with_indicators(fit, X, y, keys, weights=None, counts_exactly=True
         assert fit.rank == exact.rank
         assert_allclose(fit.stderr, exact.stderr[1 : n + 1], rtol=1e-6, atol=1e-12)
     fitted = fit.predict(X, absorb=keys, unknown="nan")
-    spread = 1e-7 * np.std(y[kept]) + 1e-13
+    # The effects are floats, so they carry the rounding of what they cancel.
+    spread = 1e-7 * np.std(y[kept]) + 1e-13 + 1e-15 * np.ptp(X[kept], axis=0) @ np.abs(fit.coef)
     assert_allclose(fitted[kept], exact.predict(np.c_[X[kept], D]), rtol=0, atol=spread)
 
 
@@ -109,7 +110,10 @@ def test_agrees_with_exact_arithmetic(kernel, panel, weighted):
 @given(st.data())
 def test_any_small_panel(kernel, data):
     rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
-    m, counts = data.draw(st.integers(1, 30)), data.draw(st.lists(st.integers(1, 7), min_size=1, max_size=3))
+    m, counts = (
+        data.draw(st.integers(1, 30)),
+        data.draw(st.lists(st.integers(1, 7), min_size=1, max_size=3)),
+    )
     keys = tuple(rng.integers(count, size=m) for count in counts)
     X, y = rng.integers(-2, 3, (m, 2)) * 1.0, rng.integers(-9, 9, m) * 1.0
     y[rng.random(m) < 0.1] = np.nan
@@ -178,7 +182,9 @@ def next_firm(rng):
 def lollipop(rng):
     """A chain that hangs from a well connected core."""
     worker, firm = path(rng)
-    return np.r_[worker, rng.integers(4999, 9000, 9000)], np.r_[firm, rng.integers(5000, 5500, 9000)]
+    return np.r_[worker, rng.integers(4999, 9000, 9000)], np.r_[
+        firm, rng.integers(5000, 5500, 9000)
+    ]
 
 
 def band(rng):
@@ -379,7 +385,10 @@ def test_effects_add_up_to_the_predictions():
     X, y, keys = problem(unconnected)
     X += 1000
     fit = flr.fit(X, y, absorb=keys)
-    parts = [own.values[own.levels.searchsorted(key)] for own, key in zip(fit.effects.values(), keys, strict=True)]
+    parts = [
+        own.values[own.levels.searchsorted(key)]
+        for own, key in zip(fit.effects.values(), keys, strict=True)
+    ]
     assert_allclose(X @ fit.coef + sum(parts), fit.predict(X, absorb=keys), atol=1e-9)
     assert list(fit.effects["key1"].levels[fit.effects["key1"].values == 0]) == [0, 5, 10]
 
@@ -543,7 +552,9 @@ def test_kernels_check_their_indexes(kernel):
         lambda: kernels.add_dots(table, table, None, codes, table),
         lambda: kernels.add_scaled(table, table, None, codes, table),
         lambda: kernels.SparseRows(np.array([0, 1, 2]), codes, np.ones(2)),
-        lambda: kernels.Indicators(np.array([0, 2]), np.ones(1), codes[:1], 1, codes[None], 2, None),
+        lambda: kernels.Indicators(
+            np.array([0, 2]), np.ones(1), codes[:1], 1, codes[None], 2, None
+        ),
         lambda: levels.put(codes, 0, codes, codes.copy()),
         lambda: levels.connected_sets(codes, codes, 2),
         lambda: levels.without_singletons(codes[None], 2),

@@ -13,6 +13,7 @@ from ..frames import Frame, Series
 from ..keys.codes import encode_keys
 from ..keys.columns import read_own_order
 from ..keys.groups import RowContext
+from ..records import Record
 
 _OBJECTS = {  # what pandas may find in a column of objects
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "numbers"),
@@ -47,7 +48,9 @@ def numbers_of(series: Series) -> AnyArray:
     chunks = real_chunks(series, f"column {series.name!r}")
     if any(nulls is not None and nulls.any() for nulls in map(nulls_of, chunks)):
         values = Table([chunks], len(series.native)).read().ravel()
-        return values.astype(chunks[0].values.dtype) if chunks[0].values.dtype.kind == "f" else values
+        return (
+            values.astype(chunks[0].values.dtype) if chunks[0].values.dtype.kind == "f" else values
+        )
     return chunks[0].values if len(chunks) == 1 else np.concatenate([one.values for one in chunks])
 
 
@@ -91,6 +94,12 @@ def declared_levels(series: Series) -> Series | None:
         return Series(series.native.dtype.categories.to_series(), "pandas", None)
     found = read_own_order(series, f"column {series.name!r}")
     return None if found is None else found[1]
+
+
+def frame_of_row(record: Record) -> Any:
+    import pandas
+
+    return pandas.DataFrame([record.values], columns=record.labels)
 
 
 def frame_like(frame: Frame, columns: dict[str, Series | AnyArray]) -> Any:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..absorbed import KeyColumns
 from ..frames import Frame, Series, recognise
 from ..keys.codes import codes_among
 from ..keys.groups import RowContext
-from .columns import counted, frame_like
+from .columns import counted, frame_like, kind_of
 from .factors import Factor, Values
 
 CATEGORY = "the category"
@@ -47,6 +47,22 @@ class Formula:
     def has_categories(self) -> bool:
         return any(factor.levels is not None for factor in self.factors)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each feature is a column as it stands."""
+        return all(
+            len(block.factors) == block.scale == 1
+            and self.factors[block.factors[0]].is_column
+            and self.factors[block.factors[0]].levels is None
+            for block in self.features
+        )
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a prediction reads."""
+        used = [self.factors[at] for at in chain(*(b.factors for b in self.features), *self.keys)]
+        return tuple(chain(*([one.text] if one.is_column else one.columns for one in used)))
+
 
 class Encoder:
     """A formula on one frame. Each factor is evaluated when it is first needed.
@@ -59,9 +75,14 @@ class Encoder:
         self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
         self.values: dict[int, Values] = {}
         self.codes: dict[int, RowIndex] = {}
+        self.has_counted_all_times = False  # the features had dates, but only inside products
 
     def features(self) -> Any:
-        return frame_like(self.frame, self._columns(self.formula.features))
+        columns = self._columns(self.formula.features)
+        if self.spec.time_unit and self.has_counted_all_times:
+            plain = [kind_of(one) for one in columns.values() if isinstance(one, Series)]
+            self.has_counted_all_times = "times" not in plain
+        return frame_like(self.frame, columns)
 
     def targets(self, absent: Flags | None = None) -> Any:
         """A series for one, and a frame for several. They are missing in ``absent`` rows."""
@@ -102,7 +123,10 @@ class Encoder:
         return self.codes[at]
 
     def _numbers(self, column: Series | AnyArray) -> AnyArray:
-        return counted(column, self.spec) if isinstance(column, Series) else column
+        if not isinstance(column, Series):
+            return column
+        self.has_counted_all_times |= kind_of(column) == "times"
+        return counted(column, self.spec)
 
     def _columns(self, blocks: tuple[Block, ...]) -> dict[str, Series | AnyArray]:
         self._require_room(blocks)
@@ -147,12 +171,11 @@ class Encoder:
         picked = [columns[number] for number in coding.tolist()]
         if factor.is_column:
             return list(picked)
-        return [_own_array(series, values.missing, self.spec) for series in picked]
+        return [_marked(self._numbers(series), values.missing) for series in picked]
 
 
-def _own_array(series: Series, missing: Flags | None, spec: Spec) -> AnyArray:
+def _marked(values: AnyArray, missing: Flags | None) -> AnyArray:
     """The result of an expression, in a type that any library's frame holds as it is."""
-    values = counted(series, spec)
     values = values.view(np.uint8) if values.dtype == np.bool_ else values
     return values if missing is None else np.where(missing, np.nan, values)
 

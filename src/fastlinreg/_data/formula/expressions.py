@@ -66,7 +66,9 @@ def transforms() -> dict[str, Any]:
     from formulaic.transforms import TRANSFORMS
 
     known: dict[str, Any] = dict(TRANSFORMS)
-    learning = {name: _learning_from_finite(known[name]) for name in ("center", "scale", "standardize")}
+    learning = {
+        name: _learning_from_finite(known[name]) for name in ("center", "scale", "standardize")
+    }
     return known | learning | {"C": _category, "exp10": lambda x: 10.0**x}
 
 
@@ -114,7 +116,9 @@ class Expression:
             elif name not in transforms():
                 value = callers_variables().get(name, node)
                 # An array with a value for each row could not follow the formula to new rows.
-                if is_value and (value is node or getattr(value, "shape", ()) == (len(frame.native),)):
+                if is_value and (
+                    value is node or getattr(value, "shape", ()) == (len(frame.native),)
+                ):
                     frame.select([name], "the formula")
                 if value is node:
                     raise ValueError(f"the formula calls {name!r}, which is not defined")

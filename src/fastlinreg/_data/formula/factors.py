@@ -1,5 +1,6 @@
 """A factor of a formula: a column, or an expression with all that it learned from the first frame."""
 
+import pickle
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -55,6 +56,11 @@ class Factor:
     n_coded: int = 0
     # If a row's value depends on other rows, as in x - x.mean(): how many there were.
     n_rows: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kept = {name: one for name, one in self.variables.items() if _pickles(one)}
+        rest = (self.state, self.levels, self.n_coded, self.n_rows)
+        return Factor, (self.text, self.is_column, self.columns, kept, *rest)
 
     @classmethod
     def learn(cls, text: str, is_column: bool, frame: Frame) -> tuple["Factor", Values]:
@@ -141,6 +147,14 @@ def is_literal(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufU" or (value.dtype == object and is_literal(value.tolist()))
     return value is None or isinstance(value, bool | int | float | str)
+
+
+def _pickles(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):  # a module, or a local function
+        return False
+    return True
 
 
 def _as_values(value: Any, text: str, n_rows: int) -> Values:

@@ -67,7 +67,9 @@ def _find_levels(factor: Factor, values: Values, rows: RowContext) -> RowIndex:
     if declared is None:
         codes, factor.levels = encode_keys({factor.text: series}, CATEGORY, rows)
     else:
-        order, levels = encode_keys({factor.text: declared}, "the levels of", RowContext(drop=False))
+        order, levels = encode_keys(
+            {factor.text: declared}, "the levels of", RowContext(drop=False)
+        )
         if len(levels) < len(order):
             raise ValueError(f"the levels of {factor.text!r} must differ from each other")
         factor.levels = levels.take(order)
@@ -114,10 +116,16 @@ def _blocks(
         for term in numbers
         for at in term
         if has_constant is not None
-        and (factors[at].levels is not None if values[at].metadata is None else values[at].metadata.spans_intercept)
+        and (
+            factors[at].levels is not None
+            if values[at].metadata is None
+            else values[at].metadata.spans_intercept
+        )
     )
     blocks = []
-    for term, parts in zip(terms, independent_parts(numbers, spanning, bool(has_constant)), strict=True):
+    for term, parts in zip(
+        terms, independent_parts(numbers, spanning, bool(has_constant)), strict=True
+    ):
         for part in parts:
             codings, names = zip(
                 *(_coding(factors[at], values[at], reduced) for at, reduced in part), strict=True

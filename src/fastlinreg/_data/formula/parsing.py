@@ -45,7 +45,9 @@ def parse(text: str, columns: tuple[str, ...]) -> Parsed:
             f"the formula {text!r} must have the form 'y ~ features' or 'y ~ features | keys'"
         )
     keys = _terms(sides[1]) if sides[1:] else ()
-    rest = tuple(name for name in columns if not any(key.factors == ((name, True),) for key in keys))
+    rest = tuple(
+        name for name in columns if not any(key.factors == ((name, True),) for key in keys)
+    )
     if rest != columns:
         return parse(text, rest)
     intercept = any(not term.degree for term in sides[0])
@@ -57,7 +59,9 @@ def _terms(side: Any) -> tuple[Term, ...]:
     for term in side:
         methods = [(factor.expr, factor.eval_method.value) for factor in term.factors]
         scale = np.prod([float(text) for text, method in methods if method == "literal"])
-        factors = tuple((text, method == "lookup") for text, method in methods if method != "literal")
+        factors = tuple(
+            (text, method == "lookup") for text, method in methods if method != "literal"
+        )
         terms += [Term(factors, float(scale))] * bool(factors)
     return tuple(terms)
 
@@ -82,12 +86,17 @@ def independent_parts(
     words = [str(int(intercept)), *(":".join(f"f{at}" for at in term) for term in terms)]
     matrix: Any = Formula(" + ".join(words), _ordering="none").get_model_matrix(frame)
     return [
-        [[(int(one.factor.expr[1:]), one.reduced) for one in part.factors] for part in own.scoped_terms]
+        [
+            [(int(one.factor.expr[1:]), one.reduced) for one in part.factors]
+            for part in own.scoped_terms
+        ]
         for own in matrix.model_spec.structure[intercept:]
     ]
 
 
-def contrasts(metadata: Any, text: str, levels: AnyArray, reduced: bool) -> tuple[AnyArray, list[str]]:
+def contrasts(
+    metadata: Any, text: str, levels: AnyArray, reduced: bool
+) -> tuple[AnyArray, list[str]]:
     """The coding of a category (see ``Block``), and the names of its columns."""
     import pandas
     from formulaic import ModelSpec

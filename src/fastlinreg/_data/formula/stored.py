@@ -45,7 +45,7 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
             tuple(map(str, own["columns"])),
             dict(_unpacked(own["variables"])),
             dict(_unpacked(own["state"])),
-            own["levels"] and Keys.restore(own["levels"], f"factor{at}/", arrays),
+            own["levels"] and Keys.from_stored(own["levels"], arrays, f"factor{at}/"),
             int(own["n_coded"]),
             own["n_rows"] and int(own["n_rows"]),
         )
@@ -70,7 +70,9 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
         ):
             raise ValueError("the formula's columns do not agree with its factors")
     keys = tuple(tuple(map(range(len(factors)).index, key)) for key in meta["keys"])
-    return Formula(str(meta["text"]), bool(meta["intercept"]), factors, targets, features, keys, trusted)
+    return Formula(
+        str(meta["text"]), bool(meta["intercept"]), factors, targets, features, keys, trusted
+    )
 
 
 def first_difference(ours: Formula, theirs: Formula) -> str | None:
@@ -87,7 +89,9 @@ def first_difference(ours: Formula, theirs: Formula) -> str | None:
 
 def _fingerprint(factor: Factor) -> str:
     constants = {name: one for name, one in factor.variables.items() if is_literal(one)}
-    return json.dumps([factor.text, factor.n_coded, _packed([factor.state, constants])], default=repr)
+    return json.dumps(
+        [factor.text, factor.n_coded, _packed([factor.state, constants])], default=repr
+    )
 
 
 def _packed(value: Any) -> Any:

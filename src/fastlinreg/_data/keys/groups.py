@@ -83,7 +83,7 @@ def default_names(count: int) -> list[str]:
     return ["key"] if count == 1 else [f"key{at}" for at in range(count)]
 
 
-def _names(columns: list[Any]) -> list[str]:
+def names_of_keys(columns: list[Any]) -> list[str]:
     names: list[str] = []
     for column, default in zip(columns, default_names(len(columns)), strict=True):
         name = column.name if isinstance(column, Series) and column.name else default
@@ -101,7 +101,7 @@ def group_rows(
     steps: list[tuple[int, AnyArray | None]] = []  # what undoes each combination
     codes: AnyArray = np.empty(0, np.int32)
     size = 1  # the codes are below this
-    for value, name in zip(columns, _names(columns), strict=True):
+    for value, name in zip(columns, names_of_keys(columns), strict=True):
         what = "groups" if name == "key" else f"groups (column {name!r})"
         column, rows = rows.read(value, what)
         if len(columns) == 1 and absent is None and (found := _sort_directly(column, rows)):

@@ -162,10 +162,18 @@ class Keys:
             metas.append(meta)
         return {"columns": metas, "ascending": self.ascending}, arrays
 
+    def store(self, prefix: str, arrays: dict[str, AnyArray]) -> dict[str, Any]:
+        """As ``to_stored``, among other keys: the arrays are added under a prefix."""
+        meta, own = self.to_stored()
+        arrays |= {prefix + name: array for name, array in own.items()}
+        return meta
+
     @classmethod
-    def from_stored(cls, meta: dict[str, Any], arrays: dict[str, AnyArray]) -> "Keys":
+    def from_stored(
+        cls, meta: dict[str, Any], arrays: dict[str, AnyArray], prefix: str = ""
+    ) -> "Keys":
         columns = [
-            key_export.from_stored(column, arrays[f"key{at}"])
+            key_export.from_stored(column, arrays[f"{prefix}key{at}"])
             for at, column in enumerate(meta["columns"])
         ]
         if len({column.values.shape for column in columns}) != 1 or columns[0].values.ndim != 1:

@@ -51,12 +51,14 @@ class Batches:
         self.threads, self.n_problems, given = spec.threads, layout.n_problems, layout.data
         groups = layout.groups or Groups(np.array([0, given.n_rows]), shared=True)
         marks = groups.offsets.searchsorted(np.arange(0, groups.offsets[-1], _BATCH_ROWS))
-        cuts = [slice(*ends) for ends in pairwise(np.unique([*marks, self.n_problems]).tolist())]
+        cuts = [slice(*ends) for ends in pairwise(np.unique([0, *marks, self.n_problems]).tolist())]
         lengths = [int(groups.offsets[cut.stop] - groups.offsets[cut.start]) for cut in cuts]
         panels = self._each(
-            lambda at: Panel(*_rows_of(groups, cuts[at], sample.usable), keys, spec.threads), lengths
+            lambda at: Panel(*_rows_of(groups, cuts[at], sample.usable), keys, spec.threads),
+            lengths,
         )
-        self.singletons = [(cut, panel.singletons) for cut, panel in zip(cuts, panels, strict=True)]
+        self.singletons = [panel.singletons for panel in panels]
+        self.n_singletons = np.concatenate([[0], *(panel.n_singletons for panel in panels)])[1:]
         starts = np.cumsum([0, *(len(panel.rows) for panel in panels)]).tolist()
         sizes = np.concatenate([[0], *(np.diff(panel.borders) for panel in panels)])
 
@@ -79,7 +81,9 @@ class Batches:
             for codes, out in zip(clusters, arranged, strict=True):
                 panel.arrange(codes[0], out[0, places])
             with np.errstate(all="ignore"):
-                found = Demeaned(panel, given, source, sample.targets, values[places], progress.report)
+                found = Demeaned(
+                    panel, given, source, sample.targets, values[places], progress.report
+                )
             if weights is not None:
                 weights[places], found.weights = found.weights, None
             progress.report(1)
@@ -119,7 +123,9 @@ class Batches:
             return out
 
         clusters, time = dependence
-        self.dependence = Dependence(tuple(map(moved, clusters)), None if time is None else moved(time))
+        self.dependence = Dependence(
+            tuple(map(moved, clusters)), None if time is None else moved(time)
+        )
         if groups.order is None:
             self.groups = replace(groups, order=places[: groups.offsets[-1]])
         else:

@@ -93,7 +93,10 @@ class Demeaned:
     def _eliminate(self) -> None:
         """The first pass, and the sizes of the columns as they came."""
         panel, first = self.panel, slice(self.panel.n_reduced, None)
-        self.effects, self.origin = zeros_on_lines((panel.n_nodes, self.width)), np.zeros(self.shape)
+        self.effects, self.origin = (
+            zeros_on_lines((panel.n_nodes, self.width)),
+            np.zeros(self.shape),
+        )
         starts = np.minimum(panel.borders[:-1], len(self.values) - 1)
         self.origin[:, : self.values.shape[1]] = self.values[starts]
         start = None
@@ -104,7 +107,9 @@ class Demeaned:
         self.unit = _unit_for(largest)
         again = (self.unit != 1).any(axis=0)
         if self.data.X.has_long_integers or self.data.y.has_long_integers:
-            again |= (self.rounding == 0) & (largest >= EXACT_INTEGERS).any(axis=0)
+            # These are held more finely than float64 would: dates, and the longest integers.
+            least = np.where(self.rounding > 0, 0, EXACT_INTEGERS)
+            again |= (self.rounding < EPS) & (largest >= least).any(axis=0)
         if again.any():
             self.origin *= self.unit
             self.effects[:, again] = 0
@@ -175,7 +180,9 @@ class Demeaned:
         error = np.where(stalled, np.inf, np.abs(error) / self.squares)
         self.iteration_error = np.sqrt(np.where(exact, 0, error))
         self.rounding_error = EPS * np.sqrt(np.where(exact, 0, self.handled / self.squares))
-        for column in np.flatnonzero((self.explained & (self.squares > 0))[:, : self.n].any(axis=0)):
+        for column in np.flatnonzero(
+            (self.explained & (self.squares > 0))[:, : self.n].any(axis=0)
+        ):
             self.values[self.panel.for_places(self.explained[:, column]), column] = 0
 
     def _read_again(self, columns: Flags) -> None:

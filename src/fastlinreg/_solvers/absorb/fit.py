@@ -21,7 +21,7 @@ from .batches import Batches
 from .effects import effects_of
 from .samples import Sample, samples_of
 
-Solve = Callable[[Spec, RowLayout, Dependence | None], tuple[Spec, Estimates]]
+Solve = Callable[[Spec, RowLayout, Dependence | None], Estimates]
 
 _PROMISE = 1e-8  # for the slopes
 _MOST_COLUMN_ERROR = 1e-7  # which robust standard errors would share
@@ -29,21 +29,25 @@ _MOST_REFITS = 64
 
 
 def fit_absorbed(
-    spec: Spec, layout: RowLayout, dependence: Dependence | None, solve: Solve
-) -> tuple[Spec, Estimates]:
-    """``solve`` is the plan's, for rows without absorbed keys."""
-    data, keys = layout.data, layout.absorbed
+    spec: Spec,
+    plain: Spec,
+    layout: RowLayout,
+    keys: tuple[KeyCodes, ...],
+    dependence: Dependence | None,
+    solve: Solve,
+) -> Estimates:
+    """``solve`` fits the demeaned rows by the ``plain`` spec."""
+    data = layout.data
     needed = [key.codes for key in keys]
     if dependence:
         needed += [one[0] for one in (*dependence.clusters, dependence.time) if one is not None]
-    plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
     numbers = np.arange(layout.n_problems * layout.n_targets).reshape(-1, max(layout.n_targets, 1))
     parts, tables = [], [[_empty_table(spec, keys, key)] for key in keys]
     total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
     with _parallel.progress_bar(spec.progress, total, " rows") as advance:
         for sample in samples_of(spec, data, needed) if layout.n_targets else ():
             batches = Batches(spec, layout, keys, dependence, sample, advance)
-            ran, out = _fit(plain.changed(missing="drop") if batches.has_gaps else plain, batches, solve)
+            out = _fit(plain.changed(missing="drop") if batches.has_gaps else plain, batches, solve)
             _complete(spec, out, batches, layout, sample)
             entries, count = numbers[:, sample.targets], len(sample.targets)
             for batch in batches.batches:
@@ -57,17 +61,18 @@ def fit_absorbed(
             parts.append((entries.ravel(), out))
             del batches  # before the next sample's copy of the columns is made
     if not parts:
-        ran, out = solve(plain, layout, dependence)
-        out.unexplained_within, out.absorbed_rank = out.unexplained, out.rank.astype(np.int64)
+        out = solve(plain, layout, dependence)
+        out.unexplained_within = out.unexplained
+        out.absorbed_rank = out.n_singletons = out.n_obs
     elif len(parts) > 1:
         out = _joined(spec, parts, data.n_features)
     out.effects = tuple(map(EffectTable.joined, tables))
-    return spec.changed(solver=ran.solver), out
+    return out
 
 
 def _empty_table(spec: Spec, keys: tuple[KeyCodes, ...], key: KeyCodes) -> EffectTable:
     none = np.empty(0)
-    probes, drifts = (none if kept else None for kept in (len(keys) > 1, spec.singular == "nan"))
+    probes, drifts = (none if kept else None for kept in (len(keys) > 1, spec.tests_predictions))
     return EffectTable(key.n_levels, np.empty(0, np.int64), none, probes, drifts)
 
 
@@ -97,12 +102,12 @@ class _Noisy(Table):
         return self._rounding
 
 
-def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
+def _fit(spec: Spec, batches: Batches, solve: Solve) -> Estimates:
     """Problems near the rank rule are fitted again, with the rounding that their columns carry."""
     data, groups, n = batches.data, batches.groups, batches.data.n_features
-    ran, out = solve(spec, RowLayout(data, groups), batches.dependence)
+    out = solve(spec, RowLayout(data, groups), batches.dependence)
     if spec.ridge or n < 2:
-        return ran, out
+        return out
     shares = batches.gathered(
         lambda batch: np.where(
             batch.demeaned.explained, 0, batch.demeaned.noise / batch.demeaned.squares
@@ -121,9 +126,9 @@ def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
         noisy = replace(data, X=_Noisy(data.X.values, rounding))
         if groups is None or groups.shared:
             return solve(spec, RowLayout(noisy, groups), batches.dependence)
-        again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)[1]
+        again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)
         out.put((problems[:, None] * data.n_targets + np.arange(data.n_targets)).ravel(), again)
-    return ran, out
+    return out
 
 
 def _alike(problems: Ints, shares: Floats) -> Iterator[Ints]:
@@ -142,7 +147,9 @@ def _some(groups: Groups, problems: Ints) -> Groups:
     starts, stops = groups.bounds(problems)
     offsets = np.append(0, (stops - starts).cumsum())
     positions = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
-    return Groups(offsets, positions.astype(np.int32) if groups.order is None else groups.order[positions])
+    return Groups(
+        offsets, positions.astype(np.int32) if groups.order is None else groups.order[positions]
+    )
 
 
 def _complete(
@@ -161,13 +168,13 @@ def _complete(
 
     failed = batches.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
     if not spec.drop:  # a missing value is an error, though its row would not count
-        for problems, rows in batches.singletons:
-            failed[problems] |= _has_nonfinite(layout.data, rows)
+        failed |= any(_has_nonfinite(layout.data, rows) for rows in batches.singletons)
     out.mark_unsolved(failed.ravel(), Status.NONFINITE)
     solved = ~np.isnan(out.resid_norm)
     levels = batches.gathered(lambda batch: batch.rank).astype(np.int64).repeat(count)
     out.absorbed_rank = np.minimum(levels, out.n_obs - out.rank) * solved
     count_more_parameters(spec, out, out.absorbed_rank)
+    out.n_singletons = batches.n_singletons.repeat(count)
 
     with np.errstate(all="ignore"):
         weight_unit = batches.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
@@ -181,7 +188,7 @@ def _complete(
     doubtful = solved & ~((bound <= _PROMISE) & (error <= _MOST_COLUMN_ERROR))
     out.status[doubtful], out.stderr[doubtful] = Status.NOT_CONVERGED, np.nan
     out.spans_constant = np.ones(len(solved), np.bool_)
-    if spec.singular == "nan":
+    if spec.tests_predictions:
         out.absorbed_test = np.zeros((len(solved), 2, n + 1))
 
 

@@ -57,7 +57,9 @@ class Panel:
         self.eliminated = int(np.argmax(counts))
         self.others = [key for key in range(len(keys)) if key != self.eliminated]
         in_table = [*self.others, self.eliminated]
-        starts = dict(zip(in_table, np.cumsum([0, *np.take(counts, in_table)]).tolist(), strict=False))
+        starts = dict(
+            zip(in_table, np.cumsum([0, *np.take(counts, in_table)]).tolist(), strict=False)
+        )
         self.nodes = [slice(starts[key], starts[key] + counts[key]) for key in range(len(keys))]
         self.n_nodes, self.n_reduced = sum(counts), starts[self.eliminated]
         self.owners, self.levels = np.empty((2, self.n_nodes), np.int32)
@@ -71,8 +73,10 @@ class Panel:
         first = cells[self.eliminated]
         self.offsets = np.append(0, first.counts.cumsum(dtype=np.int64))
         # The places at which each problem starts.
-        self.borders = self.offsets[self.owners[self.n_reduced :].searchsorted(range(len(sizes) + 1))]
-        self.rows = rows
+        self.borders = self.offsets[
+            self.owners[self.n_reduced :].searchsorted(range(len(sizes) + 1))
+        ]
+        self.rows, self.n_singletons = rows, sizes - np.diff(self.borders)
         self.places = levels.sorted_places(first.codes, self.offsets[:-1].astype(np.int32))
         table = np.empty((len(keys), len(rows)), np.int32)
         self.reduced_codes = table[:-1]

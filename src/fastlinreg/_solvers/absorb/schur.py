@@ -186,7 +186,9 @@ class Schur:
         if self.matrix is not None:
             first, second, weights = self._own_blocks(self.matrix)
             once = first < second
-            self.laplacians = [Laplacian(first[once], second[once], weights[once], self.size, False)]
+            self.laplacians = [
+                Laplacian(first[once], second[once], weights[once], self.size, False)
+            ]
         else:
             large = self.panel.others if self.weights is not None or not large else large
             for key in large:
