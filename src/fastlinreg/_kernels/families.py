@@ -272,7 +272,10 @@ class Indicators(Protocol):
 
 class SparseRows(Protocol):
     def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
-    def solve(self, inverse_pivots: Floats, table: Floats) -> None: ...
+
+
+class GraphFactor(Protocol):
+    def add_solution(self, first: int, residual: Floats, out: Floats) -> None: ...
 
 
 class AbsorbKernels(Protocol):
@@ -281,6 +284,9 @@ class AbsorbKernels(Protocol):
     n_lanes: int
     Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]
     SparseRows: Callable[[Ints, RowIndex, Floats], SparseRows]
+    GraphFactor: Callable[
+        [SparseRows, Floats, RowIndex, RowIndex, Floats, RowIndex, Floats], GraphFactor
+    ]
 
     def copy_rows(
         self, source: Rows, rows: RowIndex, targets: RowIndex, places: RowIndex, out: Floats

@@ -4,7 +4,9 @@ from fastlinreg._kernels.rows cimport Rows, RowsView, read_column
 
 cdef enum:
     BLOCK_VALUES = 2048
-    ROWS_AHEAD = 16
+    KEPT_ROWS = 256
+    ROWS_AHEAD = 32
+    LEVELS_AHEAD = 12
 
 
 def copy_rows(
@@ -60,6 +62,7 @@ ctypedef struct Run:  # the rows of one level of the eliminated key
     Py_ssize_t n_keys
     Py_ssize_t key_stride
     Py_ssize_t width  # of the tables
+    Py_ssize_t left  # the rows from its first to the very last
 
 
 cdef inline vec weighed(const Run* run, Py_ssize_t i, vec values) noexcept nogil:
@@ -78,6 +81,39 @@ cdef inline void add_at(const Run* run, Py_ssize_t i, double* table, vec values)
     cdef Py_ssize_t key
     for key in range(run.n_keys):
         add_to(table + run.codes[key * run.key_stride + i] * run.width, values)
+
+
+cdef inline void fetch_ahead(
+    const Run* run, Py_ssize_t i, const double* table, const double* out
+) noexcept nogil:
+    """For the last key, which has most levels."""
+    cdef Py_ssize_t at
+    if run.n_keys and i + LEVELS_AHEAD < run.left:
+        at = run.codes[(run.n_keys - 1) * run.key_stride + i + LEVELS_AHEAD] * run.width
+        prefetch(table + at)
+        prefetch(out + at)
+
+
+cdef inline void add_product(
+    Run run, Py_ssize_t n_keys, const double* weights, vec share, const double* table, double* out
+) noexcept nogil:
+    cdef vec kept[KEPT_ROWS + 1]
+    cdef vec z, mean = splat(0), rest = splat(0)
+    cdef Py_ssize_t i
+    run.n_keys, run.weights = n_keys, weights
+    for i in range(run.count):
+        fetch_ahead(&run, i, table, out)
+        z = kept[min(i, <Py_ssize_t>KEPT_ROWS)] = effects_at(&run, i, table)
+        mean += weighed(&run, i, z)
+    mean *= share
+    if weights:  # a heavy row would magnify the mean's rounding
+        for i in range(run.count):
+            z = kept[i] if i < KEPT_ROWS else effects_at(&run, i, table)
+            rest += weighed(&run, i, z - mean)
+        rest *= share
+    for i in range(run.count):
+        z = kept[i] if i < KEPT_ROWS else effects_at(&run, i, table)
+        add_at(&run, i, out, weighed(&run, i, z - mean - rest))
 
 
 @cython.final
@@ -108,7 +144,7 @@ cdef class Indicators:
         cdef Py_ssize_t first = self.offsets[level]
         cdef Run run = Run(
             self.offsets[level + 1] - first, NULL, NULL, self.codes.shape[0], self.codes.shape[1],
-            width,
+            width, self.codes.shape[1] - first,
         )
         if self.weights is not None:
             run.weights = &self.weights[first]
@@ -120,32 +156,26 @@ cdef class Indicators:
         self, Py_ssize_t start, Py_ssize_t stop, const double[:, ::1] table, double[:, ::1] out
     ):
         """out += D'WMD table, over the rows of these levels."""
-        cdef Py_ssize_t width = table.shape[1], level, i, j, v
+        cdef Py_ssize_t width = table.shape[1], level, j, v
         require(0 <= start <= stop <= self.owners.shape[0] and self.codes.shape[0] > 0)
         require_table(table, self.n_levels, width)
         require_table(out, self.n_levels, width)
         cdef SignalTimer timer = SignalTimer(0)
         cdef Run run
-        cdef vec share, mean, rest
+        cdef vec share
         with nogil:
             for level in range(start, stop):
                 run, share = self.run_of(level, width), splat(1 / self.totals[level])
+                # The commonest cases are compiled apart, without their loops and tests.
                 for v in range(vectors_for(width)):
                     j = v * LANES
-                    mean = rest = splat(0)
-                    for i in range(run.count):
-                        mean += weighed(&run, i, effects_at(&run, i, &table[0, j]))
-                    mean *= share
-                    if run.weights:  # a heavy row would magnify the mean's rounding
-                        for i in range(run.count):
-                            rest += weighed(&run, i, effects_at(&run, i, &table[0, j]) - mean)
-                        rest *= share
-                    for i in range(run.count):
-                        add_at(
-                            &run, i, &out[0, j],
-                            weighed(&run, i, effects_at(&run, i, &table[0, j]) - mean - rest),
-                        )
-                    check_signals(&timer, 20.0 * run.count)
+                    if run.n_keys == 1 and not run.weights:
+                        add_product(run, 1, NULL, share, &table[0, j], &out[0, j])
+                    elif run.n_keys == 2 and not run.weights:
+                        add_product(run, 2, NULL, share, &table[0, j], &out[0, j])
+                    else:
+                        add_product(run, run.n_keys, run.weights, share, &table[0, j], &out[0, j])
+                check_signals(&timer, 3.0 * width * run.count)
 
     def demean(
         self, Py_ssize_t start, Py_ssize_t stop, double[:, ::1] values, const double[:, ::1] step,
@@ -159,7 +189,7 @@ cdef class Indicators:
         """
         cdef Py_ssize_t n = values.shape[1], width = means.shape[1], level, owner, i, j, v, lanes
         require(0 <= start <= stop <= self.owners.shape[0])
-        require(values.shape[0] == self.codes.shape[1] and n <= width)
+        require(values.shape[0] == self.codes.shape[1] and 0 < n <= width)
         require_table(means, self.owners.shape[0], width)
         require_table(gradient, self.n_levels, width)
         if step is not None:
@@ -168,49 +198,55 @@ cdef class Indicators:
         require_table(origin, self.n_problems, width)
         require_table(squares, self.n_problems, width)
         require_table(largest, self.n_problems, width)
-        # A long level is not buffered, but read again.
+        # A level is read whole before any of it is written: a load that overlaps a recent store
+        # would stall. Past the buffer's end, its rows are read again.
+        cdef Py_ssize_t n_vectors = vectors_for(n), room = BLOCK_VALUES // n_vectors + 1
         cdef Arena arena = Arena()
-        cdef vec* kept = <vec*>arena.take(BLOCK_VALUES * sizeof(vec))
+        cdef vec* buffer = <vec*>arena.take(n_vectors * room * sizeof(vec))
         cdef SignalTimer timer = SignalTimer(0)
         cdef Run run
         cdef vec share, mean, rest, z, total, most
+        cdef vec* kept
         cdef double* column
         cdef const double* known
+        cdef double* sums = &gradient[0, 0] if self.n_levels else &means[0, 0]  # else unused
         with nogil:
             for level in range(start, stop):
                 run, share = self.run_of(level, width), splat(1 / self.totals[level])
                 owner = self.owners[level]
-                for v in range(vectors_for(n)):
-                    j = v * LANES
+                for v in range(n_vectors):
+                    j, kept = v * LANES, buffer + v * room
+                    column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
+                    known = NULL if step is None else &step[0, j]
+                    for i in range(min(run.count, room)):
+                        prefetch(column + (i + ROWS_AHEAD) * n)
+                        fetch_ahead(&run, i, known if known else sums + j, sums + j)
+                        kept[i] = less_effects(&run, i, column + i * n, lanes, known)
+                for v in range(n_vectors):
+                    j, kept = v * LANES, buffer + v * room
                     column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
                     known = NULL if step is None else &step[0, j]
                     mean = rest = total = splat(0)
                     most = load(&largest[owner, j])
                     for i in range(run.count):
-                        z = less_effects(&run, i, column + i * n, lanes, known)
-                        kept[min(i, <Py_ssize_t>BLOCK_VALUES - 1)] = z
+                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
                         mean += weighed(&run, i, z)
                         most = larger(absolute(z), most)
                     mean *= share
                     for i in range(run.count):
-                        z = kept[i] if i < BLOCK_VALUES - 1 else less_effects(
-                            &run, i, column + i * n, lanes, known
-                        )
+                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
                         rest += weighed(&run, i, z - mean)
                     rest *= share
                     for i in range(run.count):
-                        z = kept[i] if i < BLOCK_VALUES - 1 else less_effects(
-                            &run, i, column + i * n, lanes, known
-                        )
+                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
                         z = z - mean - rest
                         store_first(column + i * n, z, lanes)
                         total = fused(weighed(&run, i, z), z, total)
-                        if run.n_keys:
-                            add_at(&run, i, &gradient[0, j], weighed(&run, i, z))
+                        add_at(&run, i, sums + j, weighed(&run, i, z))
                     add_to(&means[level, j], mean - load(&origin[owner, j]) + rest)
                     add_to(&squares[owner, j], total)
                     store(&largest[owner, j], most)
-                    check_signals(&timer, 30.0 * run.count)
+                check_signals(&timer, 30.0 * n_vectors * run.count)
 
 
 cdef inline vec less_effects(

@@ -86,24 +86,64 @@ cdef class SparseRows:
                     j = v * LANES
                     store(&out[i, j], self.row_times(i, &table[0, j], width))
 
-    def solve(self, const double[::1] inverse_pivots, double[:, ::1] table):
-        """table = inverse(U' diag(pivots) U) table, where U is the identity less this matrix."""
-        cdef Py_ssize_t width = table.shape[1], i, j, v, at
+
+@cython.final
+cdef class GraphFactor:
+    """A Laplacian as U' diag(pivots) U, where `upper` is the identity less U.
+
+    Its rows `inside` stand for these `nodes` of a table, times `signs`; the others for none. Each of
+    those lies in one of the connected `sets`, and has its share of that set's weight.
+    """
+
+    cdef SparseRows upper
+    cdef const double[::1] inverse_pivots, signs, shares
+    cdef const int32_t[::1] inside, nodes, sets
+    cdef Py_ssize_t n_sets, n_nodes
+
+    def __cinit__(self, SparseRows upper not None, inverse_pivots, inside, nodes, signs, sets, shares):
+        self.upper, self.inverse_pivots, self.signs, self.shares = upper, inverse_pivots, signs, shares
+        self.inside, self.nodes, self.sets = inside, nodes, sets
+        self.n_sets, self.n_nodes = sets.max(initial=0) + 1, nodes.max(initial=-1) + 1
+        require(len(inside) == len(nodes) == len(signs) == len(sets) == len(shares))
+        require(len(inverse_pivots) == upper.n)
+        require_below(inside, upper.n)
+        require_below(nodes, self.n_nodes)
+        require_below(sets, self.n_sets)
+
+    def add_solution(
+        self, Py_ssize_t first, const double[:, ::1] residual, double[:, ::1] out
+    ):
+        """Add the solution for one vector of columns, from the `first` on.
+
+        A constant on a connected set is a null vector, and is projected off before and after.
+        """
+        cdef Py_ssize_t n = self.upper.n, count = self.nodes.shape[0], i, at
+        require(0 <= first <= out.shape[1] - LANES and out.shape[0] >= self.n_nodes)
+        require_table(residual, out.shape[0], out.shape[1])
+        cdef Arena arena = Arena()
+        cdef vec* x = <vec*>arena.take((n + 2 * self.n_sets) * sizeof(vec))
+        cdef vec* sums = x + n
+        cdef vec* means = sums + self.n_sets
         cdef vec own
         cdef SignalTimer timer = SignalTimer(0)
-        require(inverse_pivots.shape[0] == self.n)
-        require_table(table, self.n, width)
         with nogil:
-            for i in range(self.n):
-                for v in range(vectors_for(width)):
-                    j = v * LANES
-                    own = load(&table[i, j])
-                    for at in range(self.offsets[i], self.offsets[i + 1]):
-                        add_to(&table[self.columns[at], j], splat(self.entries[at]) * own)
-                    store(&table[i, j], own * splat(inverse_pivots[i]))
-                check_signals(&timer, 4.0 * width * (self.offsets[i + 1] - self.offsets[i]))
-            for i in range(self.n - 1, -1, -1):
-                for v in range(vectors_for(width)):
-                    j = v * LANES
-                    add_to(&table[i, j], self.row_times(i, &table[0, j], width))
-                check_signals(&timer, 4.0 * width * (self.offsets[i + 1] - self.offsets[i]))
+            memset(x, 0, (n + 2 * self.n_sets) * sizeof(vec))
+            for i in range(count):
+                own = x[self.inside[i]] = splat(self.signs[i]) * load(&residual[self.nodes[i], first])
+                sums[self.sets[i]] += own
+            for i in range(count):
+                x[self.inside[i]] -= splat(self.shares[i]) * sums[self.sets[i]]
+            for i in range(n):
+                own = x[i]
+                for at in range(self.upper.offsets[i], self.upper.offsets[i + 1]):
+                    x[self.upper.columns[at]] += splat(self.upper.entries[at]) * own
+                x[i] = own * splat(self.inverse_pivots[i])
+                check_signals(&timer, 100)
+            for i in range(n - 1, -1, -1):
+                x[i] += self.upper.row_times(i, <double*>x, LANES)
+                check_signals(&timer, 100)
+            for i in range(count):
+                means[self.sets[i]] += splat(self.shares[i]) * x[self.inside[i]]
+            for i in range(count):
+                own = x[self.inside[i]] - means[self.sets[i]]
+                add_to(&out[self.nodes[i], first], splat(self.signs[i]) * own)

@@ -66,7 +66,7 @@ def _attempt(
 def _is_slow(distances: list[float], patience: float) -> bool:
     """Whether the pace of the later half of the steps would need over so many more."""
     steps = len(distances) - 1
-    if steps < max(3, patience / 8):
+    if steps < patience // 7:
         return False
     recent = (steps + 1) // 2
     pace = (distances[-1 - recent] - distances[-1]) / recent

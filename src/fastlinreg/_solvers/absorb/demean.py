@@ -168,7 +168,7 @@ class Demeaned:
             if cancelled.any():
                 self._read_again(again := cancelled.any(axis=0))
                 self.handled[:, again] = self.squares[:, again]
-            step, ran_out = conjugate.solve(system, self.gradient, goal / 100, report)
+            step, ran_out = conjugate.solve(system, self.gradient, goal / 4, report)
             stalled |= ran_out
             taken = np.zeros(self.shape)
             self.kernels.add_dots(step, step, system.totals[: system.size], system.owners, taken)

@@ -37,7 +37,7 @@ class Panel:
     """A *place* numbers the rows in sorted order, which is by problem first.
 
     Each problem has levels of its own. Those of all keys are the *nodes* of one table: key after
-    key, with the eliminated key last, and within a key by problem and level.
+    key, from the fewest levels to the most, and within a key by problem and level.
     """
 
     def __init__(
@@ -54,9 +54,8 @@ class Panel:
             cells = [_Cells.of(own.numbers, own.codes[stays]) for own in cells]
 
         counts = [len(own.numbers) for own in cells]
-        self.eliminated = int(np.argmax(counts))
-        self.others = [key for key in range(len(keys)) if key != self.eliminated]
-        in_table = [*self.others, self.eliminated]
+        in_table = np.argsort(counts, kind="stable").tolist()
+        *self.others, self.eliminated = in_table
         starts = dict(
             zip(in_table, np.cumsum([0, *np.take(counts, in_table)]).tolist(), strict=False)
         )

@@ -15,7 +15,8 @@ from ... import _parallel
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import Floats
 from ..._kernels import build_of, levels
-from .laplacian import Laplacian
+from ..._kernels.families import GraphFactor
+from .laplacian import factor_graph
 from .panel import LEAST_THREADED, Panel
 
 _MOST_SHARES = 16
@@ -51,9 +52,12 @@ class Schur:
         self.shares = list(pairwise(panel.offsets.searchsorted(marks).tolist()))
         self.inverse_diagonal = 1 / self.totals[: self.size, None]
         self.matrix: Any = None  # S in SciPy's compressed rows, once formed
-        self.laplacians: list[Laplacian] = []
+        self.factors: list[GraphFactor] = []
         self.patience: float = _BEFORE_FORMING
-        if weights is not None and self.size and weights.max() > _WIDE_WEIGHTS * weights.min():
+        self.has_wide_weights = (
+            weights is not None and weights.max() > _WIDE_WEIGHTS * weights.min()
+        )
+        if self.has_wide_weights and self.size:
             self._factor()
 
     def summed(self, work: Callable[[int, int, Floats], object], width: int) -> Floats:
@@ -86,8 +90,14 @@ class Schur:
 
     def precondition(self, residual: Floats) -> Floats:
         out = np.multiply(residual, self.inverse_diagonal, out=zeros_on_lines(residual.shape))
-        for laplacian in self.laplacians:
-            laplacian.add_solution(residual, out)
+
+        def add_solutions(first: int) -> None:
+            for factor in self.factors:
+                factor.add_solution(first, residual, out)
+
+        if self.factors:
+            vectors = range(0, out.shape[1], build_of("absorb").n_lanes)
+            _parallel.run(add_solutions, vectors, self.panel.threads)
         return out
 
     def strengthen(self) -> None:
@@ -132,9 +142,16 @@ class Schur:
             lengths = np.diff(table.indptr).astype(np.float64)
             if lengths @ lengths > room:
                 return
-            shares = table.copy()
-            shares.data /= np.repeat(self.totals[self.size :], np.diff(table.indptr))
-            matrix = -(table.T.tocsr() @ shares)
+
+            def of_share(share: tuple[int, int]) -> Any:
+                own = table[slice(*share)]
+                own.data /= np.sqrt(self.totals[self.size :][slice(*share)]).repeat(
+                    np.diff(own.indptr)
+                )
+                return own.T.tocsr() @ own
+
+            for part in _parallel.run(of_share, self.shares, panel.threads):
+                matrix = matrix - part
             for pair in combinations(large, 2):
                 crossed = self._against_each_other(*pair)
                 matrix = matrix + crossed + crossed.T
@@ -182,21 +199,21 @@ class Schur:
 
     def _factor(self) -> None:
         """Precondition by a sum of inverses, one for each pair of keys: additive Schwarz."""
-        self.patience, large = np.inf, self._large_keys()
-        if self.matrix is not None:
-            first, second, weights = self._own_blocks(self.matrix)
-            once = first < second
-            self.laplacians = [
-                Laplacian(first[once], second[once], weights[once], self.size, False)
-            ]
+        self.patience, others = np.inf, self.panel.others
+        paired = others if self.has_wide_weights else self._large_keys()
+        pairs = [self._against_each_other(*pair).tocoo() for pair in combinations(paired, 2)]
+        edges = [(own.row, own.col, own.data) for own in pairs]
+        if self.matrix is None:
+            paired = paired or others
+            pairs = [self._against_eliminated(key).tocoo() for key in paired]
+            edges += [(own.row + self.size, own.col, own.data) for own in pairs]
         else:
-            large = self.panel.others if self.weights is not None or not large else large
-            for key in large:
-                listed = self._against_eliminated(key).tocoo()
-                ends = listed.row + self.size, listed.col
-                self.laplacians.append(Laplacian(*ends, listed.data, self.size, True))
-        for pair in combinations(large, 2):
-            listed = self._against_each_other(*pair).tocoo()
-            self.laplacians.append(Laplacian(listed.row, listed.col, listed.data, self.size, True))
-        for key in large if self.matrix is None else self.panel.others:
+            first, second, weights = self._own_blocks(self.matrix)
+            once, paired = first < second, others
+            own = first[once], second[once], weights[once]
+            self.factors.append(factor_graph(*own, self.size, bipartite=False))
+        self.factors += _parallel.run(
+            lambda own: factor_graph(*own, self.size, bipartite=True), edges, self.panel.threads
+        )
+        for key in paired:
             self.inverse_diagonal[self.panel.nodes[key]] = 0
