@@ -48,7 +48,7 @@ def _attempt(
         _parallel.poll()
         report(ratio := float((error / goal)[going].max()))
         distances.append(np.log(ratio))
-        if _is_slow(distances, system.patience):
+        if system.patience and _is_slow(distances, system.patience):
             return None
         product = system.product(direction)
         curvature = dots(system, direction, product)
@@ -63,7 +63,7 @@ def _attempt(
     return solution, going
 
 
-def _is_slow(distances: list[float], patience: float) -> bool:
+def _is_slow(distances: list[float], patience: int) -> bool:
     """Whether the pace of the later half of the steps would need over so many more."""
     steps = len(distances) - 1
     if steps < patience // 7:

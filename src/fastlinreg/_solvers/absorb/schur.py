@@ -23,6 +23,7 @@ _MOST_SHARES = 16
 # A key with so few levels in each problem costs at most as many steps, however they are connected.
 _FEW_LEVELS = 128
 _PROBED_AT_ONCE = 16
+_LEAST_FORMED = 2**13  # rows, under which a pass costs no more than the rest of a step
 _WIDE_WEIGHTS = 1e6  # beside such heavy rows, a diagonal preconditioner hides the error in others
 # The further steps that are worth taking, before S is formed and before it is factored.
 _BEFORE_FORMING, _BEFORE_FACTORING = 15, 60
@@ -53,7 +54,8 @@ class Schur:
         self.inverse_diagonal = 1 / self.totals[: self.size, None]
         self.matrix: Any = None  # S in SciPy's compressed rows, once formed
         self.factors: list[GraphFactor] = []
-        self.patience: float = _BEFORE_FORMING
+        # None once there is no stronger way.
+        self.patience: int | None = _BEFORE_FORMING if m >= _LEAST_FORMED else _BEFORE_FACTORING
         self.has_wide_weights = (
             weights is not None and weights.max() > _WIDE_WEIGHTS * weights.min()
         )
@@ -199,7 +201,7 @@ class Schur:
 
     def _factor(self) -> None:
         """Precondition by a sum of inverses, one for each pair of keys: additive Schwarz."""
-        self.patience, others = np.inf, self.panel.others
+        self.patience, others = None, self.panel.others
         paired = others if self.has_wide_weights else self._large_keys()
         pairs = [self._against_each_other(*pair).tocoo() for pair in combinations(paired, 2)]
         edges = [(own.row, own.col, own.data) for own in pairs]
