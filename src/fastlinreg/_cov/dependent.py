@@ -37,16 +37,16 @@ def estimate(
     return out or _unsolved(spec, layout)
 
 
-def count_more_parameters(spec: Spec, out: Estimates, more: Ints) -> None:
-    """Add absorbed levels to the rank K. Every factor that has K in it is over N - K."""
+def count_absorbed_levels(spec: Spec, out: Estimates, levels: Ints, in_errors: Ints) -> None:
+    """Add levels to the rank, and some of them to K. Each factor that has K is over N - K."""
     before = out.n_obs - out.rank
     has_factor = spec.cov_type != "hc0" and spec.small_sample != "none"
-    _scale(out, _ratio(before if has_factor else before - more, before - more))
-    out.rank += more
+    _scale(out, np.where(before > levels, _ratio(before, before - in_errors * has_factor), np.nan))
+    out.rank += levels
     if out.df_resid is not None:
-        out.df_resid = np.maximum(out.df_resid - more, 0)
+        out.df_resid = np.maximum(out.df_resid - levels, 0)
     if spec.cov_type == "hac" and out.df_test is not None:
-        out.df_test = np.minimum(out.df_test, before - more)
+        out.df_test = np.minimum(out.df_test, before - levels)
 
 
 def default_lags(n_times: AnyArray) -> Ints:

@@ -1,4 +1,4 @@
-"""The names that came with the caller's frames, and what turns later frames into the same columns."""
+"""The names that came with the caller's frames, and how to encode later frames."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -48,7 +48,7 @@ def read_model(
         if keyed or absorbs or encoder.formula.keys:
             _refuse_lags(encoder.formula)
         spec, rows, labels = _encoded(encoder, weights)
-        keys = encoder.keys()
+        keys = encoder.absorbed()
     else:
         rows, labels = read_data(X, y, weights, frame, spec, sparse=sparse, stack=stack)
     if not (keys := split_absorbed(absorb, frame) if absorbs else keys):

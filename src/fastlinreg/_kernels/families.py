@@ -270,11 +270,11 @@ class Indicators(Protocol):
     ) -> None: ...
 
 
-class SparseRows(Protocol):
+class RowMatrix(Protocol):
     def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
 
 
-class GraphFactor(Protocol):
+class Preconditioner(Protocol):
     def add_solution(self, first: int, residual: Floats, out: Floats) -> None: ...
 
 
@@ -283,9 +283,9 @@ class AbsorbKernels(Protocol):
 
     n_lanes: int
     Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]
-    SparseRows: Callable[[Ints, RowIndex, Floats], SparseRows]
+    CompressedRows: Callable[[Ints, RowIndex, Floats], RowMatrix]
     GraphFactor: Callable[
-        [SparseRows, Floats, RowIndex, RowIndex, Floats, RowIndex, Floats], GraphFactor
+        [RowMatrix, Floats, RowIndex, RowIndex, Floats, RowIndex, Floats], Preconditioner
     ]
 
     def copy_rows(

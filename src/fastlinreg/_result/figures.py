@@ -273,6 +273,7 @@ class Figures:
         own, first = self._estimates, tables[0]
         assert own.local is not None
         assert own.origin is not None
+        assert own.target_origin is not None
         with np.errstate(all="ignore"):
             constant = self._terms.shift(own.local, own.origin)[:, 0] + own.target_origin
         values = first.values + constant[first.cells // max(first.n_levels, 1)]
@@ -304,7 +305,7 @@ class Figures:
 
     @cached_property
     def rank(self) -> Any:
-        """The rank of the design, with the intercept or absorbed levels; 0 where there is no solution.
+        """The rank of the design, with the intercept or absorbed levels; 0 without a solution.
 
         With a lasso or a constraint, it counts only the coefficients that are free to move.
         """

@@ -211,7 +211,7 @@ class Fit(Figures):
             The keys of each row, for a fit by group and for absorbed keys. By default, the
             frame's columns of the names that were fitted.
         unknown : {"raise", "nan"}
-            What to do with a key that is missing, and with a key or level that the fit has not seen.
+            What to do with a missing key, and with a key or level that the fit has not seen.
         data : frame, optional
             The frame that column names refer to.
 

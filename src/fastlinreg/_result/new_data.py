@@ -2,28 +2,29 @@
 
 import math
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._core.checks import read_choice
 from .._core.data import ALL, Array, remainder_in, remainder_of
-from .._core.typing import Floats, Ints, RowIndex
+from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
 from .._data.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
-from .._data.keys.groups import RowContext, default_names, split_keys
-from .._data.keys.keys import Keys
+from .._data.keys.groups import split_keys
 from .._data.keys.objects import object_array
 from .._data.names import name_of
 from .._data.records import Record, as_record
 from .._parallel import slices
-from .effects import name_of_key
 from .figures import Figures
 from .naming import target_names
+from .new_keys import UNKNOWN_REMEDY, absorbed_columns, groups_in, read_levels
 from .prediction import Points
 
+if TYPE_CHECKING:
+    from .._data.formula.encoding import Encoder
+
 _BLOCK_VALUES = 2**17
-_UNKNOWN_REMEDY = "pass unknown='nan' to predict NaN there"
 
 
 class _OneRow(Points):
@@ -34,63 +35,33 @@ class _OneRow(Points):
 
 def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any) -> Points:
     read_choice(unknown, "unknown", ("raise", "nan"))
-    labels = fit._labels
-    if labels.formula is not None:
-        return _read_by_formula(fit, X, groups, absorb, unknown, data)
-    features = labels.features or ()
-    record = as_record(X, features, labels.targets or ()) if data is None else None
-    if record is None:
-        frame = None if data is None and type(X) is np.ndarray else _frame_of(X, data)
-        points = _read_rows(
-            fit, X, _keys_in(frame, fit) if groups is None else groups, unknown, data
-        )
-        points.source = frame
-    else:
-        row = record.take(features, "X")[None]
-        found = _read_rows(fit, row, _key_of(fit, record, groups), unknown, None)
-        points = _OneRow(*(getattr(found, field.name) for field in fields(found)))
-        points.record, names = record, _absorbed_names(fit)
-        if absorb is None and names and record.has(names):
-            absorb = tuple(record.take([name], "X") for name in names)
-    if labels.absorbed or absorb is not None:
-        points.levels = _read_levels(
-            fit, points, _absorbed_columns(fit, absorb, points.source), unknown
-        )
-    return points
-
-
-def _read_by_formula(
-    fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any
-) -> Points:
-    from .._data.formula.columns import frame_of_row
-    from .._data.formula.encoding import Encoder
-
-    formula, encoder, given = fit._labels.formula, None, X
-    targets = fit._labels.targets or ()
-    if data is None and (record := as_record(X, formula.inputs or targets, targets)):
-        given, groups = frame_of_row(record), _key_of(fit, record, groups)
-    source, frame = recognise(data if X is None else given, "X"), _frame_of(given, data)
-    if isinstance(source, Frame):
-        remedy = _UNKNOWN_REMEDY if unknown == "raise" else None
-        encoder = Encoder(formula, source, fit._spec.changed(missing="drop"), remedy)
-        X = encoder.features()
-    elif not formula.is_plain:
-        raise TypeError(
-            f"the formula {formula.text!r} encodes its own features, so pass a frame with the "
-            f"columns {list(dict.fromkeys(formula.inputs))}, or one row as a dict"
-        )
-    if groups is None:
-        groups = _keys_in(frame, fit)
-    has_names = data is not None or _are_names(groups, fit) or fit._axes.layout == "rolling"
-    points = _read_rows(fit, X, groups, unknown, frame if has_names else None)
+    formula, targets, encoder = fit._labels.formula, fit._labels.targets or (), None
+    names = (fit._labels.features or ()) if formula is None else formula.inputs or targets
+    record = as_record(X, names, targets) if data is None else None
+    frame = None if record or (data is None and type(X) is np.ndarray) else _frame_of(X, data)
+    if record:
+        groups = _key_of(fit, record, groups)
+    elif groups is None:
+        groups = groups_in(frame, fit._axes.keys)
+    if formula is not None and (encoder := _encoder(fit, record or X, frame, unknown)):
+        # X no longer holds the frame's other columns.
+        has_names = _are_names(groups, fit) or fit._axes.layout == "rolling"
+        X, data = encoder.features(), frame if has_names else data
+    elif record:
+        X = record.take(names, "X")[None]
+    points = _read_rows(fit, X, groups, unknown, data)
+    if record:
+        points = _OneRow(*(getattr(points, field.name) for field in fields(points)))
+        points.record, points.index = record, None
     points.source = encoder or frame
     if encoder:
-        points.absent, points.index = encoder.unmarked(), encoder.frame.index
+        points.absent = encoder.unmarked()
     if encoder and formula.keys and absorb is None:
-        columns = [column for key in encoder.keys() for column in key.values()]
-        points.levels = _read_levels(fit, points, columns, unknown)
+        columns = [column for key in encoder.absorbed() for column in key.values()]
+        points.levels = read_levels(fit, points, columns, unknown)
     elif fit._labels.absorbed or absorb is not None:
-        points.levels = _read_levels(fit, points, _absorbed_columns(fit, absorb, frame), unknown)
+        columns = absorbed_columns(fit, absorb, record or frame)
+        points.levels = read_levels(fit, points, columns, unknown)
     return points
 
 
@@ -100,77 +71,34 @@ def _frame_of(X: Any, data: Any) -> Frame | None:
     return found if isinstance(found, Frame) else None
 
 
-def _keys_in(frame: Frame | None, fit: Figures) -> Any:
-    """``groups`` from the frame, if it has them."""
-    keys = fit._axes.keys
-    if frame is None or keys is None or not _were_named(keys):
-        return None
-    columns = tuple(map(frame.column_named, keys.names))
-    return None if any(column is None for column in columns) else columns
+def _encoder(fit: Figures, X: Any, frame: Frame | None, unknown: str) -> "Encoder | None":
+    """Of a formula's fit. None if X is no frame, and needs no encoding."""
+    from .._data.formula.columns import frame_of_row
+    from .._data.formula.encoding import Encoder
 
-
-def _were_named(keys: Keys) -> bool:
-    return keys.library is not None or list(keys.names) != default_names(len(keys.names))
-
-
-def _absorbed_names(fit: Figures) -> tuple[str, ...]:
-    return tuple(name for levels in fit._labels.absorbed for name in levels.names)
-
-
-def _absorbed_columns(fit: Figures, absorb: Any, frame: Frame | None) -> list[Any]:
-    """The columns of all the keys, in the fitted order."""
-    from .._data.absorbed import split_absorbed
-
-    names = _absorbed_names(fit)
-    if not names:
-        raise ValueError("absorb= is for fits with absorbed keys, and this one has none")
-    if absorb is None:
-        if frame is None or list(names) == default_names(len(names)) and not frame.has(names[0]):
-            raise ValueError("a fit with absorbed keys needs absorb=, the levels of each row of X")
-        return list(frame.select(names, "absorb").columns())
-    holds_levels = isinstance(absorb, list) and not set(_as_names(absorb)) & set(names)
-    is_one = len(names) == 1 and holds_levels and all(map(may_be_label, absorb))
-    given = {
-        name: column
-        for key in split_absorbed(
-            absorb, None if is_one and not (frame and frame.has(absorb[0])) else frame
+    formula = fit._labels.formula
+    X = frame if X is None else recognise(frame_of_row(X) if isinstance(X, Record) else X, "X")
+    if isinstance(X, Frame):
+        remedy = UNKNOWN_REMEDY if unknown == "raise" else None
+        return Encoder(formula, X, fit._spec.changed(missing="drop"), remedy)
+    if not formula.is_plain:
+        raise TypeError(
+            f"the formula {formula.text!r} encodes its own features, so pass a frame with the "
+            f"columns {list(dict.fromkeys(formula.inputs))}, or one row as a dict"
         )
-        for name, column in key.items()
-    }
-    if len(given) != len(names):
-        raise ValueError(f"the fit absorbed {len(names)} keys {names}, but absorb has {len(given)}")
-    return [given[name] for name in names] if set(given) == set(names) else list(given.values())
-
-
-def _read_levels(
-    fit: Figures, points: Points, columns: list[Any], unknown: str
-) -> tuple[RowIndex, ...]:
-    from .._data.absorbed import ABSORBED_KEY
-    from .._data.keys.codes import codes_among
-
-    if not fit._estimates.effects:
-        raise ValueError("an average of fits with absorbed keys has no effects to predict with")
-    rows, found = RowContext(points.n_rows, points.index, True, fit._spec.threads), []
-    remedy = _UNKNOWN_REMEDY if unknown == "raise" else None
-    for levels in fit._labels.absorbed:
-        own, columns = columns[: len(levels.names)], columns[len(levels.names) :]
-        found.append(codes := codes_among(levels, own, ABSORBED_KEY, rows, remedy))
-        if remedy and codes.min(initial=0) < 0:
-            raise ValueError(
-                f"{ABSORBED_KEY} {name_of_key(levels)!r} has a missing value in row "
-                f"{codes.argmin()}; {remedy}"
-            )
-    return tuple(found)
+    return None
 
 
 def _targets_in(fit: Figures, points: Points) -> Any:
     """y under the names that were fitted."""
     names, source = fit._labels.targets, points.source
-    if names and isinstance(points, _OneRow):
-        return list(names)
+    if names and source is None and isinstance(points, _OneRow):
+        return _of_row(fit, points, list(names), "y")
     if not names or source is None:
         cause = "X and data hold no frame" if names else "the fitted y had no name"
         raise ValueError(f"this needs y, since {cause}")
+    if isinstance(source, Frame) and fit._labels.formula is not None:
+        source = _encoder(fit, source, None, "raise")
     if not isinstance(source, Frame) and not isinstance(source := source.targets(), Frame):
         return source
     picked = source.select(names, "y")
@@ -290,7 +218,7 @@ def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unkn
         key = ", ".join(_item(column, int(rows[0])) for column in columns)
         raise ValueError(
             f"no group has the key {key}, in row {rows[0]} of groups ({len(rows):,} of {n_rows:,} "
-            f"rows have an unknown or missing key); {_UNKNOWN_REMEDY}"
+            f"rows have an unknown or missing key); {UNKNOWN_REMEDY}"
         )
     return owners
 
@@ -305,7 +233,7 @@ class Observed:
     """The y of ``residuals``: shaped like the predictions, or one for all of a stack."""
 
     def __init__(self, fit: Figures, points: Points, y: Any, data: Any) -> None:
-        y = _of_row(fit, points, _targets_in(fit, points) if y is None else y, "y")
+        y = _targets_in(fit, points) if y is None else _of_row(fit, points, y, "y")
         _refuse_reordered(fit, y, "y")
         self.values, self.shape = read_alone(y, data, "y", target_names(fit))
         one_problem = (points.n_rows, *fit._axes.targets)

@@ -147,7 +147,7 @@ def _restore_effects(
         _require(
             cells.dtype == "i8"
             and bool((np.diff(ends) > 0).all())
-            and all((one.dtype, one.shape) == ("f8", cells.shape) for one in figures.values()),
+            and all(one.dtype == "f8" and one.shape == cells.shape for one in figures.values()),
             "the table of effects",
         )
         tables.append(EffectTable(len(levels), cells, **figures))

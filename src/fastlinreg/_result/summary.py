@@ -104,7 +104,7 @@ def _model(fit: Figures) -> list[str]:
     line = f"absorbs {', '.join(keys)}"
     if not fit.shape and fit.n_singletons:
         line += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
-    return [fit.formula] * bool(fit.formula) + [line] * bool(keys)  # type: ignore[list-item]
+    return [*filter(None, [fit.formula]), *[line] * bool(keys)]
 
 
 def _settings(fit: Figures) -> str:

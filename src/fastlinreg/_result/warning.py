@@ -130,9 +130,10 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
         return "no usable rows, so the parameters are NaN. Check for missing values and weights."
     if status is Status.NOT_CONVERGED and fit._labels.absorbed:
         return (
-            "the slopes could not be verified to 1e-8, so their errors are NaN. Either the features "
-            "are nearly dependent once the effects are removed (see Fit.cond), or the iteration "
-            "for those stalled. Centre features before taking powers, or drop a feature or a key."
+            "the slopes could not be verified to 1e-8, so their errors are NaN. Either the "
+            "features are nearly dependent once the effects are removed (see Fit.cond), or the "
+            "iteration for those stalled. Centre features before taking powers, or drop a feature "
+            "or a key."
         )
     if status is Status.NOT_CONVERGED and fit._spec.is_constrained:
         return (

@@ -276,9 +276,9 @@ def test_singular_nan(kind):
         fit = flr.fit(X, y, absorb=keys, singular="nan")
     assert_array_equal(np.isnan(fit.coef), [False, kind != "alone", True])
     plain = flr.fit(X[:, :2], y, absorb=keys)
-    moved = X + [1, 0, 0]
+    moved = X + np.array([1, 0, 0])
     assert_allclose(fit.predict(moved, absorb=keys), plain.predict(moved[:, :2], absorb=keys))
-    assert np.isnan(fit.predict(X + [0, 0, 0.01], absorb=keys)).all()
+    assert np.isnan(fit.predict(X + np.array([0, 0, 0.01]), absorb=keys)).all()
 
 
 ERRORS = {
@@ -338,6 +338,7 @@ def test_petersens_panel_as_in_fixest(kernel, absorb, options, error):
     panel = pd.read_csv(path, sep=r"\s+", names=["firm", "year", "x", "y"])
     fit = flr.fit("x", "y", data=panel, absorb=absorb, **options)
     assert_allclose(fit.stderr, error, rtol=0, atol=5e-10)
+    assert (fit.rank, fit.sigma) == (501 + 9 * (absorb != "firm"), pytest.approx(1.4055, abs=1e-3))
 
 
 @pytest.mark.parametrize("options", [{}, {"cov_type": "hc1", "full_cov": True}, {"full_cov": True}])
@@ -551,7 +552,7 @@ def test_kernels_check_their_indexes(kernel):
     for call in (
         lambda: kernels.add_dots(table, table, None, codes, table),
         lambda: kernels.add_scaled(table, table, None, codes, table),
-        lambda: kernels.SparseRows(np.array([0, 1, 2]), codes, np.ones(2)),
+        lambda: kernels.CompressedRows(np.array([0, 1, 2]), codes, np.ones(2)),
         lambda: kernels.Indicators(
             np.array([0, 2]), np.ones(1), codes[:1], 1, codes[None], 2, None
         ),

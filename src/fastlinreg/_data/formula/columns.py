@@ -23,7 +23,7 @@ _OBJECTS = {  # what pandas may find in a column of objects
 
 
 def kind_of(series: Series) -> str:
-    """ "numbers", "times", or else "categories"."""
+    """One of "numbers", "times" and "categories"."""
     if (arrow := arrow_of(series)) is not None:
         from pyarrow import types
 
@@ -106,7 +106,7 @@ def frame_like(frame: Frame, columns: dict[str, Series | AnyArray]) -> Any:
     """A frame of these columns, which are the frame's own or arrays. None is copied."""
     if not columns:
         return np.empty((len(frame.native), 0))
-    natives = {name: getattr(one, "native", one) for name, one in columns.items()}
+    natives: dict[str, Any] = {name: getattr(one, "native", one) for name, one in columns.items()}
     if frame.library == "pandas":
         import pandas
 

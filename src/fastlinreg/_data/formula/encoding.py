@@ -92,7 +92,7 @@ class Encoder:
         found = recognise(frame_like(self.frame, columns), "y")
         return found.columns()[0] if len(columns) == 1 else found
 
-    def keys(self) -> list[KeyColumns]:
+    def absorbed(self) -> list[KeyColumns]:
         texts = [factor.text for factor in self.formula.factors]
         return [{texts[at]: self.evaluated(at).only for at in key} for key in self.formula.keys]
 
@@ -140,7 +140,7 @@ class Encoder:
                 found = [_product(some, block.scale) for some in product(*numbers)]
             for at in block.factors:  # one column is enough to make a row missing
                 if found and at in self.codes and (lacking := self.codes[at] < 0).any():
-                    found[0] = np.where(lacking, np.nan, found[0])
+                    found[0] = np.where(lacking, np.nan, self._numbers(found[0]))
             columns |= zip(block.names, found, strict=True)
         return columns
 

@@ -22,8 +22,9 @@ _HARMLESS = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
+_BUILT_IN = {"abs", "round", "range", "list", "len"}
 _MULTIPLYING = {"square", "power", "pow", "multiply", "poly"}
-# An expression with one of these has a mind of its own about missing values.
+# An expression that uses one of these decides for itself what a missing value means.
 _MISSING_AWARE = {
     *("isnan", "isfinite", "nan_to_num", "fmax", "fmin", "isna", "isnull", "notna", "notnull"),
     *("fillna", "ffill", "bfill", "interpolate", "combine_first", "lag", "shift"),
@@ -108,7 +109,8 @@ class Expression:
 
     def resolve(self, frame: Frame) -> tuple[tuple[str, ...], dict[str, Any]]:
         """The columns that it reads, and the caller's variables that it needs."""
-        columns, variables = {}, {}
+        columns: dict[str, None] = {}  # in order, and once each
+        variables = {}
         for node in self.names:
             name, is_value = self._name(node), node not in self.functions
             if is_value and frame.column_named(name) is not None:
@@ -126,7 +128,7 @@ class Expression:
         return tuple(columns), variables
 
     def is_harmless(self, values: set[str]) -> bool:
-        """Whether it has only these values, literals, operators, ufuncs and formulaic's transforms."""
+        """Whether it has only these values, literals, operators, ufuncs and known transforms."""
         modules = {node.value for node in self.attributes}
 
         def allows(node: ast.AST) -> bool:
@@ -191,9 +193,6 @@ class Expression:
         return value, [] if is_aware else list(inputs.values())
 
 
-_BUILT_IN = {"abs", "round", "range", "list", "len"}
-
-
 def _looked_up(node: ast.AST, scope: Mapping[str, Any]) -> Any:
     if isinstance(node, ast.Attribute):
         return getattr(_looked_up(node.value, scope), node.attr, None)
@@ -207,9 +206,9 @@ class _WithoutQ(ast.NodeTransformer):
         self.quoted = quoted
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if getattr(node.func, "id", "") == "Q" and len(node.args) == 1:
-            if isinstance(name := node.args[0], ast.Constant):
+        match node:
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
                 alias = f"_Q{len(self.quoted)}"
-                self.quoted[alias] = str(name.value)
+                self.quoted[alias] = str(name)
                 return ast.Name(alias, ast.Load())
         return self.generic_visit(node)

@@ -1,4 +1,4 @@
-"""A factor of a formula: a column, or an expression with all that it learned from the first frame."""
+"""A factor of a formula: a column, or an expression with what it learned from its first frame."""
 
 import pickle
 from copy import deepcopy
@@ -166,9 +166,9 @@ def _as_values(value: Any, text: str, n_rows: int) -> Values:
         value, metadata, declared = value
     if isinstance(value, Series):
         return Values({None: value}, None, metadata, declared)
-    parts = as_columns(value)
-    parts = parts if isinstance(parts, dict) else {None: parts}
-    columns = {}
+    found, columns = as_columns(value), {}
+    parts: dict[Any, Any] = found if isinstance(found, dict) else {None: found}
+    part: Any
     for name, part in parts.items():
         if not str(name).startswith("__"):
             part = getattr(part, "__wrapped__", part)

@@ -100,7 +100,9 @@ def _has_weight(weights: Any, frame: Frame) -> Flags:
 
 def _is_present(values: Values, spec: Spec) -> Flags:
     missing = [np.isnan(counted(series, spec)) for series in values.columns.values()]
-    return np.asarray(~np.any([*missing, *[values.missing] * (values.missing is not None)], axis=0))
+    return np.asarray(
+        ~np.any(missing if values.missing is None else [*missing, values.missing], axis=0)
+    )
 
 
 def _blocks(

@@ -106,12 +106,12 @@ def contrasts(
     encoder = getattr(metadata, "encoder", None) or C(None).__formulaic_metadata__.encoder
     values = pandas.Series(levels)
     try:
-        encoded: Any = encoder(  # type: ignore[misc,call-arg]
+        encoded: Any = encoder(
             values,
             reduced_rank=reduced,
             drop_rows=[],
             encoder_state={"categories": values.tolist()},
-            model_spec=ModelSpec(formula=[], output="sparse"),  # type: ignore[arg-type]
+            model_spec=ModelSpec(formula=[], output="sparse"),
         )
     except Exception as error:
         raise ValueError(f"the formula's {text!r} cannot be encoded: {error}") from error

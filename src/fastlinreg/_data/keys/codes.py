@@ -15,6 +15,7 @@ from .keys import Keys
 def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[RowIndex, Keys]:
     """Each row's place among the combinations that occur, or -1 if it lacks a value; and those."""
     keys: list[Key] = []
+    codes: RowIndex = np.empty(0, np.int32)
     for name, value in columns.items():
         named = f"{what} {name!r}"
         column, rows = rows.read(value, named)
@@ -26,7 +27,7 @@ def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[R
             ranks, used = _occurring(*KeyColumn([pairs]).encode(rows.threads))
             earlier, own = np.divmod(used, max(len(levels), 1))
             keys, levels = [key._replace(values=key.values[earlier]) for key in keys], levels[own]
-        codes: RowIndex = ranks
+        codes = ranks
         keys.append(Key(name, levels, column.aware, column.origin))
     return codes, Keys(keys)
 

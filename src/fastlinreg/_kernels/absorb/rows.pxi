@@ -221,7 +221,7 @@ cdef class Indicators:
                     for i in range(min(run.count, room)):
                         prefetch(column + (i + ROWS_AHEAD) * n)
                         fetch_ahead(&run, i, known if known else sums + j, sums + j)
-                        kept[i] = less_effects(&run, i, column + i * n, lanes, known)
+                        kept[i] = value_at(&run, i, column, n, lanes, known)
                 for v in range(n_vectors):
                     j, kept = v * LANES, buffer + v * room
                     column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
@@ -229,16 +229,16 @@ cdef class Indicators:
                     mean = rest = total = splat(0)
                     most = load(&largest[owner, j])
                     for i in range(run.count):
-                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
+                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
                         mean += weighed(&run, i, z)
                         most = larger(absolute(z), most)
                     mean *= share
                     for i in range(run.count):
-                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
+                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
                         rest += weighed(&run, i, z - mean)
                     rest *= share
                     for i in range(run.count):
-                        z = kept[i] if i < room else less_effects(&run, i, column + i * n, lanes, known)
+                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
                         z = z - mean - rest
                         store_first(column + i * n, z, lanes)
                         total = fused(weighed(&run, i, z), z, total)
@@ -249,8 +249,10 @@ cdef class Indicators:
                 check_signals(&timer, 30.0 * n_vectors * run.count)
 
 
-cdef inline vec less_effects(
-    const Run* run, Py_ssize_t i, const double* row, Py_ssize_t lanes, const double* table
+cdef inline vec value_at(
+    const Run* run, Py_ssize_t i, const double* column, Py_ssize_t stride, Py_ssize_t lanes,
+    const double* table,
 ) noexcept nogil:
-    cdef vec values = load_first(row, lanes, 8)
+    """Less the effects in a table, if there is one."""
+    cdef vec values = load_first(column + i * stride, lanes, 8)
     return values - effects_at(run, i, table) if table else values

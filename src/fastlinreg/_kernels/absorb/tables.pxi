@@ -42,13 +42,13 @@ def add_scaled(
             for v in range(vectors_for(width)):
                 j = v * LANES
                 factor = load(&factors[owners[i], j])
-                store(
-                    &out[i, j], fused(factor, splat(1) if b is None else load(&b[i, j]), load(&a[i, j]))
-                )
+                if b is not None:
+                    factor *= load(&b[i, j])
+                store(&out[i, j], load(&a[i, j]) + factor)
 
 
 @cython.final
-cdef class SparseRows:
+cdef class CompressedRows:
     """A square matrix in compressed rows."""
 
     cdef const int64_t[::1] offsets
@@ -91,18 +91,20 @@ cdef class SparseRows:
 cdef class GraphFactor:
     """A Laplacian as U' diag(pivots) U, where `upper` is the identity less U.
 
-    Its rows `inside` stand for these `nodes` of a table, times `signs`; the others for none. Each of
-    those lies in one of the connected `sets`, and has its share of that set's weight.
+    Its rows `inside` stand for these `nodes` of a table, times `signs`; the others for none. Each
+    of those lies in one of the connected `sets`, and has its share of that set's weight.
     """
 
-    cdef SparseRows upper
+    cdef CompressedRows upper
     cdef const double[::1] inverse_pivots, signs, shares
     cdef const int32_t[::1] inside, nodes, sets
     cdef Py_ssize_t n_sets, n_nodes
 
-    def __cinit__(self, SparseRows upper not None, inverse_pivots, inside, nodes, signs, sets, shares):
-        self.upper, self.inverse_pivots, self.signs, self.shares = upper, inverse_pivots, signs, shares
-        self.inside, self.nodes, self.sets = inside, nodes, sets
+    def __cinit__(
+        self, CompressedRows upper not None, inverse_pivots, inside, nodes, signs, sets, shares
+    ):
+        self.upper, self.inverse_pivots, self.shares = upper, inverse_pivots, shares
+        self.inside, self.nodes, self.signs, self.sets = inside, nodes, signs, sets
         self.n_sets, self.n_nodes = sets.max(initial=0) + 1, nodes.max(initial=-1) + 1
         require(len(inside) == len(nodes) == len(signs) == len(sets) == len(shares))
         require(len(inverse_pivots) == upper.n)
@@ -110,9 +112,7 @@ cdef class GraphFactor:
         require_below(nodes, self.n_nodes)
         require_below(sets, self.n_sets)
 
-    def add_solution(
-        self, Py_ssize_t first, const double[:, ::1] residual, double[:, ::1] out
-    ):
+    def add_solution(self, Py_ssize_t first, const double[:, ::1] residual, double[:, ::1] out):
         """Add the solution for one vector of columns, from the `first` on.
 
         A constant on a connected set is a null vector, and is projected off before and after.
@@ -129,7 +129,8 @@ cdef class GraphFactor:
         with nogil:
             memset(x, 0, (n + 2 * self.n_sets) * sizeof(vec))
             for i in range(count):
-                own = x[self.inside[i]] = splat(self.signs[i]) * load(&residual[self.nodes[i], first])
+                own = splat(self.signs[i]) * load(&residual[self.nodes[i], first])
+                x[self.inside[i]] = own
                 sums[self.sets[i]] += own
             for i in range(count):
                 x[self.inside[i]] -= splat(self.shares[i]) * sums[self.sets[i]]

@@ -34,6 +34,7 @@ class Batch:
     places: slice  # among all the demeaned rows
     demeaned: Demeaned
     rank: Ints
+    rank_in_errors: Ints
 
 
 class Batches:
@@ -77,7 +78,8 @@ class Batches:
             panel, places = panels[at], slice(starts[at], starts[at + 1])
             progress = _Progress(lengths[at] * len(sample.targets), advance)
             if not len(panel.rows):
-                return progress.report(1)
+                progress.report(1)
+                return None
             for codes, out in zip(clusters, arranged, strict=True):
                 panel.arrange(codes[0], out[0, places])
             with np.errstate(all="ignore"):
@@ -87,7 +89,9 @@ class Batches:
             if weights is not None:
                 weights[places], found.weights = found.weights, None
             progress.report(1)
-            return Batch(cuts[at], places, found, panel.rank(list(arranged[:, 0, places])))
+            rank = panel.rank([])
+            in_errors = panel.rank(list(arranged[:, 0, places])) if clusters else rank
+            return Batch(cuts[at], places, found, rank, in_errors)
 
         self.batches = [batch for batch in self._each(demean, lengths) if batch]
         self.has_gaps = m > starts[-1]

@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients on a Schur complement, for every problem and column at once."""
+"""Preconditioned conjugate gradients on a Schur complement, for all problems and columns."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,8 @@ from .schur import Schur
 MOST_STEPS = 20_000
 # S is singular, so a residual that has fallen much further is rounding which no step can remove.
 _MOST_REDUCTION = 1e-16
+# Where that floor comes sooner, the steps diverge along null vectors, and are taken back.
+_MOST_GROWTH = 1e8
 
 
 def dots(system: Schur, a: Floats, b: Floats) -> Floats:
@@ -42,7 +44,8 @@ def _attempt(
     solution, direction = zeros_on_lines(residual.shape), system.precondition(residual)
     error = dots(system, residual, direction)
     enough = np.maximum(goal, _MOST_REDUCTION * error)
-    going = error > enough
+    going, least = error > enough, error
+    ahead = None  # the steps since the least error, while some column is above that
     distances: list[float] = []
     while going.any() and len(distances) < MOST_STEPS:
         _parallel.poll()
@@ -54,11 +57,20 @@ def _attempt(
         curvature = dots(system, direction, product)
         going &= curvature > 0
         length = np.where(going, error / curvature, 0)
-        add_scaled(solution, length, direction, owners, solution)
         add_scaled(residual, -length, product, owners, residual)
         steepest = system.precondition(residual)
         before, error = error, dots(system, residual, steepest)
-        going &= error > enough
+        is_least = (error < least) | ~going
+        if ahead is None and is_least.all():
+            add_scaled(solution, length, direction, owners, solution)
+        else:
+            ahead = np.zeros_like(solution) if ahead is None else ahead
+            add_scaled(ahead, length, direction, owners, ahead)
+            add_scaled(solution, np.where(is_least & going, 1.0, 0), ahead, owners, solution)
+            add_scaled(ahead, np.where(is_least, -1.0, 0), ahead, owners, ahead)
+            ahead = None if is_least.all() else ahead
+        least = np.minimum(least, error)
+        going &= (error > enough) & (error < _MOST_GROWTH * least)
         add_scaled(steepest, np.where(going, error / before, 0), direction, owners, direction)
     return solution, going
 

@@ -130,6 +130,8 @@ class Demeaned:
         floor = self.centred / rank.MAX_CONDITION**2
         self.noise = np.maximum(rank.noise_share(self.rounding) * uncentred, floor)
         self.flat = np.maximum(rank.constant_share(self.rounding) * uncentred, floor)
+        if self.weights is not None:  # the probe must vanish in the lightest rows too
+            self.flat[:, self.n :] *= max(self.weights.min() / self.weights.max(), EPS)
         self.finite &= np.isfinite(self.squares)
         self.finite &= self.finite[:, : self.data.n_features].all(axis=1, keepdims=True)
         # The squared size of what has passed through the columns, whose rounding they carry.
@@ -166,7 +168,7 @@ class Demeaned:
             if rounds == _MOST_ROUNDS or not ((error > goal).any() or cancelled.any()):
                 break
             if cancelled.any():
-                self._read_again(again := cancelled.any(axis=0))
+                self._read_again(again := np.asarray(cancelled.any(axis=0)))
                 self.handled[:, again] = self.squares[:, again]
             step, ran_out = conjugate.solve(system, self.gradient, goal / 4, report)
             stalled |= ran_out

@@ -13,7 +13,7 @@ from ..._core.grouping import Dependence, Groups
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats, Ints, RowIndex
-from ..._cov.dependent import count_more_parameters
+from ..._cov.dependent import count_absorbed_levels
 from ..._estimates import Estimates
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
@@ -171,9 +171,10 @@ def _complete(
         failed |= any(_has_nonfinite(layout.data, rows) for rows in batches.singletons)
     out.mark_unsolved(failed.ravel(), Status.NONFINITE)
     solved = ~np.isnan(out.resid_norm)
-    levels = batches.gathered(lambda batch: batch.rank).astype(np.int64).repeat(count)
-    out.absorbed_rank = np.minimum(levels, out.n_obs - out.rank) * solved
-    count_more_parameters(spec, out, out.absorbed_rank)
+    ranks = batches.gathered(lambda batch: np.c_[batch.rank, batch.rank_in_errors], (2,))
+    levels = np.minimum(ranks.astype(np.int64).repeat(count, axis=0).T, out.n_obs - out.rank)
+    out.absorbed_rank, in_errors = np.ascontiguousarray(levels * solved)
+    count_absorbed_levels(spec, out, out.absorbed_rank, in_errors)
     out.n_singletons = batches.n_singletons.repeat(count)
 
     with np.errstate(all="ignore"):

@@ -4,12 +4,12 @@ import numpy as np
 
 from ..._core.typing import Floats, RowIndex
 from ..._kernels import build_of, levels
-from ..._kernels.families import GraphFactor
+from ..._kernels.families import Preconditioner
 
 
 def factor_graph(
     first: RowIndex, second: RowIndex, weights: Floats, n_reduced: int, *, bipartite: bool
-) -> GraphFactor:
+) -> Preconditioner:
     """For these weighted edges between a panel's nodes, of which the first few are solved for.
 
     With ``bipartite``, the edges join the levels of two keys, whose Gram matrix is the Laplacian
@@ -31,7 +31,7 @@ def factor_graph(
     totals = (np.bincount(first, weights, n) + np.bincount(second, weights, n))[inside]
     kernels = build_of("absorb")
     return kernels.GraphFactor(
-        kernels.SparseRows(offsets, columns, entries),
+        kernels.CompressedRows(offsets, columns, entries),
         1 / np.where(pivots > 0, pivots, np.inf),
         inside,
         nodes[inside],

@@ -122,7 +122,7 @@ class Panel:
         return np.diff(owners.searchsorted(np.arange(self.n_problems + 1, dtype=np.int32)))
 
     def rank(self, clusters: list[RowIndex]) -> Ints:
-        """The levels less their redundancies. A key nested in a cluster counts as one level."""
+        """The levels less their redundancies. A key nested in one of these clusters counts as 1."""
         keys = range(len(self.codes))
         nested = np.zeros((len(keys), self.n_problems), np.bool_)
         pairs = [(key, own) for key in keys for own in clusters]

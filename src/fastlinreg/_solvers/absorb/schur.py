@@ -15,7 +15,7 @@ from ... import _parallel
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import Floats
 from ..._kernels import build_of, levels
-from ..._kernels.families import GraphFactor
+from ..._kernels.families import Preconditioner
 from .laplacian import factor_graph
 from .panel import LEAST_THREADED, Panel
 
@@ -53,7 +53,7 @@ class Schur:
         self.shares = list(pairwise(panel.offsets.searchsorted(marks).tolist()))
         self.inverse_diagonal = 1 / self.totals[: self.size, None]
         self.matrix: Any = None  # S in SciPy's compressed rows, once formed
-        self.factors: list[GraphFactor] = []
+        self.factors: list[Preconditioner] = []
         # None once there is no stronger way.
         self.patience: int | None = _BEFORE_FORMING if m >= _LEAST_FORMED else _BEFORE_FACTORING
         self.has_wide_weights = (
@@ -166,7 +166,7 @@ class Schur:
         first, _, weights = self._own_blocks(matrix)
         diagonal = np.bincount(first, weights, self.size)
         self.matrix = matrix = sparse.csr_array(matrix + sparse.diags_array(diagonal))
-        self._rows = build_of("absorb").SparseRows(
+        self._rows = build_of("absorb").CompressedRows(
             matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data
         )
         self.inverse_diagonal = 1 / np.where(diagonal > 0, diagonal, np.inf)[:, None]
