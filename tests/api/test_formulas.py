@@ -325,6 +325,13 @@ def test_what_depends_on_other_rows_is_not_carried_to_new_ones():
     assert flr.fit("y ~ lag(x)", data=frame, missing="drop").n_obs == len(frame) - 1
 
 
+def test_methods_work_on_the_text_of_any_frame():
+    frame = table()
+    expected = flr.fit("y ~ I(g == 'a')", data=frame).params
+    views = pa.table(pl.from_pandas(frame))
+    assert_allclose(flr.fit("y ~ g.str.startswith('a')", data=views).params, expected)
+
+
 def test_the_callers_variables_and_functions(tmp_path):
     def bend(x):
         return np.maximum(x, 3)

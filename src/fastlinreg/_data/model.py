@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Model = tuple[Spec, Data, Labels, tuple[KeyCodes, ...]]  # the last is the absorbed keys
 CANNOT_ABSORB: Any = object()  # in place of ``absorb``, in a function that has none
+_MOST_NAMES = 10  # a longer list of text was meant as the levels of the rows
 _DECLARE = (
     "the first piece settles the levels, so declare them all, as in C(column, levels=[...]), "
     "or give the column a categorical type that lists them"
@@ -36,6 +37,8 @@ def read_model(
 
     ``keyed`` tells that groups, clusters or times order the rows.
     """
+    if isinstance(absorb, list | tuple) and not absorb:
+        absorb = None
     absorbs = absorb is not None and absorb is not CANNOT_ABSORB
     if not (absorbs or y is None or isinstance(X, str)):
         rows, labels = read_data(X, y, weights, data, spec, sparse=sparse, stack=stack)
@@ -51,6 +54,9 @@ def read_model(
         keys = encoder.absorbed()
     else:
         rows, labels = read_data(X, y, weights, frame, spec, sparse=sparse, stack=stack)
+    lists_text = isinstance(absorb, list | tuple) and isinstance(absorb[0], str)
+    if lists_text and frame is None and len(absorb) < min(rows.n_rows, _MOST_NAMES):
+        raise TypeError(f"absorb lists {absorb[0]!r}; the names of columns need data=frame")
     if not (keys := split_absorbed(absorb, frame) if absorbs else keys):
         return spec, rows, labels, ()
     codes, levels = read_absorbed(keys, rows, labels, spec)

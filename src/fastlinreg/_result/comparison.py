@@ -205,8 +205,7 @@ def _notes(fits: Sequence[Figures], estimates: list[_Row], stars: Sequence[float
         notes.append(", ".join(f"{'*' * n} p < {level:g}" for n, level in enumerate(stars, 1)))
     if any(cell.text == _ALIASED for row in estimates for cell in row.cells):
         notes.append(f"{_ALIASED}: the data do not determine this parameter.")
-    if any(fit.status is Status.NOT_CONVERGED for fit in fits):
-        notes.append(
-            f"{_UNCONVERGED} The solver did not reach, or could not verify, the least cost."
-        )
+    if solvers := {fit.solver for fit in fits if fit.status is Status.NOT_CONVERGED}:
+        verb = "descent stopped short of" if solvers == {"descent"} else "solver could not verify"
+        notes.append(f"{_UNCONVERGED} The {verb} the least cost.")
     return notes

@@ -119,8 +119,8 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
         alone = fit._estimates.n_singletons
         if alone is not None and alone[affected].any():
             return (
-                f"fewer than {counted(least, 'row')} left once those alone in an absorbed level "
-                "are dropped, so the parameters are NaN. Absorb fewer or coarser keys."
+                "too few rows are left once those alone in an absorbed level are "
+                "dropped, so the parameters are NaN. Absorb fewer or coarser keys."
             )
         if least > 1:
             return (
@@ -146,6 +146,7 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
 def _explain_dependence(fit: Figures, affected: Flags) -> str:
     estimates, entries = fit._estimates, np.flatnonzero(affected)
     aliased, rank = estimates.aliased[entries], estimates.rank[entries]
+    rank = rank if estimates.absorbed_rank is None else rank - estimates.absorbed_rank[entries]
     if (aliased == aliased[0]).all() and (rank == rank[0]).all():
         cause = _dependence(fit, entries[0])
     else:

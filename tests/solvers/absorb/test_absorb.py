@@ -215,6 +215,23 @@ def test_badly_connected_levels(kernel, panel):
     assert_allclose(residuals, within[:, 2] - within[:, :2] @ exact.coef, atol=1e-7)
 
 
+@pytest.mark.parametrize("decades", [3, 10, 16])
+@pytest.mark.parametrize("seed", range(6))
+def test_many_redundant_keys_under_uneven_weights(kernel, decades, seed):
+    """Rounding has parts along null vectors that no preconditioner knows, and steps diverge."""
+    rng = np.random.default_rng(seed)
+    worker, moves = rng.integers(80, size=800), rng.random((2, 800)) < 0.03
+    firms = np.where(
+        moves, rng.integers(40, size=(2, 800)), rng.integers(40, size=(2, 80))[:, worker]
+    )
+    values, within, keys = planted((worker, *firms, firms[0] // 7))
+    weights = np.tile(10 ** rng.uniform(0, decades, 800), 2)
+    fit = flr.fit(values[:, :2], values[:, 2], absorb=keys, weights=weights)
+    exact = exact_fit(within[:, :2], within[:, 2], weights=weights)
+    assert_allclose(fit.coef, exact.coef, rtol=1e-9)
+    assert np.isfinite(fit.predict(values[:, :2], absorb=keys)).all()
+
+
 def test_groups_that_are_badly_connected(kernel):
     values, within, keys = planted(next_firm(np.random.default_rng(0)))
     groups = keys[0] % 2
@@ -467,6 +484,9 @@ def test_bad_input_is_named():
         flr.fit(X, y, absorb=(keys[0], keys[1][:5]))
     with pytest.raises(ValueError, match="'key' has a missing value at row 3"):
         flr.fit(X, y, absorb=np.where(np.arange(99) == 3, np.nan, keys[0]))
+    with pytest.raises(TypeError, match="need data=frame"):
+        flr.fit(X, y, absorb=["firm", "year"])
+    assert flr.fit(X, y, absorb=[]).effects is None
     for row in (3, 98):  # the second is alone in its level
         with pytest.raises(ValueError, match=f"y has a missing value .* at row {row}"):
             flr.fit(X, np.where(np.arange(99) == row, np.nan, y), absorb=keys)

@@ -167,7 +167,7 @@ class Encoder:
         values = self.evaluated(at)
         columns = list(values.columns.values())
         if coding.max(initial=-1) >= len(columns) or values.is_categorical:
-            raise ValueError(f"the formula's {factor.text!r} no longer holds numbers as it did")
+            raise ValueError(f"the formula's {factor.text!r} must hold numbers, as it did at first")
         picked = [columns[number] for number in coding.tolist()]
         if factor.is_column:
             return list(picked)

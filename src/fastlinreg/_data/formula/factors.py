@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.typing import AnyArray, Flags
+from ..._core.typing import Flags
 from ..frames import Frame, Series, recognise
 from ..keys.keys import Keys
 from .columns import kind_of
 from .expressions import Category, Expression, callers_variables, transforms
 
-_ROWS_TRIED = 32
+_ROWS_TRIED = 31  # a prime, which seldom starts where a run of rows does
 
 
 class Values(NamedTuple):
@@ -100,18 +100,19 @@ class Factor:
         return self._run(frame, variables, deepcopy(self.state))
 
     def reads_other_rows(self, frame: Frame, values: Values) -> bool:
-        """Tried on a few rows by themselves. Ufuncs and formulaic's transforms need no trial."""
+        """Tried on the last rows by themselves. Ufuncs and formulaic's transforms need no trial."""
         import pandas
 
         m = len(frame.native)
         if m < 2 or self.is_harmless:
             return False
-        rows = np.unique(np.linspace(1, m - 1, min(m // 2, _ROWS_TRIED)).astype(np.int64))
-        some = self._run(_some_rows(frame, rows), self.variables, deepcopy(self.state))
+        rows = slice(m - min(m // 2, _ROWS_TRIED), m)
+        last = recognise(_rows_of(frame, rows), "data")
+        some = self._run(last, self.variables, deepcopy(self.state))
         if some.columns.keys() != values.columns.keys():
             return True
         for name, series in values.columns.items():
-            whole, part = _take(series, rows), some.columns[name].native
+            whole, part = _rows_of(series, rows), some.columns[name].native
             whole, part = (pandas.Series(np.asarray(one)) for one in (whole, part))
             if whole.dtype.kind in "fiub" and part.dtype.kind in "fiub":
                 if not np.allclose(whole * 1.0, part * 1.0, rtol=1e-12, atol=0, equal_nan=True):
@@ -178,10 +179,5 @@ def _as_values(value: Any, text: str, n_rows: int) -> Values:
     return Values(columns, None, metadata, declared)
 
 
-def _take(series: Series | Frame, rows: AnyArray) -> Any:
-    return series.native[rows] if series.library == "polars" else series.native.take(rows)
-
-
-def _some_rows(frame: Frame, rows: AnyArray) -> Frame:
-    some: Frame = recognise(_take(frame, rows), "data")
-    return some
+def _rows_of(whole: Series | Frame, rows: slice) -> Any:
+    return whole.native.iloc[rows] if whole.library == "pandas" else whole.native[rows]
