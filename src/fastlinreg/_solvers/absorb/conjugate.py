@@ -14,7 +14,8 @@ MOST_STEPS = 20_000
 # S is singular, so a residual that has fallen much further is rounding which no step can remove.
 _MOST_REDUCTION = 1e-16
 # Where that floor comes sooner, the steps diverge along null vectors, and are taken back.
-_MOST_GROWTH = 1e8
+# Further from it, growth is the way of conjugate gradients on an ill-conditioned system.
+_MOST_GROWTH, _NEAR_FLOOR = 1e8, 1e9
 
 
 def dots(system: Schur, a: Floats, b: Floats) -> Floats:
@@ -44,7 +45,7 @@ def _attempt(
     solution, direction = zeros_on_lines(residual.shape), system.precondition(residual)
     error = dots(system, residual, direction)
     enough = np.maximum(goal, _MOST_REDUCTION * error)
-    going, least = error > enough, error
+    going, least, near_floor = error > enough, error, _NEAR_FLOOR * enough
     ahead = None  # the steps since the least error, while some column is above that
     distances: list[float] = []
     while going.any() and len(distances) < MOST_STEPS:
@@ -70,7 +71,7 @@ def _attempt(
             add_scaled(ahead, np.where(is_least, -1.0, 0), ahead, owners, ahead)
             ahead = None if is_least.all() else ahead
         least = np.minimum(least, error)
-        going &= (error > enough) & (error < _MOST_GROWTH * least)
+        going &= (error > enough) & ((error < _MOST_GROWTH * least) | (least > near_floor))
         add_scaled(steepest, np.where(going, error / before, 0), direction, owners, direction)
     return solution, going
 

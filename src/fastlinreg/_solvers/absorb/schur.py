@@ -24,8 +24,7 @@ _MOST_SHARES = 16
 _FEW_LEVELS = 128
 _PROBED_AT_ONCE = 16
 _LEAST_FORMED = 2**13  # rows, under which a pass costs no more than the rest of a step
-# Beside rows so much heavier than most, a diagonal preconditioner hides the error in the others.
-_WIDE_WEIGHTS = 1e6
+_WIDE_WEIGHTS = 1e7  # beside rows so much heavier, a diagonal preconditioner hides a row's error
 # The further steps that are worth taking, before S is formed and before it is factored.
 _BEFORE_FORMING, _BEFORE_FACTORING = 15, 60
 
@@ -58,7 +57,7 @@ class Schur:
         # None once there is no stronger way.
         self.patience: int | None = _BEFORE_FORMING if m >= _LEAST_FORMED else _BEFORE_FACTORING
         self.has_wide_weights = weights is not None and (
-            weights.max() > _WIDE_WEIGHTS * np.median(weights[:: m // 1000 + 1])
+            weights.max() > _WIDE_WEIGHTS * weights.min()
         )
         if self.has_wide_weights and self.size:
             self._factor()
