@@ -504,9 +504,9 @@ def solve_absorbed(
     from ._solvers.absorb.fit import fit_absorbed  # few calls need it, and imports are timed
 
     lacking = set((spec.features | layout.traits) - _ABSORBING)
-    if feature := min(
-        lacking | ({"cov_type"} if spec.cov_type in ("hc2", "hc3") else set()), default=""
-    ):
+    lacking |= {"cov_type"} if spec.cov_type in ("hc2", "hc3") else set()
+    if lacking:
+        feature = min(lacking)
         reason = _NOT_ABSORBING.get(feature, "is not supported")
         raise ValueError(f"{spec.describe(feature)} is not for absorb: it {reason}")
     spec = _choose_solver(spec, layout)
@@ -537,7 +537,7 @@ def _solve_with_covariance(spec: Spec, layout: Layout, dependence: Dependence | 
         and isinstance(layout, RowLayout)
         and _shares_covariance(spec, layout)
     ):
-        alone = spec.changed(full_cov=False, origins=spec.full_cov)
+        alone = spec.changed(full_cov=False, origins=spec.origins or spec.full_cov)
         out = _solve_with_origins_if_needed(alone, layout, None)
         designs = _solve(
             spec.changed(full_cov=True, progress=False), shared.with_one_target(layout)

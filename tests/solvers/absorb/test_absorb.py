@@ -386,6 +386,15 @@ def test_groups_and_targets_are_fitted_apart(kernel, gaps, options):
         assert_allclose(fitted[rows, target], alone.predict(X[rows], absorb=own), atol=1e-9)
 
 
+def test_a_thousand_targets_share_their_covariance(kernel):
+    X, y, keys = problem(chain)
+    Y = y[:, None] + np.random.default_rng(0).normal(size=(len(y), 1000))
+    fit, alone = flr.fit(X, Y, absorb=keys), flr.fit(X, Y[:, 7], absorb=keys)
+    assert_allclose(fit[7].cov, alone.cov, rtol=1e-9)
+    assert_allclose(fit.test([1, 1]).fvalue[7], alone.test([1, 1]).fvalue, rtol=1e-9)
+    assert_allclose(fit.predict(X, absorb=keys)[:, 7], alone.predict(X, absorb=keys), atol=1e-9)
+
+
 def test_a_bad_group_spoils_no_other():
     X, y, keys = problem(lambda rng: (rng.integers(9, size=300), rng.integers(4, size=300)))
     groups = np.minimum(np.arange(300) // 99, 3)
@@ -550,6 +559,15 @@ def test_memory_is_one_copy_and_a_few_indexes():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes + y.nbytes + 100 * len(y)
+
+
+def test_a_summary_says_why_a_descent_has_no_errors():
+    X, y, keys = problem(unbalanced)
+    D = np.c_[X, indicators(keys[:1])[:, 1:]]
+    fit = flr.fit(D, y, solver="descent")
+    assert np.isnan(fit.stderr).all()
+    assert "Standard errors are NaN, since a descent" in fit.summary()
+    assert "NaN" not in flr.fit(D, y).summary()
 
 
 def test_progress_and_ctrl_c(capsys, monkeypatch):

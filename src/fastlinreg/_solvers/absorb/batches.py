@@ -109,6 +109,8 @@ class Batches:
         if spec.cov_type == "hac":
             assert dependence is not None
             self._restore_order(groups, dependence, starts[-1])
+        for batch in self.batches:
+            batch.demeaned.panel.forget_rows()
 
     def _each(self, work: Callable[[int], Result], lengths: Sequence[int]) -> list[Result]:
         short = [at for at, length in enumerate(lengths) if length < _LEAST_SHARED_ROWS]

@@ -56,9 +56,7 @@ class Panel:
         counts = [len(own.numbers) for own in cells]
         in_table = np.argsort(counts, kind="stable").tolist()
         *self.others, self.eliminated = in_table
-        starts = dict(
-            zip(in_table, np.cumsum([0, *np.take(counts, in_table)]).tolist(), strict=False)
-        )
+        starts = {key: sum(counts[k] for k in in_table[:at]) for at, key in enumerate(in_table)}
         self.nodes = [slice(starts[key], starts[key] + counts[key]) for key in range(len(keys))]
         self.n_nodes, self.n_reduced = sum(counts), starts[self.eliminated]
         self.owners, self.levels = np.empty((2, self.n_nodes), np.int32)
@@ -72,9 +70,8 @@ class Panel:
         first = cells[self.eliminated]
         self.offsets = np.append(0, first.counts.cumsum(dtype=np.int64))
         # The places at which each problem starts.
-        self.borders = self.offsets[
-            self.owners[self.n_reduced :].searchsorted(range(len(sizes) + 1))
-        ]
+        firsts = self.owners[self.n_reduced :].searchsorted(np.arange(len(sizes) + 1))
+        self.borders = self.offsets[firsts]
         self.rows, self.n_singletons = rows, sizes - np.diff(self.borders)
         self.places = levels.sorted_places(first.codes, self.offsets[:-1].astype(np.int32))
         table = np.empty((len(keys), len(rows)), np.int32)
@@ -83,6 +80,12 @@ class Panel:
         _parallel.run(
             lambda key: levels.put(cells[key].codes, starts[key], self.places, self.codes[key]),
             range(len(keys)),
+            self.threads,
+        )
+        # For each key after the first: the least node that it and the first connect with each.
+        self.sets = _parallel.run(
+            lambda codes: levels.connected_sets(self.codes[0], codes, self.n_nodes),
+            self.codes[1:],
             self.threads,
         )
 
@@ -105,15 +108,6 @@ class Panel:
         rows = np.empty_like(self.rows)
         levels.put(self.rows, 0, self.places, rows)
         return rows
-
-    @cached_property
-    def sets(self) -> list[RowIndex]:
-        """For each key after the first: the least node that it and the first connect with each."""
-        return _parallel.run(
-            lambda codes: levels.connected_sets(self.codes[0], codes, self.n_nodes),
-            self.codes[1:],
-            self.threads,
-        )
 
     def count(self, key: int, among: Flags | None = None) -> Ints:
         """How many of a key's levels each problem has."""
@@ -139,6 +133,11 @@ class Panel:
             n_sets = self.count(0, is_root) + self.count(1, is_root)
             rank -= np.where(nested[0] | nested[1], 0, n_sets - 1)
         return rank
+
+    def forget_rows(self) -> None:
+        """Free what has a value for each row. The effects need only the levels and their sets."""
+        for name in ("codes", "reduced_codes", "rows", "places", "sorted_rows"):
+            vars(self).pop(name, None)
 
     def for_places(self, values: AnyArray) -> AnyArray:
         """Repeat each problem's value for its rows."""
