@@ -20,6 +20,15 @@ class LaneKernels(Protocol):
     cells_in_sums: int
 
     def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
+    def choose_ridges(
+        self,
+        rows: Rows,
+        model: Model,
+        spans: Spans,
+        ridges: Floats,
+        chosen_ridge: Floats,
+        norm: Floats,
+    ) -> Needs: ...
     def summarize_units(
         self, rows: Rows, model: Model, spans: Spans, records: Floats, check: bool = False
     ) -> Needs: ...
@@ -132,7 +141,7 @@ class LoneKernels(Protocol):
 
     n_lanes: int
     Quadratic: Callable[
-        [Floats, Floats, float, Floats, Floats, Floats, Floats, float | None, float, float],
+        [Floats, Floats, float, Floats, Floats, Floats, Floats, float | None, float, float, float],
         Quadratic,
     ]
 
