@@ -247,6 +247,23 @@ def test_integers_neither_overflow_nor_round(convert):
     assert_allclose(*slopes, rtol=1e-9)
 
 
+def test_dates_are_features_in_formulas_and_beside_absorbed_keys(convert):
+    frame = table()
+    seconds = np.random.default_rng(0).integers(10**6, size=len(frame))
+    frame["days"] = seconds / 86400
+    frame["when"] = np.datetime64("2024-01-01", "ns") + seconds.astype("m8[s]")
+    data = convert(frame)
+    for text in ("y ~ {} + g", "y ~ g + {}:g", "y ~ {} * g", "y ~ {} + x | firm + h"):
+        fit = flr.fit(text.format("when"), data=data, time_unit="day")
+        plain = flr.fit(text.format("days"), data=data)
+        assert_allclose(fit.params[-1], plain.params[-1], rtol=1e-9)
+        assert_allclose(fit.predict(data), plain.predict(data), rtol=1e-9)
+    with pytest.raises(ValueError, match="time_unit='day' would be ignored"):
+        flr.fit("y ~ x", data=data, time_unit="day")
+    with pytest.raises(TypeError, match="time_unit"):
+        flr.fit("y ~ when:g", data=data)
+
+
 def test_several_targets_a_dot_and_combined_keys(convert):
     frame = table()
     data = convert(frame)
