@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
-from .._core.typing import AnyArray, Floats, Ints
+from .._core.typing import AnyArray, Floats, Ints, RowIndex
 from .model import Model, Output
 from .rows import Rows
 from .runs import Runs
@@ -20,6 +20,15 @@ class LaneKernels(Protocol):
     cells_in_sums: int
 
     def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
+    def choose_ridges(
+        self,
+        rows: Rows,
+        model: Model,
+        spans: Spans,
+        ridges: Floats,
+        chosen_ridge: Floats,
+        norm: Floats,
+    ) -> Needs: ...
     def summarize_units(
         self, rows: Rows, model: Model, spans: Spans, records: Floats, check: bool = False
     ) -> Needs: ...
@@ -132,7 +141,7 @@ class LoneKernels(Protocol):
 
     n_lanes: int
     Quadratic: Callable[
-        [Floats, Floats, float, Floats, Floats, Floats, Floats, float | None, float, float],
+        [Floats, Floats, float, Floats, Floats, Floats, Floats, float | None, float, float, float],
         Quadratic,
     ]
 
@@ -251,4 +260,49 @@ class MatrixKernels(Protocol):
         out: Floats,
         share: int,
         shares: int,
+    ) -> None: ...
+
+
+class Indicators(Protocol):
+    def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
+    def demean(
+        self,
+        start: int,
+        stop: int,
+        values: Floats,
+        step: Floats | None,
+        origin: Floats,
+        means: Floats,
+        gradient: Floats,
+        squares: Floats,
+        largest: Floats,
+    ) -> None: ...
+
+
+class RowMatrix(Protocol):
+    def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
+
+
+class Preconditioner(Protocol):
+    def add_solution(self, first: int, residual: Floats, out: Floats) -> None: ...
+
+
+class AbsorbKernels(Protocol):
+    """absorb/."""
+
+    n_lanes: int
+    Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]
+    CompressedRows: Callable[[Ints, RowIndex, Floats], RowMatrix]
+    GraphFactor: Callable[
+        [RowMatrix, Floats, RowIndex, RowIndex, Floats, RowIndex, Floats], Preconditioner
+    ]
+
+    def copy_rows(
+        self, source: Rows, rows: RowIndex, targets: RowIndex, places: RowIndex, out: Floats
+    ) -> None: ...
+    def add_dots(
+        self, a: Floats, b: Floats | None, weights: Floats | None, owners: RowIndex, out: Floats
+    ) -> None: ...
+    def add_scaled(
+        self, a: Floats, factors: Floats, b: Floats | None, owners: RowIndex, out: Floats
     ) -> None: ...

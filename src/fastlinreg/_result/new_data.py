@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,11 @@ from .._data.records import Record, as_record
 from .._parallel import slices
 from .figures import Figures
 from .naming import target_names
+from .new_keys import UNKNOWN_REMEDY, absorbed_columns, groups_in, read_levels
 from .prediction import Points
+
+if TYPE_CHECKING:
+    from .._data.formula.encoding import Encoder
 
 _BLOCK_VALUES = 2**17
 
@@ -29,23 +33,83 @@ class _OneRow(Points):
     record: Record
 
 
-def read_points(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Points:
+def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any) -> Points:
     read_choice(unknown, "unknown", ("raise", "nan"))
-    features = fit._labels.features or ()
-    record = as_record(X, features, fit._labels.targets or ()) if data is None else None
-    if record is None:
-        return _read_rows(fit, X, groups, unknown, data)
-    row = record.take(features, "X")[None]
-    points = _read_rows(fit, row, _key_of(fit, record, groups), unknown, None)
-    one = _OneRow(*(getattr(points, field.name) for field in fields(points)))
-    one.record = record
-    return one
+    formula, targets, encoder = fit._labels.formula, fit._labels.targets or (), None
+    names = (fit._labels.features or ()) if formula is None else formula.inputs or targets
+    record = as_record(X, names, targets) if data is None else None
+    frame = None if record or (data is None and type(X) is np.ndarray) else _frame_of(X, data)
+    if record:
+        groups = _key_of(fit, record, groups)
+    elif groups is None:
+        groups = groups_in(frame, fit._axes.keys)
+    if formula is not None and (encoder := _encoder(fit, record or X, frame, unknown)):
+        # X no longer holds the frame's other columns.
+        has_names = _are_names(groups, fit) or fit._axes.layout == "rolling"
+        X, data = encoder.features(), frame if has_names else data
+    elif record:
+        X = record.take(names, "X")[None]
+    points = _read_rows(fit, X, groups, unknown, data)
+    if record:
+        points = _OneRow(*(getattr(points, field.name) for field in fields(points)))
+        points.record, points.index = record, None
+    points.source = encoder or frame
+    if encoder:
+        points.absent = encoder.unmarked()
+    if encoder and formula.keys and absorb is None:
+        columns = [column for key in encoder.absorbed() for column in key.values()]
+        points.levels = read_levels(fit, points, columns, unknown)
+    elif fit._labels.absorbed or absorb is not None:
+        columns = absorbed_columns(fit, absorb, record or frame)
+        points.levels = read_levels(fit, points, columns, unknown)
+    return points
+
+
+def _frame_of(X: Any, data: Any) -> Frame | None:
+    """Where to look for columns under the names that were fitted."""
+    found = recognise(X, "X") if data is None else read_frame(data)
+    return found if isinstance(found, Frame) else None
+
+
+def _encoder(fit: Figures, X: Any, frame: Frame | None, unknown: str) -> "Encoder | None":
+    """Of a formula's fit. None if X is no frame, and needs no encoding."""
+    from .._data.formula.columns import frame_of_row
+    from .._data.formula.encoding import Encoder
+
+    formula = fit._labels.formula
+    X = frame if X is None else recognise(frame_of_row(X) if isinstance(X, Record) else X, "X")
+    if isinstance(X, Frame):
+        remedy = UNKNOWN_REMEDY if unknown == "raise" else None
+        return Encoder(formula, X, fit._spec.changed(missing="drop"), remedy)
+    if not formula.is_plain:
+        raise TypeError(
+            f"the formula {formula.text!r} encodes its own features, so pass a frame with the "
+            f"columns {list(dict.fromkeys(formula.inputs))}, or one row as a dict"
+        )
+    return None
+
+
+def _targets_in(fit: Figures, points: Points) -> Any:
+    """y under the names that were fitted."""
+    names, source = fit._labels.targets, points.source
+    if names and source is None and isinstance(points, _OneRow):
+        return _of_row(fit, points, list(names), "y")
+    if not names or source is None:
+        cause = "X and data hold no frame" if names else "the fitted y had no name"
+        raise ValueError(f"this needs y, since {cause}")
+    if isinstance(source, Frame) and fit._labels.formula is not None:
+        source = _encoder(fit, source, None, "raise")
+    if not isinstance(source, Frame) and not isinstance(source := source.targets(), Frame):
+        return source
+    picked = source.select(names, "y")
+    return picked if fit._axes.targets else picked.columns()[0]
 
 
 def _key_of(fit: Figures, record: Record, groups: Any) -> Any:
     """``groups`` for one row, for which it may be the key itself."""
-    if groups is None or fit._axes.keys is None:
+    if fit._axes.keys is None or (groups is None and not record.has(fit._axes.keys.names)):
         return groups
+    groups = list(fit._axes.keys.names) if groups is None else groups
     names = _as_names(groups) or _key_labels(groups, fit)
     if names and record.has(names):
         names = fit._axes.keys.names if set(names) == set(fit._axes.keys.names) else names
@@ -154,7 +218,7 @@ def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unkn
         key = ", ".join(_item(column, int(rows[0])) for column in columns)
         raise ValueError(
             f"no group has the key {key}, in row {rows[0]} of groups ({len(rows):,} of {n_rows:,} "
-            "rows have an unknown or missing key); pass unknown='nan' to predict NaN there"
+            f"rows have an unknown or missing key); {UNKNOWN_REMEDY}"
         )
     return owners
 
@@ -169,7 +233,7 @@ class Observed:
     """The y of ``residuals``: shaped like the predictions, or one for all of a stack."""
 
     def __init__(self, fit: Figures, points: Points, y: Any, data: Any) -> None:
-        y = _of_row(fit, points, y, "y")
+        y = _targets_in(fit, points) if y is None else _of_row(fit, points, y, "y")
         _refuse_reordered(fit, y, "y")
         self.values, self.shape = read_alone(y, data, "y", target_names(fit))
         one_problem = (points.n_rows, *fit._axes.targets)
