@@ -42,6 +42,8 @@ nav:
       - stacks.md
       - groups.md
       - rolling.md
+      - formulas.md
+      - panels.md
       - penalties.md
       - descent.md
       - wide.md

@@ -42,6 +42,8 @@ def run(script, folder):
     source = script.read_text(encoding="utf-8")
     for library in re.findall(rf"^\s*(?:import|from) \S*?({OPTIONAL})\b", source, re.MULTILINE):
         pytest.importorskip(library)
+    if re.search(r'"[^"\n]+ ~ ', source):
+        pytest.importorskip("formulaic")
     if ".plot_" in source:
         pytest.importorskip("matplotlib")
     paths = os.pathsep.join(map(os.path.abspath, sys.path))

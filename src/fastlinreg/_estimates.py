@@ -239,3 +239,21 @@ class Estimates:
         self.rank[entries] = 0
         self.aliased[entries] = False
         self.status[entries] = status
+
+
+class Packing:
+    """The arrays of one entry as a single record, since a dozen small ones take long to make."""
+
+    def __init__(self, like: Estimates) -> None:
+        fields = [(name, array.dtype, array.shape[1:]) for name, array in like.arrays().items()]
+        self.dtype, self.like = np.dtype(fields, align=True), like
+        self.n_params = like.params.shape[1]
+
+    def unpack(self, record: bytearray) -> Estimates:
+        """Views of the record."""
+        fields = np.frombuffer(record, self.dtype)
+        views: dict[str, Any] = {name: fields[name] for name in self.dtype.names or ()}
+        return replace(self.like, **views)
+
+    def params_in(self, record: bytes) -> Floats:
+        return np.frombuffer(record, np.float64, self.n_params)  # they come first

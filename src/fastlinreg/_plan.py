@@ -28,7 +28,8 @@ from ._layouts.layout import NONE, Layout, Problems
 from ._layouts.rows import RowLayout
 from ._layouts.tasks import ALWAYS_SHORT, MAX_LANES
 from ._layouts.totals import PieceLayout
-from ._solvers.lanes import spans, targets
+from ._solvers.lanes import spans, targets, wide
+from ._solvers.lanes.one_call import OneCall
 from ._solvers.undetermined import mark_undetermined
 from ._spec import Spec
 
@@ -41,7 +42,8 @@ _MAX_UNASKED_COVARIANCE = 2000
 _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
 # From the first many targets a design's covariance is shared; from the second it is kept unasked.
 _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
-_MOST_REPEATED_WORK = 1e8  # products, for one problem's list of ridges
+MAX_ONE_CALL_ROWS, _MAX_ONE_CALL_TERMS = ALWAYS_SHORT, 24
+_MOST_REPEATED_WORK = 3e8  # products, for one problem's list of ridges
 _ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
 _TERMS_PER_PASS = 16  # summarising this many more terms costs about one more pass
 
@@ -85,6 +87,24 @@ def _has_few_rows(spec: Spec, layout: RowLayout) -> bool:
     return n > _ANY_SHAPE_TERMS or (not spec.ridge and saving * layout.n_problems > 1e6)
 
 
+def _short_and_wide(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
+    """A lone problem with few terms keeps its covariance, and so never comes here."""
+    n = layout.n_features
+    most = min(n - 1, wide.MAX_ROWS, n // 2 if spec.ridge else n)
+    if n > _MAX_LANE_TERMS or (layout.groups is None and layout.longest > most):
+        return NONE
+    is_short = layout.lengths(spec, problems) <= most
+    return problems if is_short.all() else unit_numbers(problems)[is_short]
+
+
+def _sums_stay_in_the_cache(spec: Spec, layout: RowLayout) -> bool:
+    """And whether the rows are so many that they would not, once sorted."""
+    count, width = layout.n_problems, layout.n_features + layout.n_targets
+    return count * (width + 2) * (width + 3) <= 2**19 and layout.data.n_rows >= max(
+        64 * count, 2**16
+    )
+
+
 def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
     """The lanes spare each problem a millisecond of Python, and lose where arithmetic dwarfs it."""
     n = _n_terms(spec, layout)
@@ -101,8 +121,8 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
     if n > _MAX_LANE_TERMS or not len(problems):
         return NONE
     if spec.is_constrained:  # the lanes hold all terms, where a working set holds those in use
-        rows = layout.lengths(spec, problems)
-        return unit_numbers(problems)[(2 * rows >= n) | (len(rows) * layout.n_targets >= MAX_LANES)]
+        is_tall = (layout.lengths(spec, problems) >= 2 * n) & (n <= _MAX_LANE_TERMS // 2)
+        return unit_numbers(problems)[is_tall | (len(is_tall) * layout.n_targets >= MAX_LANES)]
     job, rows = layout.job(spec), layout.lengths(spec, problems)
     apart = targets.differ_in_rows(job)
     # Without a penalty, few rows send the lanes to double-double.
@@ -224,6 +244,21 @@ ROUTES = (
         _MODEL - {"degree"} | _STACKS | _CONSTRAINED | {"full_cov", "each"},
         requires=["targets", "constrained"],
         quickest=_when(_targets_repay),
+    ),
+    _route(
+        "wide in the lanes",
+        "lanes.wide:fit_rows",
+        "normal",
+        {"intercept", "ridge", "missing", "min_rows", "cov_type", "groups"} | _STACKS,
+        quickest=_short_and_wide,
+    ),
+    _route(
+        "sums by key",
+        "lanes.by_key:fit_rows",
+        "normal",
+        _MODEL - {"degree", "scale"} | {"full_cov"},
+        requires=["groups"],
+        quickest=_when(_sums_stay_in_the_cache),
     ),
     _route(
         "wide batches",
@@ -373,6 +408,10 @@ def forced(*names: str) -> Iterator[None]:
         _forced = before
 
 
+def is_forced() -> bool:
+    return bool(_forced)
+
+
 @cache
 def routes_for(
     solver: str, features: frozenset[str], traits: frozenset[str], first: tuple[str, ...] = ()
@@ -513,6 +552,21 @@ def solve_absorbed(
     plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
     check(plain, layout.traits)
     return spec, fit_absorbed(spec, plain, layout, keys, dependence, _solve_with_covariance)
+
+
+def one_call(spec: Spec, layout: RowLayout) -> tuple[Spec, OneCall] | None:
+    """A solver to keep for short problems of this kind, if the lanes take them as they are."""
+    if not layout.is_lone or any(isinstance(end, tuple) for end in spec.bounds or ()):
+        return None
+    spec, n = _choose_solver(spec, layout), _n_terms(spec, layout)
+    if layout.longest >= layout.n_features:
+        plan = 0 < n <= _MAX_ONE_CALL_TERMS and _plan_small(spec, layout)
+        return (spec, OneCall(plan[1], layout.data, False)) if plan else None
+    first = routes_for(spec.solver, spec.features, layout.traits)[0]
+    is_wide = first.name == "wide in the lanes" and len(first.quickest(spec, layout, range(1)))
+    if is_wide and n > _ANY_SHAPE_TERMS and not (spec.drop or spec.progress or spec.ridge):
+        return spec, OneCall(spec, layout.data, True)
+    return None
 
 
 def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[()]:

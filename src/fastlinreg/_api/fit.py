@@ -11,8 +11,10 @@ from .._result.fit import Fit
 from .._result.warning import warn_about, warn_of_few_rows
 from .._spec import read_spec
 from .run import run
+from .small import quick_when_small
 
 
+@quick_when_small
 def fit(
     X: Any,
     y: Any = None,

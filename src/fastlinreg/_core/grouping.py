@@ -3,6 +3,7 @@
 A *position* numbers the rows in sorted order; ``order`` maps it to the caller's row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +30,31 @@ class Groups:
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
         own = np.zeros_like(problems) if self.shared else problems
         return self.offsets[own], self.offsets[own + 1]
+
+
+class UnsortedGroups(Groups):
+    """Groups whose rows are put in order only when that is first needed.
+
+    Until then, ``keys`` may hold an integer for each row, whose group is ``group_of[key - low]``.
+    """
+
+    def __init__(
+        self,
+        offsets: Ints,
+        sort: Callable[[], RowIndex],
+        keys: AnyArray | None,
+        low: int,
+        group_of: RowIndex,
+    ) -> None:
+        self.offsets, self.periods, self.shared, self.n_unsorted = offsets, None, False, 0
+        self.keys, self.low, self.group_of = keys, low, group_of
+        self._order: RowIndex | Callable[[], RowIndex] = sort
+
+    @property
+    def order(self) -> RowIndex:  # type: ignore[override]
+        if callable(self._order):
+            self._order, self.keys = self._order(), None
+        return self._order
 
 
 class Dependence(NamedTuple):

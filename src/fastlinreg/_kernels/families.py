@@ -18,6 +18,7 @@ class LaneKernels(Protocol):
     n_lanes: int
     table_step: int
     cells_in_sums: int
+    Prepared: Callable[[Rows, Model, Output, bytearray, bool], Any]
 
     def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
     def choose_ridges(
@@ -91,6 +92,17 @@ class LaneKernels(Protocol):
         products: Floats | None,
         design: tuple[int, Floats] | None = None,
     ) -> Needs: ...
+    def fit_wide_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
+    def summarize_by_key(
+        self,
+        rows: Rows,
+        model: Model,
+        first_row: int,
+        keys: AnyArray,
+        low: int,
+        group_of: AnyArray,
+        records: Floats,
+    ) -> None: ...
     def largest_lassos(self, model: Model, records: Floats, out: Floats) -> None: ...
     def fit_path(
         self,

@@ -15,9 +15,13 @@ MORE_PRECISION, RESIDUALS = 1, 2
 FREE_PRODUCTS = 20_000
 
 
+def most_free_rows(width: int) -> int:
+    return 2 * FREE_PRODUCTS // (width * (width + 1)) - 2 * width
+
+
 def precisions_for(degree: int, width: int, n_rows: int) -> tuple[LaneKernels, ...]:
     """The kernels to try in turn on a call of so many rows."""
-    if degree > 1 or (n_rows + 2 * width) * width * (width + 1) <= 2 * FREE_PRODUCTS:
+    if degree > 1 or n_rows <= most_free_rows(width):
         return (build_of("double_double"),)
     return build_of("float64"), build_of("double_double")
 

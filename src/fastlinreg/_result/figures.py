@@ -13,7 +13,7 @@ from .._core.terms import Terms
 from .._core.typing import AnyArray, Flags, Floats
 from .._cov import inference
 from .._data.labels import Labels
-from .._estimates import Estimates
+from .._estimates import Estimates, Packing
 from .._spec import Spec
 from .axes import ProblemAxes
 from .effects import Effects, name_of_key, spread_out
@@ -24,11 +24,13 @@ _HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.
 class Figures:
     """The state of a ``Fit``, which the other modules of this folder read, and its arrays."""
 
-    _estimates: Estimates
     _axes: ProblemAxes
     _spec: Spec
     _terms: Terms
     _labels: Labels
+    # A small fit comes as one record, and is unpacked when more than its parameters are wanted.
+    _packed: bytes = b""
+    _packing: Packing
 
     def __init__(
         self, estimates: Estimates, axes: ProblemAxes, spec: Spec, terms: Terms, labels: Labels
@@ -43,7 +45,12 @@ class Figures:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what can be derived again."""
-        return {name: self.__dict__[name] for name in Figures.__annotations__}
+        names = ("_estimates", "_axes", "_spec", "_terms", "_labels")
+        return {name: getattr(self, name) for name in names}
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return self._packing.unpack(bytearray(self._packed))
 
     def _shaped(self, flat: AnyArray) -> Any:
         """A read-only view with the fit's shape in place of the axis of entries, or a scalar."""
@@ -140,18 +147,21 @@ class Figures:
     @cached_property
     def params(self) -> Any:
         """``(*shape, k)``: the intercept, where there is one, then ``coef``."""
+        if self._packed:
+            return self._packing.params_in(self._packed)
         return self._shaped(self._estimates.params)
 
     @cached_property
     def coef(self) -> Any:
         """``(*shape, terms)``: the coefficient of each feature, or of each polynomial term."""
-        return self._shaped(self._estimates.params[:, int(self._spec.intercept) :])
+        return self.params[..., int(self._spec.intercept) :]
 
     @cached_property
     def intercept(self) -> Any:
         """The constant term, or 0 where none is fitted."""
-        params = self._estimates.params
-        return self._shaped(params[:, 0] if self._spec.intercept else np.zeros(len(params)))
+        if self._spec.intercept:
+            return self.params[..., 0][()]
+        return self._shaped(np.zeros(len(self._estimates.status)))
 
     @cached_property
     def stderr(self) -> Any:

@@ -32,8 +32,16 @@ _EXPLANATIONS = {
 
 
 def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -> None:
-    """Emit a ``FitWarning`` if any entry is not OK, other than those marked ``exempt``, or if a
-    penalty was chosen at the edge of its list."""
+    if text := warning_of(fit, exempt, advice):
+        warn(text)
+
+
+def warn(text: str) -> None:
+    warnings.warn(text, FitWarning, stacklevel=_levels_to_caller())
+
+
+def warning_of(fit: Figures, exempt: Flags | None = None, advice: str = "") -> str:
+    """Of the entries that are neither OK nor ``exempt``, and of choices at the edge of a list."""
     status = fit._estimates.status
     lines = edge_choices(fit) if fit._spec.has_candidates else []
     if np.count_nonzero(status):
@@ -46,8 +54,7 @@ def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -
             total = counted(len(status), "fit")
             heading = [f"{count:,} of {total} did not end OK; see Fit.status."] * bool(fit.shape)
             lines = [*heading, *diagnose(fit, troubled), *filter(None, [advice]), *lines]
-    if lines:
-        warnings.warn("\n".join(lines), FitWarning, stacklevel=_levels_to_caller())
+    return "\n".join(lines)
 
 
 def warn_of_few_rows(spec: Spec, data: Data) -> bool:
@@ -61,13 +68,11 @@ def warn_of_few_rows(spec: Spec, data: Data) -> bool:
         return False
     if spec.ridge or spec.is_constrained:
         return False
-    warnings.warn(
+    warn(
         f"All {count:,} fits will be RANK_DEFICIENT: each has {counted(data.n_rows, 'row')}, so "
         f"there are fewer rows than the {n_params:,} parameters. X is read as (..., rows, "
         "features) and y as (..., rows, *targets); if that is not their order, move the axes or "
-        "use fastlinreg.xarray. Otherwise add rows, drop columns, or use ridge=.",
-        FitWarning,
-        stacklevel=_levels_to_caller(),
+        "use fastlinreg.xarray. Otherwise add rows, drop columns, or use ridge=."
     )
     return True
 

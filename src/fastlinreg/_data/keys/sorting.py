@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.grouping import Groups
+from ..._core.grouping import Groups, UnsortedGroups
 from ..._core.typing import AnyArray, Ints, RowIndex
 from ..._kernels import grouping
 from ..._kernels.arrow import Loan
@@ -135,10 +135,15 @@ def _counting_sort(
                 return False
         return True
 
-    def place(at: int) -> None:
-        for rows, values in shares[at]:
-            poll()
-            grouping.place_rows(values, low, tables[at], rows.start, order)
+    def sort() -> RowIndex:
+        def place(at: int) -> None:
+            for rows, values in shares[at]:
+                poll()
+                grouping.place_rows(values, low, tables[at], rows.start, order)
+
+        order = np.empty(offsets[-1], np.int32)
+        run(place, range(len(shares)), threads)
+        return order
 
     if not all(run(count, range(len(shares)), threads)):
         return None
@@ -148,9 +153,11 @@ def _counting_sort(
     offsets = np.concatenate([[0], cursors[used]], dtype=np.int64)
     for table in tables[::-1]:  # from counts to the first position of each share in each group
         cursors = np.subtract(cursors, table, out=table)
-    order = np.empty(offsets[-1], np.int32)
-    run(place, range(len(shares)), threads)
-    return Groups(offsets, order), (used.astype(np.uint64) + np.uint64(low)).astype(chunks[0].dtype)
+    group_of = np.zeros(len(span), np.int32)
+    group_of[used] = np.arange(len(used))
+    keys = chunks[0] if len(chunks) == 1 and chunks[0].dtype in (np.int32, np.int64) else None
+    groups = UnsortedGroups(offsets, sort, keys, low, group_of)
+    return groups, (used.astype(np.uint64) + np.uint64(low)).astype(chunks[0].dtype)
 
 
 def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, AnyArray]:

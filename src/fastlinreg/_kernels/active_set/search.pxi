@@ -70,7 +70,8 @@ cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask endless) 
     cdef bint any_careful = lane_bits(lanes & ~greedy)
     cdef vec length = choose(endless, splat(INFINITY), splat(1)), longest = splat(0), step
     cdef mask meets, above, below
-    cdef Move move = Move(no_lanes(), no_lanes(), no_lanes())
+    cdef Move move
+    move.blocked = move.moved = no_lanes()
     for j in range(a.n if any_careful else 0):
         length = choose(greedy, length, smaller(room_for_step(a, j), length))
     move.lost = lanes & ~is_finite(length)

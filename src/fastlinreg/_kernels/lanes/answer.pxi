@@ -494,14 +494,14 @@ cdef void write_target(
 
 
 cdef inline void write_answer(
-    const Answer* answer, const Solver* solver, const Py_ssize_t* problems,
+    const Answer* answer, const Solver* solver, Py_ssize_t tile, const Py_ssize_t* problems,
     const Py_ssize_t* first_targets, Py_ssize_t n_targets,
 ) noexcept nogil:
     """Store the answers of each lane whose problem is not negative."""
     cdef Py_ssize_t entries[LANES]
     cdef Py_ssize_t target, column
     cdef int lane
-    for target in range(solver.model.tile):
+    for target in range(tile):
         for lane in range(LANES):
             column = first_targets[lane] + target
             entries[lane] = (

@@ -128,10 +128,11 @@ cdef inline void read_constrained(Solver* solver, Py_ssize_t target, mask lanes)
         solver.inverse_diagonal[j] = larger(a.inverse_diagonal[j], solver.inverse_diagonal[j])
     solver.rss[target], solver.size[target] = rounded(misfit(solver, local, n + target)), size
     to_raw_basis(solver, local, solver.raw + target * slots, n)
-    c.figures[target] = TargetFigures(
-        a.n_free + splat(model.intercept), a.hat_trace + splat(model.intercept),
-        a.inflation + splat(n) - a.n_free, a.tied, lanes & ~a.verified,
-    )
+    cdef TargetFigures* figures = &c.figures[target]
+    figures.rank = a.n_free + splat(model.intercept)
+    figures.hat_trace = a.hat_trace + splat(model.intercept)
+    figures.inflation = a.inflation + splat(n) - a.n_free
+    figures.tied, figures.unverified = a.tied, lanes & ~a.verified
     solver.inflation = larger(a.amplification, solver.inflation)
     solver.singular |= lanes & ~a.verified
     if not DOUBLE_DOUBLE:

@@ -207,7 +207,7 @@ cdef inline void hand_out(Roller* roller, const UnitLanes* units, int ending) no
                     continue
             ending &= ~(1 << lane)
         write_answer(
-            &roller.finisher.answer, &roller.finisher.solver, rows, units.lanes.target,
+            &roller.finisher.answer, &roller.finisher.solver, units.tile, rows, units.lanes.target,
             units.n_targets,
         )
 

@@ -157,7 +157,9 @@ cdef inline void write_units(
 ) noexcept nogil:
     mark(needs, f.lacks_rss, units.used, RESIDUALS)
     mark(needs, ~f.accurate, units.used, MORE_PRECISION)
-    write_answer(&f.answer, &f.solver, units.problem, units.lanes.target, units.n_targets)
+    write_answer(
+        &f.answer, &f.solver, units.tile, units.problem, units.lanes.target, units.n_targets
+    )
 
 
 def fit_units(Rows rows not None, Model model not None, Output output not None, spans):

@@ -92,11 +92,13 @@ def _choose_by_spectrum(job: Job, spans: Spans, out: Estimates) -> Spans:
         return spans
     kernels, needs = build_of("float64"), np.full(count, MORE_PRECISION, np.uint8)
 
+    chosen, norms = out.ridge, out.loo_norm
+    assert isinstance(chosen, np.ndarray)
+    assert norms is not None
+
     def choose(task: slice | Ints) -> None:
         part = spans.take(task)
-        needs[task] = kernels.choose_ridges(
-            job.rows, job.model, part, ridges, out.ridge, out.loo_norm
-        )
+        needs[task] = kernels.choose_ridges(job.rows, job.model, part, ridges, chosen, norms)
 
     _parallel.run(choose, tasks.split(job, spans)[0], job.spec.threads)  # type: ignore[arg-type]
     return spans.take(np.flatnonzero(needs))

@@ -9,8 +9,9 @@ from ... import _parallel
 from ..._core import rank
 from ..._core.data import EXACT_INTEGERS, Data
 from ..._core.status import Status
-from ..._core.typing import Flags, Floats
+from ..._core.typing import Flags, Floats, Ints
 from ..._estimates import Estimates
+from ..._layouts.job import unit_numbers
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
@@ -26,25 +27,26 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     data, m, n = layout.data, layout.data.n_rows, layout.data.n_features
     if not 0 < m < n:
         return problems
+    numbers = unit_numbers(problems)
 
-    def fit(problems: slice) -> Flags:
+    def fit(part: slice) -> Flags:
         with np.errstate(all="ignore"):  # the guards look for overflow and NaN
-            solved = _fit_batch(data, spec, problems, out)
+            solved = _fit_batch(data, spec, numbers[part], out)
         advance(m * int(solved.sum()))
         return solved
 
-    batches = _parallel.slices(data.n_problems, max(_BATCH_VALUES // ((m + 8) * n), 1))
+    batches = _parallel.slices(len(numbers), max(_BATCH_VALUES // ((m + 8) * n), 1))
     small = m * n * max(m, data.n_targets + N_PROBES) <= _SERIAL_PRODUCT
-    with _parallel.progress_bar(spec.progress, m * data.n_problems, " rows") as advance:
+    with _parallel.progress_bar(spec.progress, m * len(numbers), " rows") as advance:
         solved = _parallel.run(fit, batches, spec.threads if small else 1)
-    return np.flatnonzero(~np.concatenate(solved))
+    return numbers[~np.concatenate(solved)]
 
 
 def _in_range(squares: Floats) -> Flags:
     return np.asarray(((squares > 1e-60) & (squares < 1e60)).all(axis=1))
 
 
-def _fit_batch(data: Data, spec: Spec, problems: slice, estimates: Estimates) -> Flags:
+def _fit_batch(data: Data, spec: Spec, problems: Ints, estimates: Estimates) -> Flags:
     m, t, c, ridges = data.n_rows, data.n_targets, int(spec.intercept), spec.ridges
     x, y = data.X.read(problems), data.y.read(problems)
     weights = np.ones((len(x), m, 1)) if data.weights is None else data.weights.read(problems)
@@ -121,7 +123,7 @@ def _fit_batch(data: Data, spec: Spec, problems: slice, estimates: Estimates) ->
         fields["df_resid"] = dual.df_resid[:, :t]
     if scored:
         fields |= {"ridge": ridge, "loo_norm": np.sqrt(dual.score[:, :t])}
-    entries = (problems.start + np.flatnonzero(solved)[:, None]) * t + np.arange(t)
+    entries = problems[solved, None] * t + np.arange(t)
     for name, values in fields.items():
         getattr(estimates, name)[entries] = values[solved]
     return solved

@@ -112,7 +112,7 @@ class WorkingSets:
     def products(self, vectors: Floats) -> Floats:
         """Of each row of ``vectors`` with every term: for residuals, minus the gradient."""
         if self.sparse is not None:
-            return np.asarray(vectors @ self.sparse) * ~self.flat
+            return np.asarray((vectors @ self.sparse) * ~self.flat)
         columns, n_rows = self.design.columns, len(self.rows)
 
         def of_strip(strip: slice) -> Floats:
@@ -124,7 +124,7 @@ class WorkingSets:
 
         strips = _parallel.slices(columns.count, min(max(-(-columns.count // 4), 64), 1024))
         found = _parallel.run(of_strip, strips, self.rows.threads)
-        return np.hstack([vectors[:, :0], *found]) * ~self.flat
+        return np.asarray(np.hstack([vectors[:, :0], *found]) * ~self.flat)
 
     def fit(self, tiles: Sequence[Columns], writer: Writer) -> None:
         out, n_kept = writer.estimates, self.spec.n_kept

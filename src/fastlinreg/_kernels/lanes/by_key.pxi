@@ -1,0 +1,136 @@
+# Summaries of a few narrow groups, without sorting their rows: each row is added to its group's
+# sums, which all stay in the cache.
+#
+# A group's *cell* holds its count, an origin, and the sums and products of the rows less that. The
+# origin is its first row, and soon the mean of its first few, so that an outlier is no origin.
+
+cdef enum:
+    KEY_ROWS = 512  # read at a time
+    ROWS_FOR_ORIGIN = 16
+
+ctypedef fused key_type:
+    int32_t
+    int64_t
+
+
+cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
+    cdef double* origin = cell + 1
+    cdef double* sums = origin + width
+    cdef double* products = sums + width
+    cdef double moves[MAX_SMALL]
+    cdef double before
+    cdef int i, j
+    for i in range(width):
+        before = origin[i]
+        origin[i] += sums[i] / cell[0]
+        moves[i] = origin[i] - before
+        for j in range(i + 1):
+            products[triangle(i) + j] -= moves[j] * sums[i] + moves[i] * (
+                sums[j] - cell[0] * moves[j]
+            )
+    for i in range(width):
+        sums[i] -= cell[0] * moves[i]
+
+
+cdef inline void add_to_cells(
+    int width, double* cells, Py_ssize_t stride, const int32_t* groups, const double* values,
+    Py_ssize_t count, bint drop,
+) noexcept nogil:
+    cdef double row[MAX_SMALL]
+    cdef double* cell
+    cdef double seen
+    cdef Py_ssize_t at
+    cdef bint missing
+    cdef int i, j
+    for at in range(count):
+        cell, missing = cells + groups[at] * stride, False
+        prefetch(cells + groups[at + 8] * stride)
+        for i in range(width):
+            row[i] = values[i * KEY_ROWS + at]
+            missing |= row[i] != row[i]
+        if drop and missing:
+            continue
+        seen = cell[0]
+        if seen == 0:
+            for i in range(width):
+                cell[1 + i] = row[i]
+        elif seen == ROWS_FOR_ORIGIN:
+            move_cell_to_mean(cell, width)
+        cell[0] = seen + 1
+        for i in range(width):
+            row[i] -= cell[1 + i]
+        for i in range(width):
+            cell[1 + width + i] += row[i]
+        for i in range(width):
+            for j in range(i + 1):
+                cell[1 + 2 * width + triangle(i) + j] += row[i] * row[j]
+
+
+cdef void write_cell(const ModelView* model, const Summary* s, const double* cell) noexcept nogil:
+    """Make it a summary in every lane. What has cancelled counts as rounding."""
+    cdef Py_ssize_t i, j, width = model.width
+    cdef const double* sums = cell + 1 + width
+    cdef double product, loss = 1, share = 1 / cell[0] if cell[0] else 0
+    s.count[0], s.weight[0] = splat(cell[0]), constant(cell[0])
+    for i in range(width):
+        s.origin[i], s.mean[i] = splat(cell[1 + i]), constant(sums[i] * share)
+        for j in range(i + 1):
+            product = sums[width + triangle(i) + j] - sums[i] * sums[j] * share
+            s.gram[triangle(i) + j] = constant(product)
+        if sums[i]:
+            loss = max(loss, sums[width + triangle(i) + i] / product if product > 0 else 1e100)
+    s.depth[0] = splat(max(cell[0], 256) * loss * loss)
+
+
+def summarize_by_key(
+    Rows rows not None, Model model not None, Py_ssize_t first_row, const key_type[:] keys,
+    uint64_t low, const int32_t[::1] group_of, double[:, ::1] records,
+):
+    """A record for each group, of some adjacent rows. A row's group is group_of[key - low]."""
+    if DOUBLE_DOUBLE:
+        raise TypeError("the cells hold only float64")
+    cdef Arena arena = Arena()
+    cdef const ModelView* view = &model.view
+    cdef const RowsView* source = &rows.view
+    cdef Summary summary
+    cdef Py_ssize_t j, count, done = 0, n_groups = records.shape[0], n = view.n_features
+    cdef Py_ssize_t stride = (1 + 2 * view.width + triangle(view.width) + 7) // 8 * 8
+    cdef double values[MAX_SMALL * KEY_ROWS]
+    cdef int32_t groups[KEY_ROWS + 8]
+    cdef uint64_t at
+    cdef SignalTimer timer = SignalTimer(0)
+    check_records(records, view, n_groups)
+    if (
+        view.width > MAX_SMALL or view.polynomial or view.ranges or source.weighted
+        or source.stacked or source.X.n_columns != n or view.tile != source.y.n_columns
+        or not n_groups or not 0 <= first_row <= source.n_rows - keys.shape[0]
+    ):
+        raise ValueError("the keys, the rows and the records do not belong together")
+    for j in range(group_of.shape[0]):
+        if not 0 <= group_of[j] < n_groups:
+            raise ValueError("a key's group does not exist")
+    cdef double* cells = <double*>arena.take(n_groups * stride * sizeof(double))
+    make_summary(&summary, view, arena)
+    with nogil:
+        memset(cells, 0, n_groups * stride * sizeof(double))
+        memset(groups, 0, sizeof(groups))
+        while done < keys.shape[0]:
+            count = min(keys.shape[0] - done, KEY_ROWS)
+            for j in range(count):
+                at = <uint64_t>keys[done + j] - low
+                if at >= <uint64_t>group_of.shape[0]:
+                    raise RuntimeError("the keys changed during the fit")
+                groups[j] = group_of[at]
+            for j in range(view.width):
+                read_column(
+                    &source.X if j < n else &source.y, 0, j if j < n else j - n, NULL,
+                    first_row + done, count, values + j * KEY_ROWS, 1,
+                )
+            with_up_to_8(
+                <int>view.width, add_to_cells, cells, stride, groups, values, count, source.drop
+            )
+            check_signals(&timer, count * stride)
+            done += count
+        for j in range(n_groups):
+            write_cell(view, &summary, cells + j * stride)
+            write_record(view, &records[j, 0], &summary, 0)

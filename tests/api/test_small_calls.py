@@ -1,0 +1,124 @@
+"""A small call that has been seen before takes a short way, which must not be noticeable."""
+
+import pickle
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from checks import assert_same_bits, ordinary, quietly
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import fastlinreg as flr
+
+LONG_WAY = flr.fit.__wrapped__
+OPTIONS = [
+    {},
+    {"intercept": False},
+    {"ridge": 0.5},
+    {"ridge": 0.5, "scale": "standard"},
+    {"degree": 2},
+    {"missing": "drop", "min_rows": 4},
+    {"cov_type": "hc1"},
+    {"cov_type": "hac", "lags": 1},
+    {"lasso": 1.0},
+    {"bounds": (0, None)},
+    {"singular": "nan"},
+    {"ridge": (0.1, 10.0)},
+]
+
+
+def _make_familiar(X, y, **options):
+    for _ in range(2):
+        quietly(flr.fit, X, y, **options)
+
+
+def _outcome(function, X, y, options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            fit = function(X, y, **options)
+        except ValueError as error:
+            return None, str(error)
+    return fit, [(str(one.message), one.filename) for one in caught]
+
+
+def _spoil(X, y, how):
+    match how:
+        case "timestamps":
+            X[:, 0] = 1.7e9 + np.arange(len(X))
+        case "dependent":
+            X[:, -1] = X[:, 0]
+        case "gap":
+            y[0] = np.nan
+        case "infinite":
+            X[-1, 0] = np.inf
+        case "perfect":
+            y[:] = X[:, 0]
+        case "strides":
+            return np.asfortranarray(X)[::-1], np.repeat(y, 2)[::2]
+        case "short y":
+            return X, y[1:]
+    return X, y
+
+
+@given(
+    rows=st.sampled_from([1, 2, 5, 20, 70, 300]),
+    width=st.sampled_from([1, 3, 70]),
+    how=st.sampled_from(
+        ["", "", "timestamps", "dependent", "gap", "infinite", "perfect", "strides", "short y"]
+    ),
+    dtype=st.sampled_from([np.float64, np.float32]),
+)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_same_outcome_as_the_long_way(kernel, options, rows, width, how, dtype):
+    width = min(width, 3) if "degree" in options else width
+    _make_familiar(*(one.astype(dtype) for one in ordinary((20, width), seed=1)), **options)
+    X, y = _spoil(*(one.astype(dtype) for one in ordinary((rows, width))), how)
+    (fit, said), (long, long_said) = (_outcome(way, X, y, options) for way in (flr.fit, LONG_WAY))
+    assert said == long_said
+    if long is not None:
+        assert_same_bits(fit, long)
+        assert repr(fit) == repr(long)
+        assert_array_equal(fit.predict(X), long.predict(X))
+
+
+@pytest.mark.parametrize("shape", [(20, 1), (100, 5), (20, 100)])
+def test_the_short_way_is_taken_and_its_fit_is_whole(kernel, shape, tmp_path):
+    X, y = ordinary(shape)
+    _make_familiar(X, y)
+    fit, long = quietly(flr.fit, X, y), quietly(LONG_WAY, X, y)
+    assert fit._packed
+    assert (fit.intercept, list(fit.coef)) == (long.intercept, list(long.coef))
+    assert fit.params.flags.writeable == long.params.flags.writeable
+    quietly(flr.fit, X, -y)  # must not write into the first one
+    fit.save(tmp_path / "fit")
+    for other in (fit, flr.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
+        assert_same_bits(other, long)
+
+
+@pytest.mark.parametrize("dtype", [">f8", "f2", "i1", "u8", "?", "g", "O"])
+def test_other_types(dtype):
+    X, y = (np.abs(one).round().astype(dtype) for one in ordinary((30, 2)))
+    _make_familiar(X, y)
+    assert_same_bits(quietly(flr.fit, X[3:], y[3:]), quietly(LONG_WAY, X[3:], y[3:]))
+
+
+def test_arrays_are_not_kept_alive():
+    X, y = ordinary((20, 7))
+    for _ in range(3):
+        flr.fit(X, y)
+    watched = weakref.ref(X)
+    del X
+    assert watched() is None
+
+
+def test_threads_share_the_solver():
+    problems = [ordinary((20 + seed, 2), seed=seed) for seed in range(40)] * 20
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda problem: flr.fit(*problem), problems))
+    for fit, problem in zip(fits, problems, strict=True):
+        assert_array_equal(fit.params, LONG_WAY(*problem).params)
