@@ -135,7 +135,10 @@ def test_timestamps_and_extreme_units_do_not_change_the_choice(kernel, route):
     with forced(route):
         plain = flr.fit(X, y, lasso="auto", scale="standard")
         moved = flr.fit(
-            (X + [2.0**40, 0, 0]) * [1, 1e-100, 1e90], y * 1e120, lasso="auto", scale="standard"
+            np.add(X, [2.0**40, 0, 0]) * [1, 1e-100, 1e90],
+            y * 1e120,
+            lasso="auto",
+            scale="standard",
         )
     with forced(route):
         tiny = flr.fit(X * 1e-150, y * 1e-150, lasso="auto")

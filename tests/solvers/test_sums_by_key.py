@@ -55,7 +55,7 @@ def test_groups_are_exact(kernel, width, how, ridge, intercept, seed):
         assert_fits_rows(fit.get(key), X[keys == key], y[keys == key], **options)
 
 
-@pytest.mark.parametrize("key_type", [np.int8, np.uint16, np.int64])
+@pytest.mark.parametrize("key_type", [np.int8, np.int16, np.int64])
 def test_many_rows_take_this_route_alone(kernel, routes_taken, key_type):
     X, y = ordinary((200_000, 2), (2,))
     keys = np.random.default_rng(1).integers(3, 120, len(y)).astype(key_type)

@@ -27,6 +27,9 @@ class Groups:
     shared: bool = False  # there is one group, whose rows every problem of a stack takes
     n_unsorted: int = 0  # if not 0, the periods are 32-bit codes under this, in any order
 
+    def in_order(self, order: RowIndex) -> "Groups":
+        return Groups(self.offsets, order, self.periods, self.shared, self.n_unsorted)
+
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
         own = np.zeros_like(problems) if self.shared else problems
         return self.offsets[own], self.offsets[own + 1]

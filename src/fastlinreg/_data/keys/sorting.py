@@ -155,7 +155,7 @@ def _counting_sort(
         cursors = np.subtract(cursors, table, out=table)
     group_of = np.zeros(len(span), np.int32)
     group_of[used] = np.arange(len(used))
-    keys = chunks[0] if len(chunks) == 1 and chunks[0].dtype in (np.int32, np.int64) else None
+    keys = chunks[0] if len(chunks) == 1 and chunks[0].dtype.kind == "i" else None
     groups = UnsortedGroups(offsets, sort, keys, low, group_of)
     return groups, (used.astype(np.uint64) + np.uint64(low)).astype(chunks[0].dtype)
 

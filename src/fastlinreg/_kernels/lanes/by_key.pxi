@@ -9,6 +9,8 @@ cdef enum:
     ROWS_FOR_ORIGIN = 16
 
 ctypedef fused key_type:
+    signed char
+    short
     int32_t
     int64_t
 

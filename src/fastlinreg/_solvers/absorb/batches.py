@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -133,9 +133,9 @@ class Batches:
             tuple(map(moved, clusters)), None if time is None else moved(time)
         )
         if groups.order is None:
-            self.groups = replace(groups, order=places[: groups.offsets[-1]])
+            self.groups = groups.in_order(places[: groups.offsets[-1]])
         else:
-            self.groups = replace(groups, order=places[groups.order])
+            self.groups = groups.in_order(places[groups.order])
 
     def gathered(self, read: Callable[[Batch], AnyArray], shape: tuple[int, ...] = ()) -> Floats:
         """A figure of each problem, from its batch; 0 for those without rows."""

@@ -16,7 +16,7 @@ from ..._spec import Spec
 
 
 class OneCall:
-    """For arrays of the types and the features of ``data``, with the answers of the usual routes."""
+    """For arrays with the types and features of ``data``; its answers are the usual routes'."""
 
     def __init__(self, spec: Spec, data: Data, is_wide: bool) -> None:
         job = Job(data, spec)

@@ -194,7 +194,7 @@ class _Target:
 
     def descent_at_rest(self) -> Floats:
         if not len(self.terms):
-            return self.products - self.y_sum / self.shared.weight * self.shared.sums
+            return np.asarray(self.products - self.y_sum / self.shared.weight * self.shared.sums)
         return np.asarray(self.shared.products(self.residuals(self.rest[None, self.terms]))[0])
 
     def residuals(self, coef: Floats) -> Floats:
@@ -211,7 +211,7 @@ class _Target:
         elif len(self.terms):
             height = max(BLOCK // len(self.terms), 16)
             _parallel.run(subtract, _parallel.slices(len(shared.rows), height), shared.rows.threads)
-        return residuals
+        return np.asarray(residuals)
 
     def along(self, penalties: Floats) -> Iterator[Outcome]:
         """The fit under each row (ridge, lasso)."""
