@@ -1,4 +1,4 @@
-"""Absorbed keys with clustered errors, beside fereg: python -m benchmarks.panels"""
+"""Panels with absorbed keys; at sizes other than the workloads': python -m benchmarks.panels"""
 
 from functools import partial
 from importlib import import_module

@@ -12,6 +12,8 @@ from importlib import import_module
 
 import numpy as np
 
+from . import panels
+
 
 @dataclass(frozen=True)
 class Run:
@@ -45,6 +47,10 @@ def numpy_pinv(X, y):
         return params
 
     return Run("NumPy pinv", lambda: np.linalg.pinv(A, rcond=1e-12) @ y[..., None], read)
+
+
+def fereg_absorbed(**arguments):
+    return Run("fereg", panels.feols("fereg", **arguments), lambda fit: np.asarray(fit.coef()))
 
 
 def numpy_lstsq(X, y, intercept=True):
@@ -412,6 +418,7 @@ PEERS = {
         [bincount_scores, partial(feols_clustered, "fereg")],
         [partial(feols_clustered, "pyfixest"), statsmodels_clustered],
     ),
+    **dict.fromkeys(["absorb-two", "absorb-three", "absorb-chain"], ([fereg_absorbed], [])),
     "descent-tall": ([textbook_descent], []),
     "descent-stack": ([gram_descent, gram_descent_across], []),
     "descent-wide": ([textbook_descent], []),

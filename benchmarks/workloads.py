@@ -10,7 +10,7 @@ import numpy as np
 
 import fastlinreg as flr
 
-from . import data
+from . import data, panels
 
 RATE = 0.1  # the learning rate of every descent; it is stable on all three
 WINDOW = 252
@@ -113,6 +113,13 @@ def clustered(name, must, m, n, count):
     return Workload(name, size, must, make, "fit", flops, answer="stderr")
 
 
+def absorbed(name, must, m, n):
+    move = panels.MOVES[name]
+    size = f"{dimensions(m, n)}, {'three' if move else 'two'} keys, clustered"
+    flops = gram_flops(m, n) + m * 8 * (n + 1)  # the fit, demeaning by one key, the scores
+    return Workload(name, size, must, partial(panels.panel, move, m, n), "fit", flops)
+
+
 def penalised(name, must, size, make, flops, answer="coef", **options):
     return Workload(name, size, must, lambda: make() | options, "fit", flops, answer=answer)
 
@@ -175,6 +182,9 @@ WORKLOADS = {
         rolling("rolling-beta", 2, 2_000_000, 1, answer="coef"),
         newey_west("newey-west", 8, 500, 100_000, lags=5),
         clustered("clustered", 4, 5_000_000, 5, 500_000),
+        absorbed("absorb-two", 2, 2_000_000, 10),
+        absorbed("absorb-three", 2, 2_000_000, 10),
+        absorbed("absorb-chain", 2, 2_000_000, 10),
         ridge_list("ridge-list", 10, 20_000, 300, 50),
         ridge_list("ridge-targets", 2, 2_000, 400, 10, 5_000),
         penalised(

@@ -61,7 +61,7 @@ def _read_threads(value: Any, name: str) -> int | None:
 class Spec:
     intercept: bool = _option(True, read_flag, "no intercept", "always")
     degree: int = _option(1, read_count, "degree {}", "always")
-    time_unit: str | None = _option(None, read_time_unit, "dates by the {}", routed=False)
+    time_unit: str | None = _option(None, read_time_unit, "time unit: {}", routed=False)
     ridge: Penalty = _option(0.0, read_penalty, saved="always")
     lasso: Penalty = _option(0.0, read_penalty)
     bounds: Bounds | None = _option(None, read_bounds, "bounded")
