@@ -14,6 +14,7 @@ from .arrays import REAL_KINDS, not_numbers, real_array
 from .frames import Frame, Series
 
 _OLDEST_POLARS = (1, 36)
+_FEW_COLUMNS, _FEW_ROWS = 12, 10_000  # under both, looking for a block costs more than it saves
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _ARROW_FORMATS = {
     **dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True)),  # noqa: SIM905
@@ -90,6 +91,8 @@ def nullable_chunk(series: Any) -> Chunk | None:
 
 def real_chunks(series: Series, what: str) -> list[Chunk]:
     """View a column that must hold real numbers."""
+    if series.library == "pandas" and _is_plain(series.native.dtype):
+        return [Chunk(series.native.to_numpy())]
     if (column := arrow_of(series)) is not None:
         return _real_arrow(column, what)
     if series.library == "polars":
@@ -104,6 +107,10 @@ def real_chunks(series: Series, what: str) -> list[Chunk]:
     if dtype.kind == "M":
         raise not_numbers(what, "dates", dtype)
     return [nullable_chunk(series.native) or Chunk(*real_array(series.native.to_numpy(), what))]
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
 
 
 def _real_arrow(column: Any, what: str) -> list[Chunk]:
@@ -150,11 +157,13 @@ def single_block(frame: Frame) -> AnyArray | None:
     native, picked = frame.native, list(frame.picked)
     if frame.library != "pandas" or not picked or not len(native):
         return None
+    if len(picked) < _FEW_COLUMNS and len(native) < _FEW_ROWS:
+        return None
     columns = slice(picked[0], picked[-1] + 1)
     if picked != list(range(columns.start, columns.stop)):
         return None
     first = native.iloc[:, picked[0]]
-    if not isinstance(first.dtype, np.dtype) or first.dtype.kind not in REAL_KINDS:
+    if not _is_plain(first.dtype):
         return None
     # to_numpy() gives a view of one block, and a copy of several: try it on one row.
     if np.may_share_memory(native.iloc[:1, columns].to_numpy(), first.to_numpy()):

@@ -28,14 +28,13 @@ class Series:
 class Frame:
     """Some columns of a pandas or Polars frame, or of an Arrow table."""
 
-    def __init__(
-        self, native: Any, library: str, index: Any = None, picked: Sequence[int] | None = None
-    ) -> None:
+    def __init__(self, native: Any, library: str, index: Any = None) -> None:
         self.native = native
         self.library = library
         self.index = index
-        self.labels = list(native.column_names if library == "pyarrow" else native.columns)
-        self.picked = range(len(self.labels)) if picked is None else picked
+        labels = native.column_names if library == "pyarrow" else native.columns
+        self.labels: list[Any] = labels.tolist() if library == "pandas" else labels
+        self.picked: Sequence[int] = range(len(self.labels))
 
     @property
     def is_whole(self) -> bool:
@@ -49,7 +48,8 @@ class Frame:
 
     def _column(self, at: int) -> Series:
         if self.library == "pandas":
-            native = self.native.iloc[:, at]
+            by_label = type(self.labels[at]) is str and self.native.columns.is_unique  # quicker
+            native = self.native[self.labels[at]] if by_label else self.native.iloc[:, at]
         else:
             native = self.native.to_series(at) if self.library == "polars" else self.native[at]
         return Series(native, self.library, name_of(self.labels[at]), self.index)
@@ -84,7 +84,9 @@ class Frame:
         return bool(self._find(label))
 
     def _picking(self, picked: Sequence[int]) -> "Frame":
-        return Frame(self.native, self.library, self.index, picked)
+        frame = object.__new__(Frame)  # reading the labels again would be slow
+        frame.__dict__.update(self.__dict__, picked=picked)
+        return frame
 
     def _with_levels(self, names: Sequence[str]) -> "Frame":
         """A level of a pandas index stands in for a column of its name, as in ``groupby``."""
