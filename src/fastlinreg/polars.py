@@ -96,7 +96,9 @@ def predict(
     """
 
     def compute(batch: Batch) -> pl.Series:
-        return pl.Series(batch.fit().predict(batch.X, **batch.rows), nan_to_null=True)
+        return pl.Series(
+            batch.fit().predict(batch.X, unknown="nan", **batch.rows), nan_to_null=True
+        )
 
     call = Call.of(X, y, options | {"missing": missing})
     return call.for_each_row(compute, pl.Float64).alias("prediction")
@@ -125,7 +127,9 @@ def residuals(
     """
 
     def compute(batch: Batch) -> pl.Series:
-        return pl.Series(batch.fit().residuals(batch.X, batch.y, **batch.rows), nan_to_null=True)
+        return pl.Series(
+            batch.fit().residuals(batch.X, batch.y, unknown="nan", **batch.rows), nan_to_null=True
+        )
 
     call = Call.of(X, y, options | {"missing": missing})
     return call.for_each_row(compute, pl.Float64).alias("residual")

@@ -476,3 +476,100 @@ def test_bad_calls_are_named():
         with pytest.raises(ValueError, match=r"only fit and fit_groups"):
             call("y ~ x | g", data=frame)
     assert flr.fit("a~b", "y", data=frame.rename(columns={"x": "a~b"})).names[1] == "a~b"
+
+
+def dated(m=120):
+    return table(m).assign(day=pd.date_range("2020-01-01", periods=m))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(h - h.min())", "I(x / np.max(x))", "I(x - sorted(x)[0])", "I(x - x.mean())"]
+)
+def test_a_figure_of_a_whole_column_is_not_taken_from_new_rows(term, tmp_path):
+    frame = table().sort_values("x", ascending=False)
+    fit = flr.fit(f"y ~ {term}", data=frame)
+    fit.save(tmp_path / "fit")
+    assert_allclose(flr.load(tmp_path / "fit", trusted=True).predict(frame), fit.predict(frame))
+    for new in (frame[:2], frame.assign(x=frame["x"] + 10, h=frame["h"] + 10)):
+        with pytest.raises(ValueError, match="depends on the others"):
+            fit.predict(new)
+    with pytest.raises(ValueError, match="depends on other rows"):
+        flr.Accumulator().update(f"y ~ {term}", data=frame[frame["h"] == 2001])
+
+
+def test_the_largest_within_each_row_is_no_such_figure():
+    frame = table()
+    fit = flr.fit("y ~ np.max([x, z], axis=0) + I(x > max(2, 3))", data=frame)
+    assert_allclose(fit.predict(frame[:3]), fit.predict(frame)[:3])
+
+
+@pytest.mark.parametrize("term", ["poly({}, 2)", "center({})", "bs({}, df=4)"])
+def test_transforms_count_dates_in_the_unit(convert, term):
+    frame = dated().assign(count=18262.0 + np.arange(120))
+    fit = flr.fit(f"y ~ {term.format('day')}", data=convert(frame), time_unit="day")
+    plain = flr.fit(f"y ~ {term.format('count')}", data=frame)
+    assert_allclose(fit.params, plain.params, rtol=1e-9)
+    coarse = convert(frame.astype({"day": "M8[ms]"})[:4])
+    assert_allclose(fit.predict(coarse), plain.predict(frame[:4]))
+    with pytest.raises(ValueError, match="time_unit"):
+        flr.fit(f"y ~ {term.format('day')}", data=convert(frame))
+
+
+@pytest.mark.parametrize("model", [["y ~ day"], ["y ~ day:x"], ["y ~ center(day)"], ["day", "y"]])
+def test_numbers_do_not_stand_in_for_the_fitted_dates(model):
+    fit = flr.fit(*model, data=dated(), time_unit="year")
+    with pytest.raises(TypeError, match="counts dates or durations"):
+        fit.predict(pd.DataFrame({"day": [2020.5], "x": 1.0}))
+
+
+def test_ordered_categories_compare_in_their_order():
+    frame, order = table().reset_index(), list("cab")
+    ordered = frame.astype({"g": pd.CategoricalDtype(order, ordered=True)})
+    expected = flr.fit(frame["g"] != "c", frame["y"]).params
+    for data in (ordered, pa.table(ordered), pl.from_pandas(frame).cast({"g": pl.Enum(order)})):
+        assert_allclose(flr.fit("y ~ I(g >= 'a')", data=data).params, expected)
+
+
+@pytest.mark.parametrize("term", ["I(flag + b)", "I(flag & b)", "I(~b)", "np.where(b, x, z)"])
+@pytest.mark.parametrize("kind", ["boolean", object])
+def test_a_null_changes_no_other_row_of_booleans(convert, term, kind):
+    frame = table().assign(b=lambda frame: frame["z"] > 0)
+    gapped = frame.astype({"b": kind})
+    gapped.iloc[0, -1] = None
+    fit = flr.fit(f"y ~ {term}", data=convert(gapped), missing="drop")
+    assert_allclose(fit.params, flr.fit(f"y ~ {term}", data=frame[1:]).params)
+
+
+@pytest.mark.parametrize(
+    ("term", "lost"),
+    [
+        ("I(x > max(2, 3))", 5),
+        ("I((x > 3) * z.fillna(0))", 5),
+        ("C(x > 3)", 5),
+        ("np.where(x.isna(), z, x)", 0),
+        ("I(x.fillna(0) + z)", 3),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_only_the_column_whose_gaps_are_handled_keeps_its_rows(term, lost):
+    frame = table().reset_index()
+    frame.loc[:4, "x"] = frame.loc[10:12, "z"] = np.nan
+    assert flr.fit(f"y ~ {term}", data=frame, missing="drop").n_obs == 120 - lost
+
+
+def test_a_variable_that_a_file_cannot_hold_is_refused_at_saving(tmp_path):
+    start = pd.Timestamp("2020-03-01")  # noqa: F841
+    with pytest.raises(TypeError, match="'start' cannot be saved"):
+        flr.fit("y ~ I(day > start)", data=dated()).save(tmp_path / "fit")
+    flr.fit("y ~ I(day > '2020-03-01')", data=dated()).save(tmp_path / "fit")
+
+
+@pytest.mark.parametrize("term", ["x.shift(1)", "x.diff()", "x.cumsum()"])
+def test_steps_along_the_rows_do_not_cross_keys(term):
+    with pytest.raises(ValueError, match="would cross"):
+        flr.fit(f"y ~ {term} | firm", data=table(), missing="drop")
+
+
+def test_two_features_of_one_name_are_refused():
+    with pytest.raises(ValueError, match="called 'x:z'"):
+        flr.fit("y ~ `x:z` + x:z", data=table().rename(columns={"w": "x:z"}))

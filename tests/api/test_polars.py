@@ -242,3 +242,13 @@ def test_what_is_refused(arguments, options, error, message):
     for make in flp.fit, flp.residuals:
         with pytest.raises(error, match=message):
             panel().select(make(*arguments, **options).over("key"))
+
+
+def test_a_row_without_its_absorbed_key_is_null():
+    frame = panel().with_columns(firm=pl.when(pl.int_range(600) > 3).then("firm"))
+    residuals = flp.residuals(X, "y", absorb="firm").over("key")
+    fit = flr.fit_groups(X, "y", "key", data=frame, absorb="firm", missing="drop")
+    found = frame.select(residuals).to_series()
+    assert found[:4].is_null().all()
+    assert_allclose(found[4:], fit.residuals(data=frame[4:]), atol=1e-10)
+    assert frame.clear().select(residuals).is_empty()

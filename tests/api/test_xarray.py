@@ -336,3 +336,19 @@ def test_what_predict_refuses():
             flx.residuals(fit, X, y)
     with pytest.raises(TypeError, match="like="):
         flx.predict(trend, "time")
+
+
+def test_later_calls_refuse_what_only_resembles_the_fitted_data():
+    y = cube()
+    trend = flx.fit("time", y, **YEARLY)
+    with pytest.raises(ValueError, match=r"\['lat'\], but y has not"):
+        flx.residuals(trend, "time", y.isel(lat=1))
+    with pytest.raises(TypeError, match="counts dates or durations"):
+        flx.predict(trend, xr.DataArray([2030, 2040], dims="time", name="time"))
+
+
+def test_absorbed_months_are_those_of_the_core():
+    y = cube(gaps=0)
+    trend = flx.fit("time", y, **YEARLY, absorb="time.month")
+    core = flr.fit(y.time.values, y.values, time_unit="year", absorb=y.time.dt.month.values)
+    assert_allclose(trend.params.sel(term="time"), core.coef[..., 0])

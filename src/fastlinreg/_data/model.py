@@ -96,7 +96,7 @@ def read_piece(
         encoder = Encoder(earlier, frame, spec, _DECLARE)
     for at, factor in enumerate(encoder.formula.factors):
         values = encoder.evaluated(at)
-        if factor.lags or factor.reads_other_rows(frame, values):
+        if factor.lags or factor.reads_other_rows(frame, spec, values):
             raise ValueError(
                 f"the formula's {factor.text!r} depends on other rows, and so on where the pieces "
                 "are cut; use center() or another transform that remembers, or make it a column"

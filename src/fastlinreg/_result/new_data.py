@@ -50,6 +50,12 @@ def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, da
     elif record:
         X = record.take(names, "X")[None]
     points = _read_rows(fit, X, groups, unknown, data)
+    lacks_times = fit._spec.time_unit and points.n_rows and points.design.exact_below
+    if lacks_times and not (encoder and encoder.has_counted_all_times):
+        raise TypeError(
+            f"the fit counts dates or durations, with {fit._spec.describe('time_unit')}, but X "
+            "holds none; pass them as they were fitted, since a number may count from elsewhere"
+        )
     if record:
         points = _OneRow(*(getattr(points, field.name) for field in fields(points)))
         points.record, points.index = record, None

@@ -73,6 +73,8 @@ def as_pandas(series: Series, floats: bool) -> Any:
     kind = kind_of(series)
     if kind == "numbers":
         values = numbers_of(series)
+        if values.dtype.kind == "f" and _holds_booleans(series):
+            return pandas.Series(values, dtype="boolean")
         if values.dtype.kind in "iu":
             fits = not floats and values.max(initial=0) < 2**63
             values = values.astype(np.int64 if fits else np.float64, copy=False)
@@ -85,7 +87,20 @@ def as_pandas(series: Series, floats: bool) -> Any:
         options = {"date_as_object": False} if series.library == "pyarrow" else {}
         return series.native.to_pandas(**options)
     codes, levels = encode_keys({str(series.name): series}, "column", RowContext())
-    return pandas.Series(np.append(levels.values.astype(object), np.array(None))[codes])
+    objects = pandas.Series(np.append(levels.values.astype(object), np.array(None))[codes])
+    if (declared := declared_levels(series)) is None:
+        return objects
+    order, levels = encode_keys({str(series.name): declared}, "the levels of", RowContext())
+    return objects.astype(pandas.CategoricalDtype(levels.values[order], ordered=True))
+
+
+def _holds_booleans(series: Series) -> bool:
+    from pandas.api.types import infer_dtype
+
+    if series.library == "pandas":
+        return bool(infer_dtype(series.native) == "boolean")
+    kind = series.native.type if series.library == "pyarrow" else series.native.dtype
+    return str(kind) in ("bool", "Boolean")
 
 
 def declared_levels(series: Series) -> Series | None:

@@ -75,10 +75,13 @@ class Encoder:
         self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
         self.values: dict[int, Values] = {}
         self.codes: dict[int, RowIndex] = {}
-        self.has_counted_all_times = False  # the features had dates, but only inside products
+        self.has_counted_all_times = (
+            False  # the features had dates, but only in products and transforms
+        )
 
     def features(self) -> Any:
         columns = self._columns(self.formula.features)
+        self.has_counted_all_times |= any(one.has_counted_times for one in self.values.values())
         if self.spec.time_unit and self.has_counted_all_times:
             plain = [kind_of(one) for one in columns.values() if isinstance(one, Series)]
             self.has_counted_all_times = "times" not in plain
@@ -105,13 +108,13 @@ class Encoder:
     def evaluated(self, at: int) -> Values:
         if at not in self.values:
             factor = self.formula.factors[at]
-            if factor.n_rows not in (None, len(self.frame.native)):
+            if factor.checksum is not None and factor.checksum != factor.checksum_in(self.frame):
                 raise ValueError(
                     f"each row of the formula's {factor.text!r} depends on the others, so new rows "
                     "cannot be encoded as the fitted ones were; use center(), scale() or another "
                     "transform that remembers, or make it a column"
                 )
-            self.values[at] = factor.evaluate(self.frame, self.formula.trusted)
+            self.values[at] = factor.evaluate(self.frame, self.spec, self.formula.trusted)
         return self.values[at]
 
     def _codes(self, at: int) -> RowIndex:

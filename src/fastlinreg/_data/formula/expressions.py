@@ -5,13 +5,15 @@ tree that was checked is the one that runs.
 """
 
 import ast
+import builtins
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.typing import Flags
 from ..frames import Frame, Series
 from .columns import as_pandas
 
@@ -22,13 +24,17 @@ _HARMLESS = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
-_BUILT_IN = {"abs", "round", "range", "list", "len"}
 _MULTIPLYING = {"square", "power", "pow", "multiply", "poly"}
-# An expression that uses one of these decides for itself what a missing value means.
+# A call of one of these decides for itself what a missing value means.
 _MISSING_AWARE = {
     *("isnan", "isfinite", "nan_to_num", "fmax", "fmin", "isna", "isnull", "notna", "notnull"),
     *("fillna", "ffill", "bfill", "interpolate", "combine_first", "lag", "shift"),
 }
+_ORDERED = {
+    *("lag", "shift", "diff", "pct_change", "rolling", "expanding", "ewm", "ffill", "bfill"),
+    *("interpolate", "cumsum", "cumprod", "cummin", "cummax"),
+}
+_SUMMARIES = {"min", "max", "mean", "median", "sum", "std", "var", "quantile", "percentile", "rank"}
 
 
 class Category(NamedTuple):
@@ -107,6 +113,39 @@ class Expression:
     def _name(self, node: ast.Name) -> str:
         return self.quoted.get(node.id, node.id)
 
+    def _columns_in(self, node: ast.AST, columns: Collection[str]) -> set[str]:
+        names = (one for one in ast.walk(node) if isinstance(one, ast.Name))
+        return {self._name(one) for one in names if one not in self.functions} & set(columns)
+
+    @property
+    def follows_order(self) -> bool:
+        """Whether it steps from row to row, without regard to keys."""
+        return bool(self.words & _ORDERED) and "groupby" not in self.words
+
+    def summarises(self, columns: Collection[str]) -> bool:
+        """Whether it takes a figure of a whole column, which no trial shows if that is constant."""
+
+        def operand(call: ast.Call) -> ast.AST:
+            is_method = (
+                isinstance(call.func, ast.Attribute) and call.func.value not in self.functions
+            )
+            return call.func if is_method or len(call.args) != 1 else call.args[0]
+
+        return any(
+            _called(call).removeprefix("nan") in _SUMMARIES
+            and not any(keyword.arg == "axis" for keyword in call.keywords)
+            and self._columns_in(operand(call), columns)
+            for call in self.calls
+        )
+
+    def _gaps_handled(self, columns: Collection[str], variables: dict[str, Any]) -> set[str]:
+        """The columns that pass through a call which sees to their missing values."""
+        own = {name for name, one in variables.items() if one is not vars(builtins).get(name)}
+        aware = {call for call in self.calls if _called(call) in _MISSING_AWARE | own}
+        choices = [call for call in self.calls if _called(call) in ("where", "mask", "select")]
+        aware |= {call for call in choices if aware & set(ast.walk(call))}
+        return {name for call in aware for name in self._columns_in(call, columns)}
+
     def resolve(self, frame: Frame) -> tuple[tuple[str, ...], dict[str, Any]]:
         """The columns that it reads, and the caller's variables that it needs."""
         columns: dict[str, None] = {}  # in order, and once each
@@ -156,11 +195,16 @@ class Expression:
         return all(map(allows, self.nodes))
 
     def evaluate(
-        self, columns: dict[str, Series], variables: dict[str, Any], state: dict[int, Any]
-    ) -> tuple[Any, list[Any]]:
-        """The value, and the columns whose missing values it should inherit.
+        self,
+        columns: dict[str, Series],
+        variables: dict[str, Any],
+        state: dict[int, Any],
+        as_numbers: Callable[[Any], Any],
+    ) -> tuple[Any, list[Flags]]:
+        """The value, and the missing rows that it should inherit from some columns.
 
         Transforms such as ``center`` keep in ``state`` what they learn at their first call.
+        Their argument passes through ``as_numbers``, which counts dates.
         """
         top = self.tree.body
         is_category = isinstance(top, ast.Call) and getattr(top.func, "id", "") == "C"
@@ -168,7 +212,8 @@ class Expression:
         multiplies = self.words & _MULTIPLYING or any(
             isinstance(node, ast.Mult | ast.Pow) for node in self.nodes
         )
-        scope, inputs = transforms() | {"_state": state}, {}
+        scope = transforms() | {"_state": state, "_as_numbers": as_numbers}
+        handled, gaps = self._gaps_handled(columns, variables), []
         for node in self.names:
             name = self._name(node)
             if node in bare and name in columns:
@@ -176,8 +221,13 @@ class Expression:
                 scope[node.id] = columns[name]
             elif node not in self.functions and name in columns:
                 node.id = f"_column{list(columns).index(name)}"
-                if node.id not in inputs:
-                    inputs[node.id] = as_pandas(columns[name], bool(multiplies) and not is_category)
+                if node.id not in scope:
+                    column = as_pandas(columns[name], bool(multiplies) and not is_category)
+                    if name not in handled:
+                        gaps.append(column.isna().to_numpy())
+                        if column.dtype == "boolean":  # NumPy's functions refuse its nulls
+                            column = column.fillna(False).astype(bool)
+                    scope[node.id] = column
             elif name in variables and not (node in self.functions and name in transforms()):
                 node.id = f"_variable{list(variables).index(name)}"
                 scope[node.id] = variables[name]
@@ -186,11 +236,15 @@ class Expression:
                 state.setdefault(at, {})
                 own = ast.parse(f"_state[{at}]", mode="eval").body
                 call.keywords.append(ast.keyword("_state", own))
+                if call.args and _called(call) != "lag":
+                    call.args[0] = ast.Call(ast.Name("_as_numbers", ast.Load()), call.args[:1], [])
         code = compile(ast.fix_missing_locations(self.tree), "<formula>", "eval")
         with np.errstate(all="ignore"):
-            value = eval(code, scope | inputs)
-        is_aware = self.words & _MISSING_AWARE or self.words & variables.keys() - _BUILT_IN
-        return value, [] if is_aware else list(inputs.values())
+            return eval(code, scope), gaps
+
+
+def _called(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def _looked_up(node: ast.AST, scope: Mapping[str, Any]) -> Any:

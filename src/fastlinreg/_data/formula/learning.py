@@ -1,5 +1,6 @@
 """A formula meets its first frame, which settles its levels, its transforms and its columns."""
 
+from collections import Counter
 from itertools import product
 from typing import Any
 
@@ -27,7 +28,7 @@ def learn(
     parsed = parse(text, tuple(label for label in frame.labels if isinstance(label, str)))
     sides = (parsed.targets, parsed.features, parsed.keys)
     named = list(dict.fromkeys(one for side in sides for term in side for one in term.factors))
-    factors, values = zip(*(Factor.learn(*one, frame) for one in named), strict=True)
+    factors, values = zip(*(Factor.learn(*one, frame, spec) for one in named), strict=True)
     targets, features, keys = (
         tuple(tuple(map(named.index, term.factors)) for term in side) for side in sides
     )
@@ -55,6 +56,11 @@ def learn(
         _blocks(parsed.targets, targets, None, factors, values),
         _blocks(parsed.features, features, has_constant, factors, values),
     )
+    names = [name for block in blocks[1] for name in block.names]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"two of the formula's features are called {repeated[0]!r}; rename a column"
+        )
     encoder = Encoder(Formula(text, intercept, factors, *blocks, keys), frame, spec, None)
     encoder.values, encoder.codes = dict(enumerate(values)), codes
     return encoder

@@ -18,13 +18,18 @@ def to_stored(formula: Formula, arrays: dict[str, AnyArray]) -> dict[str, Any]:
     for at, factor in enumerate(formula.factors):
         if not is_literal(factor.state):
             raise TypeError(f"what the formula's {factor.text!r} has learned cannot be saved")
+        if names := factor.unsavable:
+            raise TypeError(
+                f"the formula's variable {names[0]!r} cannot be saved; write its value into the "
+                "formula, a date as text, or make the expression a column"
+            )
         constants = {name: one for name, one in factor.variables.items() if is_literal(one)}
         levels = None if factor.levels is None else factor.levels.store(f"factor{at}/", arrays)
         factors.append(
             {
                 **{name: getattr(factor, name) for name in ("text", "is_column", "columns")},
                 **{"variables": _packed(constants), "state": _packed(factor.state)},
-                **{"levels": levels, "n_coded": factor.n_coded, "n_rows": factor.n_rows},
+                **{"levels": levels, "n_coded": factor.n_coded, "checksum": factor.checksum},
             }
         )
     targets, features = (
@@ -47,7 +52,7 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
             dict(_unpacked(own["state"])),
             own["levels"] and Keys.from_stored(own["levels"], arrays, f"factor{at}/"),
             int(own["n_coded"]),
-            own["n_rows"] and int(own["n_rows"]),
+            own["checksum"] and int(own["checksum"]),
         )
         for at, own in enumerate(meta["factors"])
     )
