@@ -5,17 +5,21 @@ low part in double-double. A sparse matrix is always double-double: a SciPy matr
 values stand for hi + i * lo, so that SciPy can slice and transpose it.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from . import _kernels, _parallel
+from ._core.memory import zeros_on_lines
 from ._core.typing import Floats
 from ._kernels.families import MatrixKernels
 
 Matrix: TypeAlias = Any  # dense or sparse
+Result = TypeVar("Result")
 FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
 _TASK_ROWS, _TASK_COLUMNS, _TASK_PRODUCTS = 128, 2048, 2**22
+_SHARED_FACTOR = 256  # columns for each thread that shares a factorisation
 
 
 def kernels() -> MatrixKernels:
@@ -68,6 +72,11 @@ def squared_norms(matrix: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->j", matrix[0], matrix[0]))
 
 
+def row_sums(a: Floats, factors: Floats) -> Floats:
+    """a @ factors, for a vector of them, without waking the threads of BLAS."""
+    return np.asarray(np.einsum("ij,j->i", a, factors))
+
+
 def densified(a: Matrix) -> Floats:
     if isinstance(a, np.ndarray):
         return a
@@ -107,8 +116,12 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
 def float64_product(a: Floats, b: Floats) -> Floats:
     """a @ b of two plain matrices on this thread, where BLAS's own would go on spinning."""
     out = np.zeros((len(a), b.shape[1]))
-    kernels().add_float64_product(np.ascontiguousarray(a), b, out)
+    kernels().add_float64_product(_with_contiguous_rows(a), b, out)
     return out
+
+
+def _with_contiguous_rows(a: Floats) -> Floats:
+    return a if a.strides[1] == 8 and a.flags.aligned else np.require(a, requirements=["C", "A"])
 
 
 def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
@@ -117,11 +130,69 @@ def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
     out = np.zeros((len(a), b.shape[1]))
     is_small = a.size * b.shape[1] < _TASK_PRODUCTS
     _parallel.run(
-        lambda part: kernels().add_float64_product(np.ascontiguousarray(a[part]), b, out[part]),
+        lambda part: kernels().add_float64_product(_with_contiguous_rows(a[part]), b, out[part]),
         _parallel.slices(len(a), len(a) + 1 if is_small else min(len(a) // 2 + 1, 2 * _TASK_ROWS)),
         threads,
     )
     return out
+
+
+def inverse_root(
+    gram: Floats, diagonal: Floats, threads: int | None, by_lapack: bool = False
+) -> Floats | None:
+    """The inverse of the Cholesky factor of a lower triangle, with this diagonal for its own.
+
+    None if a pivot is not positive.
+    """
+    n = len(gram)
+    if by_lapack:
+        from scipy.linalg import lapack
+
+        upper = gram.copy().T
+        np.fill_diagonal(upper, diagonal)
+        upper, failed = lapack.dpotrf(upper, overwrite_a=True)
+        return None if failed else np.asarray(lapack.dtrtri(upper, overwrite_c=True)[0].T)
+    side = n + -n % 8
+    matrix = zeros_on_lines((side, side))
+    _over_bands(lambda at: np.copyto(matrix[at, : at.stop], gram[at, : at.stop]), n, threads)
+    np.fill_diagonal(matrix, np.append(diagonal, np.ones(side - n)))
+    state = kernels().InverseFactor(matrix)
+    shares = min(_parallel.thread_count(threads), side // _SHARED_FACTOR)
+    while shares > 1 and side - state.step > _TASK_ROWS:
+        if not state.fill_panel():
+            return None
+        _parallel.run(lambda share: state.update(share, shares), range(shares), threads)
+    return matrix[:n, :n] if state.finish() else None
+
+
+def _over_bands(work: Callable[[slice], Result], n: int, threads: int | None) -> list[Result]:
+    """Over bands of the rows of a lower triangle, the longest first."""
+    bands = _parallel.slices(n, _TASK_ROWS if n > 2 * _SHARED_FACTOR else n + 1)
+    return _parallel.run(work, bands[::-1], threads)
+
+
+def square_times(root: Floats, b: Floats, threads: int | None) -> Floats:
+    """root.T @ root @ b for a lower triangle, each band of which is read once."""
+
+    def work(rows: slice) -> Floats:
+        band = root[rows, : rows.stop]
+        return float64_product(float64_product(band, b[: rows.stop]).T, band)
+
+    total = np.zeros(b.shape[::-1])
+    for part in _over_bands(work, len(root), threads):
+        total[:, : part.shape[1]] += part
+    return total.T
+
+
+def mirror(lower: Floats, threads: int | None) -> None:
+    """Copy the lower triangle to the upper."""
+
+    def work(rows: slice) -> None:
+        lower[: rows.start, rows] = lower[rows, : rows.start].T
+        square = lower[rows, rows]
+        square[:] = np.where(np.tri(len(square), dtype=np.bool_), square, square.T)
+
+    _over_bands(work, len(lower), threads)
 
 
 def add_product(

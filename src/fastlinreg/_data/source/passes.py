@@ -17,6 +17,7 @@ from ..._linalg import (
     add_outer,
     float64_product,
     kernels,
+    mirror,
     multiply,
     transposed,
 )
@@ -69,22 +70,62 @@ def _padded(count: int) -> int:
     return int(count + -count % kernels().n_lanes)
 
 
+def _uncentred(
+    columns: Columns, part: slice, picked: Pick, roots: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """A block as ``add_gram`` takes it: values, scales, origins, and the roots of the weights."""
+    x, scale, origin = columns.values(part, FLOAT64, picked), columns.scale, columns.origin
+    if len(x) == FLOAT64:
+        return x[0], scale[picked], origin[picked], roots
+    ones = np.ones(x.shape[2])  # long integers must be centred before they are rounded
+    return columns.block(part, FLOAT64, picked)[0], ones, 0 * ones, np.ones_like(roots)
+
+
 def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     """With Z the columns times ``factors``: the lower triangle of Z @ Z.T, and Z @ vectors."""
     m, count = len(columns.rows), vectors.shape[1]
-    start, ones, zeros = _padded(m), np.ones(m), np.zeros(m)
-    width = (BLOCK // m // 128 | 1) * 128  # odd, so that rows share fewer cache sets
+    start, roots = _padded(m), columns.rows.roots(ALL, FLOAT64)[0]
+    width = max(8 * BLOCK // m // 128, 1) * 128
 
     def add_columns(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for left in range(piece.start, piece.stop, width):
             part = slice(left, min(left + width, piece.stop))
-            x = columns.block(ALL, FLOAT64, part)[0].T
-            kernels().add_gram(x, ones, zeros, factors[part], vectors[part], out, share, shares)
+            x = _uncentred(columns, ALL, part, roots)
+            kernels().add_gram(*x, vectors[part], out, share, shares, factors[part])
             _parallel.poll()
         return out
 
     total = _sum_products(add_columns, start + _padded(count), columns.count, columns.rows.threads)
     return total[:m, :m], total[start : start + count, :m].T.copy()
+
+
+def float64_square(a: Floats, threads: int | None) -> Floats:
+    """a.T @ a"""
+    (m, n), none = a.shape, a[:, :0]
+
+    def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
+        plain = np.ones(n), np.zeros(n), np.ones(m)[piece]
+        kernels().add_gram(a[piece], *plain, none[piece], out, share, shares)
+        return out
+
+    total = _sum_products(add_rows, _padded(n), m, threads)[:n, :n]
+    mirror(total, threads)
+    return total
+
+
+def float64_times(left: Floats, columns: Columns) -> Floats:
+    """left @ the columns, in tiles that stay in the cache between centring and multiplying."""
+    tall = _parallel.slices(len(columns.rows), 64)
+
+    def work(part: slice) -> Floats:
+        out = np.zeros((len(left), part.stop - part.start))
+        for rows in tall:
+            kernels().add_float64_product(left[:, rows], columns.block(rows, FLOAT64, part)[0], out)
+        return out
+
+    wide = _parallel.slices(columns.count, BLOCK // 64)
+    left = np.ascontiguousarray(left)
+    return np.hstack(_parallel.run(work, wide, columns.rows.threads))
 
 
 def float64_gram(
@@ -104,15 +145,11 @@ def float64_gram(
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
-            x, roots = columns.values(part, FLOAT64, picked), rows.roots(part, FLOAT64)[0]
-            scale, origin = columns.scale[picked], columns.origin[picked]
+            roots = rows.roots(part, FLOAT64)[0]
             extra = roots[:, None][:, :constant]
-            if len(x) == DOUBLE_DOUBLE:  # such values must be centred before they are rounded
-                x, roots = columns.block(part, FLOAT64, picked), np.ones_like(roots)
-                scale, origin = np.ones_like(scale), np.zeros_like(origin)
             if targets:
                 extra = targets.block(part, FLOAT64, slice(n_targets), constant)[0]
-            kernels().add_gram(x[0], scale, origin, roots, extra, out, share, shares)
+            kernels().add_gram(*_uncentred(columns, part, picked, roots), extra, out, share, shares)
             _parallel.poll()
             if share == 0:
                 advance(len(roots))

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ... import _parallel
 from ..._core.data import ALL, Pick, Sparse, remainder_of
 from ..._core.typing import Floats
-from ..._linalg import DOUBLE_DOUBLE, Matrix, multiply_add
+from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels, multiply_add
 from .dense import Columns, compact
 from .selection import BLOCK, Selection
 
@@ -31,13 +32,35 @@ class SparseColumns(Columns):
         self.remainders: Any = None
         if operand.has_long_integers and (low := remainder_of(matrix.data)).any():
             self.remainders = sparse.csr_array((low, matrix.indices, matrix.indptr), matrix.shape)
-        self.full = self._column_sums(None) == len(rows)
+        shares = rows.weights_of(ALL) / rows.total_weight
+        count, mean, low, high = self._figures(values, shares, None).swapaxes(0, 1)
+        self.n_stored, mean = count.sum(axis=0), mean.sum(axis=0)
+        self.full = self.n_stored == len(rows)
+        low = np.minimum(low.min(axis=0), np.where(self.full, np.inf, 0.0))
+        high = np.maximum(high.max(axis=0), np.where(self.full, -np.inf, 0.0))
+        self._found_extent = np.where(np.isnan(mean), np.nan, low), high, mean
 
-    def _column_sums(self, values: Floats | None) -> Any:
-        return np.bincount(self.matrix.indices, values, self.count)
+    def _figures(self, values: Floats, weights: Floats, about: Floats | None) -> Floats:
+        """The kernel's figures for a few shares of the rows: (shares, 4, columns)."""
+        matrix, m = self.matrix, len(self.rows)
+        stored = [np.require(a, requirements=["C", "A"]) for a in (values, matrix.indices)]
+        starts = np.require(matrix.indptr, matrix.indices.dtype, ["C", "A"])
 
-    def _stored_weights(self) -> Floats:
-        return np.repeat(self.rows.weights_of(ALL), np.diff(self.matrix.indptr))
+        def work(share: slice) -> Floats:
+            out = np.zeros((self.count, 4))
+            if about is None:
+                out[:, 2:] = np.inf, -np.inf
+            for top in range(share.start, share.stop, 64 * self.height()):
+                end = min(top + 64 * self.height(), share.stop)
+                kernels().add_sparse_figures(
+                    *stored, starts[top : end + 1], weights[top:end], about, out
+                )
+                _parallel.poll()
+            return out.T
+
+        count = min(max(matrix.nnz // max(4 * BLOCK, 16 * self.count), 1), 8)
+        count -= count % 2 * (count > 1)
+        return np.array(_parallel.run(work, _parallel.slices(m, -(-m // count)), self.rows.threads))
 
     def height(self, beside: int = 0) -> int:
         stored = self.matrix.nnz // len(self.rows)
@@ -53,11 +76,7 @@ class SparseColumns(Columns):
         return np.where(self.full & self.centred, mean, 0.0)
 
     def _extent(self, step: int) -> tuple[Floats, Floats, Floats]:
-        low, high = np.where(self.full, np.inf, 0.0), np.where(self.full, -np.inf, 0.0)
-        np.minimum.at(low, self.matrix.indices, self.matrix.data)
-        np.maximum.at(high, self.matrix.indices, self.matrix.data)
-        weights = self.rows.weights_of(ALL)
-        return low, high, (weights / weights.sum()) @ self.matrix
+        return self._found_extent
 
     def move_origin_to_a_row(self) -> None:
         super().move_origin_to_a_row()
@@ -82,14 +101,13 @@ class SparseColumns(Columns):
         return sparse.hstack([sparse.csr_array(_complex(roots)[:, None]), block], format="csr")
 
     def moments(self, about: Floats) -> Floats:
-        where, weights = self.matrix.indices, self._stored_weights()
-        offsets = self.matrix.data * self.scale[where] - about[where]
-        if self.remainders is not None:
-            offsets += self.remainders.data * self.scale[where]
-        unstored = ~self.full * np.maximum(self.rows.total_weight - self._column_sums(weights), 0)
-        return np.array(
-            [self._column_sums(weights * offsets**p) + unstored * (-about) ** p for p in (1, 2)]
-        )
+        values, centring = self.matrix.data, np.column_stack([self.scale, about])
+        if self.remainders is not None:  # such values must be centred before they are rounded
+            scale, centre = centring[self.matrix.indices].T
+            values, centring[:] = (values * scale - centre) + self.remainders.data * scale, (1, 0)
+        weight, first, second, _ = self._figures(values, self.rows.weights_of(ALL), centring).sum(0)
+        unstored = ~self.full * np.maximum(self.rows.total_weight - weight, 0)
+        return np.array([first - unstored * about, second + unstored * about**2])
 
 
 def _complex(values: Floats) -> Any:

@@ -132,6 +132,35 @@ def dense_gradient(
             add_bands(block, weights, targets, &centre[0], &coef[0], &sums[0], &sums[n])
 
 
+cdef inline bint add_sparse_rows(
+    const real* values, const index* columns, const int64_t[::1] starts, const double* weights,
+    const double* targets, const double* centre, const double* coef, size_t n, double* sums,
+) noexcept nogil:
+    """Returns False at a column out of range."""
+    cdef double residual, force, first = 0, second = 0
+    cdef Py_ssize_t row, at
+    cdef size_t j
+    for row in range(starts.shape[0] - 1):
+        if not weights[row] > 0:
+            continue
+        residual = 0
+        for at in range(starts[row], starts[row + 1]):
+            j = columns[at]
+            if j >= n:
+                return False
+            residual += (values[at] - centre[j] if centre else values[at]) * coef[j]
+        residual -= targets[row]
+        force = weights[row] * residual
+        first += force
+        second += force * residual
+        for at in range(starts[row], starts[row + 1]):
+            j = columns[at]
+            sums[j] += (values[at] - centre[j] if centre else values[at]) * force
+    sums[n] += first
+    sums[n + 1] += second
+    return True
+
+
 def sparse_gradient(
     const real[::1] values,
     const index[::1] columns,
@@ -143,32 +172,26 @@ def sparse_gradient(
     double[::1] sums,
 ):
     """The same over CSR rows. Only stored values are centred."""
-    cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row, at, j
+    cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row
     check_lengths(m, (starts.shape[0] - 1,))
     check_pass(m, n, targets, centre, coef, sums)
-    cdef bint centred = centre is not None
     check_lengths(values.shape[0], (columns.shape[0],))
-    cdef double residual, force, first = 0, second = 0
+    cdef bint valid = True
+    if m == 0:
+        return
+    cdef const real* stored = &values[0] if values.shape[0] else NULL
+    cdef const index* where = &columns[0] if values.shape[0] else NULL
+    cdef const double* factors = &coef[0] if n else NULL
     with nogil:
-        for row in range(m):
-            if not weights[row] > 0:
-                continue
-            if starts[row] < 0 or starts[row + 1] > values.shape[0]:
-                with gil:
-                    raise ValueError("the sparse X has a row outside its values")
-            residual = 0
-            for at in range(starts[row], starts[row + 1]):
-                j = columns[at]
-                if <size_t>j >= <size_t>n:
-                    with gil:
-                        raise ValueError("the sparse X has a column index out of range")
-                residual += (values[at] - (centre[j] if centred else 0)) * coef[j]
-            residual -= targets[row]
-            force = weights[row] * residual
-            first += force
-            second += force * residual
-            for at in range(starts[row], starts[row + 1]):
-                j = columns[at]
-                sums[j] += (values[at] - (centre[j] if centred else 0)) * force
-    sums[n] += first
-    sums[n + 1] += second
+        for row in range(m + 1):
+            valid &= <size_t>starts[row] <= <size_t>values.shape[0]
+        if valid and (centre is None or n == 0):
+            valid = add_sparse_rows(
+                stored, where, starts, &weights[0], &targets[0], NULL, factors, n, &sums[0]
+            )
+        elif valid:
+            valid = add_sparse_rows(
+                stored, where, starts, &weights[0], &targets[0], &centre[0], factors, n, &sums[0]
+            )
+    if not valid:
+        raise ValueError("the sparse X has a row or a column index out of range")

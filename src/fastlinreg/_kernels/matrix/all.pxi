@@ -63,4 +63,6 @@ def multiply_add(const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] 
 include "columns.pxi"
 include "product.pxi"
 include "gram.pxi"
+include "cholesky.pxi"
 include "eliminate.pxi"
+include "sparse_columns.pxi"

@@ -90,7 +90,7 @@ def add_product(
 
 cdef inline void add_float64_tile(
     const double* left, Py_ssize_t stride, const vec* right, Py_ssize_t depth, double* out,
-    Py_ssize_t out_stride, Py_ssize_t count, int height,
+    Py_ssize_t out_stride, Py_ssize_t count, int height, int vectors,
 ) noexcept nogil:
     cdef vec sums[(TILE + 1) * (TILE - 1)]
     cdef Py_ssize_t d, i, v
@@ -98,22 +98,24 @@ cdef inline void add_float64_tile(
         sums[i] = splat(0)
     for d in range(depth):
         for i in range(height):
-            for v in range(TILE - 1):
+            for v in range(vectors):
                 sums[i * (TILE - 1) + v] = fused(
                     splat(left[i * stride + d]), right[d * (TILE - 1) + v], sums[i * (TILE - 1) + v]
                 )
     for i in range(height):
-        for v in range(TILE - 1):
+        for v in range(vectors):
             d = count - v * LANES
             if d > 0:
                 sums[i * (TILE - 1) + v] += gather(out + i * out_stride + v * LANES, 8, d)
                 store_some(out + i * out_stride + v * LANES, sums[i * (TILE - 1) + v], d)
 
 
-def add_float64_product(const double[:, ::1] a, const double[:, :] b, double[:, ::1] out):
-    """out += a @ b. Unlike BLAS, it may run on the pool's threads."""
+def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::1] out):
+    """out += a @ b, where `a` has contiguous rows. Unlike BLAS, it may run on the pool's threads."""
     cdef Py_ssize_t p = a.shape[0], n = a.shape[1], q = b.shape[1], width = (TILE - 1) * LANES
     require(out.shape[0] == p and out.shape[1] == q and b.shape[0] == n)
+    require((n < 2 or a.strides[1] == 8) and a.strides[0] % 8 == 0)
+    cdef Py_ssize_t stride = a.strides[0] // 8
     cdef Arena arena = Arena()
     cdef vec* right = <vec*>arena.take(sizeof(vec) * FLOAT64_DEPTH * (TILE - 1))
     cdef Py_ssize_t stage, strip, start, depth, top, d, j, v
@@ -131,13 +133,22 @@ def add_float64_product(const double[:, ::1] a, const double[:, :] b, double[:, 
                         )
                 top, j = 0, strip * width
                 while top < p:
-                    if top + TILE + 1 <= p:
+                    if q - j <= LANES and top + TILE + 1 <= p:
                         add_float64_tile(
-                            &a[top, start], n, right, depth, &out[top, j], q, q - j, TILE + 1
+                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, TILE + 1,
+                            1,
+                        )
+                        top += TILE + 1
+                    elif top + TILE + 1 <= p:
+                        add_float64_tile(
+                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, TILE + 1,
+                            TILE - 1,
                         )
                         top += TILE + 1
                     else:
-                        add_float64_tile(&a[top, start], n, right, depth, &out[top, j], q, q - j, 1)
+                        add_float64_tile(
+                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, 1, TILE - 1
+                        )
                         top += 1
                 check_signals(&timer, TILE * depth * p)
 

@@ -155,6 +155,13 @@ def _solve(objective: RowObjective, out: Estimates, entry: int) -> None:
     if found:
         is_round = objective.is_wide and units.penalty is not None
         point, found = objective.settled(point, objective.penalty_precond() if is_round else None)
+    write(objective, point, rank, out, entry)
+    if not found:
+        out.status[entry] = Status.NOT_CONVERGED
+
+
+def write(objective: RowObjective, point: Floats, rank: int, out: Estimates, entry: int) -> None:
+    units, n_obs, n_params = objective.units, objective.sample.n_obs, out.params.shape[1]
     square = objective.square(point)
     if rank == n_obs and units.penalty is None and square <= _EXACT:
         square = 0.0
@@ -173,8 +180,6 @@ def _solve(objective: RowObjective, out: Estimates, entry: int) -> None:
     out.status[entry] = Status.RANK_DEFICIENT if singular else Status.OK
     if singular and out.null_test is not None:
         out.null_test[entry] = objective.null_test()
-    if not found:
-        out.status[entry] = Status.NOT_CONVERGED
     assert out.n_iter is not None
     out.n_iter[entry] += objective.steps
 

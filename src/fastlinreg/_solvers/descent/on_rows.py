@@ -43,7 +43,8 @@ class RowObjective:
         self.flattest = 1.0  # the least curvature along any of those steps
         self._to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
         self._targets = (sample.y_centred if units.intercept else sample.y) / units.y[0]
-        self._last: tuple[Floats, float] | None = None
+        self._last: tuple[Floats, Floats, float] | None = None  # a point, its gradient and square
+        self._zeros = np.zeros_like(self._targets)
         self._minimiser: tuple[Floats, bool] | None = None
 
     @property
@@ -66,13 +67,16 @@ class RowObjective:
         return grad, square
 
     def gradient(self, point: Floats) -> Floats:
-        gradient, square = self._pass(point, self._targets)
-        self._last = point, square
-        return gradient
+        return self._at(point)[0].copy()
+
+    def _at(self, point: Floats) -> tuple[Floats, float]:
+        if self._last is None or not np.array_equal(point, self._last[0]):
+            self._last = point.copy(), *self._pass(point, self._targets)
+        return self._last[1:]
 
     def hessian_times(self, direction: Floats) -> tuple[Floats, float]:
         """The Hessian times a direction, and the curvature: 0 if rounding could explain it."""
-        product, square = self._pass(direction, np.zeros_like(self._targets))
+        product, square = self._pass(direction, self._zeros)
         if square <= ((self.noise * direction) ** 2).sum():
             square = 0.0
         curvature = square + self._penalty(direction)
@@ -82,10 +86,7 @@ class RowObjective:
         return float(np.sum(self.units.penalties(ONLY, point[None])))
 
     def square(self, point: Floats) -> float:
-        if self._last is None or not np.array_equal(point, self._last[0]):
-            self.gradient(point.copy())
-        assert self._last is not None
-        return self._last[1]
+        return self._at(point)[1]
 
     def squares(self, problems: Some, points: Floats) -> Floats:
         return np.array([self.square(point) for point in points])
@@ -112,7 +113,7 @@ class RowObjective:
 
     def _bounds(self, point: Floats, curvature: Floats | float) -> Errors:
         """What the gradient leaves possible, if the objective curves at least so much."""
-        gap = float((self.gradient(point.copy()) ** 2 / curvature).sum())
+        gap = float((self.gradient(point) ** 2 / curvature).sum())
         # The RSS and the penalty trade against each other, to first order in the point's error.
         traded = min(self.square(point), self._penalty(point))
         return Errors(gap + 2 * np.sqrt(gap * traded), gap)
@@ -154,7 +155,7 @@ class RowObjective:
             if perfect or self._are_negligible(errors, point):
                 return point, True
             if corrections_left:
-                step, found = self.correction(self.gradient(point.copy()), precond)
+                step, found = self.correction(self.gradient(point), precond)
                 if not found:
                     break
                 errors, point = self._between(point, point + step), point + step
@@ -177,13 +178,13 @@ class RowObjective:
         gradient = (lambda point: self.hessian_times(point)[0]) if of_zero else self.gradient
         coarse = float(self.noise.max(initial=0))
         if coarse <= 10 * FINEST_TOL:
-            return self._conjugate(start, precond, gradient, FINEST_TOL)
+            return self.conjugate(start, precond, gradient, FINEST_TOL)
         # Columns that are dependent up to their rounding leave a gradient of that size, and
         # following it leads far away, and lowers the cost by no more than rounding.
-        near, found = self._conjugate(start, precond, gradient, coarse)
+        near, found = self.conjugate(start, precond, gradient, coarse)
         if not found:
             return near, False
-        nearer, found = self._conjugate(near, precond, gradient, FINEST_TOL)
+        nearer, found = self.conjugate(near, precond, gradient, FINEST_TOL)
         return (
             (nearer, True) if found and self.hessian_times(nearer - near)[1] > 0 else (near, True)
         )
@@ -214,7 +215,7 @@ class RowObjective:
     def refined(self, point: Floats) -> tuple[Floats, bool]:
         """Refine an ill-conditioned objective's minimiser, and tell whether 8 digits settled."""
         for _ in range(3):
-            step, found = self.correction(self.gradient(point.copy()))
+            step, found = self.correction(self.gradient(point))
             if not found:
                 break
             point = point + step
@@ -222,16 +223,19 @@ class RowObjective:
                 return point, True
         return point, False
 
-    def correction(self, gradient: Floats, precond: Floats | None = None) -> tuple[Floats, bool]:
+    def correction(
+        self, gradient: Floats, precond: Floats | None = None, tol: float = 1e-10
+    ) -> tuple[Floats, bool]:
         """The step that cancels a gradient, however small, and whether it was found."""
         size = np.abs(gradient).max(initial=0) or 1.0
-        start = np.zeros(self.n_terms)
-        step, found = self._conjugate(
-            start, precond, lambda d: self.hessian_times(d)[0] + gradient / size, 1e-10
-        )
+
+        def remaining(step: Floats) -> Floats:
+            return gradient / size + (self.hessian_times(step)[0] if step.any() else 0)
+
+        step, found = self.conjugate(np.zeros(self.n_terms), precond, remaining, tol)
         return step * size, found
 
-    def _conjugate(
+    def conjugate(
         self, start: Floats, precond: Floats | None, gradient: Pass, tol: float
     ) -> tuple[Floats, bool]:
         def hessian_times(direction: Floats) -> tuple[Floats, float]:
@@ -259,14 +263,14 @@ class RowObjective:
         return points[0], bool(runs["grad_max"][0] <= tol and np.isfinite(points).all())
 
 
-def spans_constant(sample: Sample, search: bool = True) -> bool:
+def spans_constant(sample: Sample, search: bool = True, report: ReportSteps | None = None) -> bool:
     """Whether the terms span a column of ones. Unless one is constant, this takes a search."""
     moments = sample.moments
     if ((moments.sd == 0) & (moments.mean != 0)).any():
         return True
     if not search:
         return False
-    objective = RowObjective(sample, Spec(intercept=False))
+    objective = RowObjective(sample, Spec(intercept=False), report)
     objective._targets = np.ones_like(sample.y)
     point, _ = objective.minimise(np.zeros(objective.n_terms))
     noise, parts = objective.noise * point, moments.sd[0] / objective.units.column[0] * point

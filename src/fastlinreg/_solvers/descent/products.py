@@ -125,7 +125,8 @@ class SparseRows:
         self.n_terms, self.n_values = X.n_columns, int(matrix.nnz)
         self.starts = matrix.indptr.astype(np.int64)
         # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
-        size = max(_TASK_VALUES, 2 * self.n_terms)
+        pairs = self.n_values // max(3 * _TASK_VALUES, 4 * self.n_terms)
+        size = self.n_values // max(2 * pairs, 1) + 1
         cuts = np.searchsorted(self.starts, np.arange(size, self.n_values, size))
         borders = np.unique([0, *cuts, len(self.starts) - 1]).tolist()
         self.blocks = list(map(slice, borders[:-1], borders[1:]))
@@ -137,12 +138,14 @@ class SparseRows:
     def _stored(self, rows: slice) -> tuple[AnyArray, AnyArray, AnyArray]:
         _parallel.poll()
         starts = self.starts[rows.start : rows.stop + 1]
+        values, columns = self.matrix.data, self.matrix.indices
+        kind = np.float32 if values.dtype == np.float32 else np.float64
+        if values.dtype == kind and all(
+            a.flags.c_contiguous & a.flags.aligned for a in (values, columns)
+        ):
+            return values, columns, starts
         part = slice(starts[0], starts[-1])
-        values = self.matrix.data[part]
-        values = np.require(
-            values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"]
-        )
-        return values, np.ascontiguousarray(self.matrix.indices[part]), starts - starts[0]
+        return np.array(values[part], kind), np.array(columns[part]), starts - starts[0]
 
     def gradient_pass(
         self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats

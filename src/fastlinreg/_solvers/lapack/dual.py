@@ -4,24 +4,37 @@ The coefficients are Z' a, where (Z Z' + ridge I) a = y among the centred vector
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ... import _parallel
 from ..._core.data import ALL, EPS
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.dense import Columns
-from ..._data.source.passes import float64_outer
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, add_outer, multiply, scale_columns
+from ..._data.source.passes import float64_outer, float64_square, float64_times
+from ..._linalg import (
+    DOUBLE_DOUBLE,
+    FLOAT64,
+    Matrix,
+    add_outer,
+    inverse_root,
+    mirror,
+    multiply,
+    scale_columns,
+    square_times,
+    squared_norms,
+)
 from ..._spec import Spec
 from ..penalty import Choice
 from .probes import N_PROBES, WideColumns, left_open
 from .writer import Outcome, Writer, tasks_of
 
 _MAX_CONDITION = 1e7
+_LEAST_FACTORED = 128  # rows, from which a factor for each matrix beats NumPy's inverse of all
 _LEAST_SPECTRAL = 5  # ridges, from which one eigendecomposition beats an inverse for each
 
 
@@ -37,23 +50,6 @@ class Dual(NamedTuple):
     df_resid: Floats  # (b, t)
 
 
-def invert(matrices: Floats) -> Floats:
-    """Invert a stack of symmetric matrices. Those near to singular come out huge, or NaN."""
-    if matrices.shape[1] < 128:
-        try:
-            return np.asarray(np.linalg.inv(matrices))
-        except np.linalg.LinAlgError:
-            pass  # NumPy gives up on all for the sake of one
-    out = np.full_like(matrices, np.nan)
-    for matrix, inverse in zip(matrices, out, strict=True):
-        upper, failed = lapack.dpotrf(matrix.T)
-        if not failed:
-            upper = lapack.dpotri(upper, overwrite_c=True)[0]
-            np.add(upper, upper.T, out=inverse)
-            np.fill_diagonal(inverse, upper.diagonal())
-    return out
-
-
 def _project(values: Floats, constant: Floats) -> Floats:
     return values - constant * (constant.swapaxes(1, 2) @ values)
 
@@ -62,6 +58,36 @@ class _Inverse(NamedTuple):
     apply: Callable[[Floats], Floats]
     diagonal: Floats  # (b, m)
     norm: Floats  # (b,): at least its largest eigenvalue
+    closer_norm: Callable[[], Floats] | None = None  # a better bound, at a price
+
+
+def _norm_bound(inverses: Floats) -> Floats:
+    rows = np.abs(inverses).sum(axis=2).max(axis=1)
+    return np.asarray(np.minimum(rows, np.sqrt(np.einsum("bij,bij->b", inverses, inverses))))
+
+
+def _inverted(matrices: Floats, ridge: Floats, threads: int | None, by_lapack: bool) -> _Inverse:
+    """Of symmetric matrices plus a ridge. Those near to singular come out huge, or NaN."""
+    m = matrices.shape[1]
+    if m < _LEAST_FACTORED:
+        with suppress(np.linalg.LinAlgError):  # NumPy gives up on all for the sake of one
+            inverses = np.linalg.inv(matrices + ridge[:, None, None] * np.eye(m))
+            return _Inverse(inverses.__matmul__, inverses.diagonal(0, 1, 2), _norm_bound(inverses))
+    found = (
+        inverse_root(matrix, matrix.diagonal() + own, threads, by_lapack)
+        for matrix, own in zip(matrices, ridge, strict=True)
+    )
+    roots = [np.full((m, m), np.nan) if root is None else root for root in found]
+    diagonal = np.array([squared_norms(root[None]) for root in roots])
+
+    def apply(y: Floats) -> Floats:
+        return np.array([square_times(*pair, threads) for pair in zip(roots, y, strict=True)])
+
+    @cache
+    def closer_norm() -> Floats:
+        return _norm_bound(np.array([float64_square(root, threads) for root in roots]))
+
+    return _Inverse(apply, diagonal, diagonal.sum(axis=1), closer_norm)
 
 
 class DualSystems:
@@ -72,21 +98,35 @@ class DualSystems:
     """
 
     def __init__(
-        self, outer: Floats, constant: Floats, largest: Floats, noise: Floats, n_ridges: int
+        self,
+        outer: Floats,
+        constant: Floats,
+        largest: Floats,
+        noise: Floats,
+        n_ridges: int,
+        threads: int | None = None,
+        by_lapack: bool = False,
     ) -> None:
+        self.threads, self.by_lapack = threads, by_lapack
         self.constant, self.largest, self.noise = constant, largest, noise
         self.size = outer.diagonal(axis1=1, axis2=2).max(axis=1)
-        # Centre both sides, and give the constant's direction an ordinary eigenvalue.
-        across, sums = constant.swapaxes(1, 2), outer @ constant
-        sums -= constant * (across @ sums + self.size[:, None, None]) / 2
-        outer -= sums * across
-        outer -= constant * sums.swapaxes(1, 2)
         self.outer = outer
+        if constant.any():  # centre both sides, and give its direction an ordinary eigenvalue
+            across, sums = constant.swapaxes(1, 2), self._times(constant)
+            sums -= constant * (across @ sums + self.size[:, None, None]) / 2
+            left, right = -np.dstack([sums, constant]), np.hstack([across, sums.swapaxes(1, 2)])
+            for rows in _parallel.slices(outer.shape[1], 32):
+                outer[:, rows] += left[:, rows] @ right
         self._last: tuple[Floats, _Inverse] | None = None
         self._spectrum = None
         if n_ridges >= _LEAST_SPECTRAL and np.isfinite(outer).all():
             values, vectors = np.linalg.eigh(outer)
             self._spectrum = values, vectors, np.square(vectors)
+
+    def _times(self, y: Floats) -> Floats:
+        """Z Z' y. The threads of BLAS would go on spinning beside ours."""
+        is_large = len(y) == 1 and y.shape[1] >= _LEAST_FACTORED
+        return multiply(self.outer, y, self.threads) if is_large else self.outer @ y
 
     def _inverse(self, ridge: Floats) -> "_Inverse":
         if self._spectrum:
@@ -98,12 +138,7 @@ class DualSystems:
                 np.abs(shares).max(axis=(1, 2)),
             )
         if self._last is None or (self._last[0] != ridge).any():
-            system = self.outer.copy()
-            np.einsum("bii->bi", system)[...] += ridge[:, None]
-            inverse = invert(system)
-            norm = np.abs(inverse).sum(axis=2).max(axis=1)
-            norm = np.minimum(norm, np.linalg.norm(inverse, axis=(1, 2)))
-            self._last = ridge, _Inverse(inverse.__matmul__, inverse.diagonal(0, 1, 2), norm)
+            self._last = ridge, _inverted(self.outer, ridge, self.threads, self.by_lapack)
         return self._last[1]
 
     def solve(self, y: Floats, ridges: Floats, n_probes: int, scored: bool) -> Dual:
@@ -120,9 +155,12 @@ class DualSystems:
         for number, ridge in enumerate(ridges.T):
             inverse = self._inverse(ridge)
             found = inverse.apply(y)
-            found += inverse.apply(y - self.outer @ found - ridge[:, None, None] * found)
+            found += inverse.apply(y - self._times(found) - ridge[:, None, None] * found)
             found = _project(found, self.constant)
-            safe &= self._is_safe(ridge, inverse.norm, found, tss)
+            is_safe = self._is_safe(ridge, inverse.norm, found, tss)
+            if inverse.closer_norm and (np.isfinite(inverse.norm) & ~is_safe).any():
+                is_safe |= self._is_safe(ridge, inverse.closer_norm(), found, tss)
+            safe &= is_safe
             # A row's leave-one-out error is its weight over the inverse's diagonal.
             own = self.constant[:, :, 0] ** 2 / (self.size + ridge)[:, None]
             diagonal = inverse.diagonal - own
@@ -142,8 +180,9 @@ class DualSystems:
         """Without an intercept: whether the columns reach the roots of the weights, (b, m, 1)."""
         if unpenalised:  # a safe solve without a penalty has shown full rank
             return np.ones(len(roots), np.bool_)
-        faint = 1e-13 * np.fmax(self.size, 1e-60)[:, None, None]
-        missed = faint * (invert(self.outer + faint * np.eye(roots.shape[1])) @ roots)
+        faint = 1e-13 * np.fmax(self.size, 1e-60)
+        inverse = _inverted(self.outer, faint, self.threads, self.by_lapack)
+        missed = faint[:, None, None] * inverse.apply(roots)
         return np.asarray(np.square(missed).sum(axis=(1, 2)) <= 1e-8 * (roots**2).sum(axis=(1, 2)))
 
     def _is_safe(self, ridge: Floats, norm: Floats, found: Floats, tss: Floats) -> Flags:
@@ -174,6 +213,12 @@ def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
     return outer[0], products
 
 
+def _sparse_times(left: Floats, columns: Columns) -> Floats:
+    """As ``float64_times``."""
+    threads = columns.rows.threads
+    return np.hstack([multiply(left[None], block, threads)[0] for _, block in _blocks(columns)])
+
+
 def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> bool:
     """Fit one wide design, or return False if float64 is not enough for it."""
     design, (mantissa, exponent) = wide.design, wide.units
@@ -192,15 +237,17 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
     outer, predictions = (_sparse_outer if design.sparse else float64_outer)(
         columns, factors, probes
     )
-    outer = np.where(np.tri(m, dtype=np.bool_), outer, outer.T)[None]
+    mirror(outer, threads)
 
     roots = rows.roots(ALL, FLOAT64)[0]
     systems = DualSystems(
-        outer,
+        outer[None],
         design.constant * roots[None, :, None] / np.sqrt(rows.total_weight),
         (wide.spread * factors).max(keepdims=True),
         (wide.noise * factors**2).max(keepdims=True),
         sum(len(task.ridges) for task in tasks),
+        threads,
+        spec.solver == "lapack",
     )
     spans = not design.constant and bool(
         systems.spans_constant(roots[None, :, None], n_probes > 0)[0]
@@ -212,13 +259,11 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
         if not dual.safe[0]:
             return False
         slots = np.zeros((y.shape[1], design.width))
-        coef, fitted_sums = slots[:, design.constant :], np.zeros(y.shape[1])
-        for part, block in _blocks(columns):
-            found = multiply(np.vstack([dual.weights[0].T, roots])[None], block, threads)[0]
-            found *= factors[part]
-            coef[:, part] = found[:-1] * factors[part]
-            fitted_sums += found[:-1] @ found[-1]
+        left = np.vstack([dual.weights[0].T, roots])
+        found = factors * (_sparse_times if design.sparse else float64_times)(left, columns)
+        slots[:, design.constant :] = found[:-1] * factors
         if design.constant:
+            fitted_sums = np.einsum("tj,j->t", found[:-1], found[-1])
             slots[:, 0] = (roots @ y - fitted_sums) / rows.total_weight
         t = targets.count
         undetermined = left_open(wide, slots[t:]) if n_probes else np.zeros(design.width, np.bool_)

@@ -15,7 +15,16 @@ from ..._data.source.dense import Columns
 from ..._data.source.design import Basis, Design
 from ..._data.source.passes import Advance, Moments
 from ..._data.source.selection import Selection
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, add, multiply, multiply_add, transposed
+from ..._linalg import (
+    DOUBLE_DOUBLE,
+    FLOAT64,
+    add,
+    as_double_double,
+    multiply,
+    multiply_add,
+    row_sums,
+    transposed,
+)
 
 TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
 FLOOR = 1024 * 2.0**-106  # of a sum of squares: what double-double arithmetic cannot tell from 0
@@ -28,6 +37,8 @@ class Equations:
     """Gram matrices and moments, each reduced when it is first needed."""
 
     floor = FLOOR
+    by_lapack = False  # Cholesky too, as solver="lapack" asks
+    in_pool = False  # beside other problems
     _kept_for: Operand | None = None
 
     def __init__(
@@ -166,16 +177,18 @@ def solve(
     total, tss = squares, squares
     if equations.basis.constant:
         tss = squares - cross[0, :, 0] ** 2 / equations.squares[0]
-    for _ in range(_MAX_PASSES):
-        if penalty.any():
+    for done in range(_MAX_PASSES):
+        is_zero = start is None and not done
+        if penalty.any() and not is_zero:
             cross = multiply_add(slots, -penalty[None, None], cross)
         explained = multiply(cross[:parts], transposed(factor.root), threads)
         step = multiply(explained, factor.root, threads)
         rss = squares - np.square(explained[0]).sum(axis=1)
-        rss -= (step[0] * (2 * slots[0] + step[0])) @ penalty
-        slots = add(slots, step)
+        rss -= row_sums(step[0] * (2 * slots[0] + step[0]), penalty)
+        slots = as_double_double(step) if is_zero else add(slots, step)
 
-        moved, size = step[0] ** 2 @ factor.diagonal, total + slots[0] ** 2 @ factor.diagonal
+        moved = row_sums(step[0] ** 2, factor.diagonal)
+        size = total + row_sums(slots[0] ** 2, factor.diagonal)
         largest = np.maximum(total, (slots[0] ** 2 * equations.squares).max(axis=1, initial=0))
         settled = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
         doubt = RSS_SHARE * (squares + moved * factor.rounding / EPS)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from ... import _parallel
 from ..._core.data import EPS
@@ -15,8 +15,10 @@ from ..._linalg import (
     add,
     add_product,
     as_double_double,
+    inverse_root,
     kernels,
     multiply,
+    square_times,
     squared_norms,
     transposed,
 )
@@ -27,6 +29,10 @@ _SMALL_TRACE = 1e4  # of the inverse; one solve is then within the tolerance
 _SUSPECT = 1e-9  # a float64 pivot this small may be 0
 _MAX_STRAIN = 100.0
 _PANEL = 32
+
+
+class NeedsLapackError(Exception):
+    """Columns may be dependent, and LAPACK, which sorts that out, must not run in the pool."""
 
 
 def factorize(equations: Equations, penalty: Floats, units: Units, refined: bool = False) -> Factor:
@@ -43,6 +49,8 @@ def factorize(equations: Equations, penalty: Floats, units: Units, refined: bool
     # A narrow sparse problem has its double-double Gram matrix already, and the rest is free.
     refined = refined or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
     factor = None if refined else _fast(equations, blank, units)
+    if factor is None and equations.in_pool:
+        raise NeedsLapackError
     return factor or _in_double_double(equations, blank, units)
 
 
@@ -54,18 +62,19 @@ def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
     diagonal, gram = blank.diagonal[used], equations.gram(FLOAT64)[0]
     gram = gram if len(used) == width else gram[np.ix_(used, used)]
     # Scaling the diagonal to 1 would change no digit of a factor without pivots.
-    upper = gram.copy().T
-    np.fill_diagonal(upper, diagonal)
-    upper, failed = lapack.dpotrf(upper, overwrite_a=True)
-    if failed or (upper.diagonal() ** 2 / diagonal).min() < _SUSPECT:
+    inverse = inverse_root(gram, diagonal, equations.threads, equations.by_lapack)
+    is_clear = inverse is not None and (inverse.diagonal() ** 2 * diagonal).max() <= 1 / _SUSPECT
+    if equations.in_pool and not (is_clear and len(used) == width):
+        return None
+    if inverse is None or not is_clear:
         if blank.penalty.any():
             return None
         upper, order = _pivoted(gram, diagonal, basis.constant)
         used, diagonal = used[order], diagonal[order]
-    inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
+        inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
     variances = np.zeros(width)
     variances[used] = squared_norms(inverse[None])
-    norm = _norm_of_square(inverse, diagonal, float(variances[used] @ diagonal))
+    norm = _norm_of_square(inverse, diagonal, float(variances[used] @ diagonal), equations.threads)
     if not norm <= _MAX_INVERSE_NORM:
         return None
     if not np.array_equal(used, np.arange(width)):
@@ -90,16 +99,16 @@ def _pivoted(gram: Floats, diagonal: Floats, constant: int) -> tuple[Floats, Any
     return np.triu(upper[:rank, :rank]) * sizes[order], order
 
 
-def _norm_of_square(root: Floats, diagonal: Floats, trace: float) -> float:
+def _norm_of_square(root: Floats, diagonal: Floats, trace: float, threads: int | None) -> float:
     """An upper estimate of the norm of root.T @ root on a unit diagonal: its trace where that is
     too small to matter, or else twice a power iterate. ``root`` is a lower triangle."""
     if trace < _SMALL_TRACE:
         return trace
-    vector = np.random.default_rng(0).standard_normal(len(root))
-    for _ in range(6):  # in SciPy's BLAS, whose threads are awake and would hold up NumPy's
-        vector = blas.dtrmv(root.T, vector / blas.dnrm2(vector)) * diagonal
-        vector = blas.dtrmv(root.T, vector, trans=1)
-    return min(trace, 2 * float(blas.dnrm2(vector)))
+    vector = np.random.default_rng(0).standard_normal((len(root), 1))
+    sizes = np.sqrt(diagonal)[:, None]
+    for _ in range(6):
+        vector = sizes * square_times(root, sizes * vector / np.linalg.norm(vector), threads)
+    return min(trace, 2 * float(np.linalg.norm(vector)))
 
 
 def _confirm_nulls(

@@ -60,21 +60,24 @@ def leave_one_out(
             ]
         return np.hstack(sums), one_minus_h.min(axis=1)
 
-    to_basis = float64_product(root[0].T, rotation)
-    moments = [equations.moments(tile, None, parts) for tile in tiles]
-    crosses = [multiply(one.cross, transposed(root), equations.threads) for one in moments]
-    projections = [
-        multiply(rotation.T[None], transposed(c[:1]), equations.threads)[0] for c in crosses
-    ]
+    @np.errstate(all="ignore")
+    def project(tile: Columns) -> tuple[Floats, Floats]:
+        cross, squares = equations.moments(tile, None, parts)
+        if parts == FLOAT64:
+            return multiply(to_basis.T[None], transposed(cross[:1]), threads)[0], squares
+        cross = multiply(cross, transposed(root), threads)
+        return multiply(rotation.T[None], transposed(cross[:1]), threads)[0], squares
+
+    to_basis, threads = float64_product(root[0].T, rotation), equations.threads
+    projections, squares = zip(*_parallel.run(project, tiles, threads), strict=True)
     found, least = np.zeros(1), np.ones(1)
     height = max(_ROWS, 2**17 // (basis.width + min(len(filters) * tiles[0].count, 4 * _WIDTH)))
     n_pieces = 8 * -(-len(basis.rows) // (8 * height))  # which threads share evenly
     pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
-    for sums, lowest in in_waves(score, pieces, equations.threads):
+    for sums, lowest in in_waves(score, pieces, threads):
         found, least = found + sums, np.minimum(least, lowest)
-    squares = np.concatenate([one.squares for one in moments])
     doubt = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
-    return np.where((doubt < 1) & (found >= doubt**2 * squares), found, np.nan)
+    return np.where((doubt < 1) & (found >= doubt**2 * np.concatenate(squares)), found, np.nan)
 
 
 def _errors(

@@ -1,17 +1,18 @@
 """Fitting on the side of the columns: one factor for each penalty, shared by all targets."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from ... import _parallel
 from ..._core.data import EPS
 from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov import sandwich
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
-from ..._linalg import FLOAT64, squared_norms
+from ..._linalg import FLOAT64, row_sums, squared_norms
 from ..._spec import Spec
 from ..penalty import choose
 from . import spectral
@@ -27,6 +28,7 @@ _MAX_PENALTY = 400  # as a power of two
 
 def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
     spans = None if writer.estimates.spans_constant is not None else False
+    equations.by_lapack = spec.solver == "lapack"
     tasks = tasks_of(spec, tiles, writer)
     if spec.leaves_one_out or spec.path:
         equations.keep_moments_of(tiles[0].operand)
@@ -37,8 +39,11 @@ def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spe
         if spans is None:
             raw = model if not ridge else _Model(equations, 0.0, own_writer, Spec())
             spans = raw.df == 0 or spans_constant(equations, raw.factor)
-        for targets in own_tiles:
-            model.fit(targets, spans)
+        if ridge and not len(model.factor.nulls):  # nothing is then left to BLAS
+            _parallel.run(partial(model.fit, spans=spans), own_tiles, equations.threads)
+        else:
+            for targets in own_tiles:
+                model.fit(targets, spans)
 
 
 def _judged(
@@ -160,6 +165,7 @@ class _Model:
         slots = self._solve(targets).slots
         return sandwich.leave_one_out(self.basis, targets, slots, self.one_minus_h)
 
+    @np.errstate(all="ignore")  # on the pool's threads too
     def fit(self, targets: Columns, spans: bool) -> None:
         found = self._solve(targets)
         slots, shrink = self.dependence.smallest(found.slots), self.excess
@@ -180,7 +186,9 @@ class _Model:
         if self.writer.estimates.null_test is not None and self.undetermined.any():
             outcome.null_test = self.null_test
         if self.writer.design.shifted:  # as in shorten_solution, in the kernels
-            before, after = (one[0] ** 2 @ self.equations.squares for one in (found.slots, slots))
+            before, after = (
+                row_sums(one[0] ** 2, self.equations.squares) for one in (found.slots, slots)
+            )
             cancels = after > FAR_FROM_ZERO**2 * (before + found.tss)
             outcome.predicting = np.where(cancels[:, None], found.slots, slots)
         if self.df and (self.writer.estimates.root is not None or not self.undetermined.all()):
@@ -212,12 +220,12 @@ class _Model:
         """As mark_negligible and rounding_of_fit in the kernels."""
         design, weight = self.writer.design, self.basis.rows.total_weight
         own, least = noise_share(np.array([self.writer.target_rounding, EPS]))
-        size = outcome.tss + slots**2 @ self.equations.centred_squares
+        size = outcome.tss + row_sums(slots**2, self.equations.centred_squares)
         noise = own * (outcome.tss + weight * targets.origin**2) + max(own, least) * size
         if design.constant:
             n = design.terms.n_features
             offsets = outcome.slots[0, :, 1 : n + 1] * design.features.origin
-            noise += weight * offsets**2 @ np.minimum(noise_share(design.rounding), least)
+            noise += weight * row_sums(offsets**2, np.minimum(noise_share(design.rounding), least))
         perfect = outcome.rss <= noise
         if perfect.any():
             params = self.writer.raw(targets, outcome.slots)[:, ~self.undetermined]
