@@ -6,6 +6,7 @@ values stand for hi + i * lo, so that SciPy can slice and transpose it.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -103,11 +104,16 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
     if isinstance(a, np.ndarray):
         add_product(a, b, out, threads)
         return out
-    rows = kernels().SparseRows(a.tocsr())
     right = np.ascontiguousarray(b) if len(b) == DOUBLE_DOUBLE else as_double_double(b)
+    if a.format == "csc":
+        kernels().add_transposed_product(kernels().SparseRows(a.T), right, out)
+        return out
+    rows = kernels().SparseRows(a.tocsr())
     _parallel.run(
         lambda part: kernels().add_sparse_product(rows, part.start, right, out[:, part]),
-        _parallel.slices(a.shape[0], 8 * _TASK_ROWS),
+        _parallel.slices(
+            a.shape[0], max(8 * _TASK_ROWS, 2**15 * a.shape[0] // (right[0, :1].size * a.nnz + 1))
+        ),
         threads,
     )
     return out
@@ -220,9 +226,11 @@ def add_outer(a: Matrix, out: Floats, threads: int | None) -> None:
     if isinstance(a, np.ndarray):
         add_product(a, transposed(a), out, threads, reach=1)
         return
-    rows, columns = (kernels().SparseRows(x.tocsr().sorted_indices()) for x in (a, a.T))
+    columns = a.T.tocsr()
+    rows = kernels().SparseRows(columns if columns.has_sorted_indices else columns.sorted_indices())
+    # Each thread reads all of the values, and writes a band of the triangle of equal area.
+    shares = min(_parallel.thread_count(threads), columns.nnz // 2**13 + 1)
+    edges = np.rint(a.shape[0] * np.sqrt(np.linspace(0, 1, shares + 1))).astype(int).tolist()
     _parallel.run(
-        lambda part: kernels().add_sparse_gram(rows, columns, part.start, part.stop, out),
-        _parallel.slices(a.shape[0], _TASK_ROWS // 4),
-        threads,
+        lambda band: kernels().add_sparse_gram(rows, *band, out), list(pairwise(edges)), threads
     )

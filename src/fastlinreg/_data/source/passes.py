@@ -171,10 +171,12 @@ def float64_gram(
 def double_double_gram(basis: Basis, advance: Advance) -> Floats:
     """The lower triangle of the Gram matrix, (2, width, width)."""
     rows, shape = basis.rows, (DOUBLE_DOUBLE, basis.width, basis.width)
+    # Each sparse block sweeps the whole matrix, so a larger matrix takes larger ones.
+    height = basis.height(0) * (min(basis.width**2 // (16 * BLOCK), 15) * basis.sparse + 1)
 
     def add_rows(out: Floats, piece: slice) -> Floats:
-        for top in range(piece.start, piece.stop, basis.height(0)):
-            part = slice(top, min(top + basis.height(0), piece.stop))
+        for top in range(piece.start, piece.stop, height):
+            part = slice(top, min(top + height, piece.stop))
             add_outer(transposed(basis.block(part, DOUBLE_DOUBLE)), out, rows.threads)
             _parallel.poll()
             advance(part.stop - part.start)

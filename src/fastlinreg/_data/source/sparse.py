@@ -8,7 +8,7 @@ from scipy import sparse
 from ... import _parallel
 from ..._core.data import ALL, Pick, Sparse, remainder_of
 from ..._core.typing import Floats
-from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels, multiply_add
+from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels
 from .dense import Columns, compact
 from .selection import BLOCK, Selection
 
@@ -26,12 +26,15 @@ class SparseColumns(Columns):
         matrix = operand.matrix
         if len(rows) < matrix.shape[0] or not isinstance(rows.index, range):
             matrix = matrix[rows.pick(ALL)]
-        values = matrix.data.astype(np.float64, copy=False)
-        self.matrix: Any = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+        values = np.require(matrix.data, np.float64, ["C", "A"])
+        pattern = [
+            np.require(a, matrix.indices.dtype, ["C", "A"]) for a in (matrix.indices, matrix.indptr)
+        ]
+        self.matrix: Any = sparse.csr_array((values, *pattern), matrix.shape)
         # What float64 lacks of integers above 2**53, in the same pattern.
         self.remainders: Any = None
         if operand.has_long_integers and (low := remainder_of(matrix.data)).any():
-            self.remainders = sparse.csr_array((low, matrix.indices, matrix.indptr), matrix.shape)
+            self.remainders = sparse.csr_array((low, *pattern), matrix.shape)
         shares = rows.weights_of(ALL) / rows.total_weight
         count, mean, low, high = self._figures(values, shares, None).swapaxes(0, 1)
         self.n_stored, mean = count.sum(axis=0), mean.sum(axis=0)
@@ -43,17 +46,20 @@ class SparseColumns(Columns):
     def _figures(self, values: Floats, weights: Floats, about: Floats | None) -> Floats:
         """The kernel's figures for a few shares of the rows: (shares, 4, columns)."""
         matrix, m = self.matrix, len(self.rows)
-        stored = [np.require(a, requirements=["C", "A"]) for a in (values, matrix.indices)]
-        starts = np.require(matrix.indptr, matrix.indices.dtype, ["C", "A"])
 
         def work(share: slice) -> Floats:
             out = np.zeros((self.count, 4))
             if about is None:
                 out[:, 2:] = np.inf, -np.inf
-            for top in range(share.start, share.stop, 64 * self.height()):
-                end = min(top + 64 * self.height(), share.stop)
+            for top in range(share.start, share.stop, 32 * self.height()):
+                end = min(top + 32 * self.height(), share.stop)
                 kernels().add_sparse_figures(
-                    *stored, starts[top : end + 1], weights[top:end], about, out
+                    values,
+                    matrix.indices,
+                    matrix.indptr[top : end + 1],
+                    weights[top:end],
+                    about,
+                    out,
                 )
                 _parallel.poll()
             return out.T
@@ -64,7 +70,7 @@ class SparseColumns(Columns):
 
     def height(self, beside: int = 0) -> int:
         stored = self.matrix.nnz // len(self.rows)
-        return max(BLOCK // (stored + beside + 1), 64)
+        return max(2 * BLOCK // (stored + beside + 1), 64)
 
     def width(self) -> int:
         return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values
@@ -83,22 +89,29 @@ class SparseColumns(Columns):
         self.origin = self.origin * self.full
 
     def block(self, part: slice, parts: int, columns: Pick = ALL, constant: int = 0) -> Matrix:
-        numbers = self.numbers[columns]
-        block = self.matrix[part, compact(numbers)]
-        where = numbers[block.indices]
-        values = (block.data * self.scale[where])[None]
-        if self.remainders is not None:
-            low = self.remainders[part, compact(numbers)].data * self.scale[where]
-            values = np.stack([values[0], low])
-        if self.origin.any():
-            values = multiply_add(values, np.ones((1, 1)), -self.origin[None, where])
-        roots = self.rows.roots(part, DOUBLE_DOUBLE)
-        if self.rows.weights is not None:
-            values = multiply_add(values, np.repeat(roots, np.diff(block.indptr), axis=1))
-        block = sparse.csr_array((_complex(values), block.indices, block.indptr), block.shape)
-        if not constant:
-            return block
-        return sparse.hstack([sparse.csr_array(_complex(roots)[:, None]), block], format="csr")
+        matrix, remainders, numbers = self.matrix, self.remainders, self.numbers[columns]
+        top, end, step = part.indices(len(self.rows))
+        if len(numbers) < self.count or step != 1:
+            matrix = matrix[part, compact(numbers)]
+            remainders = remainders if remainders is None else remainders[part, compact(numbers)]
+            top, end = 0, matrix.shape[0]
+        starts = matrix.indptr[top : end + 1]
+        new_starts = starts - starts[0] + constant * np.arange(len(starts))
+        values, where = np.empty((new_starts[-1], 2)), np.empty(new_starts[-1], np.int64)
+        kernels().centre_sparse(
+            matrix.data,
+            None if remainders is None else remainders.data,
+            matrix.indices,
+            starts,
+            self.scale[numbers],
+            self.origin[numbers],
+            self.rows.roots(part, DOUBLE_DOUBLE),
+            constant,
+            values,
+            where,
+        )
+        shape = len(starts) - 1, constant + len(numbers)
+        return sparse.csr_array((values.view(np.complex128)[:, 0], where, new_starts), shape)
 
     def moments(self, about: Floats) -> Floats:
         values, centring = self.matrix.data, np.column_stack([self.scale, about])
@@ -108,9 +121,3 @@ class SparseColumns(Columns):
         weight, first, second, _ = self._figures(values, self.rows.weights_of(ALL), centring).sum(0)
         unstored = ~self.full * np.maximum(self.rows.total_weight - weight, 0)
         return np.array([first - unstored * about, second + unstored * about**2])
-
-
-def _complex(values: Floats) -> Any:
-    out = values[0].astype(np.complex128)
-    out.imag = values[1] if len(values) == DOUBLE_DOUBLE else 0
-    return out

@@ -15,8 +15,8 @@ cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) 
     """Up to LANES values, `stride` bytes apart. Lanes past `count` hold 0."""
     cdef vec out = splat(0)
     cdef Py_ssize_t lane
-    if count >= LANES and stride == 8:
-        return load(source)
+    if stride == 8 and count > 0:
+        return load(source) if count >= LANES else load_first(source, count, 8)
     if stride != 0 or (<const double*>source)[0] != 0:  # absent low parts are a broadcast 0
         for lane in range(min(count, <Py_ssize_t>LANES)):
             lanes_of(&out)[lane] = (<const double*>(<const char*>source + lane * stride))[0]
@@ -65,4 +65,4 @@ include "product.pxi"
 include "gram.pxi"
 include "cholesky.pxi"
 include "eliminate.pxi"
-include "sparse_columns.pxi"
+include "sparse.pxi"

@@ -1,4 +1,4 @@
-# Matrix products, dense and sparse; in double-double but for one.
+# Dense matrix products, in double-double but for one.
 
 cdef enum:
     DEPTH = 64  # terms summed before a total is settled
@@ -151,77 +151,3 @@ def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::
                         )
                         top += 1
                 check_signals(&timer, TILE * depth * p)
-
-
-@cython.final
-cdef class SparseRows:
-    """A checked CSR matrix whose complex values stand for hi + i * lo."""
-
-    cdef const int64_t[::1] starts
-    cdef const int64_t[::1] columns
-    cdef const double[::1] values
-    cdef Py_ssize_t height, width
-
-    def __cinit__(self, matrix):
-        matrix.check_format(full_check=True)
-        require(matrix.format == "csr" and matrix.dtype == "complex128")
-        self.starts = matrix.indptr.astype("int64", copy=False)
-        self.columns = matrix.indices.astype("int64", copy=False)
-        self.values = matrix.data.view("float64")
-        self.height, self.width = matrix.shape
-
-    cdef inline num value(self, Py_ssize_t at) noexcept nogil:
-        return repeated(self.values[2 * at], self.values[2 * at + 1])
-
-
-def add_sparse_product(
-    SparseRows a not None, Py_ssize_t top, const double[:, :, ::1] b, double[:, :, :] out
-):
-    """out += a[top : top + len(out)] @ b. `out` has contiguous rows."""
-    cdef Py_ssize_t q = b.shape[2], i, at, row, v, j
-    cdef num total
-    cdef SignalTimer timer
-    require(0 <= top <= a.height - out.shape[1] and b.shape[1] == a.width and out.shape[2] == q)
-    require(b.shape[0] == out.shape[0] == 2 and (q < 2 or out.strides[2] == 8))
-    timer.work = 0
-    with nogil:
-        for i in range(out.shape[1]):
-            for v in range(vectors_for(q)):
-                j = v * LANES
-                total = read(&out[0, i, j], &out[1, i, j], q - j)
-                for at in range(a.starts[top + i], a.starts[top + i + 1]):
-                    row = a.columns[at]
-                    total = mul_add(a.value(at), read(&b[0, row, j], &b[1, row, j], q - j), total)
-                write(&out[0, i, j], &out[1, i, j], total, q - j)
-                check_signals(&timer, 50 * (a.starts[top + i + 1] - a.starts[top + i]))
-
-
-def add_sparse_gram(
-    SparseRows a not None,
-    SparseRows transposed not None,
-    Py_ssize_t top,
-    Py_ssize_t bottom,
-    double[:, :, ::1] out,
-):
-    """Add rows top to bottom of the lower triangle of a @ a.T. `transposed` has sorted rows."""
-    cdef Py_ssize_t i, j, at, other, shared
-    cdef num total
-    cdef SignalTimer timer
-    require(a.height == transposed.width == out.shape[1] == out.shape[2] and out.shape[0] == 2)
-    require(a.width == transposed.height and 0 <= top <= bottom <= a.height)
-    timer.work = 0
-    with nogil:
-        for i in range(top, bottom):
-            for at in range(a.starts[i], a.starts[i + 1]):
-                shared = a.columns[at]
-                for other in range(transposed.starts[shared], transposed.starts[shared + 1]):
-                    j = transposed.columns[other]
-                    if j > i:
-                        break
-                    total = repeated(out[0, i, j], out[1, i, j])
-                    total = mul_add(a.value(at), transposed.value(other), total)
-                    out[0, i, j] = first_lane(total.hi)
-                    out[1, i, j] = first_lane(total.lo)
-                check_signals(
-                    &timer, 10 * (transposed.starts[shared + 1] - transposed.starts[shared])
-                )
