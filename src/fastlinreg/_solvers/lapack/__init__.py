@@ -1,4 +1,4 @@
-"""The normal equation through ``scipy.linalg``, one problem at a time.
+"""The normal equation of large problems, through the matrix kernels and ``scipy.linalg``.
 
 Each minimises RSS + ridge * |coef / unit|^2. ``one_design`` picks the side. With more rows than
 terms, ``tall`` factors the Gram matrix (``factors``) and refines on the rows until the error is
