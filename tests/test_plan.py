@@ -150,7 +150,7 @@ def test_every_option_in_every_layout(route, routes_taken):
             )
         else:
             _assert_right(fit[-1] if "path" in options else fit, option, X, y)
-            assert fit.solver == solver
+            assert fit.solver == solver or solver == "auto"
             answered += route.name in routes_taken
             continue
         names = (option, option.split()[-1], *CHOICES[option], *["halflife"] * (layout is _decayed))

@@ -45,6 +45,7 @@ _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
 MAX_ONE_CALL_ROWS, _MAX_ONE_CALL_TERMS = ALWAYS_SHORT, 24
 _MOST_REPEATED_WORK = 3e8  # products, for one problem's list of ridges
 _ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
+_USUAL_STEPS = 30  # of a conjugate descent on a sparse design
 _TERMS_PER_PASS = 16  # summarising this many more terms costs about one more pass
 
 
@@ -170,6 +171,13 @@ def _reuse_repays(spec: Spec, layout: RowLayout) -> bool:
     return bool(n_values >= max(2**20, 12 * 32 * n))
 
 
+def _descent_repays(spec: Spec, layout: RowLayout) -> bool:
+    """Whether a factor is so much slower that its ``df_resid`` is not worth having unasked."""
+    from ._solvers.descent.bounded import affordable_steps  # it loads SciPy, as X has already
+
+    return affordable_steps(layout) >= _USUAL_STEPS
+
+
 def _solves_on_summaries(spec: Spec, layout: Layout) -> bool:
     """A lone problem descends on its rows, which holds no matrix."""
     if "pieces" in layout.traits:
@@ -221,6 +229,14 @@ _NOT_ABSORBING = {
 }
 
 ROUTES = (
+    _route(
+        "bounded descent",
+        "descent.bounded:fit_rows",
+        "auto",
+        _MODEL - {"degree"} | _STACKS,
+        requires=["sparse", "ridge"],
+        quickest=_when(_descent_repays),
+    ),
     _route(
         "many targets",
         "lanes.targets:fit_targets",
@@ -532,8 +548,22 @@ def solve(spec: Spec, layout: Layout, dependence: Dependence | None) -> tuple[Sp
             out = Estimates.allocate(1, terms, solving)
             spans.fit_one(solving, layout.data, out)
             return spec, _completed(solving, layout, out, terms)
-    spec = _choose_solver(spec, layout)
-    return spec, _solve_with_covariance(spec, layout, dependence)
+    chosen = _choose_solver(spec, layout)
+    if (spec.solver, chosen.solver) == ("auto", "normal") and (found := _try_descent(spec, layout)):
+        return found
+    return chosen, _solve_with_covariance(chosen, layout, dependence)
+
+
+def _try_descent(spec: Spec, layout: Layout) -> tuple[Spec, Estimates] | None:
+    """The routes of "auto" itself, which keep the promise of "normal" or leave the call to it."""
+    problems = range(layout.n_problems)
+    for route in routes_for(spec.solver, spec.features, layout.traits, _forced):
+        if len(route.quickest(spec, layout, problems)):
+            trial, terms = spec.changed(solver="descent"), terms_of(layout.n_features, spec.degree)
+            out = Estimates.allocate(layout.n_problems * layout.n_targets, terms, trial)
+            if not len(load(route)(trial, layout, problems, out)):
+                return trial, _completed(trial, layout, out, terms)
+    return None
 
 
 def solve_absorbed(

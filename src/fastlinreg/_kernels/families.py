@@ -205,6 +205,7 @@ class DescentKernels(Protocol):
         starts: Ints,
         weights: Floats,
         targets: Floats,
+        level: float,
         centre: Floats | None,
         coef: Floats,
         sums: Floats,
@@ -233,6 +234,14 @@ class Elimination(Protocol):
     def fill_panel(self) -> int: ...
 
 
+class InverseFactor(Protocol):
+    step: int
+
+    def finish(self) -> bool: ...
+    def fill_panel(self) -> bool: ...
+    def update(self, share: int, shares: int) -> None: ...
+
+
 class SparseRows(Protocol):
     """A checked view of a CSR matrix."""
 
@@ -242,6 +251,7 @@ class MatrixKernels(Protocol):
 
     n_lanes: int
     SparseRows: Callable[[Any], SparseRows]
+    InverseFactor: Callable[[Floats], InverseFactor]
     Elimination: Callable[
         [Floats, Floats, Floats, Floats, Ints, AnyArray, Floats, int, Floats | None], Elimination
     ]
@@ -259,8 +269,29 @@ class MatrixKernels(Protocol):
     ) -> None: ...
     def add_float64_product(self, a: Floats, b: Floats, out: Floats) -> None: ...
     def add_sparse_product(self, a: Any, top: int, b: Floats, out: Floats) -> None: ...
-    def add_sparse_gram(
-        self, a: Any, transposed: Any, top: int, bottom: int, out: Floats
+    def add_transposed_product(self, a: Any, b: Floats, out: Floats) -> None: ...
+    def add_sparse_gram(self, a: Any, top: int, bottom: int, out: Floats) -> None: ...
+    def add_sparse_figures(
+        self,
+        values: Floats,
+        columns: AnyArray,
+        starts: AnyArray,
+        weights: Floats,
+        about: Floats | None,
+        out: Floats,
+    ) -> None: ...
+    def centre_sparse(
+        self,
+        hi: Floats,
+        lo: Floats | None,
+        columns: AnyArray,
+        starts: AnyArray,
+        scale: Floats,
+        origin: Floats,
+        roots: Floats,
+        constant: int,
+        out: Floats,
+        out_columns: Ints,
     ) -> None: ...
     def add_gram(
         self,
@@ -272,6 +303,7 @@ class MatrixKernels(Protocol):
         out: Floats,
         share: int,
         shares: int,
+        factors: Floats | None = None,
     ) -> None: ...
 
 

@@ -124,18 +124,20 @@ class Columns:
     ) -> Floats:
         """Measure every ``step``-th row, in a few shares that each add to a copy of ``start``."""
         parts = _parallel.slices(len(self.rows), step * self.height())
+        shares = _parallel.slices(len(parts), max(-(-len(parts) // _SHARES), 4))
+        out = np.repeat(start[None], len(shares), axis=0)
 
-        def work(share: slice) -> Floats:
-            out = start.copy()
-            for part, columns in product(parts[share], _parallel.slices(self.count, BLOCK // 8)):
+        def work(task: tuple[int, slice]) -> None:
+            share, columns = task
+            for part in parts[shares[share]]:
                 part = slice(part.start, part.stop, step)
                 with np.errstate(all="ignore"):
-                    measure(out, part, columns, self.values(part, FLOAT64, columns))
+                    measure(out[share], part, columns, self.values(part, FLOAT64, columns))
                 _parallel.poll()
-            return out
 
-        shares = _parallel.slices(len(parts), max(-(-len(parts) // _SHARES), 4))
-        return np.array(_parallel.run(work, shares, self.rows.threads))
+        tasks = product(range(len(shares)), _parallel.slices(self.count, BLOCK // 16))
+        _parallel.run(work, list(tasks), self.rows.threads)
+        return out
 
     def move_origin_to_a_row(self) -> None:
         """Take the heaviest row as origin, so that the centred rows are *exactly* dependent."""

@@ -134,7 +134,8 @@ def dense_gradient(
 
 cdef inline bint add_sparse_rows(
     const real* values, const index* columns, const int64_t[::1] starts, const double* weights,
-    const double* targets, const double* centre, const double* coef, size_t n, double* sums,
+    const double* targets, double level, const double* centre, const double* coef, size_t n,
+    double* sums,
 ) noexcept nogil:
     """Returns False at a column out of range."""
     cdef double residual, force, first = 0, second = 0
@@ -149,7 +150,7 @@ cdef inline bint add_sparse_rows(
             if j >= n:
                 return False
             residual += (values[at] - centre[j] if centre else values[at]) * coef[j]
-        residual -= targets[row]
+        residual -= targets[row] + level
         force = weights[row] * residual
         first += force
         second += force * residual
@@ -167,11 +168,12 @@ def sparse_gradient(
     const int64_t[::1] starts,
     const double[::1] weights,
     const double[::1] targets,
+    double level,
     const double[::1] centre,
     const double[::1] coef,
     double[::1] sums,
 ):
-    """The same over CSR rows. Only stored values are centred."""
+    """The same over CSR rows, with `level` added to the targets. Only stored values are centred."""
     cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row
     check_lengths(m, (starts.shape[0] - 1,))
     check_pass(m, n, targets, centre, coef, sums)
@@ -187,11 +189,12 @@ def sparse_gradient(
             valid &= <size_t>starts[row] <= <size_t>values.shape[0]
         if valid and (centre is None or n == 0):
             valid = add_sparse_rows(
-                stored, where, starts, &weights[0], &targets[0], NULL, factors, n, &sums[0]
+                stored, where, starts, &weights[0], &targets[0], level, NULL, factors, n, &sums[0]
             )
         elif valid:
             valid = add_sparse_rows(
-                stored, where, starts, &weights[0], &targets[0], &centre[0], factors, n, &sums[0]
+                stored, where, starts, &weights[0], &targets[0], level, &centre[0], factors, n,
+                &sums[0],
             )
     if not valid:
         raise ValueError("the sparse X has a row or a column index out of range")

@@ -111,7 +111,7 @@ cdef inline void add_float64_tile(
 
 
 def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::1] out):
-    """out += a @ b, where `a` has contiguous rows. Unlike BLAS, it may run on the pool's threads."""
+    """out += a @ b, for `a` with contiguous rows. Unlike BLAS, it may run in the pool."""
     cdef Py_ssize_t p = a.shape[0], n = a.shape[1], q = b.shape[1], width = (TILE - 1) * LANES
     require(out.shape[0] == p and out.shape[1] == q and b.shape[0] == n)
     require((n < 2 or a.strides[1] == 8) and a.strides[0] % 8 == 0)
@@ -147,7 +147,8 @@ def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::
                         top += TILE + 1
                     else:
                         add_float64_tile(
-                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, 1, TILE - 1
+                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, 1,
+                            TILE - 1,
                         )
                         top += 1
                 check_signals(&timer, TILE * depth * p)

@@ -97,14 +97,22 @@ class DenseRows:
         return _parallel.run(work, self.tasks[::step], self.threads)[::step]
 
     def gradient_pass(
-        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
+        self,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        level: float = 0.0,
     ) -> tuple[Floats, float, float]:
-        """The fused pass of descent/rows.pxi: X.T @ r, and the sums of r and of its square."""
+        """The fused pass of descent/rows.pxi: X.T @ r, and the sums of r and of its square.
+
+        ``level`` is added to the targets.
+        """
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows, block in self._blocks(task, weights):
-                block.gradient_pass(targets[rows], centre, coef, sums)
+                block.gradient_pass(targets[rows] + level, centre, coef, sums)
             return sums
 
         return _merged(self._map(work))
@@ -148,13 +156,18 @@ class SparseRows:
         return np.array(values[part], kind), np.array(columns[part]), starts - starts[0]
 
     def gradient_pass(
-        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
+        self,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        level: float = 0.0,
     ) -> tuple[Floats, float, float]:
         def work(task: list[slice]) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows in task:
                 build_of("descent").sparse_gradient(
-                    *self._stored(rows), weights[rows], targets[rows], centre, coef, sums
+                    *self._stored(rows), weights[rows], targets[rows], level, centre, coef, sums
                 )
             return sums
 

@@ -69,6 +69,7 @@ class Sample:
         self.status = Status.NONFINITE if len(usable) else Status.TOO_FEW_ROWS
         if design is None or not design.columns.finite.all():
             return
+        self.columns = design.columns
         y = Columns(data.y, usable, np.array([target]), centred=True)
         y.measure()
         figures = _figures(design.columns)
@@ -129,6 +130,8 @@ class Sample:
         if not centred:
             grad, _, square = self.rows.gradient_pass(self.weights, targets, None, coef)
             return grad, square
-        targets = targets + (self.correction * coef).sum()
-        grad, mean, square = self.rows.gradient_pass(self.weights, targets, self.centre, coef)
+        level = float(np.einsum("j,j", self.correction, coef))
+        grad, mean, square = self.rows.gradient_pass(
+            self.weights, targets, self.centre, coef, level
+        )
         return grad - self.correction * mean, square

@@ -71,7 +71,9 @@ def _inverted(matrices: Floats, ridge: Floats, threads: int | None, by_lapack: b
     m = matrices.shape[1]
     if m < _LEAST_FACTORED:
         with suppress(np.linalg.LinAlgError):  # NumPy gives up on all for the sake of one
-            inverses = np.linalg.inv(matrices + ridge[:, None, None] * np.eye(m))
+            inverses: Floats = np.asarray(
+                np.linalg.inv(matrices + ridge[:, None, None] * np.eye(m))
+            )
             return _Inverse(inverses.__matmul__, inverses.diagonal(0, 1, 2), _norm_bound(inverses))
     found = (
         inverse_root(matrix, matrix.diagonal() + own, threads, by_lapack)
