@@ -46,13 +46,14 @@ class SparseColumns(Columns):
     def _figures(self, values: Floats, weights: Floats, about: Floats | None) -> Floats:
         """The kernel's figures for a few shares of the rows: (shares, 4, columns)."""
         matrix, m = self.matrix, len(self.rows)
+        height = self.height() // 4  # whose indices are still in the cache once they are checked
 
         def work(share: slice) -> Floats:
             out = np.zeros((self.count, 4))
             if about is None:
                 out[:, 2:] = np.inf, -np.inf
-            for top in range(share.start, share.stop, 32 * self.height()):
-                end = min(top + 32 * self.height(), share.stop)
+            for top in range(share.start, share.stop, height):
+                end = min(top + height, share.stop)
                 kernels().add_sparse_figures(
                     values,
                     matrix.indices,

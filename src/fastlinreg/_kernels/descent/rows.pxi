@@ -16,6 +16,7 @@ cdef enum:
     # Rows or columns that share one load of the vectors beside them. More would leave the second
     # cache, and be more streams than the CPU fetches ahead by itself.
     BAND = 4
+    AHEAD = 256  # stored values; short rows leave the CPU too busy to fetch that far by itself
 
 
 cdef inline vec fetch(const real* source) noexcept nogil:
@@ -145,6 +146,9 @@ cdef inline bint add_sparse_rows(
         if not weights[row] > 0:
             continue
         residual = 0
+        for at in range(starts[row] + AHEAD, starts[row] + AHEAD + 16, 8):
+            prefetch(values + at)
+            prefetch(columns + at)
         for at in range(starts[row], starts[row + 1]):
             j = columns[at]
             if j >= n:
@@ -181,8 +185,9 @@ def sparse_gradient(
     cdef bint valid = True
     if m == 0:
         return
-    cdef const real* stored = &values[0] if values.shape[0] else NULL
-    cdef const index* where = &columns[0] if values.shape[0] else NULL
+    # Without values these are never read, but still have AHEAD added to them.
+    cdef const real* stored = &values[0] if values.shape[0] else <const real*>&starts[0]
+    cdef const index* where = &columns[0] if values.shape[0] else <const index*>&starts[0]
     cdef const double* factors = &coef[0] if n else NULL
     with nogil:
         for row in range(m + 1):

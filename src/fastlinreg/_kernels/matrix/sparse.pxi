@@ -10,13 +10,13 @@ cdef int check_stored(
 ) except -1 nogil:
     cdef Py_ssize_t last = starts.shape[0] - 1, at
     cdef bint valid = last >= 0 and 0 <= starts[0] and <size_t>starts[last] <= n_values
-    cdef size_t largest = 0
+    cdef index least = 0, largest = 0
     for at in range(last):
         valid &= starts[at] <= starts[at + 1]
     if valid and n_values == <size_t>columns.shape[0]:
         for at in range(starts[0], starts[last]):
-            largest = max(largest, <size_t>columns[at])
-        if largest < n_columns or starts[0] == starts[last]:
+            least, largest = min(least, columns[at]), max(largest, columns[at])
+        if least == 0 and (<size_t>largest < n_columns or starts[0] == starts[last]):
             return 0
     with gil:
         raise ValueError("the sparse X has a row or a column index out of range")

@@ -131,7 +131,7 @@ class SparseRows:
             self.matrix.data -= origin[matrix.indices]
             self.matrix.data += remainder_of(matrix.data)
         self.n_terms, self.n_values = X.n_columns, int(matrix.nnz)
-        self.starts = matrix.indptr.astype(np.int64)
+        self.starts = np.require(matrix.indptr, np.int64, ["C", "A"])
         # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
         pairs = self.n_values // max(3 * _TASK_VALUES, 4 * self.n_terms)
         size = self.n_values // max(2 * pairs, 1) + 1

@@ -10,7 +10,7 @@ from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
-from ..._data.source.selection import Selection, usable_rows
+from ..._data.source.selection import Selection, keep_freed_memory, usable_rows
 from ..._data.source.sparse import SparseColumns
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
@@ -25,6 +25,7 @@ _NEAR = 8  # spreads between 0 and a column's mean
 def samples(spec: Spec, layout: RowLayout, problems: Problems) -> Iterator[tuple[int, "Sample"]]:
     """Each entry of these problems. Targets with the same rows share their columns' statistics."""
     data = layout.data
+    keep_freed_memory(48 * layout.longest + 200 * data.n_features)
     for problem, rows in layout.selections(spec, problems):
         for usable, targets in usable_rows(data, rows, spec.drop):
             design = _measured(data, spec, usable, local=False)

@@ -8,7 +8,7 @@ from ... import _parallel
 from ..._core.data import ALL
 from ..._core.terms import count_terms
 from ..._data.source.passes import Advance
-from ..._data.source.selection import Selection, usable_rows
+from ..._data.source.selection import Selection, keep_freed_memory, usable_rows
 from ..._estimates import Estimates
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
@@ -27,7 +27,7 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     n = count_terms(layout.n_features, spec.degree)
     left: list[int] = []
     total = int(layout.lengths(spec, problems).sum())
-    _keep_freed_memory(32 * min(n, layout.longest) ** 2 + 200 * n + 2**21)
+    keep_freed_memory(32 * min(n, layout.longest) ** 2 + 200 * n + 2**21)
     lead = 4  # of fits that were done in the pool over those that had to leave it
 
     def fit(problem: int, rows: Selection, share: _Share, in_pool: bool) -> None:
@@ -61,14 +61,6 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
                 if not is_done:
                     fit(*task, in_pool=False)
     return np.array(sorted(left), np.int64)
-
-
-def _keep_freed_memory(n_bytes: int) -> None:
-    """glibc keeps freed memory up to twice the largest block that it has seen, of at most 32 MB.
-
-    Without this one, which is never touched, each step's arrays would be faulted in afresh.
-    """
-    np.empty(min(n_bytes, 2**24), np.uint8)
 
 
 def _is_plain(spec: Spec, n: int) -> bool:
