@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ... import _parallel
 from ..._core.data import ALL, Pick, Sparse, remainder_of
 from ..._core.typing import Floats
-from ..._linalg import DOUBLE_DOUBLE, Matrix, multiply_add
+from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels
 from .dense import Columns, compact
 from .selection import BLOCK, Selection
 
@@ -25,23 +26,52 @@ class SparseColumns(Columns):
         matrix = operand.matrix
         if len(rows) < matrix.shape[0] or not isinstance(rows.index, range):
             matrix = matrix[rows.pick(ALL)]
-        values = matrix.data.astype(np.float64, copy=False)
-        self.matrix: Any = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+        values = np.require(matrix.data, np.float64, ["C", "A"])
+        pattern = [
+            np.require(a, matrix.indices.dtype, ["C", "A"]) for a in (matrix.indices, matrix.indptr)
+        ]
+        self.matrix: Any = sparse.csr_array((values, *pattern), matrix.shape)
         # What float64 lacks of integers above 2**53, in the same pattern.
         self.remainders: Any = None
         if operand.has_long_integers and (low := remainder_of(matrix.data)).any():
-            self.remainders = sparse.csr_array((low, matrix.indices, matrix.indptr), matrix.shape)
-        self.full = self._column_sums(None) == len(rows)
+            self.remainders = sparse.csr_array((low, *pattern), matrix.shape)
+        shares = rows.weights_of(ALL) / rows.total_weight
+        count, mean, low, high = self._figures(values, shares, None).swapaxes(0, 1)
+        self.n_stored, mean = count.sum(axis=0), mean.sum(axis=0)
+        self.full = self.n_stored == len(rows)
+        low = np.minimum(low.min(axis=0), np.where(self.full, np.inf, 0.0))
+        high = np.maximum(high.max(axis=0), np.where(self.full, -np.inf, 0.0))
+        self._found_extent = np.where(np.isnan(mean), np.nan, low), high, mean
 
-    def _column_sums(self, values: Floats | None) -> Any:
-        return np.bincount(self.matrix.indices, values, self.count)
+    def _figures(self, values: Floats, weights: Floats, about: Floats | None) -> Floats:
+        """The kernel's figures for a few shares of the rows: (shares, 4, columns)."""
+        matrix, m = self.matrix, len(self.rows)
+        height = self.height() // 4  # whose indices are still in the cache once they are checked
 
-    def _stored_weights(self) -> Floats:
-        return np.repeat(self.rows.weights_of(ALL), np.diff(self.matrix.indptr))
+        def work(share: slice) -> Floats:
+            out = np.zeros((self.count, 4))
+            if about is None:
+                out[:, 2:] = np.inf, -np.inf
+            for top in range(share.start, share.stop, height):
+                end = min(top + height, share.stop)
+                kernels().add_sparse_figures(
+                    values,
+                    matrix.indices,
+                    matrix.indptr[top : end + 1],
+                    weights[top:end],
+                    about,
+                    out,
+                )
+                _parallel.poll()
+            return out.T
+
+        count = min(max(matrix.nnz // max(4 * BLOCK, 16 * self.count), 1), 8)
+        count -= count % 2 * (count > 1)
+        return np.array(_parallel.run(work, _parallel.slices(m, -(-m // count)), self.rows.threads))
 
     def height(self, beside: int = 0) -> int:
         stored = self.matrix.nnz // len(self.rows)
-        return max(BLOCK // (stored + beside + 1), 64)
+        return max(2 * BLOCK // (stored + beside + 1), 64)
 
     def width(self) -> int:
         return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values
@@ -53,46 +83,42 @@ class SparseColumns(Columns):
         return np.where(self.full & self.centred, mean, 0.0)
 
     def _extent(self, step: int) -> tuple[Floats, Floats, Floats]:
-        low, high = np.where(self.full, np.inf, 0.0), np.where(self.full, -np.inf, 0.0)
-        np.minimum.at(low, self.matrix.indices, self.matrix.data)
-        np.maximum.at(high, self.matrix.indices, self.matrix.data)
-        weights = self.rows.weights_of(ALL)
-        return low, high, (weights / weights.sum()) @ self.matrix
+        return self._found_extent
 
     def move_origin_to_a_row(self) -> None:
         super().move_origin_to_a_row()
         self.origin = self.origin * self.full
 
     def block(self, part: slice, parts: int, columns: Pick = ALL, constant: int = 0) -> Matrix:
-        numbers = self.numbers[columns]
-        block = self.matrix[part, compact(numbers)]
-        where = numbers[block.indices]
-        values = (block.data * self.scale[where])[None]
-        if self.remainders is not None:
-            low = self.remainders[part, compact(numbers)].data * self.scale[where]
-            values = np.stack([values[0], low])
-        if self.origin.any():
-            values = multiply_add(values, np.ones((1, 1)), -self.origin[None, where])
-        roots = self.rows.roots(part, DOUBLE_DOUBLE)
-        if self.rows.weights is not None:
-            values = multiply_add(values, np.repeat(roots, np.diff(block.indptr), axis=1))
-        block = sparse.csr_array((_complex(values), block.indices, block.indptr), block.shape)
-        if not constant:
-            return block
-        return sparse.hstack([sparse.csr_array(_complex(roots)[:, None]), block], format="csr")
+        matrix, remainders, numbers = self.matrix, self.remainders, self.numbers[columns]
+        top, end, step = part.indices(len(self.rows))
+        if len(numbers) < self.count or step != 1:
+            matrix = matrix[part, compact(numbers)]
+            remainders = remainders if remainders is None else remainders[part, compact(numbers)]
+            top, end = 0, matrix.shape[0]
+        starts = matrix.indptr[top : end + 1]
+        new_starts = starts - starts[0] + constant * np.arange(len(starts))
+        values, where = np.empty((new_starts[-1], 2)), np.empty(new_starts[-1], np.int64)
+        kernels().centre_sparse(
+            matrix.data,
+            None if remainders is None else remainders.data,
+            matrix.indices,
+            starts,
+            self.scale[numbers],
+            self.origin[numbers],
+            self.rows.roots(part, DOUBLE_DOUBLE),
+            constant,
+            values,
+            where,
+        )
+        shape = len(starts) - 1, constant + len(numbers)
+        return sparse.csr_array((values.view(np.complex128)[:, 0], where, new_starts), shape)
 
     def moments(self, about: Floats) -> Floats:
-        where, weights = self.matrix.indices, self._stored_weights()
-        offsets = self.matrix.data * self.scale[where] - about[where]
-        if self.remainders is not None:
-            offsets += self.remainders.data * self.scale[where]
-        unstored = ~self.full * np.maximum(self.rows.total_weight - self._column_sums(weights), 0)
-        return np.array(
-            [self._column_sums(weights * offsets**p) + unstored * (-about) ** p for p in (1, 2)]
-        )
-
-
-def _complex(values: Floats) -> Any:
-    out = values[0].astype(np.complex128)
-    out.imag = values[1] if len(values) == DOUBLE_DOUBLE else 0
-    return out
+        values, centring = self.matrix.data, np.column_stack([self.scale, about])
+        if self.remainders is not None:  # such values must be centred before they are rounded
+            scale, centre = centring[self.matrix.indices].T
+            values, centring[:] = (values * scale - centre) + self.remainders.data * scale, (1, 0)
+        weight, first, second, _ = self._figures(values, self.rows.weights_of(ALL), centring).sum(0)
+        unstored = ~self.full * np.maximum(self.rows.total_weight - weight, 0)
+        return np.array([first - unstored * about, second + unstored * about**2])

@@ -97,14 +97,22 @@ class DenseRows:
         return _parallel.run(work, self.tasks[::step], self.threads)[::step]
 
     def gradient_pass(
-        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
+        self,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        level: float = 0.0,
     ) -> tuple[Floats, float, float]:
-        """The fused pass of descent/rows.pxi: X.T @ r, and the sums of r and of its square."""
+        """The fused pass of descent/rows.pxi: X.T @ r, and the sums of r and of its square.
+
+        ``level`` is added to the targets.
+        """
 
         def work(task: slice) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows, block in self._blocks(task, weights):
-                block.gradient_pass(targets[rows], centre, coef, sums)
+                block.gradient_pass(targets[rows] + level, centre, coef, sums)
             return sums
 
         return _merged(self._map(work))
@@ -123,9 +131,10 @@ class SparseRows:
             self.matrix.data -= origin[matrix.indices]
             self.matrix.data += remainder_of(matrix.data)
         self.n_terms, self.n_values = X.n_columns, int(matrix.nnz)
-        self.starts = matrix.indptr.astype(np.int64)
+        self.starts = np.require(matrix.indptr, np.int64, ["C", "A"])
         # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
-        size = max(_TASK_VALUES, 2 * self.n_terms)
+        pairs = self.n_values // max(3 * _TASK_VALUES, 4 * self.n_terms)
+        size = self.n_values // max(2 * pairs, 1) + 1
         cuts = np.searchsorted(self.starts, np.arange(size, self.n_values, size))
         borders = np.unique([0, *cuts, len(self.starts) - 1]).tolist()
         self.blocks = list(map(slice, borders[:-1], borders[1:]))
@@ -137,21 +146,28 @@ class SparseRows:
     def _stored(self, rows: slice) -> tuple[AnyArray, AnyArray, AnyArray]:
         _parallel.poll()
         starts = self.starts[rows.start : rows.stop + 1]
+        values, columns = self.matrix.data, self.matrix.indices
+        kind = np.float32 if values.dtype == np.float32 else np.float64
+        if values.dtype == kind and all(
+            a.flags.c_contiguous & a.flags.aligned for a in (values, columns)
+        ):
+            return values, columns, starts
         part = slice(starts[0], starts[-1])
-        values = self.matrix.data[part]
-        values = np.require(
-            values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"]
-        )
-        return values, np.ascontiguousarray(self.matrix.indices[part]), starts - starts[0]
+        return np.array(values[part], kind), np.array(columns[part]), starts - starts[0]
 
     def gradient_pass(
-        self, weights: Floats, targets: Floats, centre: Floats | None, coef: Floats
+        self,
+        weights: Floats,
+        targets: Floats,
+        centre: Floats | None,
+        coef: Floats,
+        level: float = 0.0,
     ) -> tuple[Floats, float, float]:
         def work(task: list[slice]) -> Floats:
             sums = np.zeros(self.n_terms + 2)
             for rows in task:
                 build_of("descent").sparse_gradient(
-                    *self._stored(rows), weights[rows], targets[rows], centre, coef, sums
+                    *self._stored(rows), weights[rows], targets[rows], level, centre, coef, sums
                 )
             return sums
 

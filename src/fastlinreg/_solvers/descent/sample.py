@@ -10,7 +10,7 @@ from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
-from ..._data.source.selection import Selection, usable_rows
+from ..._data.source.selection import Selection, keep_freed_memory, usable_rows
 from ..._data.source.sparse import SparseColumns
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
@@ -25,6 +25,7 @@ _NEAR = 8  # spreads between 0 and a column's mean
 def samples(spec: Spec, layout: RowLayout, problems: Problems) -> Iterator[tuple[int, "Sample"]]:
     """Each entry of these problems. Targets with the same rows share their columns' statistics."""
     data = layout.data
+    keep_freed_memory(48 * layout.longest + 200 * data.n_features)
     for problem, rows in layout.selections(spec, problems):
         for usable, targets in usable_rows(data, rows, spec.drop):
             design = _measured(data, spec, usable, local=False)
@@ -69,6 +70,7 @@ class Sample:
         self.status = Status.NONFINITE if len(usable) else Status.TOO_FEW_ROWS
         if design is None or not design.columns.finite.all():
             return
+        self.columns = design.columns
         y = Columns(data.y, usable, np.array([target]), centred=True)
         y.measure()
         figures = _figures(design.columns)
@@ -129,6 +131,8 @@ class Sample:
         if not centred:
             grad, _, square = self.rows.gradient_pass(self.weights, targets, None, coef)
             return grad, square
-        targets = targets + (self.correction * coef).sum()
-        grad, mean, square = self.rows.gradient_pass(self.weights, targets, self.centre, coef)
+        level = float(np.einsum("j,j", self.correction, coef))
+        grad, mean, square = self.rows.gradient_pass(
+            self.weights, targets, self.centre, coef, level
+        )
         return grad - self.correction * mean, square
