@@ -238,9 +238,7 @@ def _evaluate(fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None) -> xr.
     named += [(f"feature {name!r}", one) for name, one in features.items()]
     named.append(("the fit", fit["r2"] if "r2" in fit else fit["params"].isel(term=0, drop=True)))
     if y is not None and (lacking := [dim for dim in named[-1][1].dims if dim not in y.dims]):
-        raise ValueError(
-            f"the fit has the dimensions {lacking}, but y has not; select the same part of both"
-        )
+        raise ValueError(f"the fit has the dimensions {lacking}, but y has not; select both alike")
     coords = common_coords(named[-1:] + named[:-1] if y is None else named)
     all_dims = tuple(dict.fromkeys(dim for _, array in named for dim in array.dims))
     rows = tuple(dim for dim in all_dims if dim not in fit["params"].dims)

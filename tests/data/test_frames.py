@@ -158,7 +158,7 @@ def test_columns_are_views_that_outlive_their_frame():
 
 @pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 copies in assign")
 def test_a_pandas_frame_is_one_array_only_where_it_is_one_block():
-    block = np.arange(12.0).reshape(4, 3)
+    block = np.arange(60_000.0).reshape(-1, 3)  # a short frame is read by column anyway
     frame = pd.DataFrame(block, copy=False)
     assert np.shares_memory(read(frame, block)[0].X.values, block)
     mixed = frame.assign(single=np.float32(0.1))
@@ -167,7 +167,7 @@ def test_a_pandas_frame_is_one_array_only_where_it_is_one_block():
     assert read(np.array(["single"]), 0, data=mixed)[1].features == ("single",)
     assert read(mixed, block)[0].X.rounding.tolist() == [2.0**-52] * 3 + [2.0**-23]
     nullable = pd.DataFrame({"a": pd.array([1, None, 3, 4], "Int64")})
-    np.testing.assert_array_equal(read(nullable, block)[0].X.read().ravel(), [1, np.nan, 3, 4])
+    np.testing.assert_array_equal(read(nullable, block[:4])[0].X.read().ravel(), [1, np.nan, 3, 4])
 
 
 def test_decimals_and_columns_of_nulls():

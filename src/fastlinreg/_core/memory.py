@@ -50,3 +50,11 @@ def empty_on_huge_pages(shape: tuple[int, ...], dtype: type = np.float64) -> Any
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(n_bytes + 2 * _HUGE_PAGE, np.uint8)
     return room[-room.ctypes.data % _HUGE_PAGE :][:n_bytes].view(dtype).reshape(shape)
+
+
+def keep_freed_memory(n_bytes: int) -> None:
+    """glibc keeps freed memory up to twice the largest block that it has seen, of at most 32 MB.
+
+    Without this one, which is never touched, each step's arrays would be faulted in afresh.
+    """
+    np.empty(min(n_bytes, 2**24), np.uint8)

@@ -75,9 +75,7 @@ class Encoder:
         self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
         self.values: dict[int, Values] = {}
         self.codes: dict[int, RowIndex] = {}
-        self.has_counted_all_times = (
-            False  # the features had dates, but only in products and transforms
-        )
+        self.has_counted_all_times = False  # there were dates, but only in products or transforms
 
     def features(self) -> Any:
         columns = self._columns(self.formula.features)

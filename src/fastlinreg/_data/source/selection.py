@@ -17,14 +17,6 @@ from ..._linalg import DOUBLE_DOUBLE, multiply_add
 BLOCK = 2**16  # values
 
 
-def keep_freed_memory(n_bytes: int) -> None:
-    """glibc keeps freed memory up to twice the largest block that it has seen, of at most 32 MB.
-
-    Without this one, which is never touched, each step's arrays would be faulted in afresh.
-    """
-    np.empty(min(n_bytes, 2**24), np.uint8)
-
-
 class Reader(NamedTuple):
     """The kernels' view of an X, by which they read many short columns faster than Python."""
 

@@ -5,7 +5,7 @@
 # origin is its first row, and soon the mean of its first few, so that an outlier is no origin.
 
 cdef enum:
-    KEY_ROWS = 512  # read at a time
+    KEY_ROWS = 256  # read at a time
     ROWS_FOR_ORIGIN = 16
 
 ctypedef fused key_type:
@@ -13,6 +13,19 @@ ctypedef fused key_type:
     short
     int32_t
     int64_t
+
+ctypedef struct Stream:  # where a column's next block lies, to be fetched during the arithmetic
+    const char* values
+    Py_ssize_t stride
+
+
+cdef Stream stream_of(const Source* source, Py_ssize_t column, Py_ssize_t row) noexcept nogil:
+    cdef const Stretch* home = stretch_at(source, column, row) if source.first_stretch else NULL
+    if home:
+        return Stream(home.values + (row - home.start + KEY_ROWS) * home.stride, home.stride)
+    home = source.stretches
+    row = (row + KEY_ROWS) * home.stride + offset_of(&source.columns, column)
+    return Stream(home.values + row, home.stride)
 
 
 cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
@@ -36,7 +49,7 @@ cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
 
 cdef inline void add_to_cells(
     int width, double* cells, Py_ssize_t stride, const int32_t* groups, const double* values,
-    Py_ssize_t count, bint drop,
+    Py_ssize_t count, bint drop, const Stream* streams,
 ) noexcept nogil:
     cdef double row[MAX_SMALL]
     cdef double* cell
@@ -45,19 +58,25 @@ cdef inline void add_to_cells(
     cdef bint missing
     cdef int i, j
     for at in range(count):
+        if not at & 7:
+            for i in range(width + 1):
+                prefetch(streams[i].values + at * streams[i].stride)
         cell, missing = cells + groups[at] * stride, False
         prefetch(cells + groups[at + 8] * stride)
         for i in range(width):
             row[i] = values[i * KEY_ROWS + at]
-            missing |= row[i] != row[i]
-        if drop and missing:
-            continue
-        seen = cell[0]
-        if seen == 0:
+        if drop:
             for i in range(width):
-                cell[1 + i] = row[i]
-        elif seen == ROWS_FOR_ORIGIN:
-            move_cell_to_mean(cell, width)
+                missing |= row[i] != row[i]
+            if missing:
+                continue
+        seen = cell[0]
+        if seen <= ROWS_FOR_ORIGIN:
+            if seen == 0:
+                for i in range(width):
+                    cell[1 + i] = row[i]
+            elif seen == ROWS_FOR_ORIGIN:
+                move_cell_to_mean(cell, width)
         cell[0] = seen + 1
         for i in range(width):
             row[i] -= cell[1 + i]
@@ -95,10 +114,12 @@ def summarize_by_key(
     cdef const ModelView* view = &model.view
     cdef const RowsView* source = &rows.view
     cdef Summary summary
-    cdef Py_ssize_t j, count, done = 0, n_groups = records.shape[0], n = view.n_features
+    cdef Py_ssize_t j, column, count, done = 0, n_groups = records.shape[0], n = view.n_features
     cdef Py_ssize_t stride = (1 + 2 * view.width + triangle(view.width) + 7) // 8 * 8
     cdef double values[MAX_SMALL * KEY_ROWS]
     cdef int32_t groups[KEY_ROWS + 8]
+    cdef Stream streams[MAX_SMALL + 1]
+    cdef const Source* own
     cdef uint64_t at
     cdef SignalTimer timer = SignalTimer(0)
     check_records(records, view, n_groups)
@@ -124,12 +145,15 @@ def summarize_by_key(
                     raise RuntimeError("the keys changed during the fit")
                 groups[j] = group_of[at]
             for j in range(view.width):
-                read_column(
-                    &source.X if j < n else &source.y, 0, j if j < n else j - n, NULL,
-                    first_row + done, count, values + j * KEY_ROWS, 1,
-                )
+                own, column = &source.X if j < n else &source.y, j if j < n else j - n
+                read_column(own, 0, column, NULL, first_row + done, count, values + j * KEY_ROWS, 1)
+                streams[j] = stream_of(own, column, first_row + done)
+            streams[view.width] = Stream(
+                <const char*>&keys[done] + KEY_ROWS * keys.strides[0], keys.strides[0]
+            )
             with_up_to_8(
-                <int>view.width, add_to_cells, cells, stride, groups, values, count, source.drop
+                <int>view.width, add_to_cells, cells, stride, groups, values, count, source.drop,
+                streams,
             )
             check_signals(&timer, count * stride)
             done += count

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.data import ALL, Data, Sparse
+from ..._core.memory import keep_freed_memory
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from ..._data.source.dense import Columns
 from ..._data.source.design import Design
-from ..._data.source.selection import Selection, keep_freed_memory, usable_rows
+from ..._data.source.selection import Selection, usable_rows
 from ..._data.source.sparse import SparseColumns
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout

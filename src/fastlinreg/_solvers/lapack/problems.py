@@ -6,9 +6,10 @@ import numpy as np
 
 from ... import _parallel
 from ..._core.data import ALL
+from ..._core.memory import keep_freed_memory
 from ..._core.terms import count_terms
 from ..._data.source.passes import Advance
-from ..._data.source.selection import Selection, keep_freed_memory, usable_rows
+from ..._data.source.selection import Selection, usable_rows
 from ..._estimates import Estimates
 from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
