@@ -518,7 +518,7 @@ def test_transforms_count_dates_in_the_unit(convert, term):
 @pytest.mark.parametrize("model", [["y ~ day"], ["y ~ day:x"], ["y ~ center(day)"], ["day", "y"]])
 def test_numbers_do_not_stand_in_for_the_fitted_dates(model):
     fit = flr.fit(*model, data=dated(), time_unit="year")
-    with pytest.raises(TypeError, match="counts dates or durations"):
+    with pytest.raises(TypeError, match="was fitted as dates"):
         fit.predict(pd.DataFrame({"day": [2020.5], "x": 1.0}))
 
 

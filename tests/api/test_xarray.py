@@ -343,7 +343,7 @@ def test_later_calls_refuse_what_only_resembles_the_fitted_data():
     trend = flx.fit("time", y, **YEARLY)
     with pytest.raises(ValueError, match=r"\['lat'\], but y has not"):
         flx.residuals(trend, "time", y.isel(lat=1))
-    with pytest.raises(TypeError, match="counts dates or durations"):
+    with pytest.raises(TypeError, match="was fitted as dates"):
         flx.predict(trend, xr.DataArray([2030, 2040], dims="time", name="time"))
 
 

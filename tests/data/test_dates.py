@@ -194,3 +194,15 @@ def test_what_is_refused(X, y, unit, error, message):
 def test_a_fit_of_numbers_predicts_no_dates():
     with pytest.raises(TypeError, match="fit with time_unit="):
         flr.fit([1, 2, 3], [1, 2, 4]).predict(DAYS)
+
+
+def test_a_prediction_takes_each_kind_where_it_was_fitted(tmp_path):
+    days = np.arange(20) ** 2 * np.timedelta64(1, "D")
+    frame = pd.DataFrame({"day": np.datetime64("2020-01-01") + days, "wait": days[::-1]})
+    flr.fit(frame, np.arange(20.0), time_unit="day").save(tmp_path / "fit")
+    fit = flr.load(tmp_path / "fit")
+    with pytest.raises(TypeError, match="'day' was fitted as dates, but X holds durations"):
+        fit.predict(frame.assign(day=days))
+    with pytest.raises(TypeError, match="'wait' was fitted as durations, but X holds numbers"):
+        fit.predict(frame.assign(wait=3))
+    assert np.isnan(fit.predict(frame.assign(day=None))).all()

@@ -1,6 +1,6 @@
 """X, y and weights: viewed where they lie, and checked against each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from .._core.typing import AnyArray, Flags
 from .._spec import Spec
 from .arrays import REAL_KINDS, NotNumbersError, as_array, is_sparse, not_numbers, real_array
 from .buffers import real_chunks, single_block
-from .dates import feature_array, feature_chunks, has_time_objects
+from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
@@ -124,6 +124,8 @@ def read_data(
     if library or index is not None or features.names:
         # In a stack, a frame's columns are the rows of the problems.
         labels = Labels(features.names, None if batch else targets.names, library, index)
+    if spec.time_unit and n_rows:
+        labels = replace(labels, times=time_kinds(design, n_features))
     if weights is not None:
         refuse_negative_weights(data, labels)
     if spec.degree > 1:

@@ -1,10 +1,11 @@
 """Dates and durations among the features, viewed as ticks with their rate in ``time_unit``."""
 
 import datetime as dt
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.data import Chunk
+from .._core.data import Array, Chunk, Fields, Operand, Table
 from .._core.time_units import rate_of, tick_of
 from .._core.typing import AnyArray, Flags
 from .arrays import null_types, real_array
@@ -31,6 +32,31 @@ def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
     if unit and _holds_times(series):
         return _from_keys(read_key_column(series, what, 1), what, unit)
     return real_chunks(series, what)
+
+
+def time_kinds(X: Operand, n_features: int) -> str:
+    """For each feature, "M" if it holds dates, "m" if durations, and otherwise "f"."""
+    if isinstance(X, Table):
+        kinds = [chunks[0].values.dtype.kind for chunks in X.columns]
+    elif isinstance(X, Fields):
+        kinds = [array.values.dtype.kind for array in X.arrays]
+    else:
+        kinds = [X.values.dtype.kind if isinstance(X, Array) else "f"] * n_features
+    return "".join(kind if kind in "mM" else "f" for kind in kinds)
+
+
+def refuse_other_kinds(X: Operand, fitted: str, names: Sequence[str] | None) -> None:
+    """A number or a duration in place of a date would be counted from 1970."""
+    words = {"M": "dates", "m": "durations", "f": "numbers"}
+    for at, (was, found) in enumerate(zip(fitted, time_kinds(X, len(fitted)), strict=True)):
+        if was != found and not (
+            isinstance(X, Array | Table | Fields)
+            and np.isnan(X.read(columns=slice(at, at + 1))).all()
+        ):
+            raise TypeError(
+                f"feature {names[at] if names else at!r} was fitted as {words[was]}, "
+                f"but X holds {words[found]} there"
+            )
 
 
 def has_time_objects(values: AnyArray) -> bool:

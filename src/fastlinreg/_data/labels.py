@@ -10,6 +10,7 @@ class Labels:
     targets: tuple[str, ...] | None = None  # one name for a series, or one for each column
     library: str | None = None  # "pandas", "polars" or "pyarrow"
     index: Any = None  # the pandas index of the rows
+    times: str = ""  # with a time unit, a letter for each feature: see ``dates.time_kinds``
     # The modules of these two types import this one.
     formula: Any = None  # a Formula
     absorbed: tuple[Any, ...] = ()  # the Keys that are the levels of each absorbed key

@@ -10,6 +10,7 @@ from .._core.checks import read_choice
 from .._core.data import ALL, Array, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
+from .._data.dates import refuse_other_kinds
 from .._data.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
 from .._data.keys.groups import split_keys
 from .._data.keys.objects import object_array
@@ -50,12 +51,7 @@ def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, da
     elif record:
         X = record.take(names, "X")[None]
     points = _read_rows(fit, X, groups, unknown, data)
-    lacks_times = fit._spec.time_unit and points.n_rows and points.design.exact_below
-    if lacks_times and not (encoder and encoder.has_counted_all_times):
-        raise TypeError(
-            f"the fit counts dates or durations, with {fit._spec.describe('time_unit')}, but X "
-            "holds none; pass them as they were fitted, since a number may count from elsewhere"
-        )
+    _check_times(fit, points, bool(encoder and encoder.has_counted_all_times))
     if record:
         points = _OneRow(*(getattr(points, field.name) for field in fields(points)))
         points.record, points.index = record, None
@@ -69,6 +65,17 @@ def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, da
         columns = absorbed_columns(fit, absorb, record or frame)
         points.levels = read_levels(fit, points, columns, unknown)
     return points
+
+
+def _check_times(fit: Figures, points: Points, are_counted: bool) -> None:
+    """Pieces, Datasets and a formula's transforms do not tell which features were times."""
+    if fit._labels.times:
+        refuse_other_kinds(points.design, fit._labels.times, fit._labels.features)
+    elif fit._spec.time_unit and points.n_rows and points.design.exact_below and not are_counted:
+        raise TypeError(
+            "some feature was fitted as dates or durations, "
+            f"with {fit._spec.describe('time_unit')}, but X holds only numbers"
+        )
 
 
 def _frame_of(X: Any, data: Any) -> Frame | None:

@@ -39,6 +39,7 @@ def save(fit: Figures, path: FilePath) -> None:
         "features": labels.features,
         "targets": labels.targets,
         "library": labels.library,
+        **({"times": labels.times} if labels.times else {}),
         "ridge": None if "ridge" in arrays else float(fit._estimates.ridge),
         **({} if "lasso" in arrays else {"lasso": float(fit._estimates.lasso)}),
         "keys": None,
@@ -125,8 +126,10 @@ def restore(
     )
     if estimates.absorbed_rank is not None:
         estimates.effects = _restore_effects(arrays, absorbed, estimates)
+    times = str(meta.get("times", ""))
+    _require(len(times) in (0, terms.n_features) and set(times) <= set("Mmf"), "'times'")
     labels = with_formula(
-        Labels(features, targets, library, absorbed=absorbed), meta, arrays, trusted
+        Labels(features, targets, library, times=times, absorbed=absorbed), meta, arrays, trusted
     )
     if labels.formula is not None:
         spec = spec.changed(has_categories=labels.formula.has_categories)
