@@ -224,6 +224,7 @@ def test_a_columns_type_orders_its_levels():
         assert_allclose(fit.predict(frame), frame.groupby("g")["y"].transform("mean"))
 
 
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 copies columns into a frame")
 def test_plain_columns_are_not_copied(convert):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400_000, 4)), columns=list("yabc"))
     data = convert(frame)

@@ -23,6 +23,8 @@ def counts(time, window, **options):
 
 
 def polars_counts(time, period):
+    if getattr(time.dtype, "time_zone", None) and pl.__version__.startswith("1."):
+        pytest.skip("Polars 1 refuses a window that starts where the clocks change")
     return time.to_frame("t").rolling("t", period=period).agg(pl.len())["len"].to_numpy()
 
 

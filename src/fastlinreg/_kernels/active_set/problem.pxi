@@ -316,4 +316,7 @@ cdef inline Gain gain_of(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
     cdef vec up = choose(less(value, a.upper[j]), choose(up_is_positive, above, below), never)
     cdef vec down = choose(less(a.lower[j], value), -choose(down_is_positive, above, below), never)
     cdef mask rises = less(down, up)
-    return Gain(larger(up, down), (rises & up_is_positive) | (~rises & down_is_positive))
+    cdef Gain gain  # Cython's constructor would need a mask as a Python integer
+    gain.rate = larger(up, down)
+    gain.positive = (rises & up_is_positive) | (~rises & down_is_positive)
+    return gain
