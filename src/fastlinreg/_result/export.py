@@ -10,13 +10,16 @@ from .._core.checks import read_choice, read_flag
 from .._core.memory import require_memory
 from .._core.status import Status
 from .._core.terms import distinct_names
-from .._core.typing import AnyArray, Floats
+from .._core.typing import AnyArray
+from .._parallel import run
 from .figures import Figures
 from .naming import batch_noun, penalty_names, target_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
-_OF_PARAMETERS = ("stderr", "tvalue", "pvalue", "lower", "upper")
+_ENDS = ("lower", "upper")
+_OF_PARAMETERS = ("stderr", "tvalue", "pvalue", *_ENDS)
 _OF_PROBLEMS = ("r2", "adj_r2", "sigma", "rss", "n_obs", "rank", "df_resid", "cond")
+_MOST_FRAGMENTS = 50
 
 Column = tuple[str, Any]  # a name, and an array or a narwhals series
 
@@ -42,14 +45,19 @@ def to_frame(
         raise TypeError(f"prefix must be text, got {prefix!r}")
     params, names = fit._estimates.params, [prefix + name for name in fit._names]
     require_memory(2 * params.nbytes * (len(stats) + 1 + 2 * long), "the frame")
-    figures = {stat: _of_parameters(fit, stat, level).reshape(params.shape) for stat in stats}
+    figures = {stat: getattr(fit, stat) for stat in stats if stat not in _ENDS}
+    if len(figures) < len(set(stats)):
+        figures |= zip(_ENDS, np.moveaxis(fit.conf_int(level), -1, 0), strict=True)
+    figures = {stat: figures[stat].reshape(params.shape) for stat in stats}
 
     shape = (*fit.shape, len(names)) if long else fit.shape
     keys, places, index = _places(fit, shape, backend)
     if long:
         named: list[Column] = []
         ours = [("name", _text(names, _along(shape, len(shape) - 1), backend))]
-        ours += [(stat, values.ravel()) for stat, values in {"estimate": params, **figures}.items()]
+        ours += [
+            (stat, values.reshape(-1)) for stat, values in {"estimate": params, **figures}.items()
+        ]
     else:
         named = list(zip(names, params.T, strict=True))
         ours = [
@@ -62,13 +70,20 @@ def to_frame(
     # Where names collide, the keys keep theirs for the join, and then the features.
     by_priority = [*keys, *named, *places, *ours]
     titles = distinct_names(str(name) for name, _ in by_priority)
-    columns = [
-        (title, _own(values, backend) if isinstance(values, np.ndarray) else values.to_native())
-        for title, (_, values) in zip(titles, by_priority, strict=True)
-    ]
+
+    def native(column: Column) -> Any:
+        values = column[1]
+        return _own(values, backend) if isinstance(values, np.ndarray) else values.to_native()
+
+    columns = list(zip(titles, run(native, by_priority, fit._threads), strict=True))
     first, second, third = np.cumsum([len(keys), len(named), len(places)])
     ordered = [*columns[:first], *columns[second:third], *columns[first:second], *columns[third:]]
-    frame = nw.from_dict(dict(ordered), backend=backend).to_native()
+    if backend != "pandas":
+        return nw.from_dict(dict(ordered), backend=backend).to_native()
+    import pandas
+
+    # The columns are copies already. Another joins them, or pandas would warn of fragments.
+    frame = pandas.DataFrame(dict(ordered), copy=len(ordered) > _MOST_FRAGMENTS)
     return frame if index is None else frame.set_axis(index)
 
 
@@ -103,13 +118,6 @@ def _choose_library(fit: Figures, library: str | None) -> Any:
     raise ImportError(f"to_frame needs {' or '.join(wanted)}: pip install {wanted[0]}")
 
 
-def _of_parameters(fit: Figures, stat: str, level: float) -> Floats:
-    if stat in ("lower", "upper"):
-        return fit.conf_int(level)[..., int(stat == "upper")]
-    values: Floats = getattr(fit, stat)
-    return values
-
-
 def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     names = list(_OF_PROBLEMS)
     names += [name for name in ("r2_within", "n_singletons") if getattr(fit, name) is not None]
@@ -127,7 +135,8 @@ def _of_problems(fit: Figures, backend: Any) -> list[Column]:
     if fit.learning_rate is not None and not fit._axes.candidates:
         names.append("learning_rate")
     status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
-    return [*((name, np.ravel(getattr(fit, name))) for name in names), ("status", status)]
+    figures = run(lambda name: (name, np.ravel(getattr(fit, name))), names, fit._threads)
+    return [*figures, ("status", status)]
 
 
 def _places(

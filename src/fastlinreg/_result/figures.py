@@ -18,6 +18,7 @@ from .._spec import Spec
 from .axes import ProblemAxes
 from .effects import Effects, name_of_key, spread_out
 
+_LEAST_FOR_THREADS = 2**15
 _HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
 
 
@@ -60,7 +61,8 @@ class Figures:
 
     @cached_property
     def _solved(self) -> Flags:
-        solved: Flags = _HAS_SOLUTION[self._estimates.status]
+        status = self._estimates.status
+        solved: Flags = _HAS_SOLUTION.take(status) if status.any() else status == Status.OK.value
         return solved
 
     @cached_property
@@ -83,6 +85,11 @@ class Figures:
     @cached_property
     def _df_test(self) -> AnyArray:
         return self._df if self._estimates.df_test is None else self._estimates.df_test
+
+    @property
+    def _threads(self) -> int | None:
+        """For tasks that each pass over all entries."""
+        return self._spec.threads if len(self._estimates.status) >= _LEAST_FOR_THREADS else 1
 
     @property
     def _is_average(self) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 from .._core.penalties import has_candidates, steps_of
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
+from .._parallel import run
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
 from .naming import batch_noun, candidate_noun, counted, penalty_names
@@ -54,10 +55,11 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
 
 def quantiles(values: AnyArray, shares: list[float]) -> Floats:
     """Quantiles of the finite values; NaN if there are none."""
-    ordered = values[np.isfinite(values)].astype(np.float64, copy=False)
+    ordered = np.array(values, np.float64, order="C").ravel()
+    ordered.sort()  # NumPy's vectorised sort beats the partitions of np.quantile
+    ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
     if not len(ordered):
         return np.full(len(shares), np.nan)
-    ordered.sort()  # NumPy's vectorised sort beats the partitions of np.quantile
     at = np.array(shares) * (len(ordered) - 1)
     below, above = np.floor(at).astype(int), np.ceil(at).astype(int)
     between: Floats = ordered[below] * (1 - (at - below)) + ordered[above] * (at - below)
@@ -66,8 +68,10 @@ def quantiles(values: AnyArray, shares: list[float]) -> Floats:
 
 def determined_values(fit: Figures, column: int) -> Floats:
     """This column of ``params``, with NaN where it is aliased."""
-    values, aliased = fit._estimates.params[:, column], fit._undetermined[:, column]
-    return np.where(aliased, np.nan, values) if aliased.any() else values
+    values = fit._estimates.params[:, column]
+    if not fit._estimates.aliased.any():
+        return values
+    return np.where(fit._undetermined[:, column], np.nan, values)
 
 
 def _title(fit: Figures) -> str:
@@ -200,10 +204,12 @@ def _spreads(fit: Figures, shown: int) -> Table:
         figures.append(("(cv_error)", fit.cv_error))
     if fit.n_iter is not None:
         figures.append(("(n_iter)", fit.n_iter))
-    rows = [
-        [name, *(f"{value:.5g}" for value in quantiles(values, [0, 0.25, 0.5, 0.75, 1]))]
-        for name, values in figures
-    ]
+
+    def row_of(figure: tuple[str, AnyArray]) -> list[str]:
+        name, values = figure
+        return [name, *(f"{value:.5g}" for value in quantiles(values, [0, 0.25, 0.5, 0.75, 1]))]
+
+    rows = run(row_of, figures, fit._threads)
     header = ["", "min", "25%", "median", "75%", "max"]
     if fit._estimates.aliased.any():
         header.append("aliased")
