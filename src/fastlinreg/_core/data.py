@@ -263,6 +263,15 @@ Dense: TypeAlias = Array | Table
 Operand: TypeAlias = Array | Table | Fields | Sparse
 
 
+def in_place(operand: Operand) -> Floats | None:
+    """The values of an array that a kernel can read as one block of float64, or None."""
+    if not isinstance(operand, Array) or operand.mask is not None:
+        return None
+    values = operand.values
+    is_one_block = operand.row_axis < 2 or values.flags.c_contiguous
+    return values if is_one_block and values.dtype == np.float64 and values.flags.aligned else None
+
+
 def remainder_in(
     operand: Operand, block: Floats, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL
 ) -> Floats | None:

@@ -5,8 +5,9 @@ from numbers import Real
 import numpy as np
 
 from .._core.terms import Terms
-from .._core.typing import AnyArray, Floats
+from .._core.typing import AnyArray, Floats, Ints
 from .._parallel import run, slices
+from . import tails
 
 _TAILS_IN_TASK = 2**13  # a millisecond or two
 
@@ -28,14 +29,33 @@ def condition_bound(inflation: Floats, n_terms: int) -> Floats:
     return bound
 
 
-def two_sided_p(tvalue: Floats, df: AnyArray, threads: int | None = 1) -> Floats:
-    from scipy.special import stdtr
+def _distinct(df: AnyArray) -> tuple[AnyArray, Ints]:
+    """The distinct values, of which a batch has few, and the place of each entry among them."""
+    if df.size > _TAILS_IN_TASK and df.min() == df.max():
+        return df.flat[:1], np.broadcast_to(np.int64(0), df.shape)
+    distinct = np.unique(df)
+    return distinct, np.searchsorted(distinct, df).astype(np.int64, copy=False)
 
-    df, tails = np.broadcast_arrays(np.where(df > 0, df, np.nan), -np.abs(tvalue))
-    if tails.size <= _TAILS_IN_TASK:
-        return np.asarray(2 * stdtr(df, tails))[()]
-    parts = slices(len(tails), max(_TAILS_IN_TASK * len(tails) // tails.size, 1))
-    return np.concatenate(run(lambda part: 2 * stdtr(df[part], tails[part]), parts, threads))
+
+def two_sided_p(tvalue: Floats, df: AnyArray, threads: int | None = 1) -> Floats:
+    """For t (entries, k), and df (entries, 1 or k)."""
+    if tvalue.size <= _TAILS_IN_TASK:
+        return tails.exact(tvalue, df)
+    pvalue, (distinct, which) = np.empty(tvalue.shape), _distinct(df)
+    if tvalue.size < tails.LEAST_USES * len(distinct):
+        size = _TAILS_IN_TASK
+
+        def fill(part: slice) -> None:
+            pvalue[part] = tails.exact(tvalue[part], df[part])
+    else:
+        size, which = 16 * _TAILS_IN_TASK, np.broadcast_to(which, tvalue.shape)
+        tables = np.array(run(tails.table_of, distinct.tolist(), threads))
+
+        def fill(part: slice) -> None:
+            tails.interpolate(tables, distinct, which[part], tvalue[part], pvalue[part])
+
+    run(fill, slices(len(tvalue), size // tvalue.shape[1] or 1), threads)
+    return pvalue
 
 
 def upper_tail_of_f(fvalue: Floats, n_tested: AnyArray, df: AnyArray) -> Floats:
@@ -57,10 +77,9 @@ def critical_t(level: float, df: AnyArray) -> Floats:
         raise TypeError(f"level must be a number such as 0.95, got {level!r}")
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, got {level!r}")
-    # The quantile is found by iteration, and a batch has few distinct values of df.
-    distinct = np.unique(df)
+    distinct, which = _distinct(df)  # the quantile is found by iteration
     quantiles: Floats = -stdtrit(np.where(distinct > 0, distinct, np.nan), (1 - float(level)) / 2)
-    return quantiles[np.searchsorted(distinct, df)]
+    return quantiles[which]
 
 
 def covariance(root: Floats, origin: Floats, stderr: Floats, terms: Terms) -> Floats:

@@ -6,7 +6,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, overload
 
-from .families import AbsorbKernels, DescentKernels, LaneKernels, LoneKernels, MatrixKernels
+from .families import (
+    AbsorbKernels,
+    DescentKernels,
+    LaneKernels,
+    LoneKernels,
+    MatrixKernels,
+    ResultKernels,
+)
 from .support import instruction_sets
 
 AVAILABLE = [name for name in instruction_sets() if find_spec(f"{__name__}.builds.float64_{name}")]
@@ -33,6 +40,8 @@ def build_of(family: Literal["matrix"]) -> MatrixKernels: ...
 def build_of(family: Literal["lone_float64", "lone_double_double"]) -> LoneKernels: ...
 @overload
 def build_of(family: Literal["absorb"]) -> AbsorbKernels: ...
+@overload
+def build_of(family: Literal["results"]) -> ResultKernels: ...
 def build_of(family: str) -> Any:
     """The active build of a family of kernels."""
     return _import(family, active)

@@ -226,6 +226,29 @@ class DescentKernels(Protocol):
     ) -> None: ...
 
 
+class ResultKernels(Protocol):
+    """results/."""
+
+    most_features: int
+    pieces_in_octave: int
+    coefficients_in_piece: int
+
+    def predict(
+        self,
+        x: Floats,
+        y: Floats | None,
+        owners: Ints | None,
+        params: Floats,
+        solved: AnyArray,
+        origin: Floats | None,
+        level: Floats | None,
+        out: Floats,
+        spread: tuple[Floats, ...] | None,
+    ) -> None: ...
+    def squared_residuals(self, x: Floats, y: Floats, params: Floats, out: Floats) -> None: ...
+    def piecewise(self, tables: Floats, which: Ints, t: Floats, out: Floats) -> None: ...
+
+
 class Elimination(Protocol):
     step: int
     rank: int

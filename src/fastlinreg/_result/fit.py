@@ -270,7 +270,7 @@ class Fit(Figures):
         array([0.3])
         """
         points = read_points(self, X, groups, absorb, unknown, data)
-        return Observed(self, points, y, data).minus(*prediction.predict_in_parts(self, points))
+        return Observed(self, points, y, data).residuals(self, points)
 
     def predict_interval(
         self,
@@ -436,8 +436,7 @@ class Fit(Figures):
             Where to draw; by default a new figure. The axes are returned.
         """
         points = read_points(self, X, groups, absorb, unknown, data)
-        observed = Observed(self, points, y, data)
-        residuals = observed.minus(*prediction.predict_in_parts(self, points))
+        residuals = Observed(self, points, y, data).residuals(self, points)
         return plots.plot_residuals(self, prediction.predict(self, points), residuals, ax)
 
     def plot_coef(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.checks import read_choice
-from .._core.data import ALL, Array, remainder_in, remainder_of
+from .._core.data import ALL, Array, in_place, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
 from .._data.frames import Frame, Series, check_index, may_be_label, read_frame, recognise
@@ -16,10 +16,11 @@ from .._data.keys.objects import object_array
 from .._data.names import name_of
 from .._data.records import Record, as_record
 from .._parallel import slices
+from . import narrow
 from .figures import Figures
 from .naming import target_names
 from .new_keys import UNKNOWN_REMEDY, absorbed_columns, groups_in, read_levels
-from .prediction import Points
+from .prediction import Points, output_shape, predict_in_parts
 
 if TYPE_CHECKING:
     from .._data.formula.encoding import Encoder
@@ -243,7 +244,13 @@ class Observed:
         if not (points.batch_shape and self.shape == expected):  # else a frame's rows are problems
             check_index(points.index, index_of(y, data), "y", "X")
 
-    def minus(self, fitted: Floats, rest: Floats | None) -> Floats:
+    def residuals(self, fit: Figures, points: Points) -> Floats:
+        shape = output_shape(fit, points)
+        if narrow.serves(fit, points) and (y := in_place(self.values)) is not None:
+            return narrow.evaluate(fit, points, np.broadcast_to(y, shape)).reshape(shape)
+        return self._minus(*predict_in_parts(fit, points))
+
+    def _minus(self, fitted: Floats, rest: Floats | None) -> Floats:
         """Overwrite ``fitted`` with (y - fitted) - rest; see ``predict_in_parts``."""
         y = self.values
         with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ block of rows is evaluated as a block of problems with one row each.
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .._core.status import Status
 from .._core.typing import AnyArray, Flags, Floats, Ints, RowIndex
 from .._cov import inference
 from .._parallel import run, slices
+from . import narrow
 from .effects import EffectsOfRows
 from .figures import Figures
 
@@ -47,6 +48,8 @@ def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
 
 
 def predict(fit: Figures, points: Points) -> Floats:
+    if narrow.serves(fit, points):
+        return narrow.evaluate(fit, points).reshape(output_shape(fit, points))
     evaluator = _Evaluator(fit, points)
     evaluator.run()
     return evaluator.mean.reshape(output_shape(fit, points))
@@ -57,9 +60,10 @@ def predict_in_parts(fit: Figures, points: Points) -> tuple[Floats, Floats | Non
 
     The second is None in a fit without a local basis.
     """
+    if fit._estimates.target_origin is None:
+        return predict(fit, points), None
     evaluator, shape = _Evaluator(fit, points), output_shape(fit, points)
-    if evaluator.target_origin is not None:
-        evaluator.levels = np.empty_like(evaluator.mean)
+    evaluator.levels = np.empty_like(evaluator.mean)
     evaluator.run()
     if evaluator.levels is None:
         return evaluator.mean.reshape(shape), None
@@ -80,15 +84,19 @@ def predict_interval(
     # Without a null test, a singular fit cannot tell which points its data determine.
     worst = Status.OK if estimates.null_test is None else Status.RANK_DEFICIENT
     reach = np.where(estimates.status > worst, np.nan, inference.critical_t(level, fit._df_test))
-    evaluator = _Evaluator(fit, points, _Spread(estimates.root, np.reshape(fit.sigma, -1), reach))
-    evaluator.weights = np.broadcast_to(weights, shape).reshape(evaluator.mean.shape)
+    spread = _Spread(estimates.root, np.reshape(fit.sigma, -1), reach)
+    weights = np.broadcast_to(weights, shape)
+    if narrow.serves(fit, points, spread=True):
+        lower, upper = narrow.evaluate(fit, points, None, spread, weights)
+        return lower.reshape(shape), upper.reshape(shape)
+    evaluator = _Evaluator(fit, points, spread)
+    evaluator.weights = weights.reshape(evaluator.mean.shape)
     evaluator.run()
     lower, upper = evaluator.mean.reshape(shape), evaluator.upper.reshape(shape)
     return lower, upper
 
 
-@dataclass(slots=True)
-class _Spread:
+class _Spread(NamedTuple):
     """What intervals need of each entry."""
 
     root: Floats

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ... import _parallel
+from ... import _kernels, _parallel
+from ..._core.data import Data, in_place
 from ..._core.status import Status
 from ..._core.typing import AnyArray, Floats, Ints
 from ..._layouts.rows import RowLayout
@@ -15,6 +16,8 @@ from .sample import Sample, samples
 from .standardisation import Standardisation
 
 _BLOCK_VALUES = 2**17  # of the parameters that are read between two chances for Ctrl-C
+_SHORT = 2**14  # rows, whose squares are summed in float64
+_LEAST_RSS = 1e-250
 
 
 class _Grid:
@@ -48,6 +51,8 @@ def costs_at(
     costs = np.empty(shape)
     if not costs.size:
         return costs, True
+    if not from_rows and _fill_directly(spec, layout.data, params, costs):
+        return costs, True
     grid = _Grid(costs, params, (*layout.batch_shape, *layout.target_shape))
 
     def on_rows(entry: int, sample: Sample) -> bool:
@@ -71,6 +76,32 @@ def costs_at(
         chunks = chunks_of(layout, params.shape[-1] - spec.intercept, grid.per_entry, 20)
         finite = _parallel.run(on_summaries, chunks, spec.threads)
     return costs, all(finite)
+
+
+def _fill_directly(spec: Spec, data: Data, params: AnyArray, costs: Floats) -> bool:
+    """One cost for each short, narrow problem needs no summaries. Return whether all are found."""
+    kernels, rows, n = _kernels.build_of("results"), data.n_rows, data.n_features
+    X, y = in_place(data.X), in_place(data.y)
+    if X is None or y is None or data.weights is not None or spec.degree > 1 or data.target_shape:
+        return False
+    if costs.shape != data.batch_shape or not (
+        0 < rows <= _SHORT and 0 < n <= kernels.most_features
+    ):
+        return False
+    X, y, flat = X.reshape(-1, rows, n), y.reshape(-1, rows), costs.reshape(-1)
+    each = np.broadcast_to(params, (*costs.shape, params.shape[-1])).reshape(len(flat), -1)
+
+    def fill(part: slice) -> bool:
+        own = flat[part]
+        kernels.squared_residuals(X[part], y[part], np.ascontiguousarray(each[part], float), own)
+        # Summaries are scaled, and know what to do with missing values.
+        in_range = bool(own.min() > _LEAST_RSS and own.max() < np.inf)
+        with np.errstate(all="ignore"):
+            own /= 2 * rows
+        return in_range
+
+    parts = _parallel.slices(len(flat), 8 * _BLOCK_VALUES // (rows * (n + 1)) or 1)
+    return all(_parallel.run(fill, parts, spec.threads))
 
 
 def _row_costs(sample: Sample, spec: Spec, params: Floats) -> Floats:

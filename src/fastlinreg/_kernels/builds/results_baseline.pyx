@@ -1,0 +1,2 @@
+include "../vec.pxi"
+include "../results/all.pxi"

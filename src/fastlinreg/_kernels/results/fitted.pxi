@@ -1,0 +1,245 @@
+# Passes over the rows (problems, rows, features) of narrow problems, at known parameters.
+
+cdef enum:
+    MOST_FEATURES = 12
+    AHEAD = 4096  # bytes; the CPU's own fetching stops at the end of each page
+
+most_features = MOST_FEATURES
+
+ctypedef struct Strided:
+    const char* start  # NULL for none
+    Py_ssize_t problem
+    Py_ssize_t row
+    Py_ssize_t column
+
+ctypedef struct Pass:
+    Py_ssize_t problems
+    Py_ssize_t rows
+    Strided x
+    Strided y
+    const double* params
+    bint constant  # whether the parameters start with one
+    double* out
+    # Predictions only.
+    const int64_t* owners
+    Py_ssize_t entries
+    const uint8_t* solved
+    const double* origin
+    const double* level
+    # Intervals only.
+    const double* root
+    Py_ssize_t root_rows
+    const double* sigma
+    const double* reach
+    Strided weights
+    double* upper
+
+
+cdef int require(bint holds) except -1:
+    if not holds:
+        raise ValueError("the arrays given to a kernel of results do not match")
+    return 0
+
+
+cdef Strided each_row(const Pass* job, const double[:, :] values) except *:
+    if values is None:
+        return Strided(NULL, 0, 0, 0)
+    require(values.shape[0] == job.problems and values.shape[1] == job.rows)
+    return Strided(<const char*>&values[0, 0], values.strides[0], values.strides[1], 0)
+
+
+cdef int begin(
+    Pass* job, const double[:, :, :] x, const double[:, :] y, const double[:, ::1] params
+) except -1:
+    memset(job, 0, sizeof(Pass))
+    require(x.shape[0] > 0 and x.shape[1] > 0 and 0 < x.shape[2] <= MOST_FEATURES)
+    require(params.shape[0] > 0 and 0 <= params.shape[1] - x.shape[2] <= 1)
+    job.problems, job.rows, job.entries = x.shape[0], x.shape[1], params.shape[0]
+    job.x = Strided(<const char*>&x[0, 0, 0], x.strides[0], x.strides[1], x.strides[2])
+    job.y = each_row(job, y)
+    job.params, job.constant = &params[0, 0], params.shape[1] > x.shape[2]
+    return 0
+
+
+cdef inline const char* place(
+    const Strided* a, Py_ssize_t problem, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
+    return a.start + problem * a.problem + row * a.row + column * a.column
+
+
+cdef inline double value_at(const char* source) noexcept nogil:
+    return (<const double*>source)[0]
+
+
+cdef inline vec down(
+    const Strided* a, Py_ssize_t problem, Py_ssize_t row, Py_ssize_t column, Py_ssize_t count
+) noexcept nogil:
+    """Some rows of a column, one in each lane, and then zeros."""
+    cdef const char* source = place(a, problem, row, column)
+    cdef double values[LANES]
+    cdef int lane
+    if a.row == 8:
+        return load_first(source, count, 8)
+    if count == LANES:  # of constant length, this stays in registers
+        for lane in range(LANES):
+            values[lane] = value_at(source + lane * a.row)
+        return load(values)
+    for lane in range(LANES):
+        values[lane] = value_at(source + lane * a.row) if lane < count else 0
+    return load(values)
+
+
+cdef inline void add_margins(
+    int n, const Pass* job, Py_ssize_t problem, Py_ssize_t entry, const double* origin
+) noexcept nogil:
+    """Turn one problem's predictions into the ends of their intervals."""
+    cdef vec x[MOST_FEATURES]
+    cdef vec variance, part, mean, half
+    cdef Py_ssize_t row = 0, count, at, i
+    cdef int j
+    cdef const double* root
+    # Squares of y's own units can leave the range.
+    cdef double sigma = job.sigma[entry]
+    cdef double unit = sigma if sigma > 0 else 1
+    cdef vec scale = unit_scale(splat(unit))
+    cdef vec noise = splat(sigma) * scale
+    cdef vec reach = splat(job.reach[entry]) / scale
+    while row < job.rows:
+        count, at = min(job.rows - row, <Py_ssize_t>LANES), problem * job.rows + row
+        for j in range(n):
+            x[j] = down(&job.x, problem, row, j, count) - splat(origin[j])
+        variance = noise * noise / down(&job.weights, problem, row, 0, count)
+        for i in range(job.root_rows):
+            root = job.root + (entry * job.root_rows + i) * (n + 1)
+            prefetch(<const char*>root + AHEAD)
+            part = splat(root[0])
+            for j in range(n):
+                part = fused(x[j], splat(root[j + 1]), part)
+            part = part * scale
+            variance = fused(part, part, variance)
+        mean, half = load_first(job.out + at, count, 8), square_root(variance) * reach
+        store_first(job.out + at, mean - half, count)
+        store_first(job.upper + at, mean + half, count)
+        row += LANES
+
+
+cdef inline void predict_rows(int n, const Pass* given) noexcept nogil:
+    cdef Pass job = given[0]  # a copy, which no store can change
+    cdef double coef[MOST_FEATURES]
+    cdef double origin[MOST_FEATURES]
+    cdef double constant, level, total
+    cdef Py_ssize_t problem, entry, row
+    cdef const double* params
+    cdef int j
+    for problem in range(job.problems):
+        entry = job.owners[problem] if job.owners else problem
+        if job.owners and problem + 16 < job.problems:
+            prefetch(job.params + job.owners[problem + 16] * (n + job.constant))
+        if <size_t>entry >= <size_t>job.entries or not job.solved[entry]:
+            entry, level = 0, NAN
+        else:
+            level = job.level[entry] if job.level else 0
+        params = job.params + entry * (n + job.constant)
+        constant = params[0] if job.constant else 0
+        for j in range(n):
+            coef[j] = params[job.constant + j]
+            origin[j] = job.origin[entry * n + j] if job.origin else 0
+        for row in range(job.rows):
+            prefetch(place(&job.x, problem, row, 0) + AHEAD)
+            total = (value_at(place(&job.x, problem, row, 0)) - origin[0]) * coef[0]
+            for j in range(1, n):
+                total += (value_at(place(&job.x, problem, row, j)) - origin[j]) * coef[j]
+            total += constant
+            if job.y.start:  # y less its origin cancels without rounding
+                prefetch(place(&job.y, problem, row, 0) + AHEAD)
+                total = (value_at(place(&job.y, problem, row, 0)) - level) - total
+            else:
+                total += level
+            job.out[problem * job.rows + row] = total
+        if job.root:
+            add_margins(n, &job, problem, entry, origin)
+
+
+def predict(
+    const double[:, :, :] x,
+    const double[:, :] y,
+    const int64_t[::1] owners,
+    const double[:, ::1] params,
+    const uint8_t[::1] solved,
+    const double[:, ::1] origin,
+    const double[::1] level,
+    double[:, ::1] out,
+    tuple spread,
+):
+    """Write the predictions, or y less them. An unknown or unsolved owner gives NaN.
+
+    With a spread (root, sigma, reach, weights, upper), ``out`` takes the lower ends of intervals.
+    """
+    cdef Pass job
+    cdef const double[:, :, ::1] root
+    cdef const double[::1] sigma, reach
+    cdef const double[:, :] weights
+    cdef double[:, ::1] upper
+    begin(&job, x, y, params)
+    require(out.shape[0] == job.problems and out.shape[1] == job.rows)
+    require(solved.shape[0] == job.entries)
+    job.out, job.solved = &out[0, 0], &solved[0]
+    if owners is not None:
+        require(owners.shape[0] == job.problems)
+        job.owners = &owners[0]
+    if origin is not None:
+        require(origin.shape[0] == level.shape[0] == job.entries and origin.shape[1] == x.shape[2])
+        job.origin, job.level = &origin[0, 0], &level[0]
+    if spread is not None:
+        root, sigma, reach, weights, upper = spread
+        require(root.shape[0] == sigma.shape[0] == reach.shape[0] == job.entries)
+        require(root.shape[1] > 0 and root.shape[2] == x.shape[2] + 1 and weights is not None)
+        require(upper.shape[0] == job.problems and upper.shape[1] == job.rows)
+        job.root, job.root_rows, job.upper = &root[0, 0, 0], root.shape[1], &upper[0, 0]
+        job.sigma, job.reach, job.weights = &sigma[0], &reach[0], each_row(&job, weights)
+    with nogil:
+        with_up_to_12(x.shape[2], predict_rows, &job)
+
+
+cdef inline void square_rows(int n, const Pass* given) noexcept nogil:
+    cdef Pass job = given[0]
+    cdef Py_ssize_t problem, row, count
+    cdef const double* params
+    cdef vec squares, residual, low
+    cdef num total, product
+    cdef int j
+    for problem in range(job.problems):
+        params, squares, row = job.params + problem * (n + job.constant), splat(0), 0
+        while row < job.rows:
+            count = min(job.rows - row, <Py_ssize_t>LANES)
+            prefetch(place(&job.y, problem, row, 0) + AHEAD)
+            total = two_sum(
+                -down(&job.y, problem, row, 0, count), splat(params[0] if job.constant else 0)
+            )
+            low = total.lo
+            for j in range(n):
+                prefetch(place(&job.x, problem, row, 0) + AHEAD + 64 * j)
+                product = two_product(
+                    widen(down(&job.x, problem, row, j, count)),
+                    widen(splat(params[job.constant + j])),
+                )
+                total = two_sum(total.hi, product.hi)
+                low = low + (total.lo + product.lo)
+            residual = total.hi + low
+            if count < LANES:
+                residual = load_first(&residual, count, 8)
+            squares = fused(residual, residual, squares)
+            row += LANES
+        job.out[problem] = lane_sum(squares)
+
+
+def squared_residuals(
+    const double[:, :, :] x, const double[:, :] y, const double[:, ::1] params, double[::1] out
+):
+    """Write each problem's RSS. A residual is summed in double-double, since it may cancel."""
+    cdef Pass job
+    begin(&job, x, y, params)
+    require(y is not None and out.shape[0] == job.entries == job.problems)
+    job.out = &out[0]
+    with nogil:
+        with_up_to_12(x.shape[2], square_rows, &job)
