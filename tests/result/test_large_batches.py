@@ -31,7 +31,7 @@ def statistics(count):
 @pytest.mark.parametrize("df", [0.3, 1, 2, 2.5, 12, 100, 1400, 10**5, 10**9])
 def test_many_p_values_keep_ten_digits(kernel, df):
     t = statistics(50_000)
-    found = inference.two_sided_p(t, np.full((len(t), 1), df))
+    found = inference.two_sided_p(t.__getitem__, 2, np.full((len(t), 1), df))
     # With one degree of freedom, SciPy keeps only 8 digits near t = 1e-8.
     tail = np.arctan2(1, np.abs(t)) / np.pi if df == 1 else stdtr(df, -np.abs(t))
     assert_allclose(found, 2 * tail, rtol=1e-11, atol=1e-290)
@@ -44,9 +44,9 @@ def test_many_p_values_keep_ten_digits(kernel, df):
 def test_p_values_follow_their_own_degrees_of_freedom(kernel, columns, choices):
     t = statistics(70_000)
     df = np.random.default_rng(1).choice(choices, (len(t), columns))
-    found = inference.two_sided_p(t, df, 1)
+    found = inference.two_sided_p(t.__getitem__, 2, df, 1)
     assert_allclose(found, 2 * stdtr(np.where(df > 0, df, np.nan), -np.abs(t)), rtol=1e-11)
-    assert_array_equal(found, inference.two_sided_p(t, df, 3))
+    assert_array_equal(found, inference.two_sided_p(t.__getitem__, 2, df, 3))
 
 
 def all_steps(fit, X, y, **keys):
@@ -132,7 +132,7 @@ def test_kernels_refuse_arrays_that_do_not_match(kernel):
         lambda: kernels.squared_residuals(x, y, params[:1], np.empty(2)),
         lambda: kernels.predict(x, None, None, params, solved, None, None, y[:1], None),
         lambda: kernels.predict(x, None, None, np.ones((2, 3)), solved, None, None, y, None),
-        lambda: kernels.piecewise(np.ones((1, 1, 7)), np.zeros((2, 3), np.int64), y, y),
+        lambda: kernels.piecewise(np.ones((1, 1, 7)), np.zeros(3, np.int64), y[0], y[1]),
     ]:
         with pytest.raises(ValueError, match="do not match"):
             call()

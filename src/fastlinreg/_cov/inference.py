@@ -1,5 +1,6 @@
 """Formulas on flat arrays with one entry for each problem and target."""
 
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -37,24 +38,26 @@ def _distinct(df: AnyArray) -> tuple[AnyArray, Ints]:
     return distinct, np.searchsorted(distinct, df).astype(np.int64, copy=False)
 
 
-def two_sided_p(tvalue: Floats, df: AnyArray, threads: int | None = 1) -> Floats:
-    """For t (entries, k), and df (entries, 1 or k)."""
-    if tvalue.size <= _TAILS_IN_TASK:
-        return tails.exact(tvalue, df)
-    pvalue, (distinct, which) = np.empty(tvalue.shape), _distinct(df)
-    if tvalue.size < tails.LEAST_USES * len(distinct):
+def two_sided_p(
+    tvalue_of: Callable[[slice], Floats], k: int, df: AnyArray, threads: int | None = 1
+) -> Floats:
+    """For df (entries, 1 or k). The k statistics of each entry are made block by block."""
+    if len(df) * k <= _TAILS_IN_TASK:
+        return tails.exact(tvalue_of(slice(None)), df)
+    pvalue, (distinct, which) = np.empty((len(df), k)), _distinct(df)
+    if pvalue.size < tails.LEAST_USES * len(distinct):
         size = _TAILS_IN_TASK
 
         def fill(part: slice) -> None:
-            pvalue[part] = tails.exact(tvalue[part], df[part])
+            pvalue[part] = tails.exact(tvalue_of(part), df[part])
     else:
-        size, which = 16 * _TAILS_IN_TASK, np.broadcast_to(which, tvalue.shape)
+        size, which = 8 * _TAILS_IN_TASK, np.broadcast_to(which, pvalue.shape)
         tables = np.array(run(tails.table_of, distinct.tolist(), threads))
 
         def fill(part: slice) -> None:
-            tails.interpolate(tables, distinct, which[part], tvalue[part], pvalue[part])
+            tails.interpolate(tables, distinct, which[part], tvalue_of(part), pvalue[part])
 
-    run(fill, slices(len(tvalue), size // tvalue.shape[1] or 1), threads)
+    run(fill, slices(len(df), size // k or 1), threads)
     return pvalue
 
 

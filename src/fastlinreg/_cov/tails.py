@@ -44,7 +44,8 @@ def table_of(df: float) -> Floats:
 
 
 def interpolate(tables: Floats, distinct: AnyArray, which: Ints, t: Floats, out: Floats) -> None:
-    """Write the p-values of t, whose degrees of freedom are ``distinct[which]``."""
+    """Fill contiguous ``out`` for t, whose degrees of freedom are ``distinct[which]``."""
+    which, t, out = which.reshape(-1), t.ravel(), out.reshape(-1)
     _kernels.build_of("results").piecewise(tables, which, t, out)
     with np.errstate(under="ignore"):
         np.exp(out, out=out)

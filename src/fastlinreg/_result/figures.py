@@ -185,18 +185,22 @@ class Figures:
 
         NaN where a perfect fit leaves a parameter at 0 but for rounding.
         """
-        estimates = self._estimates
+        return self._shaped(self._tvalue_of(slice(None)))
+
+    def _tvalue_of(self, entries: slice) -> Floats:
+        own = self._estimates
         with np.errstate(all="ignore"):
-            tvalue = estimates.params / estimates.stderr
-        if estimates.negligible is not None:
-            np.copyto(tvalue, np.nan, where=estimates.negligible)
-        return self._shaped(tvalue)
+            tvalue = own.params[entries] / own.stderr[entries]
+        if own.negligible is not None and own.negligible[entries].any():
+            np.copyto(tvalue, np.nan, where=own.negligible[entries])
+        return tvalue
 
     @cached_property
     def pvalue(self) -> Any:
         """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_test``."""
-        tvalue = self.tvalue.reshape(self._estimates.params.shape)
-        return self._shaped(inference.two_sided_p(tvalue, self._df_params, self._spec.threads))
+        df = self._df_params
+        k = self._estimates.params.shape[1]
+        return self._shaped(inference.two_sided_p(self._tvalue_of, k, df, self._spec.threads))
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Return confidence intervals for ``params``, from the t distribution.

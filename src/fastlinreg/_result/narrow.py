@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,13 @@ from .._core.memory import require_memory
 from .._core.typing import Floats
 from .._parallel import run, slices
 from .figures import Figures
-
-if TYPE_CHECKING:
-    from .prediction import Points
+from .points import Points
 
 _TASK_VALUES = 2**20
 _COPIED_VALUES = 2**17  # a block that has to be converted stays in the cache
 
 
-def serves(fit: Figures, points: "Points", spread: bool = False) -> bool:
+def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
     own, axes, design = fit._estimates, fit._axes, points.design
     return (
         0 < fit._terms.n_features <= _kernels.build_of("results").most_features
@@ -37,7 +35,7 @@ def serves(fit: Figures, points: "Points", spread: bool = False) -> bool:
 
 def evaluate(
     fit: Figures,
-    points: "Points",
+    points: Points,
     y: Floats | None = None,
     spread: tuple[Floats, Floats, Floats] | None = None,
     weights: Floats | None = None,

@@ -20,7 +20,8 @@ from . import narrow
 from .figures import Figures
 from .naming import target_names
 from .new_keys import UNKNOWN_REMEDY, absorbed_columns, groups_in, read_levels
-from .prediction import Points, output_shape, predict_in_parts
+from .points import Points
+from .prediction import output_shape, predict_in_parts
 
 if TYPE_CHECKING:
     from .._data.formula.encoding import Encoder

@@ -9,7 +9,7 @@ from .._data.keys.keys import Keys
 from .._data.records import Record
 from .effects import name_of_key
 from .figures import Figures
-from .prediction import Points
+from .points import Points
 
 UNKNOWN_REMEDY = "pass unknown='nan' to predict NaN there"
 

@@ -7,40 +7,24 @@ block of rows is evaluated as a block of problems with one row each.
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.data import ALL, Operand, Pick, Sparse, remainder_in
+from .._core.data import ALL, Pick, Sparse, remainder_in
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
 from .._core.status import Status
-from .._core.typing import AnyArray, Flags, Floats, Ints, RowIndex
+from .._core.typing import AnyArray, Floats
 from .._cov import inference
 from .._parallel import run, slices
 from . import narrow
 from .effects import EffectsOfRows
 from .figures import Figures
+from .points import Points
 
 _BLOCK_VALUES = 2**17
 _ROWS_FOR_BLAS = 64  # with many targets, cut the targets before the rows get fewer than this
-
-
-@dataclass(slots=True)
-class Points:
-    """Where to evaluate a fit, checked against it."""
-
-    design: Operand
-    stacked: bool  # whether the design has batch axes of its own
-    batch_shape: tuple[int, ...]  # that of the output
-    n_rows: int
-    owners: Ints | None  # the group of each row, or -1
-    index: Any  # the pandas index of the rows
-    levels: tuple[RowIndex, ...] = ()  # of each absorbed key, or -1
-    absent: Flags | None = None  # rows that are missing, though the design does not show it
-    # Where else to look for y by name: a frame, or a formula's encoder of one.
-    source: Any = None
 
 
 def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:

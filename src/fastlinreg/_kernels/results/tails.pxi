@@ -3,39 +3,58 @@
 cdef enum:
     PIECE_BITS = 4
     COEFFICIENTS = 8
+    BATCH = 128
 
 pieces_in_octave = 1 << PIECE_BITS
 coefficients_in_piece = COEFFICIENTS
 
 
+cdef inline void horner(const double** pieces, double* values, Py_ssize_t count) noexcept nogil:
+    """Replace each place by its own piece's value there. ``pieces`` fills whole vectors."""
+    cdef vec c[COEFFICIENTS]
+    cdef vec u, total
+    cdef Py_ssize_t at = 0, some
+    cdef int i
+    while at < count:
+        some = min(count - at, <Py_ssize_t>LANES)
+        for i in range(COEFFICIENTS):
+            c[i] = load(pieces[at + i % LANES] + i // LANES * LANES)
+        for i in range(COEFFICIENTS // LANES):
+            transpose(&c[i * LANES])
+        u, total = splat(2) * load_first(values + at, some, 8) - splat(3), c[COEFFICIENTS - 1]
+        for i in range(COEFFICIENTS - 2, -1, -1):
+            total = fused(total, u, c[i])
+        store_first(values + at, total, some)
+        at += LANES
+
+
 def piecewise(
-    const double[:, :, ::1] tables, const int64_t[:, :] which, const double[:, :] t,
-    double[:, ::1] out,
+    const double[:, :, ::1] tables, const int64_t[:] which, const double[::1] t, double[::1] out
 ):
     """Evaluate table ``which`` at each t. NaN at 0, and past the last piece."""
-    cdef Py_ssize_t i, j, rows = out.shape[0], columns = out.shape[1]
-    cdef uint64_t bits, piece, one = 0x3FF0000000000000
-    cdef double u, square
-    cdef const double* c
-    require(which.shape[0] == t.shape[0] == rows and which.shape[1] == t.shape[1] == columns)
-    require(tables.shape[2] == COEFFICIENTS)
+    cdef Py_ssize_t i, count, at = 0
+    cdef uint64_t bits, piece, table, one = 0x3FF0000000000000
+    cdef uint64_t n_tables = tables.shape[0], n_pieces = tables.shape[1]
+    cdef double u
+    cdef const double* pieces[BATCH]
+    require(which.shape[0] == t.shape[0] == out.shape[0])
+    require(n_tables > 0 and n_pieces > 0 and tables.shape[2] == COEFFICIENTS)
+    cdef const double* first = &tables[0, 0, 0]
     with nogil:
-        for i in range(rows):
-            for j in range(columns):
-                u = 1 + fabs(t[i, j])
+        for i in range(BATCH):
+            pieces[i] = first
+        while at < t.shape[0]:
+            count = min(t.shape[0] - at, <Py_ssize_t>BATCH)
+            for i in range(count):
+                u, table = 1 + fabs(t[at + i]), which[at + i]
                 memcpy(&bits, &u, 8)
                 piece = (bits - one) >> (52 - PIECE_BITS)
-                if (
-                    bits == one or piece >= <uint64_t>tables.shape[1]
-                    or <uint64_t>which[i, j] >= <uint64_t>tables.shape[0]
-                ):
-                    out[i, j] = NAN
+                if bits == one or piece >= n_pieces or table >= n_tables:
+                    out[at + i] = NAN
                     continue
-                # The rest of the mantissa is the place in the piece.
+                # The rest of the mantissa is the place in the piece, from 1 to 2.
                 bits = bits << (12 + PIECE_BITS) >> 12 | one
                 memcpy(&u, &bits, 8)
-                u, c = 2 * u - 3, &tables[which[i, j], piece, 0]
-                square = u * u
-                out[i, j] = (c[0] + u * c[1]) + square * (
-                    (c[2] + u * c[3]) + square * ((c[4] + u * c[5]) + square * (c[6] + u * c[7]))
-                )
+                out[at + i], pieces[i] = u, first + (table * n_pieces + piece) * COEFFICIENTS
+            horner(pieces, &out[at], count)
+            at += BATCH
