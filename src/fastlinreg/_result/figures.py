@@ -18,6 +18,7 @@ from .._spec import Spec
 from .axes import ProblemAxes
 from .effects import Effects, name_of_key, spread_out
 
+_LEAST_FOR_THREADS = 2**15
 _HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
 
 
@@ -60,7 +61,8 @@ class Figures:
 
     @cached_property
     def _solved(self) -> Flags:
-        solved: Flags = _HAS_SOLUTION[self._estimates.status]
+        status = self._estimates.status
+        solved: Flags = _HAS_SOLUTION.take(status) if status.any() else status == Status.OK.value
         return solved
 
     @cached_property
@@ -83,6 +85,11 @@ class Figures:
     @cached_property
     def _df_test(self) -> AnyArray:
         return self._df if self._estimates.df_test is None else self._estimates.df_test
+
+    @property
+    def _threads(self) -> int | None:
+        """For tasks that each pass over all entries."""
+        return self._spec.threads if len(self._estimates.status) >= _LEAST_FOR_THREADS else 1
 
     @property
     def _is_average(self) -> bool:
@@ -178,18 +185,22 @@ class Figures:
 
         NaN where a perfect fit leaves a parameter at 0 but for rounding.
         """
-        estimates = self._estimates
+        return self._shaped(self._tvalue_of(slice(None)))
+
+    def _tvalue_of(self, entries: slice) -> Floats:
+        own = self._estimates
         with np.errstate(all="ignore"):
-            tvalue = estimates.params / estimates.stderr
-        if estimates.negligible is not None:
-            np.copyto(tvalue, np.nan, where=estimates.negligible)
-        return self._shaped(tvalue)
+            tvalue = own.params[entries] / own.stderr[entries]
+        if own.negligible is not None and own.negligible[entries].any():
+            np.copyto(tvalue, np.nan, where=own.negligible[entries])
+        return tvalue
 
     @cached_property
     def pvalue(self) -> Any:
         """``(*shape, k)``: two-sided p-values, from the t distribution with ``df_test``."""
-        tvalue = self.tvalue.reshape(self._estimates.params.shape)
-        return self._shaped(inference.two_sided_p(tvalue, self._df_params, self._spec.threads))
+        df = self._df_params
+        k = self._estimates.params.shape[1]
+        return self._shaped(inference.two_sided_p(self._tvalue_of, k, df, self._spec.threads))
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Return confidence intervals for ``params``, from the t distribution.
