@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.data import Data
-from ..._core.grouping import Groups
+from ..._core.grouping import Groups, UnsortedGroups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..._spec import Spec
 from ..frames import read_frame
@@ -103,7 +103,11 @@ class Keys:
         if len(given) == len(self.columns) and set(names) == set(self.names):
             given = [given[names.index(name)] for name in self.names]
         layout, columns = group_rows(given, RowContext(None, pandas_index))
-        found = np.repeat(self.match(Keys(columns)), np.diff(layout.offsets))
+        places = self.match(Keys(columns))
+        if isinstance(layout, UnsortedGroups) and layout.keys is not None:  # no need to sort
+            low = np.uint64(layout.low).view(np.int64)
+            return places[layout.group_of].take(np.subtract(layout.keys, low, dtype=np.int64))
+        found = np.repeat(places, np.diff(layout.offsets))
         if layout.order is None:
             return found
         positions = np.full(len(getattr(given[0], "native", given[0])), -1, np.int64)
