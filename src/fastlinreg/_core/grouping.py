@@ -5,6 +5,7 @@ A *position* numbers the rows in sorted order; ``order`` maps it to the caller's
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -52,12 +53,14 @@ class UnsortedGroups(Groups):
         self.offsets, self.periods, self.shared, self.n_unsorted = offsets, None, False, 0
         self.keys, self.low, self.group_of = keys, low, group_of
         self._order: RowIndex | Callable[[], RowIndex] = sort
+        self._lock = Lock()  # the sort can run only once
 
     @property
     def order(self) -> RowIndex:  # type: ignore[override]
-        if callable(self._order):
-            self._order, self.keys = self._order(), None
-        return self._order
+        with self._lock:
+            if callable(self._order):
+                self._order, self.keys = self._order(), None
+            return self._order
 
 
 class Dependence(NamedTuple):
