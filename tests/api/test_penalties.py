@@ -413,3 +413,17 @@ def test_plot_path_draws_coefficients_and_error_against_the_penalty():
         path.best().plot_path()
     with pytest.raises(ValueError, match="draws one problem"):
         flr.fit(X, np.c_[y, y], lasso=LASSOS, path=True).plot_path()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"intercept": False}, {"scale": "standard"}, {"weights": 1 + np.arange(300) % 7}],
+)
+@pytest.mark.parametrize("noise", [1e-7, 0.3, 30])
+def test_many_targets_choose_as_if_every_ridge_were_scored(options, noise):
+    X, y = ordinary((300, 12), (40,), noise=noise)
+    X, y, ridges = X + 50, y + 1e3, np.geomspace(1e-2, 1e5, 15)
+    fit = quietly(flr.fit, X, y, ridge=ridges, solver="lapack", **options)
+    path = quietly(flr.fit, X, y, ridge=ridges, solver="lapack", path=True, **options)
+    assert_array_equal(fit.ridge, path.best().ridge)
+    assert_allclose(fit.loo_error, path.loo_error.min(axis=0), rtol=1e-9)

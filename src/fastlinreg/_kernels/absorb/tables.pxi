@@ -63,6 +63,8 @@ cdef class CompressedRows:
         require_offsets(offsets, len(columns))
         require_below(columns, self.n)
 
+    @cython.boundscheck(False)  # a function that returns a vector has no way to fail
+    @cython.initializedcheck(False)
     cdef inline vec row_times(
         self, Py_ssize_t row, const double* table, Py_ssize_t width
     ) noexcept nogil:

@@ -102,6 +102,7 @@ cdef void score_block(
             e.scores[k * tile + target] += total
 
 
+@cython.boundscheck(False)  # a function that returns a vector has no way to fail
 cdef vec set_filters(
     Spectrum* e, const Solver* solver, const double[::1] ridges, double base
 ) noexcept nogil:

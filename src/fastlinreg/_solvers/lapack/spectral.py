@@ -13,7 +13,7 @@ from scipy import linalg
 
 from ... import _parallel
 from ..._core.data import EPS
-from ..._core.typing import Floats
+from ..._core.typing import Flags, Floats
 from ..._data.source.dense import Columns
 from ..._data.source.passes import in_waves
 from ..._linalg import DOUBLE_DOUBLE, FLOAT64, float64_product, kernels, multiply, transposed
@@ -30,9 +30,11 @@ def leave_one_out(
     penalty: Floats,
     multiples: Floats,
     tiles: Sequence[Columns],
+    all_wanted: bool,
 ) -> Floats:
     """Sums of squared errors (candidates, targets), for the first ascending ``multiples`` of the
-    factor's penalty. Those that would have under 7 digits are NaN."""
+    factor's penalty. Those that would have under 7 digits are NaN. Unless ``all_wanted``, some
+    that cannot be the least are infinite."""
     basis, root = equations.basis, factor.root
     if len(factor.nulls) or not np.isfinite(multiples[:2]).all():
         return np.empty((0, sum(tile.count for tile in tiles)))
@@ -50,15 +52,19 @@ def leave_one_out(
             return float64_product(multiply(block, transposed(root), 1)[0], rotation)
         return block.real @ to_basis if basis.sparse else float64_product(block[0], to_basis)
 
+    def gaps_of(columns: Floats) -> Floats:
+        """1 - leverage, as (candidates, rows)."""
+        return 1 - float64_product(np.square(columns), filters.T).T
+
     def score(part: slice) -> tuple[Floats, Floats]:
         columns = np.ascontiguousarray(in_basis(part))
-        one_minus_h = 1 - float64_product(np.square(columns), filters.T).T
+        gaps, sums = gaps_of(columns), []
         with np.errstate(all="ignore"):
-            sums = [
-                _errors(columns, tile.block(part, FLOAT64)[0], own, filters, one_minus_h**-2)
-                for tile, own in zip(tiles, projections, strict=True)
-            ]
-        return np.hstack(sums), one_minus_h.min(axis=1)
+            for tile, own, kept in zip(tiles, projections, contenders, strict=True):
+                y = tile.block(part, FLOAT64)[0]
+                sums.append(np.full((len(filters), tile.count), np.inf))
+                sums[-1][kept] = _errors(columns, y, own, filters[kept], gaps[kept] ** -2)
+        return np.hstack(sums), gaps.min(axis=1)
 
     @np.errstate(all="ignore")
     def project(tile: Columns) -> tuple[Floats, Floats]:
@@ -74,10 +80,33 @@ def leave_one_out(
     height = max(_ROWS, 2**17 // (basis.width + min(len(filters) * tiles[0].count, 4 * _WIDTH)))
     n_pieces = 8 * -(-len(basis.rows) // (8 * height))  # which threads share evenly
     pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
+    contenders = [np.ones(len(filters), np.bool_)] * len(tiles)
+    if not all_wanted and sum(tile.count for tile in tiles) >= basis.width:  # which repays a pass
+        gaps = np.hstack(_parallel.run(lambda part: gaps_of(in_basis(part)), pieces, threads))
+        contenders = [
+            _may_win(*own, filters, shares, gaps, _MARGIN * error)
+            for own in zip(projections, squares, strict=True)
+        ]
     for sums, lowest in in_waves(score, pieces, threads):
         found, least = found + sums, np.minimum(least, lowest)
     doubt = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
     return np.where((doubt < 1) & (found >= doubt**2 * np.concatenate(squares)), found, np.nan)
+
+
+@np.errstate(all="ignore")
+def _may_win(
+    projected: Floats, squares: Floats, filters: Floats, shares: Floats, gaps: Floats, slack: Floats
+) -> Flags:
+    """The candidates that may be best for some target.
+
+    A sum lies between the RSS over the largest and over the least (1 - leverage)**2, and the RSS
+    needs no rows, since column j of Z has the squared norm 1 - s[j].
+    """
+    rss = squares - float64_product(filters * (2 - filters * (1 - shares)), projected**2)
+    doubt = slack[:, None] * squares
+    lower = (rss - doubt) / (gaps.max(axis=1) + slack)[:, None] ** 2
+    upper = (rss + doubt) / np.maximum(gaps.min(axis=1) - slack, 0)[:, None] ** 2
+    return np.asarray(~(lower > upper.min(axis=0)).all(axis=1))
 
 
 def _errors(

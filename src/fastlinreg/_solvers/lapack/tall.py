@@ -57,7 +57,12 @@ def _judged(
     while len(left) > 1:
         base = _Model(equations, ridges[left[0]], writer, Spec(scale=spec.scale))
         found = spectral.leave_one_out(
-            equations, base.factor, base.scaling_penalty, ridges[left] / base.ridge, tiles
+            equations,
+            base.factor,
+            base.scaling_penalty,
+            ridges[left] / base.ridge,
+            tiles,
+            spec.path,
         )
         scores[left[: len(found)]] = found
         left = left[max(len(found), 1) :]
