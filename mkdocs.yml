@@ -20,6 +20,7 @@ plugins:
         python:
           paths: [src]
           options:
+            allow_inspection: false # it would import kernels that this CPU may be unable to run
             docstring_style: numpy
             docstring_section_style: list
             filters: ["!^_"]
