@@ -112,6 +112,7 @@ class BuildKernels(build_ext):
     """Run Cython only when compiling, so that metadata and the sdist come at once."""
 
     def build_extensions(self) -> None:
+        self.parallel = self.parallel or os.cpu_count()  # an editable install drops such options
         translated = cythonize(
             self.extensions,
             build_dir="build/cython",
@@ -143,8 +144,5 @@ if __name__ == "__main__":
     setup(
         ext_modules=builds + others,
         cmdclass={"build_ext": BuildKernels},
-        options={
-            "bdist_wheel": {"py_limited_api": "cp311"} if STABLE_ABI else {},
-            "build_ext": {"parallel": os.cpu_count()},
-        },
+        options={"bdist_wheel": {"py_limited_api": "cp311"} if STABLE_ABI else {}},
     )

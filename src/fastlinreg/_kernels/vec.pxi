@@ -50,5 +50,12 @@ cdef inline double first_lane(vec v) noexcept nogil:
     return lanes_of(&v)[0]
 
 
+cdef inline void copy_vectors(vec* out, const vec* source, Py_ssize_t count) noexcept nogil:
+    """For a few. memcpy may move them in halves, and the next load of a whole one then stalls."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = source[i]
+
+
 cdef inline mask is_finite(vec a) noexcept nogil:
     return less(absolute(a), splat(INFINITY))

@@ -47,7 +47,7 @@ def warning_of(fit: Figures, exempt: Flags | None = None, advice: str = "") -> s
     if np.count_nonzero(status):
         troubled = status != Status.OK.value
         if exempt is not None:  # it may be the same for each candidate
-            troubled.reshape(-1, exempt.size)[:, exempt.ravel()] = False
+            troubled = (troubled.reshape(-1, exempt.size) > exempt.ravel()).ravel()
         if empty_series.ARE_EXPECTED.get():
             troubled &= fit._estimates.n_obs > 0
         if count := int(np.count_nonzero(troubled)):

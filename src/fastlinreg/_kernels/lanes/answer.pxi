@@ -371,11 +371,9 @@ cdef void fill_answer(
 
 
 cdef inline void store_as(integer* out, vec values) noexcept nogil:
-    cdef integer converted[LANES]
     cdef int lane
     for lane in range(LANES):
-        converted[lane] = <integer>lanes_of(&values)[lane]
-    memcpy(out, converted, sizeof(converted))
+        out[lane] = <integer>lanes_of(&values)[lane]
 
 
 cdef inline void scatter(
@@ -423,8 +421,8 @@ cdef inline void write_figures(
     cdef Py_ssize_t entry = entries[0]
     cdef bint in_order = entry >= 0
     cdef int lane
-    for lane in range(LANES):
-        in_order &= entries[lane] == entry + lane
+    for lane in range(1, LANES):  # one by one: a vector load would wait for the callers' stores
+        in_order = in_order and entries[lane] == entry + lane
     if in_order:
         prefetch(output.resid_norm + entry + WRITE_AHEAD)
         prefetch(output.unexplained + entry + WRITE_AHEAD)

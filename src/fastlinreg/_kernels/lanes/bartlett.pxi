@@ -124,8 +124,8 @@ cdef inline void add_consecutive(
     cdef vec* ring = b.ring
     cdef Py_ssize_t row, newest = b.newest, depth = b.depth
     cdef int j
-    memcpy(window, b.window, slots * sizeof(vec))
-    memcpy(meat, b.meat, triangle(slots) * sizeof(vec))
+    copy_vectors(window, b.window, slots)
+    copy_vectors(meat, b.meat, triangle(slots))
     for row in range(count):
         newest = newest + 1 if newest + 1 < depth else 0
         for j in range(slots):
@@ -133,8 +133,8 @@ cdef inline void add_consecutive(
             window[j] += score - ring[newest * slots + j]
             ring[newest * slots + j] = score
         add_window(slots, meat, window)
-    memcpy(b.window, window, slots * sizeof(vec))
-    memcpy(b.meat, meat, triangle(slots) * sizeof(vec))
+    copy_vectors(b.window, window, slots)
+    copy_vectors(b.meat, meat, triangle(slots))
     b.newest = newest
 
 

@@ -94,7 +94,7 @@ cdef inline int finish(
     cdef Solver* solver = &f.solver
     f.has_sums, f.lacks_rss = False, no_lanes()
     if is_small(&f.answer, model, ridge) and model.decays == (recent != NULL):
-        f.accurate = answer_small(&f.answer, model, rows, recent)
+        answer_small(&f.answer, model, rows, recent, 1, &f.accurate)
         return 0
     cdef const Summary* summary = merge_parts(f, &f.merged, rows)
     cdef const Summary* recent_summary = merge_parts(f, &f.recent, recent) if recent else NULL

@@ -13,7 +13,7 @@ cdef inline void multiply_tile(
 
     Call it with constant sizes: the loops over them then unroll, and the sums are registers.
     """
-    cdef num right[NUM_TILE]
+    cdef num right[NUM_TILE + 1]
     cdef num left
     cdef Py_ssize_t row
     cdef int i, j
@@ -39,9 +39,9 @@ cdef inline void centre_tile(
     Float64 and rows of weight 1 only.
     """
     cdef vec* origin = centring.origin + top  # read from memory, since registers run short
-    cdef vec means[NUM_TILE]
-    cdef num totals[NUM_TILE]
-    cdef num centred[NUM_TILE]
+    cdef vec means[NUM_TILE + 1]
+    cdef num totals[NUM_TILE + 1]
+    cdef num centred[NUM_TILE + 1]
     cdef Py_ssize_t row
     cdef int i, j
     for i in range(height):
@@ -71,7 +71,7 @@ cdef inline void multiply_band(
     num* columns, Py_ssize_t top, int height, Py_ssize_t count, num* gram,
     const Centring* centring, Ahead* ahead,
 ) noexcept nogil:
-    cdef num sums[NUM_TILE * NUM_TILE]
+    cdef num sums[(NUM_TILE + 1) * (NUM_TILE + 1)]
     cdef num* band = columns + top * STRIDE
     cdef Py_ssize_t side = 0
     cdef int i, j
@@ -103,6 +103,10 @@ cdef void cross_products(
     cdef Py_ssize_t top = 0, height
     while top < n_columns:
         height = n_columns - top
+        if not DOUBLE_DOUBLE and NUM_TILE == 3 and height == 4:
+            # These sums just fit 16 registers. A lone column's would each wait for the last.
+            multiply_band(columns, top, 4, count, gram, centring, &ahead)
+            return
         if height >= NUM_TILE:
             multiply_band(columns, top, NUM_TILE, count, gram, centring, &ahead)
         elif height == 1:

@@ -142,6 +142,30 @@ cdef inline vec stage_from(
     return lacking
 
 
+cdef inline void stage_plainly(
+    const char* at, Py_ssize_t stride, vec* sums, vec* values
+) noexcept nogil:
+    """The same for rows of weight 1, once each target has its shift."""
+    cdef vec shift = sums[TARGET_SHIFT]
+    cdef vec squares[4]
+    cdef int row
+    for row in range(STEP):
+        values[row] = load(at + row * stride) - shift
+        squares[row % 4] = fused(
+            values[row], values[row], squares[row % 4] if row >= 4 else splat(0)
+        )
+    sums[TARGET_SQUARES] += (squares[0] + squares[1]) + (squares[2] + squares[3])
+
+
+cdef inline bint is_plain_step(const PanelProduct* panels, Py_ssize_t step) noexcept nogil:
+    """Whether complete targets lie side by side as float64, in rows of weight 1."""
+    cdef bint plain = panels.adjacent and not panels.gaps and panels.block.rows.y.stretches.size == 8
+    cdef int row
+    for row in range(STEP):
+        plain &= panels.row_factors[step * STEP + row] == 1
+    return plain
+
+
 cdef inline bint is_adjacent(
     const PanelProduct* panels, Py_ssize_t target, Py_ssize_t top
 ) noexcept nogil:
@@ -243,6 +267,9 @@ cdef int multiply_panel(
     cdef const double* table
     cdef vec* sums
     cdef Py_ssize_t n_rows
+    cdef Py_ssize_t target, n_plain, stride = panels.block.rows.y.stretches.stride
+    cdef const char* at
+    cdef bint shifted = False
     cdef Coming ahead
     memset(panels.sums, 0, 2 * pairs * n_sums * sizeof(vec))
     for i in range(2 * pairs):
@@ -250,13 +277,21 @@ cdef int multiply_panel(
     for step in range((panels.block.rows.n_rows + STEP - 1) // STEP):
         table = panels.table + step * panels.n_columns * STEP
         n_rows = min(panels.block.rows.n_rows - step * STEP, STEP)
+        n_plain = 0
+        if is_plain_step(panels, step):
+            n_plain, shifted = count // (2 * LANES) if shifted else 0, True
         for i in range(pairs):
-            sums = panels.sums + 2 * i * n_sums
-            stage(panels, first, first + 2 * i * LANES, step, sums, values, weights)
-            stage(
-                panels, first, first + (2 * i + 1) * LANES, step, sums + n_sums, values + STEP,
-                weights + STEP,
-            )
+            sums, target = panels.sums + 2 * i * n_sums, first + 2 * i * LANES
+            if i < n_plain:
+                at = panels.adjacent + step * STEP * stride + 8 * target
+                stage_plainly(at, stride, sums, values)
+                stage_plainly(at + sizeof(vec), stride, sums + n_sums, values + STEP)
+            else:
+                stage(panels, first, target, step, sums, values, weights)
+                stage(
+                    panels, first, target + LANES, step, sums + n_sums, values + STEP,
+                    weights + STEP,
+                )
             sums += TARGET_PRODUCTS
             ahead = values_to_come(panels, first, step * pairs + i, pairs)
             multiply_table(table, panels.n_slots, values, sums, sums + n_sums, n_rows, ahead)

@@ -32,6 +32,10 @@ ctypedef struct Roller:
     Summary core
     Summary deviating  # the window of that track
     vec* deviations
+    # Only for plain windows (plain_windows.pxi):
+    bint is_plain
+    vec* prefixes
+    vec* cells
 
 
 cdef inline Summary suffix_at(const Track* track, Py_ssize_t index) noexcept nogil:
@@ -65,13 +69,12 @@ cdef void pack_track(
         memset(remainders_of(reducer, n), 0, roller.model.tile * STRIDE * sizeof(vec))
 
 
-cdef void append_row(
-    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
+cdef inline void append_inline(
+    Reducer* reducer, Summary one, const Summary* out, const Summary* s, const vec* decay,
     Py_ssize_t row,
 ) noexcept nogil:
-    """out = s, after any decay, and one row of the block."""
+    """out = s, after any decay, and one row of the block, which passes through `one`."""
     cdef const ModelView* model = reducer.model
-    cdef Summary one = roller.row
     cdef const Product* product
     cdef mask present = is_present(&reducer.block, row)
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
@@ -104,6 +107,13 @@ cdef void append_row(
         merge_into(&reducer.merger, out, s, &one, True, NULL)
 
 
+cdef void append_row(
+    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
+    Py_ssize_t row,
+) noexcept nogil:
+    append_inline(reducer, roller.row, out, s, decay, row)
+
+
 cdef int build_suffixes(
     Roller* roller, Track* track, Lanes* lanes, SignalTimer* timer
 ) except -1 nogil:
@@ -122,6 +132,9 @@ cdef int build_suffixes(
         count = min(stop, BLOCK_ROWS)
         stop -= count
         pack_track(roller, track, lanes, stop, count)
+        if roller.is_plain:
+            append_rows(&track.reducer, suffix_at(track, stop + count).count, count - 1, count, -1)
+            continue
         for row in range(count - 1, -1, -1):
             earlier = suffix_at(track, stop + row)
             append_row(roller, &track.reducer, &earlier, &later, NULL, row)
@@ -278,6 +291,9 @@ cdef int roll(Roller* roller, UnitLanes* units, uint8_t* needs, SignalTimer* tim
         lanes.start[lane] = roller.run[lane].first
         lanes.length[lane] = roller.run[lane].stop - roller.run[lane].first
     steps = longest(lanes)
+    if roller.is_plain:
+        mark_bits(needs, roll_plain(roller, units, timer), units.used, MORE_PRECISION)
+        return 0
     for step in range(steps):
         if model.decays and (step == 1 or (step > 0 and roller.tracks[ROWS].rows.clock != NULL)):
             factor = decay_factor_at(roller, step)
@@ -309,9 +325,7 @@ cdef int roll(Roller* roller, UnitLanes* units, uint8_t* needs, SignalTimer* tim
         if not DOUBLE_DOUBLE and unsafe == (1 << units.used) - 1:
             break
         hand_out(roller, units, ending)
-    for lane in range(units.used):
-        if (unsafe >> lane) & 1:
-            needs[lane] = RESIDUALS if DOUBLE_DOUBLE else MORE_PRECISION
+    mark_bits(needs, unsafe, units.used, RESIDUALS if DOUBLE_DOUBLE else MORE_PRECISION)
     return 0
 
 
@@ -377,6 +391,7 @@ def fit_runs(
         roller.deviations = <vec*>arena.take(view.tile * STRIDE * sizeof(vec))
     roller.starts = runs.starts
     roller.length = runs.length
+    make_plain_windows(roller, arena)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:

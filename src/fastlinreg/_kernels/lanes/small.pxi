@@ -9,9 +9,16 @@ cdef inline bint is_small(const Answer* answer, const ModelView* model, vec ridg
     )
 
 
+cdef inline void fix_constants(ModelView* model, int size, bint decays) noexcept nogil:
+    """Write what is_small() found into a copy of the model, where the compiler can see it."""
+    model.n_features = model.n_terms = size
+    model.tile, model.width, model.ranges, model.intercept = 1, size + 1, False, True
+    model.errors, model.decays = CLASSICAL, decays
+
+
 cdef inline void answer_as(
     int size, bint decays, const Answer* given, const ModelView* shared, const Parts* rows,
-    const Parts* recent_rows, mask* safe,
+    const Parts* recent_rows, Py_ssize_t at, mask* safe,
 ) noexcept nogil:
     cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
@@ -22,39 +29,47 @@ cdef inline void answer_as(
     cdef vec recent_memory[2 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
     cdef num scratch[2 * (MAX_SMALL + 1) * (MAX_SMALL + 1)]
     cdef vec sums[SUM_VARIANCES + MAX_SMALL + 1]
-    # What is_small() found, as constants for the compiler.
-    model.n_features = model.n_terms = size
-    model.tile, model.width, model.ranges, model.intercept = 1, size + 1, False, True
-    model.errors, model.decays = CLASSICAL, decays
+    fix_constants(&model, size, decays)
     answer.extras = False
-    a, merged = summary_at(&model, rows.first.count), summary_at(&model, memory)
+    answer.cells += at * answer.n_cells
+    a = summary_at(&model, rows.first.count + at * summary_size(&model))
+    merged = summary_at(&model, memory)
     merger.model = &model
     merger.gap = <num*>(memory + summary_size(&model))
     lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
     if decays or rows.second:
-        b = summary_at(&model, rows.second.count)
+        b = summary_at(&model, rows.second.count + at * summary_size(&model))
         merge_into(&merger, &merged, &a, &b, False, &rows.decay if decays else NULL)
     else:
         copy_moments(&model, &merged, &a)
     solve_inline(&solver, &merged, False, splat(0), decays)
-    safe[0] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
+    safe[at] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
     if decays:
         a = summary_at(&model, recent_rows.first.count)
         b = summary_at(&model, recent_rows.second.count)
         recent = summary_at(&model, recent_memory)
         merge_into(&merger, &recent, &a, &b, False, &recent_rows.decay)
         sum_decayed(&solver, &recent, sums, False, scratch, 1)
-        safe[0] &= is_decay_accurate(&solver, &recent, sums)
+        safe[at] &= is_decay_accurate(&solver, &recent, sums)
     fill_target(&answer, &solver, 0, &sums[0] if decays else NULL)
 
 
-cdef mask answer_small(
-    const Answer* answer, const ModelView* model, const Parts* rows, const Parts* recent
+cdef inline void answer_each(
+    int size, const Answer* answer, const ModelView* model, const Parts* rows, Py_ssize_t count,
+    mask* safe,
 ) noexcept nogil:
-    """As finish(), returning the lanes that are accurate."""
-    cdef mask safe = no_lanes()
+    cdef Py_ssize_t at
+    for at in range(count):  # gcc loses the constants if they are set outside the loop
+        answer_as(size, False, answer, model, rows, NULL, at, safe)
+
+
+cdef void answer_small(
+    const Answer* answer, const ModelView* model, const Parts* rows, const Parts* recent,
+    Py_ssize_t count, mask* safe,
+) noexcept nogil:
+    """As finish(), and tell which lanes are accurate. Without `recent`, take `count` summaries
+    that lie one after another, as their cells will."""
     if not DOUBLE_DOUBLE and recent:
-        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, &safe)
+        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, 0, safe)
     elif not DOUBLE_DOUBLE:
-        with_up_to_8(<int>model.n_terms, answer_as, False, answer, model, rows, recent, &safe)
-    return safe
+        with_up_to_8(<int>model.n_terms, answer_each, answer, model, rows, count, safe)

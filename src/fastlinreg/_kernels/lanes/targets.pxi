@@ -72,7 +72,7 @@ cdef inline void add_step(
 
 
 cdef inline void stage_again(
-    PanelProduct* panels, Py_ssize_t target, Py_ssize_t top, vec shift, vec* values
+    PanelProduct* panels, Py_ssize_t target, Py_ssize_t top, bint plain, vec shift, vec* values
 ) noexcept nogil:
     """As `stage` for complete targets, without its sums."""
     cdef const Source* y = &panels.block.rows.y
@@ -84,6 +84,11 @@ cdef inline void stage_again(
         at = panels.adjacent + top * stride + target * 8
     else:
         read_scattered(panels, y, target, top, values)
+    if plain:
+        for row in range(STEP):
+            values[row] = load(at + row * stride) - shift
+            prefetch(at + row * stride + 192)
+        return
     for row in range(STEP):
         factor = splat(panels.row_factors[top + row])
         values[row] = keep(~equal(factor, splat(0)), factor * (load(at + row * stride) - shift))
@@ -97,11 +102,12 @@ cdef int sum_panel_meat(
     cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots
     cdef Py_ssize_t n_rows = panels.block.rows.n_rows, n_vectors = (count + LANES - 1) // LANES
     cdef const vec* own
+    cdef bint plain
     for i in range(n_vectors):
         start_bartlett(meats.bartlett + i, splat(meats.bartlett[i].depth - 1))
         memset(meats.bartlett[i].meat, 0, triangle(slots) * sizeof(vec))
     for step in range((n_rows + STEP - 1) // STEP):
-        height = min(n_rows - step * STEP, STEP)
+        height, plain = min(n_rows - step * STEP, STEP), is_plain_step(panels, step)
         for j in range(slots):  # without an intercept, the first column is no part of the basis
             for row in range(STEP):
                 meats.orthonormal[j * STRIDE + row] = constant(
@@ -109,7 +115,7 @@ cdef int sum_panel_meat(
                 )
         for i in range(n_vectors):
             own = panels.sums + i * panels.n_sums
-            stage_again(panels, first + i * LANES, step * STEP, own[TARGET_SHIFT], values)
+            stage_again(panels, first + i * LANES, step * STEP, plain, own[TARGET_SHIFT], values)
             with_up_to_8(
                 <int>slots, add_step, meats.bartlett + i, meats.orthonormal, own + TARGET_PRODUCTS,
                 values, height,

@@ -106,7 +106,11 @@ cdef inline void start_cells(
 
 
 cdef inline void mark(uint8_t* needs, mask lanes, int used, int need) noexcept nogil:
-    cdef int lane, bits = lane_bits(lanes)
+    mark_bits(needs, lane_bits(lanes), used, need)
+
+
+cdef inline void mark_bits(uint8_t* needs, int bits, int used, int need) noexcept nogil:
+    cdef int lane
     if bits:
         for lane in range(used):
             if (bits >> lane) & 1:
