@@ -9,6 +9,7 @@ import fastlinreg as flr
 from fastlinreg import _kernels
 
 from . import data
+from .edges import report_edges
 from .extras import against
 from .measure import best_time, best_times, describe_machine, settle
 from .peers import columns_of
@@ -166,7 +167,7 @@ CHECKS = {"near": near, "growth": growth, "keys": keys, "careful": careful}
 
 
 def main():
-    options = command_line(__doc__, [*CHECKS, *SWEEPS, "kernels"]).parse_args()
+    options = command_line(__doc__, [*CHECKS, *SWEEPS, "edges", "kernels"]).parse_args()
     expect_singular_problems()
     report = Report(options.markdown)
     report.facts(describe_machine())
@@ -175,6 +176,8 @@ def main():
             report.checks(CHECKS[name].__doc__.rstrip("."), CHECKS[name]())
         elif name in SWEEPS:
             report_sweep(report, SWEEPS[name])
+        elif name == "edges":
+            report_edges(report)
         else:
             report_kernels(report)
 

@@ -255,5 +255,9 @@ class Packing:
         views: dict[str, Any] = {name: fields[name] for name in self.dtype.names or ()}
         return replace(self.like, **views)
 
+    def with_log_weights(self, record: bytes, total: np.float64) -> bytes:
+        at = self.dtype.fields["log_weights"][1]  # type: ignore[index]
+        return record[:at] + total.tobytes() + record[at + 8 :]
+
     def params_in(self, record: bytes) -> Floats:
         return np.frombuffer(record, np.float64, self.n_params)  # they come first

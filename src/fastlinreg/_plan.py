@@ -589,6 +589,8 @@ def one_call(spec: Spec, layout: RowLayout) -> tuple[Spec, OneCall] | None:
     if not layout.is_lone or any(isinstance(end, tuple) for end in spec.bounds or ()):
         return None
     spec, n = _choose_solver(spec, layout), _n_terms(spec, layout)
+    if layout.data.weights is not None and (spec.drop or layout.longest < n):
+        return None
     if layout.longest >= layout.n_features:
         plan = 0 < n <= _MAX_ONE_CALL_TERMS and _plan_small(spec, layout)
         return (spec, OneCall(plan[1], layout.data, False)) if plan else None

@@ -86,6 +86,47 @@ def test_same_outcome_as_the_long_way(kernel, options, rows, width, how, dtype):
         assert_array_equal(fit.predict(X), long.predict(X))
 
 
+WEIGHTS = {
+    "as they are": lambda w: w,
+    "strided": lambda w: np.repeat(w, 2)[::-2],
+    "one for all": lambda w: np.broadcast_to(w[0], w.shape),
+    "huge": lambda w: w * 1e30,
+    "a zero": lambda w: w * (w < w.max()),
+    "negative": lambda w: w - w.mean(),
+    "a gap": lambda w: np.where(w < w.max(), w, np.nan),
+    "infinite": lambda w: np.where(w < w.max(), w, np.inf),
+    "short": lambda w: w[1:],
+    "a column": lambda w: w[:, None],
+}
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8"])
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_weights_have_the_same_outcome_as_the_long_way(kernel, options, dtype):
+    _make_familiar(*ordinary((20, 3), seed=1), **options, weights=np.ones(20, dtype))
+    for rows in (2, 9, 300):
+        X, y = ordinary((rows, 3))
+        for how, spoil in WEIGHTS.items():
+            given = options | {"weights": spoil(np.linspace(0.5, 3, rows).astype(dtype))}
+            (fit, said), (long, long_said) = (
+                _outcome(way, X, y, given) for way in (flr.fit, LONG_WAY)
+            )
+            assert said == long_said, how
+            if long is not None:
+                assert_same_bits(fit, long)
+                assert_array_equal(fit._estimates.log_weights, long._estimates.log_weights)
+
+
+def test_weights_take_the_short_way_and_are_not_kept_alive():
+    (X, y), weights = ordinary((20, 6)), np.linspace(1, 2, 20)
+    _make_familiar(X, y, weights=weights)
+    assert flr.fit(X, y, weights=weights)._packed
+    assert flr.fit(X, y).loglik == LONG_WAY(X, y).loglik
+    watched = weakref.ref(weights)
+    del weights
+    assert watched() is None
+
+
 @pytest.mark.parametrize("shape", [(20, 1), (100, 5), (20, 100)])
 def test_the_short_way_is_taken_and_its_fit_is_whole(kernel, shape, tmp_path):
     X, y = ordinary(shape)

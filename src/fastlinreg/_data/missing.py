@@ -22,7 +22,9 @@ def refuse_missing(data: Data, labels: Labels, estimates: Estimates | None = Non
     """
     first_problem = 0
     if estimates is not None:
-        entry = estimates.status.tobytes().find(_NONFINITE)
+        status = estimates.status
+        is_clear = len(status) > _BLOCK_VALUES and status.max() < Status.NONFINITE  # spares a copy
+        entry = -1 if is_clear else status.tobytes().find(_NONFINITE)
         if entry < 0:
             return
         first_problem = entry // data.n_targets % data.n_problems

@@ -11,7 +11,7 @@ from .._core.grouping import Groups
 from .._core.typing import Floats, Ints, RowIndex
 from .._spec import Spec
 
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES, _LONG = 2**16, 4096
 # From so many targets, finding the gaps of each would take several times as long as the fit.
 _MOST_TARGETS_UNASKED = 15
 
@@ -43,7 +43,7 @@ def sum_log_weights(
         alike = isinstance(weights, Array) and not any(weights.values.strides[: weights.row_axis])
         count = min(data.n_problems, 1) if alike and not drop else data.n_problems
         sums = np.zeros((data.n_problems, data.n_targets))
-        sums += _of_stack(logs, count, n_positions, step, spec.threads)
+        sums += _of_stack(partial(logs, summed=True), count, n_positions, step, spec.threads)
         return sums.ravel()
     sums = np.zeros(
         (len(own[0]) if n_obs is None else len(n_obs) // max(data.n_targets, 1), data.n_targets)
@@ -56,12 +56,21 @@ def sum_log_weights(
     return sums.ravel()
 
 
-def _logs(data: Data, order: RowIndex | None, drop: bool, some: slice, part: slice) -> Floats:
+def _logs(
+    data: Data, order: RowIndex | None, drop: bool, some: slice, part: slice, summed: bool = False
+) -> Floats:
+    """If they are only to be ``summed`` over the rows, there may be fewer."""
     assert data.weights is not None
     rows: Pick = part if order is None else order[part]
     logs = data.weights.read(some, rows)
-    if not 0 < logs.min(initial=1) <= logs.max(initial=1) < np.inf:
+    least, most = logs.min(initial=1), logs.max(initial=1)
+    if not 0 < least <= most < np.inf:
         logs[~((logs > 0) & (logs < np.inf))] = 1
+    elif summed and not drop and logs.shape[1] > _LONG and 1e-18 < least <= most < 1e18:
+        # A product of 16 such weights stays in range, and costs less than their logarithms.
+        whole = logs.shape[1] // 16 * 16
+        products = logs[:, :whole].reshape(len(logs), 16, whole // 16, -1).prod(axis=1)
+        logs = np.concatenate([products, logs[:, whole:]], axis=1)
     np.log(logs, out=logs)
     if not drop:
         return logs

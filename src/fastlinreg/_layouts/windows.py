@@ -153,15 +153,10 @@ class WindowLayout(RowLayout):
         if not self._lag and offsets[-1] == n_rows:
             return None
         if self.runs.step_starts is None:
-            sizes = np.diff(offsets)
-            first = np.minimum(sizes, self._lag)
-            lacking = np.repeat(
-                np.tile([True, False], len(sizes)), np.c_[first, sizes - first].ravel()
-            )
+            without = self._first_rows(np.minimum(np.diff(offsets), self._lag), otherwise=True)
         else:
             lacking = np.repeat(self._steps_without_window(), np.diff(self._step_ends, prepend=-1))
-        without = np.ones(n_rows, np.bool_)
-        without[slice(len(lacking)) if self._order is None else self._order] = lacking
+            without = self._by_row(lacking, otherwise=True)
         return (
             np.flatnonzero(without)[:, None] * self.n_targets + np.arange(self.n_targets)
         ).ravel()
@@ -202,19 +197,35 @@ class WindowLayout(RowLayout):
         """The entries that fail only because their window is still filling."""
         if not estimates.status.any():
             return None
-        order = self._order
         status = estimates.status.reshape(self.data.n_rows, -1)
-        failed = np.asarray(status.any(axis=1))
-        positions = np.flatnonzero(failed if order is None else failed[order])
-        rows = self._rows_at(positions)
-        group_starts, starts, stops = self._bounds(positions)
-        filling = (stops <= group_starts) | (
-            (starts == group_starts) & (stops - starts < (self.windows.length or np.inf))
-        )
-        n_obs = estimates.n_obs.reshape(status.shape)[rows]
-        too_few = (status[rows] == Status.TOO_FEW_ROWS) | (
-            (status[rows] == Status.RANK_DEFICIENT) & (n_obs < estimates.params.shape[1])
-        )
-        exempt = np.zeros(status.shape, np.bool_)
-        exempt[rows] = too_few & filling[:, None]
-        return exempt.ravel()
+        exempt = status == Status.TOO_FEW_ROWS.value
+        singular = np.flatnonzero(status == Status.RANK_DEFICIENT.value)
+        exempt.flat[singular] = estimates.n_obs[singular] < estimates.params.shape[1]
+        exempt &= self._first_rows(self._n_filling(), otherwise=False)[:, None]
+        return np.asarray(exempt.ravel())
+
+    def _n_filling(self) -> Ints:
+        """For each group: how many of its windows are still filling. They come first."""
+        starts, length = self._offsets[:-1], self.windows.length or 2**31
+        if self.runs.step_starts is None:
+            return np.minimum(np.diff(self._offsets), min(self._lag + length - 1, 2**31))
+        low, high = starts.copy(), self._offsets[1:].copy()
+        while len(at := np.flatnonzero(low < high)):  # bisection
+            middle = (low[at] + high[at]) // 2
+            first, start, stop = self._bounds(middle)
+            filling = (stop <= first) | ((start == first) & (stop - start < length))
+            low[at], high[at] = np.where(filling, [middle + 1, high[at]], [low[at], middle])
+        return low - starts
+
+    def _first_rows(self, counts: Ints, otherwise: bool) -> Flags:
+        """Mark so many rows at the start of each group."""
+        lengths = np.c_[counts, np.diff(self._offsets) - counts].ravel()
+        return self._by_row(np.repeat(np.tile([True, False], len(counts)), lengths), otherwise)
+
+    def _by_row(self, of_positions: Flags, otherwise: bool) -> Flags:
+        """Rows without a key or a time have no position, and get ``otherwise``."""
+        if self._order is None and len(of_positions) == self.data.n_rows:
+            return of_positions
+        flags = np.full(self.data.n_rows, otherwise)
+        flags[slice(len(of_positions)) if self._order is None else self._order] = of_positions
+        return flags

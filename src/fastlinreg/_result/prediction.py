@@ -170,7 +170,7 @@ class _Evaluator:
         def view(output: Floats) -> Floats:
             return output[block].swapaxes(0, 1) if self.paired else output[block]
 
-        params, mean = of_block(self.params), view(self.mean)
+        params, mean, constant = of_block(self.params), view(self.mean), self.constant
         with np.errstate(all="ignore"):
             origin = None if self.origin is None else of_block(self.origin)
             if self.sparse and isinstance(points.design, Sparse):
@@ -179,8 +179,13 @@ class _Evaluator:
                 )
             else:
                 terms = self._terms(problems if points.stacked else ALL, rows, origin)
-                _combine(terms, params[..., self.constant :], mean)
-            if self.constant:
+                if constant and terms.shape[1] == 1 and params.shape[1] > params.shape[2]:
+                    # With many targets, a column of ones is cheaper than a second pass.
+                    ones, constant = np.ones((*terms.shape[:-1], 1)), 0
+                    _combine(np.concatenate([ones, terms], axis=-1), params, mean)
+                else:
+                    _combine(terms, params[..., constant:], mean)
+            if constant:
                 mean += params[:, None, :, 0]
             if self.effects:
                 own = (rows, None, None) if self.paired else (None, rows, None)

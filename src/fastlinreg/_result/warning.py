@@ -47,7 +47,8 @@ def warning_of(fit: Figures, exempt: Flags | None = None, advice: str = "") -> s
     if np.count_nonzero(status):
         troubled = status != Status.OK.value
         if exempt is not None:  # it may be the same for each candidate
-            troubled = (troubled.reshape(-1, exempt.size) > exempt.ravel()).ravel()
+            by_candidate = troubled.reshape(-1, exempt.size)
+            np.greater(by_candidate, exempt.ravel(), out=by_candidate)  # and not exempt
         if empty_series.ARE_EXPECTED.get():
             troubled &= fit._estimates.n_obs > 0
         if count := int(np.count_nonzero(troubled)):

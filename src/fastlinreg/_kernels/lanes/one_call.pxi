@@ -4,6 +4,11 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
 
+cdef inline void point_stretch(Stretch* stretch, const Py_buffer* array) noexcept:
+    stretch.values = <const char*>array.buf
+    stretch.stride, stretch.stop = array.strides[0], array.shape[0]
+
+
 @cython.final
 cdef class Prepared:
     """Fits arrays of the type and the columns of `rows`, whose pointers it overwrites.
@@ -30,10 +35,14 @@ cdef class Prepared:
         cdef const RowsView* view = &rows.view
         if (
             view.X.first_stretch or view.y.first_stretch or view.y.n_columns != 1 or view.stacked
-            or view.weighted or view.order or view.codes or view.X.columns.count > 1
+            or view.order or view.codes or view.X.columns.count > 1
             or view.X.stretches.mask or view.y.stretches.mask or model.view.errors == HAC
+            or view.weighted and (
+                view.weights.first_stretch or view.weights.n_columns != 1
+                or view.weights.stretches.mask
+            )
         ):
-            raise ValueError("expected one problem in two plain arrays")
+            raise ValueError("expected one problem in plain arrays")
         self.rows, self.model, self.output, self.record = rows, model, output, record
         self.arena, self.is_wide = Arena(), is_wide
         make_units(&self.units, (range(1), None, None, None), &model.view, view, 1, &output.view)
@@ -45,24 +54,26 @@ cdef class Prepared:
         make_finisher(&self.finisher, &model.view, &output.view, self.arena)
         self.row_pass.lanes = &self.units.lanes
 
-    def fit(self, X, y):
+    def fit(self, X, y, weights):
         """Return a copy of the record, or None if the fit is not accurate or not as usual.
 
         The caller has checked the arrays' types, which the buffers do not tell cheaply.
         """
-        cdef Py_buffer features, target
-        PyObject_GetBuffer(X, &features, PyBUF_STRIDES)
+        cdef Py_buffer buffers[3]
+        cdef int at, held = 0
         try:
-            PyObject_GetBuffer(y, &target, PyBUF_STRIDES)
-            try:
-                if self.point_at(&features, &target) and self.solve():
-                    return (<const char*>&self.record[0])[:self.record.shape[0]]
-            finally:
-                PyBuffer_Release(&target)
+            while held < 2 + self.rows.view.weighted:
+                PyObject_GetBuffer(
+                    X if held == 0 else y if held == 1 else weights, buffers + held, PyBUF_STRIDES
+                )
+                held += 1
+            if self.point_at(buffers, buffers + 1, buffers + 2) and self.solve():
+                return (<const char*>&self.record[0])[:self.record.shape[0]]
         finally:
-            PyBuffer_Release(&features)
+            for at in range(held):
+                PyBuffer_Release(buffers + at)
 
-    cdef bint point_at(self, const Py_buffer* X, const Py_buffer* y) noexcept:
+    cdef bint point_at(self, const Py_buffer* X, const Py_buffer* y, const Py_buffer* w) noexcept:
         cdef RowsView* view = &self.rows.view
         if not (
             y.ndim == 1 and 1 <= X.ndim <= 2 and 0 < X.shape[0] == y.shape[0] <= LONG_ROWS
@@ -70,9 +81,13 @@ cdef class Prepared:
             and X.itemsize == view.X.stretches.size and y.itemsize == view.y.stretches.size
         ):
             return False
-        view.n_rows = view.n_positions = view.X.stretches.stop = view.y.stretches.stop = y.shape[0]
-        view.X.stretches.values, view.X.stretches.stride = <const char*>X.buf, X.strides[0]
-        view.y.stretches.values, view.y.stretches.stride = <const char*>y.buf, y.strides[0]
+        if view.weighted:
+            if w.ndim != 1 or w.shape[0] != y.shape[0] or w.itemsize != view.weights.stretches.size:
+                return False
+            point_stretch(view.weights.stretches, w)
+        view.n_rows = view.n_positions = y.shape[0]
+        point_stretch(view.X.stretches, X)
+        point_stretch(view.y.stretches, y)
         view.X.columns.strides[0] = X.strides[1] if X.ndim == 2 else X.itemsize
         return True
 

@@ -41,7 +41,8 @@ def affordable_steps(layout: RowLayout) -> float:
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
     """Takes all of the problems, or none."""
-    steps_left = max(affordable_steps(layout), _FEWEST_STEPS) * layout.n_targets
+    # Giving up at about the time of a factor costs at most twice the better of the two.
+    steps_left = max(3 * affordable_steps(layout), _FEWEST_STEPS) * layout.n_targets
 
     def report(steps: int) -> None:
         nonlocal steps_left

@@ -20,7 +20,9 @@ class OneCall:
 
     def __init__(self, spec: Spec, data: Data, is_wide: bool) -> None:
         job = Job(data, spec)
-        self.packing = Packing(Estimates.allocate(1, job.terms, spec))
+        like = Estimates.allocate(1, job.terms, spec)
+        like.log_weights = None if data.weights is None else np.zeros(1)
+        self.packing = Packing(like)
 
         def prepared(precision: Any) -> Any:
             record = bytearray(self.packing.dtype.itemsize)
@@ -33,15 +35,22 @@ class OneCall:
         self.exact = None if is_wide else prepared("double_double")
         self.free_rows = 0 if is_wide else most_free_rows(job.width)
 
-    def solve(self, X: AnyArray, y: AnyArray) -> bytes | None:
+    def solve(self, X: AnyArray, y: AnyArray, weights: AnyArray | None) -> bytes | None:
         """The packed estimates; None if the usual routes must see to it."""
-        found: bytes | None = self.rough(X, y) if self.rough and y.size > self.free_rows else None
-        return found or (self.exact and self.exact(X, y))
+        if weights is not None and not (weights.size and weights.min() > 0):
+            return None
+        is_long = self.rough and y.size > self.free_rows
+        found: bytes | None = self.rough(X, y, weights) if is_long else None
+        found = found or (self.exact and self.exact(X, y, weights))
+        if found and weights is not None:
+            return self.packing.with_log_weights(found, np.log(weights, dtype=np.float64).sum())
+        return found
 
 
 def _without_values(data: Data) -> Data:
     """A solver must not keep the caller's arrays alive."""
-    assert isinstance(data.X, Array)
-    assert isinstance(data.y, Array)
-    X, y = (Array(np.zeros_like(one.values), 0) for one in (data.X, data.y))
-    return replace(data, X=X, y=y)
+    given: dict[str, Any] = {"X": data.X, "y": data.y, "weights": data.weights}
+    zeros: dict[str, Any] = {
+        name: Array(np.zeros_like(one.values), 0) for name, one in given.items() if one is not None
+    }
+    return replace(data, **zeros)
