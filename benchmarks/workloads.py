@@ -133,7 +133,7 @@ def constrained_targets(name, must, m, n, count, **options):
 def ridge_list(name, must, m, n, candidates, *targets):
     count = math.prod(targets)
     size = f"{dimensions(m, n)}, {f'{count:,} targets, ' * bool(targets)}{candidates} ridges"
-    flops = 2 * gram_flops(m, n) + 2 * m * n * (candidates * (count + 1) + count)
+    flops = 2 * gram_flops(m, n) + 2 * m * n * (candidates + 2 * count)
     make = partial(data.correlated, m, n, targets)
     return penalised(name, must, size, make, flops, ridge=np.geomspace(0.1, 1e4, candidates))
 
@@ -143,7 +143,8 @@ def descent(name, must, steps, *shape):
         return data.regression(*shape) | {"learning_rate": RATE, "max_iter": steps, "tol": 0}
 
     problems, m, n = (1, *shape)[-3:]
-    flops = problems * min(gram_flops(m, n) + steps * 2 * n**2, steps * 4 * m * n)
+    on_summary = min(steps * 2 * n**2, math.log2(steps) * n**3)  # by steps, or by squaring
+    flops = problems * min(gram_flops(m, n) + on_summary, steps * 4 * m * n)
     size = f"{dimensions(*shape)}, {steps} steps"
     return Workload(name, size, must, make, "gradient_descent", flops)
 

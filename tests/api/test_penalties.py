@@ -420,8 +420,13 @@ def test_plot_path_draws_coefficients_and_error_against_the_penalty():
     [{}, {"intercept": False}, {"scale": "standard"}, {"weights": 1 + np.arange(300) % 7}],
 )
 @pytest.mark.parametrize("noise", [1e-7, 0.3, 30])
-def test_many_targets_choose_as_if_every_ridge_were_scored(options, noise):
+@pytest.mark.parametrize("uneven", [False, True])
+def test_many_targets_choose_as_if_every_ridge_were_scored(options, noise, uneven):
     X, y = ordinary((300, 12), (40,), noise=noise)
+    if uneven:  # rows of high leverage, and targets that want every size of ridge
+        rng = np.random.default_rng(0)
+        X[:5] *= 10
+        y += rng.standard_t(2, y.shape) * np.geomspace(1e-3, 1e3, 40)
     X, y, ridges = X + 50, y + 1e3, np.geomspace(1e-2, 1e5, 15)
     fit = quietly(flr.fit, X, y, ridge=ridges, solver="lapack", **options)
     path = quietly(flr.fit, X, y, ridge=ridges, solver="lapack", path=True, **options)

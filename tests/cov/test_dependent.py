@@ -204,6 +204,25 @@ def test_long_problems_agree_with_lapack_on_any_threads(kernel, kind, n_keys, ta
     assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
 
 
+@pytest.mark.parametrize("lags", [0, 1, 7, 150, 700])
+@pytest.mark.parametrize(("m", "n"), [(4100, 1), (50_003, 2), (21_000, 9)])
+def test_a_long_series_has_every_lagged_product_once(kernel, m, n, lags):
+    """It is cut across threads and lanes, and so are the gaps and the outliers."""
+    rng = np.random.default_rng(m)
+    X, noise = rng.normal(size=(m, n)), rng.standard_t(2, size=m + 3)
+    y = np.where(rng.random(m) < 0.05, np.nan, np.convolve(noise, [1, 1, 1, 1], "valid"))
+    options = {"cov_type": "hac", "lags": lags, "small_sample": "none", "missing": "drop"}
+    A = np.c_[np.ones(m), X] * ~np.isnan(y)[:, None]
+    pseudo = np.linalg.pinv(A)
+    scores = pseudo * np.nan_to_num(y - A @ (pseudo @ np.nan_to_num(y)))
+    variances = np.square(scores).sum(axis=1)
+    for lag in range(1, lags + 1):
+        variances += 2 * (1 - lag / (lags + 1)) * (scores[:, lag:] * scores[:, :-lag]).sum(axis=1)
+    assert_allclose(flr.fit(X, y, **options).stderr, np.sqrt(variances), rtol=1e-9)
+    twice = np.r_[X[::-1], X], np.r_[y[::-1], y], np.repeat([0, 1], m)
+    assert_allclose(flr.fit_groups(*twice, **options).stderr, [np.sqrt(variances)] * 2, rtol=1e-9)
+
+
 @pytest.mark.parametrize("kind", ["one way", "driscoll-kraay"])
 def test_long_problems_need_no_sort(kernel, kind):
     """Timestamps, missing keys, and more columns than one vector holds."""

@@ -18,7 +18,7 @@ _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
 def window_sums(scores: Floats, lags: int) -> Floats:
     """The sum of each lags + 1 consecutive rows."""
     count, done, length = len(scores) - lags, 1, 1
-    total = scores[:count].copy("K")
+    total = scores[:count].copy()
     while lags:  # `scores` holds the sums of `length` rows, which doubles
         if lags & 1:
             total += scores[done : done + count]
@@ -62,15 +62,13 @@ class BartlettSum:
             self._recent = scores[-1:].copy()
             return
         places = self.lags + gaps.cumsum()
-        grid = np.zeros((places[-1] + 1, scores.shape[1]), order="F")  # for long inner loops
+        grid = np.zeros((places[-1] + 1, scores.shape[1]))
         grid[: self.lags + 1] = self._recent
         if not gaps[1:].all():
             firsts = np.flatnonzero(np.diff(places, prepend=-1))
             places, scores = places[firsts], np.add.reduceat(scores, firsts)
         is_run = places[-1] - places[0] == len(places) - 1
-        grid[slice(places[0], None) if is_run else places] = scores
-        if places[0] == self.lags:
-            grid[self.lags] += self._recent[-1]
+        grid[slice(places[0], None) if is_run else places] += scores
         closed = window_sums(grid[:-1], self.lags)
         self._total += closed.T @ closed
         self._recent = grid[-self.lags - 1 :].copy()

@@ -4,6 +4,7 @@
 # that has a lane to itself adds its cells to the meat as they close. A long problem is cut across
 # lanes and threads, wherever its cells lie, so each piece only lists its cells in a table. If it
 # has few cells beside its rows, those need no order: each is added to its cell's row of the table.
+# If each row is a period, the pieces overlap instead (sum_with_overlaps).
 
 from libc.string cimport memmove
 

@@ -331,6 +331,30 @@ cdef int add_residual_sums(
     return 0
 
 
+cdef int sum_with_overlaps(
+    ResidualPass* residuals, Reducer* reducer, const Solver* solver, const Lanes* lanes,
+    Py_ssize_t lags, Py_ssize_t stop, vec* spare, SignalTimer* timer,
+) except -1 nogil:
+    """Newey-West sums of the pairs of rows that begin in each lane's: those of its rows and the
+    next `lags`, less those of the next alone."""
+    cdef Lanes longer = lanes[0], beyond = lanes[0]
+    cdef Py_ssize_t j, count = solver.model.tile * residuals.n_sums
+    cdef int lane, turn
+    for lane in range(LANES):
+        beyond.start[lane] = lanes.start[lane] + lanes.length[lane]
+        beyond.length[lane] = min(lags, stop - beyond.start[lane])
+        longer.length[lane] += beyond.length[lane]
+    for turn in range(2):
+        for j in range(solver.model.tile):
+            start_bartlett(residuals.bartlett + j, splat(lags))
+        add_residual_sums(residuals, reducer, solver, &longer if turn else &beyond, timer)
+        if not turn:
+            copy_vectors(spare, residuals.sums, count)
+    for j in range(count):
+        residuals.sums[j] -= spare[j]
+    return 0
+
+
 cdef inline mask are_residual_sums_accurate(
     const ResidualPass* residuals, const Solver* solver
 ) noexcept nogil:

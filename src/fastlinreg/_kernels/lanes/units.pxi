@@ -309,12 +309,15 @@ cells_in_sums = SUM_CELLS  # where a target's sums count its cells; they end wit
 
 def residual_sums(
     Rows rows not None, Model model not None, Output output not None,
-    const double[:, ::1] record, span, double[:, :, ::1] cells=None,
+    const double[:, ::1] record, span, double[:, :, ::1] cells=None, Py_ssize_t lags=0,
+    Py_ssize_t stop=0,
 ):
     """Return the sums of a second pass over one span of a unit, given the whole unit's summary.
 
     Clustered and HAC errors list their `cells` (tile, 1 + rows, 2 + terms) in place of the meat.
-    With periods in any order, they add to those of a table with a row for each.
+    With periods in any order, they add to those of a table with a row for each. Rows that are each
+    a period need no table: given the `lags` and where the unit's rows `stop`, the meat is that of
+    the pairs of rows whose first lies in the span.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
@@ -327,6 +330,8 @@ def residual_sums(
     cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t j
     cdef int lane
+    cdef vec* spare = NULL
+    cdef bint overlaps = view.errors == HAC and cells is None
     make_units(&units, span, view, &rows.view, rows.view.y.n_columns, &output.view)
     if units.spans.count != 1:
         raise ValueError("expected one span")
@@ -337,11 +342,18 @@ def residual_sums(
     make_residual_pass(&residuals, view, output.view.root != NULL, arena)
     take_units(&units, &rows.view, 0)
     spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
-    if view.errors == HAC:
+    if overlaps:
+        if rows.view.periods or rows.view.codes or lags < 0 or not (
+            units.lanes.start[0] + units.lanes.length[0] <= stop <= rows.view.n_positions
+        ):
+            raise ValueError("these rows need a table of cells")
+        make_room_for_cells(&residuals, view, lags, arena)
+        spare = <vec*>arena.take(view.tile * residuals.n_sums * sizeof(vec))
+    elif view.errors == HAC:
         shape = view.tile, units.lanes.length[0] + 1, view.n_terms + 2
         if rows.view.codes:
             shape = view.tile, rows.view.n_codes, scattered_width(view.n_terms + 1)
-        if cells is None or (cells.shape[0], cells.shape[1], cells.shape[2]) != shape:
+        if (cells.shape[0], cells.shape[1], cells.shape[2]) != shape:
             raise ValueError("the table of cells belongs to another span")
         make_room_for_cells(&residuals, view, 0, arena)
         for j in range(view.tile):
@@ -353,8 +365,11 @@ def residual_sums(
         for lane in range(LANES):
             read_record(view, &summary, lane, &record[0, 0])
         solve(&solver, &summary, take_penalties(&solver, &units, &output.view), True)
-        add_residual_sums(&residuals, &reducer, &solver, &parts, &timer)
-        for j in range(view.tile if residuals.bartlett else 0):
+        if overlaps:
+            sum_with_overlaps(&residuals, &reducer, &solver, &parts, lags, stop, spare, &timer)
+        else:
+            add_residual_sums(&residuals, &reducer, &solver, &parts, &timer)
+        for j in range(view.tile if cells is not None and residuals.bartlett else 0):
             lanes_of(residuals.sums + j * residuals.n_sums + SUM_CELLS)[0] = join_lists(
                 residuals.bartlett + j, &parts
             )

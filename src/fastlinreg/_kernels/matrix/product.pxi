@@ -4,6 +4,7 @@ cdef enum:
     DEPTH = 64  # terms summed before a total is settled
     TILE_ROWS = TILE - 1
     TILE_VECTORS = 2
+    FLOAT64_ROWS = 6  # whose sums with TILE - 1 vectors stay in registers
     FLOAT64_DEPTH = 128  # rows of the right side that stay in the first cache
 
 
@@ -92,7 +93,7 @@ cdef inline void add_float64_tile(
     const double* left, Py_ssize_t stride, const vec* right, Py_ssize_t depth, double* out,
     Py_ssize_t out_stride, Py_ssize_t count, int height, int vectors,
 ) noexcept nogil:
-    cdef vec sums[(TILE + 1) * (TILE - 1)]
+    cdef vec sums[FLOAT64_ROWS * (TILE - 1)]
     cdef Py_ssize_t d, i, v
     for i in range(height * (TILE - 1)):
         sums[i] = splat(0)
@@ -119,6 +120,8 @@ def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::
     cdef Arena arena = Arena()
     cdef vec* right = <vec*>arena.take(sizeof(vec) * FLOAT64_DEPTH * (TILE - 1))
     cdef Py_ssize_t stage, strip, start, depth, top, d, j, v
+    cdef const double* left
+    cdef double* corner
     cdef SignalTimer timer = SignalTimer(0)
     with nogil:
         for strip in range((q + width - 1) // width):
@@ -133,22 +136,22 @@ def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::
                         )
                 top, j = 0, strip * width
                 while top < p:
-                    if q - j <= LANES and top + TILE + 1 <= p:
+                    left, corner = &a[top, start], &out[top, j]
+                    if top + 2 <= p < top + FLOAT64_ROWS:
+                        add_float64_tile(left, stride, right, depth, corner, q, q - j, 2, TILE - 1)
+                        top += 2
+                        continue
+                    if top + FLOAT64_ROWS > p:
+                        add_float64_tile(left, stride, right, depth, corner, q, q - j, 1, TILE - 1)
+                        top += 1
+                        continue
+                    if q - j <= LANES:
                         add_float64_tile(
-                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, TILE + 1,
-                            1,
+                            left, stride, right, depth, corner, q, q - j, FLOAT64_ROWS, 1
                         )
-                        top += TILE + 1
-                    elif top + TILE + 1 <= p:
-                        add_float64_tile(
-                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, TILE + 1,
-                            TILE - 1,
-                        )
-                        top += TILE + 1
                     else:
                         add_float64_tile(
-                            &a[top, start], stride, right, depth, &out[top, j], q, q - j, 1,
-                            TILE - 1,
+                            left, stride, right, depth, corner, q, q - j, FLOAT64_ROWS, TILE - 1
                         )
-                        top += 1
+                    top += FLOAT64_ROWS
                 check_signals(&timer, TILE * depth * p)

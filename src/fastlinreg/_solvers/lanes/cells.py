@@ -19,6 +19,7 @@ Pass = Callable[[int, Floats], Floats]
 Cells = Iterator[list[tuple[AnyArray, Floats]]]
 
 _MOST_TABLES = 16
+_ROWS_FOR_A_LAG = 16  # in a piece, for its lanes to overlap by less than they hold
 
 
 def sums_of_cells(
@@ -35,11 +36,16 @@ def sums_of_cells(
         return all_sums[at]
 
     all_sums: dict[int, Floats] = {}
+    has_no_periods = job.groups is None or job.groups.periods is None
     totals, lower = [], np.tril_indices(slots)
     for unit in range(len(records)):
         numbers = np.flatnonzero(owners == unit).tolist()
         problem, tile = divmod(pieces.units[numbers[0]], job.n_tiles)
         lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
+        if has_no_periods and _ROWS_FOR_A_LAG * lags <= lengths[numbers[0]]:
+            own, record = pieces.take(np.array(numbers)), records[unit : unit + 1]
+            totals.append(_overlapping(job, own, lags, output, kernels, record))
+            continue
         meats = [BartlettSum(lags, slots) for _ in range(job.tile)]
         if job.groups and job.groups.n_unsorted:
             cells = _scattered(job, numbers, pass_over, job.groups.n_unsorted)
@@ -54,6 +60,22 @@ def sums_of_cells(
             total[:, -len(lower[0]) :] = [meat.meat()[lower] for meat in meats]
         totals.append(total.ravel())
     return np.array(totals)
+
+
+def _overlapping(
+    job: Job, pieces: Spans, lags: int, output: Output, kernels: LaneKernels, record: Floats
+) -> Floats:
+    """Where each row is a period, the threads sum the meat themselves."""
+    assert pieces.stops is not None
+    stop = int(pieces.stops[-1])
+
+    def of_piece(own: slice) -> list[float]:
+        piece = pieces.take(own)
+        return kernels.residual_sums(job.rows, job.model, output, record, piece, None, lags, stop)
+
+    sums = _parallel.run(of_piece, _parallel.slices(len(pieces.units), 1), job.spec.threads)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.sum(sums, axis=0))
 
 
 def _listed(job: Job, numbers: list[int], pass_over: Pass, lengths: Ints, at_count: int) -> Cells:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from ... import _parallel
-from ..._core.data import EPS
+from ..._core.data import ALL, EPS, Pick
 from ..._core.typing import Flags, Floats
 from ..._data.source.dense import Columns
 from ..._data.source.passes import in_waves
@@ -62,8 +62,12 @@ def leave_one_out(
         with np.errstate(all="ignore"):
             for tile, own, kept in zip(tiles, projections, contenders, strict=True):
                 y = tile.block(part, FLOAT64)[0]
-                sums.append(np.full((len(filters), tile.count), np.inf))
-                sums[-1][kept] = _errors(columns, y, own, filters[kept], gaps[kept] ** -2)
+                sums.append(np.zeros((len(filters), tile.count)))
+                for at in _candidates_and_targets(kept):
+                    some, targets = at
+                    sums[-1][at] = _errors(
+                        columns, y[:, targets], own[:, targets], filters[some], gaps[some] ** -2
+                    )
         return np.hstack(sums), gaps.min(axis=1)
 
     @np.errstate(all="ignore")
@@ -74,39 +78,94 @@ def leave_one_out(
         cross = multiply(cross, transposed(root), threads)
         return multiply(rotation.T[None], transposed(cross[:1]), threads)[0], squares
 
+    @np.errstate(all="ignore")
+    def screened() -> list[Floats]:
+        screens = [
+            _Screen(own, total, filters, shares, len(basis.rows))
+            for own, total in zip(projections, squares, strict=True)
+        ]
+
+        @np.errstate(all="ignore")
+        def survey(part: slice) -> tuple[list[Floats], Floats]:
+            columns = np.ascontiguousarray(in_basis(part))
+            gaps = gaps_of(columns)
+            return [
+                screen.sums(columns, tile.block(part, FLOAT64)[0], gaps**-2)
+                for screen, tile in zip(screens, tiles, strict=True)
+            ], np.c_[gaps.min(axis=1), gaps.max(axis=1)]
+
+        totals, ends = [np.zeros(1)] * len(tiles), []
+        for sums, own_ends in in_waves(survey, pieces, threads):
+            totals = list(map(np.add, totals, sums))
+            ends.append(own_ends)
+        return [
+            screen.known(total, np.hstack(ends), _MARGIN * error)
+            for screen, total in zip(screens, totals, strict=True)
+        ]
+
     to_basis, threads = float64_product(root[0].T, rotation), equations.threads
     projections, squares = zip(*_parallel.run(project, tiles, threads), strict=True)
-    found, least = np.zeros(1), np.ones(1)
     height = max(_ROWS, 2**17 // (basis.width + min(len(filters) * tiles[0].count, 4 * _WIDTH)))
     n_pieces = 8 * -(-len(basis.rows) // (8 * height))  # which threads share evenly
     pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
-    contenders = [np.ones(len(filters), np.bool_)] * len(tiles)
-    if not all_wanted and sum(tile.count for tile in tiles) >= basis.width:  # which repays a pass
-        gaps = np.hstack(_parallel.run(lambda part: gaps_of(in_basis(part)), pieces, threads))
-        contenders = [
-            _may_win(*own, filters, shares, gaps, _MARGIN * error)
-            for own in zip(projections, squares, strict=True)
-        ]
+    known = [np.full((len(filters), tile.count), np.nan) for tile in tiles]
+    is_long = len(filters) > 3 and sum(tile.count for tile in tiles) >= basis.width
+    if is_long and not all_wanted:  # which repays a pass
+        known = screened()
+    contenders = list(map(np.isnan, known))
+    found, least = np.where(np.hstack(contenders), 0, np.hstack(known)), np.ones(1)
     for sums, lowest in in_waves(score, pieces, threads):
         found, least = found + sums, np.minimum(least, lowest)
     doubt = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
     return np.where((doubt < 1) & (found >= doubt**2 * np.concatenate(squares)), found, np.nan)
 
 
-@np.errstate(all="ignore")
-def _may_win(
-    projected: Floats, squares: Floats, filters: Floats, shares: Floats, gaps: Floats, slack: Floats
-) -> Flags:
-    """The candidates that may be best for some target.
+class _Screen:
+    """Bounds on every candidate's sum, from the residuals r of one: the *reference*.
 
-    A sum lies between the RSS over the largest and over the least (1 - leverage)**2, and the RSS
-    needs no rows, since column j of Z has the squared norm 1 - s[j].
+    Another's are r + d, and its sum has weights w = (1 - leverage)**-2 near a typical c. So it is
+    w.r**2 + 2 c r.d + 2 (w - c).(r d) + w.d**2. The spectrum gives r.d and d.d without the rows,
+    since column j of Z has the squared norm 1 - s[j]; and Cauchy-Schwarz bounds the third term.
     """
-    rss = squares - float64_product(filters * (2 - filters * (1 - shares)), projected**2)
-    doubt = slack[:, None] * squares
-    lower = (rss - doubt) / (gaps.max(axis=1) + slack)[:, None] ** 2
-    upper = (rss + doubt) / np.maximum(gaps.min(axis=1) - slack, 0)[:, None] ** 2
-    return np.asarray(~(lower > upper.min(axis=0)).all(axis=1))
+
+    def __init__(
+        self, projected: Floats, squares: Floats, filters: Floats, shares: Floats, n_rows: int
+    ) -> None:
+        self.projected, self.squares, norms = projected, squares, 1 - shares
+        self.typical = (1 - (filters * norms).sum(axis=1, keepdims=True) / n_rows) ** -2
+        rss = squares - float64_product(filters * (2 - filters * norms), projected**2)
+        self.reference = np.bincount((self.typical * rss).argmin(axis=0)).argmax()
+        self.filter = filters[self.reference]
+        self.distances = float64_product((filters - self.filter) ** 2 * norms, projected**2)
+        self.twice_cross = rss - rss[self.reference] - self.distances
+
+    def sums(self, columns: Floats, y: Floats, weights: Floats) -> Floats:
+        """Over some rows: w.r**2 for each candidate, and then (w - c)**2.r**2."""
+        errors = np.array(y, order="C")
+        kernels().add_float64_product(columns * -self.filter, self.projected, errors)
+        factors = np.vstack([weights, (weights - self.typical) ** 2])
+        return float64_product(factors, np.square(errors, out=errors))
+
+    def known(self, sums: Floats, gaps: Floats, slack: Floats) -> Floats:
+        """The reference's sums, infinity for those that cannot be least, and NaN for the rest."""
+        near, scatter = np.split(sums, 2)
+        least = gaps.min(axis=1)
+        low, high = np.array([gaps.max(axis=1), np.where(least > slack, least, np.nan)]) ** -2
+        middle = near + self.typical * self.twice_cross
+        doubt = 2 * np.sqrt(scatter * self.distances) + 1e-6 * near
+        doubt += 4 * (slack * high)[:, None] * self.squares
+        lower = middle + low[:, None] * self.distances - doubt
+        upper = middle + high[:, None] * self.distances + doubt
+        known = np.where(lower > np.fmin.reduce(upper, axis=0), np.inf, np.nan)
+        known[self.reference] = near[self.reference]
+        return known
+
+
+def _candidates_and_targets(wanted: Flags) -> list[tuple[slice, Pick]]:
+    """All at once, or else each candidate with its own targets."""
+    if wanted.all():
+        return [(ALL, ALL)]
+    return [(slice(at, at + 1), np.flatnonzero(own)) for at, own in enumerate(wanted) if own.any()]
 
 
 def _errors(
