@@ -115,15 +115,22 @@ def float64_square(a: Floats, threads: int | None) -> Floats:
 
 def float64_times(left: Floats, columns: Columns) -> Floats:
     """left @ the columns, in tiles that stay in the cache between centring and multiplying."""
-    tall = _parallel.slices(len(columns.rows), 64)
+    tall, roots = _parallel.slices(len(columns.rows), 64), columns.rows.roots(ALL, FLOAT64)[0]
+    is_few = len(left) <= 8  # writing the centred tiles would then cost more than the products
 
     def work(part: slice) -> Floats:
         out = np.zeros((len(left), part.stop - part.start))
         for rows in tall:
-            kernels().add_float64_product(left[:, rows], columns.block(rows, FLOAT64, part)[0], out)
+            if is_few:
+                x, scale, origin, own = _uncentred(columns, rows, part, roots[rows])
+                kernels().add_combinations(x, scale, origin, left[:, rows] * own, out)
+            else:
+                block = columns.block(rows, FLOAT64, part)[0]
+                kernels().add_float64_product(left[:, rows], block, out)
         return out
 
-    wide = _parallel.slices(columns.count, BLOCK // 64)
+    shares = 2 * -(-columns.count // (BLOCK // 32))  # which two threads share evenly
+    wide = _parallel.slices(columns.count, max(-(-columns.count // shares), 256))
     left = np.ascontiguousarray(left)
     return np.hstack(_parallel.run(work, wide, columns.rows.threads))
 

@@ -56,6 +56,37 @@ def add_moments(
                 store_some(&out[1, j], gather(&out[1, j], 8, n - j) + second, n - j)
 
 
+def add_combinations(
+    const double[:, :] values,
+    const double[::1] scale,
+    const double[::1] origin,
+    const double[:, ::1] left,
+    double[:, ::1] out,
+):
+    """out += left @ (values * scale - origin), for a `left` of few rows."""
+    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, k, v, j
+    cdef vec centred[BAND]
+    cdef vec factor, shift, even, odd
+    require(left.shape[1] == m and left.shape[0] == out.shape[0])
+    require(scale.shape[0] == origin.shape[0] == out.shape[1] == n)
+    with nogil:
+        for band in range((m + BAND - 1) // BAND):
+            top = band * BAND
+            height = min(m - top, <Py_ssize_t>BAND)
+            for v in range(vectors_for(n)):
+                j = v * LANES
+                factor, shift = gather(&scale[j], 8, n - j), -gather(&origin[j], 8, n - j)
+                for i in range(height):
+                    centred[i] = fused(
+                        gather(&values[top + i, j], values.strides[1], n - j), factor, shift
+                    )
+                for k in range(left.shape[0]):
+                    even, odd = gather(&out[k, j], 8, n - j), splat(0)
+                    for i in range(BAND if height == BAND else height):
+                        even, odd = odd, fused(splat(left[k, top + i]), centred[i], even)
+                    store_some(&out[k, j], even + odd, n - j)
+
+
 def centre(
     const double[:, :] hi,
     const double[:, :] lo,
