@@ -13,7 +13,7 @@ from .._core.ticks import Rate
 from .._core.typing import AnyArray, Flags
 from .._spec import Spec
 from .arrays import REAL_KINDS, NotNumbersError, as_array, is_sparse, not_numbers, real_array
-from .buffers import real_chunks, single_block
+from .buffers import plain_columns, real_chunks, single_block
 from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
@@ -265,6 +265,8 @@ def _may_be_rounded(rows: AnyArray) -> bool:
 def _read_frame(frame: Frame, what: str, sparse: bool, unit: str | None) -> _Argument:
     names, n_rows = frame.names(what), len(frame.native)
     values: AnyArray | Table | Sparse | None = single_block(frame)
+    if values is None and (plain := plain_columns(frame)):
+        values = Table(plain, n_rows)
     if values is None:
         series = frame.columns()
         values = as_sparse(frame, series, what, sparse and not unit)

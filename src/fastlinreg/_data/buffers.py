@@ -152,6 +152,17 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
     raise not_numbers(what, "text" if kind == polars.String else "other values", kind)
 
 
+def plain_columns(frame: Frame) -> list[list[Chunk]] | None:
+    """A pandas frame's columns, if all are NumPy's numbers. A series for each, which is the only
+    public way to them, takes longer than a small fit."""
+    column_at = frame.library == "pandas" and getattr(type(frame.native), "_get_column_array", None)
+    if not (column_at and frame.picked):
+        return None
+    arrays = [column_at(frame.native, at) for at in frame.picked]
+    are_plain = all(type(array) is np.ndarray and _is_plain(array.dtype) for array in arrays)
+    return [[Chunk(array)] for array in arrays] if are_plain else None
+
+
 def single_block(frame: Frame) -> AnyArray | None:
     """Adjacent pandas columns as one array, if they are stored as one: far quicker for many."""
     native, picked = frame.native, list(frame.picked)

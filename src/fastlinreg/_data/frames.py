@@ -32,9 +32,13 @@ class Frame:
         self.native = native
         self.library = library
         self.index = index
-        labels = native.column_names if library == "pyarrow" else native.columns
-        self.labels: list[Any] = labels.tolist() if library == "pandas" else labels
-        self.picked: Sequence[int] = range(len(self.labels))
+        self.picked: Sequence[int] = range(native.shape[1])
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        """pandas takes as long to list them as a small fit does."""
+        labels = self.native.column_names if self.library == "pyarrow" else self.native.columns
+        return list(labels.tolist() if self.library == "pandas" else labels)
 
     @property
     def is_whole(self) -> bool:
@@ -85,7 +89,7 @@ class Frame:
 
     def _picking(self, picked: Sequence[int]) -> "Frame":
         frame = object.__new__(Frame)  # reading the labels again would be slow
-        frame.__dict__.update(self.__dict__, picked=picked)
+        frame.__dict__.update(self.__dict__, picked=picked, labels=self.labels)
         return frame
 
     def _with_levels(self, names: Sequence[str]) -> "Frame":
