@@ -32,6 +32,9 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 FLAGS += ["-fstrict-aliasing", "-fno-wrapv"]
 # Unroll the small solvers whole, and leave short copying loops as loops, not calls of memcpy.
 GCC_FLAGS = ["--param=max-completely-peeled-insns=2000", "-fno-tree-loop-distribute-patterns"]
+# By default gcc copies a pair of vectors 16 bytes at a time, and the next load of a whole one
+# stalls: a third of the time of double-double with AVX2.
+GCC_12_AVX2_FLAGS = ["-mmove-max=256", "-mstore-max=256"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 MODE = os.environ.get("FASTLINREG_BUILD") or "release"
@@ -103,9 +106,14 @@ def extension(source: Path, instruction_set: str) -> Extension:
     )
 
 
-def is_gcc(command: list[str]) -> bool:
-    version = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
-    return "Free Software Foundation" in version.stdout
+def gcc_version(command: list[str]) -> int:
+    """The major version, or 0 for another compiler."""
+
+    def ask(option: str) -> str:
+        return subprocess.run([*command, option], capture_output=True, text=True).stdout
+
+    is_gcc = "Free Software Foundation" in ask("--version")
+    return int(ask("-dumpversion").split(".")[0].split("-")[0]) if is_gcc else 0
 
 
 class BuildKernels(build_ext):
@@ -124,9 +132,11 @@ class BuildKernels(build_ext):
         sources = {module.name: module.sources for module in translated}
         for module in self.extensions:
             module.sources = sources[module.name]
-        if not WINDOWS and is_gcc(self.compiler.compiler_so):
+        if not WINDOWS and (version := gcc_version(self.compiler.compiler_so)):
             for module in self.extensions:
                 module.extra_compile_args += GCC_FLAGS
+                if version >= 12 and module.name.endswith("_avx2"):
+                    module.extra_compile_args += GCC_12_AVX2_FLAGS
         if WINDOWS:
             self.compiler.initialize()  # once, before the threads that share it
             if not MSVC:
