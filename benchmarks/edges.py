@@ -27,7 +27,11 @@ def weighted(*shape):
 
 
 def targets(m, n, count):
-    return f"{dimensions(m, n)}, {count:,} targets", data.many_targets(m, n, count), peers.pinv_product
+    return (
+        f"{dimensions(m, n)}, {count:,} targets",
+        data.many_targets(m, n, count),
+        peers.pinv_product,
+    )
 
 
 def sparse(m, n, ridge):

@@ -101,7 +101,7 @@ def _short_and_wide(spec: Spec, layout: RowLayout, problems: Problems) -> Proble
 def _sums_stay_in_the_cache(spec: Spec, layout: RowLayout) -> bool:
     """And whether the rows are so many that they would not, once sorted."""
     count, width = layout.n_problems, layout.n_features + layout.n_targets
-    return count * (width + 2) * (width + 3) <= 2**19 and layout.data.n_rows >= max(
+    return count * (width + 2) * (width + 3) <= 2**20 and layout.data.n_rows >= max(
         64 * count, 2**16
     )
 

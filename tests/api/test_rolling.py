@@ -247,3 +247,28 @@ def test_grunfeld_by_firm_in_any_order(data_dir):
     (row,) = np.flatnonzero((table["firm"] == "General Motors") & (table["year"] == 1954))
     assert_allclose(fit.params[row], [-390.5757604, 0.1767156132, 0.3452190136], rtol=1e-9)
     assert_array_equal(fit.ok, table["year"] >= 1944)
+
+
+@given(
+    window=st.sampled_from([6, 17, 64, 256, 257, 400, 513, 900, None]),
+    sizes=st.lists(st.sampled_from([1, 5, 16, 100, 300, 777, 1500]), min_size=1, max_size=9),
+    n=st.sampled_from([1, 2, 8]),
+    lag=st.sampled_from([0, 0, 1, 20]),
+    form=st.sampled_from(["plain", "interleaved", "weights", "targets with gaps"]),
+)
+def test_plain_windows_in_batches_are_those_taken_step_by_step(kernel, window, sizes, n, lag, form):
+    """Asking for the covariance takes the general way, which the other tests hold to be exact."""
+    rng, keys = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    X, y = ordinary((len(keys), n), (2,) * (form == "targets with gaps"))
+    options = {"groups": rng.permutation(keys) if form == "interleaved" else keys, "lag": lag}
+    if form == "weights":
+        options["weights"] = rng.integers(0, 4, len(keys))
+    if form == "targets with gaps":
+        y[rng.random(y.shape) < 0.1], options["missing"] = np.nan, "drop"
+    options["min_rows"] = min(window or 99, n + 3)
+    fit = quietly(flr.fit_rolling, X, y, window, **options)
+    general = quietly(flr.fit_rolling, X, y, window, full_cov=True, **options)
+    for name in ("n_obs", "rank", "status"):
+        assert_array_equal(getattr(fit, name), getattr(general, name), name)
+    for name in ("params", "stderr", "rss", "r2"):
+        assert_allclose(getattr(fit, name), getattr(general, name), 1e-7, 1e-9, err_msg=name)

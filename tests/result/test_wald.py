@@ -245,3 +245,14 @@ def test_an_average_keeps_what_singular_fits_determine(solver):
     assert mean.test().df == (2, 2)
     assert "constant" not in mean.summary()
     assert "Fama-MacBeth" in str(flr.compare([mean]))
+
+
+@pytest.mark.parametrize("spread", [1, 17, 100])
+def test_the_likelihood_of_many_rows_has_every_weight(spread):
+    """Weights are multiplied before their logarithm is taken, where they stay in range."""
+    rng, m = np.random.default_rng(0), 70_011
+    weights = 10.0 ** rng.uniform(-spread, spread / 2, m)
+    x, y = rng.normal(size=m), rng.normal(size=m) / np.sqrt(weights)
+    fit = flr.fit(x, y, weights=weights)
+    expected = -m / 2 * (np.log(2 * np.pi * fit.rss / m) + 1) + np.log(weights).sum() / 2
+    assert_allclose(fit.loglik, expected, rtol=1e-12)
