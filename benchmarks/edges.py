@@ -27,11 +27,16 @@ def weighted(*shape):
 
 
 def targets(m, n, count):
-    return (
-        f"{dimensions(m, n)}, {count:,} targets",
-        data.many_targets(m, n, count),
-        peers.pinv_product,
-    )
+    size = f"{dimensions(m, n)}, {count:,} targets"
+    return size, data.many_targets(m, n, count), peers.pinv_product
+
+
+def curves(m, count):
+    def peer(X, y, **_):
+        return peers.masked_products(X ** [1, 2], y)
+
+    arguments = data.many_targets(m, 1, count, 0.1) | {"missing": "drop", "degree": 2}
+    return f"{dimensions(m, 1)}, degree 2, {count:,} targets with gaps", arguments, peer
 
 
 def sparse(m, n, ridge):
@@ -61,6 +66,7 @@ CASES = [
     partial(targets, 500, 10, 10),
     partial(targets, 500, 10, 1_000),
     partial(targets, 500, 100, 20_000),
+    partial(curves, 360, 20_000),
     partial(sparse, 100_000, 5_000, 0.0),
     partial(sparse, 100_000, 5_000, 1e-6),
     partial(sparse, 20_000, 500, 1.0),

@@ -159,8 +159,9 @@ cdef inline void stage_plainly(
 
 cdef inline bint is_plain_step(const PanelProduct* panels, Py_ssize_t step) noexcept nogil:
     """Whether complete targets lie side by side as float64, in rows of weight 1."""
-    cdef bint plain = panels.adjacent and not panels.gaps and panels.block.rows.y.stretches.size == 8
+    cdef bint plain = panels.adjacent != NULL and panels.block.rows.y.stretches.size == 8
     cdef int row
+    plain &= not panels.gaps
     for row in range(STEP):
         plain &= panels.row_factors[step * STEP + row] == 1
     return plain

@@ -39,8 +39,8 @@ class OneCall:
         """The packed estimates; None if the usual routes must see to it."""
         if weights is not None and not (weights.size and weights.min() > 0):
             return None
-        is_long = self.rough and y.size > self.free_rows
-        found: bytes | None = self.rough(X, y, weights) if is_long else None
+        rough = self.rough if y.size > self.free_rows else None
+        found: bytes | None = rough and rough(X, y, weights)
         found = found or (self.exact and self.exact(X, y, weights))
         if found and weights is not None:
             return self.packing.with_log_weights(found, np.log(weights, dtype=np.float64).sum())
