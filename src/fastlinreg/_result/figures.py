@@ -338,6 +338,7 @@ class Figures:
 
         With a penalty, the trace of the hat matrix stands for the rank. With a half-life, whose
         decay is d, ``sum(d)**2 / sum(d**2)`` stands for the rows. Both give floats.
+        It is NaN for a ridge solved by descent on the rows, and so are ``sigma`` and ``cond``.
         """
         return self._shaped(self._df)
 
