@@ -6,6 +6,9 @@ from . import data
 from .measure import best_time, require_agreement
 from .report import Check, duration
 
+CUBE, MISSING = (480, 150, 300), 0.2
+ROWS, FEATURES, KEYS = 4_000_000, 5, 50_000
+
 
 def _check(what, ours, theirs, must):
     slow, quick = best_time(theirs, at_least=2), best_time(ours, 1)
@@ -24,13 +27,16 @@ def make_cube(shape, missing):
     return xr.DataArray(values, {"time": time}, ("time", "lat", "lon"))
 
 
-def xarray_cube(shape=(480, 150, 300), missing=0.2):
+def cube_trends(shape=CUBE, missing=MISSING):
+    """The cube, and our call."""
     import fastlinreg.xarray as flx
 
     cube = make_cube(shape, missing)
+    return cube, lambda: flx.fit("time", cube, "time", time_unit="year")
 
-    def ours():
-        return flx.fit("time", cube, "time", time_unit="year")
+
+def xarray_cube(shape=CUBE, missing=MISSING):
+    cube, ours = cube_trends(shape, missing)
 
     def theirs():
         return cube.polyfit("time", 1)
@@ -41,18 +47,23 @@ def xarray_cube(shape=(480, 150, 300), missing=0.2):
     yield _check(f"{size}, {missing:.0%} missing: xarray's polyfit over ours", ours, theirs, 50)
 
 
-def polars_residuals(rows=4_000_000, n=5, keys=50_000):
+def residuals_over_keys(rows=ROWS, n=FEATURES, keys=KEYS):
+    """The frame, and our call."""
     import polars as pl
-    import polars_ds as pds
 
     import fastlinreg.polars as flp
 
     X, y, groups = data.grouped(rows, n, keys, shuffled=True).values()
     names = [f"x{at}" for at in range(n)]
     frame = pl.DataFrame(X, names).with_columns(y=y, key=groups)
+    return frame, lambda: frame.select(flp.residuals(names, "y").over("key")).to_series()
 
-    def ours():
-        return frame.select(flp.residuals(names, "y").over("key")).to_series()
+
+def polars_residuals(rows=ROWS, n=FEATURES, keys=KEYS):
+    import polars_ds as pds
+
+    frame, ours = residuals_over_keys(rows, n, keys)
+    names = frame.columns[:n]
 
     def theirs():
         both = pds.lin_reg(*names, target="y", add_bias=True, return_pred=True)

@@ -40,12 +40,10 @@ def robust_errors():
         yield Check(f"{name}: HC3's extra memory over X's", measured, max(extra, 0) / size, 0.1)
 
 
-def following_steps():
-    """Each on a new ``Fit``, which has derived nothing yet."""
-    arguments = WORKLOADS["stack-tiny"].make()
-    X, y = arguments.values()
+def steps_after(X, y):
+    """The most fits that each may take, and its call on a ``Fit`` that has derived nothing yet."""
     plain, whole = flr.fit(X, y), flr.fit(X, y, full_cov=True)
-    steps = {
+    return {
         "predict": (1.5, lambda: copy(plain).predict(X)),
         "residuals": (1.5, lambda: copy(plain).residuals(X, y)),
         "cost": (1.5, lambda: flr.cost(X, y, plain.params)),
@@ -56,7 +54,11 @@ def following_steps():
         "to_frame(long=True)": (10, lambda: copy(plain).to_frame(long=True)),
         "ten ridges": (10, lambda: flr.fit(X, y, ridge=np.geomspace(0.01, 100, 10))),
     }
-    for name, (most, step) in steps.items():
+
+
+def following_steps():
+    X, y = WORKLOADS["stack-tiny"].make().values()
+    for name, (most, step) in steps_after(X, y).items():
         seconds = best_times(step, partial(flr.fit, X, y), seconds=0.3)
         yield Check(f"stack-tiny: {name} over the fit", *against(*seconds), most)
 

@@ -2,13 +2,14 @@
 
 import inspect
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 
 import fastlinreg as flr
 
-from . import data
-from .extras import accumulate
+from . import adapters, data
+from .extras import accumulate, steps_after
 from .workloads import WORKLOADS, expect_singular_problems
 
 # asv takes any rise for a regression. Errors under this floor, a hundredth of what we promise,
@@ -50,6 +51,41 @@ class Workloads:
         self.call()
 
     def peakmem_call(self, name):
+        self.call()
+
+
+class Steps:
+    """What follows a fit of a million problems."""
+
+    params = tuple(steps_after(*data.regression(8, 16, 3).values()))
+    param_names = ("step",)
+    rounds, repeat = 3, (3, 10, 0.4)
+
+    def setup(self, step):
+        expect_singular_problems()
+        self.call = _steps()[step][1]
+
+    def time_step(self, step):
+        self.call()
+
+
+@cache
+def _steps():
+    return steps_after(*WORKLOADS["stack-tiny"].make().values())
+
+
+class Adapters:
+    params = ("xarray", "polars")
+    param_names = ("library",)
+    rounds, repeat = 3, (3, 10, 0.4)
+
+    def setup(self, library):
+        if not find_spec(f"fastlinreg.{library}"):
+            raise NotImplementedError
+        make = adapters.cube_trends if library == "xarray" else adapters.residuals_over_keys
+        self.call = make()[1]
+
+    def time_call(self, library):
         self.call()
 
 
