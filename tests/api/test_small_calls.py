@@ -148,6 +148,13 @@ def test_other_types(dtype):
     assert_same_bits(quietly(flr.fit, X[3:], y[3:]), quietly(LONG_WAY, X[3:], y[3:]))
 
 
+def test_the_third_call_is_short_however_many_kinds_came_before():
+    X, y = ordinary((20, 2))
+    for ridge in np.linspace(1, 2, 70).tolist():
+        _make_familiar(X, y, ridge=ridge)
+        assert flr.fit(X, y, ridge=ridge)._packed
+
+
 def test_arrays_are_not_kept_alive():
     X, y = ordinary((20, 7))
     for _ in range(3):

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
 
+PANDAS_2 = pd.__version__ < "3"
 BERLIN = ZoneInfo("Europe/Berlin")
 START = dt.datetime(2023, 10, 29, tzinfo=dt.UTC)  # the clocks go back an hour later
 FOLD = [(START + dt.timedelta(minutes=30 * k)).astimezone(BERLIN) for k in range(5)]
@@ -139,7 +140,10 @@ def table_of(values, codes=CODES):
 
 
 def assert_same(column, values):
-    if isinstance(values, pd.Series):
+    if isinstance(values, pd.Series) and PANDAS_2 and "Berlin" in repr(values.dtype):
+        # A file keeps a zone's name, by which pandas 2 finds pytz's zone and not zoneinfo's.
+        assert repr(column) == repr(values.rename(column.name))
+    elif isinstance(values, pd.Series):
         pd.testing.assert_series_equal(column, values, check_names=False)
     elif isinstance(values, pl.Series):
         assert column.dtype == values.dtype
@@ -187,6 +191,8 @@ def test_keys_give_the_fit_of_their_codes_and_come_back(values, tmp_path):
 
 @pytest.mark.parametrize("values", KINDS)
 def test_results_join_to_their_table(values, tmp_path):
+    if PANDAS_2 and isinstance(values, pd.Series) and str(values.dtype) == "time64[ns][pyarrow]":
+        pytest.skip("pandas 2 cannot join on nanoseconds of the day")
     table = table_of(values)
     for fit in copies(flr.fit_groups("x", "y", "k", data=table), tmp_path):
         frame = fit.to_frame()

@@ -260,7 +260,7 @@ def test_many_features(kernel, shape, options):
 
 def test_a_sparse_design_stays_sparse_and_shares_its_ties():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((2000, 30_000), density=0.002, rng=rng, format="csr")
+    X = sparse.random_array((2000, 30_000), density=0.002, random_state=rng, format="csr")
     X = sparse.hstack([X, X[:, :1]], format="csr")
     y = X[:, :40] @ np.full(40, 9.0) + rng.normal(size=2000)
     fit, peak = fit_and_peak(X, y, lasso=0.002)

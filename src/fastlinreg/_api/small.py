@@ -55,7 +55,7 @@ def quick_when_small(long_way: Function) -> Function:
             and len(y) <= _plan.MAX_ONE_CALL_ROWS
             and others.keys() <= OPTIONS.keys()
         ):
-            if len(_shortcuts) >= _MOST_KINDS:
+            if kind not in _shortcuts and len(_shortcuts) >= _MOST_KINDS:
                 _shortcuts.clear()
             _shortcuts[kind] = _prepare(X, y, weights, others) if kind in _shortcuts else None
         return result
