@@ -83,7 +83,8 @@ emulate() {
     # Emulation is tens of times slower, so by default run only the numerics of each kernel family.
     local given=("${PYTEST_ARGUMENTS[@]}")
     [[ ${#given[@]} -gt 0 ]] || given=(tests/solvers/test_{hard_cases,nist,large}.py
-        tests/solvers/descent/test_descent.py tests/data/test_array_types.py)
+        tests/solvers/descent/test_descent.py tests/data/test_array_types.py
+        -k "not test_a_stack_of_small_wide_problems") # which alone takes a quarter of an hour
     local PYTEST_ARGUMENTS=("${given[@]}")
     run_tests "$python"
 }
