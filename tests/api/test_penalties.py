@@ -176,7 +176,7 @@ def test_degrees_of_freedom_are_the_trace_of_the_fit_s_derivative(kernel, route)
 
 def _all_layouts(X, Y, **options):
     """The fits of a stack (3, m, n) with targets (3, m, 4), each of shape (..., 3, 4)."""
-    import dask.array as da
+    da = pytest.importorskip("dask.array")
 
     import fastlinreg.dask
 

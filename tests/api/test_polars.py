@@ -30,7 +30,7 @@ def panel(rows=600, keys=7):
     frame = pl.DataFrame(
         {
             "key": rng.integers(0, keys, rows).astype(str),
-            "day": np.datetime64("2023-01-01") + rng.permutation(rows),
+            "day": np.datetime64("2023-01-01") + rng.permutation(rows).astype("m8[D]"),
             "a": pl.Series(with_gaps(features[:, 0], 0.03, seed=1), nan_to_null=True),
             "b": features[:, 1].astype(np.float32),
             "y": pl.Series(with_gaps(y, 0.03, seed=2), nan_to_null=True),

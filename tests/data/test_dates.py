@@ -86,8 +86,8 @@ def test_numpy_and_the_kernels_read_the_same_double_double(ticks, tick, unit):
     assert_array_equal(read.ravel(), high)
 
 
-DAYS = np.datetime64("1968-03-01") + np.random.default_rng(0).permutation(2000)[:300]
-GAPS = np.where(np.arange(300) % 7 == 3, np.datetime64("NaT"), DAYS)
+DAYS = (np.random.default_rng(0).permutation(2000)[:300] - 671).astype("M8[D]")  # from March 1968
+GAPS = np.where(np.arange(300) % 7 == 3, np.datetime64("NaT", "D"), DAYS)
 
 
 def chunked(values):

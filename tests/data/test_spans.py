@@ -52,7 +52,7 @@ def test_windows_are_those_of_polars(zone, period):
     period=st.sampled_from(["1mo", "2mo3d", "1y", "13mo", "45d"]),
 )
 def test_windows_of_dates_are_those_of_polars(days, start, period):
-    time = pl.Series(np.datetime64(start) + np.sort(days))
+    time = pl.Series(np.datetime64(start) + np.sort(days).astype("m8[D]"))
     assert_array_equal(counts(time, period), polars_counts(time, period))
 
 

@@ -527,7 +527,7 @@ def test_types_and_strides_change_nothing(kernel):
     plain = flr.fit(X, y, absorb=keys)
     others = (
         np.array(list("abcd"))[keys[0]],
-        np.datetime64("2020-01-01") + 30 * keys[1],
+        np.datetime64("2020-01-01") + np.timedelta64(30, "D") * keys[1],
         list(keys[2] / 4),
     )
     for design in (np.asfortranarray(X), X.astype(">f8"), X.repeat(2, axis=1)[:, ::2]):

@@ -13,7 +13,7 @@ from ..frames import recognise
 from ..missing import describe_row
 from .columns import KeyColumn, read_key_column, read_own_order
 from .groups import Key
-from .objects import comparable, contents, since_midnight
+from .objects import comparable, contents, refusing_overflow, since_midnight
 
 ORDER_OF = "order of "  # begins the name of times of which a fit keeps only the order
 
@@ -81,6 +81,7 @@ def _parse(items: AnyArray, what: str) -> tuple[AnyArray, bool]:
     )
 
 
+@refusing_overflow()
 def _instants(texts: AnyArray) -> tuple[AnyArray, bool]:
     if not len(texts):
         return np.empty(0, "M8[s]"), False

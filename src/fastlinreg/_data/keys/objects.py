@@ -2,7 +2,8 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from itertools import count
 from numbers import Integral, Real
@@ -91,6 +92,16 @@ def narrow(items: AnyArray) -> tuple[AnyArray, bool]:
     return items, False
 
 
+@contextmanager
+def refusing_overflow() -> Iterator[None]:
+    """Where older releases of NumPy wrap a time round, newer ones raise."""
+    try:
+        yield
+    except OverflowError:
+        raise ValueError("some times lie outside the range of the finest unit") from None
+
+
+@refusing_overflow()
 def _in_one_unit(times: list[Any]) -> AnyArray:
     """NumPy takes the finest unit, and wraps round where that has too short a range."""
     values = np.array(times)
@@ -135,6 +146,7 @@ def contents(values: AnyArray) -> str:
     return f"{type(values[0]).__name__} objects"
 
 
+@refusing_overflow()
 def comparable(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Two arrays of like contents in one type that loses nothing of either."""
     kinds = {ours.dtype.kind, theirs.dtype.kind}

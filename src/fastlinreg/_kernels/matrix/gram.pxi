@@ -156,12 +156,13 @@ def add_gram(
         for block in range((m + GRAM_ROWS - 1) // GRAM_ROWS):
             top = block * GRAM_ROWS
             height = min(m - top, <Py_ssize_t>GRAM_ROWS)
-            source = <const char*>&x[0, 0] + top * strides[0]
+            source = (<const char*>&x[0, 0] + top * strides[0]) if n else <const char*>panels
             i, j = top * turned, top * (not turned)
-            pack_panels(
-                source, strides, height, n, &scale[i], &origin[i], &roots[j],
-                &factors[i] if turned else NULL, panels,
-            )
+            if n:
+                pack_panels(
+                    source, strides, height, n, &scale[i], &origin[i], &roots[j],
+                    &factors[i] if turned else NULL, panels,
+                )
             for j in range(n_extra):
                 corner = lanes_of(panels + (vectors_for(n) + j // LANES) * PANEL) + j % LANES
                 for i in range(height):

@@ -113,7 +113,7 @@ class Writer:
             out.target_origin[entries] = np.ldexp(y_origin, y_exponent)
             out.local[entries] = np.ldexp(local, exponent)
         if out.null_test is not None and outcome.null_test is not None:
-            test = np.ldexp(outcome.null_test, np.append(0, -design.columns.exponent))
+            test = np.ldexp(outcome.null_test, np.insert(-design.columns.exponent, 0, 0))
             out.null_test[entries] = deficient[:, None, None] * test
         if out.root is None:
             return
