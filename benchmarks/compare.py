@@ -128,7 +128,7 @@ def main():
     if any(row["usual"] for row in rows):
         report_usual(report, rows)
     if extras := [EXTRAS[name] for name in options.names if name in EXTRAS]:
-        title = "Robust errors, later steps, and data in pieces"
+        title = "Later steps, small calls, robust errors, pieces and other libraries"
         checks = report.checks(title, (check for extra in extras for check in extra()))
 
     if options.json:

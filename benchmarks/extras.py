@@ -14,7 +14,7 @@ import fastlinreg as flr
 from . import data
 from .adapters import ADAPTERS
 from .measure import best_time, best_times, peak_allocation, require_agreement
-from .peers import with_ones
+from .peers import columns_of, with_ones
 from .report import Check, duration, megabytes
 from .workloads import WORKLOADS
 
@@ -61,6 +61,30 @@ def following_steps():
     for name, (most, step) in steps_after(X, y).items():
         seconds = best_times(step, partial(flr.fit, X, y), seconds=0.3)
         yield Check(f"stack-tiny: {name} over the fit", *against(*seconds), most)
+
+
+def small_calls():
+    """Beside a fit of the same arrays by the general route, as a first call takes it."""
+    import pandas as pd
+    import polars as pl
+
+    X, y = data.regression(100, 3).values()
+    names, columns = columns_of(X, y)
+    in_pandas, in_polars = pd.DataFrame(columns), pl.DataFrame(columns)
+    features, target, row = in_pandas[names], in_pandas["y"], in_pandas[names][:1]
+    fit, accumulator = flr.fit(features, target), flr.Accumulator().update(X, y)
+    calls = {
+        "a repeated fit of arrays": lambda: flr.fit(X, y),
+        "a fit of a pandas frame and series": lambda: flr.fit(features, target),
+        "a fit of names in a pandas frame": lambda: flr.fit(names, "y", data=in_pandas),
+        "a fit of names in a Polars frame": lambda: flr.fit(names, "y", data=in_polars),
+        "predict for one row": lambda: fit.predict(X[:1]),
+        "predict for one row of a frame": lambda: fit.predict(row),
+        "update by one row": lambda: accumulator.update(X[:1], y[:1]),
+    }
+    for name, call in calls.items():
+        seconds = best_times(call, partial(flr.fit.__wrapped__, X, y))
+        yield Check(f"100 x 3: {name} over the general route", *against(*seconds), 5)
 
 
 def stream(rows):
@@ -134,6 +158,7 @@ def dask_tall():
 EXTRAS = {
     "hc3": robust_errors,
     "following": following_steps,
+    "small-calls": small_calls,
     "streaming": streaming,
     "update": updates,
     "dask": dask_tall,
