@@ -67,7 +67,8 @@ class KeyColumn:
                 np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
 
             run(subtract, [piece for share in cut(arrays, threads) for piece in share], threads)
-            levels = np.arange(len(span)).astype(low.dtype) + low
+            levels = np.arange(len(span)).astype(low.dtype, copy=False)
+            levels += low
         else:
             codes, levels = hash_values(arrays, threads)
         if (nulls := self.nulls()) is not None:

@@ -234,10 +234,16 @@ def compacted(codes: RowIndex, count: int, threads: int | None) -> tuple[RowInde
     """Renumber codes from 0 to count as ranks among those that occur, and count those."""
     occurs, ranks = np.zeros(count, np.bool_), np.empty_like(codes)
     parts = slices(len(codes), 2**17)
-    run(lambda part: occurs.put(codes[part], True), parts, threads)  # any order gives the same
-    table = np.cumsum(occurs, dtype=np.int32) - 1
+
+    def mark(part: slice) -> None:
+        occurs[codes[part].astype(np.intp)] = True  # unlike put, this lets other threads run
+
+    run(mark, parts, threads)  # any order gives the same
+    used = np.flatnonzero(occurs)
+    table = np.empty(count, np.int32)  # only the codes that occur are looked up
+    table[used] = np.arange(len(used), dtype=np.int32)
     run(lambda part: grouping.translate(codes[part], table, ranks[part]), parts, threads)
-    return ranks, int(table[-1]) + 1
+    return ranks, len(used)
 
 
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:

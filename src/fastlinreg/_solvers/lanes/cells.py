@@ -101,7 +101,14 @@ def _scattered(job: Job, numbers: list[int], pass_over: Pass, n_periods: int) ->
 
     shares = _parallel.slices(len(numbers), -(-len(numbers) // n_tables))
     first, *others = _parallel.run(fill, shares, job.spec.threads)
-    for part in _parallel.slices(n_periods, 2**13):
-        table = sum((other[:, part] for other in others), first[:, part])
+
+    @np.errstate(all="ignore")
+    def merged(part: slice) -> list[tuple[AnyArray, Floats]]:
+        table = first[:, part]
+        for other in others:
+            table += other[:, part]
         used = np.flatnonzero(table[0, :, 0])
-        yield [(used + part.start, own.take(used, axis=0)[:, 1 : slots + 1]) for own in table]
+        table = table if len(used) == table.shape[1] else table.take(used, axis=1)
+        return [(used + part.start, own[:, 1 : slots + 1]) for own in table]
+
+    yield from _parallel.run(merged, _parallel.slices(n_periods, 2**14), job.spec.threads)
