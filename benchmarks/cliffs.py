@@ -43,7 +43,7 @@ def other_forms(arguments):
     X, y = arguments["X"], arguments["y"]
     yield "float32", {"X": X.astype(np.float32), "y": y.astype(np.float32)}
     yield "Fortran order", {"X": np.asfortranarray(X), "y": np.asfortranarray(y)}
-    yield "weights", {"weights": 0.5 + data.generator(3).random(X.shape[:-1])}
+    yield "weights", {"weights": data.weights(X.shape[:-1])}
     if y.ndim == 1:
         columns = columns_of(X, y)[1]
         for library in (pd, pl):

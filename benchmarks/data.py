@@ -70,6 +70,10 @@ def sparse_rows(m, n, stored):
     return {"X": X, "y": 2 + X @ true_coef(n) + uniform(rng, m)}
 
 
+def weights(shape):
+    return 0.5 + generator(3).random(shape)
+
+
 def correlated(m, n, targets=(), used=0.2):
     """Neighbouring features correlate by 0.9, and each target depends on a share of them."""
     rng = generator(7)

@@ -22,7 +22,7 @@ def wide(*shape):
 
 def weighted(*shape):
     arguments = data.regression(*shape)
-    weights = 0.5 + data.generator(3).random(arguments["y"].shape)
+    weights = data.weights(arguments["y"].shape)
     return f"{dimensions(*shape)}, weights", arguments | {"weights": weights}, numpy_weighted
 
 

@@ -35,7 +35,7 @@ def stack_of_width(n, make=data.regression):
 
 def weighted(n):
     arguments = stack_of_width(n)
-    return arguments | {"weights": 0.5 + data.generator(3).random(arguments["y"].shape)}
+    return arguments | {"weights": data.weights(arguments["y"].shape)}
 
 
 def with_gaps(n):

@@ -89,8 +89,9 @@ def leave_one_out(
         def survey(part: slice) -> tuple[list[Floats], Floats]:
             columns = np.ascontiguousarray(in_basis(part))
             gaps = gaps_of(columns)
+            weights = gaps**-2
             return [
-                screen.sums(columns, tile.block(part, FLOAT64)[0], gaps**-2)
+                screen.sums(columns, tile.block(part, FLOAT64)[0], weights)
                 for screen, tile in zip(screens, tiles, strict=True)
             ], np.c_[gaps.min(axis=1), gaps.max(axis=1)]
 
@@ -98,8 +99,9 @@ def leave_one_out(
         for sums, own_ends in in_waves(survey, pieces, threads):
             totals = list(map(np.add, totals, sums))
             ends.append(own_ends)
+        extremes, slack = np.hstack(ends), _MARGIN * error
         return [
-            screen.known(total, np.hstack(ends), _MARGIN * error)
+            screen.known(total, extremes, slack)
             for screen, total in zip(screens, totals, strict=True)
         ]
 
