@@ -11,8 +11,15 @@ from itertools import pairwise
 import numpy as np
 
 from .._core.typing import AnyArray, Floats
+from .._linalg import float64_product
 
 _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
+_NARROW = 65  # scores
+
+
+def products(scores: Floats) -> Floats:
+    """scores.T @ scores. BLAS's threads would go on spinning beside ours, long after a few."""
+    return scores.T @ scores if scores.shape[1] > _NARROW else float64_product(scores.T, scores)
 
 
 def window_sums(scores: Floats, lags: int) -> Floats:
@@ -51,6 +58,11 @@ class BartlettSum:
             if start < stop:
                 self._add(gaps[start:stop], scores[start:stop])
 
+    def add_clusters(self, count: int, total: Floats) -> None:
+        """Whole ones, whose ``products`` are known."""
+        self.n_periods += count
+        self._total += total
+
     def meat(self) -> Floats:
         """This ends the sum."""
         self._add(np.array([self.lags + 1]), np.zeros((1, len(self._total))))
@@ -58,7 +70,7 @@ class BartlettSum:
 
     def _add(self, gaps: AnyArray, scores: Floats) -> None:
         if not self.lags and gaps.all():  # each row is a window by itself
-            self._total += self._recent.T @ self._recent + scores[:-1].T @ scores[:-1]
+            self._total += products(self._recent) + products(scores[:-1])
             self._recent = scores[-1:].copy()
             return
         places = self.lags + gaps.cumsum()
@@ -70,5 +82,5 @@ class BartlettSum:
         is_run = places[-1] - places[0] == len(places) - 1
         grid[slice(places[0], None) if is_run else places] += scores
         closed = window_sums(grid[:-1], self.lags)
-        self._total += closed.T @ closed
+        self._total += products(closed)
         self._recent = grid[-self.lags - 1 :].copy()

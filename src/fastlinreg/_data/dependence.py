@@ -71,11 +71,11 @@ def codes_of(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
         rows = rows._replace(n_rows=len(value), pandas_index=None)
     if what == "time":
         clock = read_clock(rows.read(value, what, read_time_column)[0], rows.threads)
-        codes = KeyColumn([Chunk(clock.ticks)]).encode(rows.threads)[0]
+        codes = KeyColumn([Chunk(clock.ticks)]).codes(rows.threads)
         if clock.missing is not None:
             codes[clock.missing] = -1
     else:
-        codes = rows.read(value, what)[0].encode(rows.threads)[0]
+        codes = rows.read(value, what)[0].codes(rows.threads)
     if codes.min(initial=0) < 0:
         rows.refuse_missing(codes.reshape(n_problems, -1).min(axis=0) < 0, what)
     return codes.reshape(n_problems, data.n_rows)

@@ -27,6 +27,7 @@ cdef enum:
     STREAM_AHEAD = 256  # the same for keys, which are read in order
     INSERTION_ROWS = 24
     RADIX = 2048
+    RANKED = 256  # codes at a time
 
 
 def find_runs(const integer[:] keys):
@@ -101,6 +102,63 @@ def translate(const integer[:] codes, const int32_t[::1] table, int32_t[::1] out
         for row in range(codes.shape[0]):
             at = <uint64_t>codes[row]
             out[row] = table[at] if at < size else -1
+
+
+def mark_codes(const int32_t[::1] codes, uint32_t[::1] bits):
+    """Set the bit of each code that has one. So small a table stays in the cache."""
+    cdef uint32_t code
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(codes.shape[0]):
+            code = codes[row]
+            if code >> 5 < <size_t>bits.shape[0]:
+                bits[code >> 5] |= (<uint32_t>1) << (code & 31)
+
+
+cdef inline uint32_t count_bits(uint32_t bits) noexcept nogil:
+    bits -= (bits >> 1) & 0x55555555U
+    bits = (bits & 0x33333333U) + ((bits >> 2) & 0x33333333U)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0FU
+    bits += bits >> 8
+    return (bits + (bits >> 16)) & 63
+
+
+def rank_table(const uint32_t[::1] bits):
+    """Return each word beside the count of the bits before it, and the count of all."""
+    table = np.empty((bits.shape[0], 2), np.uint32)
+    cdef uint32_t[:, ::1] out = table
+    cdef uint32_t count = 0
+    cdef Py_ssize_t at
+    for at in range(bits.shape[0]):
+        out[at, 0], out[at, 1] = bits[at], count
+        count += count_bits(bits[at])
+    return table, count
+
+
+def rank_codes(const int32_t[::1] codes, const uint32_t[:, ::1] table, int32_t[::1] out):
+    """Set out to each code's rank among the marked ones."""
+    if out.shape[0] != codes.shape[0] or table.shape[1] != 2 or not table.shape[0]:
+        raise ValueError("codes, table and out do not belong together")
+    cdef uint32_t code
+    cdef size_t size = table.shape[0]
+    cdef const uint32_t* words = &table[0, 0]
+    cdef uint32_t reached[RANKED]  # the bits up to a code's own
+    cdef Py_ssize_t first = 0, count, i
+    cdef const int32_t* some
+    cdef int32_t* ranks
+    with nogil:
+        while first < codes.shape[0]:
+            count = min(codes.shape[0] - first, <Py_ssize_t>RANKED)
+            some, ranks = &codes[first], &out[first]
+            for i in range(count):
+                code = some[i]
+                if code >> 5 >= size:
+                    raise ValueError("a code lies outside the table")
+                reached[i] = words[2 * <size_t>(code >> 5)] << (~code & 31)
+                ranks[i] = words[2 * <size_t>(code >> 5) + 1]
+            for i in range(count):  # apart, so that it runs in vectors
+                ranks[i] += <int32_t>count_bits(reached[i]) - 1
+            first += count
 
 
 cdef check_groups(const int64_t[::1] offsets, Py_ssize_t n_positions):

@@ -56,9 +56,22 @@ class KeyColumn:
 
     def encode(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
         """Return new codes, -1 where missing, and ascending levels, of which some may not occur."""
+        codes, levels = self._encode(threads)
+        if isinstance(levels, range):
+            low = self.arrays[0].dtype.type(levels.start)
+            levels = np.arange(len(levels)).astype(low.dtype, copy=False)
+            levels += low
+        return codes, levels
+
+    def codes(self, threads: int | None) -> RowIndex:
+        """The same, without the time to list the levels."""
+        return self._encode(threads)[0]
+
+    def _encode(self, threads: int | None) -> tuple[RowIndex, AnyArray | range]:
         arrays = self.arrays
         if self.levels is not None:
             return arrays[0].astype(np.int32), self.levels
+        levels: AnyArray | range
         if is_plain_integer(arrays) and (span := dense_range(arrays, threads)):
             codes, low = np.empty(len(self), np.int32), arrays[0].dtype.type(span.start)
 
@@ -67,8 +80,7 @@ class KeyColumn:
                 np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
 
             run(subtract, [piece for share in cut(arrays, threads) for piece in share], threads)
-            levels = np.arange(len(span)).astype(low.dtype, copy=False)
-            levels += low
+            levels = span
         else:
             codes, levels = hash_values(arrays, threads)
         if (nulls := self.nulls()) is not None:

@@ -232,18 +232,20 @@ def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
 
 def compacted(codes: RowIndex, count: int, threads: int | None) -> tuple[RowIndex, int]:
     """Renumber codes from 0 to count as ranks among those that occur, and count those."""
-    occurs, ranks = np.zeros(count, np.bool_), np.empty_like(codes)
-    parts = slices(len(codes), 2**17)
+    shares, ranks = cut([codes], threads, least=count // 8), np.empty(len(codes), np.int32)
+    bits = np.zeros((len(shares), count // 32 + 1), np.uint32)
 
-    def mark(part: slice) -> None:
-        occurs[codes[part].astype(np.intp)] = True  # unlike put, this lets other threads run
+    def mark(at: int) -> None:
+        for piece in shares[at]:
+            grouping.mark_codes(np.ascontiguousarray(piece.values), bits[at])
 
-    run(mark, parts, threads)  # any order gives the same
-    used = np.flatnonzero(occurs)
-    table = np.empty(count, np.int32)  # only the codes that occur are looked up
-    table[used] = np.arange(len(used), dtype=np.int32)
-    run(lambda part: grouping.translate(codes[part], table, ranks[part]), parts, threads)
-    return ranks, len(used)
+    def rank(piece: Piece) -> None:
+        grouping.rank_codes(np.ascontiguousarray(piece.values), table, ranks[piece.rows])
+
+    run(mark, range(len(shares)), threads)
+    table, n_used = grouping.rank_table(np.bitwise_or.reduce(bits))
+    run(rank, [piece for share in shares for piece in share], threads)
+    return ranks, n_used
 
 
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:

@@ -12,6 +12,10 @@ cdef enum:  # the columns of a table of cells
     AT_PERIOD
     AT_SCORES
 
+cdef enum:
+    CELLS_AHEAD = 64
+    LINE_VECTORS = 8 // LANES
+
 ctypedef struct Bartlett:  # of one target
     Py_ssize_t slots
     Py_ssize_t depth  # of the ring: the most lags, and one
@@ -148,28 +152,32 @@ cdef void scatter_scores(
     Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual
 ) noexcept nogil:
     cdef const Block* block = &reducer.block
-    cdef const int32_t* codes = block.rows.codes
-    cdef Py_ssize_t row, group, first, j, ahead, width = scattered_width(b.slots)
+    cdef const int32_t* codes
+    cdef Py_ssize_t row, line, j, v, last, width = scattered_width(b.slots)
     cdef vec square[LANES]
+    cdef vec lines[LANES][BLOCK_ROWS][LINE_VECTORS]
     cdef double* out
     cdef int i, lane
-    for row in range(block.count):
+    for line in range(width // 8):
+        for v in range(LINE_VECTORS):
+            for row in range(block.count):
+                for i in range(LANES):
+                    j = 8 * line + v * LANES + i - AT_SCORES
+                    square[i] = (
+                        absolute(rounded(reducer.slots[row])) if j < 0 else splat(0) if j >= b.slots
+                        else rounded(orthonormal[j * STRIDE + row]) * rounded(residual[row])
+                    )
+                transpose(square)
+                for lane in range(LANES):
+                    lines[lane][row][v] = square[lane]
+        # In so short a loop, the CPU waits for many lines at once.
         for lane in range(LANES):
-            ahead = block.first[lane] + row + 48 // LANES
-            prefetch(b.table + codes[min(ahead, block.rows.n_positions - 1)] * width)
-        for group in range(b.slots // LANES + 1):
-            first = group * LANES
-            for i in range(LANES):
-                j = first + i - AT_SCORES
-                square[i] = (
-                    absolute(rounded(reducer.slots[row])) if j < 0 else splat(0) if j >= b.slots
-                    else rounded(orthonormal[j * STRIDE + row]) * rounded(residual[row])
-                )
-            transpose(square)
-            for lane in range(LANES):
-                if row < block.left[lane]:
-                    out = b.table + codes[block.first[lane] + row] * width + first
-                    store(out, load(out) + square[lane])
+            codes, last = block.rows.codes + block.first[lane], block.left[lane] - 1
+            for row in range(min(block.count, block.left[lane])):
+                prefetch(b.table + codes[min(row + CELLS_AHEAD, last)] * width + 8 * line)
+                out = b.table + codes[row] * width + 8 * line
+                for v in range(LINE_VECTORS):
+                    store(out + v * LANES, load(out + v * LANES) + lines[lane][row][v])
 
 
 cdef void add_scores(

@@ -142,7 +142,7 @@ class Schur:
             first, *rest = map(self._against_eliminated, large)
             table = sum(rest, first)
             lengths = np.diff(table.indptr).astype(np.float64)
-            if lengths @ lengths > room:
+            if np.square(lengths).sum() > room:  # a dot would leave the threads of BLAS spinning
                 return
 
             def of_share(share: tuple[int, int]) -> Any:

@@ -1,13 +1,13 @@
 """The second pass of clustered and HAC errors over long problems. See bartlett.pxi."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from ... import _parallel
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import AnyArray, Floats, Ints
-from ..._cov.bartlett import BartlettSum
+from ..._cov.bartlett import BartlettSum, products
 from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
@@ -15,8 +15,7 @@ from ..._layouts.job import Job, Spans
 
 # Given a piece's number and a table, it fills the table and returns the other sums (tile, ...).
 Pass = Callable[[int, Floats], Floats]
-# Each target's periods and scores, stretch by stretch in order of period.
-Cells = Iterator[list[tuple[AnyArray, Floats]]]
+Meats = list[BartlettSum]  # one for each target
 
 _MOST_TABLES = 16
 _ROWS_FOR_A_LAG = 16  # in a piece, for its lanes to overlap by less than they hold
@@ -47,14 +46,11 @@ def sums_of_cells(
             totals.append(_overlapping(job, own, lags, output, kernels, record))
             continue
         meats = [BartlettSum(lags, slots) for _ in range(job.tile)]
-        if job.groups and job.groups.n_unsorted:
-            cells = _scattered(job, numbers, pass_over, job.groups.n_unsorted)
-        else:
-            cells = _listed(job, numbers, pass_over, lengths, kernels.cells_in_sums)
         with np.errstate(all="ignore"):
-            for stretch in cells:
-                for meat, (periods, scores) in zip(meats, stretch, strict=True):
-                    meat.add(periods, scores)
+            if job.groups and job.groups.n_unsorted:
+                _add_scattered(job, numbers, pass_over, job.groups.n_unsorted, meats)
+            else:
+                _add_listed(job, numbers, pass_over, lengths, kernels.cells_in_sums, meats)
             total = np.sum([all_sums.pop(at) for at in numbers], axis=0)
             total[:, kernels.cells_in_sums] = meats[0].n_periods
             total[:, -len(lower[0]) :] = [meat.meat()[lower] for meat in meats]
@@ -78,17 +74,22 @@ def _overlapping(
         return np.asarray(np.sum(sums, axis=0))
 
 
-def _listed(job: Job, numbers: list[int], pass_over: Pass, lengths: Ints, at_count: int) -> Cells:
+def _add_listed(
+    job: Job, numbers: list[int], pass_over: Pass, lengths: Ints, at_count: int, meats: Meats
+) -> None:
     def of_piece(at: int) -> Floats:
         table = np.empty((job.tile, lengths[at] + 1, job.terms.count + 2))
         return table[:, : int(pass_over(at, table)[0, at_count])]
 
     for wave in _parallel.slices(len(numbers), 8):
         for table in _parallel.run(of_piece, numbers[wave], job.spec.threads):
-            yield [(own[:, 0], own[:, 1:]) for own in table]
+            for meat, own in zip(meats, table, strict=True):
+                meat.add(own[:, 0], own[:, 1:])
 
 
-def _scattered(job: Job, numbers: list[int], pass_over: Pass, n_periods: int) -> Cells:
+def _add_scattered(
+    job: Job, numbers: list[int], pass_over: Pass, n_periods: int, meats: Meats
+) -> None:
     """The number of tables depends on the shape alone, so that the bits do too."""
     slots = job.terms.count + 1
     n_tables = min(max(job.data.n_rows // (8 * n_periods), 2), _MOST_TABLES)
@@ -103,12 +104,19 @@ def _scattered(job: Job, numbers: list[int], pass_over: Pass, n_periods: int) ->
     first, *others = _parallel.run(fill, shares, job.spec.threads)
 
     @np.errstate(all="ignore")
-    def merged(part: slice) -> list[tuple[AnyArray, Floats]]:
+    def merged(part: slice) -> tuple[AnyArray, Floats]:
+        """The periods in use, and each target's scores in them; without lags, their products."""
         table = first[:, part]
         for other in others:
             table += other[:, part]
         used = np.flatnonzero(table[0, :, 0])
-        table = table if len(used) == table.shape[1] else table.take(used, axis=1)
-        return [(used + part.start, own[:, 1 : slots + 1]) for own in table]
+        if meats[0].lags:
+            return used + part.start, table[:, used, 1 : slots + 1]
+        return used, np.array([products(own[:, 1 : slots + 1]) for own in table])
 
-    yield from _parallel.run(merged, _parallel.slices(n_periods, 2**14), job.spec.threads)
+    for periods, found in _parallel.run(merged, _parallel.slices(n_periods, 2**13), job.spec.threads):
+        for meat, own in zip(meats, found, strict=True):
+            if meat.lags:
+                meat.add(periods, own)
+            else:
+                meat.add_clusters(len(periods), own)
