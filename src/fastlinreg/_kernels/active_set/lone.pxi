@@ -11,38 +11,6 @@ cdef int copy_in(void* out, const double[::1] values, Py_ssize_t n_bytes) except
     return 0
 
 
-cdef int sweep_coordinates(ActiveSet* a, int most_sweeps) except -1 nogil:
-    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors."""
-    cdef Py_ssize_t j, n = a.n
-    cdef vec before, after, shrunk
-    cdef vec* reciprocal = a.inverse_diagonal
-    cdef mask changed
-    for j in range(n):
-        reciprocal[j] = keep(less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j]))
-        a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
-    find_descent(a)
-    for _ in range(most_sweeps):
-        changed = no_lanes()
-        for j in range(n):
-            before = rounded(a.coef[j])
-            after = fused(rounded(a.descent[j]), reciprocal[j], before)
-            shrunk = rounded(a.lasso[j]) * reciprocal[j]
-            after -= larger(smaller(after, shrunk), -shrunk)
-            after = smaller(larger(after, a.lower[j]), a.upper[j])
-            changed |= is_at_rest(a, j, before) ^ is_at_rest(a, j, after)
-            a.coef[j] = widen(after)
-            if lane_bits(~equal(before, after)):
-                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
-        count_work(a, n * n)
-        if not lane_bits(changed):
-            break
-    return 0
-
-
-cdef inline mask is_at_rest(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
-    return equal(value, splat(0)) | equal(value, a.lower[j]) | equal(value, a.upper[j])
-
-
 @cython.final
 cdef class Quadratic:
     """One Gram matrix with its constraints, to be minimised under one penalty after another.
@@ -102,7 +70,7 @@ cdef class Quadratic:
             if changed:
                 take_gram(a)
             if not (DOUBLE_DOUBLE or a.has_total):
-                sweep_coordinates(a, <int>(4 + n // 16))
+                sweep_coordinates(a, ~no_lanes())
             search(a, ~no_lanes())
             verify(a, ~no_lanes())
             for j in range(n):

@@ -103,6 +103,54 @@ cdef mask meet_total(ActiveSet* a, mask lanes) noexcept nogil:
     return close_gap(a)
 
 
+cdef inline mask is_at_rest(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
+    return equal(value, splat(0)) | equal(value, a.lower[j]) | equal(value, a.upper[j])
+
+
+cdef mask is_nearly_diagonal(ActiveSet* a) noexcept nogil:
+    """The lanes where a column's squared correlations sum to under a quarter, on average."""
+    cdef Py_ssize_t i, j, n = a.n
+    cdef vec* reciprocal = a.inverse_diagonal
+    cdef vec total = splat(0), own, entry
+    for j in range(n):
+        reciprocal[j], own = splat(1) / rounded(a.gram[j * n + j]), splat(0)
+        for i in range(j):
+            entry = rounded(a.gram[j * n + i])
+            own = fused(entry * entry, reciprocal[i], own)
+        total = fused(own, reciprocal[j], total)
+    return less(total, splat(n / 8.0))
+
+
+cdef int sweep_coordinates(ActiveSet* a, mask lanes) except -1 nogil:
+    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors."""
+    cdef Py_ssize_t j, n = a.n
+    cdef vec before, after, shrunk
+    cdef vec* reciprocal = a.inverse_diagonal
+    cdef mask changed
+    for j in range(n):
+        reciprocal[j] = keep(
+            lanes & less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j])
+        )
+        a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
+    find_descent(a)
+    for _ in range(4 + n // 16):
+        changed = no_lanes()
+        for j in range(n):
+            before = rounded(a.coef[j])
+            after = fused(rounded(a.descent[j]), reciprocal[j], before)
+            shrunk = rounded(a.lasso[j]) * reciprocal[j]
+            after -= larger(smaller(after, shrunk), -shrunk)
+            after = smaller(larger(after, a.lower[j]), a.upper[j])
+            changed |= is_at_rest(a, j, before) ^ is_at_rest(a, j, after)
+            a.coef[j] = widen(after)
+            if LANES > 1 or lane_bits(~equal(before, after)):
+                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
+        count_work(a, n * n)
+        if not lane_bits(changed):
+            break
+    return 0
+
+
 cdef int search(ActiveSet* a, mask live) except -1 nogil:
     """Go from `coef` to the minimum, and leave `descent` at it. verify() says if that worked."""
     cdef Factor* f = &a.factor

@@ -46,8 +46,9 @@ cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
     cdef Factor* f = &a.factor
     cdef Py_ssize_t i, j, k, n = a.n
     cdef vec part, taken, eliminated_ridge = splat(0), shrinkage = splat(0)
+    cdef vec inflation = splat(0), n_free = splat(0)
     cdef vec* diagonal = <vec*>f.work
-    a.singular, a.n_free, a.inflation = no_lanes(), splat(0), splat(0)
+    cdef mask singular = no_lanes()
     for j in range(n):
         a.inverse_diagonal[j] = diagonal[j] = splat(0)
         eliminated_ridge = choose(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
@@ -62,14 +63,14 @@ cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
                 taken += keep(f.member[i], rounded(f.inverse[k * n + i]) * a.ratio[f.order[i]])
             taken *= taken * rounded(f.reciprocal[k])
             shrinkage += keep(f.member[k], taken * eliminated_ridge)
-        a.singular |= f.null[k]
-        a.n_free += keep(f.member[k] & ~f.null[k], splat(1))
+        singular |= f.null[k]
+        n_free += keep(f.member[k] & ~f.null[k], splat(1))
     for k in range(f.count):
         j = f.order[k]
         a.inverse_diagonal[j] = diagonal[k]
-        a.inflation += keep(f.member[k], diagonal[k] * a.moved_norm[j] * a.moved_norm[j])
+        inflation += keep(f.member[k], diagonal[k] * a.moved_norm[j] * a.moved_norm[j])
         shrinkage += keep(a.free[j], diagonal[k] * a.ridge[j])
-    a.hat_trace = shrinkage
+    a.singular, a.n_free, a.inflation, a.hat_trace = singular, n_free, inflation, shrinkage
     return 0
 
 

@@ -16,6 +16,7 @@ ctypedef struct Constrained:
     TargetFigures* figures
     mask* aliased  # for each target and slot
     num* null_mix
+    mask suits_sweeps  # its columns are hardly correlated
     # On a path, the summary stays, and each solution starts from the last.
     bint is_warm
     vec ridge
@@ -85,6 +86,7 @@ cdef int set_up_design(
             exact_unit(solver, j) if DOUBLE_DOUBLE else widen(solver.unit[j]), summary.weight[0]
         )
     take_gram(a)
+    c.suits_sweeps = no_lanes() if DOUBLE_DOUBLE or a.has_total else is_nearly_diagonal(a)
     solver.penalised = ~no_lanes()  # for all that follows: there is no inference
     solver.spans_constant = solver.undecided = no_lanes()
     return 0
@@ -163,6 +165,8 @@ cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) ex
     for target in range(solver.model.tile):
         lanes = solver.finite & solver.enough & is_finite(solver.spread[n + target])
         set_up_target(solver, n + target, solver.lasso)
+        if not c.is_warm and lane_bits(lanes & c.suits_sweeps):
+            sweep_coordinates(a, lanes & c.suits_sweeps)
         search(a, lanes)
         verify(a, lanes)
         read_constrained(solver, target, lanes)
