@@ -10,7 +10,7 @@ from fastlinreg._kernels import build_of, families
 @pytest.mark.parametrize(
     ("family", "protocol"),
     [
-        ("float64", families.LaneKernels),
+        ("float64", families.Float64Kernels),
         ("double_double", families.LaneKernels),
         ("descent", families.DescentKernels),
         ("matrix", families.MatrixKernels),
@@ -24,7 +24,7 @@ def test_builds_match_their_types(kernel, family, protocol):
     assert set(protocol.__annotations__) <= set(vars(build))
     declared = {
         name: list(inspect.signature(method).parameters)[1:]
-        for name, method in vars(protocol).items()
+        for name, method in inspect.getmembers(protocol)
         if inspect.isfunction(method) and not name.startswith("_")
     }
     assert declared == {

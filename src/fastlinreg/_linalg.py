@@ -165,8 +165,9 @@ def inverse_root(
     state = kernels().InverseFactor(matrix)
     shares = min(_parallel.thread_count(threads), side // _SHARED_FACTOR)
     while shares > 1 and side - state.step > _TASK_ROWS:
-        if not state.fill_panel():
+        if not state.take_pivots():
             return None
+        _parallel.run(lambda share: state.fill_panels(share, shares), range(shares), threads)
         _parallel.run(lambda share: state.update(share, shares), range(shares), threads)
     return matrix[:n, :n] if state.finish() else None
 

@@ -40,6 +40,7 @@ _MAX_UNASKED_COVARIANCE = 2000
 # Up to the first many terms the lanes suit any shape, and up to the second any length. Up to the
 # third they beat LAPACK while there are problems enough to fill them; then they outgrow the cache.
 _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
+_MAX_ONE_THREAD_TERMS = 1024
 # From the first many targets a design's covariance is shared; from the second it is kept unasked.
 _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
 MAX_ONE_CALL_ROWS, _MAX_ONE_CALL_TERMS = ALWAYS_SHORT, 24
@@ -135,6 +136,18 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
         most = 4e8 if is_full else 1e8 if n <= _MAX_LANE_TERMS // 2 else 0
         among &= (rows + n) * float(n * n * repeats) <= most
     return unit_numbers(problems)[among]
+
+
+def _one_thread_each(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
+    """Problems of many terms that are small, or many enough to keep the threads busy."""
+    n = layout.n_features
+    if not _ANY_SHAPE_TERMS < n <= _MAX_ONE_THREAD_TERMS or spec.progress:
+        return NONE
+    if layout.job(spec).n_tiles > 1:
+        return NONE
+    rows = layout.lengths(spec, problems)
+    most = 4e9 if len(rows) >= MAX_LANES and not spec.full_cov else 1e8
+    return unit_numbers(problems)[(rows > n) & ((rows + 2 * n) * float(n * n) <= most)]
 
 
 def _may_scatter(spec: Spec, layout: RowLayout) -> bool:
@@ -312,6 +325,13 @@ ROUTES = (
         "normal",
         _DIRECT - {"dependent rows"} | _ROWS | _CONSTRAINED | {"path"},
         requires=["windows", "halflife"],
+    ),
+    _route(
+        "many terms",
+        "lanes.many_terms:fit_rows",
+        "normal",
+        _MODEL - {"intercept", "degree", "scale"} | _STACKS | {"groups", "full_cov"},
+        quickest=_one_thread_each,
     ),
     _route(
         "lanes",

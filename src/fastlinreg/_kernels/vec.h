@@ -80,6 +80,11 @@ FLR_INLINE flr_word flr_bits(vec v) { flr_word w; memcpy(&w, &v, sizeof w); retu
 FLR_INLINE vec flr_from_bits(flr_word w) { return load(&w); }
 FLR_INLINE vec absolute(vec a) { return flr_from_bits(flr_bits(a) & 0x7FFFFFFFFFFFFFFFLL); }
 
+/* The bits of an int64 for each whole number in [0, 2^52), which AVX2 cannot convert. */
+FLR_INLINE vec bits_of_count(vec a) {
+    return flr_from_bits(flr_bits(a + splat(0x1p52)) & 0x000FFFFFFFFFFFFFLL);
+}
+
 /* A mask picks lanes, and takes &, | and ~. In lane_bits(m), bit l is set where lane l is. */
 #if LANES == 8
 typedef __mmask8 mask;

@@ -30,6 +30,7 @@ cdef extern from "vec.h" nogil:
     vec keep(mask m, vec a)
     vec choose(mask m, vec a, vec b)
     vec absolute(vec a)
+    vec bits_of_count(vec a)
     vec larger(vec a, vec b)
     vec smaller(vec a, vec b)
     vec fused(vec a, vec b, vec c)

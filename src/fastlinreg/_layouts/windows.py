@@ -195,14 +195,21 @@ class WindowLayout(RowLayout):
 
     def warm_up(self, estimates: Estimates) -> Flags | None:
         """The entries that fail only because their window is still filling."""
-        if not estimates.status.any():
+        exempt: Flags = estimates.status != Status.OK.value
+        if not len(entries := np.flatnonzero(exempt)):
             return None
-        status = estimates.status.reshape(self.data.n_rows, -1)
-        exempt = status == Status.TOO_FEW_ROWS.value
-        singular = np.flatnonzero(status == Status.RANK_DEFICIENT.value)
-        exempt.flat[singular] = estimates.n_obs[singular] < estimates.params.shape[1]
-        exempt &= self._first_rows(self._n_filling(), otherwise=False)[:, None]
-        return np.asarray(exempt.ravel())
+        status = estimates.status[entries]
+        is_short = estimates.n_obs[entries] < estimates.params.shape[1]
+        is_short &= status == Status.RANK_DEFICIENT.value
+        is_short |= status == Status.TOO_FEW_ROWS.value
+        rows, counts = entries // (len(exempt) // self.data.n_rows), self._n_filling()
+        if self._order is None:
+            ends = np.append(self._offsets[:-1] + counts, 0)
+            is_filling = rows < ends[np.searchsorted(self._offsets, rows, side="right") - 1]
+        else:
+            is_filling = self._first_rows(counts, otherwise=False)[rows]
+        exempt[entries] = is_short & is_filling
+        return exempt
 
     def _n_filling(self) -> Ints:
         """For each group: how many of its windows are still filling. They come first."""

@@ -26,7 +26,8 @@ cdef enum:  # the cells of one target
 cdef enum:
     WRITE_AHEAD = 16
 
-ctypedef fused integer:
+ctypedef fused stored:
+    double
     int8_t
     int32_t
     int64_t
@@ -73,11 +74,14 @@ cdef int make_answer(
     return 0
 
 
-cdef inline mask can_answer(const Answer* answer, const Solver* solver) noexcept nogil:
+cdef inline mask can_answer(
+    const Answer* answer, const Solver* solver, vec cancellation
+) noexcept nogil:
     """The lanes whose answer in float64 may stand."""
-    if answer.output.local:
-        return is_accurate(solver)
-    return is_accurate(solver) & ~(is_far_from_zero(solver) & solver.enough)
+    cdef mask safe = is_accurate_after(solver, cancellation)
+    if answer.extras and answer.output.local:
+        return safe
+    return safe & ~(is_far_from_zero(solver) & solver.enough)
 
 
 cdef inline int require_origins(const Answer* answer, const Solver* solver) except -1 nogil:
@@ -370,10 +374,15 @@ cdef void fill_answer(
         )
 
 
-cdef inline void store_as(integer* out, vec values) noexcept nogil:
+cdef inline void store_as(stored* out, vec values) noexcept nogil:
     cdef int lane
-    for lane in range(LANES):
-        out[lane] = <integer>lanes_of(&values)[lane]
+    if stored is double:
+        store(out, values)
+    elif stored is int64_t:
+        store(out, bits_of_count(values))
+    else:
+        for lane in range(LANES):
+            out[lane] = <stored>lanes_of(&values)[lane]
 
 
 cdef inline void scatter(

@@ -53,6 +53,7 @@ ctypedef struct Block:
     vec* decay  # the share of its weight that is left to each row; only written if rows decay
     int32_t* places  # where each element of C-ordered rows goes, in bytes
     double values_in_turn  # of X, that one prefetch must cover
+    Py_ssize_t most_brief  # rows
     Gather gather
     # What the last pack() found:
     Py_ssize_t count
@@ -70,6 +71,7 @@ cdef int make_block(
 ) except -1:
     cdef Py_ssize_t n = rows.X.n_columns, row, column
     block.rows = rows
+    block.most_brief = 128
     block.n_features = n
     block.n_targets = n_targets
     block.values_in_turn = n * LANES / turns_in_row(n, n + n_targets)

@@ -94,7 +94,7 @@ cdef inline int finish(
     cdef Solver* solver = &f.solver
     f.has_sums, f.lacks_rss = False, no_lanes()
     if is_small(&f.answer, model, ridge) and model.decays == (recent != NULL):
-        answer_small(&f.answer, model, rows, recent, 1, &f.accurate)
+        answer_small(&f.answer, model, rows, recent, NULL, 1, &f.accurate)
         return 0
     cdef const Summary* summary = merge_parts(f, &f.merged, rows)
     cdef const Summary* recent_summary = merge_parts(f, &f.recent, recent) if recent else NULL
@@ -102,7 +102,7 @@ cdef inline int finish(
         clear_decayed(model, summary, recent_summary)
     solve(solver, summary, ridge, needs_leverage(model) or f.answer.output.root != NULL)
     require_origins(&f.answer, solver)
-    f.accurate = ~no_lanes() if DOUBLE_DOUBLE else can_answer(&f.answer, solver)
+    f.accurate = ~no_lanes() if DOUBLE_DOUBLE else can_answer(&f.answer, solver, splat(1))
     if DOUBLE_DOUBLE:
         f.lacks_rss = needs_residuals(solver)
     if recent:

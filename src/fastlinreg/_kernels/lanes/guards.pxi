@@ -52,15 +52,21 @@ cdef inline mask is_far_from_zero(const Solver* solver) noexcept nogil:
 
 cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
     """The lanes where float64 has kept the promise, or has nothing to answer."""
+    return is_accurate_after(solver, splat(1))
+
+
+cdef inline mask is_accurate_after(const Solver* solver, vec cancellation) noexcept nogil:
+    """The same, if the sums of squares were so many times larger before they were centred."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t j, n = model.n_terms
     cdef vec near_null = splat(0), total = splat(0), exact
+    cdef vec growth = solver.inflation * cancellation
+    cdef vec least_rss = splat(MIN_FLOAT64_RSS) * cancellation
     cdef mask safe = ~solver.singular & within(rounded(s.weight[0]), 1e-50, 1e50)
     # Rounding errors of long chains of merges add up like a random walk.
     safe &= less(
-        solver.inflation * solver.inflation * larger(s.depth[0], splat(256)),
-        splat(256 * MAX_INFLATION * MAX_INFLATION),
+        growth * growth * larger(s.depth[0], splat(256)), splat(256 * MAX_INFLATION * MAX_INFLATION)
     )
     for j in range(model.width):
         safe &= within(solver.spread[j], 1e-150, 1e150)
@@ -71,7 +77,7 @@ cdef inline mask is_accurate(const Solver* solver) noexcept nogil:
         else:
             safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
             safe &= interpolates(solver) | less(
-                larger(solver.size[j - n] * splat(MIN_FLOAT64_RSS), rounding_of_fit(solver, j - n)),
+                larger(solver.size[j - n] * least_rss, rounding_of_fit(solver, j - n)),
                 solver.rss[j - n],
             )
             if not model.intercept:

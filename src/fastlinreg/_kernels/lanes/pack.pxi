@@ -284,7 +284,7 @@ cdef void pack(
     block.count = count
     block.ahead = Ahead(<const char*>block.values, 0, 0, 0)
     block.readable = True
-    block.brief = lanes.length[0] <= 128
+    block.brief = lanes.length[0] <= block.most_brief
     block.uniform = not (rows.weighted or rows.drop or rows.decay)
     for lane in range(LANES):
         block.left[lane] = max(lanes.length[lane] - offset, 0)

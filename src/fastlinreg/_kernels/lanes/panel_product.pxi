@@ -5,7 +5,7 @@ from libc.stdlib cimport llabs
 
 cdef enum:
     HELD = 6 + 6 * (TILE >> 2)  # columns whose sums with two vectors stay in registers
-    PANEL = 256  # targets that go through the rows together, where a row's targets are adjacent
+    TARGET_PANEL = 256  # go through the rows together, where a row's targets are adjacent
 
 cdef enum:  # the sums of a vector of targets
     TARGET_SHIFT  # the first value present, subtracted from all
@@ -72,7 +72,7 @@ cdef int make_panel_product(
     # Where a target's rows are the nearer neighbours, it is read from top to bottom.
     panels.panel = (
         2 * LANES if y.first_stretch or llabs(y.stretches.stride) < llabs(y.columns.strides[0])
-        else PANEL
+        else TARGET_PANEL
     )
     panels.sums = <vec*>arena.take(panels.panel // LANES * panels.n_sums * sizeof(vec))
     return make_downdate(

@@ -1,147 +1,285 @@
-# Ordinary fits (small.pxi) in windows of so many rows. Each step of rolling.pxi is so short here
-# that each stage takes a batch of them, and each lane stores a batch's answers together.
+# Ordinary fits (small.pxi) in windows of so many rows, where merges would take most of the time.
+#
+# All windows of a run share one origin: the mean of the core, or else the last row before the run.
+# A window's *sums* about it are its suffix's plus its prefix's, and are then centred. What that
+# cancels is measured, and counts in the guards. Each stage takes a batch of steps.
 
 cdef enum:
     BATCH = 16  # steps; a multiple of LANES that divides BLOCK_ROWS
 
+cdef enum:  # the sums of a set of rows
+    SUMS_COUNT
+    SUMS_WEIGHT
+    SUMS_COLUMNS  # one for each column, and then the triangle of their products
+
+cdef enum:
+    MOST_SUMS = SUMS_COLUMNS + (MAX_SMALL + 1) * (MAX_SMALL + 4) // 2
+
+ctypedef struct PlainWindows:
+    vec origin[MAX_SMALL + 1]
+    mask has_origin
+    vec depth
+    vec prefix[MOST_SUMS]  # with the core
+    vec* suffixes  # as a track's, but of sums
+    # For each step of a batch:
+    vec* summaries
+    vec cancellation[BATCH]
+    vec* cells
+    int32_t places[BATCH * (MAX_SMALL + 2)]  # in `cells`: of each step, then of each parameter
+
+
+cdef inline Py_ssize_t n_sums_of(Py_ssize_t width) noexcept nogil:
+    return SUMS_COLUMNS + width + triangle(width)
+
 
 cdef int make_plain_windows(Roller* roller, Arena arena) except -1:
     cdef const Answer* answer = &roller.finisher.answer
-    roller.is_plain = is_small(answer, roller.model, splat(answer.output.ridge)) and not (
-        roller.starts or roller.model.decays
-    )
-    cdef Py_ssize_t n_bytes = 2 * BATCH * answer.n_cells * sizeof(vec)
-    if roller.is_plain:
-        roller.prefixes = <vec*>arena.take((1 + BATCH) * summary_size(roller.model) * sizeof(vec))
-        roller.cells = <vec*>memset(arena.take(n_bytes), 0, n_bytes)
+    cdef const ModelView* model = roller.model
+    if roller.starts or model.decays or not is_small(answer, model, splat(answer.output.ridge)):
+        return 0
+    cdef Py_ssize_t at, k = model.width, n_bytes = BATCH * answer.n_cells * sizeof(vec)
+    cdef PlainWindows* plain = <PlainWindows*>arena.take(sizeof(PlainWindows))
+    plain.suffixes = roller.tracks[ROWS].suffixes
+    plain.summaries = <vec*>arena.take(BATCH * summary_size(model) * sizeof(vec))
+    plain.cells = <vec*>memset(arena.take(n_bytes), 0, n_bytes)
+    for at in range(BATCH):
+        plain.places[at] = <int32_t>(at * answer.n_cells)
+    for at in range(BATCH * k):
+        plain.places[BATCH + at] = <int32_t>(at // k * answer.n_cells + at % k)
+    roller.plain = plain
+    roller.tracks[ROWS].reducer.block.most_brief = PY_SSIZE_T_MAX  # runs follow each other
     return 0
 
 
-cdef inline void append_as(
-    int size, const Reducer* given, vec* memory, Py_ssize_t row, Py_ssize_t count, int direction
+cdef void start_from_core(
+    PlainWindows* plain, const Summary* core, Py_ssize_t width
 ) noexcept nogil:
-    cdef ModelView model = given.model[0]
-    cdef Reducer reducer
-    cdef vec room[(MAX_SMALL + 2) * (MAX_SMALL + 8)]
-    cdef num gap[MAX_SMALL + 1]
-    cdef Summary before, after, one
-    cdef Py_ssize_t j
+    cdef vec* sums = plain.prefix + SUMS_COLUMNS
+    cdef Py_ssize_t i, j
+    plain.prefix[SUMS_COUNT], plain.prefix[SUMS_WEIGHT] = core.count[0], rounded(core.weight[0])
+    plain.has_origin, plain.depth = less(splat(0), core.count[0]), core.depth[0]
+    for i in range(width):
+        plain.origin[i] = core.origin[i]
+        sums[i] = rounded(mul(core.weight[0], core.mean[i]))
+        for j in range(i + 1):
+            sums[width + triangle(i) + j] = fused(
+                sums[i], rounded(core.mean[j]), rounded(core.gram[triangle(i) + j])
+            )
+
+
+cdef void find_origins(PlainWindows* plain, const Block* block, bint backwards) noexcept nogil:
+    """Give each lane that has no rows yet the first that it will meet in this block."""
+    cdef Py_ssize_t at, row, j
+    for at in range(block.count):
+        if not lane_bits(~plain.has_origin):
+            return
+        row = block.count - 1 - at if backwards else at
+        for j in range(block.n_features + 1):
+            plain.origin[j] = choose(
+                plain.has_origin, plain.origin[j], block.values[j * STRIDE + row]
+            )
+        plain.has_origin |= is_present(block, row)
+
+
+cdef inline void add_to_sums(
+    int width, vec* sums, const Block* block, Py_ssize_t row, const vec* origin
+) noexcept nogil:
+    cdef vec weight = splat(1) if block.uniform else block.weight[row], weighted
+    cdef vec values[MAX_SMALL + 1]
+    cdef vec* products = sums + SUMS_COLUMNS + width
+    cdef int i, j
+    sums[SUMS_COUNT] += keep(is_present(block, row), splat(1))
+    sums[SUMS_WEIGHT] += weight
+    for i in range(width):
+        values[i] = block.values[i * STRIDE + row] - origin[i]
+        weighted = weight * values[i]
+        sums[SUMS_COLUMNS + i] += weighted
+        for j in range(i + 1):
+            products[triangle(i) + j] = fused(weighted, values[j], products[triangle(i) + j])
+
+
+cdef inline void sum_backwards(
+    int size, const PlainWindows* plain, const Block* block, vec* suffixes
+) noexcept nogil:
+    """Give each row of the block its suffix, from the one that follows them."""
+    cdef Py_ssize_t row, n_sums = n_sums_of(size + 1)
+    cdef vec sums[MOST_SUMS]
+    copy_vectors(sums, suffixes + block.count * n_sums, n_sums)
+    for row in range(block.count - 1, -1, -1):
+        add_to_sums(size + 1, sums, block, row, plain.origin)
+        copy_vectors(suffixes + row * n_sums, sums, n_sums)
+
+
+cdef inline void summarize_steps(
+    int size, PlainWindows* plain, const ModelView* shared, const Block* block, Py_ssize_t step,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef ModelView model = shared[0]
+    cdef Py_ssize_t at, i, j, width = size + 1, n_sums = n_sums_of(size + 1)
+    cdef vec prefix[MOST_SUMS]
+    cdef vec sums[MOST_SUMS]
+    cdef const vec* products = sums + SUMS_COLUMNS + width
+    cdef vec cancellation
+    cdef num reciprocal
+    cdef Summary s
     fix_constants(&model, size, False)
-    one = summary_at(&model, room)
-    reducer.model = reducer.merger.model = &model
-    reducer.merger.gap = gap
-    reducer.block.rows, reducer.block.uniform = given.block.rows, given.block.uniform
-    reducer.block.values, reducer.block.weight = given.block.values, given.block.weight
-    reducer.block.decay = NULL
-    one.depth[0] = splat(0)
-    for j in range(model.width):
-        one.mean[j] = constant(0)
-    for j in range(count):
-        before = summary_at(&model, memory)
-        memory += direction * summary_size(&model)
-        after = summary_at(&model, memory)
-        append_inline(&reducer, one, &after, &before, NULL, row + direction * j)
+    copy_vectors(prefix, plain.prefix, n_sums)
+    for at in range(count):
+        add_to_sums(size + 1, prefix, block, step % BLOCK_ROWS + at, plain.origin)
+        for i in range(n_sums):
+            sums[i] = prefix[i] + plain.suffixes[(step + at) * n_sums + i]
+        s = summary_at(&model, plain.summaries + at * summary_size(&model))
+        s.count[0], s.depth[0], s.weight[0] = sums[SUMS_COUNT], plain.depth, widen(sums[SUMS_WEIGHT])
+        reciprocal, cancellation = inverse_or_zero(widen(sums[SUMS_WEIGHT])), splat(1)
+        for i in range(width):
+            s.origin[i] = plain.origin[i]
+            s.mean[i] = mul(widen(sums[SUMS_COLUMNS + i]), reciprocal)
+            for j in range(i + 1):
+                s.gram[triangle(i) + j] = mul_add(
+                    widen(-sums[SUMS_COLUMNS + i]), s.mean[j], widen(products[triangle(i) + j])
+                )
+            cancellation = larger(products[triangle(i) + i] / centred_squares(&s, i), cancellation)
+        plain.cancellation[at] = cancellation
+    copy_vectors(plain.prefix, prefix, n_sums)
 
 
-cdef void append_rows(
-    const Reducer* reducer, vec* memory, Py_ssize_t row, Py_ssize_t count, int direction
+cdef void sum_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
+    cdef PlainWindows* plain = roller.plain
+    cdef Block* block = &roller.tracks[ROWS].reducer.block
+    cdef Py_ssize_t count, stop = longest(lanes), n_sums = n_sums_of(roller.model.width)
+    memset(plain.suffixes + stop * n_sums, 0, n_sums * sizeof(vec))
+    while stop:
+        count = min(stop, BLOCK_ROWS)
+        stop -= count
+        pack(block, lanes, stop, count)
+        find_origins(plain, block, True)
+        with_up_to_8(
+            <int>roller.model.n_terms, sum_backwards, plain, block, plain.suffixes + stop * n_sums
+        )
+
+
+cdef void align_suffixes(
+    const Roller* roller, int used, Py_ssize_t built, Py_ssize_t steps
 ) noexcept nogil:
-    """Extend the summary at `memory` by the block's rows from `row` on, forwards (1) or backwards
-    (-1). The summaries that come of it follow each other in that direction."""
-    if not DOUBLE_DOUBLE:
-        with_up_to_8(<int>reducer.model.n_terms, append_as, reducer, memory, row, count, direction)
-
-
-cdef void align_suffixes(const Roller* roller, int used, Py_ssize_t steps) noexcept nogil:
     """Make suffix i that of the window which ends at step i. Only filling windows lag behind."""
-    cdef const Track* track = roller.tracks + ROWS
+    cdef Py_ssize_t j, step, source, n_sums = n_sums_of(roller.model.width)
+    cdef vec* suffixes = roller.plain.suffixes
     cdef const Run* run
-    cdef Summary out, source
-    cdef Py_ssize_t step, built = 0
     cdef int lane
-    for lane in range(used):
-        built = max(built, roller.run[lane].split - roller.run[lane].low)
-    for step in range(built + 1, steps):
-        out = suffix_at(track, step)
-        clear_summary(roller.model, &out)
+    if steps > built:
+        memset(suffixes + built * n_sums, 0, (steps - built) * n_sums * sizeof(vec))
     for lane in range(used):
         run = roller.run + lane
         if run.low == run.split or run.low == run.first + 1 - roller.length:
             continue
         for step in range(run.stop - run.first - 1, 0, -1):
-            out = suffix_at(track, step)
-            source = suffix_at(
-                track, window_start(NULL, roller.length, run, run.first + step) - run.low
-            )
-            copy_lane(roller.model, &out, lane, &source, lane)
+            source = window_start(NULL, roller.length, run, run.first + step) - run.low
+            for j in range(n_sums):
+                lanes_of(suffixes + step * n_sums + j)[lane] = (
+                    lanes_of(suffixes + source * n_sums + j)[lane]
+                )
 
 
-cdef inline void turn_cell(vec* out, const vec* cells, Py_ssize_t stride) noexcept nogil:
-    """From a lane for each run and a vector for each step, to the other way round."""
+cdef inline void write_along(
+    stored* out, const vec* cells, const int32_t* places, Py_ssize_t k, const Py_ssize_t* entries,
+    const Py_ssize_t* counts, Py_ssize_t most,
+) noexcept nogil:
+    """Store k cells from each of a lane's first `counts` steps, from its entry on."""
     cdef vec square[LANES]
+    cdef Py_ssize_t done = 0
     cdef int lane
-    for lane in range(LANES):
-        square[lane] = cells[lane * stride]
-    transpose(square)
-    for lane in range(LANES):
-        out[lane * stride] = square[lane]
+    while done < most * k:
+        for lane in range(LANES):
+            square[lane] = cells[places[done + lane]]
+        transpose(square)
+        for lane in range(LANES):
+            if done < counts[lane] * k:
+                store_as(out + entries[lane] * k + done, square[lane])
+                prefetch(out + (entries[lane] + 2 * BATCH) * k + done)
+        done += LANES
 
 
-cdef inline void hand_out_batch(
+cdef inline void write_neighbours(
+    const PlainWindows* plain, const OutputView* out, const Py_ssize_t* entries,
+    const Py_ssize_t* counts, Py_ssize_t most,
+) noexcept nogil:
+    """As write_target, for whole vectors of steps whose entries follow each other."""
+    cdef const vec* cells = plain.cells
+    cdef const int32_t* places = plain.places
+    cdef Py_ssize_t k = out.n_params
+    write_along(out.params, cells + CELL_PARAMS, places + BATCH, k, entries, counts, most)
+    write_along(out.errors, cells + CELL_PARAMS + k, places + BATCH, k, entries, counts, most)
+    write_along(out.resid_norm, cells + CELL_RESID_NORM, places, 1, entries, counts, most)
+    write_along(out.unexplained, cells + CELL_UNEXPLAINED, places, 1, entries, counts, most)
+    write_along(out.inflation, cells + CELL_INFLATION, places, 1, entries, counts, most)
+    write_along(out.n_obs, cells + CELL_COUNT, places, 1, entries, counts, most)
+    write_along(out.rank, cells + CELL_RANK, places, 1, entries, counts, most)
+    write_along(out.status, cells + CELL_STATUS, places, 1, entries, counts, most)
+
+
+cdef void hand_out_batch(
     Roller* roller, const UnitLanes* units, Py_ssize_t step, Py_ssize_t count
 ) noexcept nogil:
     cdef Answer answer = roller.finisher.answer
     cdef const RowsView* rows = &roller.tracks[ROWS].rows
+    cdef bint are_neighbours = not rows.order and units.n_targets == 1
+    cdef Py_ssize_t firsts[LANES]
+    cdef Py_ssize_t left[LANES]
+    cdef Py_ssize_t whole[LANES]
     cdef Py_ssize_t entries[LANES]
-    cdef Py_ssize_t at, j, first, left, stride = answer.n_cells
-    cdef vec* turned = roller.cells + BATCH * stride
+    cdef Py_ssize_t at, start = count, stop = 0, most = 0
     cdef const Run* run
     cdef int lane
-    for at in range((count + LANES - 1) // LANES):
-        first = at * LANES * stride
-        for j in range(CELL_STATUS + 1):
-            turn_cell(turned + first + j, roller.cells + first + j, stride)
-        for j in range(CELL_PARAMS, answer.at_negligible):
-            turn_cell(turned + first + j, roller.cells + first + j, stride)
-    for lane in range(units.used):
+    for lane in range(LANES):
         run = roller.run + lane
-        first, answer.cells = run.cursor + step, turned + lane * stride
-        left = min(count, min(run.stop - run.first, run.group_stop - run.cursor) - step)
-        while left > 0:
-            for j in range(LANES):
-                entries[j] = (
-                    row_at(rows, first + j) * units.n_targets + units.lanes.target[lane]
-                    if j < left else -1
-                )
-            write_target(&answer, NULL, 0, entries)
-            first, left, answer.cells = first + LANES, left - LANES, answer.cells + LANES * stride
+        firsts[lane] = run.cursor + step
+        at = min(run.stop - run.first, run.group_stop - run.cursor) if lane < units.used else 0
+        left[lane] = min(count, max(at - step, 0))
+        whole[lane] = left[lane] // LANES * LANES if are_neighbours else 0
+        most = max(most, whole[lane])
+        if whole[lane] < left[lane]:
+            start, stop = min(start, whole[lane]), max(stop, left[lane])
+    write_neighbours(roller.plain, answer.output, firsts, whole, most)
+    for at in range(start, stop):
+        for lane in range(LANES):
+            entries[lane] = (
+                row_at(rows, firsts[lane] + at) * units.n_targets + units.lanes.target[lane]
+                if whole[lane] <= at < left[lane] else -1
+            )
+        answer.cells = roller.plain.cells + at * answer.n_cells
+        write_target(&answer, NULL, 0, entries)
 
 
-cdef int roll_plain(Roller* roller, const UnitLanes* units, SignalTimer* timer) except -1 nogil:
-    """Go on from the suffixes. Return the lanes that need more precision, as bits."""
+cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except -1 nogil:
+    """Return the lanes that need more precision, as bits."""
     cdef const ModelView* model = roller.model
-    cdef Track* track = roller.tracks + ROWS
+    cdef PlainWindows* plain = roller.plain
+    cdef Block* block = &roller.tracks[ROWS].reducer.block
+    cdef Lanes* lanes = &units.lanes
     cdef Answer answer = roller.finisher.answer
-    cdef Summary suffix, last = track.prefix, start = summary_at(model, roller.prefixes)
-    cdef Summary prefix = summary_at(model, roller.prefixes + summary_size(model))
-    cdef Parts rows = Parts(&suffix, &prefix, splat(1))
-    cdef Py_ssize_t at, count, step = 0, steps = longest(&units.lanes)
+    cdef Summary first = summary_at(model, plain.summaries)
+    cdef Parts rows = Parts(&first, NULL, splat(1))
+    cdef Py_ssize_t at, count, built, steps, step = 0
     cdef mask safe[BATCH]
     cdef mask unsafe = no_lanes()
     cdef vec lengths
     cdef int all_used = (1 << units.used) - 1
+    start_from_core(plain, &roller.tracks[ROWS].prefix, model.width)
+    built = point_at_suffixes(roller, lanes)
+    sum_suffixes(roller, lanes)
+    steps = point_at_prefixes(roller, lanes)
+    align_suffixes(roller, units.used, built, steps)
+    plain.depth += splat(steps)
     for at in range(LANES):
-        lanes_of(&lengths)[at] = units.lanes.length[at]
-    answer.cells = roller.cells
-    align_suffixes(roller, units.used, steps)
+        lanes_of(&lengths)[at] = lanes.length[at]
+    answer.cells = plain.cells
     while step < steps and lane_bits(unsafe) & all_used != all_used:
         if step % BLOCK_ROWS == 0:
-            pack(&track.reducer.block, &units.lanes, step, min(steps - step, BLOCK_ROWS))
-        count, suffix = min(steps - step, BATCH), suffix_at(track, step)
-        copy_summary(model, &start, &last)
-        append_rows(&track.reducer, roller.prefixes, step % BLOCK_ROWS, count, 1)
-        last = summary_at(model, roller.prefixes + count * summary_size(model))
-        answer_small(&answer, model, &rows, NULL, count, safe)
+            pack(block, lanes, step, min(steps - step, BLOCK_ROWS))
+            find_origins(plain, block, False)
+        count = min(steps - step, BATCH)
+        with_up_to_8(<int>model.n_terms, summarize_steps, plain, model, block, step, count)
+        answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
         for at in range(count):
             unsafe |= ~safe[at] & less(splat(step + at), lengths)
         hand_out_batch(roller, units, step, count)

@@ -32,10 +32,7 @@ ctypedef struct Roller:
     Summary core
     Summary deviating  # the window of that track
     vec* deviations
-    # Only for plain windows (plain_windows.pxi):
-    bint is_plain
-    vec* prefixes
-    vec* cells
+    PlainWindows* plain  # NULL unless plain_windows.pxi takes the runs
 
 
 cdef inline Summary suffix_at(const Track* track, Py_ssize_t index) noexcept nogil:
@@ -69,12 +66,13 @@ cdef void pack_track(
         memset(remainders_of(reducer, n), 0, roller.model.tile * STRIDE * sizeof(vec))
 
 
-cdef inline void append_inline(
-    Reducer* reducer, Summary one, const Summary* out, const Summary* s, const vec* decay,
+cdef void append_row(
+    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
     Py_ssize_t row,
 ) noexcept nogil:
-    """out = s, after any decay, and one row of the block, which passes through `one`."""
+    """out = s, after any decay, and one row of the block."""
     cdef const ModelView* model = reducer.model
+    cdef Summary one = roller.row
     cdef const Product* product
     cdef mask present = is_present(&reducer.block, row)
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
@@ -107,34 +105,36 @@ cdef inline void append_inline(
         merge_into(&reducer.merger, out, s, &one, True, NULL)
 
 
-cdef void append_row(
-    Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
-    Py_ssize_t row,
-) noexcept nogil:
-    append_inline(reducer, roller.row, out, s, decay, row)
+cdef Py_ssize_t point_at_suffixes(const Roller* roller, Lanes* lanes) noexcept nogil:
+    """Return the most rows in a lane."""
+    cdef int lane
+    for lane in range(LANES):
+        lanes.start[lane] = roller.run[lane].low
+        lanes.length[lane] = roller.run[lane].split - roller.run[lane].low
+        lanes.now[lane] = roller.run[lane].first
+    return longest(lanes)
+
+
+cdef Py_ssize_t point_at_prefixes(const Roller* roller, Lanes* lanes) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        lanes.start[lane] = roller.run[lane].first
+        lanes.length[lane] = roller.run[lane].stop - roller.run[lane].first
+    return longest(lanes)
 
 
 cdef int build_suffixes(
     Roller* roller, Track* track, Lanes* lanes, SignalTimer* timer
 ) except -1 nogil:
     cdef Summary later, earlier
-    cdef Py_ssize_t row, count, stop
-    cdef int lane
-    for lane in range(LANES):
-        lanes.start[lane] = roller.run[lane].low
-        lanes.length[lane] = roller.run[lane].split - roller.run[lane].low
-        lanes.now[lane] = roller.run[lane].first
+    cdef Py_ssize_t row, count, stop = point_at_suffixes(roller, lanes)
     track.reducer.block.rows = &track.rows
-    stop = longest(lanes)
     later = suffix_at(track, stop)
     clear_summary(roller.model, &later)
     while stop:
         count = min(stop, BLOCK_ROWS)
         stop -= count
         pack_track(roller, track, lanes, stop, count)
-        if roller.is_plain:
-            append_rows(&track.reducer, suffix_at(track, stop + count).count, count - 1, count, -1)
-            continue
         for row in range(count - 1, -1, -1):
             earlier = suffix_at(track, stop + row)
             append_row(roller, &track.reducer, &earlier, &later, NULL, row)
@@ -277,7 +277,10 @@ cdef int roll(Roller* roller, UnitLanes* units, uint8_t* needs, SignalTimer* tim
     cdef Parts rows, recent
     cdef SecondPass second_pass = NULL
     cdef vec factor = splat(1), own
-    cdef int lane, at, ending, unsafe = 0
+    cdef int at, ending, unsafe = 0
+    if not DOUBLE_DOUBLE and roller.plain:
+        mark_bits(needs, roll_plain(roller, units, timer), units.used, MORE_PRECISION)
+        return 0
     if roller.tracks[DEVIATIONS].used:
         second_pass = measure_on_deviations
         summarize_core_deviations(roller, lanes, timer)
@@ -287,13 +290,7 @@ cdef int roll(Roller* roller, UnitLanes* units, uint8_t* needs, SignalTimer* tim
             build_suffixes(roller, track, lanes, timer)
             track.reducer.block.rows = &track.undecayed  # a prefix decays as a whole, step by step
             track.decayed = splat(1)
-    for lane in range(LANES):
-        lanes.start[lane] = roller.run[lane].first
-        lanes.length[lane] = roller.run[lane].stop - roller.run[lane].first
-    steps = longest(lanes)
-    if roller.is_plain:
-        mark_bits(needs, roll_plain(roller, units, timer), units.used, MORE_PRECISION)
-        return 0
+    steps = point_at_prefixes(roller, lanes)
     for step in range(steps):
         if model.decays and (step == 1 or (step > 0 and roller.tracks[ROWS].rows.clock != NULL)):
             factor = decay_factor_at(roller, step)

@@ -18,7 +18,7 @@ cdef inline void fix_constants(ModelView* model, int size, bint decays) noexcept
 
 cdef inline void answer_as(
     int size, bint decays, const Answer* given, const ModelView* shared, const Parts* rows,
-    const Parts* recent_rows, Py_ssize_t at, mask* safe,
+    const Parts* recent_rows, const vec* cancellation, Py_ssize_t at, mask* safe,
 ) noexcept nogil:
     cdef ModelView model = shared[0]
     cdef Answer answer = given[0]
@@ -43,7 +43,7 @@ cdef inline void answer_as(
     else:
         copy_moments(&model, &merged, &a)
     solve_inline(&solver, &merged, False, splat(0), decays)
-    safe[at] = is_accurate(&solver) & ~(is_far_from_zero(&solver) & solver.enough)
+    safe[at] = can_answer(&answer, &solver, cancellation[at] if cancellation else splat(1))
     if decays:
         a = summary_at(&model, recent_rows.first.count)
         b = summary_at(&model, recent_rows.second.count)
@@ -55,21 +55,23 @@ cdef inline void answer_as(
 
 
 cdef inline void answer_each(
-    int size, const Answer* answer, const ModelView* model, const Parts* rows, Py_ssize_t count,
-    mask* safe,
+    int size, const Answer* answer, const ModelView* model, const Parts* rows,
+    const vec* cancellation, Py_ssize_t count, mask* safe,
 ) noexcept nogil:
     cdef Py_ssize_t at
     for at in range(count):  # gcc loses the constants if they are set outside the loop
-        answer_as(size, False, answer, model, rows, NULL, at, safe)
+        answer_as(size, False, answer, model, rows, NULL, cancellation, at, safe)
 
 
 cdef void answer_small(
     const Answer* answer, const ModelView* model, const Parts* rows, const Parts* recent,
-    Py_ssize_t count, mask* safe,
+    const vec* cancellation, Py_ssize_t count, mask* safe,
 ) noexcept nogil:
     """As finish(), and tell which lanes are accurate. Without `recent`, take `count` summaries
-    that lie one after another, as their cells will."""
+    that lie one after another, as their cells will, and what centring has cancelled in each."""
     if not DOUBLE_DOUBLE and recent:
-        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, 0, safe)
+        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, NULL, 0, safe)
     elif not DOUBLE_DOUBLE:
-        with_up_to_8(<int>model.n_terms, answer_each, answer, model, rows, count, safe)
+        with_up_to_8(
+            <int>model.n_terms, answer_each, answer, model, rows, cancellation, count, safe
+        )

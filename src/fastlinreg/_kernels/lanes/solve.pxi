@@ -214,7 +214,6 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t i, j
-    cdef vec design = rounded(s.weight[0])
     for i in range(triangle(model.width)):
         solver.table[i] = s.gram[i]
     for j in range(model.width):
@@ -225,10 +224,17 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
                 solver.pivot_row, j + 1,
             )
         solver.spread[j] = rounded(solver.table[triangle(j) + j])
-        if j < model.n_terms:
-            design += solver.spread[j]
+    check_rows(solver)
+
+
+cdef inline void check_rows(Solver* solver) noexcept nogil:
+    cdef const Summary* s = &solver.summary
+    cdef vec design = rounded(s.weight[0])
+    cdef Py_ssize_t j
+    for j in range(solver.model.n_terms):
+        design += solver.spread[j]
     solver.finite = is_finite(design)
-    solver.enough = at_most(splat(model.min_rows), s.count[0]) & less(
+    solver.enough = at_most(splat(solver.model.min_rows), s.count[0]) & less(
         splat(0), rounded(s.weight[0])
     )
 
@@ -377,11 +383,7 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
             row[k] = constant(0)
             add_multiple(row, factor, pivot_row, i + 1)
         check_signals_if_large(solver, 1)
-    solver.rank = smaller(rank, solver.summary.count[0])
-    if solver.any_penalty:
-        solver.hat_trace = rank - shrinkage(solver)
-        if model.intercept:  # which takes a whole degree of freedom, whatever the rounding
-            solver.hat_trace = larger(solver.hat_trace, splat(1))
+    count_rank(solver, rank)
     if DOUBLE_DOUBLE and not trial:
         find_null_space(solver)
         if solver.any_penalty:
@@ -391,6 +393,14 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
             rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
             solver.rank = choose(faint, rank, solver.rank)
     return 0
+
+
+cdef inline void count_rank(Solver* solver, vec n_pivots) noexcept nogil:
+    solver.rank = smaller(n_pivots, solver.summary.count[0])
+    if solver.any_penalty:
+        solver.hat_trace = n_pivots - shrinkage(solver)
+        if solver.model.intercept:  # which takes a whole degree of freedom, whatever the rounding
+            solver.hat_trace = larger(solver.hat_trace, splat(1))
 
 
 cdef vec shrinkage(const Solver* solver) noexcept nogil:
@@ -562,11 +572,11 @@ cdef int find_constant_beside_penalty(Solver* solver) except -1 nogil:
     return 0
 
 
-cdef inline int solve_inline(
-    Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
-) except -1 nogil:
+cdef inline void start_solving(
+    Solver* solver, const Summary* summary, bint any_penalty, vec ridge
+) noexcept nogil:
+    """Measure the columns, and choose their penalties."""
     cdef const ModelView* model = solver.model
-    cdef Py_ssize_t j
     solver.given = solver.summary = summary[0]
     solver.any_penalty = any_penalty
     solver.penalised = less(splat(0), ridge) if any_penalty else no_lanes()
@@ -576,6 +586,14 @@ cdef inline int solve_inline(
     measure_columns(solver)
     if any_penalty:
         choose_penalties(solver, ridge)
+
+
+cdef inline int solve_inline(
+    Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
+) except -1 nogil:
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t j
+    start_solving(solver, summary, any_penalty, ridge)
     if has_changed_basis(solver):
         change_basis(solver)
     if any_penalty and not model.intercept:

@@ -47,9 +47,9 @@ cdef int make_panel_meat(
     if slots > MAX_SMALL:
         raise ValueError("a projection has HAC errors only for a few terms")
     cdef Py_ssize_t i
-    meats.bartlett = <Bartlett*>arena.take(PANEL // LANES * sizeof(Bartlett))
+    meats.bartlett = <Bartlett*>arena.take(TARGET_PANEL // LANES * sizeof(Bartlett))
     meats.orthonormal = <num*>arena.take(slots * STRIDE * sizeof(num))
-    for i in range(PANEL // LANES):
+    for i in range(TARGET_PANEL // LANES):
         make_bartlett(meats.bartlett + i, slots, lags, arena)
         meats.bartlett[i].meat = <vec*>arena.take(triangle(slots) * sizeof(vec))
     return 0

@@ -3,24 +3,14 @@
 
 include "../double_double.pxi"
 include "../num.pxi"
+include "panels.pxi"
+include "cholesky.pxi"
 
 
 cdef int require(bint shapes_agree) except -1:
     if not shapes_agree:
         raise ValueError("the arrays passed to a matrix kernel do not agree in shape")
     return 0
-
-
-cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
-    """Up to LANES values, `stride` bytes apart. Lanes past `count` hold 0."""
-    cdef vec out = splat(0)
-    cdef Py_ssize_t lane
-    if stride == 8 and count > 0:
-        return load(source) if count >= LANES else load_first(source, count, 8)
-    if stride != 0 or (<const double*>source)[0] != 0:  # absent low parts are a broadcast 0
-        for lane in range(min(count, <Py_ssize_t>LANES)):
-            lanes_of(&out)[lane] = (<const double*>(<const char*>source + lane * stride))[0]
-    return out
 
 
 cdef inline void store_some(double* target, vec values, Py_ssize_t count) noexcept nogil:
@@ -38,10 +28,6 @@ cdef inline void write(double* hi, double* lo, num values, Py_ssize_t count) noe
 
 cdef inline num repeated(double hi, double lo) noexcept nogil:
     return join(splat(hi), splat(lo))
-
-
-cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:
-    return (count + LANES - 1) // LANES
 
 
 def multiply_add(const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] total):
@@ -63,6 +49,5 @@ def multiply_add(const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] 
 include "columns.pxi"
 include "product.pxi"
 include "gram.pxi"
-include "cholesky.pxi"
 include "eliminate.pxi"
 include "sparse.pxi"

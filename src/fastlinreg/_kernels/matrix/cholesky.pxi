@@ -5,6 +5,24 @@ cdef enum:
     SOLVED_VECTORS = 3
     SOLVED_ROWS = 4
 
+# It turns the lower triangle of G into that of R, where R.T @ R is the inverse of G. The side is a
+# multiple of 8. Above the diagonal, `matrix` may hold anything, and ends as 0.
+ctypedef struct Cholesky:
+    double* matrix
+    Py_ssize_t side
+    Py_ssize_t step  # pivots taken
+    Py_ssize_t depth  # of them, in the panels
+    vec* panels
+    double* upper
+
+
+cdef int make_cholesky(Cholesky* state, double* matrix, Py_ssize_t side, Arena arena) except -1:
+    cdef Py_ssize_t n_bytes = sizeof(vec) * PANEL * (side // LANES + SOLVED_VECTORS)
+    state.matrix, state.side, state.step, state.depth = matrix, side, 0, 0
+    state.panels = <vec*>memset(arena.take(n_bytes), 0, n_bytes)
+    state.upper = <double*>arena.take(8 * GRAM_ROWS * GRAM_ROWS)
+    return 0
+
 
 cdef bint factor_block(double* upper, Py_ssize_t depth) noexcept nogil:
     """Cholesky, in place in rows of GRAM_ROWS. The diagonal ends as its reciprocal."""
@@ -59,85 +77,65 @@ cdef void substitute(const double* upper, Py_ssize_t depth, vec* panels) noexcep
                     panels[v * PANEL + i] -= splat(upper[s * GRAM_ROWS + i]) * panels[v * PANEL + s]
 
 
-@cython.final
-cdef class InverseFactor:
-    """Turns the lower triangle of G into that of R, where R.T @ R is the inverse of G.
+cdef bint take_pivots(Cholesky* state) noexcept nogil:
+    cdef Py_ssize_t side = state.side, start = state.step, r, i
+    # Deep panels spare a large matrix trips to memory, but cost more to fill.
+    cdef Py_ssize_t depth = min(side - start, 32 if side < 512 else 64 if side < 2048 else 128)
+    cdef double* rows = state.matrix + start * side
+    state.step, state.depth = start + depth, 0
+    for r in range(depth):
+        for i in range(depth):
+            state.upper[r * GRAM_ROWS + i] = rows[i * side + start + r] if i >= r else 0
+    if not factor_block(state.upper, depth):
+        return False
+    for r in range(depth):
+        memset(rows + r * side + start, 0, 8 * (side - start))
+        rows[r * side + start + r] = 1
+    state.depth = depth
+    return True
 
-    The side is a multiple of 8. Above the diagonal, `matrix` may hold anything, and ends as 0.
-    """
 
-    cdef double[:, ::1] matrix
-    cdef Arena arena
-    cdef vec* panels
-    cdef double* upper
-    cdef Py_ssize_t side, depth
-    cdef readonly Py_ssize_t step
-
-    def __cinit__(self, double[:, ::1] matrix not None):
-        require(matrix.shape[0] == matrix.shape[1] and matrix.shape[0] % 8 == 0)
-        self.matrix, self.side, self.arena = matrix, matrix.shape[0], Arena()
-        cdef Py_ssize_t n_bytes = sizeof(vec) * PANEL * (self.side // LANES + SOLVED_VECTORS)
-        self.panels = <vec*>memset(self.arena.take(n_bytes), 0, n_bytes)
-        self.upper = <double*>self.arena.take(8 * GRAM_ROWS * GRAM_ROWS)
-
-    def finish(self):
-        """Take all pivots on this thread, and tell whether they were positive."""
-        cdef SignalTimer timer = SignalTimer(0)
-        cdef bint positive = True
-        with nogil:
-            while positive and self.step < self.side:
-                positive = self.take_pivots()
-                self.update_share(0, 1)
-                check_signals(&timer, <double>self.depth * self.side * self.side / LANES)
-        return positive
-
-    def fill_panel(self):
-        """Take the next few. Before any more, each share of the rest must be updated."""
-        cdef bint positive
-        with nogil:
-            positive = self.take_pivots()
-        return positive
-
-    def update(self, Py_ssize_t share, Py_ssize_t shares):
-        require(0 <= share < shares)
-        with nogil:
-            self.update_share(share, shares)
-
-    cdef void update_share(self, Py_ssize_t share, Py_ssize_t shares) noexcept nogil:
-        cdef Py_ssize_t first = self.step // LANES
-        add_triangle(self.panels, self.depth, -1, self.matrix, first, share, shares, NULL, 0)
-
-    cdef bint take_pivots(self) noexcept nogil:
-        cdef Py_ssize_t side = self.side, start = self.step, r, i, v, band
-        # Deep panels spare a large matrix trips to memory, but are made by one thread.
-        cdef Py_ssize_t depth = min(side - start, 32 if side < 512 else 64 if side < 2048 else 128)
-        cdef Py_ssize_t stop = start + depth
-        cdef double* rows = &self.matrix[0, 0] + start * side
-        cdef double* corner
-        cdef vec square[LANES]
-        self.step, self.depth = stop, 0
-        for r in range(depth):
-            for i in range(depth):
-                self.upper[r * GRAM_ROWS + i] = rows[i * side + start + r] if i >= r else 0
-        if not factor_block(self.upper, depth):
-            return False
-        for r in range(depth):
-            memset(rows + r * side + start, 0, 8 * (side - start))
-            rows[r * side + start + r] = 1
-            for v in range(stop // LANES):
-                self.panels[v * PANEL + r] = load(rows + r * side + v * LANES)
-        for v in range(stop // LANES, side // LANES):
+cdef void fill_panels(const Cholesky* state, Py_ssize_t share, Py_ssize_t shares) noexcept nogil:
+    """From the pivots' rows up to the diagonal, and from their columns below it."""
+    cdef Py_ssize_t side = state.side, depth = state.depth, start = state.step - depth
+    cdef Py_ssize_t sets = (side // LANES + SOLVED_VECTORS - 1) // SOLVED_VECTORS
+    cdef Py_ssize_t at, first, stop, v, r, i, band, before = state.step // LANES
+    cdef double* rows = state.matrix + start * side
+    cdef double* corner
+    cdef vec square[LANES]
+    for at in range(sets * share // shares, sets * (share + 1) // shares):
+        first, stop = at * SOLVED_VECTORS, min((at + 1) * SOLVED_VECTORS, side // LANES)
+        for v in range(first, min(stop, before)):
+            for r in range(depth):
+                state.panels[v * PANEL + r] = load(rows + r * side + v * LANES)
+        for v in range(max(first, before), stop):
             for band in range(depth // LANES):
-                corner = &self.matrix[v * LANES, start + band * LANES]
+                corner = state.matrix + v * LANES * side + start + band * LANES
                 for i in range(LANES):
+                    prefetch(corner + (i + SOLVED_VECTORS * LANES) * side)
                     square[i] = load(corner + i * side)
                     store(corner + i * side, splat(0))
                 transpose(square)
-                memcpy(self.panels + v * PANEL + band * LANES, square, sizeof(square))
-        for v in range((side // LANES + SOLVED_VECTORS - 1) // SOLVED_VECTORS):
-            substitute(self.upper, depth, self.panels + v * SOLVED_VECTORS * PANEL)
-        for r in range(depth):
-            for v in range(stop // LANES):
-                store(rows + r * side + v * LANES, self.panels[v * PANEL + r])
-        self.depth = depth
-        return True
+                copy_vectors(state.panels + v * PANEL + band * LANES, square, LANES)
+        substitute(state.upper, depth, state.panels + first * PANEL)
+        for v in range(first, min(stop, before)):
+            for r in range(depth):
+                store(rows + r * side + v * LANES, state.panels[v * PANEL + r])
+
+
+cdef void update_rest(const Cholesky* state, Py_ssize_t share, Py_ssize_t shares) noexcept nogil:
+    add_triangle(
+        state.panels, state.depth, -1, state.matrix, state.side, state.step // LANES, share, shares,
+        NULL, 0,
+    )
+
+
+cdef int take_all_pivots(Cholesky* state, SignalTimer* timer) except -1 nogil:
+    """Tell whether they were positive."""
+    while state.step < state.side:
+        if not take_pivots(state):
+            return False
+        fill_panels(state, 0, 1)
+        update_rest(state, 0, 1)
+        check_signals(timer, <double>state.depth * state.side * state.side / LANES)
+    return True

@@ -4,25 +4,42 @@ cdef enum:
     BAND = 16  # rows that go across together: few enough streams for the CPU to fetch ahead
 
 
+cdef inline void read_band(
+    const double* corner, const Py_ssize_t* strides, Py_ssize_t height, Py_ssize_t count, vec* out
+) noexcept nogil:
+    """Up to LANES columns. Rows past `height` are 0."""
+    cdef const char* at = <const char*>corner
+    cdef Py_ssize_t i
+    if strides[1] == 8 and count >= LANES and height == BAND:
+        for i in range(BAND):
+            out[i] = load(at + i * strides[0])
+            prefetch(at + i * strides[0] + 256)
+        return
+    for i in range(BAND):
+        out[i] = gather(at + i * strides[0], strides[1], count) if i < height else splat(0)
+
+
 def add_extent(const double[:, :] values, const double[::1] shares, double[:, :] out):
     """Take rows into `out` (4, columns): least, greatest, mean, and NaN if any is not finite."""
-    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, i, v, j
-    cdef vec value, low, high, mean, bad
+    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, v, j
+    cdef vec low, high, mean, bad
+    cdef vec some[BAND]
     require(shares.shape[0] == m and out.shape[0] == 4 and out.shape[1] == n)
     require(n < 2 or out.strides[1] == 8)
     with nogil:
         for band in range((m + BAND - 1) // BAND):
+            top, height = band * BAND, min(m - band * BAND, <Py_ssize_t>BAND)
             for v in range(vectors_for(n)):
                 j = v * LANES
+                read_band(&values[top, j], values.strides, height, n - j, some)
                 low = gather(&out[0, j], 8, n - j)
                 high = gather(&out[1, j], 8, n - j)
                 mean = bad = splat(0)
-                for i in range(band * BAND, min(band * BAND + BAND, m)):
-                    value = gather(&values[i, j], values.strides[1], n - j)
-                    low = smaller(value, low)
-                    high = larger(value, high)
-                    mean = fused(value, splat(shares[i]), mean)
-                    bad = fused(value, splat(0), bad)
+                for i in range(height):
+                    low = smaller(some[i], low)
+                    high = larger(some[i], high)
+                    mean = fused(some[i], splat(shares[top + i]), mean)
+                    bad = fused(some[i], splat(0), bad)
                 store_some(&out[0, j], low, n - j)
                 store_some(&out[1, j], high, n - j)
                 store_some(&out[2, j], gather(&out[2, j], 8, n - j) + mean, n - j)
@@ -37,20 +54,23 @@ def add_moments(
     double[:, :] out,
 ):
     """out[p] += weights @ (values * scale - about)**(p + 1), for p = 0 and 1"""
-    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, i, v, j
+    cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, v, j
     cdef vec value, weighted, factor, shift, first, second
+    cdef vec some[BAND]
     require(weights.shape[0] == m and scale.shape[0] == about.shape[0] == out.shape[1] == n)
     require(out.shape[0] == 2 and (n < 2 or out.strides[1] == 8))
     with nogil:
         for band in range((m + BAND - 1) // BAND):
+            top, height = band * BAND, min(m - band * BAND, <Py_ssize_t>BAND)
             for v in range(vectors_for(n)):
                 j = v * LANES
+                read_band(&values[top, j], values.strides, height, n - j, some)
                 factor = gather(&scale[j], 8, n - j)
                 shift = -gather(&about[j], 8, n - j)
                 first = second = splat(0)
-                for i in range(band * BAND, min(band * BAND + BAND, m)):
-                    value = fused(gather(&values[i, j], values.strides[1], n - j), factor, shift)
-                    weighted = value * splat(weights[i])
+                for i in range(height):
+                    value = fused(some[i], factor, shift)
+                    weighted = value * splat(weights[top + i])
                     first, second = first + weighted, fused(weighted, value, second)
                 store_some(&out[0, j], gather(&out[0, j], 8, n - j) + first, n - j)
                 store_some(&out[1, j], gather(&out[1, j], 8, n - j) + second, n - j)
@@ -76,10 +96,9 @@ def add_combinations(
             for v in range(vectors_for(n)):
                 j = v * LANES
                 factor, shift = gather(&scale[j], 8, n - j), -gather(&origin[j], 8, n - j)
-                for i in range(height):
-                    centred[i] = fused(
-                        gather(&values[top + i, j], values.strides[1], n - j), factor, shift
-                    )
+                read_band(&values[top, j], values.strides, height, n - j, centred)
+                for i in range(BAND):
+                    centred[i] = fused(centred[i], factor, shift)
                 for k in range(left.shape[0]):
                     even, odd = gather(&out[k, j], 8, n - j), splat(0)
                     for i in range(BAND if height == BAND else height):

@@ -30,6 +30,7 @@ from ..._linalg import (
 )
 from ..._spec import Spec
 from ..penalty import Choice
+from .factors import SMALL_TRACE
 from .probes import N_PROBES, WideColumns, left_open
 from .writer import Outcome, Writer, tasks_of
 
@@ -95,8 +96,8 @@ def _inverted(matrices: Floats, ridge: Floats, threads: int | None, by_lapack: b
 class DualSystems:
     """Takes Z Z' (b, m, m), and the constant's column (b, m, 1) of norm 1, or 0 without one.
 
-    ``largest`` and ``noise`` are (b,): the greatest norm of a
-    column of Z, and the greatest sum of squares that a column's rounding could explain.
+    ``largest`` and ``noise`` are (b,): the greatest norm of a column of Z, and the greatest sum of
+    squares that a column's rounding could explain. One large Z Z' may lack its upper triangle.
     """
 
     def __init__(
@@ -112,7 +113,9 @@ class DualSystems:
         self.threads, self.by_lapack = threads, by_lapack
         self.constant, self.largest, self.noise = constant, largest, noise
         self.size = outer.diagonal(axis1=1, axis2=2).max(axis=1)
-        self.outer = outer
+        self.outer, self._is_lower = outer, len(outer) == 1
+        if outer.shape[1] < _LEAST_FACTORED:
+            self._mirror()
         if constant.any():  # centre both sides, and give its direction an ordinary eigenvalue
             across, sums = constant.swapaxes(1, 2), self._times(constant)
             sums -= constant * (across @ sums + self.size[:, None, None]) / 2
@@ -125,8 +128,14 @@ class DualSystems:
             values, vectors = np.linalg.eigh(outer)
             self._spectrum = values, vectors, np.square(vectors)
 
+    def _mirror(self) -> None:
+        if self._is_lower:
+            mirror(self.outer[0], self.threads)
+            self._is_lower = False
+
     def _times(self, y: Floats) -> Floats:
         """Z Z' y. The threads of BLAS would go on spinning beside ours."""
+        self._mirror()
         is_large = len(y) == 1 and y.shape[1] >= _LEAST_FACTORED
         return multiply(self.outer, y, self.threads) if is_large else self.outer @ y
 
@@ -157,7 +166,8 @@ class DualSystems:
         for number, ridge in enumerate(ridges.T):
             inverse = self._inverse(ridge)
             found = inverse.apply(y)
-            found += inverse.apply(y - self._times(found) - ridge[:, None, None] * found)
+            if len(y) > 1 or self._spectrum or not inverse.norm * (self.size + ridge) < SMALL_TRACE:
+                found += inverse.apply(y - self._times(found) - ridge[:, None, None] * found)
             found = _project(found, self.constant)
             is_safe = self._is_safe(ridge, inverse.norm, found, tss)
             if inverse.closer_norm and (np.isfinite(inverse.norm) & ~is_safe).any():
@@ -239,7 +249,6 @@ def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: 
     outer, predictions = (_sparse_outer if design.sparse else float64_outer)(
         columns, factors, probes
     )
-    mirror(outer, threads)
 
     roots = rows.roots(ALL, FLOAT64)[0]
     systems = DualSystems(

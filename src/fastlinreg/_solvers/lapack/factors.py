@@ -25,7 +25,7 @@ from ..._linalg import (
 from .equations import Equations, Factor, solve
 
 _MAX_INVERSE_NORM = 3e7  # float64 then keeps 7 digits of the standard errors
-_SMALL_TRACE = 1e4  # of the inverse; one solve is then within the tolerance
+SMALL_TRACE = 1e4  # of the inverse; one solve is then within the tolerance
 _SUSPECT = 1e-9  # a float64 pivot this small may be 0
 _MAX_STRAIN = 100.0
 _PANEL = 32
@@ -102,7 +102,7 @@ def _pivoted(gram: Floats, diagonal: Floats, constant: int) -> tuple[Floats, Any
 def _norm_of_square(root: Floats, diagonal: Floats, trace: float, threads: int | None) -> float:
     """An upper estimate of the norm of root.T @ root on a unit diagonal: its trace where that is
     too small to matter, or else twice a power iterate. ``root`` is a lower triangle."""
-    if trace < _SMALL_TRACE:
+    if trace < SMALL_TRACE:
         return trace
     vector = np.random.default_rng(0).standard_normal((len(root), 1))
     sizes = np.sqrt(diagonal)[:, None]

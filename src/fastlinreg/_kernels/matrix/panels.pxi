@@ -1,0 +1,182 @@
+# The float64 products of many columns, in panels. BLAS would need the centred rows written out
+# and would then pack them again; this centres them as it packs.
+
+cdef enum:
+    GRAM_ROWS = 128
+    PANEL = GRAM_ROWS + 1  # a panel holds LANES columns; odd, so that panels share no cache set
+    PACKED_ROWS = 16  # few enough streams for the CPU to fetch ahead
+    GRAM_VECTORS = 3
+    GRAM_BAND = 192 // LANES  # panels that stay in the second cache
+
+
+cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    """Up to LANES values, `stride` bytes apart. Lanes past `count` hold 0."""
+    cdef vec out = splat(0)
+    cdef Py_ssize_t lane
+    if stride == 8 and count > 0:
+        return load(source) if count >= LANES else load_first(source, count, 8)
+    if stride != 0 or (<const double*>source)[0] != 0:  # absent low parts are a broadcast 0
+        for lane in range(min(count, <Py_ssize_t>LANES)):
+            lanes_of(&out)[lane] = (<const double*>(<const char*>source + lane * stride))[0]
+    return out
+
+
+cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:
+    return (count + LANES - 1) // LANES
+
+
+cdef inline void pack_rows(
+    const char* source, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t count, const double* scale,
+    const double* origin, const double* roots, vec* panels,
+) noexcept nogil:
+    """pack_panels for `count` whole panels of contiguous rows."""
+    cdef Py_ssize_t band, top, v, i
+    cdef vec factor, shift
+    for band in range((m + PACKED_ROWS - 1) // PACKED_ROWS):
+        top = band * PACKED_ROWS
+        for v in range(count):
+            factor, shift = load(scale + v * LANES), -load(origin + v * LANES)
+            for i in range(top, min(m, top + PACKED_ROWS)):
+                panels[v * PANEL + i] = fused(
+                    load(source + i * stride + v * sizeof(vec)), factor, shift
+                ) * splat(roots[i])
+
+
+cdef inline void pack_squares(
+    const char* source, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t count, const double* scale,
+    const double* origin, const double* roots, const double* factors, vec* panels,
+) noexcept nogil:
+    """pack_panels for `count` whole panels of contiguous columns, and whole vectors of rows."""
+    cdef vec square[LANES]
+    cdef Py_ssize_t v, step, top, j, i
+    cdef const char* at
+    for v in range(count):
+        for step in range(m // LANES):
+            top = step * LANES
+            for i in range(LANES):
+                j = v * LANES + i
+                at = source + j * stride + top * 8
+                prefetch(at + 2 * LANES * stride)
+                if factors:
+                    square[i] = fused(load(at), load(scale + top), -load(origin + top))
+                    square[i] = square[i] * splat(roots[j]) * load(factors + top)
+                else:
+                    square[i] = fused(load(at), splat(scale[j]), splat(-origin[j]))
+                    square[i] *= load(roots + top)
+            transpose(square)
+            copy_vectors(panels + v * PANEL + top, square, LANES)
+
+
+cdef void pack_panels(
+    const char* source,
+    const Py_ssize_t* strides,
+    Py_ssize_t m,
+    Py_ssize_t n,
+    const double* scale,
+    const double* origin,
+    const double* roots,
+    const double* factors,
+    vec* panels,
+) noexcept nogil:
+    """With `factors`, the source is transposed: they, `scale` and `origin` go with its rows."""
+    cdef Py_ssize_t v, j, i, whole = n // LANES, done = 0
+    cdef vec value
+    if strides[0] == 8:
+        done = m // LANES * LANES
+        if factors:
+            pack_squares(source, strides[1], m, whole, scale, origin, roots, factors, panels)
+        else:
+            pack_squares(source, strides[1], m, whole, scale, origin, roots, NULL, panels)
+    elif strides[1] == 8 and not factors:
+        done = m
+        pack_rows(source, strides[0], m, whole, scale, origin, roots, panels)
+    for v in range(vectors_for(n)):
+        j = v * LANES
+        for i in range(done if v < whole else 0, m):
+            value = gather(source + i * strides[0] + j * strides[1], strides[1], n - j)
+            if factors:
+                value = fused(value, splat(scale[i]), splat(-origin[i]))
+                panels[v * PANEL + i] = value * gather(roots + j, 8, n - j) * splat(factors[i])
+            else:
+                value = fused(value, gather(scale + j, 8, n - j), -gather(origin + j, 8, n - j))
+                panels[v * PANEL + i] = value * splat(roots[i])
+
+
+cdef inline void add_gram_tile(
+    const vec* left,
+    const vec* right,
+    Py_ssize_t m,
+    double* out,
+    Py_ssize_t out_stride,
+    double sign,
+    const char* ahead,
+    int width,
+) noexcept nogil:
+    """Add one panel times `width` panels, while fetching the m half lines at `ahead`."""
+    cdef vec sums[LANES * GRAM_VECTORS]
+    cdef vec factor
+    cdef double* target
+    cdef Py_ssize_t row, i, v
+    for i in range(LANES):
+        for v in range(width):
+            prefetch(out + i * out_stride + v * LANES)
+            sums[i * width + v] = splat(0)
+    for row in range(m):
+        prefetch(ahead + 32 * row)
+        for i in range(LANES):
+            factor = splat(lanes_of(left + row)[i])
+            for v in range(width):
+                sums[i * width + v] = fused(factor, right[v * PANEL + row], sums[i * width + v])
+    for i in range(LANES):
+        for v in range(width):
+            target = out + i * out_stride + v * LANES
+            store(target, fused(sums[i * width + v], splat(sign), load(target)))
+
+
+cdef Py_ssize_t border_of_share(
+    Py_ssize_t first, Py_ssize_t count, Py_ssize_t share, Py_ssize_t shares
+) noexcept nogil:
+    """Cut rows `first` to `count` of a triangle into bands of equal area."""
+    cdef double area = first * first + <double>(count * count - first * first) * share / shares
+    return <Py_ssize_t>(first_lane(square_root(splat(area))) + 0.5)
+
+
+cdef void add_triangle(
+    const vec* panels,
+    Py_ssize_t height,
+    double sign,
+    double* out,
+    Py_ssize_t side,
+    Py_ssize_t first,
+    Py_ssize_t share,
+    Py_ssize_t shares,
+    const char* next_rows,
+    Py_ssize_t next_bytes,
+) noexcept nogil:
+    """Add the panels' products to the lower triangle, in a share of the rows from panel `first`."""
+    cdef Py_ssize_t count = border_of_share(first, side // LANES, share + 1, shares)
+    cdef Py_ssize_t fetched = 0, end, column, row
+    cdef const char* ahead
+    cdef const vec* left
+    cdef const vec* right
+    cdef double* corner
+    first = border_of_share(first, side // LANES, share, shares)
+    while first < count:
+        end, column = min(first + GRAM_BAND, count), 0
+        while column < end:
+            right = panels + column * PANEL
+            for row in range(max(column, first), end):
+                left = panels + row * PANEL
+                corner = out + (row * side + column) * LANES
+                ahead = <const char*>(left + PANEL)
+                if fetched < next_bytes:
+                    ahead = next_rows + fetched
+                    fetched += 32 * height
+                if row == column:
+                    add_gram_tile(left, right, height, corner, side, sign, ahead, 1)
+                elif row == column + 1:
+                    add_gram_tile(left, right, height, corner, side, sign, ahead, 2)
+                else:
+                    add_gram_tile(left, right, height, corner, side, sign, ahead, GRAM_VECTORS)
+            column += GRAM_VECTORS
+        first = end
