@@ -182,6 +182,8 @@ class Estimates:
 
     def of_candidate(self, number: int, spec: Spec) -> "Estimates":
         """Views of one candidate's entries on a path, or else of all."""
+        if spec.n_kept == 1:
+            return self
         entries = len(self.status) // spec.n_kept
         return self.take(slice(number * entries, (number + 1) * entries))
 
@@ -242,18 +244,20 @@ class Estimates:
 
 
 class Packing:
-    """The arrays of one entry as a single record, since a dozen small ones take long to make."""
+    """The arrays of a few entries as a single record, since a dozen small ones take long to make."""
 
     def __init__(self, like: Estimates) -> None:
-        fields = [(name, array.dtype, array.shape[1:]) for name, array in like.arrays().items()]
-        self.dtype, self.like = np.dtype(fields, align=True), like
-        self.n_params = like.params.shape[1]
+        fields = [(name, array.dtype, array.shape) for name, array in like.arrays().items()]
+        self.dtype, self.n_params = np.dtype(fields, align=True), like.params.size
+        self._values = [getattr(like, name) for name in like.__slots__]
+        self._places = [(like.__slots__.index(name), name) for name, _, _ in fields]
 
     def unpack(self, record: bytearray) -> Estimates:
         """Views of the record."""
-        fields = np.frombuffer(record, self.dtype)
-        views: dict[str, Any] = {name: fields[name] for name in self.dtype.names or ()}
-        return replace(self.like, **views)
+        fields, values = np.ndarray((), self.dtype, record), self._values.copy()
+        for at, name in self._places:
+            values[at] = fields[name]
+        return Estimates(*values)
 
     def with_log_weights(self, record: bytes, total: np.float64) -> bytes:
         at = self.dtype.fields["log_weights"][1]  # type: ignore[index]

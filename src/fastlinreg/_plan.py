@@ -43,7 +43,7 @@ _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
 _MAX_ONE_THREAD_TERMS = 1024
 # From the first many targets a design's covariance is shared; from the second it is kept unasked.
 _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
-MAX_ONE_CALL_ROWS, _MAX_ONE_CALL_TERMS = ALWAYS_SHORT, 24
+_MAX_ONE_CALL_TERMS = 24
 _MOST_REPEATED_WORK = 3e8  # products, for one problem's list of ridges
 _ALWAYS_SUMMARISED, _NEVER_SUMMARISED = 256, 512  # terms, in a descent
 _USUAL_STEPS = 30  # of a conjugate descent on a sparse design
@@ -606,9 +606,11 @@ def solve_absorbed(
 
 def one_call(spec: Spec, layout: RowLayout) -> tuple[Spec, OneCall] | None:
     """A solver to keep for short problems of this kind, if the lanes take them as they are."""
-    if not layout.is_lone or any(isinstance(end, tuple) for end in spec.bounds or ()):
+    if any(isinstance(end, tuple) for end in spec.bounds or ()):
         return None
     spec, n = _choose_solver(spec, layout), _n_terms(spec, layout)
+    if not layout.is_lone:
+        return (spec, OneCall(spec, layout.data, False)) if _is_small_batch(spec, layout) else None
     if layout.data.weights is not None and (spec.drop or layout.longest < n):
         return None
     if layout.longest >= layout.n_features:
@@ -621,6 +623,21 @@ def one_call(spec: Spec, layout: RowLayout) -> tuple[Spec, OneCall] | None:
     return None
 
 
+def _is_small_batch(spec: Spec, layout: RowLayout) -> bool:
+    problems, n = range(layout.n_problems), _n_terms(spec, layout)
+    values = layout.n_problems * layout.longest * layout.n_targets
+    if not (_is_one_pass(spec) and 0 < n <= _MAX_ONE_CALL_TERMS and 0 < values <= ALWAYS_SHORT):
+        return False
+    routes = routes_for(spec.solver, spec.features, layout.traits)
+    first = next((one.name for one in routes if len(one.quickest(spec, layout, problems))), None)
+    return first == "lanes" and not (spec.drop or _shares_covariance(spec, layout))
+
+
+def _is_one_pass(spec: Spec) -> bool:
+    """Whether one call of the lanes is all that the options need."""
+    return not (spec.has_candidates or spec.has_each or spec.has_dependent_rows or spec.progress)
+
+
 def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[()]:
     """The choices for any short problem with these features, if the lanes take it in one call."""
     spec = _choose_solver(spec, layout)
@@ -628,7 +645,7 @@ def _plan_small(spec: Spec, layout: Layout) -> tuple[Spec, Spec, Terms] | tuple[
     if (
         any(route.name == "lanes" for route in routes)
         and _n_terms(spec, layout) <= _ANY_SHAPE_TERMS
-        and not (spec.has_candidates or spec.has_each or spec.has_dependent_rows or spec.progress)
+        and _is_one_pass(spec)
     ):
         return spec, spec.changed(full_cov=True), terms_of(layout.n_features, spec.degree)
     return ()

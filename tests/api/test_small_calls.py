@@ -170,3 +170,84 @@ def test_threads_share_the_solver():
         fits = list(pool.map(lambda problem: flr.fit(*problem), problems))
     for fit, problem in zip(fits, problems, strict=True):
         assert_array_equal(fit.params, LONG_WAY(*problem).params)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(
+    ("shape", "targets"),
+    [((3, 9, 2), ()), ((2, 5, 60, 8), ()), ((40, 3), (5,)), ((3, 20, 2), (2, 3)), ((50, 2), (17,))],
+)
+def test_small_batches_have_the_same_outcome_as_the_long_way(kernel, options, shape, targets):
+    _make_familiar(*ordinary(shape, targets, seed=1), **options)
+    for how in ("", "strides", "gap", "dependent", "far", "perfect"):
+        X, y = ordinary(shape, targets)
+        last = X.reshape(-1, *shape[-2:])[-1]
+        match how:
+            case "strides":
+                X, y = np.asfortranarray(X), np.flip(np.flip(y).copy())
+            case "gap":
+                y.flat[-1] = np.nan
+            case "dependent":
+                last[:, 0] = last[:, 1]
+            case "far":
+                last += 1e9
+            case "perfect":
+                y[:] = X[..., 0].reshape(*shape[:-1], *(1,) * len(targets))
+        (fit, said), (long, long_said) = (_outcome(f, X, y, options) for f in (flr.fit, LONG_WAY))
+        assert said == long_said, how
+        if long is not None:
+            assert_same_bits(fit, long)
+            assert_array_equal(fit.predict(X), long.predict(X))
+        if not options and how in ("", "strides"):
+            assert fit._packed
+
+
+@pytest.mark.parametrize("rows", [5000, 20_000, 60_000])
+def test_longer_problems_have_the_same_bits(kernel, rows):
+    X, y = ordinary((rows, 8))
+    _make_familiar(X, y)
+    fit = flr.fit(X, y)
+    assert bool(fit._packed) == (rows < 60_000)
+    assert_same_bits(fit, LONG_WAY(X, y))
+
+
+@pytest.mark.parametrize("width", [1, 12, 13, 41])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_prediction_does_not_depend_on_the_rows_beside_it(kernel, width, offset):
+    X, y = ordinary((20_000, width))
+    X += offset
+    fit = flr.fit(X, y)
+    whole = fit.predict(X)
+    centred = (X - X[0]) @ fit.coef
+    assert np.allclose(whole - whole[0], centred, rtol=0, atol=1e-12)
+    assert abs((y - whole).mean()) < 1e-12
+    for few in (X[:3], np.asfortranarray(X[:3]), X[:3].tolist()):
+        assert_array_equal(fit.predict(few), whole[:3])
+    assert_array_equal(fit.predict(np.asfortranarray(X)), whole)
+
+
+@pytest.mark.parametrize("options", [{}, {"degree": 2}, {"missing": "drop"}], ids=str)
+def test_updates_by_few_rows_are_merges(kernel, options):
+    X, y = ordinary((60, 3))
+    X[:, 0] += 1.7e9
+    quick, merged = (flr.Accumulator(**options).update(X[:9], y[:9]) for _ in range(2))
+    for rows in np.split(np.arange(9, 60), [1, 2, 2, 30]):
+        piece = X[rows] if len(rows) > 1 else X[rows].astype(np.int64), y[rows].astype("f4")
+        quick.update(*piece)
+        merged.merge(flr.Accumulator(**options).update(*piece))
+    assert quick.n_rows == 60
+    assert_same_bits(*(quietly(one.fit, ridge=1.0, scale="range") for one in (quick, merged)))
+    assert_same_bits(quietly(quick.fit), quietly(merged.fit))
+
+
+def test_a_bad_update_by_one_row_changes_nothing():
+    X, y = ordinary((9, 2))
+    accumulator = flr.Accumulator().update(X, y)
+    before = accumulator.fit()
+    with pytest.raises(ValueError, match="X has a missing value"):
+        accumulator.update(np.array([[1, np.nan]]), y[:1])
+    with pytest.raises(ValueError, match="y has an infinite value"):
+        accumulator.update(X[:1], np.array([np.inf]))
+    with pytest.raises(ValueError, match="pieces do not match"):
+        accumulator.update(X[:1, :1], y[:1])
+    assert_same_bits(accumulator.fit(), before)

@@ -11,7 +11,7 @@ from scipy.special import stdtr
 import fastlinreg as flr
 from fastlinreg import _kernels
 from fastlinreg._cov import inference
-from fastlinreg._result import narrow
+from fastlinreg._result import one_target
 
 VIEWS = {
     "contiguous": lambda X: X,
@@ -62,17 +62,17 @@ def all_steps(fit, X, y, **keys):
 def assert_like_the_general_evaluator(monkeypatch, fit, X, y, **keys):
     found = all_steps(fit, X, y, **keys)
     with monkeypatch.context() as patch:
-        patch.setattr(narrow, "_TASK_VALUES", 50)
-        patch.setattr(narrow, "_COPIED_VALUES", 50)
+        patch.setattr(one_target, "_TASK_VALUES", 50)
+        patch.setattr(one_target, "_COPIED_VALUES", 50)
         assert_array_equal(all_steps(fit, X, y, **keys), found)
-        patch.setattr(narrow, "serves", lambda *_, **__: False)
+        patch.setattr(one_target, "serves", lambda *_, **__: False)
         assert_allclose(found, all_steps(fit, X, y, **keys), rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("width", [1, 3, 12])
-def test_narrow_predictions_in_every_layout(kernel, monkeypatch, view, intercept, width):
+@pytest.mark.parametrize("width", [1, 3, 12, 13, 16])
+def test_predictions_of_one_target_in_every_layout(kernel, monkeypatch, view, intercept, width):
     X, y = ordinary((2, 3, 21, width))
     y[1, 1] = np.nan  # a problem without a solution
     options = {"intercept": intercept, "full_cov": True, "missing": "drop"}

@@ -3,11 +3,14 @@
 import threading
 from typing import Any, Self
 
+import numpy as np
+
 from .. import _plan
 from .._core.typing import AnyArray
 from .._data.arguments import read_data
 from .._data.dependence import check_kind
 from .._data.model import is_formula, read_piece, spec_for
+from .._data.plain import read_plain
 from .._layouts.totals import PieceLayout, Totals
 from .._result import totals_file
 from .._result.files import FilePath, refuse_unclaimed, write_file
@@ -83,6 +86,8 @@ class Accumulator:
         ValueError, TypeError, MemoryError
             As for ``fit``, and for a piece that does not match the earlier ones.
         """
+        if weights is groups is None and self._added_quickly(X, y, data):
+            return self
         if is_formula(X, y, data):
             spec, rows, labels = read_piece(X, weights, data, self._spec, self._formula)
         else:
@@ -155,7 +160,8 @@ class Accumulator:
         FitWarning
             Once, if any problem's status is not ``OK``.
         """
-        spec = read_spec(locals() | self._settings() | {"threads": self._spec.threads})
+        settings = {name: getattr(self._spec, name) for name in (*_SETTINGS, "threads")}
+        spec = read_spec(locals() | settings)
         _plan.check(spec, PieceLayout.traits)
         check_kind(clusters is not None, time is not None, spec)
         if self._totals is None:
@@ -189,6 +195,20 @@ class Accumulator:
     def _stored(self) -> tuple[dict[str, Any] | None, dict[str, AnyArray]]:
         totals = self._totals
         return (None, {}) if totals is None else totals_file.to_stored(totals)
+
+    def _added_quickly(self, X: Any, y: Any, data: Any) -> bool:
+        if self._totals is None or self._spec.time_unit:
+            return False
+        if type(X) is type(y) is np.ndarray and data is None:
+            rows, labels = read_data(X, y, None, None, self._spec, stack=False)
+        elif plain := read_plain(X, y, None, data):
+            rows, labels = plain.data(), plain.labels()
+        else:
+            return False
+        with self._lock:
+            totals = self._totals.with_few_rows(rows, labels)
+            self._totals = totals or self._totals
+        return totals is not None
 
     def _add(self, totals: Totals) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""A short way from small arrays to their ``Fit``, for a call that has been seen before.
+"""A short way from small arrays and frames to their ``Fit``, for a call that has been seen before.
 
 Reading the options, choosing a route and allocating take ten times as long as such a fit. So they
 are done once for each kind of call. Anything unusual, in the data or in the outcome, goes the long
@@ -7,81 +7,122 @@ way, which has every message.
 
 from collections.abc import Callable
 from functools import wraps
+from types import NoneType
 from typing import Any, TypeVar, cast
 
 from numpy import ndarray
 
 from .. import _kernels, _plan
-from .._core.terms import terms_of
+from .._core.data import Data
 from .._core.typing import AnyArray
 from .._data.arguments import read_data
-from .._data.labels import NO_LABELS
+from .._data.model import spec_for
+from .._data.plain import Plain, is_plain, library_of, read_plain
 from .._layouts.rows import RowLayout
-from .._result.axes import ProblemAxes
+from .._layouts.tasks import LONGEST_PIECE
 from .._result.fit import Fit
 from .._result.warning import warn, warning_of
 from .._spec import OPTIONS, read_spec
 
 Function = TypeVar("Function", bound=Callable[..., Fit])
-Shortcut = Callable[[AnyArray, AnyArray, Any], Fit | None]
+Shortcut = Callable[[Any, AnyArray, Any], Fit | None]
+Kind = tuple[Any, ...]
 
 _MOST_KINDS = 32
-_shortcuts: dict[tuple[Any, ...], Shortcut | None] = {}  # None for a kind that has come once
+_shortcuts: dict[Kind, Shortcut | None] = {}  # None for a kind that has come once
+# For a formula and a frame's labels: the columns that it names, if it does no more than that.
+_columns_of: dict[Kind, tuple[list[str], str]] = {}
 
 
 def quick_when_small(long_way: Function) -> Function:
     @wraps(long_way)
     def fit(X: Any, y: Any = None, **options: Any) -> Fit:
-        if type(X) is not ndarray or type(y) is not ndarray or y.ndim != 1 or _plan.is_forced():
+        if _plan.is_forced():
             return long_way(X, y, **options)
-        across = X.shape[1:]
-        kind: tuple[Any, ...] = X.dtype, y.dtype, across, across > y.shape, _kernels.active
-        weights, others = None, options
-        if options:
-            if type(options.get("weights")) is ndarray:
+        features, targets, weights, others, plain = X, y, None, options, None
+        if type(X) is ndarray and type(y) is ndarray:
+            across = X.shape[1:]
+            kind: Kind = (X.dtype, y.dtype, across, across > y.shape, _kernels.active)
+            if y.ndim != 1:  # then the plan depends on every length
+                kind += (X.shape, y.shape)
+            if options and type(options.get("weights", 0)) in (ndarray, NoneType):
                 others = options.copy()
                 weights = others.pop("weights")
-                kind += (weights.dtype, weights.shape == y.shape)
+        else:
+            others = options.copy()
+            weights, frame = others.pop("weights", None), others.pop("data", None)
+            formula = _formula_key(X, frame) if y is None else None
+            columns, target = _columns_of.get(formula, (X, y)) if formula else (X, y)
+            if (plain := read_plain(columns, target, weights, frame)) is None:
+                return _note_columns(formula, long_way(X, y, **options))
+            features, targets, weights = plain[:3]
+            kind = (plain.names, formula, len(features) > len(targets), _kernels.active)
+            kind += (targets.dtype, *[column.dtype for column in features])
+        if weights is not None:
+            kind += (weights.dtype, weights.shape == targets.shape)
+        if others:
             kind += (*others.items(), *map(type, others.values()))
         try:
             shortcut = _shortcuts.get(kind)
         except TypeError:  # an option is an array
-            return long_way(X, y, **options)
-        if shortcut and (result := shortcut(X, y, weights)) is not None:
+            kind, shortcut = (), None
+        if shortcut and (result := shortcut(features, targets, weights)) is not None:
             return result
         result = long_way(X, y, **options)
-        if (
-            shortcut is None
-            and len(y) <= _plan.MAX_ONE_CALL_ROWS
-            and others.keys() <= OPTIONS.keys()
-        ):
+        is_small = targets.size <= LONGEST_PIECE
+        if kind and shortcut is None and is_small and others.keys() <= OPTIONS.keys():
             if kind not in _shortcuts and len(_shortcuts) >= _MOST_KINDS:
                 _shortcuts.clear()
-            _shortcuts[kind] = _prepare(X, y, weights, others) if kind in _shortcuts else None
+            is_known = kind in _shortcuts
+            _shortcuts[kind] = _prepare(X, y, weights, plain, others, result) if is_known else None
         return result
 
     return cast(Function, fit)
 
 
-def _prepare(X: AnyArray, y: AnyArray, weights: Any, options: dict[str, Any]) -> Shortcut:
-    """For a call that has succeeded."""
-    spec = read_spec(options)
-    is_plain = X.dtype.kind in "biuf" and y.dtype.kind in "biuf"
-    is_plain &= weights is None or (weights.dtype.char in "fd" and weights.shape == y.shape)
-    plan = is_plain and _plan.one_call(spec, RowLayout(read_data(X, y, weights, None, spec)[0]))
-    if not plan:
-        return lambda X, y, weights: None
-    spec, solver = plan
-    state = {
-        "_axes": ProblemAxes((), (), ()),
-        "_spec": spec,
-        "_terms": terms_of(X.size // len(y), spec.degree),
-        "_labels": NO_LABELS,
-        "_packing": solver.packing,
-    }
-    solve, is_singular, texts = solver.solve, solver.exact is None and not spec.ridge, {}
+def _formula_key(text: Any, frame: Any) -> Kind | None:
+    library = type(text) is str and library_of(type(frame))
+    return (text, library.labels(frame)) if library else None
 
-    def shortcut(X: AnyArray, y: AnyArray, weights: Any) -> Fit | None:
+
+def _note_columns(key: Kind | None, result: Fit) -> Fit:
+    labels = result._labels
+    if key and labels.formula.only_names_columns and labels.features and labels.targets:
+        if len(_columns_of) >= _MOST_KINDS:
+            _columns_of.clear()
+        _columns_of[key] = list(map(str, labels.features)), str(labels.targets[0])
+    return result
+
+
+def _never(X: Any, y: AnyArray, weights: Any) -> None:
+    """The shortcut of a kind that has none."""
+
+
+def _prepare(
+    X: Any, y: Any, weights: Any, plain: Plain | None, options: dict[str, Any], like: Fit
+) -> Shortcut:
+    """For a call that has succeeded, and given ``like``."""
+    labels, formula, shape = like._labels, like._labels.formula, (plain.y if plain else y).shape
+    if not (plain or (is_plain(X) and is_plain(y))):
+        return _never
+    if plain and formula:
+        named = (*(labels.targets or ()), *(labels.features or ()))
+        if not (formula.only_names_columns and named == plain.names[1:]):
+            return _never
+    if weights is not None and not (
+        weights.dtype.char in "fd" and weights.shape == shape and len(shape) == 1
+    ):
+        return _never
+    spec = spec_for(formula, read_spec(options))
+    data: Data = plain.data() if plain else read_data(X, y, weights, None, spec)[0]
+    if not (plan := _plan.one_call(spec, RowLayout(data))):
+        return _never
+    spec, solver = plan
+    state = {name: getattr(like, name) for name in ("_axes", "_terms", "_labels")}
+    state |= {"_spec": spec, "_packing": solver.packing}
+    solve, is_singular, texts = solver.solve, solver.is_wide, {}
+
+    def shortcut(X: Any, y: AnyArray, weights: Any) -> Fit | None:
         if not (packed := solve(X, y, weights)):
             return None
         result = object.__new__(Fit)

@@ -13,11 +13,12 @@ from .._core.ticks import Rate
 from .._core.typing import AnyArray, Flags
 from .._spec import Spec
 from .arrays import REAL_KINDS, NotNumbersError, as_array, is_sparse, not_numbers, real_array
-from .buffers import plain_columns, real_chunks, single_block
+from .buffers import numpy_columns, real_chunks, single_block
 from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
+from .plain import read_plain
 from .sparse_frames import as_sparse
 
 _TIMES = ("dates", "spans of time")
@@ -81,6 +82,9 @@ def read_data(
         and spec.time_unit is None
     ):  # one plain problem, where every microsecond shows
         return Data(Array(X, 0), Array(y, 0), None, (), (), len(y), X.shape[1]), NO_LABELS
+    if weights is None and spec.degree == 1 and spec.time_unit is None:
+        if plain := read_plain(X, y, None, frame):
+            return plain.data(), plain.labels()
 
     frame = read_frame(frame)
     X = resolve(X, frame, "X")
@@ -265,7 +269,7 @@ def _may_be_rounded(rows: AnyArray) -> bool:
 def _read_frame(frame: Frame, what: str, sparse: bool, unit: str | None) -> _Argument:
     names, n_rows = frame.names(what), len(frame.native)
     values: AnyArray | Table | Sparse | None = single_block(frame)
-    if values is None and (plain := plain_columns(frame)):
+    if values is None and (plain := numpy_columns(frame)):
         values = Table(plain, n_rows)
     if values is None:
         series = frame.columns()

@@ -12,6 +12,7 @@ from .._core.typing import AnyArray, Flags
 from .._kernels import arrow
 from .arrays import REAL_KINDS, not_numbers, real_array
 from .frames import Frame, Series
+from .plain import PANDAS, is_plain
 
 _OLDEST_POLARS = (1, 36)
 _FEW_COLUMNS, _FEW_ROWS = 12, 10_000  # under both, looking for a block costs more than it saves
@@ -152,15 +153,12 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
     raise not_numbers(what, "text" if kind == polars.String else "other values", kind)
 
 
-def plain_columns(frame: Frame) -> list[list[Chunk]] | None:
-    """A pandas frame's columns, if all are NumPy's numbers. A series for each, which is the only
-    public way to them, takes longer than a small fit."""
-    column_at = frame.library == "pandas" and getattr(type(frame.native), "_get_column_array", None)
-    if not (column_at and frame.picked):
+def numpy_columns(frame: Frame) -> list[list[Chunk]] | None:
+    """A pandas frame's columns, if all are NumPy's numbers."""
+    if not (frame.library == "pandas" and frame.picked):
         return None
-    arrays = [column_at(frame.native, at) for at in frame.picked]
-    are_plain = all(type(array) is np.ndarray and _is_plain(array.dtype) for array in arrays)
-    return [[Chunk(array)] for array in arrays] if are_plain else None
+    arrays = [PANDAS.column(frame.native, at) for at in frame.picked]
+    return [[Chunk(array)] for array in arrays] if all(map(is_plain, arrays)) else None
 
 
 def single_block(frame: Frame) -> AnyArray | None:

@@ -1,6 +1,6 @@
 """The names that came with the caller's frames, and how to encode later frames."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -17,7 +17,11 @@ class Labels:
 
     def without_index(self) -> "Labels":
         """What is worth keeping once the rows are gone."""
-        return self if self.index is None else replace(self, index=None)
+        if self.index is None:
+            return self
+        return Labels(
+            self.features, self.targets, self.library, None, self.times, self.formula, self.absorbed
+        )
 
 
 NO_LABELS = Labels()

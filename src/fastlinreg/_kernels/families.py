@@ -18,7 +18,7 @@ class LaneKernels(Protocol):
     n_lanes: int
     table_step: int
     cells_in_sums: int
-    Prepared: Callable[[Rows, Model, Output, bytearray, bool], Any]
+    Prepared: Callable[[Rows, Model, Output, bytearray, int, bool], Any]
 
     def fit_units(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
     def choose_ridges(

@@ -85,6 +85,8 @@ cdef void blank_nulls(
     Py_ssize_t step,
 ) noexcept nogil
 
+cdef Py_ssize_t read_axes(Axes* axes, const Py_buffer* buffer, int first, int stop) noexcept
+
 cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t now) noexcept nogil
 
 

@@ -14,7 +14,7 @@ _TASK_VALUES = 2**17  # a megabyte of records, which stays in the cache between 
 
 def is_finite(summaries: Summaries) -> bool:
     """A NaN or an infinity in any row reaches its column's mean, or the weight."""
-    return bool(np.isfinite(summaries.mean[:, 0]).all() and np.isfinite(summaries.weight).all())
+    return b"\0" not in np.isfinite(summaries.weight_and_mean).tobytes()  # quicker than all()
 
 
 def merge_problems(

@@ -119,6 +119,12 @@ class Summaries:
         return self._double_double(1, 1 + self.width)
 
     @property
+    def weight_and_mean(self) -> Floats:
+        """Their high halves."""
+        width = self.width
+        return self.records[:, 3 + 4 * width : 4 + 5 * width]
+
+    @property
     def gram(self) -> Floats:
         return self._double_double(1 + self.width, None)
 

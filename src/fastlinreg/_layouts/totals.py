@@ -16,14 +16,16 @@ from .._core.memory import require_memory
 from .._core.terms import Terms, terms_of
 from .._core.typing import Floats, Ints
 from .._data.keys.keys import Keys, read_groups
-from .._data.labels import Labels
+from .._data.labels import NO_LABELS, Labels
 from .._data.missing import refuse_missing
 from .._data.schema import Schema
+from .._kernels import build_of
 from .._spec import Spec
 from . import merging
 from .job import Job
 from .layout import Layout
 from .log_weights import sum_log_weights
+from .precision import most_free_rows
 from .rows import RowLayout, summarize
 from .summaries import Summaries, record_size
 from .tasks import MAX_LANES
@@ -111,6 +113,36 @@ class Totals:
             summaries.target_rounding if data.n_rows else 0.0,
             data.n_rows,
             (Shelf(keys, summaries.records, logs),),
+        )
+
+    def with_few_rows(self, data: Data, labels: Labels) -> "Totals | None":
+        """As ``merged`` with ``Totals.of`` a piece without keys, in a fifth of the time.
+
+        None unless the piece is like the others, unweighted, finite, and quick in double-double.
+        """
+        columns, (shelf, *_) = self.columns, self.shelves
+        shape = data.n_features, data.target_shape, data.weights, shelf.keys, columns.labels.formula
+        if shape != (columns.n_features, (), None, None, None) or columns.target_shape:
+            return None
+        if labels is not NO_LABELS and labels.without_index() != columns.labels:
+            return None
+        job, kernels = Job(data, self.spec, ranges=self.ranges), build_of("double_double")
+        if not 0 < data.n_rows <= most_free_rows(job.width) - 2 * job.width:
+            return None
+        records = np.empty_like(shelf.records)
+        kernels.summarize_units(job.rows, job.model, job.spans(), records)
+        if not (self.spec.drop or merging.is_finite(self._summaries(records))):
+            return None
+        kernels.merge_records(job.model, shelf.records, records, records)
+        return Totals(
+            self.spec,
+            columns,
+            self.tile,
+            self.ranges,
+            np.maximum(self.rounding, data.X.rounding),
+            max(self.target_rounding, data.target_rounding),
+            self.n_rows + data.n_rows,
+            (Shelf(None, records, shelf.log_weights),),
         )
 
     def __sizeof__(self) -> int:

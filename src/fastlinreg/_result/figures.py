@@ -62,8 +62,16 @@ class Figures:
     @cached_property
     def _solved(self) -> Flags:
         status = self._estimates.status
-        solved: Flags = _HAS_SOLUTION.take(status) if status.any() else status == Status.OK.value
+        is_quicker = len(status) > 1000 and not np.count_nonzero(status)
+        solved: Flags = status == Status.OK.value if is_quicker else _HAS_SOLUTION.take(status)
         return solved
+
+    @cached_property
+    def _takes_plain_rows(self) -> bool:
+        """Whether it is a single fit, whose features are the columns of new rows as they stand."""
+        formula = self._labels.formula
+        is_encoded = self._spec.time_unit or (formula and not formula.only_names_columns)
+        return not (self._axes.shape or self._labels.absorbed or is_encoded)
 
     @cached_property
     def _df(self) -> AnyArray:
@@ -155,7 +163,8 @@ class Figures:
     def params(self) -> Any:
         """``(*shape, k)``: the intercept, where there is one, then ``coef``."""
         if self._packed:
-            return self._packing.params_in(self._packed)
+            flat, axes = self._packing.params_in(self._packed), self._axes
+            return flat.reshape(*axes.shape, -1) if axes.batch or axes.targets else flat
         return self._shaped(self._estimates.params)
 
     @cached_property

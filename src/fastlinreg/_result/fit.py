@@ -9,7 +9,7 @@ from . import export, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
 from .files import FilePath
-from .new_data import Observed, read_new_weights, read_points
+from .new_data import Observed, plain_points, read_new_weights, read_points
 from .report import as_summary
 from .summary import summarize
 from .term import Term
@@ -232,7 +232,11 @@ class Fit(Figures):
         >>> fit.predict([5])
         array([12.])
         """
-        return prediction.predict(self, read_points(self, X, groups, absorb, unknown, data))
+        is_plain = groups is absorb is data is None and unknown == "raise"
+        points = plain_points(self, X) if is_plain else None
+        return prediction.predict(
+            self, points or read_points(self, X, groups, absorb, unknown, data)
+        )
 
     def residuals(
         self,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.checks import read_choice
-from .._core.data import ALL, Array, in_place, remainder_in, remainder_of
+from .._core.data import ALL, Array, in_place, is_long_integer, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
 from .._data.dates import refuse_other_kinds
@@ -15,9 +15,10 @@ from .._data.frames import Frame, Series, check_index, may_be_label, read_frame,
 from .._data.keys.groups import split_keys
 from .._data.keys.objects import object_array
 from .._data.names import name_of
+from .._data.plain import is_plain, plain_columns, table_of
 from .._data.records import Record, as_record
 from .._parallel import slices
-from . import narrow
+from . import one_target
 from .figures import Figures
 from .naming import target_names
 from .new_keys import UNKNOWN_REMEDY, absorbed_columns, groups_in, read_levels
@@ -34,6 +35,22 @@ class _OneRow(Points):
     """A row that came as a record, in which y, weights and groups may name values too."""
 
     record: Record
+
+
+def plain_points(fit: Figures, X: Any) -> Points | None:
+    """A quick ``read_points`` for a single fit: of an array, a small frame or a dict of floats."""
+    if not fit._takes_plain_rows:
+        return None
+    names, design = fit._labels.features, None
+    if type(X) is dict and names and all(type(X.get(name)) is float for name in names):
+        X = np.array([[X[name] for name in names]])
+    if is_plain(X) and X.shape[1:] == (fit._terms.n_features,):
+        design = Array(X, 0)
+    elif names and (columns := plain_columns(X, names)):
+        if any(is_long_integer(column.dtype) for column in columns):
+            return Points(table_of(columns), False, (), len(X), None, None)
+        design = Array(np.array(columns, np.float64).T, 0)
+    return design and Points(design, False, (), len(X), None, None)
 
 
 def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any) -> Points:
@@ -260,8 +277,8 @@ class Observed:
 
     def residuals(self, fit: Figures, points: Points) -> Floats:
         shape = output_shape(fit, points)
-        if narrow.serves(fit, points) and (y := in_place(self.values)) is not None:
-            return narrow.evaluate(fit, points, np.broadcast_to(y, shape)).reshape(shape)
+        if one_target.serves(fit, points) and (y := in_place(self.values)) is not None:
+            return one_target.evaluate(fit, points, np.broadcast_to(y, shape)).reshape(shape)
         return self._minus(*predict_in_parts(fit, points))
 
     def _minus(self, fitted: Floats, rest: Floats | None) -> Floats:

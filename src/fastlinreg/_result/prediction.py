@@ -18,7 +18,7 @@ from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._cov import inference
 from .._parallel import run, slices
-from . import narrow
+from . import one_target
 from .effects import EffectsOfRows
 from .figures import Figures
 from .points import Points
@@ -32,8 +32,10 @@ def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
 
 
 def predict(fit: Figures, points: Points) -> Floats:
-    if narrow.serves(fit, points):
-        return narrow.evaluate(fit, points).reshape(output_shape(fit, points))
+    if one_target.serves(fit, points):
+        if (few := one_target.of_few_rows(fit, points)) is not None:
+            return few
+        return one_target.evaluate(fit, points).reshape(output_shape(fit, points))
     evaluator = _Evaluator(fit, points)
     evaluator.run()
     return evaluator.mean.reshape(output_shape(fit, points))
@@ -70,8 +72,8 @@ def predict_interval(
     reach = np.where(estimates.status > worst, np.nan, inference.critical_t(level, fit._df_test))
     spread = _Spread(estimates.root, np.reshape(fit.sigma, -1), reach)
     weights = np.broadcast_to(weights, shape)
-    if narrow.serves(fit, points, spread=True):
-        lower, upper = narrow.evaluate(fit, points, None, spread, weights)
+    if one_target.serves(fit, points, spread=True):
+        lower, upper = one_target.evaluate(fit, points, None, spread, weights)
         return lower.reshape(shape), upper.reshape(shape)
     evaluator = _Evaluator(fit, points, spread)
     evaluator.weights = weights.reshape(evaluator.mean.shape)

@@ -9,7 +9,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from .. import Fit
 from .._api.run import run
@@ -70,6 +70,15 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, split_params: dict[str, Any]) -> Self:
         self._validate_params()
+        if sample_weight is None and _is_plain(X, 2) and _is_plain(y, 1) and len(X) == len(y) > 1:
+            # scikit-learn's checks would take longer than the fit, which refuses the same values.
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+            try:
+                return self._fit_sample(Sample(X, X, y, None, split_params), None)
+            except ValueError:
+                check_X_y(X, y, estimator=self)  # in its words, if that was the cause
+                raise
         matrix, y = validate_data(
             self,
             X,
@@ -79,11 +88,14 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             y_numeric=True,
         )
         weights = _read_weights(sample_weight, y.shape[0])
-        self._columns = _numeric_columns(X)
-        self._solve(
-            Sample(matrix if self._columns is None else X, matrix, y, weights, split_params)
-        )
-        self._cancels = cancels(matrix, y, weights, self.coef_)
+        columns = _numeric_columns(X)
+        sample = Sample(matrix if columns is None else X, matrix, y, weights, split_params)
+        return self._fit_sample(sample, columns)
+
+    def _fit_sample(self, sample: Sample, columns: list[Any] | None) -> Self:
+        self._columns = columns
+        self._solve(sample)
+        self._cancels = cancels(sample.matrix, sample.y, sample.weights, self.coef_)
         return self
 
     def _solve(self, sample: Sample) -> None:
@@ -114,8 +126,12 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         Where that sum would cancel, as on timestamps, ``result_`` predicts instead,
         unless ``coef_`` or ``intercept_`` has been changed since.
         """
-        check_is_fitted(self, "coef_")
-        checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
+        fitted = vars(self)
+        is_expected = "coef_" in fitted and "feature_names_in_" not in fitted and _is_plain(X, 2)
+        checked = X
+        if not (is_expected and X.shape[1] == fitted.get("n_features_in_") and np.isfinite(X).all()):
+            check_is_fitted(self, "coef_")
+            checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
         if not (
             self._cancels
             and np.array_equal(self.coef_, self._solution.coef)
@@ -176,6 +192,12 @@ class CrossValidated(LinearModel):
         return splits
 
 
+def _is_plain(values: Any, ndim: int) -> bool:
+    """Whether scikit-learn's checks would pass it as it is, if it is finite."""
+    is_array = type(values) is np.ndarray and values.ndim == ndim and values.size > 0
+    return is_array and values.dtype in (np.float64, np.float32)
+
+
 def routes_metadata() -> bool:
     return bool(get_config()["enable_metadata_routing"])
 
@@ -194,8 +216,10 @@ def fit_quietly(X: Any, y: Any, *, weights: Floats | None, **options: Any) -> Fi
 
 def cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:
     """Whether ``X @ coef.T`` loses digits near these rows. If not, it is the faster way."""
-    used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-    rows = used[:: len(used) // _ROWS_SAMPLED or 1]
+    rows: Any = slice(None, None, len(y) // _ROWS_SAMPLED or 1)
+    if weights is not None:
+        used = np.flatnonzero(weights)
+        rows = used[:: len(used) // _ROWS_SAMPLED or 1]
     terms = abs((X.tocsr() if is_sparse(X) else X)[rows].astype(float)) @ np.abs(coef).T
     return bool(np.any(terms / _HARMLESS_TERMS > np.ptp(y[rows].astype(float), axis=0)))
 

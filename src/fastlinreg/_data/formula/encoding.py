@@ -50,12 +50,24 @@ class Formula:
     @property
     def is_plain(self) -> bool:
         """Whether each feature is a column as it stands."""
-        return all(
-            len(block.factors) == block.scale == 1
-            and self.factors[block.factors[0]].is_column
-            and self.factors[block.factors[0]].levels is None
-            for block in self.features
+        return all(map(self._is_column, self.features))
+
+    @property
+    def only_names_columns(self) -> bool:
+        """Whether one target is too, there are no keys, and all have their columns' names."""
+        blocks = (*self.features, *self.targets)
+        return (
+            len(self.targets) == 1
+            and not self.keys
+            and all(map(self._is_column, blocks))
+            and all(block.names == (self.factors[block.factors[0]].text,) for block in blocks)
         )
+
+    def _is_column(self, block: Block) -> bool:
+        if not len(block.factors) == block.scale == 1:
+            return False
+        factor = self.factors[block.factors[0]]
+        return factor.is_column and factor.levels is None
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -1,19 +1,50 @@
-# One small problem, with all of its memory and checks made ready beforehand. A call then costs
-# little more than its arithmetic. It keeps the GIL, so threads can share the memory.
+# A small call, with all of its memory and checks made ready beforehand. It then costs little more
+# than its arithmetic. It keeps the GIL, so threads can share the memory.
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
+from fastlinreg._kernels.rows cimport read_axes
 
-cdef inline void point_stretch(Stretch* stretch, const Py_buffer* array) noexcept:
-    stretch.values = <const char*>array.buf
-    stretch.stride, stretch.stop = array.strides[0], array.shape[0]
+
+cdef Py_ssize_t point_at(
+    const RowsView* rows, Source* source, Py_ssize_t column, array, int row_axis
+) except -1:
+    """Make it the source's array, or a table's column. Return its rows, or 0 if it does not fit.
+
+    The caller keeps it alive, and has checked its type, which the buffer does not tell cheaply.
+    """
+    cdef Py_buffer buffer
+    cdef Stretch* stretch = source.stretches + column
+    cdef Py_ssize_t n_columns = 1 if source.first_stretch else source.n_columns
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef bint fits = (
+        row_axis < buffer.ndim and buffer.itemsize == stretch.size
+        and read_axes(&source.batch, &buffer, 0, row_axis) == rows.n_batch
+        and read_axes(&source.columns, &buffer, row_axis + 1, buffer.ndim) == n_columns
+    )
+    if fits:
+        stretch.values, stretch.stride = <const char*>buffer.buf, buffer.strides[row_axis]
+        stretch.stop = buffer.shape[row_axis]
+    PyBuffer_Release(&buffer)
+    return stretch.stop if fits else 0
+
+
+cdef bint is_plain_source(const Source* source) noexcept:
+    """An array, or a table of whole columns; without nulls."""
+    cdef Py_ssize_t j, count = source.n_columns if source.first_stretch else 1
+    if source.batch_of or (source.first_stretch and source.first_stretch[count] != count):
+        return False
+    for j in range(count):
+        if source.stretches[j].mask or source.stretches[j].validity:
+            return False
+    return True
 
 
 @cython.final
 cdef class Prepared:
-    """Fits arrays of the type and the columns of `rows`, whose pointers it overwrites.
+    """Fits data of the types, problems and columns of `rows`, whose pointers it overwrites.
 
-    `output` has one entry, whose arrays all lie in `record`.
+    The arrays of `output` all lie in `record`.
     """
 
     cdef Rows rows
@@ -21,6 +52,7 @@ cdef class Prepared:
     cdef Output output
     cdef Arena arena
     cdef const uint8_t[::1] record
+    cdef int row_axis
     cdef bint is_wide
     cdef UnitLanes units
     cdef RowPass row_pass
@@ -30,22 +62,24 @@ cdef class Prepared:
 
     def __cinit__(
         self, Rows rows not None, Model model not None, Output output not None,
-        const uint8_t[::1] record not None, bint is_wide,
+        const uint8_t[::1] record not None, int row_axis, bint is_wide,
     ):
         cdef const RowsView* view = &rows.view
+        cdef Py_ssize_t n_targets = view.y.n_columns
+        cdef Py_ssize_t count = view.n_batch * ((n_targets + model.view.tile - 1) // model.view.tile)
         if (
-            view.X.first_stretch or view.y.first_stretch or view.y.n_columns != 1 or view.stacked
-            or view.order or view.codes or view.X.columns.count > 1
-            or view.X.stretches.mask or view.y.stretches.mask or model.view.errors == HAC
-            or view.weighted and (
-                view.weights.first_stretch or view.weights.n_columns != 1
-                or view.weights.stretches.mask
-            )
+            not is_plain_source(&view.X) or view.y.first_stretch or not is_plain_source(&view.y)
+            or view.order or view.codes or model.view.errors == HAC or (is_wide and count != 1)
+            or row_axis < 0
+            or view.weighted and (view.weights.first_stretch or not is_plain_source(&view.weights))
         ):
-            raise ValueError("expected one problem in plain arrays")
+            raise ValueError("expected plain arrays")
         self.rows, self.model, self.output, self.record = rows, model, output, record
-        self.arena, self.is_wide = Arena(), is_wide
-        make_units(&self.units, (range(1), None, None, None), &model.view, view, 1, &output.view)
+        self.arena, self.row_axis, self.is_wide = Arena(), row_axis, is_wide
+        make_units(
+            &self.units, (range(count), None, None, None), &model.view, view, n_targets,
+            &output.view,
+        )
         if is_wide:
             make_dual(&self.dual, view, &model.view, &output.view, self.arena)
             return
@@ -55,49 +89,35 @@ cdef class Prepared:
         self.row_pass.lanes = &self.units.lanes
 
     def fit(self, X, y, weights):
-        """Return a copy of the record, or None if the fit is not accurate or not as usual.
+        """Return a copy of the record, or None if some fit is not accurate or not as usual.
 
-        The caller has checked the arrays' types, which the buffers do not tell cheaply.
+        X is an array, or for a table a list of its columns.
         """
-        cdef Py_buffer buffers[3]
-        cdef int at, held = 0
-        try:
-            while held < 2 + self.rows.view.weighted:
-                PyObject_GetBuffer(
-                    X if held == 0 else y if held == 1 else weights, buffers + held, PyBUF_STRIDES
-                )
-                held += 1
-            if self.point_at(buffers, buffers + 1, buffers + 2) and self.solve():
-                return (<const char*>&self.record[0])[:self.record.shape[0]]
-        finally:
-            for at in range(held):
-                PyBuffer_Release(buffers + at)
-
-    cdef bint point_at(self, const Py_buffer* X, const Py_buffer* y, const Py_buffer* w) noexcept:
         cdef RowsView* view = &self.rows.view
-        if not (
-            y.ndim == 1 and 1 <= X.ndim <= 2 and 0 < X.shape[0] == y.shape[0] <= LONG_ROWS
-            and (X.shape[1] if X.ndim == 2 else 1) == view.X.n_columns
-            and X.itemsize == view.X.stretches.size and y.itemsize == view.y.stretches.size
-        ):
-            return False
-        if view.weighted:
-            if w.ndim != 1 or w.shape[0] != y.shape[0] or w.itemsize != view.weights.stretches.size:
-                return False
-            point_stretch(view.weights.stretches, w)
-        view.n_rows = view.n_positions = y.shape[0]
-        point_stretch(view.X.stretches, X)
-        point_stretch(view.y.stretches, y)
-        view.X.columns.strides[0] = X.strides[1] if X.ndim == 2 else X.itemsize
-        return True
+        cdef Py_ssize_t j, m = point_at(view, &view.y, 0, y, self.row_axis)
+        if not 0 < m <= 1 << 17:  # Ctrl-C has to wait
+            return None
+        if view.weighted and point_at(view, &view.weights, 0, weights, self.row_axis) != m:
+            return None
+        if view.X.first_stretch:
+            for j in range(view.X.n_columns):
+                if point_at(view, &view.X, j, X[j], 0) != m:
+                    return None
+        elif point_at(view, &view.X, 0, X, self.row_axis) != m:
+            return None
+        view.n_rows = view.n_positions = m
+        if self.solve():
+            return (<const char*>&self.record[0])[:self.record.shape[0]]
 
     cdef bint solve(self) except -1:
         cdef Finisher* f = &self.finisher
+        cdef const OutputView* output = &self.output.view
         cdef Parts whole = Parts(&self.summary, NULL, splat(1))
-        cdef uint8_t needs = NOTHING
+        cdef uint8_t needs[LANES]
+        cdef Py_ssize_t at, first = 0
         cdef mask safe
-        take_units(&self.units, &self.rows.view, 0)
         if not DOUBLE_DOUBLE and self.is_wide:
+            take_units(&self.units, &self.rows.view, 0)
             safe = solve_dual(&self.dual, &self.units.lanes)
             write_dual(&self.dual, &self.units, safe)
             return lane_bits(safe) & 1
@@ -107,11 +127,22 @@ cdef class Prepared:
             f.solver.constrained.active.timer.work = -INFINITY
             if f.solver.constrained.active.among_ties:
                 f.solver.constrained.active.among_ties.timer.work = -INFINITY
-        memset(self.output.view.negligible, 0, self.output.view.n_params)
-        memset(self.output.view.aliased, 0, self.output.view.n_terms)
-        summarize_problems(
-            &self.row_pass.reducer, &self.units.lanes, 1, &self.summary, &self.row_pass.timer
-        )
-        finish(f, &whole, NULL, splat(self.output.view.ridge), pass_over_rows, &self.row_pass)
-        write_units(f, &self.units, &needs)
-        return needs == NOTHING and self.output.view.status[0] == 0
+        memset(output.negligible, 0, output.n_entries * output.n_params)
+        memset(output.aliased, 0, output.n_entries * output.n_terms)
+        memset(needs, NOTHING, LANES)
+        while first < self.units.spans.count:
+            take_units(&self.units, &self.rows.view, first)
+            summarize_problems(
+                &self.row_pass.reducer, &self.units.lanes, self.units.used, &self.summary,
+                &self.row_pass.timer,
+            )
+            finish(f, &whole, NULL, splat(output.ridge), pass_over_rows, &self.row_pass)
+            write_units(f, &self.units, needs)
+            for at in range(LANES):
+                if needs[at] != NOTHING:
+                    return False
+            first += LANES
+        for at in range(output.n_entries):
+            if output.status[at]:
+                return False
+        return True

@@ -1,4 +1,5 @@
-# Passes over the rows (problems, rows, features) of narrow problems, at known parameters.
+# Passes over the rows (problems, rows, features) at known parameters. Up to MOST_FEATURES, their
+# loops are unrolled. With more, there are only predictions, and a vector runs along a row.
 
 cdef enum:
     MOST_FEATURES = 12
@@ -52,7 +53,7 @@ cdef int begin(
     Pass* job, const double[:, :, :] x, const double[:, :] y, const double[:, ::1] params
 ) except -1:
     memset(job, 0, sizeof(Pass))
-    require(x.shape[0] > 0 and x.shape[1] > 0 and 0 < x.shape[2] <= MOST_FEATURES)
+    require(x.shape[0] > 0 and x.shape[1] > 0 and x.shape[2] > 0)
     require(params.shape[0] > 0 and 0 <= params.shape[1] - x.shape[2] <= 1)
     job.problems, job.rows, job.entries = x.shape[0], x.shape[1], params.shape[0]
     job.x = Strided(<const char*>&x[0, 0, 0], x.strides[0], x.strides[1], x.strides[2])
@@ -71,22 +72,26 @@ cdef inline double value_at(const char* source) noexcept nogil:
     return (<const double*>source)[0]
 
 
+cdef inline vec along(const char* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    """Some values, one in each lane, and then zeros."""
+    cdef double values[LANES]
+    cdef int lane
+    if stride == 8:
+        return load(source) if count == LANES else load_first(source, count, 8)
+    if count == LANES:  # of constant length, this stays in registers
+        for lane in range(LANES):
+            values[lane] = value_at(source + lane * stride)
+        return load(values)
+    for lane in range(LANES):
+        values[lane] = value_at(source + lane * stride) if lane < count else 0
+    return load(values)
+
+
 cdef inline vec down(
     const Strided* a, Py_ssize_t problem, Py_ssize_t row, Py_ssize_t column, Py_ssize_t count
 ) noexcept nogil:
     """Some rows of a column, one in each lane, and then zeros."""
-    cdef const char* source = place(a, problem, row, column)
-    cdef double values[LANES]
-    cdef int lane
-    if a.row == 8:
-        return load_first(source, count, 8)
-    if count == LANES:  # of constant length, this stays in registers
-        for lane in range(LANES):
-            values[lane] = value_at(source + lane * a.row)
-        return load(values)
-    for lane in range(LANES):
-        values[lane] = value_at(source + lane * a.row) if lane < count else 0
-    return load(values)
+    return along(place(a, problem, row, column), a.row, count)
 
 
 cdef inline void add_margins(
@@ -123,7 +128,26 @@ cdef inline void add_margins(
         row += LANES
 
 
-cdef inline void predict_rows(int n, const Pass* given) noexcept nogil:
+cdef inline double long_dot(
+    const char* x, Py_ssize_t stride, const double* origin, const double* coef, Py_ssize_t n
+) noexcept nogil:
+    """(x - origin) . coef, where the origin may be NULL."""
+    cdef vec even = splat(0), odd = splat(0), values
+    cdef Py_ssize_t j = 0
+    while j + LANES <= n:
+        prefetch(x + j * stride + (AHEAD if stride == 8 else 64))
+        values = along(x + j * stride, stride, LANES)
+        values = values - load(origin + j) if origin else values
+        even, odd = odd, fused(values, load(coef + j), even)
+        j += LANES
+    if j < n:
+        values = along(x + j * stride, stride, n - j)
+        values = values - load_first(origin + j, n - j, 8) if origin else values
+        even = fused(values, load_first(coef + j, n - j, 8), even)
+    return lane_sum(even + odd)
+
+
+cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
     cdef Pass job = given[0]  # a copy, which no store can change
     cdef double coef[MOST_FEATURES]
     cdef double origin[MOST_FEATURES]
@@ -141,14 +165,20 @@ cdef inline void predict_rows(int n, const Pass* given) noexcept nogil:
             level = job.level[entry] if job.level else 0
         params = job.params + entry * (n + job.constant)
         constant = params[0] if job.constant else 0
-        for j in range(n):
+        for j in range(n if n <= MOST_FEATURES else 0):
             coef[j] = params[job.constant + j]
             origin[j] = job.origin[entry * n + j] if job.origin else 0
         for row in range(job.rows):
-            prefetch(place(&job.x, problem, row, 0) + AHEAD)
-            total = (value_at(place(&job.x, problem, row, 0)) - origin[0]) * coef[0]
-            for j in range(1, n):
-                total += (value_at(place(&job.x, problem, row, j)) - origin[j]) * coef[j]
+            if n > MOST_FEATURES:
+                total = long_dot(
+                    place(&job.x, problem, row, 0), job.x.column,
+                    job.origin + entry * n if job.origin else NULL, params + job.constant, n,
+                )
+            else:
+                prefetch(place(&job.x, problem, row, 0) + AHEAD)
+                total = (value_at(place(&job.x, problem, row, 0)) - origin[0]) * coef[0]
+                for j in range(1, n):
+                    total += (value_at(place(&job.x, problem, row, j)) - origin[j]) * coef[j]
             total += constant
             if job.y.start:  # y less its origin cancels without rounding
                 prefetch(place(&job.y, problem, row, 0) + AHEAD)
@@ -156,8 +186,8 @@ cdef inline void predict_rows(int n, const Pass* given) noexcept nogil:
             else:
                 total += level
             job.out[problem * job.rows + row] = total
-        if job.root:
-            add_margins(n, &job, problem, entry, origin)
+        if job.root and n <= MOST_FEATURES:
+            add_margins(<int>n, &job, problem, entry, origin)
 
 
 def predict(
@@ -192,6 +222,7 @@ def predict(
         job.origin, job.level = &origin[0, 0], &level[0]
     if spread is not None:
         root, sigma, reach, weights, upper = spread
+        require(x.shape[2] <= MOST_FEATURES)
         require(root.shape[0] == sigma.shape[0] == reach.shape[0] == job.entries)
         require(root.shape[1] > 0 and root.shape[2] == x.shape[2] + 1 and weights is not None)
         require(upper.shape[0] == job.problems and upper.shape[1] == job.rows)
@@ -199,6 +230,8 @@ def predict(
         job.sigma, job.reach, job.weights = &sigma[0], &reach[0], each_row(&job, weights)
     with nogil:
         with_up_to_12(x.shape[2], predict_rows, &job)
+        if x.shape[2] > MOST_FEATURES:
+            predict_rows(x.shape[2], &job)
 
 
 cdef inline void square_rows(int n, const Pass* given) noexcept nogil:
@@ -240,6 +273,7 @@ def squared_residuals(
     cdef Pass job
     begin(&job, x, y, params)
     require(y is not None and out.shape[0] == job.entries == job.problems)
+    require(x.shape[2] <= MOST_FEATURES)
     job.out = &out[0]
     with nogil:
         with_up_to_12(x.shape[2], square_rows, &job)

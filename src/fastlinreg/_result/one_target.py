@@ -1,4 +1,4 @@
-"""Predictions of one target from a few features: one pass in a kernel, with no temporaries."""
+"""Predictions of one target from dense features: one pass in a kernel, with no temporaries."""
 
 import itertools
 import math
@@ -7,21 +7,24 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._core.data import ALL, Sparse, in_place
+from .._core.data import ALL, Array, Operand, Sparse, in_place
 from .._core.memory import require_memory
 from .._core.typing import Floats
 from .._parallel import run, slices
 from .figures import Figures
 from .points import Points
 
-_TASK_VALUES = 2**20
+_TASK_VALUES, _FEW_ROWS = 2**20, 2**14
+_MOST_STRIDED = 256  # features; a row of more would leave the cache before the next is read
 _COPIED_VALUES = 2**17  # a block that has to be converted stays in the cache
 
 
 def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
     own, axes, design = fit._estimates, fit._axes, points.design
     return (
-        0 < fit._terms.n_features <= _kernels.build_of("results").most_features
+        fit._terms.n_features > 0
+        and not (spread and fit._terms.n_features > _kernels.build_of("results").most_features)
+        and (fit._terms.n_features <= _MOST_STRIDED or _has_contiguous_rows(design))
         and fit._terms.degree == 1
         and not (axes.targets or axes.candidates or own.effects or isinstance(design, Sparse))
         and points.absent is None
@@ -31,6 +34,23 @@ def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
         and (own.origin is None or not design.has_long_integers)
         and not ((spread or fit._spec.tests_predictions) and own.aliased.any())
     )
+
+
+def _has_contiguous_rows(design: Operand) -> bool:
+    return isinstance(design, Array) and design.values.strides[-1] == design.values.itemsize
+
+
+def of_few_rows(fit: Figures, points: Points) -> Floats | None:
+    """The predictions of a single fit, where cutting the work would take most of the time."""
+    is_few = points.n_rows <= _FEW_ROWS and not (fit._axes.batch or points.batch_shape)
+    if not is_few or (X := in_place(points.design)) is None:
+        return None
+    own, out = fit._estimates, np.empty((1, points.n_rows))
+    params, solved = own.params if own.local is None else own.local, fit._solved.view(np.uint8)
+    _kernels.build_of("results").predict(
+        X[None], None, None, params, solved, own.origin, own.target_origin, out, None
+    )
+    return out[0]
 
 
 def evaluate(
@@ -92,7 +112,7 @@ def evaluate(
             margins,
         )
 
-    step = (_COPIED_VALUES if X is None else _TASK_VALUES) // (n + 1)
+    step = (_COPIED_VALUES if X is None else _TASK_VALUES) // (n + 1) or 1
     blocks = itertools.product(slices(problems, step // rows or 1), slices(rows, step))
     run(fill, list(blocks), fit._spec.threads)
     return outputs
