@@ -361,7 +361,7 @@ class RowMatrix(Protocol):
 
 
 class Preconditioner(Protocol):
-    def add_solution(self, first: int, residual: Floats, out: Floats) -> None: ...
+    def add_solution(self, first: int, count: int, residual: Floats, out: Floats) -> None: ...
 
 
 class AbsorbKernels(Protocol):

@@ -103,7 +103,11 @@ typedef flr_word mask;
 #endif
 FLR_INLINE vec keep(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
 FLR_INLINE vec choose(mask m, vec a, vec b) {
+#if LANES == 4
+    return _mm256_blendv_pd(b, a, flr_from_bits(m));
+#else
     return flr_from_bits((m & flr_bits(a)) | (~m & flr_bits(b)));
+#endif
 }
 FLR_INLINE int lane_bits(mask m) {
 #ifdef FLR_X86

@@ -187,7 +187,7 @@ cdef class Indicators:
         The means that M takes, less their problem's `origin`, are added to `means`, and D'W values
         to `gradient`. Each problem gets its sums of squares, and its largest sizes before M.
         """
-        cdef Py_ssize_t n = values.shape[1], width = means.shape[1], level, owner, i, j, v, lanes
+        cdef Py_ssize_t n = values.shape[1], width = means.shape[1], level, owner
         require(0 <= start <= stop <= self.owners.shape[0])
         require(values.shape[0] == self.codes.shape[1] and 0 < n <= width)
         require_table(means, self.owners.shape[0], width)
@@ -198,55 +198,86 @@ cdef class Indicators:
         require_table(origin, self.n_problems, width)
         require_table(squares, self.n_problems, width)
         require_table(largest, self.n_problems, width)
-        # A level is read whole before any of it is written: a load that overlaps a recent store
-        # would stall. Past the buffer's end, its rows are read again.
-        cdef Py_ssize_t n_vectors = vectors_for(n), room = BLOCK_VALUES // n_vectors + 1
         cdef Arena arena = Arena()
-        cdef vec* buffer = <vec*>arena.take(n_vectors * room * sizeof(vec))
+        cdef Level at
+        at.n, at.room = n, BLOCK_VALUES // vectors_for(n) + 1
+        at.kept = <vec*>arena.take(vectors_for(n) * at.room * sizeof(vec))
+        at.step = NULL if step is None else &step[0, 0]
+        at.gradient = &gradient[0, 0] if self.n_levels else &means[0, 0]  # else unused
         cdef SignalTimer timer = SignalTimer(0)
         cdef Run run
-        cdef vec share, mean, rest, z, total, most
-        cdef vec* kept
-        cdef double* column
-        cdef const double* known
-        cdef double* sums = &gradient[0, 0] if self.n_levels else &means[0, 0]  # else unused
         with nogil:
             for level in range(start, stop):
-                run, share = self.run_of(level, width), splat(1 / self.totals[level])
-                owner = self.owners[level]
-                for v in range(n_vectors):
-                    j, kept = v * LANES, buffer + v * room
-                    column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
-                    known = NULL if step is None else &step[0, j]
-                    for i in range(min(run.count, room)):
-                        prefetch(column + (i + ROWS_AHEAD) * n)
-                        fetch_ahead(&run, i, known if known else sums + j, sums + j)
-                        kept[i] = value_at(&run, i, column, n, lanes, known)
-                for v in range(n_vectors):
-                    j, kept = v * LANES, buffer + v * room
-                    column, lanes = &values[self.offsets[level], j], min(n - j, <Py_ssize_t>LANES)
-                    known = NULL if step is None else &step[0, j]
-                    mean = rest = total = splat(0)
-                    most = load(&largest[owner, j])
-                    for i in range(run.count):
-                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
-                        mean += weighed(&run, i, z)
-                        most = larger(absolute(z), most)
-                    mean *= share
-                    for i in range(run.count):
-                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
-                        rest += weighed(&run, i, z - mean)
-                    rest *= share
-                    for i in range(run.count):
-                        z = kept[i] if i < room else value_at(&run, i, column, n, lanes, known)
-                        z = z - mean - rest
-                        store_first(column + i * n, z, lanes)
-                        total = fused(weighed(&run, i, z), z, total)
-                        add_at(&run, i, sums + j, weighed(&run, i, z))
-                    add_to(&means[level, j], mean - load(&origin[owner, j]) + rest)
-                    add_to(&squares[owner, j], total)
-                    store(&largest[owner, j], most)
-                check_signals(&timer, 30.0 * n_vectors * run.count)
+                run, owner = self.run_of(level, width), self.owners[level]
+                at.values, at.share = &values[self.offsets[level], 0], 1 / self.totals[level]
+                at.origin, at.means = &origin[owner, 0], &means[level, 0]
+                at.squares, at.largest = &squares[owner, 0], &largest[owner, 0]
+                # As in product().
+                if run.weights or run.count > at.room or run.n_keys > 2:
+                    demean_level(run, run.n_keys, run.weights, at, False)
+                elif run.n_keys == 2:
+                    demean_level(run, 2, NULL, at, True)
+                elif run.n_keys == 1:
+                    demean_level(run, 1, NULL, at, True)
+                else:
+                    demean_level(run, 0, NULL, at, True)
+                check_signals(&timer, 30.0 * vectors_for(n) * run.count)
+
+
+ctypedef struct Level:  # the rows of demean()'s arrays that belong to one
+    Py_ssize_t n
+    double* values
+    double share  # the reciprocal of its weight
+    const double* step
+    const double* origin
+    double* means
+    double* gradient
+    double* squares
+    double* largest
+    # A level is read whole before any of it is written: a load that overlaps a recent store would
+    # stall. So many rows of each vector of columns are kept, and the others are read again.
+    Py_ssize_t room
+    vec* kept
+
+
+cdef inline void demean_level(
+    Run run, Py_ssize_t n_keys, const double* weights, Level at, bint is_short
+) noexcept nogil:
+    cdef Py_ssize_t i, j, v, lanes, n = at.n, held = run.count if is_short else at.room
+    cdef vec mean, rest, z, total, most
+    cdef vec* kept
+    cdef const double* known
+    run.n_keys, run.weights = n_keys, weights
+    for i in range(min(run.count, held)):
+        fetch_ahead(&run, i, at.step if at.step else at.gradient, at.gradient)
+        for v in range(vectors_for(n)):
+            j, lanes = v * LANES, min(n - v * LANES, <Py_ssize_t>LANES)
+            prefetch(at.values + j + (i + ROWS_AHEAD) * n)
+            known = at.step + j if at.step else NULL
+            at.kept[v * at.room + i] = value_at(&run, i, at.values + j, n, lanes, known)
+    for v in range(vectors_for(n)):
+        j, lanes = v * LANES, min(n - v * LANES, <Py_ssize_t>LANES)
+        kept, known = at.kept + v * at.room, at.step + j if at.step else NULL
+        mean = rest = total = splat(0)
+        most = load(at.largest + j)
+        for i in range(run.count):
+            z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
+            mean += weighed(&run, i, z)
+            most = larger(absolute(z), most)
+        mean *= splat(at.share)
+        for i in range(run.count):
+            z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
+            rest += weighed(&run, i, z - mean)
+        rest *= splat(at.share)
+        for i in range(run.count):
+            z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
+            z = z - mean - rest
+            store_first(at.values + j + i * n, z, lanes)
+            total = fused(weighed(&run, i, z), z, total)
+            add_at(&run, i, at.gradient + j, weighed(&run, i, z))
+        add_to(at.means + j, mean - load(at.origin + j) + rest)
+        add_to(at.squares + j, total)
+        store(at.largest + j, most)
 
 
 cdef inline vec value_at(
@@ -254,5 +285,6 @@ cdef inline vec value_at(
     const double* table,
 ) noexcept nogil:
     """Less the effects in a table, if there is one."""
-    cdef vec values = load_first(column + i * stride, lanes, 8)
+    column += i * stride
+    cdef vec values = load(column) if lanes == LANES else load_first(column, lanes, 8)
     return values - effects_at(run, i, table) if table else values

@@ -63,30 +63,48 @@ cdef class CompressedRows:
         require_offsets(offsets, len(columns))
         require_below(columns, self.n)
 
-    @cython.boundscheck(False)  # a function that returns a vector has no way to fail
-    @cython.initializedcheck(False)
-    cdef inline vec row_times(
-        self, Py_ssize_t row, const double* table, Py_ssize_t width
+    cdef inline void add_row_times(
+        self, Py_ssize_t row, const double* table, Py_ssize_t width, int count, vec* totals
     ) noexcept nogil:
-        cdef vec total = splat(0)
+        """For a constant count of vectors, whose sums then wait for each other's additions less."""
         cdef Py_ssize_t at
+        cdef int v
         for at in range(self.offsets[row], self.offsets[row + 1]):
-            total = fused(splat(self.entries[at]), load(table + self.columns[at] * width), total)
-        return total
+            for v in range(count):
+                totals[v] = fused(
+                    splat(self.entries[at]), load(table + self.columns[at] * width + v * LANES),
+                    totals[v],
+                )
+
+    cdef inline void write_row_times(
+        self, Py_ssize_t row, const double* table, Py_ssize_t width, int count, double* out
+    ) noexcept nogil:
+        cdef vec totals[3]
+        cdef int v
+        for v in range(count):
+            totals[v] = splat(0)
+        self.add_row_times(row, table, width, count, totals)
+        for v in range(count):
+            store(out + v * LANES, totals[v])
 
     def product(
         self, Py_ssize_t start, Py_ssize_t stop, const double[:, ::1] table, double[:, ::1] out
     ):
         """These rows of out = matrix @ table."""
-        cdef Py_ssize_t width = table.shape[1], i, j, v
+        cdef Py_ssize_t width = table.shape[1], i, j
         require(0 <= start <= stop <= self.n)
         require_table(table, self.n, width)
         require_table(out, self.n, width)
         with nogil:
             for i in range(start, stop):
-                for v in range(vectors_for(width)):
-                    j = v * LANES
-                    store(&out[i, j], self.row_times(i, &table[0, j], width))
+                j = 0
+                while j + 3 * LANES <= width:
+                    self.write_row_times(i, &table[0, j], width, 3, &out[i, j])
+                    j += 3 * LANES
+                if j + 2 * LANES == width:
+                    self.write_row_times(i, &table[0, j], width, 2, &out[i, j])
+                elif j < width:
+                    self.write_row_times(i, &table[0, j], width, 1, &out[i, j])
 
 
 @cython.final
@@ -114,39 +132,68 @@ cdef class GraphFactor:
         require_below(nodes, self.n_nodes)
         require_below(sets, self.n_sets)
 
-    def add_solution(self, Py_ssize_t first, const double[:, ::1] residual, double[:, ::1] out):
-        """Add the solution for one vector of columns, from the `first` on.
+    def add_solution(
+        self, Py_ssize_t first, int count, const double[:, ::1] residual, double[:, ::1] out
+    ):
+        """Add the solution for one or two vectors of columns, from the `first` on.
 
         A constant on a connected set is a null vector, and is projected off before and after.
         """
-        cdef Py_ssize_t n = self.upper.n, count = self.nodes.shape[0], i, at
-        require(0 <= first <= out.shape[1] - LANES and out.shape[0] >= self.n_nodes)
+        cdef Py_ssize_t n_bytes = count * (self.upper.n + 2 * self.n_sets) * sizeof(vec)
+        require(1 <= count <= 2 and 0 <= first <= out.shape[1] - count * LANES)
+        require(out.shape[0] >= self.n_nodes)
         require_table(residual, out.shape[0], out.shape[1])
+        if not self.n_nodes:
+            return
         cdef Arena arena = Arena()
-        cdef vec* x = <vec*>arena.take((n + 2 * self.n_sets) * sizeof(vec))
-        cdef vec* sums = x + n
-        cdef vec* means = sums + self.n_sets
-        cdef vec own
-        cdef SignalTimer timer = SignalTimer(0)
+        cdef vec* x = <vec*>arena.take(n_bytes)
         with nogil:
-            memset(x, 0, (n + 2 * self.n_sets) * sizeof(vec))
-            for i in range(count):
-                own = splat(self.signs[i]) * load(&residual[self.nodes[i], first])
-                x[self.inside[i]] = own
-                sums[self.sets[i]] += own
-            for i in range(count):
-                x[self.inside[i]] -= splat(self.shares[i]) * sums[self.sets[i]]
-            for i in range(n):
-                own = x[i]
-                for at in range(self.upper.offsets[i], self.upper.offsets[i + 1]):
-                    x[self.upper.columns[at]] += splat(self.upper.entries[at]) * own
-                x[i] = own * splat(self.inverse_pivots[i])
-                check_signals(&timer, 100)
-            for i in range(n - 1, -1, -1):
-                x[i] += self.upper.row_times(i, <double*>x, LANES)
-                check_signals(&timer, 100)
-            for i in range(count):
-                means[self.sets[i]] += splat(self.shares[i]) * x[self.inside[i]]
-            for i in range(count):
-                own = x[self.inside[i]] - means[self.sets[i]]
-                add_to(&out[self.nodes[i], first], splat(self.signs[i]) * own)
+            memset(x, 0, n_bytes)
+            if count == 2:
+                self.solve(2, x, &residual[0, first], &out[0, first], out.shape[1])
+            else:
+                self.solve(1, x, &residual[0, first], &out[0, first], out.shape[1])
+
+    cdef inline int solve(
+        self, int count, vec* x, const double* residual, double* out, Py_ssize_t width
+    ) except -1 nogil:
+        cdef Py_ssize_t n = self.upper.n, i, at, row, group
+        cdef vec* sums = x + n * count
+        cdef vec* means = sums + self.n_sets * count
+        cdef vec own[2]
+        cdef SignalTimer timer = SignalTimer(0)
+        cdef int v
+        for i in range(self.nodes.shape[0]):
+            row, group = self.inside[i] * count, self.sets[i] * count
+            for v in range(count):
+                x[row + v] = splat(self.signs[i]) * load(residual + self.nodes[i] * width + v * LANES)
+                sums[group + v] += x[row + v]
+        for i in range(self.nodes.shape[0]):
+            row, group = self.inside[i] * count, self.sets[i] * count
+            for v in range(count):
+                x[row + v] -= splat(self.shares[i]) * sums[group + v]
+        for i in range(n):
+            copy_vectors(own, x + i * count, count)
+            for at in range(self.upper.offsets[i], self.upper.offsets[i + 1]):
+                for v in range(count):
+                    x[self.upper.columns[at] * count + v] += splat(self.upper.entries[at]) * own[v]
+            for v in range(count):
+                x[i * count + v] = own[v] * splat(self.inverse_pivots[i])
+            check_signals(&timer, 100)
+        for i in range(n - 1, -1, -1):
+            copy_vectors(own, x + i * count, count)
+            self.upper.add_row_times(i, <double*>x, count * LANES, count, own)
+            copy_vectors(x + i * count, own, count)
+            check_signals(&timer, 100)
+        for i in range(self.nodes.shape[0]):
+            row, group = self.inside[i] * count, self.sets[i] * count
+            for v in range(count):
+                means[group + v] += splat(self.shares[i]) * x[row + v]
+        for i in range(self.nodes.shape[0]):
+            row, group = self.inside[i] * count, self.sets[i] * count
+            for v in range(count):
+                add_to(
+                    out + self.nodes[i] * width + v * LANES,
+                    splat(self.signs[i]) * (x[row + v] - means[group + v]),
+                )
+        return 0

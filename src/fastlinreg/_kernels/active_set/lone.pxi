@@ -70,7 +70,7 @@ cdef class Quadratic:
             if changed:
                 take_gram(a)
             if not (DOUBLE_DOUBLE or a.has_total):
-                sweep_coordinates(a, ~no_lanes())
+                sweep_coordinates(n, a, a.descent, ~no_lanes())
             search(a, ~no_lanes())
             verify(a, ~no_lanes())
             for j in range(n):

@@ -121,9 +121,14 @@ cdef mask is_nearly_diagonal(ActiveSet* a) noexcept nogil:
     return less(total, splat(n / 8.0))
 
 
-cdef int sweep_coordinates(ActiveSet* a, mask lanes) except -1 nogil:
-    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors."""
-    cdef Py_ssize_t j, n = a.n
+cdef inline void sweep_coordinates(
+    Py_ssize_t n, ActiveSet* a, num* descent, mask lanes
+) noexcept nogil:
+    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors.
+
+    `descent` is room for n numbers, which stay in registers if n is a small constant.
+    """
+    cdef Py_ssize_t j
     cdef vec before, after, shrunk
     cdef vec* reciprocal = a.inverse_diagonal
     cdef mask changed
@@ -132,23 +137,22 @@ cdef int sweep_coordinates(ActiveSet* a, mask lanes) except -1 nogil:
             lanes & less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j])
         )
         a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
-    find_descent(a)
-    for _ in range(4 + n // 16):
+        descent[j] = a.cross[j]
+    subtract_rows(descent, n, a.coef, a.gram, n, n)
+    for _ in range(4 + min(n // 16, (1 << 28) // (n * n + 1))):  # Ctrl-C has to wait for these
         changed = no_lanes()
         for j in range(n):
             before = rounded(a.coef[j])
-            after = fused(rounded(a.descent[j]), reciprocal[j], before)
+            after = fused(rounded(descent[j]), reciprocal[j], before)
             shrunk = rounded(a.lasso[j]) * reciprocal[j]
             after -= larger(smaller(after, shrunk), -shrunk)
             after = smaller(larger(after, a.lower[j]), a.upper[j])
             changed |= is_at_rest(a, j, before) ^ is_at_rest(a, j, after)
             a.coef[j] = widen(after)
             if LANES > 1 or lane_bits(~equal(before, after)):
-                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
-        count_work(a, n * n)
+                add_multiple(descent, widen(before - after), a.gram + j * n, n)
         if not lane_bits(changed):
             break
-    return 0
 
 
 cdef int search(ActiveSet* a, mask live) except -1 nogil:

@@ -51,6 +51,7 @@ ctypedef struct Block:
     vec* weight  # 0 in absent rows; not written for a uniform block
     vec* remainders  # what `values` lack of times and long integers; NULL if no column has any
     vec* decay  # the share of its weight that is left to each row; only written if rows decay
+    Py_ssize_t row_items  # from one C-ordered row to the next: more than n, in a slice of columns
     int32_t* places  # where each element of C-ordered rows goes, in bytes
     double values_in_turn  # of X, that one prefetch must cover
     Py_ssize_t most_brief  # rows
@@ -70,11 +71,12 @@ cdef int make_block(
     Block* block, const RowsView* rows, Py_ssize_t n_targets, Arena arena
 ) except -1:
     cdef Py_ssize_t n = rows.X.n_columns, row, column
+    cdef Py_ssize_t stride = rows.X.stretches.stride if n else 0
+    cdef Py_ssize_t size = max(rows.X.stretches.size, 1) if n else 1
     block.rows = rows
     block.most_brief = 128
     block.n_features = n
     block.n_targets = n_targets
-    block.values_in_turn = n * LANES / turns_in_row(n, n + n_targets)
     block.weight = <vec*>arena.take((1 + n + n_targets) * STRIDE * sizeof(vec))
     block.values = block.weight + STRIDE
     block.decay = <vec*>arena.take(BLOCK_ROWS * sizeof(vec)) if rows.decay else NULL
@@ -82,10 +84,16 @@ cdef int make_block(
     block.has_remainders = False
     if DOUBLE_DOUBLE and (rows.X.long_integers or rows.y.long_integers):
         block.remainders = <vec*>arena.take((n + n_targets) * STRIDE * sizeof(vec))
-    block.places = <int32_t*>arena.take(BLOCK_ROWS * n * sizeof(int32_t))
+    block.row_items = n
+    if n and not rows.X.first_stretch and n < stride // size <= 2 * n + 2 and not stride % size:
+        block.row_items = stride // size
+    block.places = <int32_t*>arena.take(BLOCK_ROWS * block.row_items * sizeof(int32_t))
     for row in range(BLOCK_ROWS):
-        for column in range(n):
-            block.places[row * n + column] = <int32_t>((column * STRIDE + row) * sizeof(vec))
+        for column in range(block.row_items):  # what lies between rows goes to a spare row
+            block.places[row * block.row_items + column] = <int32_t>(
+                (column * STRIDE + row if column < n else BLOCK_ROWS) * sizeof(vec)
+            )
+    block.values_in_turn = block.row_items * LANES / turns_in_row(block.row_items, n + n_targets)
     return make_gather(block, arena)
 
 

@@ -151,6 +151,11 @@ cdef inline void read_constrained(Solver* solver, Py_ssize_t target, mask lanes)
     mix[0] = negated(dot(solver.summary.mean, mix + 1, n)) if model.intercept else constant(0)
 
 
+cdef inline void sweep_small(int n, ActiveSet* a, mask lanes) noexcept nogil:
+    cdef num descent[MAX_SMALL]
+    sweep_coordinates(n, a, descent, lanes)
+
+
 cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) except -1 nogil:
     """It leaves what the guards read as the worst of the targets. See take_figures()."""
     cdef Constrained* c = solver.constrained
@@ -165,8 +170,10 @@ cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) ex
     for target in range(solver.model.tile):
         lanes = solver.finite & solver.enough & is_finite(solver.spread[n + target])
         set_up_target(solver, n + target, solver.lasso)
-        if not c.is_warm and lane_bits(lanes & c.suits_sweeps):
-            sweep_coordinates(a, lanes & c.suits_sweeps)
+        if not (DOUBLE_DOUBLE or c.is_warm) and lane_bits(lanes & c.suits_sweeps):
+            with_up_to_8(<int>n, sweep_small, a, lanes & c.suits_sweeps)
+            if n > MAX_SMALL:
+                sweep_coordinates(n, a, a.descent, lanes & c.suits_sweeps)
         search(a, lanes)
         verify(a, lanes)
         read_constrained(solver, target, lanes)

@@ -148,17 +148,17 @@ cdef void pack_column(
 
 
 cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
-    """Pack X in one pass, if it is a C-ordered array of floats."""
+    """Pack X in one pass, if it is a C-ordered array of floats, or most columns of one."""
     cdef const Source* X = &block.rows.X
     cdef const Stretch* stretch = X.stretches
     cdef const char* runs[LANES]
-    cdef Py_ssize_t count = block.count * block.n_features
+    cdef Py_ssize_t count = (block.count - 1) * block.row_items + block.n_features
     cdef int lane
     if X.first_stretch or not stretch.direct or X.columns.strides[0] != stretch.size:
         return False
     if (
         count < LANES or block.rows.order or not block.readable
-        or stretch.stride != block.n_features * stretch.size
+        or stretch.stride != block.row_items * stretch.size
     ):
         return False
     for lane in range(LANES):

@@ -25,7 +25,7 @@ ctypedef struct PlainWindows:
     vec* summaries
     vec cancellation[BATCH]
     vec* cells
-    int32_t places[BATCH * (MAX_SMALL + 2)]  # in `cells`: of each step, then of each parameter
+    int32_t places[BATCH * (MAX_SMALL + 2)]  # bytes into `cells`: of each step, then each parameter
 
 
 cdef inline Py_ssize_t n_sums_of(Py_ssize_t width) noexcept nogil:
@@ -43,9 +43,9 @@ cdef int make_plain_windows(Roller* roller, Arena arena) except -1:
     plain.summaries = <vec*>arena.take(BATCH * summary_size(model) * sizeof(vec))
     plain.cells = <vec*>memset(arena.take(n_bytes), 0, n_bytes)
     for at in range(BATCH):
-        plain.places[at] = <int32_t>(at * answer.n_cells)
+        plain.places[at] = <int32_t>(at * answer.n_cells * sizeof(vec))
     for at in range(BATCH * k):
-        plain.places[BATCH + at] = <int32_t>(at // k * answer.n_cells + at % k)
+        plain.places[BATCH + at] = <int32_t>((at // k * answer.n_cells + at % k) * sizeof(vec))
     roller.plain = plain
     roller.tracks[ROWS].reducer.block.most_brief = PY_SSIZE_T_MAX  # runs follow each other
     return 0
@@ -182,39 +182,40 @@ cdef void align_suffixes(
 
 cdef inline void write_along(
     stored* out, const vec* cells, const int32_t* places, Py_ssize_t k, const Py_ssize_t* entries,
-    const Py_ssize_t* counts, Py_ssize_t most,
+    Py_ssize_t count,
 ) noexcept nogil:
-    """Store k cells from each of a lane's first `counts` steps, from its entry on."""
+    """Store k cells from each of the first steps, from each lane's entry on."""
     cdef vec square[LANES]
-    cdef Py_ssize_t done = 0
+    cdef Py_ssize_t starts[LANES]
+    cdef Py_ssize_t at
     cdef int lane
-    while done < most * k:
+    for lane in range(LANES):
+        starts[lane] = entries[lane] * k
+    for at in range(count // LANES * k):
         for lane in range(LANES):
-            square[lane] = cells[places[done + lane]]
+            square[lane] = load(<const char*>cells + places[lane])
         transpose(square)
         for lane in range(LANES):
-            if done < counts[lane] * k:
-                store_as(out + entries[lane] * k + done, square[lane])
-                prefetch(out + (entries[lane] + 2 * BATCH) * k + done)
-        done += LANES
+            store_as(out + starts[lane], square[lane])
+            prefetch(out + 2 * BATCH * k + starts[lane])
+        out, places = out + LANES, places + LANES
 
 
 cdef inline void write_neighbours(
-    const PlainWindows* plain, const OutputView* out, const Py_ssize_t* entries,
-    const Py_ssize_t* counts, Py_ssize_t most,
+    const PlainWindows* plain, const OutputView* out, const Py_ssize_t* entries, Py_ssize_t count
 ) noexcept nogil:
     """As write_target, for whole vectors of steps whose entries follow each other."""
     cdef const vec* cells = plain.cells
-    cdef const int32_t* places = plain.places
+    cdef const int32_t* places = &plain.places[0]
     cdef Py_ssize_t k = out.n_params
-    write_along(out.params, cells + CELL_PARAMS, places + BATCH, k, entries, counts, most)
-    write_along(out.errors, cells + CELL_PARAMS + k, places + BATCH, k, entries, counts, most)
-    write_along(out.resid_norm, cells + CELL_RESID_NORM, places, 1, entries, counts, most)
-    write_along(out.unexplained, cells + CELL_UNEXPLAINED, places, 1, entries, counts, most)
-    write_along(out.inflation, cells + CELL_INFLATION, places, 1, entries, counts, most)
-    write_along(out.n_obs, cells + CELL_COUNT, places, 1, entries, counts, most)
-    write_along(out.rank, cells + CELL_RANK, places, 1, entries, counts, most)
-    write_along(out.status, cells + CELL_STATUS, places, 1, entries, counts, most)
+    write_along(out.params, cells + CELL_PARAMS, places + BATCH, k, entries, count)
+    write_along(out.errors, cells + CELL_PARAMS + k, places + BATCH, k, entries, count)
+    write_along(out.resid_norm, cells + CELL_RESID_NORM, places, 1, entries, count)
+    write_along(out.unexplained, cells + CELL_UNEXPLAINED, places, 1, entries, count)
+    write_along(out.inflation, cells + CELL_INFLATION, places, 1, entries, count)
+    write_along(out.n_obs, cells + CELL_COUNT, places, 1, entries, count)
+    write_along(out.rank, cells + CELL_RANK, places, 1, entries, count)
+    write_along(out.status, cells + CELL_STATUS, places, 1, entries, count)
 
 
 cdef void hand_out_batch(
@@ -222,12 +223,10 @@ cdef void hand_out_batch(
 ) noexcept nogil:
     cdef Answer answer = roller.finisher.answer
     cdef const RowsView* rows = &roller.tracks[ROWS].rows
-    cdef bint are_neighbours = not rows.order and units.n_targets == 1
     cdef Py_ssize_t firsts[LANES]
     cdef Py_ssize_t left[LANES]
-    cdef Py_ssize_t whole[LANES]
     cdef Py_ssize_t entries[LANES]
-    cdef Py_ssize_t at, start = count, stop = 0, most = 0
+    cdef Py_ssize_t at, together = count, most = 0
     cdef const Run* run
     cdef int lane
     for lane in range(LANES):
@@ -235,16 +234,14 @@ cdef void hand_out_batch(
         firsts[lane] = run.cursor + step
         at = min(run.stop - run.first, run.group_stop - run.cursor) if lane < units.used else 0
         left[lane] = min(count, max(at - step, 0))
-        whole[lane] = left[lane] // LANES * LANES if are_neighbours else 0
-        most = max(most, whole[lane])
-        if whole[lane] < left[lane]:
-            start, stop = min(start, whole[lane]), max(stop, left[lane])
-    write_neighbours(roller.plain, answer.output, firsts, whole, most)
-    for at in range(start, stop):
+        together, most = min(together, left[lane]), max(most, left[lane])
+    together = 0 if rows.order or units.n_targets > 1 else together // LANES * LANES
+    write_neighbours(roller.plain, answer.output, firsts, together)
+    for at in range(together, most):
         for lane in range(LANES):
             entries[lane] = (
                 row_at(rows, firsts[lane] + at) * units.n_targets + units.lanes.target[lane]
-                if whole[lane] <= at < left[lane] else -1
+                if at < left[lane] else -1
             )
         answer.cells = roller.plain.cells + at * answer.n_cells
         write_target(&answer, NULL, 0, entries)

@@ -92,14 +92,15 @@ class Schur:
 
     def precondition(self, residual: Floats) -> Floats:
         out = np.multiply(residual, self.inverse_diagonal, out=zeros_on_lines(residual.shape))
+        lanes = build_of("absorb").n_lanes
 
-        def add_solutions(first: int) -> None:
+        def add_solutions(some: slice) -> None:
             for factor in self.factors:
-                factor.add_solution(first, residual, out)
+                factor.add_solution(some.start * lanes, some.stop - some.start, residual, out)
 
         if self.factors:
-            vectors = range(0, out.shape[1], build_of("absorb").n_lanes)
-            _parallel.run(add_solutions, vectors, self.panel.threads)
+            count = out.shape[1] // lanes
+            _parallel.run(add_solutions, _parallel.slices(count, 1 + (count > 2)), self.panel.threads)
         return out
 
     def strengthen(self) -> None:
