@@ -239,7 +239,9 @@ class ResultKernels(Protocol):
     most_features: int
     pieces_in_octave: int
     coefficients_in_piece: int
+    factors_in_product: int
 
+    def multiply_weights(self, weights: Floats, out: Floats) -> bool: ...
     def predict(
         self,
         x: Floats,

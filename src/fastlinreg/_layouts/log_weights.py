@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from .. import _parallel
-from .._core.data import ALL, Array, Data, Pick, Sparse
+from .._core.data import ALL, Array, Data, Pick, Sparse, in_place
 from .._core.grouping import Groups
 from .._core.typing import Floats, Ints, RowIndex
+from .._kernels import build_of
 from .._spec import Spec
 
-_BLOCK_VALUES, _LONG = 2**16, 4096
+_BLOCK_VALUES, _FEW = 2**17, 4096
 # From so many targets, finding the gaps of each would take several times as long as the fit.
 _MOST_TARGETS_UNASKED = 15
 
@@ -62,15 +63,11 @@ def _logs(
     """If they are only to be ``summed`` over the rows, there may be fewer."""
     assert data.weights is not None
     rows: Pick = part if order is None else order[part]
+    if summed and not drop and (products := _products(data, some, rows)) is not None:
+        return np.log(products, out=products)[:, :, None]
     logs = data.weights.read(some, rows)
-    least, most = logs.min(initial=1), logs.max(initial=1)
-    if not 0 < least <= most < np.inf:
+    if not 0 < logs.min(initial=1) <= logs.max(initial=1) < np.inf:
         logs[~((logs > 0) & (logs < np.inf))] = 1
-    elif summed and not drop and logs.shape[1] > _LONG and 1e-18 < least <= most < 1e18:
-        # A product of 16 such weights stays in range, and costs less than their logarithms.
-        whole = logs.shape[1] // 16 * 16
-        products = logs[:, :whole].reshape(len(logs), 16, whole // 16, -1).prod(axis=1)
-        logs = np.concatenate([products, logs[:, whole:]], axis=1)
     np.log(logs, out=logs)
     if not drop:
         return logs
@@ -79,6 +76,20 @@ def _logs(
     else:
         logs[np.isnan(data.X.read(some, rows)).any(axis=2)] = 0
     return np.where(np.isnan(data.y.read(some, rows)), 0.0, logs)
+
+
+def _products(data: Data, some: slice, rows: Pick) -> Floats | None:
+    """Of each few weights; None unless they are many, the same for all targets, and ordinary."""
+    assert data.weights is not None
+    if data.weights.n_columns > 1 or data.n_problems * data.n_rows <= _FEW:
+        return None
+    values, kernels = in_place(data.weights), build_of("results")
+    if values is None:
+        block = data.weights.read(some, rows)[:, :, 0]
+    else:
+        block = values.reshape(-1, data.n_rows)[some, rows]
+    products = np.empty((len(block), -(-block.shape[1] // kernels.factors_in_product)))
+    return products if kernels.multiply_weights(block, products) else None
 
 
 def _of_stack(logs: Logs, count: int, n_rows: int, step: int, threads: int | None) -> Floats:

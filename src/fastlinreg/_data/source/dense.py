@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import ALL, Operand, Pick, remainder_in
+from ..._core.data import ALL, Operand, Pick, in_place, remainder_in
 from ..._core.rank import FAR_FROM_ZERO
 from ..._core.terms import Terms
 from ..._core.typing import AnyArray, Flags, Floats
@@ -17,6 +17,7 @@ from .selection import BLOCK, Selection, view
 
 _SAMPLE = 256  # rows
 _SHARES = 8  # of the rows, for threads to measure
+_TILES = 4  # in a share, at least
 
 
 def compact(numbers: AnyArray) -> Pick:
@@ -123,8 +124,11 @@ class Columns:
         self, measure: Callable[[Floats, slice, slice, Floats], None], start: Floats, step: int = 1
     ) -> Floats:
         """Measure every ``step``-th row, in a few shares that each add to a copy of ``start``."""
-        parts = _parallel.slices(len(self.rows), step * self.height())
-        shares = _parallel.slices(len(parts), max(-(-len(parts) // _SHARES), 4))
+        # Rows that need no copy gain nothing from tiles that stay in the cache.
+        is_view = type(self) is Columns and isinstance(self.rows.index, range)
+        tiles = _TILES if is_view and in_place(self.operand) is not None else 1
+        parts = _parallel.slices(len(self.rows), step * self.height() * tiles)
+        shares = _parallel.slices(len(parts), max(-(-len(parts) // _SHARES), _TILES // tiles))
         out = np.repeat(start[None], len(shares), axis=0)
 
         def work(task: tuple[int, slice]) -> None:

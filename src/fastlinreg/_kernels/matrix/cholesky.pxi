@@ -80,7 +80,7 @@ cdef void substitute(const double* upper, Py_ssize_t depth, vec* panels) noexcep
 cdef bint take_pivots(Cholesky* state) noexcept nogil:
     cdef Py_ssize_t side = state.side, start = state.step, r, i
     # Deep panels spare a large matrix trips to memory, but cost more to fill.
-    cdef Py_ssize_t depth = min(side - start, 32 if side < 512 else 64 if side < 2048 else 128)
+    cdef Py_ssize_t depth = min(side - start, 32 if side < 512 else 64 if side < 1280 else 128)
     cdef double* rows = state.matrix + start * side
     state.step, state.depth = start + depth, 0
     for r in range(depth):

@@ -23,6 +23,7 @@ def add_gram(
     cdef Py_ssize_t count = vectors_for(n) + vectors_for(n_extra), side = count * LANES
     require(extra.shape[0] == m and (not turned or factors.shape[0] == m))
     require(out.shape[0] == out.shape[1] == side and 0 <= share < shares)
+    cdef Py_ssize_t needed = min(n, LANES * border_of_share(0, count, share + 1, shares))
     cdef Arena arena = Arena()
     cdef vec* panels = <vec*>arena.take(sizeof(vec) * PANEL * count)
     cdef Py_ssize_t block, top, height, i, j, next_bytes
@@ -41,7 +42,7 @@ def add_gram(
             i, j = top * turned, top * (not turned)
             if n:
                 pack_panels(
-                    source, strides, height, n, &scale[i], &origin[i], &roots[j],
+                    source, strides, height, needed, &scale[i], &origin[i], &roots[j],
                     &factors[i] if turned else NULL, panels,
                 )
             for j in range(n_extra):
