@@ -64,7 +64,7 @@ def following_steps():
 
 
 def small_calls():
-    """Beside a fit of the same arrays by the general route, as a first call takes it."""
+    """Beside a repeated fit of the same arrays."""
     import pandas as pd
     import polars as pl
 
@@ -73,18 +73,19 @@ def small_calls():
     in_pandas, in_polars = pd.DataFrame(columns), pl.DataFrame(columns)
     features, target, row = in_pandas[names], in_pandas["y"], in_pandas[names][:1]
     fit, accumulator = flr.fit(features, target), flr.Accumulator().update(X, y)
+    formula = "y ~ " + " + ".join(names)
     calls = {
-        "a repeated fit of arrays": lambda: flr.fit(X, y),
         "a fit of a pandas frame and series": lambda: flr.fit(features, target),
         "a fit of names in a pandas frame": lambda: flr.fit(names, "y", data=in_pandas),
         "a fit of names in a Polars frame": lambda: flr.fit(names, "y", data=in_polars),
+        "a fit of a formula": lambda: flr.fit(formula, data=in_pandas),
         "predict for one row": lambda: fit.predict(X[:1]),
         "predict for one row of a frame": lambda: fit.predict(row),
         "update by one row": lambda: accumulator.update(X[:1], y[:1]),
     }
     for name, call in calls.items():
-        seconds = best_times(call, partial(flr.fit.__wrapped__, X, y))
-        yield Check(f"100 x 3: {name} over the general route", *against(*seconds), 5)
+        seconds = best_times(call, partial(flr.fit, X, y))
+        yield Check(f"100 x 3: {name} over a fit of arrays", *against(*seconds), 5)
 
 
 def stream(rows):

@@ -132,7 +132,9 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
     is_full = among.sum() * (layout.n_targets if apart else 1) >= 4
     # Each further tile of targets repeats the design's work, and polynomials need double-double.
     repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if spec.degree > 1 else 1)
-    if not (is_full and apart) and (repeats > 1 or n > _ANY_LENGTH_TERMS):
+    takes_passes = spec.cov_type != "classical" or not spec.intercept  # which the lanes fuse
+    any_length = _ANY_LENGTH_TERMS * (1 + takes_passes)
+    if not (is_full and apart) and (repeats > 1 or n > any_length):
         most = 4e8 if is_full else 1e8 if n <= _MAX_LANE_TERMS // 2 else 0
         among &= (rows + n) * float(n * n * repeats) <= most
     return unit_numbers(problems)[among]

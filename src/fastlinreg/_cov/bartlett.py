@@ -14,7 +14,7 @@ from .._core.typing import AnyArray, Floats
 from .._linalg import float64_product
 
 _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
-_NARROW = 65  # scores
+_NARROW = 512  # scores
 
 
 def products(scores: Floats) -> Floats:

@@ -10,18 +10,24 @@ from .. import _parallel
 from .._core.typing import Floats
 from .._data.source.dense import Columns
 from .._data.source.design import Basis
-from .._data.source.passes import residuals
+from .._data.source.passes import float64_square, residuals
 from .._linalg import (
     DOUBLE_DOUBLE,
     FLOAT64,
     Matrix,
     as_double_double,
+    float64_product,
+    inverse_root,
     multiply,
     multiply_add,
     squared_norms,
     transposed,
 )
 from .bartlett import BartlettSum
+
+_WELL_CONDITIONED = 1e-11  # the error of a solve
+_LEAST_SHARE = 1e-7  # of the terms of a variance, which then keeps 8 digits
+_CLEARLY_REGULAR = 1e6  # the trace of a meat's inverse, on a unit diagonal
 
 
 class Factor(Protocol):
@@ -34,7 +40,8 @@ class Factor(Protocol):
 
 
 def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matrix]]:
-    for part in _parallel.slices(len(basis.rows), max(basis.height(beside), 256)):
+    height = 1024 if basis.width + beside <= 2048 else 256  # enough to share among the threads
+    for part in _parallel.slices(len(basis.rows), max(basis.height(beside), height)):
         yield part, basis.block(part, parts)
 
 
@@ -86,6 +93,18 @@ def robust_variances(
     """
     threads, parts, rank = basis.rows.threads, len(factor.root), factor.root.shape[1]
     influence = _operand(basis, multiply(transposed(factor.root), of_wanted, threads))
+    is_easy = factor.error < _WELL_CONDITIONED and parts == FLOAT64 and not basis.sparse
+    if is_easy and hc_weight.all() and (with_roots or targets.count == 1):
+        meats = _meats(basis, targets, slots, hc_weight)
+        variances = np.array([_diagonal(influence[0], meat, threads) for meat in meats])
+        # Unlike the sums of squares below, these may cancel.
+        sizes = float64_product(np.sqrt(meats.diagonal(0, 1, 2)), np.abs(influence[0]))
+        if (variances > _LEAST_SHARE * sizes**2).all():
+            if not with_roots:
+                return variances, None
+            halves = [multiply(factor.root, meat[None], threads) for meat in meats]
+            middles = np.vstack([multiply(one, transposed(factor.root), threads) for one in halves])
+            return variances, _roots(middles, threads)
     to_orthonormal = _operand(basis, transposed(factor.root))
     variances = np.zeros((targets.count, of_wanted.shape[2]))
     least_influence = 1e-20 * squared_norms(of_wanted)
@@ -94,15 +113,30 @@ def robust_variances(
         errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(hc_weight[part])
         block = block if basis.sparse else block[:parts]
         moves = multiply(block, influence, threads)[0] ** 2
-        variances += errors**2 @ moves
+        variances += float64_product(errors**2, moves)
         # A row that the fit must pass through says nothing of its own error.
         variances[:, (moves[hc_weight[part] == 0] > least_influence).any(axis=0)] = np.nan
         if with_roots:
             scores = multiply(block, to_orthonormal, threads)[0]
             for middle, error in zip(middles, errors, strict=True):
-                weighted = scores * error[:, None]
-                middle += weighted.T @ weighted
-    return variances, _roots(middles) if with_roots else None
+                middle += float64_square(scores, threads, error)
+    return variances, _roots(middles, threads) if with_roots else None
+
+
+def _meats(basis: Basis, targets: Columns, slots: Floats, hc_weight: Floats) -> Floats:
+    """Each target's products of its scores, in the basis itself: a third of the arithmetic."""
+    threads, meats = basis.rows.threads, np.zeros((targets.count, basis.width, basis.width))
+    for part, block in _blocks(basis, targets.count, DOUBLE_DOUBLE):
+        errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(hc_weight[part])
+        for meat, error in zip(meats, errors, strict=True):
+            meat += float64_square(block[0], threads, error)
+    return meats
+
+
+def _diagonal(columns: Floats, matrix: Floats, threads: int | None) -> Floats:
+    """Of columns.T @ matrix @ columns."""
+    product = multiply(matrix[None], columns[None], threads)[0]
+    return np.asarray(np.einsum("ij,ij->j", columns, product))
 
 
 def dependent_roots(
@@ -114,15 +148,26 @@ def dependent_roots(
     sums = [BartlettSum(lags, rank) for _ in range(targets.count)]
     for part, block in _blocks(basis, basis.width + targets.count, DOUBLE_DOUBLE):
         errors = residuals(block, part, targets, slots, threads)[0]
-        design = multiply(block if basis.sparse else block[:parts], to_orthonormal, threads)[0]
         periods = basis.rows.periods_of(part)
+        firsts = np.flatnonzero(np.diff(periods, prepend=-1))
+        if parts == FLOAT64 and not basis.sparse and len(firsts) * len(sums) < len(periods):
+            for total, error in zip(sums, errors, strict=True):  # summing first spares products
+                cells = np.add.reduceat(block[0] * error[:, None], firsts)
+                total.add(periods[firsts], multiply(cells[None], to_orthonormal, threads)[0])
+            continue
+        design = multiply(block if basis.sparse else block[:parts], to_orthonormal, threads)[0]
         for total, error in zip(sums, errors, strict=True):
             total.add(periods, design * error[:, None])
-    return _roots(np.array([total.meat() for total in sums]))
+    return _roots(np.array([total.meat() for total in sums]), threads)
 
 
-def _roots(meats: Floats) -> Floats:
+def _roots(meats: Floats, threads: int | None) -> Floats:
     for meat in meats:
+        # A clearly regular one is factored without LAPACK, whose threads would go on spinning.
+        inverse = inverse_root(meat, meat.diagonal(), threads)
+        if inverse is not None and squared_norms(inverse[None]) @ meat.diagonal() < _CLEARLY_REGULAR:
+            meat[:] = multiply(inverse[None], meat[None], threads)[0]
+            continue
         values, vectors = linalg.eigh(meat, driver="evd")
         meat[:] = (vectors * np.sqrt(values.clip(0))).T
     return meats

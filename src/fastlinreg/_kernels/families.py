@@ -236,7 +236,7 @@ class DescentKernels(Protocol):
 class ResultKernels(Protocol):
     """results/."""
 
-    most_features: int
+    most_with_margins: int
     pieces_in_octave: int
     coefficients_in_piece: int
     factors_in_product: int

@@ -11,7 +11,7 @@ from .._core.constraints import constraints_of
 from .._core.data import Array, Data, rounding_of
 from .._core.grouping import Groups
 from .._core.terms import Terms, terms_of
-from .._core.typing import AnyArray, Ints
+from .._core.typing import AnyArray, Floats, Ints
 from .._kernels.model import Model
 from .._kernels.rows import Rows
 from .._spec import Spec
@@ -34,6 +34,9 @@ class Spans(NamedTuple):
         else:
             taken = self.units[index]
         return Spans(taken, *(None if array is None else array[index] for array in self[1:]))
+
+
+ONLY_UNIT = Spans(range(1))
 
 
 @lru_cache(maxsize=64)
@@ -117,16 +120,21 @@ class Job:
         self._configure(spec, tile)
 
     def _configure(self, spec: Spec, tile: int | None) -> None:
-        data, X = self.data, self.data.X
+        data = self.data
         self.spec = spec
         self.tile = self.n_tiles = 1
         if data.target_shape:
             self.tile = tile or _widest_tile(data, spec, self.terms.count)
             self.n_tiles = -(-data.n_targets // self.tile)
-        rounding = rounding_of(X.values.dtype) if isinstance(X, Array) else X.rounding
         self.model = model_of(
-            self.terms, self.tile, rounding, data.target_rounding, self.ranges, spec
+            self.terms, self.tile, self.rounding, data.target_rounding, self.ranges, spec
         )
+
+    @property
+    def rounding(self) -> float | Floats:
+        """Of the features; one for all, where that is quicker."""
+        X = self.data.X
+        return rounding_of(X.values.dtype) if isinstance(X, Array) else X.rounding
 
     def with_spec(self, spec: Spec, tile: int | None = None) -> "Job":
         """The same rows and terms, solved another way."""

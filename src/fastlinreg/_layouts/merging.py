@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _parallel
-from .._core.typing import Ints
+from .._core.typing import Floats, Ints
 from .._kernels import build_of
-from .summaries import Summaries, record_size
+from .summaries import Summaries, record_size, weight_and_mean
 
 _TASK_VALUES = 2**17  # a megabyte of records, which stays in the cache between steps
 
 
-def is_finite(summaries: Summaries) -> bool:
+def is_finite(records: Floats, width: int) -> bool:
     """A NaN or an infinity in any row reaches its column's mean, or the weight."""
-    return b"\0" not in np.isfinite(summaries.weight_and_mean).tobytes()  # quicker than all()
+    return b"\0" not in np.isfinite(weight_and_mean(records, width)).tobytes()  # quicker than all()
 
 
 def merge_problems(

@@ -39,6 +39,11 @@ def record_size(width: int) -> int:
     return 3 + 4 * width + 2 * (1 + width + width * (width + 1) // 2)
 
 
+def weight_and_mean(records: Floats, width: int) -> Floats:
+    """Their high halves."""
+    return records[:, 3 + 4 * width : 4 + 5 * width]
+
+
 @dataclass(slots=True)
 class Summaries:
     records: Floats  # (units, record_size), C-contiguous
@@ -117,12 +122,6 @@ class Summaries:
     @property
     def mean(self) -> Floats:
         return self._double_double(1, 1 + self.width)
-
-    @property
-    def weight_and_mean(self) -> Floats:
-        """Their high halves."""
-        width = self.width
-        return self.records[:, 3 + 4 * width : 4 + 5 * width]
 
     @property
     def gram(self) -> Floats:

@@ -22,7 +22,7 @@ from .._data.schema import Schema
 from .._kernels import build_of
 from .._spec import Spec
 from . import merging
-from .job import Job
+from .job import ONLY_UNIT, Job
 from .layout import Layout
 from .log_weights import sum_log_weights
 from .precision import most_free_rows
@@ -98,7 +98,7 @@ class Totals:
             "use fewer features, groups or targets",
         )
         summaries = summarize(job, job.spans())
-        if not spec.drop and not merging.is_finite(summaries):
+        if not spec.drop and not merging.is_finite(summaries.records, job.width):
             refuse_missing(data, labels)
         logs = None
         if data.weights is not None:
@@ -127,11 +127,12 @@ class Totals:
         if labels is not NO_LABELS and labels.without_index() != columns.labels:
             return None
         job, kernels = Job(data, self.spec, ranges=self.ranges), build_of("double_double")
-        if not 0 < data.n_rows <= most_free_rows(job.width) - 2 * job.width:
+        width = job.width
+        if not 0 < data.n_rows <= most_free_rows(width) - 2 * width:
             return None
         records = np.empty_like(shelf.records)
-        kernels.summarize_units(job.rows, job.model, job.spans(), records)
-        if not (self.spec.drop or merging.is_finite(self._summaries(records))):
+        kernels.summarize_units(job.rows, job.model, ONLY_UNIT, records)
+        if not (self.spec.drop or merging.is_finite(records, width)):
             return None
         kernels.merge_records(job.model, shelf.records, records, records)
         return Totals(
@@ -139,7 +140,7 @@ class Totals:
             columns,
             self.tile,
             self.ranges,
-            np.maximum(self.rounding, data.X.rounding),
+            np.maximum(self.rounding, job.rounding),
             max(self.target_rounding, data.target_rounding),
             self.n_rows + data.n_rows,
             (Shelf(None, records, shelf.log_weights),),

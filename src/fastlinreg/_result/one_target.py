@@ -23,7 +23,7 @@ def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
     own, axes, design = fit._estimates, fit._axes, points.design
     return (
         fit._terms.n_features > 0
-        and not (spread and fit._terms.n_features > _kernels.build_of("results").most_features)
+        and not (spread and fit._terms.n_features > _kernels.build_of("results").most_with_margins)
         and (fit._terms.n_features <= _MOST_STRIDED or _has_contiguous_rows(design))
         and fit._terms.degree == 1
         and not (axes.targets or axes.candidates or own.effects or isinstance(design, Sparse))
@@ -112,7 +112,8 @@ def evaluate(
             margins,
         )
 
-    step = (_COPIED_VALUES if X is None else _TASK_VALUES) // (n + 1) or 1
+    step = (_COPIED_VALUES if X is None else _TASK_VALUES) // (n + 1)
+    step = step // (1 + n // 8 if spread else 1) or 1
     blocks = itertools.product(slices(problems, step // rows or 1), slices(rows, step))
     run(fill, list(blocks), fit._spec.threads)
     return outputs

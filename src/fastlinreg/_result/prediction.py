@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.data import ALL, Pick, Sparse, remainder_in
+from .._core.data import ALL, Pick, Sparse, in_place, remainder_in
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
 from .._core.status import Status
@@ -222,13 +222,18 @@ class _Evaluator:
         def arranged(block: Floats) -> Floats:
             return (block.swapaxes(0, 1) if self.paired else block)[:, None]
 
-        block = self.points.design.read(problems, rows)
+        design = self.points.design
+        if (values := in_place(design)) is None:
+            block = design.read(problems, rows)
+        else:
+            count = math.prod(values.shape[:-2])
+            block = values.reshape(count, self.points.n_rows, design.n_columns)[problems, rows]
         x = arranged(block)
         if origin is not None:
             if origin.shape[1] > 1 and (origin == origin[:, :1]).all():
                 origin = origin[:, :1]
             x = x - origin[:, :, None, :]
-            if (low := remainder_in(self.points.design, block, problems, rows)) is not None:
+            if (low := remainder_in(design, block, problems, rows)) is not None:
                 x += arranged(low)
         return self.fit._terms.expand(x)
 

@@ -16,6 +16,7 @@ from .._api.run import run
 from .._core.typing import Floats
 from .._data.arguments import read_data
 from .._data.arrays import is_sparse
+from .._data.plain import library_of, plain_columns
 from .._layouts.rows import RowLayout
 from .._spec import read_spec
 
@@ -70,12 +71,17 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, split_params: dict[str, Any]) -> Self:
         self._validate_params()
-        if sample_weight is None and _is_plain(X, 2) and _is_plain(y, 1) and len(X) == len(y) > 1:
+        matrix, names = _plain_matrix(X)
+        values = series.values(y) if (series := library_of(type(y), False)) else y
+        is_plain = matrix is not None and _is_plain(values, 1) and len(matrix) == len(values) > 1
+        if is_plain and sample_weight is None:
             # scikit-learn's checks would take longer than the fit, which refuses the same values.
             vars(self).pop("feature_names_in_", None)
-            self.n_features_in_ = X.shape[1]
+            self.n_features_in_ = matrix.shape[1]
+            if names is not None:
+                self.feature_names_in_ = np.array(names, object)
             try:
-                return self._fit_sample(Sample(X, X, y, None, split_params), None)
+                return self._fit_sample(Sample(X, matrix, values, None, split_params), names)
             except ValueError:
                 check_X_y(X, y, estimator=self)  # in its words, if that was the cause
                 raise
@@ -126,12 +132,10 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         Where that sum would cancel, as on timestamps, ``result_`` predicts instead,
         unless ``coef_`` or ``intercept_`` has been changed since.
         """
-        fitted = vars(self)
-        is_expected = "coef_" in fitted and "feature_names_in_" not in fitted and _is_plain(X, 2)
-        checked = X
-        if not (is_expected and X.shape[1] == fitted.get("n_features_in_") and np.isfinite(X).all()):
-            check_is_fitted(self, "coef_")
-            checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
+        if not self._cancels and (values := self._predict_plainly(X)) is not None:
+            return values
+        check_is_fitted(self, "coef_")
+        checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
         if not (
             self._cancels
             and np.array_equal(self.coef_, self._solution.coef)
@@ -143,6 +147,19 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         rows = X if columns is not None and self._columns in (None, columns) else checked
         values = _by_target([one.predict(rows).T for one in solution.fits], solution.owners).T
         return values.reshape(checked.shape[0], *solution.coef.shape[:-1])
+
+    def _predict_plainly(self, X: Any) -> Any:
+        """None unless scikit-learn's checks, which take longer than this, would pass X as it is."""
+        (matrix, names), fitted = _plain_matrix(X), vars(self)
+        expected = fitted.get("feature_names_in_")
+        if "coef_" not in fitted or names != (None if expected is None else expected.tolist()):
+            return None
+        if matrix is None or matrix.shape[1] != fitted.get("n_features_in_"):
+            return None
+        with np.errstate(all="ignore"):
+            values = matrix @ self.coef_.T + self.intercept_
+        # A bad value shows in the result, unless BLAS may have skipped its coefficient.
+        return values if np.isfinite(values if self.coef_.all() else matrix).all() else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -196,6 +213,17 @@ def _is_plain(values: Any, ndim: int) -> bool:
     """Whether scikit-learn's checks would pass it as it is, if it is finite."""
     is_array = type(values) is np.ndarray and values.ndim == ndim and values.size > 0
     return is_array and values.dtype in (np.float64, np.float32)
+
+
+def _plain_matrix(X: Any) -> tuple[Any, list[str] | None]:
+    """X as an array and its names, if it is a plain array or a small frame of float64."""
+    if _is_plain(X, 2):
+        return X, None
+    names = list(library.labels(X)) if (library := library_of(type(X))) else []
+    columns = plain_columns(X, names) if library and library.name != "pyarrow" else None
+    if columns and all(column.dtype == np.float64 for column in columns):
+        return np.array(columns).T, names
+    return None, None
 
 
 def routes_metadata() -> bool:

@@ -99,12 +99,13 @@ def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
     return total[:m, :m], total[start : start + count, :m].T.copy()
 
 
-def float64_square(a: Floats, threads: int | None) -> Floats:
-    """a.T @ a"""
+def float64_square(a: Floats, threads: int | None, factors: Floats | None = None) -> Floats:
+    """a.T @ a, after multiplying each row by its factor."""
     (m, n), none = a.shape, a[:, :0]
+    factors = np.ones(m) if factors is None else np.ascontiguousarray(factors)
 
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
-        plain = np.ones(n), np.zeros(n), np.ones(m)[piece]
+        plain = np.ones(n), np.zeros(n), factors[piece]
         kernels().add_gram(a[piece], *plain, none[piece], out, share, shares)
         return out
 
@@ -115,8 +116,9 @@ def float64_square(a: Floats, threads: int | None) -> Floats:
 
 def float64_times(left: Floats, columns: Columns) -> Floats:
     """left @ the columns, in tiles that stay in the cache between centring and multiplying."""
-    tall, roots = _parallel.slices(len(columns.rows), 64), columns.rows.roots(ALL, FLOAT64)[0]
     is_few = len(left) <= 8  # writing the centred tiles would then cost more than the products
+    height = max(4 * BLOCK // min(columns.count + 1, BLOCK // 32), 64) if is_few else 64
+    tall, roots = _parallel.slices(len(columns.rows), height), columns.rows.roots(ALL, FLOAT64)[0]
 
     def work(part: slice) -> Floats:
         out = np.zeros((len(left), part.stop - part.start))
@@ -224,7 +226,8 @@ def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: 
         return Moments(multiply(values, block, threads), squares)
 
     count = slots.shape[1] if slots is not None else targets.count if targets else 0
-    pieces = _parallel.slices(len(basis.rows), max(basis.height(count), 256, min(count, 512)))
+    height = max(basis.height(count) * (1 if basis.sparse else 3), 256, min(count, 512))
+    pieces = _parallel.slices(len(basis.rows), height)
     cross, squares = np.zeros((parts, count, basis.width)), np.zeros(count)
     for piece in in_waves(work, pieces, threads):
         cross, squares = add(cross, piece.cross), squares + piece.squares

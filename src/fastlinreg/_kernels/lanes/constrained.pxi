@@ -19,6 +19,7 @@ ctypedef struct Constrained:
     mask suits_sweeps  # its columns are hardly correlated
     # On a path, the summary stays, and each solution starts from the last.
     bint is_warm
+    bint has_design  # only the targets differ from the last summary's
     vec ridge
 
 
@@ -32,7 +33,7 @@ cdef int make_constrained(Solver* solver, Arena arena) except -1:
     c.figures = <TargetFigures*>arena.take(tile * sizeof(TargetFigures))
     c.aliased = <mask*>arena.take(tile * slots * sizeof(mask))
     c.null_mix = <num*>arena.take(tile * slots * sizeof(num))
-    c.is_warm = False
+    c.is_warm = c.has_design = False
     # There are no errors, but the passes that would find them still read these.
     memset(solver.local_basis, 0, 2 * slots * slots * sizeof(num))
     memset(solver.variance, 0, slots * sizeof(vec))
@@ -162,8 +163,15 @@ cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) ex
     cdef ActiveSet* a = &c.active
     cdef Py_ssize_t j, target, n = solver.model.n_terms
     cdef mask lanes, penalised = less(splat(0), ridge) | less(splat(0), solver.lasso)
-    if not c.is_warm or lane_bits(~equal(ridge, c.ridge) | (penalised ^ a.penalised)):
+    if not (c.is_warm or c.has_design) or lane_bits(
+        ~equal(ridge, c.ridge) | (penalised ^ a.penalised)
+    ):
         set_up_design(solver, summary, ridge, penalised)
+    elif not c.is_warm:
+        solver.given = solver.summary = summary[0]
+        measure_columns(solver)
+        set_up_table(solver)
+        take_gram(a)
     solver.singular, solver.inflation, solver.n_nulls = no_lanes(), splat(0), 0
     for j in range(n):
         solver.inverse_diagonal[j] = splat(0)

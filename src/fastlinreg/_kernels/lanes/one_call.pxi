@@ -86,7 +86,7 @@ cdef class Prepared:
         make_summary(&self.summary, &model.view, self.arena)
         make_reducer(&self.row_pass.reducer, view, &model.view, self.arena)
         make_finisher(&self.finisher, &model.view, &output.view, self.arena)
-        self.row_pass.lanes = &self.units.lanes
+        self.row_pass.units = &self.units
 
     def fit(self, X, y, weights):
         """Return a copy of the record, or None if some fit is not accurate or not as usual.

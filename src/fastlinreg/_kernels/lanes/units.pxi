@@ -144,15 +144,25 @@ cdef void write_records(
 
 ctypedef struct RowPass:  # what a second pass over the units' rows needs
     Reducer reducer
-    const Lanes* lanes
+    const UnitLanes* units
     SignalTimer timer
 
 
 cdef int pass_over_rows(void* layout, Finisher* f) except -1 nogil:
     cdef RowPass* rows = <RowPass*>layout
-    if needs_leverage(f.model) or lane_bits(f.lacks_rss):
-        add_residual_sums(&f.residuals, &rows.reducer, &f.solver, rows.lanes, &rows.timer)
-        take_sums(f)
+    cdef const Lanes* lanes = &rows.units.lanes
+    cdef Lanes parts
+    cdef Py_ssize_t j
+    if not (needs_leverage(f.model) or lane_bits(f.lacks_rss)):
+        return 0
+    if rows.units.used > 1 or f.residuals.bartlett or lanes.length[0] < SPREAD_COST:
+        add_residual_sums(&f.residuals, &rows.reducer, &f.solver, lanes, &rows.timer)
+    else:  # every lane has the one problem's solution, and takes a share of its rows
+        spread_over_lanes(&parts, lanes, 0, 0, lanes.length[0])
+        add_residual_sums(&f.residuals, &rows.reducer, &f.solver, &parts, &rows.timer)
+        for j in range(f.model.tile * f.residuals.n_sums):
+            f.residuals.sums[j] = splat(lane_sum(f.residuals.sums[j]))
+    take_sums(f)
     return 0
 
 
@@ -185,7 +195,7 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
         raise ValueError("periods in any order need a table of cells")
     if view.errors == HAC:
         make_room_for_cells(&finisher.residuals, view, output.view.most_lags, arena)
-    row_pass.lanes, row_pass.timer = &units.lanes, SignalTimer(0)
+    row_pass.units, row_pass.timer = &units, SignalTimer(0)
     result = bytearray(units.spans.count)
     cdef uint8_t* needs = <uint8_t*><char*>result
     with nogil:

@@ -1,11 +1,13 @@
 # Passes over the rows (problems, rows, features) at known parameters. Up to MOST_FEATURES, their
-# loops are unrolled. With more, there are only predictions, and a vector runs along a row.
+# loops are unrolled.
 
 cdef enum:
     MOST_FEATURES = 12
+    MOST_WITH_MARGINS = 160  # past which the root leaves the second cache
+    ROOT_ROWS = 8  # whose sums stay in registers
     AHEAD = 4096  # bytes; the CPU's own fetching stops at the end of each page
 
-most_features = MOST_FEATURES
+most_with_margins = MOST_WITH_MARGINS
 
 ctypedef struct Strided:
     const char* start  # NULL for none
@@ -94,15 +96,31 @@ cdef inline vec down(
     return along(place(a, problem, row, column), a.row, count)
 
 
-cdef inline void add_margins(
-    int n, const Pass* job, Py_ssize_t problem, Py_ssize_t entry, const double* origin
+cdef inline vec add_squared_parts(
+    Py_ssize_t n, const vec* x, const double* root, int height, vec scale, vec total
 ) noexcept nogil:
-    """Turn one problem's predictions into the ends of their intervals."""
-    cdef vec x[MOST_FEATURES]
-    cdef vec variance, part, mean, half
-    cdef Py_ssize_t row = 0, count, at, i
-    cdef int j
-    cdef const double* root
+    """Add the squares of a constant number of the root's rows times [1, x]."""
+    cdef vec parts[ROOT_ROWS]
+    cdef Py_ssize_t j
+    cdef int i
+    for i in range(height):
+        parts[i] = splat(root[i * (n + 1)])
+    for j in range(n):
+        for i in range(height):
+            parts[i] = fused(x[j], splat(root[i * (n + 1) + j + 1]), parts[i])
+    for i in range(height):
+        total = fused(parts[i] * scale, parts[i] * scale, total)
+    return total
+
+
+cdef inline void add_margins(
+    Py_ssize_t n, const Pass* job, Py_ssize_t problem, Py_ssize_t entry, const double* origin,
+    vec* x,
+) noexcept nogil:
+    """Turn one problem's predictions into the ends of their intervals. `x` is room for n."""
+    cdef vec variance, mean, half
+    cdef Py_ssize_t row = 0, count, at, i, j
+    cdef const double* root = job.root + entry * job.root_rows * (n + 1)
     # Squares of y's own units can leave the range.
     cdef double sigma = job.sigma[entry]
     cdef double unit = sigma if sigma > 0 else 1
@@ -112,16 +130,16 @@ cdef inline void add_margins(
     while row < job.rows:
         count, at = min(job.rows - row, <Py_ssize_t>LANES), problem * job.rows + row
         for j in range(n):
-            x[j] = down(&job.x, problem, row, j, count) - splat(origin[j])
+            x[j] = down(&job.x, problem, row, j, count) - splat(origin[j] if origin else 0)
         variance = noise * noise / down(&job.weights, problem, row, 0, count)
-        for i in range(job.root_rows):
-            root = job.root + (entry * job.root_rows + i) * (n + 1)
-            prefetch(<const char*>root + AHEAD)
-            part = splat(root[0])
-            for j in range(n):
-                part = fused(x[j], splat(root[j + 1]), part)
-            part = part * scale
-            variance = fused(part, part, variance)
+        i = 0
+        while n > MOST_FEATURES and i + ROOT_ROWS <= job.root_rows:
+            variance = add_squared_parts(n, x, root + i * (n + 1), ROOT_ROWS, scale, variance)
+            i += ROOT_ROWS
+        while i < job.root_rows:
+            prefetch(<const char*>(root + i * (n + 1)) + AHEAD)
+            variance = add_squared_parts(n, x, root + i * (n + 1), 1, scale, variance)
+            i += 1
         mean, half = load_first(job.out + at, count, 8), square_root(variance) * reach
         store_first(job.out + at, mean - half, count)
         store_first(job.upper + at, mean + half, count)
@@ -151,6 +169,8 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
     cdef Pass job = given[0]  # a copy, which no store can change
     cdef double coef[MOST_FEATURES]
     cdef double origin[MOST_FEATURES]
+    cdef vec x[MOST_FEATURES]
+    cdef vec room[MOST_WITH_MARGINS]
     cdef double constant, level, total
     cdef Py_ssize_t problem, entry, row
     cdef const double* params
@@ -187,7 +207,9 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
                 total += level
             job.out[problem * job.rows + row] = total
         if job.root and n <= MOST_FEATURES:
-            add_margins(<int>n, &job, problem, entry, origin)
+            add_margins(n, &job, problem, entry, origin, x)
+        elif job.root:
+            add_margins(n, &job, problem, entry, job.origin + entry * n if job.origin else NULL, room)
 
 
 def predict(
@@ -222,7 +244,7 @@ def predict(
         job.origin, job.level = &origin[0, 0], &level[0]
     if spread is not None:
         root, sigma, reach, weights, upper = spread
-        require(x.shape[2] <= MOST_FEATURES)
+        require(x.shape[2] <= MOST_WITH_MARGINS)
         require(root.shape[0] == sigma.shape[0] == reach.shape[0] == job.entries)
         require(root.shape[1] > 0 and root.shape[2] == x.shape[2] + 1 and weights is not None)
         require(upper.shape[0] == job.problems and upper.shape[1] == job.rows)
@@ -234,13 +256,13 @@ def predict(
             predict_rows(x.shape[2], &job)
 
 
-cdef inline void square_rows(int n, const Pass* given) noexcept nogil:
+cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
     cdef Pass job = given[0]
     cdef Py_ssize_t problem, row, count
     cdef const double* params
     cdef vec squares, residual, low
     cdef num total, product
-    cdef int j
+    cdef Py_ssize_t j
     for problem in range(job.problems):
         params, squares, row = job.params + problem * (n + job.constant), splat(0), 0
         while row < job.rows:
@@ -251,7 +273,7 @@ cdef inline void square_rows(int n, const Pass* given) noexcept nogil:
             )
             low = total.lo
             for j in range(n):
-                prefetch(place(&job.x, problem, row, 0) + AHEAD + 64 * j)
+                prefetch(place(&job.x, problem, row, 0) + AHEAD + 8 * LANES * j)
                 product = two_product(
                     widen(down(&job.x, problem, row, j, count)),
                     widen(splat(params[job.constant + j])),
@@ -273,7 +295,8 @@ def squared_residuals(
     cdef Pass job
     begin(&job, x, y, params)
     require(y is not None and out.shape[0] == job.entries == job.problems)
-    require(x.shape[2] <= MOST_FEATURES)
     job.out = &out[0]
     with nogil:
         with_up_to_12(x.shape[2], square_rows, &job)
+        if x.shape[2] > MOST_FEATURES:
+            square_rows(x.shape[2], &job)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from .sample import Sample, samples
 from .standardisation import Standardisation
 
 _BLOCK_VALUES = 2**17  # of the parameters that are read between two chances for Ctrl-C
-_SHORT = 2**14  # rows, whose squares are summed in float64
+_SHORT = 2**14  # rows, whose squares are summed one after another in float64
 _LEAST_RSS = 1e-250
 
 
@@ -51,7 +52,7 @@ def costs_at(
     costs = np.empty(shape)
     if not costs.size:
         return costs, True
-    if not from_rows and _fill_directly(spec, layout.data, params, costs):
+    if _fill_directly(spec, layout.data, params, costs):
         return costs, True
     grid = _Grid(costs, params, (*layout.batch_shape, *layout.target_shape))
 
@@ -79,29 +80,31 @@ def costs_at(
 
 
 def _fill_directly(spec: Spec, data: Data, params: AnyArray, costs: Floats) -> bool:
-    """One cost for each short, narrow problem needs no summaries. Return whether all are found."""
+    """One cost for each problem needs no summaries. Return whether all are found."""
     kernels, rows, n = _kernels.build_of("results"), data.n_rows, data.n_features
     X, y = in_place(data.X), in_place(data.y)
     if X is None or y is None or data.weights is not None or spec.degree > 1 or data.target_shape:
         return False
-    if costs.shape != data.batch_shape or not (
-        0 < rows <= _SHORT and 0 < n <= kernels.most_features
-    ):
+    if costs.shape != data.batch_shape or not (rows and n) or (n > 256 and X.strides[-1] != 8):
         return False
     X, y, flat = X.reshape(-1, rows, n), y.reshape(-1, rows), costs.reshape(-1)
     each = np.broadcast_to(params, (*costs.shape, params.shape[-1])).reshape(len(flat), -1)
+    stretches = _parallel.slices(rows, min(_SHORT, 2 * _BLOCK_VALUES // (n + 1) + 8))
+    sums = flat[None] if len(stretches) == 1 else np.empty((len(stretches), len(flat)))
 
-    def fill(part: slice) -> bool:
-        own = flat[part]
-        kernels.squared_residuals(X[part], y[part], np.ascontiguousarray(each[part], float), own)
+    def fill(task: tuple[int, slice]) -> None:
+        at, some = task
+        own, block = np.ascontiguousarray(each[some], float), (some, stretches[at])
+        kernels.squared_residuals(X[block], y[block], own, sums[at, some])
+
+    sets = _parallel.slices(len(flat), 8 * _BLOCK_VALUES // (rows * (n + 1)) or 1)
+    _parallel.run(fill, list(product(range(len(stretches)), sets)), spec.threads)
+    with np.errstate(all="ignore"):
+        total = flat if len(stretches) == 1 else sums.sum(axis=0)
         # Summaries are scaled, and know what to do with missing values.
-        in_range = bool(own.min() > _LEAST_RSS and own.max() < np.inf)
-        with np.errstate(all="ignore"):
-            own /= 2 * rows
-        return in_range
-
-    parts = _parallel.slices(len(flat), 8 * _BLOCK_VALUES // (rows * (n + 1)) or 1)
-    return all(_parallel.run(fill, parts, spec.threads))
+        in_range = bool(total.min() > _LEAST_RSS and total.max() < np.inf)
+        np.divide(total, 2 * rows, out=flat)
+    return in_range
 
 
 def _row_costs(sample: Sample, spec: Spec, params: Floats) -> Floats:

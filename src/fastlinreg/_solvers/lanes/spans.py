@@ -17,7 +17,7 @@ from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
-from ..._layouts.job import Job, Spans
+from ..._layouts.job import ONLY_UNIT, Job, Spans
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.precision import MORE_PRECISION, RESIDUALS, needing, precisions_for, with_fallback
 from ..._layouts.rows import RowLayout
@@ -25,10 +25,10 @@ from ..._layouts.tasks import Advance
 from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
 from ..penalty import Choice
-from .cells import sums_of_cells
+from .second_pass import summed_over_pieces, sums_of_cells
 
 FitAll = Callable[[Job, Output], None]
-_ONE = Spans(range(1))
+_LEAST_CUT = 2e6  # products, that repay the Python of a long problem
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
@@ -59,7 +59,7 @@ def fit_one(spec: Spec, data: Data, out: Estimates) -> None:
     job = Job(data, spec)
     output = Output(out, job.model, spec.largest_ridge)
     for kernels in precisions_for(spec.degree, job.width, data.n_rows):
-        if MORE_PRECISION not in kernels.fit_units(job.rows, job.model, output, _ONE):
+        if MORE_PRECISION not in kernels.fit_units(job.rows, job.model, output, ONLY_UNIT):
             return
 
 
@@ -143,11 +143,14 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         if advance is not _parallel.no_progress:
             advance(tasks.rows_in(job, part))
 
-    if tasks.is_one_task(job, len(spans.units), n_rows):
+    # A lane sums its own problem's cells, so a lone one leaves the others idle unless it is cut.
+    is_lone = job.spec.has_dependent_rows and len(spans.units) == 1
+    is_cut = is_lone and n_rows * job.width * (job.width + 16) > _LEAST_CUT
+    if not is_cut and tasks.is_one_task(job, len(spans.units), n_rows):
         with_fallback(precisions, spans, attempt)
         advance(n_rows)
         return
-    short, long = tasks.split(job, spans)
+    short, long = ([], np.zeros(1, np.int64)) if is_cut else tasks.split(job, spans)
     if job.spec.has_dependent_rows and len(long) >= 4 * tasks.MAX_LANES:
         # So many fill the lanes whole, which spares listing their cells.
         long = long[np.argsort(tasks.lengths_of(job, spans)[long], kind="stable")]
@@ -187,18 +190,8 @@ def _residual_sums(
     job: Job, spans: Spans, output: Output, kernels: LaneKernels, records: Floats
 ) -> Floats:
     pieces, owners = tasks.pieces_of(job, spans)
-    if job.spec.has_dependent_rows:
-        return sums_of_cells(job, pieces, owners, output, kernels, records)
-
-    def of_piece(piece: slice) -> Floats:
-        record = records[owners[piece]]
-        return np.array(
-            kernels.residual_sums(job.rows, job.model, output, record, pieces.take(piece))
-        )
-
-    sums = _parallel.run(of_piece, _parallel.slices(len(owners), 1), job.spec.threads)
-    with np.errstate(all="ignore"):
-        return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
+    add_up = sums_of_cells if job.spec.has_dependent_rows else summed_over_pieces
+    return add_up(job, pieces, owners, output, kernels, records)
 
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core import rank
-from ..._core.data import EPS, Array, Operand
+from ..._core.data import ALL, EPS, Array, Operand
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source import passes
@@ -82,6 +82,13 @@ class Equations:
         ones.measure(sample=True)
         return ones
 
+    @cached_property
+    def _moments_of_ones(self) -> Moments:
+        if not isinstance(self.basis, Design) or self.basis.constant or not self.basis.width:
+            return passes.moments(self.basis, self.ones, None, FLOAT64)
+        ones = self.ones.block(ALL, FLOAT64)[0].T
+        return Moments(passes.float64_times(ones, self.basis.columns)[None], np.square(ones).sum(1))
+
     def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
         """An exact null vector has no errors to allow for, however coarse its columns are."""
         found = np.maximum(1000 * squared_lengths, self.floor * (nulls**2 @ self.squares))
@@ -92,6 +99,8 @@ class Equations:
         if slots is None and parts == FLOAT64 and targets is first and known:
             return known
         parts = DOUBLE_DOUBLE if self.basis.sparse else parts
+        if slots is None and parts == FLOAT64 and targets is vars(self).get("ones", ()):
+            return self._moments_of_ones
         if slots is not None or targets is None or targets.operand is not self._kept_for:
             return passes.moments(self.basis, targets, slots, parts)
         keys = [(number, parts) for number in targets.numbers.tolist()]
@@ -146,6 +155,12 @@ def spans_constant(equations: Equations, factor: Factor) -> bool:
     """Regress ones on the terms, with a factor that has no penalty."""
     ones = equations.ones
     cross, (total,) = equations.moments(ones, None, FLOAT64)
+    if isinstance(design := equations.basis, Design) and type(design.columns) is Columns:
+        is_flat = cross[0, 0] ** 2 > (1 - 1e-9) * total * equations.squares
+        if is_flat.any() and not is_flat.all():  # a column of ones is the usual case
+            (flat := design.columns.take(is_flat)).measure()
+            if not flat.varies.all():
+                return True
     found = solve(equations, factor, ones, TOLERANCE)
     squares = found.slots[0, 0] ** 2
     parts = squares @ np.maximum(equations.squares - cross[0, 0] ** 2 / total, 0)

@@ -1,6 +1,7 @@
-"""The second pass of clustered and HAC errors over long problems. See bartlett.pxi."""
+"""The second pass over long problems, piece by piece. bartlett.pxi tells of its cells."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def sums_of_cells(
         lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
         if has_no_periods and _ROWS_FOR_A_LAG * lags <= lengths[numbers[0]]:
             own, record = pieces.take(np.array(numbers)), records[unit : unit + 1]
-            totals.append(_overlapping(job, own, lags, output, kernels, record))
+            assert own.stops is not None  # the threads then sum the meat themselves
+            first, overlap = np.zeros(len(numbers), np.int64), (None, lags, int(own.stops[-1]))
+            totals.append(summed_over_pieces(job, own, first, output, kernels, record, *overlap)[0])
             continue
         meats = [BartlettSum(lags, slots) for _ in range(job.tile)]
         with np.errstate(all="ignore"):
@@ -58,20 +61,24 @@ def sums_of_cells(
     return np.array(totals)
 
 
-def _overlapping(
-    job: Job, pieces: Spans, lags: int, output: Output, kernels: LaneKernels, record: Floats
+def summed_over_pieces(
+    job: Job,
+    pieces: Spans,
+    owners: Ints,
+    output: Output,
+    kernels: LaneKernels,
+    records: Floats,
+    *overlap: Any,
 ) -> Floats:
-    """Where each row is a period, the threads sum the meat themselves."""
-    assert pieces.stops is not None
-    stop = int(pieces.stops[-1])
+    """Each owner's ``residual_sums``, where those of its pieces add up."""
 
     def of_piece(own: slice) -> list[float]:
-        piece = pieces.take(own)
-        return kernels.residual_sums(job.rows, job.model, output, record, piece, None, lags, stop)
+        record, piece = records[owners[own]], pieces.take(own)
+        return kernels.residual_sums(job.rows, job.model, output, record, piece, *overlap)
 
-    sums = _parallel.run(of_piece, _parallel.slices(len(pieces.units), 1), job.spec.threads)
+    sums = _parallel.run(of_piece, _parallel.slices(len(owners), 1), job.spec.threads)
     with np.errstate(all="ignore"):
-        return np.asarray(np.sum(sums, axis=0))
+        return np.add.reduceat(sums, np.searchsorted(owners, np.arange(len(records))))
 
 
 def _add_listed(
