@@ -244,7 +244,7 @@ class Estimates:
 
 
 class Packing:
-    """The arrays of a few entries as a single record, since a dozen small ones take long to make."""
+    """The arrays of a few entries as one record, since a dozen small ones take long to make."""
 
     def __init__(self, like: Estimates) -> None:
         fields = [(name, array.dtype, array.shape) for name, array in like.arrays().items()]

@@ -272,3 +272,15 @@ def test_plain_windows_in_batches_are_those_taken_step_by_step(kernel, window, s
         assert_array_equal(getattr(fit, name), getattr(general, name), name)
     for name in ("params", "stderr", "rss", "r2"):
         assert_allclose(getattr(fit, name), getattr(general, name), 1e-7, 1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("spike", [30, 1e3, 1e5, 1e7, 1e10])
+@pytest.mark.parametrize("column", [0, 1], ids=["X", "y"])
+@pytest.mark.parametrize("weight", [1, 1e-16])
+def test_a_spike_that_is_the_origin_of_its_run(kernel, spike, column, weight):
+    """Plain windows are summed about the row before their run, which the last one lacks."""
+    rows, window = np.column_stack(ordinary((2000, 1), noise=1e-3)), 40
+    rows[399, column] += spike
+    weights = None if weight == 1 else np.where(np.arange(2000) == 399, weight, 1)
+    table = Table(rows[:, :1], rows[:, 1], weights)
+    check_windows(table, [399, 400, 420, 438, 439, 440], {"window": window})

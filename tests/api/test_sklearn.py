@@ -213,3 +213,19 @@ def test_far_columns_are_paired_by_position_and_targets_keep_their_order():
     X, alphas = pd.DataFrame(X + 1e5), np.array([30, 1, 5, 1])
     model, twin = (module.Ridge(alphas).fit(X, Y) for module in (ours, linear_model))
     assert_allclose(model.predict(X[[1, 0]]), twin.predict(X[[1, 0]]), rtol=1e-7)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_plain_input_is_checked_as_scikit_learn_does(value):
+    X, y = ordinary((30, 2))
+    X[:, 1] = 1
+    frame, spoilt = pd.DataFrame(X, columns=["a", "b"]), X.copy()
+    spoilt[3, 1] = value  # where the coefficient is 0
+    model = ours.Ridge().fit(frame, pd.Series(y))
+    assert list(model.feature_names_in_) == ["a", "b"]
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(frame[["b", "a"]])
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+    for call in (model.predict, lambda X: ours.Ridge().fit(X, y)):
+        with pytest.raises(ValueError, match="Input X contains"):
+            call(spoilt)

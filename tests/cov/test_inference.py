@@ -279,3 +279,31 @@ def test_a_row_that_the_fit_must_pass_through_leaves_its_error_undefined(layout,
     assert_allclose(fit.stderr, [*without.stderr, np.nan], rtol=1e-6)
     assert np.isnan(fit.cov[2]).all()
     assert np.isnan(fit.predict_interval(X[4:5], kind="mean")).all()
+
+
+@pytest.mark.parametrize("quiet", [1, 1e-3, 1e-6, 1e-9])
+@pytest.mark.parametrize("solver", ["normal", "lapack"])
+def test_a_robust_error_far_under_the_others_keeps_its_digits(kernel, solver, quiet):
+    rng, is_loud = np.random.default_rng(0), np.arange(400) % 4 > 0
+    y = rng.normal(size=400) * np.where(is_loud, 1, quiet)
+    fit = flr.fit(is_loud, y, cov_type="hc0", solver=solver)
+    first, second = (y[among].var() / among.sum() for among in (~is_loud, is_loud))
+    assert_allclose(fit.stderr**2, [first, first + second], rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [5, 40, 100, 200])
+@pytest.mark.parametrize("kind", ["hc1", "hc3", "cluster"])
+def test_a_lone_robust_covariance_at_each_width(kernel, width, kind):
+    X, y = ordinary((1500, width))
+    keys, A = np.random.default_rng(0).integers(250, size=1500), np.c_[np.ones(1500), X]
+    fit = flr.fit(X, y, cov_type=kind, clusters=keys if kind == "cluster" else None)
+    influence, residuals = np.linalg.pinv(A).T, y - A @ np.linalg.lstsq(A, y, rcond=None)[0]
+    scores, factor = influence * residuals[:, None], 1500 / (1499 - width)
+    if kind == "hc3":
+        scores, factor = scores / (1 - (A * influence).sum(axis=1))[:, None], 1
+    if kind == "cluster":
+        scores = np.array([scores[keys == key].sum(axis=0) for key in np.unique(keys)])
+        factor = 1499 / (1499 - width) * len(scores) / (len(scores) - 1)
+    expected = factor * scores.T @ scores
+    assert_allclose(fit.stderr**2, expected.diagonal(), rtol=1e-9)
+    assert_allclose(fit.cov, expected, rtol=0, atol=1e-10 * expected.max())

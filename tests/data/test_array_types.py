@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from calls import through_every_call
-from checks import ordinary, quietly, with_gaps
+from checks import assert_same_bits, ordinary, quietly, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
+
+import fastlinreg as flr
 
 pytestmark = [pytest.mark.usefixtures("kernel"), through_every_call]
 
@@ -108,3 +110,13 @@ def test_masked_values_are_missing_whatever_lies_beneath(call, dtype):
         assert_as_clean(call, X, y, weights, missing="drop")
         with pytest.raises(ValueError, match="drop"):
             call(X, y)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("shape", [(5000, 1), (5000, 7), (40, 70, 3), (9, 3, 2)])
+@pytest.mark.parametrize("others", [1, 2, 9])
+def test_some_columns_of_a_wider_array(kernel, dtype, shape, others):
+    X, y = ordinary(shape)
+    whole = np.concatenate([np.full((*shape[:-1], others), np.nan), X], axis=-1).astype(dtype)
+    for view in (whole[..., others:], whole[..., ::-1, others:]):
+        assert_same_bits(quietly(flr.fit, view, y), quietly(flr.fit, view.copy(), y))

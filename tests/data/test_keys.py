@@ -13,10 +13,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 import fastlinreg as flr
 from fastlinreg._data.arguments import read_data
 from fastlinreg._data.keys.keys import Keys, read_groups
+from fastlinreg._data.keys.sorting import compacted
 from fastlinreg._data.windows import read_windows
 from fastlinreg._spec import read_spec
 
@@ -459,3 +461,16 @@ def test_texts_that_differ_in_one_byte_or_in_length_are_different_keys(kind):
 @given(st.lists(st.none() | st.text("\0aé", max_size=16), max_size=40))
 def test_any_texts_are_grouped_as_in_python(kind, texts):
     assert_grouped_as_in_python(kind, texts)
+
+
+@given(
+    count=st.sampled_from([1, 31, 32, 33, 1000, 3_000_000]),
+    length=st.sampled_from([0, 1, 257, 200_000]),
+    seed=st.integers(0, 9),
+)
+def test_compacted_codes_are_ranks(count, length, seed):
+    codes = np.random.default_rng(seed).integers(count, size=length).astype(np.int32)
+    distinct, expected = np.unique(codes, return_inverse=True)
+    ranks, found = compacted(codes, count, 2)
+    assert found == len(distinct)
+    assert_array_equal(ranks, expected)

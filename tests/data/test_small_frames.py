@@ -22,7 +22,7 @@ NAMES = ["a", "b c", "d"]
 
 @contextmanager
 def _general_reading():
-    with mock.patch.object(plain, "library_of", return_value=None):
+    with mock.patch.object(plain, "_public_name", return_value=""):
         yield
 
 

@@ -101,7 +101,7 @@ def test_intervals_in_extreme_units(kernel, unit):
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("shape", [(3, 5, 1), (3, 16, 3), (2, 19, 12)])
+@pytest.mark.parametrize("shape", [(3, 5, 1), (3, 16, 3), (2, 19, 12), (2, 9, 21)])
 def test_costs_survive_cancellation(kernel, view, intercept, shape):
     rng = np.random.default_rng(3)
     X = VIEWS[view](1e4 + rng.normal(size=shape))
@@ -145,3 +145,24 @@ def test_a_frame_owns_its_columns():
         for name in frame.select_dtypes("number"):
             for own in (fit.params, fit.stderr, fit.n_obs, fit.r2):
                 assert not np.shares_memory(frame[name].to_numpy(), own)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 3), (2, 20_000, 20), (900, 700)])
+def test_costs_of_long_and_wide_problems(kernel, shape):
+    X, y = ordinary(shape)
+    params = np.linspace(-1, 1, shape[-1] + 1)
+    expected = np.square(X @ params[1:] + params[0] - y).mean(axis=-1) / 2
+    for rows in (X, np.asfortranarray(X)):
+        assert_allclose(flr.cost(rows, y, params), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("rows", [7, 16, 37])
+@pytest.mark.parametrize("odd", [1.0, 0.0, 1e-300, 1e300])
+def test_the_likelihood_of_many_weighted_problems(kernel, rows, odd):
+    X, y = ordinary((900, rows, 1))
+    weights = np.random.default_rng(0).lognormal(size=y.shape)
+    weights[5, -1] *= odd
+    fit = quietly(flr.fit, X, y, weights=weights)
+    logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=1)
+    expected = (logs - fit.n_obs * (np.log(2 * np.pi * fit.rss / fit.n_obs) + 1)) / 2
+    assert_allclose(fit.loglik, expected, rtol=1e-11, atol=1e-11)

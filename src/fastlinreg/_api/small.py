@@ -17,7 +17,7 @@ from .._core.data import Data
 from .._core.typing import AnyArray
 from .._data.arguments import read_data
 from .._data.model import spec_for
-from .._data.plain import Plain, is_plain, library_of, read_plain
+from .._data.plain import Plain, frame_library, is_plain, read_plain
 from .._layouts.rows import RowLayout
 from .._layouts.tasks import LONGEST_PIECE
 from .._result.fit import Fit
@@ -81,7 +81,7 @@ def quick_when_small(long_way: Function) -> Function:
 
 
 def _formula_key(text: Any, frame: Any) -> Kind | None:
-    library = type(text) is str and library_of(type(frame))
+    library = type(text) is str and frame_library(frame)
     return (text, library.labels(frame)) if library else None
 
 

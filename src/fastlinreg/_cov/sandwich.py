@@ -165,7 +165,10 @@ def _roots(meats: Floats, threads: int | None) -> Floats:
     for meat in meats:
         # A clearly regular one is factored without LAPACK, whose threads would go on spinning.
         inverse = inverse_root(meat, meat.diagonal(), threads)
-        if inverse is not None and squared_norms(inverse[None]) @ meat.diagonal() < _CLEARLY_REGULAR:
+        if (
+            inverse is not None
+            and squared_norms(inverse[None]) @ meat.diagonal() < _CLEARLY_REGULAR
+        ):
             meat[:] = multiply(inverse[None], meat[None], threads)[0]
             continue
         values, vectors = linalg.eigh(meat, driver="evd")

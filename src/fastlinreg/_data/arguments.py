@@ -82,9 +82,9 @@ def read_data(
         and spec.time_unit is None
     ):  # one plain problem, where every microsecond shows
         return Data(Array(X, 0), Array(y, 0), None, (), (), len(y), X.shape[1]), NO_LABELS
-    if weights is None and spec.degree == 1 and spec.time_unit is None:
-        if plain := read_plain(X, y, None, frame):
-            return plain.data(), plain.labels()
+    is_simple = weights is None and spec.degree == 1 and spec.time_unit is None
+    if is_simple and (plain := read_plain(X, y, None, frame)):
+        return plain.data(), plain.labels()
 
     frame = read_frame(frame)
     X = resolve(X, frame, "X")

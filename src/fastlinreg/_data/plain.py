@@ -6,7 +6,7 @@ is left to it.
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,11 +76,18 @@ _FRAMES = {"pandas.DataFrame": PANDAS, "polars.DataFrame": _POLARS, "pyarrow.Tab
 _SERIES = {"pandas.Series": PANDAS, "polars.Series": _POLARS}
 
 
-@cache
-def library_of(kind: type, is_frame: bool = True) -> Library | None:
-    """Of a type of frame or series. A subclass may behave otherwise."""
-    name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
-    return (_FRAMES if is_frame else _SERIES).get(name)
+@lru_cache(maxsize=64)
+def _public_name(kind: Any) -> str:
+    """A subclass, which may behave otherwise, has another."""
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+def frame_library(value: Any) -> Library | None:
+    return _FRAMES.get(_public_name(value.__class__))
+
+
+def series_library(value: Any) -> Library | None:
+    return _SERIES.get(_public_name(value.__class__))
 
 
 def is_plain(values: Any) -> bool:
@@ -97,7 +104,7 @@ def _places(labels: tuple[Any, ...], names: tuple[Any, ...]) -> tuple[int, ...] 
 
 
 def plain_columns(frame: Any, names: Sequence[str]) -> list[AnyArray] | None:
-    library = library_of(type(frame))
+    library = frame_library(frame)
     if library is None or not 0 < len(frame) <= MOST_ROWS:
         return None
     try:
@@ -138,11 +145,11 @@ def _names_for(_: str, target: str | None, *features: str) -> tuple[Any, Any]:
 def read_plain(X: Any, y: Any, weights: Any, data: Any) -> Plain | None:
     """X is a frame, a series, or names in ``data``. The others are series, arrays or names."""
     first = X if data is None else data
-    if (library := library_of(type(first))) is not None:
+    if (library := frame_library(first)) is not None:
         names = library.labels(first) if data is None else [X] if type(X) is str else X
         is_named = data is None or (type(names) is list and all(type(n) is str for n in names))
         features = plain_columns(first, names) if is_named else None
-    elif data is None and (library := library_of(type(X), False)) and 0 < len(X) <= MOST_ROWS:
+    elif data is None and (library := series_library(X)) and 0 < len(X) <= MOST_ROWS:
         names, features = [X.name], [library.values(X)]
         features = features if type(X.name) is str and X.name and is_plain(features[0]) else None
     else:
@@ -154,7 +161,7 @@ def read_plain(X: Any, y: Any, weights: Any, data: Any) -> Plain | None:
         name = None
         if type(value) is str:
             name, (value,) = value, plain_columns(data, (value,)) or (None,)
-        elif library_of(type(value), False) is library:
+        elif series_library(value) is library:
             if index is not None and not index.equals(value.index):
                 return None
             name, value = value.name, library.values(value)

@@ -50,7 +50,7 @@ def plain_points(fit: Figures, X: Any) -> Points | None:
         if any(is_long_integer(column.dtype) for column in columns):
             return Points(table_of(columns), False, (), len(X), None, None)
         design = Array(np.array(columns, np.float64).T, 0)
-    return design and Points(design, False, (), len(X), None, None)
+    return None if design is None else Points(design, False, (), len(X), None, None)
 
 
 def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any) -> Points:

@@ -50,7 +50,7 @@ def of_few_rows(fit: Figures, points: Points) -> Floats | None:
     _kernels.build_of("results").predict(
         X[None], None, None, params, solved, own.origin, own.target_origin, out, None
     )
-    return out[0]
+    return out.ravel()
 
 
 def evaluate(

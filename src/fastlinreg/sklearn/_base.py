@@ -16,7 +16,7 @@ from .._api.run import run
 from .._core.typing import Floats
 from .._data.arguments import read_data
 from .._data.arrays import is_sparse
-from .._data.plain import library_of, plain_columns
+from .._data.plain import frame_library, plain_columns, series_library
 from .._layouts.rows import RowLayout
 from .._spec import read_spec
 
@@ -72,11 +72,11 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     def _fit(self, X: Any, y: Any, sample_weight: Any, split_params: dict[str, Any]) -> Self:
         self._validate_params()
         matrix, names = _plain_matrix(X)
-        values = series.values(y) if (series := library_of(type(y), False)) else y
+        values = series.values(y) if (series := series_library(y)) else y
         is_plain = matrix is not None and _is_plain(values, 1) and len(matrix) == len(values) > 1
         if is_plain and sample_weight is None:
             # scikit-learn's checks would take longer than the fit, which refuses the same values.
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = matrix.shape[1]
             if names is not None:
                 self.feature_names_in_ = np.array(names, object)
@@ -219,7 +219,7 @@ def _plain_matrix(X: Any) -> tuple[Any, list[str] | None]:
     """X as an array and its names, if it is a plain array or a small frame of float64."""
     if _is_plain(X, 2):
         return X, None
-    names = list(library.labels(X)) if (library := library_of(type(X))) else []
+    names = list(library.labels(X)) if (library := frame_library(X)) else []
     columns = plain_columns(X, names) if library and library.name != "pyarrow" else None
     if columns and all(column.dtype == np.float64 for column in columns):
         return np.array(columns).T, names

@@ -166,7 +166,8 @@ cdef class GraphFactor:
         for i in range(self.nodes.shape[0]):
             row, group = self.inside[i] * count, self.sets[i] * count
             for v in range(count):
-                x[row + v] = splat(self.signs[i]) * load(residual + self.nodes[i] * width + v * LANES)
+                x[row + v] = load(residual + self.nodes[i] * width + v * LANES)
+                x[row + v] *= splat(self.signs[i])
                 sums[group + v] += x[row + v]
         for i in range(self.nodes.shape[0]):
             row, group = self.inside[i] * count, self.sets[i] * count

@@ -65,8 +65,8 @@ cdef class Prepared:
         const uint8_t[::1] record not None, int row_axis, bint is_wide,
     ):
         cdef const RowsView* view = &rows.view
-        cdef Py_ssize_t n_targets = view.y.n_columns
-        cdef Py_ssize_t count = view.n_batch * ((n_targets + model.view.tile - 1) // model.view.tile)
+        cdef Py_ssize_t n_targets = view.y.n_columns, tile = model.view.tile
+        cdef Py_ssize_t count = view.n_batch * ((n_targets + tile - 1) // tile)
         if (
             not is_plain_source(&view.X) or view.y.first_stretch or not is_plain_source(&view.y)
             or view.order or view.codes or model.view.errors == HAC or (is_wide and count != 1)

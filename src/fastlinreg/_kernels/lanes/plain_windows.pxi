@@ -129,7 +129,8 @@ cdef inline void summarize_steps(
         for i in range(n_sums):
             sums[i] = prefix[i] + plain.suffixes[(step + at) * n_sums + i]
         s = summary_at(&model, plain.summaries + at * summary_size(&model))
-        s.count[0], s.depth[0], s.weight[0] = sums[SUMS_COUNT], plain.depth, widen(sums[SUMS_WEIGHT])
+        s.count[0], s.weight[0] = sums[SUMS_COUNT], widen(sums[SUMS_WEIGHT])
+        s.depth[0] = plain.depth
         reciprocal, cancellation = inverse_or_zero(widen(sums[SUMS_WEIGHT])), splat(1)
         for i in range(width):
             s.origin[i] = plain.origin[i]

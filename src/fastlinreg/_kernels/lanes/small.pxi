@@ -68,7 +68,7 @@ cdef void answer_small(
     const vec* cancellation, Py_ssize_t count, mask* safe,
 ) noexcept nogil:
     """As finish(), and tell which lanes are accurate. Without `recent`, take `count` summaries
-    that lie one after another, as their cells will, and what centring has cancelled in each."""
+    that lie one after another, as their cells will. `cancellation` is NULL, or has each one's."""
     if not DOUBLE_DOUBLE and recent:
         with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, NULL, 0, safe)
     elif not DOUBLE_DOUBLE:

@@ -174,6 +174,7 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
     cdef double constant, level, total
     cdef Py_ssize_t problem, entry, row
     cdef const double* params
+    cdef const double* far  # the origin where it lies
     cdef int j
     for problem in range(job.problems):
         entry = job.owners[problem] if job.owners else problem
@@ -185,14 +186,14 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
             level = job.level[entry] if job.level else 0
         params = job.params + entry * (n + job.constant)
         constant = params[0] if job.constant else 0
+        far = job.origin + entry * n if job.origin else NULL
         for j in range(n if n <= MOST_FEATURES else 0):
             coef[j] = params[job.constant + j]
-            origin[j] = job.origin[entry * n + j] if job.origin else 0
+            origin[j] = far[j] if far else 0
         for row in range(job.rows):
             if n > MOST_FEATURES:
                 total = long_dot(
-                    place(&job.x, problem, row, 0), job.x.column,
-                    job.origin + entry * n if job.origin else NULL, params + job.constant, n,
+                    place(&job.x, problem, row, 0), job.x.column, far, params + job.constant, n
                 )
             else:
                 prefetch(place(&job.x, problem, row, 0) + AHEAD)
@@ -209,7 +210,7 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
         if job.root and n <= MOST_FEATURES:
             add_margins(n, &job, problem, entry, origin, x)
         elif job.root:
-            add_margins(n, &job, problem, entry, job.origin + entry * n if job.origin else NULL, room)
+            add_margins(n, &job, problem, entry, far, room)
 
 
 def predict(

@@ -100,7 +100,9 @@ class Schur:
 
         if self.factors:
             count = out.shape[1] // lanes
-            _parallel.run(add_solutions, _parallel.slices(count, 1 + (count > 2)), self.panel.threads)
+            _parallel.run(
+                add_solutions, _parallel.slices(count, 1 + (count > 2)), self.panel.threads
+            )
         return out
 
     def strengthen(self) -> None:

@@ -32,7 +32,9 @@ class OneCall:
             # Each has its own view of the rows, which it points at one call's arrays after another.
             rows = Job(_without_values(data), spec).rows
             row_axis = len(data.batch_shape)
-            return build_of(precision).Prepared(rows, job.model, output, record, row_axis, is_wide).fit
+            return (
+                build_of(precision).Prepared(rows, job.model, output, record, row_axis, is_wide).fit
+            )
 
         self.rough = None if spec.degree > 1 else prepared("float64")
         self.exact = None if is_wide else prepared("double_double")

@@ -121,7 +121,9 @@ def _add_scattered(
             return used + part.start, table[:, used, 1 : slots + 1]
         return used, np.array([products(own[:, 1 : slots + 1]) for own in table])
 
-    for periods, found in _parallel.run(merged, _parallel.slices(n_periods, 2**13), job.spec.threads):
+    for periods, found in _parallel.run(
+        merged, _parallel.slices(n_periods, 2**13), job.spec.threads
+    ):
         for meat, own in zip(meats, found, strict=True):
             if meat.lags:
                 meat.add(periods, own)
