@@ -40,7 +40,7 @@ _MAX_UNASKED_COVARIANCE = 2000
 # Up to the first many terms the lanes suit any shape, and up to the second any length. Up to the
 # third they beat LAPACK while there are problems enough to fill them; then they outgrow the cache.
 _ANY_SHAPE_TERMS, _ANY_LENGTH_TERMS, _MAX_LANE_TERMS = 64, 80, 256
-_MAX_ONE_THREAD_TERMS = 1024
+_MAX_ONE_THREAD_TERMS = 1024  # past which each thread's matrices would take too much memory
 # From the first many targets a design's covariance is shared; from the second it is kept unasked.
 _LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
 _MAX_ONE_CALL_TERMS = 24

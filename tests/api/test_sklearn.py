@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from checks import ordinary
+from checks import ordinary, quietly
 from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -229,3 +229,17 @@ def test_plain_input_is_checked_as_scikit_learn_does(value):
     for call in (model.predict, lambda X: ours.Ridge().fit(X, y)):
         with pytest.raises(ValueError, match="Input X contains"):
             call(spoilt)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [ours.LinearRegression, ours.Lasso, ours.LassoCV, ours.RidgeCV])
+def test_a_refused_fit_leaves_the_estimator_as_it_was(kind):
+    X, y = ordinary((30, 3))
+    model, spoilt = kind(), np.where(X > 2, np.inf, X)
+    with pytest.raises(ValueError, match="Input X contains"):
+        model.fit(spoilt, y)
+    assert not hasattr(model, "n_features_in_")
+    before = quietly(model.fit, X[:, :2], y).predict(X[:, :2])
+    with pytest.raises(ValueError, match="Input X contains"):
+        model.fit(spoilt, y)
+    assert_array_equal(model.predict(X[:, :2]), before)

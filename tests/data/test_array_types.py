@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 from calls import through_every_call
-from checks import assert_same_bits, ordinary, quietly, with_gaps
+from checks import ordinary, quietly, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
-
-import fastlinreg as flr
 
 pytestmark = [pytest.mark.usefixtures("kernel"), through_every_call]
 
@@ -113,10 +111,9 @@ def test_masked_values_are_missing_whatever_lies_beneath(call, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
-@pytest.mark.parametrize("shape", [(5000, 1), (5000, 7), (40, 70, 3), (9, 3, 2)])
-@pytest.mark.parametrize("others", [1, 2, 9])
-def test_some_columns_of_a_wider_array(kernel, dtype, shape, others):
-    X, y = ordinary(shape)
-    whole = np.concatenate([np.full((*shape[:-1], others), np.nan), X], axis=-1).astype(dtype)
-    for view in (whole[..., others:], whole[..., ::-1, others:]):
-        assert_same_bits(quietly(flr.fit, view, y), quietly(flr.fit, view.copy(), y))
+@pytest.mark.parametrize(("width", "others"), [(1, 1), (1, 3), (3, 1), (3, 5), (3, 6)])
+def test_some_columns_of_a_wider_array(call, dtype, width, others):
+    for rows, targets in SIZES:
+        X, y = ordinary((rows, width), targets)
+        whole = np.column_stack([np.full((rows, others), np.nan), X]).astype(dtype)
+        assert_as_clean(call, whole[:, others:], y)

@@ -148,3 +148,18 @@ def test_updates_pair_columns_by_name(library):
     for row in range(20, 30):
         accumulator.update(NAMES if row % 2 else NAMES[::-1], "y", data=frame[row : row + 1])
     assert np.allclose(accumulator.fit().params, flr.fit(NAMES, "y", data=frame).params, 1e-13)
+
+
+def test_labels_that_are_overwritten_where_they_lie():
+    frame = pd.DataFrame(_columns())[["a", "d"]]
+    labels, y = np.array(["a", "d"], object), _columns()["y"]
+    frame.columns = pd.Index(labels, dtype=object, copy=False)
+    assert [flr.fit(frame, y).names for _ in range(3)][-1][1:] == ["a", "d"]
+    labels[:] = "d", "a"
+    assert flr.fit(frame, y).names[1:] == list(frame.columns) == ["d", "a"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_series_with_a_time_zone_raises_no_warning():
+    times = pd.Series(pd.date_range("2020", periods=9, tz="UTC"), name="t")
+    assert flr.fit(times, pd.Series(2.0 * np.arange(9)), time_unit="day").coef == pytest.approx(2)

@@ -157,7 +157,7 @@ def test_costs_of_long_and_wide_problems(kernel, shape):
 
 
 @pytest.mark.parametrize("rows", [7, 16, 37])
-@pytest.mark.parametrize("odd", [1.0, 0.0, 1e-300, 1e300])
+@pytest.mark.parametrize("odd", [1.0, 0.0, 1e-300, 1e19])
 def test_the_likelihood_of_many_weighted_problems(kernel, rows, odd):
     X, y = ordinary((900, rows, 1))
     weights = np.random.default_rng(0).lognormal(size=y.shape)

@@ -272,6 +272,13 @@ def in_place(operand: Operand) -> Floats | None:
     return values if is_one_block and values.dtype == np.float64 and values.flags.aligned else None
 
 
+def suits_row_by_row(operand: Operand) -> bool:
+    """Whether each row is contiguous, or so short that it stays in the cache for the next."""
+    if operand.n_columns <= 256:
+        return True
+    return isinstance(operand, Array) and operand.values.strides[-1] == operand.values.itemsize
+
+
 def remainder_in(
     operand: Operand, block: Floats, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL
 ) -> Floats | None:

@@ -18,7 +18,7 @@ from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
-from .plain import read_plain
+from .plain import is_plain, read_plain
 from .sparse_frames import as_sparse
 
 _TIMES = ("dates", "spans of time")
@@ -210,7 +210,7 @@ def _formula_for(X: Frame | Series, y: Any) -> str:
 
 
 def _read(value: Any, what: str, sparse: bool = False, unit: str | None = None) -> _Argument:
-    if type(value) is np.ndarray and value.dtype.kind in REAL_KINDS:
+    if is_plain(value):
         return _Argument(value, value.shape)
     if isinstance(value, Frame):
         return _read_frame(value, what, sparse, unit)

@@ -92,7 +92,7 @@ def nullable_chunk(series: Any) -> Chunk | None:
 
 def real_chunks(series: Series, what: str) -> list[Chunk]:
     """View a column that must hold real numbers."""
-    if series.library == "pandas" and _is_plain(series.native.dtype):
+    if series.library == "pandas" and _is_real(series.native.dtype):
         return [Chunk(series.native.to_numpy())]
     if (column := arrow_of(series)) is not None:
         return _real_arrow(column, what)
@@ -110,7 +110,7 @@ def real_chunks(series: Series, what: str) -> list[Chunk]:
     return [nullable_chunk(series.native) or Chunk(*real_array(series.native.to_numpy(), what))]
 
 
-def _is_plain(dtype: Any) -> bool:
+def _is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
 
 
@@ -172,7 +172,7 @@ def single_block(frame: Frame) -> AnyArray | None:
     if picked != list(range(columns.start, columns.stop)):
         return None
     first = native.iloc[:, picked[0]]
-    if not _is_plain(first.dtype):
+    if not _is_real(first.dtype):
         return None
     # to_numpy() gives a view of one block, and a copy of several: try it on one row.
     if np.may_share_memory(native.iloc[:1, columns].to_numpy(), first.to_numpy()):

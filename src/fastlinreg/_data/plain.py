@@ -34,12 +34,18 @@ _last_labels: tuple[Any, tuple[Any, ...]] = None, ()
 
 
 def _pandas_labels(frame: Any) -> tuple[Any, ...]:
-    """Listing them takes as long as a fit. An index never changes, and frames share it."""
+    """Listing Arrow's text takes as long as a fit. But it never changes, and frames share it."""
     global _last_labels
     index, last = frame.columns, _last_labels
-    if index is not last[0]:
-        last = _last_labels = index, tuple(index.tolist())
+    if getattr(index.dtype, "storage", None) != "pyarrow":
+        return tuple(index.tolist())
+    if (texts := index.array.__arrow_array__()) is not last[0]:
+        last = _last_labels = texts, tuple(index.tolist())
     return last[1]
+
+
+def _pandas_values(series: Any) -> Any:
+    return series.values if isinstance(series.dtype, np.dtype) else None
 
 
 def _pandas_column(frame: Any, at: int) -> Any:
@@ -59,7 +65,7 @@ def _arrow_values(column: Any) -> Any:
     return column.to_numpy() if is_plain and not column.null_count else None
 
 
-PANDAS = Library("pandas", _pandas_labels, _pandas_column, lambda series: series.values)
+PANDAS = Library("pandas", _pandas_labels, _pandas_column, _pandas_values)
 _POLARS = Library(
     "polars",
     lambda frame: tuple(frame.columns),

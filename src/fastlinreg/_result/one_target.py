@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._core.data import ALL, Array, Operand, Sparse, in_place
+from .._core.data import ALL, Sparse, in_place, suits_row_by_row
 from .._core.memory import require_memory
 from .._core.typing import Floats
 from .._parallel import run, slices
@@ -15,7 +15,6 @@ from .figures import Figures
 from .points import Points
 
 _TASK_VALUES, _FEW_ROWS = 2**20, 2**14
-_MOST_STRIDED = 256  # features; a row of more would leave the cache before the next is read
 _COPIED_VALUES = 2**17  # a block that has to be converted stays in the cache
 
 
@@ -24,7 +23,7 @@ def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
     return (
         fit._terms.n_features > 0
         and not (spread and fit._terms.n_features > _kernels.build_of("results").most_with_margins)
-        and (fit._terms.n_features <= _MOST_STRIDED or _has_contiguous_rows(design))
+        and suits_row_by_row(design)
         and fit._terms.degree == 1
         and not (axes.targets or axes.candidates or own.effects or isinstance(design, Sparse))
         and points.absent is None
@@ -34,10 +33,6 @@ def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
         and (own.origin is None or not design.has_long_integers)
         and not ((spread or fit._spec.tests_predictions) and own.aliased.any())
     )
-
-
-def _has_contiguous_rows(design: Operand) -> bool:
-    return isinstance(design, Array) and design.values.strides[-1] == design.values.itemsize
 
 
 def of_few_rows(fit: Figures, points: Points) -> Floats | None:

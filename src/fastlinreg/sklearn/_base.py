@@ -9,7 +9,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .. import Fit
 from .._api.run import run
@@ -57,6 +57,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     _many_targets = True
     _keeps_lone_target = False  # whether coef_ has an axis for the one column of a 2-D y
     _cancels = False
+    _refuses_bad_values = True  # before it computes anything with them
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -71,20 +72,8 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, split_params: dict[str, Any]) -> Self:
         self._validate_params()
-        matrix, names = _plain_matrix(X)
-        values = series.values(y) if (series := series_library(y)) else y
-        is_plain = matrix is not None and _is_plain(values, 1) and len(matrix) == len(values) > 1
-        if is_plain and sample_weight is None:
-            # scikit-learn's checks would take longer than the fit, which refuses the same values.
-            self.__dict__.pop("feature_names_in_", None)
-            self.n_features_in_ = matrix.shape[1]
-            if names is not None:
-                self.feature_names_in_ = np.array(names, object)
-            try:
-                return self._fit_sample(Sample(X, matrix, values, None, split_params), names)
-            except ValueError:
-                check_X_y(X, y, estimator=self)  # in its words, if that was the cause
-                raise
+        if sample_weight is None and self._refuses_bad_values and self._fit_plainly(X, y):
+            return self
         matrix, y = validate_data(
             self,
             X,
@@ -97,6 +86,24 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         columns = _numeric_columns(X)
         sample = Sample(matrix if columns is None else X, matrix, y, weights, split_params)
         return self._fit_sample(sample, columns)
+
+    def _fit_plainly(self, X: Any, y: Any) -> bool:
+        """scikit-learn's checks take longer than the fit. So they are left for when it fails."""
+        matrix, names = _float_matrix(X)
+        y = series.values(y) if (series := series_library(y)) else y
+        if matrix is None or not (_is_float_array(y, 1) and len(matrix) == len(y) > 1):
+            return False
+        before = self.__dict__.copy()
+        try:
+            self.n_features_in_ = matrix.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            if names is not None:
+                self.feature_names_in_ = np.array(names, object)
+            self._fit_sample(Sample(X, matrix, y, None, {}), names)
+        except ValueError:
+            self.__dict__ = before
+            return False
+        return True
 
     def _fit_sample(self, sample: Sample, columns: list[Any] | None) -> Self:
         self._columns = columns
@@ -150,7 +157,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _predict_plainly(self, X: Any) -> Any:
         """None unless scikit-learn's checks, which take longer than this, would pass X as it is."""
-        (matrix, names), fitted = _plain_matrix(X), vars(self)
+        (matrix, names), fitted = _float_matrix(X), vars(self)
         expected = fitted.get("feature_names_in_")
         if "coef_" not in fitted or names != (None if expected is None else expected.tolist()):
             return None
@@ -172,6 +179,7 @@ class CrossValidated(LinearModel):
     """An estimator with ``cv``, to whose splitter it routes metadata."""
 
     cv: Any
+    _refuses_bad_values = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose the penalty, and fit all the rows with it.
@@ -209,15 +217,15 @@ class CrossValidated(LinearModel):
         return splits
 
 
-def _is_plain(values: Any, ndim: int) -> bool:
+def _is_float_array(values: Any, ndim: int) -> bool:
     """Whether scikit-learn's checks would pass it as it is, if it is finite."""
     is_array = type(values) is np.ndarray and values.ndim == ndim and values.size > 0
     return is_array and values.dtype in (np.float64, np.float32)
 
 
-def _plain_matrix(X: Any) -> tuple[Any, list[str] | None]:
-    """X as an array and its names, if it is a plain array or a small frame of float64."""
-    if _is_plain(X, 2):
+def _float_matrix(X: Any) -> tuple[Any, list[str] | None]:
+    """X as an array and its names, if it is an array of floats or a small frame of float64."""
+    if _is_float_array(X, 2):
         return X, None
     names = list(library.labels(X)) if (library := frame_library(X)) else []
     columns = plain_columns(X, names) if library and library.name != "pyarrow" else None

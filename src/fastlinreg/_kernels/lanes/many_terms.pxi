@@ -19,8 +19,7 @@ ctypedef struct ManyTerms:
     Cholesky factor  # its columns: the terms, the targets, the constant, and padding
     double* ones
     double* origin
-    double* means
-    double* explained  # R @ a target's products with the terms
+    double* spare[2]  # each as long as a row of the factor
     double* copied  # features that are not plain float64, a column after another
     double* own  # one target's values, or the weights
     double roots[GRAM_ROWS]
@@ -31,7 +30,7 @@ cdef int make_many_terms(ManyTerms* p, Arena arena) except -1:
     cdef Py_ssize_t j, side = (p.model.width + 8) // 8 * 8
     make_cholesky(&p.factor, <double*>arena.take(8 * side * side), side, arena)
     p.ones = <double*>arena.take(8 * (4 * side + GRAM_ROWS))
-    p.origin, p.means, p.explained = p.ones + side, p.ones + 2 * side, p.ones + 3 * side
+    p.origin, p.spare[0], p.spare[1] = p.ones + side, p.ones + 2 * side, p.ones + 3 * side
     p.own = p.ones + 4 * side
     p.copied = <double*>arena.take(8 * PANEL * side)
     p.timer = SignalTimer(0)
@@ -130,16 +129,17 @@ cdef double centre_products(ManyTerms* p, const Summary* s) noexcept nogil:
     """Fill the summary, but for its products off the diagonal. Return the most that cancelled."""
     cdef Py_ssize_t i, j, width = p.model.width, side = p.factor.side
     cdef const double* sums = p.factor.matrix + width * side
+    cdef double* means = p.spare[0]
     cdef double* row
     cdef double before, cancellation = 1
     s.weight[0], s.depth[0] = splat(sums[width]), splat(GRAM_ROWS + p.lanes.length[0] // GRAM_ROWS)
     for i in range(width):
-        row, p.means[i] = p.factor.matrix + i * side, sums[i] / sums[width]
+        row, means[i] = p.factor.matrix + i * side, sums[i] / sums[width]
         before = row[i]
         for j in range(i + 1):
-            row[j] -= sums[i] * p.means[j]
+            row[j] -= sums[i] * means[j]
         cancellation = max(cancellation, before / row[i])
-        s.origin[i], s.mean[i] = splat(p.origin[i]), splat(p.means[i])
+        s.origin[i], s.mean[i] = splat(p.origin[i]), splat(means[i])
         s.gram[triangle(i) + i] = splat(row[i])
     return cancellation
 
@@ -147,8 +147,8 @@ cdef double centre_products(ManyTerms* p, const Summary* s) noexcept nogil:
 cdef void eliminate_target(ManyTerms* p, num* out, Py_ssize_t column) noexcept nogil:
     """From the target's products in `out`, to -coef and RSS there."""
     cdef Py_ssize_t i, v, n = p.model.n_terms
-    cdef double* products = p.means
-    cdef double* coef = p.explained
+    cdef double* products = p.spare[0]
+    cdef double* coef = p.spare[1]
     cdef const double* row
     cdef vec total
     memset(coef, 0, 8 * p.factor.side)
@@ -171,7 +171,7 @@ cdef int eliminate_many(ManyTerms* p, Solver* solver) except -1 nogil:
     """Leave the solver's table as eliminate() would. Tell whether all pivots were positive."""
     cdef Py_ssize_t i, j, n = p.model.n_terms, side = p.factor.side
     cdef double* row
-    cdef double* squares = p.explained
+    cdef double* squares = p.spare[0]
     cdef double unit
     for i in range(side):
         row = p.factor.matrix + i * side

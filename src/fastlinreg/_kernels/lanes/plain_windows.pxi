@@ -1,6 +1,6 @@
 # Ordinary fits (small.pxi) in windows of so many rows, where merges would take most of the time.
 #
-# All windows of a run share one origin: the mean of the core, or else the last row before the run.
+# All windows of a run share one origin: that of the core, or else the last row before the run.
 # A window's *sums* about it are its suffix's plus its prefix's, and are then centred. What that
 # cancels is measured, and counts in the guards. Each stage takes a batch of steps.
 

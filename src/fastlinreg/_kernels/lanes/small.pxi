@@ -70,7 +70,9 @@ cdef void answer_small(
     """As finish(), and tell which lanes are accurate. Without `recent`, take `count` summaries
     that lie one after another, as their cells will. `cancellation` is NULL, or has each one's."""
     if not DOUBLE_DOUBLE and recent:
-        with_up_to_8(<int>model.n_terms, answer_as, True, answer, model, rows, recent, NULL, 0, safe)
+        with_up_to_8(
+            <int>model.n_terms, answer_as, True, answer, model, rows, recent, NULL, 0, safe
+        )
     elif not DOUBLE_DOUBLE:
         with_up_to_8(
             <int>model.n_terms, answer_each, answer, model, rows, cancellation, count, safe

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from ... import _kernels, _parallel
-from ..._core.data import Data, in_place
+from ..._core.data import Data, in_place, suits_row_by_row
 from ..._core.status import Status
 from ..._core.typing import AnyArray, Floats, Ints
 from ..._layouts.rows import RowLayout
@@ -85,7 +85,7 @@ def _fill_directly(spec: Spec, data: Data, params: AnyArray, costs: Floats) -> b
     X, y = in_place(data.X), in_place(data.y)
     if X is None or y is None or data.weights is not None or spec.degree > 1 or data.target_shape:
         return False
-    if costs.shape != data.batch_shape or not (rows and n) or (n > 256 and X.strides[-1] != 8):
+    if costs.shape != data.batch_shape or not (rows and n and suits_row_by_row(data.X)):
         return False
     X, y, flat = X.reshape(-1, rows, n), y.reshape(-1, rows), costs.reshape(-1)
     each = np.broadcast_to(params, (*costs.shape, params.shape[-1])).reshape(len(flat), -1)

@@ -42,9 +42,10 @@ def sums_of_cells(
         numbers = np.flatnonzero(owners == unit).tolist()
         problem, tile = divmod(pieces.units[numbers[0]], job.n_tiles)
         lags = output.lags_of(problem * job.data.n_targets + tile * job.tile)
+        # Where each row is a period, the threads sum the meat themselves.
         if has_no_periods and _ROWS_FOR_A_LAG * lags <= lengths[numbers[0]]:
             own, record = pieces.take(np.array(numbers)), records[unit : unit + 1]
-            assert own.stops is not None  # the threads then sum the meat themselves
+            assert own.stops is not None
             first, overlap = np.zeros(len(numbers), np.int64), (None, lags, int(own.stops[-1]))
             totals.append(summed_over_pieces(job, own, first, output, kernels, record, *overlap)[0])
             continue
@@ -112,20 +113,23 @@ def _add_scattered(
 
     @np.errstate(all="ignore")
     def merged(part: slice) -> tuple[AnyArray, Floats]:
-        """The periods in use, and each target's scores in them; without lags, their products."""
+        """The periods in use, and each target's scores in all."""
         table = first[:, part]
         for other in others:
             table += other[:, part]
-        used = np.flatnonzero(table[0, :, 0])
-        if meats[0].lags:
-            return used + part.start, table[:, used, 1 : slots + 1]
-        return used, np.array([products(own[:, 1 : slots + 1]) for own in table])
+        return np.flatnonzero(table[0, :, 0]), table[:, :, 1 : slots + 1]
 
-    for periods, found in _parallel.run(
-        merged, _parallel.slices(n_periods, 2**13), job.spec.threads
-    ):
-        for meat, own in zip(meats, found, strict=True):
-            if meat.lags:
-                meat.add(periods, own)
-            else:
-                meat.add_clusters(len(periods), own)
+    def squared(part: slice) -> tuple[int, list[Floats]]:
+        used, scores = merged(part)
+        return len(used), [products(own) for own in scores]
+
+    parts = _parallel.slices(n_periods, 2**13)
+    if meats[0].lags:
+        found = _parallel.run(merged, parts, job.spec.threads)
+        for part, (used, scores) in zip(parts, found, strict=True):
+            for meat, own in zip(meats, scores, strict=True):
+                meat.add(used + part.start, own[used])
+        return
+    for count, totals in _parallel.run(squared, parts, job.spec.threads):
+        for meat, total in zip(meats, totals, strict=True):
+            meat.add_clusters(count, total)
