@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 import fastlinreg as flr
 
 from . import data, panels, peers
@@ -24,6 +26,16 @@ def weighted(*shape):
     arguments = data.regression(*shape)
     weights = data.weights(arguments["y"].shape)
     return f"{dimensions(*shape)}, weights", arguments | {"weights": weights}, numpy_weighted
+
+
+def robust(m, n):
+    arguments = data.regression(m, n) | {"cov_type": "hc1"}
+    return f"{dimensions(m, n)}, HC1", arguments, peers.numpy_sandwich
+
+
+def clustered(m, n):
+    arguments = data.clustered(m, n, m // 30) | {"cov_type": "cluster"}
+    return f"{dimensions(m, n)}, clustered", arguments, peers.numpy_sandwich
 
 
 def targets(m, n, count):
@@ -60,6 +72,10 @@ CASES = [
     partial(plain, 1_010, 1_000),
     partial(plain, 5_000, 1_000),
     partial(plain, 60, 512, 128),
+    partial(robust, 3_000, 30),
+    partial(robust, 20_000, 300),
+    partial(clustered, 3_000, 30),
+    partial(clustered, 20_000, 300),
     partial(wide, 60, 30_000),
     partial(wide, 300, 2_000),
     partial(wide, 20, 200, 1_000),
@@ -77,13 +93,36 @@ CASES = [
 ]
 
 
+FIGURES = {peers.sklearn_sparse_ridge: "coef", peers.numpy_sandwich: "stderr"}
+STEP_SIZES = [(300, 6), (400_000, 30), (20_000, 300)]
+
+
+def later_steps(m, n):
+    """Each of our calls, with the same in a line of NumPy."""
+    X, y = data.regression(m, n).values()
+    fit = flr.fit(X, y)
+    params, coef, bias = fit.params, fit.coef, fit.intercept
+    return {
+        "predict": (partial(fit.predict, X), lambda: X @ coef + bias),
+        "residuals": (partial(fit.residuals, X, y), lambda: y - (X @ coef + bias)),
+        "cost": (partial(flr.cost, X, y, params), lambda: np.mean((X @ coef + bias - y) ** 2) / 2),
+    }
+
+
 def report_edges(report):
+    def row(what, ours, name, peer):
+        mine, theirs = best_times(ours, peer)
+        report.row(what, duration(mine), f"{name} {duration(theirs)}", times(theirs / mine))
+
     columns = {"call": 40, "fastlinreg": 8, "peer": 24, "ratio": 6}
     report.table("Away from the workloads", columns)
     for case in CASES:
         what, arguments, peer = case()
         ours, run = partial(flr.fit, **arguments), peer(**arguments)
-        figure = "coef" if peer is peers.sklearn_sparse_ridge else "params"
-        require_agreement(what, getattr(ours(), figure), run.read(run.call()), 1e-5)
-        mine, theirs = best_times(ours, run.call)
-        report.row(what, duration(mine), f"{run.name} {duration(theirs)}", times(theirs / mine))
+        figure = getattr(ours(), FIGURES.get(peer, "params"))
+        require_agreement(what, figure, run.read(run.call()), 1e-5)
+        row(what, ours, run.name, run.call)
+    for shape in STEP_SIZES:
+        for step, (ours, peer) in later_steps(*shape).items():
+            require_agreement(step, ours(), peer())
+            row(f"{step}, {dimensions(*shape)}", ours, "NumPy", peer)

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from copy import copy
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -63,28 +64,44 @@ def following_steps():
         yield Check(f"stack-tiny: {name} over the fit", *against(*seconds), most)
 
 
-def small_calls():
-    """Beside a repeated fit of the same arrays."""
+def small_inputs():
     import pandas as pd
     import polars as pl
 
     X, y = data.regression(100, 3).values()
     names, columns = columns_of(X, y)
-    in_pandas, in_polars = pd.DataFrame(columns), pl.DataFrame(columns)
-    features, target, row = in_pandas[names], in_pandas["y"], in_pandas[names][:1]
-    fit, accumulator = flr.fit(features, target), flr.Accumulator().update(X, y)
-    formula = "y ~ " + " + ".join(names)
-    calls = {
-        "a fit of a pandas frame and series": lambda: flr.fit(features, target),
-        "a fit of names in a pandas frame": lambda: flr.fit(names, "y", data=in_pandas),
-        "a fit of names in a Polars frame": lambda: flr.fit(names, "y", data=in_polars),
-        "a fit of a formula": lambda: flr.fit(formula, data=in_pandas),
-        "predict for one row": lambda: fit.predict(X[:1]),
-        "predict for one row of a frame": lambda: fit.predict(row),
-        "update by one row": lambda: accumulator.update(X[:1], y[:1]),
-    }
-    for name, call in calls.items():
-        seconds = best_times(call, partial(flr.fit, X, y))
+    frame = pd.DataFrame(columns)
+    return SimpleNamespace(
+        X=X,
+        y=y,
+        names=names,
+        formula="y ~ " + " + ".join(names),
+        pandas=frame,
+        polars=pl.DataFrame(columns),
+        features=frame[names],
+        target=frame["y"],
+        row=frame[names][:1],
+        fit=flr.fit(frame[names], frame["y"]),
+        accumulator=flr.Accumulator().update(X, y),
+    )
+
+
+SMALL_CALLS = {
+    "a fit of a pandas frame and series": lambda on: flr.fit(on.features, on.target),
+    "a fit of names in a pandas frame": lambda on: flr.fit(on.names, "y", data=on.pandas),
+    "a fit of names in a Polars frame": lambda on: flr.fit(on.names, "y", data=on.polars),
+    "a fit of a formula": lambda on: flr.fit(on.formula, data=on.pandas),
+    "predict for one row": lambda on: on.fit.predict(on.X[:1]),
+    "predict for one row of a frame": lambda on: on.fit.predict(on.row),
+    "update by one row": lambda on: on.accumulator.update(on.X[:1], on.y[:1]),
+}
+
+
+def small_calls():
+    """Beside a repeated fit of the same arrays."""
+    inputs = small_inputs()
+    for name, call in SMALL_CALLS.items():
+        seconds = best_times(partial(call, inputs), partial(flr.fit, inputs.X, inputs.y))
         yield Check(f"100 x 3: {name} over a fit of arrays", *against(*seconds), 5)
 
 

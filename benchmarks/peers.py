@@ -317,6 +317,27 @@ def bincount_scores(X, y, clusters, **_):
     return Run("NumPy bincount", call)
 
 
+def numpy_sandwich(X, y, clusters=None, **_):
+    """HC1 or clustered errors by matrix products, which suit many features."""
+    from scipy import sparse
+
+    A = with_ones(X)
+    m, k = A.shape
+
+    def call():
+        bread = np.linalg.inv(A.T @ A)
+        residuals = y - A @ (bread @ (A.T @ y))
+        if clusters is None:
+            scores = A * residuals[:, None]
+        else:
+            codes = np.unique(clusters, return_inverse=True)[1]
+            scores = sparse.csr_array((residuals, (codes, np.arange(m)))) @ A
+        factor = (m - 1) / (m - k) * len(scores) / (len(scores) - 1)
+        return np.sqrt(factor * np.diag(bread @ (scores.T @ scores) @ bread))
+
+    return Run("NumPy sandwich", call)
+
+
 def feols_clustered(library, X, y, clusters, **_):
     """fereg and pyfixest take the same call."""
     import pandas as pd

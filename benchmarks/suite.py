@@ -1,7 +1,7 @@
 """What asv tracks from commit to commit: time, peak memory, and the error on hard cases."""
 
 import inspect
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 import fastlinreg as flr
 
 from . import adapters, data
-from .extras import accumulate, steps_after
+from .extras import SMALL_CALLS, accumulate, small_inputs, steps_after
 from .workloads import WORKLOADS, expect_singular_problems
 
 # asv takes any rise for a regression. Errors under this floor, a hundredth of what we promise,
@@ -72,6 +72,20 @@ class Steps:
 @cache
 def _steps():
     return steps_after(*WORKLOADS["stack-tiny"].make().values())
+
+
+class SmallCalls:
+    params = tuple(SMALL_CALLS)
+    param_names = ("call",)
+    rounds, repeat = 3, (3, 10, 0.4)
+
+    def setup(self, call):
+        if "formula" in call and not hasattr(flr.Fit, "formula"):
+            raise NotImplementedError
+        self.call = partial(SMALL_CALLS[call], small_inputs())
+
+    def time_call(self, call):
+        self.call()
 
 
 class Adapters:
