@@ -9,7 +9,6 @@ cdef enum:
     BLOCK_ROWS = 64
     STRIDE = 65  # between columns; odd, so that they fall in different cache sets
     LINES_IN_TURN = 1 + LANES // 8
-    TURNS_TOGETHER = LANES % 8 + LANES // 8  # with few lanes, counting each would slow the loops
 
 ctypedef struct Lanes:
     Py_ssize_t batch[LANES]
@@ -105,16 +104,12 @@ cdef inline double turns_in_row(Py_ssize_t n_features, Py_ssize_t width) noexcep
 
 
 cdef inline void look_ahead(Ahead* ahead) noexcept nogil:
-    """Prefetch a lane's next lines. Every stage calls this, so that the reads are spread out."""
-    cdef int line, lane
-    if ahead.turn % TURNS_TOGETHER == 0:
-        for lane in range(TURNS_TOGETHER):
-            for line in range(LINES_IN_TURN):
-                prefetch(
-                    ahead.at + (ahead.turn % LANES if LANES == 8 else lane) * ahead.gap + 64 * line
-                )
-        ahead.at += ahead.pace if LANES < 8 or ahead.turn % LANES == LANES - 1 else 0
+    """Prefetch one lane's next lines. Every stage calls this, so that the reads are spread out."""
+    cdef int line
+    for line in range(LINES_IN_TURN):
+        prefetch(ahead.at + ahead.turn % LANES * ahead.gap + 64 * line)
     ahead.turn += 1
+    ahead.at += ahead.pace if ahead.turn % LANES == 0 else 0
 
 
 cdef inline vec load_sized(const char* at, int size) noexcept nogil:

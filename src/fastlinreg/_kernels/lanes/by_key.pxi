@@ -47,44 +47,53 @@ cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
         sums[i] -= cell[0] * moves[i]
 
 
-cdef inline void add_to_cells(
-    int width, double* cells, Py_ssize_t stride, const int32_t* groups, const double* values,
-    Py_ssize_t count, bint drop, const Stream* streams,
+cdef inline void add_to_cell(
+    int width, double* cell, const double* values, bint drop
 ) noexcept nogil:
     cdef double row[MAX_SMALL]
-    cdef double* cell
-    cdef double seen
-    cdef Py_ssize_t at
-    cdef bint missing
+    cdef double seen = cell[0]
+    cdef bint missing = False
     cdef int i, j
-    for at in range(count):
-        if not at & 7:
-            for i in range(width + 1):
-                prefetch(streams[i].values + at * streams[i].stride)
-        cell, missing = cells + groups[at] * stride, False
-        prefetch(cells + groups[at + 8] * stride)
-        for i in range(width):
-            row[i] = values[i * KEY_ROWS + at]
-        if drop:
+    for i in range(width):
+        row[i] = values[i * KEY_ROWS]
+        missing |= drop and row[i] != row[i]
+    if missing:
+        return
+    if seen <= ROWS_FOR_ORIGIN:
+        if seen == 0:
             for i in range(width):
-                missing |= row[i] != row[i]
-            if missing:
-                continue
-        seen = cell[0]
-        if seen <= ROWS_FOR_ORIGIN:
-            if seen == 0:
-                for i in range(width):
-                    cell[1 + i] = row[i]
-            elif seen == ROWS_FOR_ORIGIN:
-                move_cell_to_mean(cell, width)
-        cell[0] = seen + 1
-        for i in range(width):
-            row[i] -= cell[1 + i]
-        for i in range(width):
-            cell[1 + width + i] += row[i]
-        for i in range(width):
-            for j in range(i + 1):
-                cell[1 + 2 * width + triangle(i) + j] += row[i] * row[j]
+                cell[1 + i] = row[i]
+        elif seen == ROWS_FOR_ORIGIN:
+            move_cell_to_mean(cell, width)
+    cell[0] = seen + 1
+    for i in range(width):
+        row[i] -= cell[1 + i]
+    for i in range(width):
+        cell[1 + width + i] += row[i]
+    for i in range(width):
+        for j in range(i + 1):
+            cell[1 + 2 * width + triangle(i) + j] += row[i] * row[j]
+
+
+cdef inline void add_to_cells(
+    int width, double** cells, const double* values, Py_ssize_t count, bint drop,
+    const Stream* streams,
+) noexcept nogil:
+    """Add each row to its own of the cells."""
+    cdef Py_ssize_t at, first = 0
+    cdef int i
+    while first < count:
+        for i in range(width + 1):
+            prefetch(streams[i].values + first * streams[i].stride)
+        if drop or first + 8 > count:
+            for at in range(first, min(first + 8, count)):
+                prefetch(cells[at + 8])
+                add_to_cell(width, cells[at], values + at, drop)
+        else:
+            for i in range(8):
+                prefetch(cells[first + i + 8])
+                add_to_cell(width, cells[first + i], values + first + i, False)
+        first += 8
 
 
 cdef void write_cell(const ModelView* model, const Summary* s, const double* cell) noexcept nogil:
@@ -117,7 +126,7 @@ def summarize_by_key(
     cdef Py_ssize_t j, column, count, done = 0, n_groups = records.shape[0], n = view.n_features
     cdef Py_ssize_t stride = (1 + 2 * view.width + triangle(view.width) + 7) // 8 * 8
     cdef double values[MAX_SMALL * KEY_ROWS]
-    cdef int32_t groups[KEY_ROWS + 8]
+    cdef double* own_cells[KEY_ROWS + 8]
     cdef Stream streams[MAX_SMALL + 1]
     cdef const Source* own
     cdef uint64_t at
@@ -136,14 +145,14 @@ def summarize_by_key(
     make_summary(&summary, view, arena)
     with nogil:
         memset(cells, 0, n_groups * stride * sizeof(double))
-        memset(groups, 0, sizeof(groups))
+        memset(own_cells, 0, sizeof(own_cells))
         while done < keys.shape[0]:
             count = min(keys.shape[0] - done, KEY_ROWS)
             for j in range(count):
                 at = <uint64_t>keys[done + j] - low
                 if at >= <uint64_t>group_of.shape[0]:
                     raise RuntimeError("the keys changed during the fit")
-                groups[j] = group_of[at]
+                own_cells[j] = cells + group_of[at] * stride
             for j in range(view.width):
                 own, column = &source.X if j < n else &source.y, j if j < n else j - n
                 read_column(own, 0, column, NULL, first_row + done, count, values + j * KEY_ROWS, 1)
@@ -152,8 +161,7 @@ def summarize_by_key(
                 <const char*>&keys[done] + KEY_ROWS * keys.strides[0], keys.strides[0]
             )
             with_up_to_8(
-                <int>view.width, add_to_cells, cells, stride, groups, values, count, source.drop,
-                streams,
+                <int>view.width, add_to_cells, own_cells, values, count, source.drop, streams
             )
             check_signals(&timer, count * stride)
             done += count

@@ -42,6 +42,7 @@ cdef inline void centre_tile(
     cdef vec means[NUM_TILE + 1]
     cdef num totals[NUM_TILE + 1]
     cdef num centred[NUM_TILE + 1]
+    cdef bint has_room = height <= NUM_TILE  # in the registers, for the totals beside the sums
     cdef Py_ssize_t row
     cdef int i, j
     for i in range(height):
@@ -60,9 +61,13 @@ cdef inline void centre_tile(
         for i in range(height):
             centred[i] = difference(rounded(band[i * STRIDE + row]), origin[i])
             band[i * STRIDE + row] = centred[i]
-            totals[i] = add(totals[i], centred[i])
+            if has_room:
+                totals[i] = add(totals[i], centred[i])
             for j in range(i + 1):
                 sums[i * NUM_TILE + j] = accumulate(centred[i], centred[j], sums[i * NUM_TILE + j])
+    for row in range(0 if has_room else count):
+        for i in range(height):
+            totals[i] = add(totals[i], band[i * STRIDE + row])
     for i in range(height):
         centring.sums[top + i] = totals[i]
 

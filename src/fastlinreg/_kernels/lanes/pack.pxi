@@ -22,6 +22,7 @@ cdef inline void transpose_runs(
     """
     cdef vec square[LANES]
     cdef const char* run[LANES]
+    cdef vec* to[LANES]  # all found before the first store, which later loads may have to wait for
     cdef Py_ssize_t done = 0
     cdef int lane
     for lane in range(LANES):
@@ -29,6 +30,7 @@ cdef inline void transpose_runs(
     while done < count:
         done = min(done, count - LANES)  # the last square overlaps the one before
         for lane in range(LANES):
+            to[lane] = <vec*>(<char*>out + places[done + lane]) if places else out + done + lane
             square[lane] = load_sized(run[lane] + done * size, size)
             if not places:
                 prefetch(run[lane] + done * size + distance)
@@ -37,9 +39,7 @@ cdef inline void transpose_runs(
             look_ahead(ahead)
         transpose(square)
         for lane in range(LANES):
-            (<vec*>(<char*>out + places[done + lane]) if places else out + done + lane)[0] = (
-                square[lane]
-            )
+            to[lane][0] = square[lane]
         done += LANES
 
 

@@ -221,11 +221,21 @@ cdef void centre_block(
         centre_columns(reducer, origin, sums, reciprocal, True)
 
 
+cdef inline void take_means(Py_ssize_t width, num* sums, num* gram, num reciprocal) noexcept nogil:
+    """Turn the sums into means, and take from the products what the origin missed."""
+    cdef num total
+    cdef Py_ssize_t j
+    for j in range(width):
+        total = sums[j]
+        sums[j] = mul(total, reciprocal)
+        add_multiple(gram + triangle(j), negated(total), sums, j + 1)
+
+
 cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    cdef num weight = constant(count), reciprocal, total
+    cdef num weight = constant(count), reciprocal
     cdef Centring centring = Centring(s.origin, s.mean)
     cdef vec present = splat(count)
     if model.ranges:
@@ -258,10 +268,10 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
         cross_products(slot_of(reducer, 0), model.width, count, s.gram, NULL, block.ahead)
     else:
         cross_products(slot_of(reducer, 0), model.width, count, s.gram, &centring, block.ahead)
-    for j in range(model.width):  # from sums to means, less what the origin missed
-        total = s.mean[j]
-        s.mean[j] = mul(total, reciprocal)
-        add_multiple(s.gram + triangle(j), negated(total), s.mean, j + 1)
+    if DOUBLE_DOUBLE or model.width > 12:
+        take_means(model.width, s.mean, s.gram, reciprocal)
+    else:
+        with_up_to_12(<int>model.width, take_means, s.mean, s.gram, reciprocal)
 
 
 cdef inline double block_cost(const ModelView* model) noexcept nogil:
