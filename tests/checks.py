@@ -104,3 +104,20 @@ def conditioned(rows, width, cond, *, seed=0, noise=0.1):
 
 def with_gaps(values, share, *, seed=0, fill=np.nan):
     return np.where(np.random.default_rng(seed).random(values.shape) < share, fill, values)
+
+
+def spoil(X, y, how):
+    """Make one problem hard, in place. An empty ``how`` leaves it as it is."""
+    match how:
+        case "timestamps":
+            X[:, 0] = 1.7e9 + 60 * np.arange(len(X))
+        case "dependent":
+            X[:, -1] = 2 * X[:, 0]
+        case "perfect":
+            y[:] = X.sum(axis=1)
+        case "infinite":
+            X[5] = np.inf
+        case "huge":
+            X *= 1e170
+        case _:
+            assert not how, how

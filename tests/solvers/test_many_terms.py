@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from checks import assert_fits_rows, assert_same_bits, conditioned, ordinary, quietly, with_gaps
+from checks import (
+    assert_fits_rows,
+    assert_same_bits,
+    conditioned,
+    ordinary,
+    quietly,
+    spoil,
+    with_gaps,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -15,28 +23,20 @@ ROUTE = "many terms"
 
 def _spoil(X, y, weights, how):
     match how:
-        case "timestamps":
-            X[:, 0] = 1.7e9 + 60 * np.arange(len(X))
         case "an outlier":
             X[len(X) // 8] += 1e5
         case "a far row of little weight":
             X[: len(X) // 6], weights[: len(X) // 6] = 1e7, 1e-20
         case "a fill value":
             X[::2], weights[::2] = -1e9, 0
-        case "dependent":
-            X[:, -1] = 2 * X[:, 0]
         case "constant":
             X[:, 0] = 0.1
-        case "perfect":
-            y[:] = X.sum(axis=1)
         case "nearly perfect":
             y[:] = X.sum(axis=1) + 1e-4 * y
-        case "infinite":
-            X[5] = np.inf
         case "gaps":
             y[:] = with_gaps(y, 0.1)
-        case "huge":
-            X *= 1e170
+        case _:
+            spoil(X, y, how)
 
 
 SPOILT = ["", "", "timestamps", "an outlier", "a far row of little weight", "a fill value"]

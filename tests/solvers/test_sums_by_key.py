@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_fits_rows, assert_same_bits, ordinary, quietly, with_gaps
+from checks import assert_fits_rows, assert_same_bits, ordinary, quietly, spoil, with_gaps
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,22 +15,14 @@ ROUTE = "sums by key"
 
 def _spoil(X, y, how):
     match how:
-        case "timestamps":
-            X[:, 0] = 1.7e9 + 60 * np.arange(len(X))
         case "first rows far away":
             X[:9] += 1e7
-        case "dependent":
-            X[:, -1] = 2 * X[:, 0]
-        case "perfect":
-            y[:] = X.sum(axis=1)
         case "nearly perfect":
             y[:] = X.sum(axis=1) + 1e-7 * y
-        case "infinite":
-            X[5] = np.inf
         case "gaps":
             X[:], y[:] = with_gaps(X, 0.1), with_gaps(y, 0.1, seed=1)
-        case "huge":
-            X *= 1e170
+        case _:
+            spoil(X, y, how)
 
 
 SPOILT = ["", "timestamps", "first rows far away", "dependent", "perfect", "nearly perfect"]
