@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core.effects import EffectTable
-from ._core.memory import empty_on_huge_pages, require_memory
+from ._core.memory import empty_on_huge_pages, keep_freed_memory, require_memory
 from ._core.rank import is_undetermined
 from ._core.terms import Terms
 from ._core.typing import AnyArray, Flags, Floats, Ints
@@ -120,6 +120,7 @@ class Estimates:
             what = f"a path of {spec.n_candidates:,} penalties"
             require_memory(8 * entries * (floats + 4), what, "use fewer, or leave out path=True")
         require_memory(8 * entries * floats, "the result")
+        keep_freed_memory(8 * entries * floats)
         empty: Any = np.empty if entries < _LEAST_HUGE else empty_on_huge_pages
         made = cls(
             empty((entries, k)),

@@ -156,6 +156,19 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | No
     return call.results
 
 
+def run_apart(
+    work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None
+) -> list[Result]:
+    """As ``run``, for tasks that fill fresh memory in order.
+
+    The threads start far apart: two that first touch the same huge page would both clear it.
+    """
+    gap = -(-len(tasks) // thread_count(threads)) if len(tasks) > 2 else 1
+    order = sorted(range(len(tasks)), key=lambda number: number % gap)
+    results = dict(zip(order, run(work, [tasks[number] for number in order], threads), strict=True))
+    return [results[number] for number in range(len(tasks))]
+
+
 def slices(total: int, step: int) -> list[slice]:
     """Cut range(total) into slices of at most ``step``."""
     return [slice(start, min(start + step, total)) for start in range(0, total, step)]

@@ -85,6 +85,17 @@ FLR_INLINE vec bits_of_count(vec a) {
     return flr_from_bits(flr_bits(a + splat(0x1p52)) & 0x000FFFFFFFFFFFFFLL);
 }
 
+/* A byte for each whole number in [0, 127]. */
+FLR_INLINE void store_bytes(signed char *to, vec v) {
+#if LANES == 4
+    __m128i words = _mm256_cvttpd_epi32(v), halves = _mm_packs_epi32(words, words);
+    int bytes = _mm_cvtsi128_si32(_mm_packs_epi16(halves, halves));
+    memcpy(to, &bytes, 4);
+#else
+    for (int lane = 0; lane < LANES; lane++) to[lane] = (signed char)((const double *)&v)[lane];
+#endif
+}
+
 /* A mask picks lanes, and takes &, | and ~. In lane_bits(m), bit l is set where lane l is. */
 #if LANES == 8
 typedef __mmask8 mask;

@@ -22,6 +22,7 @@ cdef extern from "vec.h" nogil:
     vec load_first(const void* source, long long count, int size)
     void store(void* target, vec v)
     void store_first(double* target, vec v, long long count)
+    void store_bytes(int8_t* target, vec v)
     mask less(vec a, vec b)
     mask at_most(vec a, vec b)
     mask equal(vec a, vec b)

@@ -193,22 +193,21 @@ class WindowLayout(RowLayout):
             low, high = np.where(too_old, middle + 1, low), np.where(too_old, high, middle)
         return spans._replace(starts=low)
 
-    def warm_up(self, estimates: Estimates) -> Flags | None:
+    def warm_up(self, estimates: Estimates) -> Ints | None:
         """The entries that fail only because their window is still filling."""
-        exempt: Flags = estimates.status != Status.OK.value
-        if not len(entries := np.flatnonzero(exempt)):
+        if not len(entries := np.flatnonzero(estimates.status.view(np.bool_))):  # OK is 0
             return None
         status = estimates.status[entries]
         is_short = estimates.n_obs[entries] < estimates.params.shape[1]
         is_short &= status == Status.RANK_DEFICIENT.value
         is_short |= status == Status.TOO_FEW_ROWS.value
-        rows, counts = entries // (len(exempt) // self.data.n_rows), self._n_filling()
+        rows, counts = entries // self.n_targets, self._n_filling()
         if self._order is None:
             ends = np.append(self._offsets[:-1] + counts, 0)
             is_filling = rows < ends[np.searchsorted(self._offsets, rows, side="right") - 1]
         else:
             is_filling = self._first_rows(counts, otherwise=False)[rows]
-        exempt[entries] = is_short & is_filling
+        exempt: Ints = entries[is_short & is_filling]
         return exempt
 
     def _n_filling(self) -> Ints:

@@ -10,7 +10,7 @@ from .._core import empty_series
 from .._core.data import Data
 from .._core.status import FitWarning, Status
 from .._core.terms import count_terms
-from .._core.typing import Flags
+from .._core.typing import Flags, Ints
 from .._spec import Spec
 from .figures import Figures
 from .naming import counted, describe_entry, listing, penalty_names, term_name
@@ -31,7 +31,7 @@ _EXPLANATIONS = {
 }
 
 
-def warn_about(fit: Figures, *, exempt: Flags | None = None, advice: str = "") -> None:
+def warn_about(fit: Figures, *, exempt: Flags | Ints | None = None, advice: str = "") -> None:
     if text := warning_of(fit, exempt, advice):
         warn(text)
 
@@ -40,15 +40,22 @@ def warn(text: str) -> None:
     warnings.warn(text, FitWarning, stacklevel=_levels_to_caller())
 
 
-def warning_of(fit: Figures, exempt: Flags | None = None, advice: str = "") -> str:
-    """Of the entries that are neither OK nor ``exempt``, and of choices at the edge of a list."""
+def warning_of(fit: Figures, exempt: Flags | Ints | None = None, advice: str = "") -> str:
+    """Of the entries that are neither OK nor ``exempt``, and of choices at the edge of a list.
+
+    ``exempt`` is a flag for each entry, or the numbers of some in each candidate of a path.
+    """
     status = fit._estimates.status
     lines = edge_choices(fit) if fit._spec.has_candidates else []
-    if np.count_nonzero(status):
+    if (count := np.count_nonzero(status)) and exempt is not None:
+        if exempt.dtype != np.bool_:
+            starts = np.arange(0, len(status), len(status) // fit._spec.n_kept)
+            exempt = starts[:, None] + exempt
+        count -= np.count_nonzero(status[exempt.ravel()])
+    if count:
         troubled = status != Status.OK.value
-        if exempt is not None:  # it may be the same for each candidate
-            by_candidate = troubled.reshape(-1, exempt.size)
-            np.greater(by_candidate, exempt.ravel(), out=by_candidate)  # and not exempt
+        if exempt is not None:
+            troubled[exempt.ravel()] = False
         if empty_series.ARE_EXPECTED.get():
             troubled &= fit._estimates.n_obs > 0
         if count := int(np.count_nonzero(troubled)):

@@ -33,11 +33,22 @@ cdef inline int invert_rows(ActiveSet* a, Py_ssize_t stop) except -1 nogil:
     return 0
 
 
-cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k) noexcept nogil:
+cdef inline void invert_few(int n, Factor* f) noexcept nogil:
+    cdef num row[MAX_SMALL]
+    cdef Py_ssize_t j, k
+    for k in range(n):
+        for j in range(k + 1):
+            row[j] = constant(j == k)
+        for j in range(k):
+            add_multiple(row, negated(f.table[k * n + j]), f.inverse + j * n, j + 1)
+        for j in range(k + 1):
+            f.inverse[k * n + j] = row[j]
+
+
+cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k, num pivot) noexcept nogil:
     """Return its reciprocal. In double-double, the inverse must have this row."""
     cdef Factor* f = &a.factor
     cdef Py_ssize_t i, j = f.order[k]
-    cdef num pivot = f.table[k * a.n + k]
     cdef vec part, noise, explained = a.moved_norm[j] * a.moved_norm[j] * splat(1e-10)
     if DOUBLE_DOUBLE:  # the rank rule, as in the normal equation
         explained = splat(0)
@@ -70,7 +81,43 @@ cdef Py_ssize_t list_members(ActiveSet* a) noexcept nogil:
     return first
 
 
+cdef inline void factor_few(int n, ActiveSet* a, const num* given) noexcept nogil:
+    """A coefficient that is no member gets a reciprocal of 0, and so touches no other."""
+    cdef num* table = a.factor.table
+    cdef num row[MAX_SMALL]
+    cdef num reciprocal
+    cdef Py_ssize_t j, k
+    for k in range(n):
+        for j in range(k, n):
+            row[j] = given[k * n + j]
+        for j in range(k):
+            add_multiple(row + k, negated(table[k * n + j]), table + j * n + k, n - k)
+        reciprocal = take_pivot(a, k, row[k])
+        for j in range(k + 1, n):
+            table[k * n + j], table[j * n + k] = row[j], mul(row[j], reciprocal)
+
+
+cdef void update_few(ActiveSet* a) noexcept nogil:
+    """Make it all again if anything has changed: keeping a list would cost more."""
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t j, k, n = a.n
+    cdef mask changed = no_lanes() if f.count else ~no_lanes()
+    for k in range(n):
+        changed |= f.member[k] ^ a.wanted[k]
+        f.order[k], f.member[k] = k, a.wanted[k]
+    if not lane_bits(changed):
+        return
+    f.count = n
+    for k in range(n if a.has_total else 0):
+        for j in range(k, n):
+            f.table[k * n + j] = reduced_hessian(a, k, j)
+    with_up_to_8(<int>n, factor_few, a, f.table if a.has_total else a.gram)
+
+
 cdef int update_factor(ActiveSet* a) except -1 nogil:
+    if has_few(a):
+        update_few(a)
+        return 0
     cdef Factor* f = &a.factor
     cdef Py_ssize_t j, k, left, stop, n = a.n, start = list_members(a)
     cdef num* row
@@ -97,7 +144,7 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
             subtract_rows(row + left, stop - left, row, table + left, n, k)
             if DOUBLE_DOUBLE and k >= start:
                 invert_rows(a, k + 1)
-            reciprocal = take_pivot(a, k) if k >= start else f.reciprocal[k]
+            reciprocal = take_pivot(a, k, row[k]) if k >= start else f.reciprocal[k]
             for j in range(max(k + 1, start), stop):
                 table[j * n + k] = mul(row[j], reciprocal)
         count_work(a, (stop - start) * stop * stop)
@@ -114,7 +161,7 @@ cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j, vec margin) noexcept 
     return fused(a.tolerance[j], margin, rounded(a.lasso[j]) * splat(a.lasso_rounding))
 
 
-cdef vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
+cdef inline vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
     cdef const Factor* f = &a.factor
     cdef vec doubt = splat(0)
     cdef Py_ssize_t i
@@ -128,19 +175,14 @@ cdef vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
     return doubt
 
 
-cdef mask solve_step(ActiveSet* a) noexcept nogil:
-    """Turn `step` from minus the gradient into the Newton step, in which null members stay.
-
-    Where the lasso falls along a null vector, the step is that instead, and has no natural
-    length. Those lanes are returned.
-    """
+cdef inline void solve_listed(int size, ActiveSet* a, mask* found) noexcept nogil:
     cdef Factor* f = &a.factor
-    cdef Py_ssize_t j, k, n = a.n, count = f.count
-    cdef num* work = f.work
-    cdef num taken = constant(0)
+    cdef Py_ssize_t j, k, n = size or a.n, count = size or f.count
+    cdef num held[MAX_SMALL]
+    cdef num* work = &held[0] if size else f.work
     cdef mask falls, endless = no_lanes()
     for k in range(count):
-        work[k] = kept(f.member[k], a.step[f.order[k]])
+        work[k] = kept(f.member[k], a.step[listed_at(size, f, k)])
     for k in range(count):
         if lane_bits(f.null[k]):
             falls = less(doubt_along_null(a, k), absolute(rounded(work[k])))
@@ -153,13 +195,32 @@ cdef mask solve_step(ActiveSet* a) noexcept nogil:
         )
     for k in range(count):
         work[k] = chosen(endless, kept(f.null[k], work[k]), mul(work[k], f.reciprocal[k]))
-    for j in range(n):
+    for j in range(0 if size else n):
         a.step[j] = constant(0)
     for k in range(count - 1, -1, -1):
         add_multiple(work, negated(work[k]), f.table + k * n, k)
-        a.step[f.order[k]] = work[k]
-        if a.has_total:
-            taken = sub(taken, scaled(work[k], a.ratio[f.order[k]]))
-    for j in range(n if a.has_total else 0):
+        a.step[listed_at(size, f, k)] = work[k]
+    found[0] = endless
+
+
+cdef mask solve_step(ActiveSet* a) noexcept nogil:
+    """Turn `step` from minus the gradient into the Newton step, in which null members stay.
+
+    Where the lasso falls along a null vector, the step is that instead, and has no natural
+    length. Those lanes are returned.
+    """
+    cdef const Factor* f = &a.factor
+    cdef Py_ssize_t j, k
+    cdef num taken = constant(0)
+    cdef mask endless = no_lanes()
+    if has_few(a):
+        with_up_to_8(<int>a.n, solve_listed, a, &endless)
+    else:
+        solve_listed(0, a, &endless)
+    if not a.has_total:
+        return endless
+    for k in range(f.count - 1, -1, -1):
+        taken = sub(taken, scaled(a.step[f.order[k]], a.ratio[f.order[k]]))
+    for j in range(a.n):
         a.step[j] = chosen(is_eliminated(a, j), taken, a.step[j])
     return endless

@@ -1,6 +1,7 @@
 # The entry point for one large problem, which _solvers/lapack/working_set.py sets up.
 
 include "../num.pxi"
+include "../sizes.pxi"
 include "all.pxi"
 
 

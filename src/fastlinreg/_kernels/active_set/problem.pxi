@@ -121,6 +121,16 @@ cdef void take_gram(ActiveSet* a) noexcept nogil:
         a.norm[j] = a.moved_norm[j] = square_root(rounded(a.gram[j * a.n + j]))
 
 
+cdef inline bint has_few(const ActiveSet* a) noexcept nogil:
+    """Whether the work on matrices is unrolled (sizes.pxi). Such functions take a `size`, which is
+    n or else 0. The factor then lists all coefficients in order, members or not."""
+    return LANES > 1 and not DOUBLE_DOUBLE and 0 < a.n <= MAX_SMALL
+
+
+cdef inline Py_ssize_t listed_at(int size, const Factor* f, Py_ssize_t k) noexcept nogil:
+    return k if size else f.order[k]
+
+
 cdef inline double doubt_margin() noexcept nogil:
     """The root of the most amplification that may pass: an error moves a gradient by so much."""
     return 2e11 if DOUBLE_DOUBLE else 1e3
@@ -278,18 +288,34 @@ cdef mask close_gap(ActiveSet* a) noexcept nogil:
     return within
 
 
+cdef inline void find_plain_descent(int size, ActiveSet* a) noexcept nogil:
+    cdef Py_ssize_t j, n = size or a.n
+    cdef vec terms = a.y_norm, rounding = a.rounding
+    cdef num held[MAX_SMALL]
+    cdef num* sums = &held[0] if size else a.descent
+    for j in range(n):
+        sums[j] = a.cross[j]
+        terms = fused(absolute(rounded(a.coef[j])), a.moved_norm[j], terms)
+    for j in range(size):
+        add_multiple(sums, negated(a.coef[j]), a.gram + j * n, n)
+    for j in range(size):
+        a.descent[j] = sums[j]
+    if not size:
+        subtract_rows(sums, n, a.coef, a.gram, n, n)
+    a.size = terms
+    for j in range(n):
+        a.tolerance[j] = rounding * fused(a.moved_norm[j], terms, rounded(a.lasso[j]))
+
+
 cdef void find_descent(ActiveSet* a) noexcept nogil:
     cdef Py_ssize_t j
-    cdef vec size = a.y_norm, own = splat(0), shared_lasso = splat(0)
+    cdef vec own = splat(0), shared_lasso = splat(0)
     cdef num left = constant(0)
     cdef mask here
-    for j in range(a.n):
-        a.descent[j] = a.cross[j]
-        size = fused(absolute(rounded(a.coef[j])), a.moved_norm[j], size)
-    subtract_rows(a.descent, a.n, a.coef, a.gram, a.n, a.n)
-    a.size = size
-    for j in range(a.n):
-        a.tolerance[j] = a.rounding * fused(a.moved_norm[j], size, rounded(a.lasso[j]))
+    if has_few(a):
+        with_up_to_8(<int>a.n, find_plain_descent, a)
+    else:
+        find_plain_descent(0, a)
     if not a.has_total:
         return
     for j in range(a.n):

@@ -42,21 +42,39 @@ cdef inline vec want_doubtful(ActiveSet* a, vec margin) noexcept nogil:
     return excess
 
 
-cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
+cdef inline void sum_diagonal(int size, ActiveSet* a) noexcept nogil:
+    """That of the inverse, by place in the list. It goes to the factor's `work`."""
     cdef Factor* f = &a.factor
-    cdef Py_ssize_t i, j, k, n = a.n
-    cdef vec part, taken, eliminated_ridge = splat(0), shrinkage = splat(0)
-    cdef vec inflation = splat(0), n_free = splat(0)
-    cdef vec* diagonal = <vec*>f.work
-    cdef mask singular = no_lanes()
-    for j in range(n):
-        a.inverse_diagonal[j] = diagonal[j] = splat(0)
-        eliminated_ridge = choose(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
-    invert_rows(a, f.count)
-    for k in range(f.count):
+    cdef Py_ssize_t i, k, n = size or a.n
+    cdef vec held[MAX_SMALL]
+    cdef vec* diagonal = &held[0] if size else <vec*>f.work
+    cdef vec part
+    if size:
+        invert_few(size, f)
+    for k in range(size or f.count):
+        diagonal[k] = splat(0)
         for i in range(k + 1):
             part = rounded(f.inverse[k * n + i])
             diagonal[i] = fused(part * part, rounded(f.reciprocal[k]), diagonal[i])
+    copy_vectors(<vec*>f.work, diagonal, size)
+
+
+cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
+    cdef Factor* f = &a.factor
+    cdef Py_ssize_t i, j, k, n = a.n
+    cdef vec taken, eliminated_ridge = splat(0), shrinkage = splat(0)
+    cdef vec inflation = splat(0), n_free = splat(0)
+    cdef const vec* diagonal = <vec*>f.work
+    cdef mask singular = no_lanes()
+    for j in range(n):
+        a.inverse_diagonal[j] = splat(0)
+        eliminated_ridge = choose(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
+    if has_few(a):
+        with_up_to_8(<int>n, sum_diagonal, a)
+    else:
+        invert_rows(a, f.count)
+        sum_diagonal(0, a)
+    for k in range(f.count):
         if a.has_total:
             taken = splat(0)
             for i in range(k + 1):

@@ -4,7 +4,7 @@ from fastlinreg._kernels.model cimport ModelView
 
 include "../double_double.pxi"
 include "../num.pxi"
-include "../lanes/sizes.pxi"
+include "../sizes.pxi"
 include "unchecked_steps.pxi"
 include "quadratics.pxi"
 include "runs.pxi"

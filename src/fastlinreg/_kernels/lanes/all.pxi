@@ -1,13 +1,13 @@
 # The kernels of the normal equation, written on `num` and built in both precisions.
 
 include "../num.pxi"
+include "../sizes.pxi"
 include "../active_set/all.pxi"
 include "block.pxi"
 include "gather.pxi"
 include "pack.pxi"
 include "gram.pxi"
 include "summary.pxi"
-include "sizes.pxi"
 include "reduce.pxi"
 include "solve.pxi"
 include "change_basis.pxi"

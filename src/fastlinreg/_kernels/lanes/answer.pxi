@@ -35,6 +35,7 @@ ctypedef fused stored:
 ctypedef struct Answer:
     const OutputView* output
     bint extras  # the output keeps more than parameters, errors and statistics
+    bint squares  # the cells of the residual norm and the errors are left squared; float64 only
     Py_ssize_t n_cells  # for each target
     Py_ssize_t at_negligible, at_local, at_origin, at_null_test, at_root
     vec* cells
@@ -61,6 +62,7 @@ cdef int make_answer(
         raise ValueError("the output was made for another model")
     answer.output = output
     answer.extras = output.local != NULL or output.score != NULL
+    answer.squares = False
     answer.at_negligible = CELL_PARAMS + 2 * k
     answer.at_local = answer.at_negligible + k
     answer.at_origin = answer.at_local + slots
@@ -250,6 +252,18 @@ cdef inline const mask* aliased_of(const Solver* solver, Py_ssize_t target) noex
     return solver.aliased
 
 
+cdef inline vec root_for(const Answer* answer, vec square) noexcept nogil:
+    return square if answer.squares else square_root(square)
+
+
+cdef inline void take_roots(vec* cells, Py_ssize_t n_params) noexcept nogil:
+    """Of the cells that were left as squares."""
+    cdef Py_ssize_t j
+    cells[CELL_RESID_NORM] = square_root(cells[CELL_RESID_NORM])
+    for j in range(CELL_PARAMS + n_params, CELL_PARAMS + 2 * n_params):
+        cells[j] = square_root(cells[j])
+
+
 cdef inline void fill_target(
     const Answer* answer, const Solver* solver, Py_ssize_t target, vec* sums
 ) noexcept nogil:
@@ -282,7 +296,7 @@ cdef inline void fill_target(
     cells[CELL_RESID_NORM] = choose(
         solved,
         (square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE
-         else square_root(rss)),
+         else root_for(answer, rss)),
         nan,
     )
     if not model.intercept:
@@ -345,7 +359,7 @@ cdef inline void fill_target(
         factor, nan,
     )
     for j in range(first, slots):
-        error = in_user_units(solver, square_root(variance[j] * factor), j, y_unit)
+        error = in_user_units(solver, root_for(answer, variance[j] * factor), j, y_unit)
         out[k + j - first] = (
             choose(aliased_of(solver, target)[j], nan, error) if DOUBLE_DOUBLE else error
         )
@@ -380,6 +394,8 @@ cdef inline void store_as(stored* out, vec values) noexcept nogil:
         store(out, values)
     elif stored is int64_t:
         store(out, bits_of_count(values))
+    elif stored is int8_t:
+        store_bytes(out, values)
     else:
         for lane in range(LANES):
             out[lane] = <stored>lanes_of(&values)[lane]

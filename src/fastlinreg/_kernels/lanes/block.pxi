@@ -5,6 +5,9 @@ from fastlinreg._kernels.rows cimport (
     read_remainders, row_at, stretch_at,
 )
 
+cdef extern from *:
+    bint unlikely(bint condition) noexcept nogil  # Cython's own macro
+
 cdef enum:
     BLOCK_ROWS = 64
     STRIDE = 65  # between columns; odd, so that they fall in different cache sets
@@ -19,9 +22,10 @@ ctypedef struct Lanes:
 
 ctypedef struct Ahead:  # the next block of X: a run for each lane, fetched during the arithmetic
     const char* at
-    Py_ssize_t gap  # between the runs
-    Py_ssize_t pace  # bytes that a run advances when its turn comes
-    unsigned int turn
+    const char* end  # of this run
+    Py_ssize_t pace  # bytes in a turn
+    Py_ssize_t length  # of a run
+    Py_ssize_t gap  # from the start of one to that of the next
 
 ctypedef struct Strand:  # a column that is the same for all lanes
     const char* values
@@ -99,17 +103,29 @@ cdef int make_block(
 
 cdef inline double turns_in_row(Py_ssize_t n_features, Py_ssize_t width) noexcept nogil:
     """How often look_ahead is called for each row, in packing and in cross_products."""
-    cdef Py_ssize_t bands = (width + NUM_TILE - 1) // NUM_TILE
-    return 2.0 * n_features / LANES + 0.5 * bands + triangle(bands)
+    cdef Py_ssize_t bands = (width + NUM_TILE - 1 - has_tall_band(width)) // NUM_TILE
+    return <double>LINES_IN_TURN * n_features / LANES + triangle(bands)
+
+
+cdef inline bint has_tall_band(Py_ssize_t width) noexcept nogil:
+    """Whether a last column joins the band before it. The sums of four just fit 16 registers, and
+    a lone column's would each wait for the last."""
+    return not DOUBLE_DOUBLE and NUM_TILE == 3 and width > 1 and width % NUM_TILE == 1
 
 
 cdef inline void look_ahead(Ahead* ahead) noexcept nogil:
-    """Prefetch one lane's next lines. Every stage calls this, so that the reads are spread out."""
+    """Prefetch the next lines. Every stage calls this, so that the reads are spread out."""
     cdef int line
     for line in range(LINES_IN_TURN):
-        prefetch(ahead.at + ahead.turn % LANES * ahead.gap + 64 * line)
-    ahead.turn += 1
-    ahead.at += ahead.pace if ahead.turn % LANES == 0 else 0
+        prefetch(ahead.at + 64 * line)
+    ahead.at += ahead.pace
+    if unlikely(ahead.at > ahead.end):
+        ahead.end += ahead.gap
+        ahead.at = ahead.end - ahead.length
+
+
+cdef inline Ahead nothing_ahead(const void* cached) noexcept nogil:
+    return Ahead(<const char*>cached, <const char*>cached, 0, 0, 0)
 
 
 cdef inline vec load_sized(const char* at, int size) noexcept nogil:

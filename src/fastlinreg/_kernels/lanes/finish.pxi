@@ -92,8 +92,12 @@ cdef inline int finish(
     """`recent` is NULL, or the same rows at half the half-life. `second_pass` may be NULL."""
     cdef const ModelView* model = f.model
     cdef Solver* solver = &f.solver
+    cdef Parts whole = Parts(&f.merged, NULL, splat(1))
     f.has_sums, f.lacks_rss = False, no_lanes()
     if is_small(&f.answer, model, ridge) and model.decays == (recent != NULL):
+        if rows.second and not recent:
+            merge_small(model, &f.merged, rows)
+            rows = &whole
         answer_small(&f.answer, model, rows, recent, NULL, 1, &f.accurate)
         return 0
     cdef const Summary* summary = merge_parts(f, &f.merged, rows)

@@ -3,6 +3,7 @@
 ctypedef struct Centring:  # for each column, its mean, and the sum of what that leaves
     vec* origin
     num* sums
+    vec reciprocal  # of the count of rows
 
 
 cdef inline void multiply_tile(
@@ -30,6 +31,16 @@ cdef inline void multiply_tile(
                 sums[i * NUM_TILE + j] = accumulate(left, right[j], sums[i * NUM_TILE + j])
 
 
+cdef inline void sum_band(const num* band, int height, Py_ssize_t count, num* out) noexcept nogil:
+    cdef Py_ssize_t pair  # of rows, so that half as many additions wait for the last
+    cdef int i
+    for i in range(height):
+        out[i] = band[i * STRIDE + count - 1] if count & 1 else constant(0)
+    for pair in range(count >> 1):
+        for i in range(height):
+            out[i] = add(out[i], add(band[i * STRIDE + 2 * pair], band[i * STRIDE + 2 * pair + 1]))
+
+
 cdef inline void centre_tile(
     num* band, int height, Py_ssize_t count, const Centring* centring,
     Py_ssize_t top, num* sums, Ahead* ahead,
@@ -39,23 +50,16 @@ cdef inline void centre_tile(
     Float64 and rows of weight 1 only.
     """
     cdef vec* origin = centring.origin + top  # read from memory, since registers run short
-    cdef vec means[NUM_TILE + 1]
     cdef num totals[NUM_TILE + 1]
     cdef num centred[NUM_TILE + 1]
     cdef bint has_room = height <= NUM_TILE  # in the registers, for the totals beside the sums
     cdef Py_ssize_t row
     cdef int i, j
+    sum_band(band, height, count, totals)
     for i in range(height):
-        means[i], totals[i] = splat(0), constant(0)
+        origin[i], totals[i] = rounded(totals[i]) * centring.reciprocal, constant(0)
         for j in range(i + 1):
             sums[i * NUM_TILE + j] = constant(0)
-    for row in range(count):
-        if row & 1:
-            look_ahead(ahead)
-        for i in range(height):
-            means[i] += rounded(band[i * STRIDE + row])
-    for i in range(height):
-        origin[i] = means[i] * splat(1.0 / count)
     for row in range(count):
         look_ahead(ahead)
         for i in range(height):
@@ -65,9 +69,8 @@ cdef inline void centre_tile(
                 totals[i] = add(totals[i], centred[i])
             for j in range(i + 1):
                 sums[i * NUM_TILE + j] = accumulate(centred[i], centred[j], sums[i * NUM_TILE + j])
-    for row in range(0 if has_room else count):
-        for i in range(height):
-            totals[i] = add(totals[i], band[i * STRIDE + row])
+    if not has_room:
+        sum_band(band, height, count, totals)
     for i in range(height):
         centring.sums[top + i] = totals[i]
 
@@ -108,8 +111,7 @@ cdef void cross_products(
     cdef Py_ssize_t top = 0, height
     while top < n_columns:
         height = n_columns - top
-        if not DOUBLE_DOUBLE and NUM_TILE == 3 and height == 4:
-            # These sums just fit 16 registers. A lone column's would each wait for the last.
+        if height == 4 and has_tall_band(4):
             multiply_band(columns, top, 4, count, gram, centring, &ahead)
             return
         if height >= NUM_TILE:

@@ -12,48 +12,54 @@ cdef inline Py_ssize_t distance_ahead(
     return LANES * gap_between(runs) if block.brief and LANES > 1 else n_bytes
 
 
+cdef inline void transpose_square(
+    const char** runs, Py_ssize_t first, int size, vec* out, const int32_t* places,
+    Py_ssize_t distance, Ahead* ahead,
+) noexcept nogil:
+    cdef vec square[LANES]
+    cdef Py_ssize_t to[LANES]  # all found before the first store, for which later loads may wait
+    cdef int lane
+    for lane in range(LANES):
+        to[lane] = places[first + lane] if ahead else (first + lane) * <Py_ssize_t>sizeof(vec)
+        square[lane] = load_sized(runs[lane] + first * size, size)
+        if not ahead:
+            prefetch(runs[lane] + first * size + distance)
+    for lane in range(LINES_IN_TURN if ahead else 0):
+        look_ahead(ahead)
+    transpose(square)
+    for lane in range(LANES):
+        (<vec*>(<char*>out + to[lane]))[0] = square[lane]
+
+
 cdef inline void transpose_runs(
     const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places,
     Py_ssize_t distance, Ahead* ahead,
 ) noexcept nogil:
     """Turn one contiguous run for each lane, of LANES elements or more, into vectors.
 
-    With `places`, take turns of `ahead`. Without, fetch what lies `distance` bytes further on.
+    With `ahead`, take its turns and use `places`. Without, fetch what lies `distance` bytes on.
     """
-    cdef vec square[LANES]
-    cdef const char* run[LANES]
-    cdef vec* to[LANES]  # all found before the first store, which later loads may have to wait for
+    cdef const char* own[LANES]
     cdef Py_ssize_t done = 0
     cdef int lane
     for lane in range(LANES):
-        run[lane] = runs[lane]
-    while done < count:
-        done = min(done, count - LANES)  # the last square overlaps the one before
-        for lane in range(LANES):
-            to[lane] = <vec*>(<char*>out + places[done + lane]) if places else out + done + lane
-            square[lane] = load_sized(run[lane] + done * size, size)
-            if not places:
-                prefetch(run[lane] + done * size + distance)
-        if places:
-            look_ahead(ahead)
-            look_ahead(ahead)
-        transpose(square)
-        for lane in range(LANES):
-            to[lane][0] = square[lane]
+        own[lane] = runs[lane]
+    while done + LANES <= count:
+        transpose_square(own, done, size, out, places, distance, ahead)
         done += LANES
+    if done < count:  # the last square overlaps the one before
+        transpose_square(own, count - LANES, size, out, places, distance, ahead)
 
 
 cdef inline void pack_direct(
-    const Block* block, const char** columns, Py_ssize_t stride, int size, vec* out
+    const Block* block, const char** at, Py_ssize_t stride, int size, vec* out
 ) noexcept nogil:
     """Pack one column of floats, which starts at its own address in each lane."""
-    cdef const char* at[LANES]
     cdef Py_ssize_t row, count = block.count
     cdef int lane
     cdef bint adjacent = True
-    for lane in range(LANES):
-        at[lane] = columns[lane] + block.first[lane] * stride
-        adjacent &= at[lane] == at[0] + lane * size
+    for lane in range(1, LANES):
+        adjacent = adjacent and at[lane] == at[0] + lane * size
     if adjacent:
         for row in range(count):
             out[row] = load_sized(at[0] + row * stride, size)
@@ -72,14 +78,14 @@ cdef inline bint find_floats(
     const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
     const Stretch** homes, const char** starts,
 ) noexcept nogil:
-    """Find where each lane's column would start. Tell whether vectors can load the block's rows."""
+    """Find where the block starts in each lane's column. Tell whether vectors can load it."""
     cdef const Stretch* home = source.stretches
     cdef bint found = block.readable and not block.rows.order
     cdef int lane
     for lane in range(LANES if found else 0):
         if source.first_stretch:
             home = homes[lane] = stretch_at(source, columns[lane], block.first[lane])
-            starts[lane] = home.values - home.start * home.stride
+            starts[lane] = home.values + (block.first[lane] - home.start) * home.stride
             if source.batch_of:
                 starts[lane] += offset_of(source.batch_of + columns[lane], lanes.batch[lane])
             found &= home.floats & (block.first[lane] + block.count <= home.stop)
@@ -90,6 +96,7 @@ cdef inline bint find_floats(
                 home.values
                 + offset_of(&source.batch, lanes.batch[lane])
                 + offset_of(&source.columns, columns[lane])
+                + block.first[lane] * home.stride
             )
     return found
 
@@ -167,9 +174,12 @@ cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
             + offset_of(&X.batch, lanes.batch[lane])
             + block.first[lane] * stretch.stride
         )
+    cdef Py_ssize_t length = block.count * stretch.stride, gap = gap_between(runs)
+    cdef const char* coming = runs[0] + distance_ahead(block, runs, length)
+    if gap == length:  # they are one run
+        length = gap = 2 * LANES * length
     cdef Ahead ahead = Ahead(
-        runs[0] + distance_ahead(block, runs, count * stretch.size), gap_between(runs),
-        <Py_ssize_t>(block.values_in_turn * stretch.size) + 1, 0,
+        coming, coming + length, <Py_ssize_t>(block.values_in_turn * stretch.size) + 1, length, gap
     )
     if stretch.size == 8:
         transpose_runs(runs, count, 8, block.values, block.places, 0, &ahead)
@@ -282,7 +292,7 @@ cdef void pack(
     cdef Py_ssize_t column
     cdef int lane
     block.count = count
-    block.ahead = Ahead(<const char*>block.values, 0, 0, 0)
+    block.ahead = nothing_ahead(block.values)
     block.readable = True
     block.brief = lanes.length[0] <= block.most_brief
     block.uniform = not (rows.weighted or rows.drop or rows.decay)

@@ -183,40 +183,48 @@ cdef void align_suffixes(
 
 cdef inline void write_along(
     stored* out, const vec* cells, const int32_t* places, Py_ssize_t k, const Py_ssize_t* entries,
-    Py_ssize_t count,
+    size_t step, bint roots,
 ) noexcept nogil:
-    """Store k cells from each of the first steps, from each lane's entry on."""
+    """Store k cells, or their roots, from each of LANES steps. `entries` are those of step 0."""
     cdef vec square[LANES]
-    cdef Py_ssize_t starts[LANES]
     cdef Py_ssize_t at
     cdef int lane
-    for lane in range(LANES):
-        starts[lane] = entries[lane] * k
-    for at in range(count // LANES * k):
+    out, places = out + step * k, places + step * k
+    for at in range(k):
         for lane in range(LANES):
             square[lane] = load(<const char*>cells + places[lane])
+            square[lane] = square_root(square[lane]) if roots else square[lane]
         transpose(square)
         for lane in range(LANES):
-            store_as(out + starts[lane], square[lane])
-            prefetch(out + 2 * BATCH * k + starts[lane])
+            store_as(out + entries[lane] * k, square[lane])
+        for lane in range(0 if (step * k + at * LANES) * sizeof(stored) % 64 else LANES):
+            prefetch(out + (entries[lane] + 2 * BATCH) * k)
         out, places = out + LANES, places + LANES
 
 
 cdef inline void write_neighbours(
-    const PlainWindows* plain, const OutputView* out, const Py_ssize_t* entries, Py_ssize_t count
+    Py_ssize_t k, const PlainWindows* plain, const OutputView* output, const Py_ssize_t* firsts,
+    Py_ssize_t count,
 ) noexcept nogil:
     """As write_target, for whole vectors of steps whose entries follow each other."""
+    cdef OutputView out = output[0]  # copies, which no store can touch
+    cdef Py_ssize_t entries[LANES]
     cdef const vec* cells = plain.cells
     cdef const int32_t* places = &plain.places[0]
-    cdef Py_ssize_t k = out.n_params
-    write_along(out.params, cells + CELL_PARAMS, places + BATCH, k, entries, count)
-    write_along(out.errors, cells + CELL_PARAMS + k, places + BATCH, k, entries, count)
-    write_along(out.resid_norm, cells + CELL_RESID_NORM, places, 1, entries, count)
-    write_along(out.unexplained, cells + CELL_UNEXPLAINED, places, 1, entries, count)
-    write_along(out.inflation, cells + CELL_INFLATION, places, 1, entries, count)
-    write_along(out.n_obs, cells + CELL_COUNT, places, 1, entries, count)
-    write_along(out.rank, cells + CELL_RANK, places, 1, entries, count)
-    write_along(out.status, cells + CELL_STATUS, places, 1, entries, count)
+    cdef Py_ssize_t at
+    for at in range(LANES):
+        entries[at] = firsts[at]
+    at = 0
+    while at < count:  # the roots are taken while the other cells are stored
+        write_along(out.errors, cells + CELL_PARAMS + k, places + BATCH, k, entries, at, True)
+        write_along(out.params, cells + CELL_PARAMS, places + BATCH, k, entries, at, False)
+        write_along(out.unexplained, cells + CELL_UNEXPLAINED, places, 1, entries, at, False)
+        write_along(out.inflation, cells + CELL_INFLATION, places, 1, entries, at, False)
+        write_along(out.resid_norm, cells + CELL_RESID_NORM, places, 1, entries, at, True)
+        write_along(out.n_obs, cells + CELL_COUNT, places, 1, entries, at, False)
+        write_along(out.rank, cells + CELL_RANK, places, 1, entries, at, False)
+        write_along(out.status, cells + CELL_STATUS, places, 1, entries, at, False)
+        at += LANES
 
 
 cdef void hand_out_batch(
@@ -237,7 +245,10 @@ cdef void hand_out_batch(
         left[lane] = min(count, max(at - step, 0))
         together, most = min(together, left[lane]), max(most, left[lane])
     together = 0 if rows.order or units.n_targets > 1 else together // LANES * LANES
-    write_neighbours(roller.plain, answer.output, firsts, together)
+    if answer.output.n_params == 2:
+        write_neighbours(2, roller.plain, answer.output, firsts, together)
+    else:
+        write_neighbours(answer.output.n_params, roller.plain, answer.output, firsts, together)
     for at in range(together, most):
         for lane in range(LANES):
             entries[lane] = (
@@ -245,6 +256,7 @@ cdef void hand_out_batch(
                 if at < left[lane] else -1
             )
         answer.cells = roller.plain.cells + at * answer.n_cells
+        take_roots(answer.cells, answer.output.n_params)
         write_target(&answer, NULL, 0, entries)
 
 
@@ -279,7 +291,8 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
         with_up_to_8(<int>model.n_terms, summarize_steps, plain, model, block, step, count)
         answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
         for at in range(count):
-            unsafe |= ~safe[at] & less(splat(step + at), lengths)
+            unsafe |= ~safe[at] & less(splat(0), lengths)
+            lengths -= splat(1)
         hand_out_batch(roller, units, step, count)
         step += count
     check_signals(timer, 8.0 * steps * block_cost(model) / BLOCK_ROWS)

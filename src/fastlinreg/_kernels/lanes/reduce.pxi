@@ -236,7 +236,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
     cdef num weight = constant(count), reciprocal
-    cdef Centring centring = Centring(s.origin, s.mean)
+    cdef Centring centring
     cdef vec present = splat(count)
     if model.ranges:
         clear_ranges(model, s)
@@ -267,6 +267,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
         centre_block(reducer, s.origin, s.mean, &reciprocal)
         cross_products(slot_of(reducer, 0), model.width, count, s.gram, NULL, block.ahead)
     else:
+        centring = Centring(s.origin, s.mean, rounded(reciprocal))
         cross_products(slot_of(reducer, 0), model.width, count, s.gram, &centring, block.ahead)
     if DOUBLE_DOUBLE or model.width > 12:
         take_means(model.width, s.mean, s.gram, reciprocal)

@@ -277,7 +277,7 @@ cdef void sum_meat(
             scratch[j * STRIDE + row] = mul(
                 residuals.orthonormal[j * STRIDE + row], widen(residuals.adjusted[row])
             )
-    cross_products(scratch, slots, count, residuals.meat, NULL, Ahead(NULL, 0, 0, 0))
+    cross_products(scratch, slots, count, residuals.meat, NULL, nothing_ahead(scratch))
     for j in range(triangle(slots)):
         sums[SUM_VARIANCES + slots + j] += rounded(residuals.meat[j])
 

@@ -1,5 +1,9 @@
 # Ordinary fits of a few features: merged, solved and checked in one unrolled step (sizes.pxi).
 
+cdef enum:
+    SMALL_MEMORY = 6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)  # vectors, for a summary and its solver
+
+
 cdef inline bint is_small(const Answer* answer, const ModelView* model, vec ridge) noexcept nogil:
     return (
         not DOUBLE_DOUBLE and 0 < model.n_terms <= MAX_SMALL and model.tile == 1
@@ -16,64 +20,103 @@ cdef inline void fix_constants(ModelView* model, int size, bint decays) noexcept
     model.errors, model.decays = CLASSICAL, decays
 
 
-cdef inline void answer_as(
-    int size, bint decays, const Answer* given, const ModelView* shared, const Parts* rows,
-    const Parts* recent_rows, const vec* cancellation, Py_ssize_t at, mask* safe,
+cdef inline void merge_as(
+    int size, bint decays, const ModelView* shared, vec* out, const Parts* parts
 ) noexcept nogil:
     cdef ModelView model = shared[0]
-    cdef Answer answer = given[0]
-    cdef Solver solver
+    cdef num gap[MAX_SMALL + 1]
     cdef Merger merger
-    cdef Summary a, b, merged, recent
-    cdef vec memory[6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
+    fix_constants(&model, size, decays)
+    merger.model, merger.gap = &model, gap
+    cdef Summary a = summary_at(&model, parts.first.count), merged = summary_at(&model, out)
+    cdef Summary b = summary_at(&model, parts.second.count)
+    merge_into(&merger, &merged, &a, &b, False, &parts.decay if decays else NULL)
+
+
+cdef void merge_small(
+    const ModelView* model, const Summary* out, const Parts* parts
+) noexcept nogil:
+    if not DOUBLE_DOUBLE:
+        with_up_to_8(<int>model.n_terms, merge_as, False, model, out.count, parts)
+
+
+cdef inline void solve_in(
+    vec* memory, Solver* solver, const ModelView* model, const vec* given
+) noexcept nogil:
+    """Solve a copy of the `given` summary, or else the one at the start of `memory`."""
+    cdef Summary source = summary_at(model, <vec*>given), own = summary_at(model, memory)
+    if not model.decays:
+        copy_moments(model, &own, &source)
+    lay_out_solver(solver, model, memory + summary_size(model))
+    solve_inline(solver, &own, False, splat(0), model.decays)
+
+
+cdef inline Answer answer_at(const Answer* given, Py_ssize_t at) noexcept nogil:
+    cdef Answer answer = given[0]
+    answer.extras, answer.squares = False, True
+    answer.cells += at * answer.n_cells
+    return answer
+
+
+cdef inline void answer_decayed(
+    int size, const Answer* given, const ModelView* shared, const Parts* rows,
+    const Parts* recent_rows, mask* safe,
+) noexcept nogil:
+    cdef ModelView model = shared[0]
+    cdef Answer answer = answer_at(given, 0)
+    cdef Solver solver
+    cdef vec memory[SMALL_MEMORY]
     cdef vec recent_memory[2 * (MAX_SMALL + 2) * (MAX_SMALL + 2)]
     cdef num scratch[2 * (MAX_SMALL + 1) * (MAX_SMALL + 1)]
     cdef vec sums[SUM_VARIANCES + MAX_SMALL + 1]
-    fix_constants(&model, size, decays)
-    answer.extras = False
-    answer.cells += at * answer.n_cells
-    a = summary_at(&model, rows.first.count + at * summary_size(&model))
-    merged = summary_at(&model, memory)
-    merger.model = &model
-    merger.gap = <num*>(memory + summary_size(&model))
-    lay_out_solver(&solver, &model, memory + summary_size(&model) + model.width)
-    if decays or rows.second:
-        b = summary_at(&model, rows.second.count + at * summary_size(&model))
-        merge_into(&merger, &merged, &a, &b, False, &rows.decay if decays else NULL)
-    else:
-        copy_moments(&model, &merged, &a)
-    solve_inline(&solver, &merged, False, splat(0), decays)
-    safe[at] = can_answer(&answer, &solver, cancellation[at] if cancellation else splat(1))
-    if decays:
-        a = summary_at(&model, recent_rows.first.count)
-        b = summary_at(&model, recent_rows.second.count)
-        recent = summary_at(&model, recent_memory)
-        merge_into(&merger, &recent, &a, &b, False, &recent_rows.decay)
-        sum_decayed(&solver, &recent, sums, False, scratch, 1)
-        safe[at] &= is_decay_accurate(&solver, &recent, sums)
-    fill_target(&answer, &solver, 0, &sums[0] if decays else NULL)
+    fix_constants(&model, size, True)
+    merge_as(size, True, shared, memory, rows)
+    solve_in(memory, &solver, &model, memory)
+    merge_as(size, True, shared, recent_memory, recent_rows)
+    cdef Summary recent = summary_at(&model, recent_memory)
+    sum_decayed(&solver, &recent, sums, False, scratch, 1)
+    fill_target(&answer, &solver, 0, sums)
+    take_roots(answer.cells, size + 1)
+    safe[0] = can_answer(&answer, &solver, splat(1)) & is_decay_accurate(&solver, &recent, sums)
+
+
+cdef inline mask answer_plain(
+    int size, const Answer* given, const ModelView* shared, const vec* summaries, Py_ssize_t at,
+    const vec* cancellation,
+) noexcept nogil:
+    cdef ModelView model = shared[0]
+    cdef Answer answer = answer_at(given, at)
+    cdef Solver solver
+    cdef vec memory[SMALL_MEMORY]
+    fix_constants(&model, size, False)
+    solve_in(memory, &solver, &model, summaries + at * summary_size(&model))
+    fill_target(&answer, &solver, 0, NULL)
+    if not cancellation:
+        take_roots(answer.cells, size + 1)
+    # The guards come last, to run beside those divisions and roots.
+    return can_answer(&answer, &solver, cancellation[at] if cancellation else splat(1))
 
 
 cdef inline void answer_each(
-    int size, const Answer* answer, const ModelView* model, const Parts* rows,
+    int size, const Answer* answer, const ModelView* model, const vec* summaries,
     const vec* cancellation, Py_ssize_t count, mask* safe,
 ) noexcept nogil:
     cdef Py_ssize_t at
     for at in range(count):  # gcc loses the constants if they are set outside the loop
-        answer_as(size, False, answer, model, rows, NULL, cancellation, at, safe)
+        safe[at] = answer_plain(size, answer, model, summaries, at, cancellation)
 
 
 cdef void answer_small(
     const Answer* answer, const ModelView* model, const Parts* rows, const Parts* recent,
     const vec* cancellation, Py_ssize_t count, mask* safe,
 ) noexcept nogil:
-    """As finish(), and tell which lanes are accurate. Without `recent`, take `count` summaries
-    that lie one after another, as their cells will. `cancellation` is NULL, or has each one's."""
+    """As finish(), and tell which lanes are accurate. Only with `recent` may `rows` have two parts.
+
+    With the `cancellation` of each, take `count` summaries that lie one after another, as their
+    cells will. The caller then takes the roots, for which the next summary would have to wait.
+    """
+    cdef int size = <int>model.n_terms
     if not DOUBLE_DOUBLE and recent:
-        with_up_to_8(
-            <int>model.n_terms, answer_as, True, answer, model, rows, recent, NULL, 0, safe
-        )
+        with_up_to_8(size, answer_decayed, answer, model, rows, recent, safe)
     elif not DOUBLE_DOUBLE:
-        with_up_to_8(
-            <int>model.n_terms, answer_each, answer, model, rows, cancellation, count, safe
-        )
+        with_up_to_8(size, answer_each, answer, model, rows.first.count, cancellation, count, safe)

@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 
 include "../double_double.pxi"
-include "../lanes/sizes.pxi"
+include "../sizes.pxi"
 include "fitted.pxi"
 include "tails.pxi"
 include "weights.pxi"

@@ -157,7 +157,7 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         sets = [long[part] for part in _parallel.slices(len(long), tasks.MAX_LANES)]
         long = long[:0]
         _parallel.run(fit_short, sets, job.spec.threads)
-    _parallel.run(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
+    _parallel.run_apart(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
     for wave in _parallel.slices(len(long), 64):
         with_fallback(
             precisions,

@@ -152,7 +152,7 @@ class _Windows:
         run_work = job.data.n_rows / max(runs.count, 1) * 2 * tasks.solve_work(job.width)
         sets = tasks.task_work(len(of_run) * run_work) / (run_work * tasks.MAX_LANES)
         cut = _parallel.slices(len(of_run), tasks.MAX_LANES * max(1, round(sets)))
-        return bytearray().join(_parallel.run(roll, cut, job.spec.threads))
+        return bytearray().join(_parallel.run_apart(roll, cut, job.spec.threads))
 
     def _measure_residuals(
         self, job: Job, output: Output, kernels: LaneKernels, spans: Spans

@@ -1,9 +1,11 @@
 # Where loops are so short that they cost more than their arithmetic, the same code is inlined
 # once for each size. It then unrolls, and works in registers.
 
+cdef enum:
+    MAX_SMALL = 8
+
 cdef extern from *:
     """
-    #define MAX_SMALL 8
     #define FLR_EXPAND(x) x
     #define FLR_CALL(size, function, ...) case size: function(size, __VA_ARGS__); break;
     #define FLR_CASE(...) FLR_EXPAND(FLR_CALL(__VA_ARGS__))
@@ -14,7 +16,6 @@ cdef extern from *:
     #define with_up_to_12(size, ...) \\
         switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) FLR_FOUR(8, __VA_ARGS__) }
     """
-    enum: MAX_SMALL
     # with_up_to_8(size, function, ...) is function(size, ...), with a size from 1 as a constant.
     void with_up_to_8(int size, ...) noexcept nogil
     void with_up_to_12(int size, ...) noexcept nogil
