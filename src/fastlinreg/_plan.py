@@ -134,6 +134,8 @@ def _quicker_in_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Prob
     repeats = (1 if apart else 2 * job.n_tiles - 1) * (10 if spec.degree > 1 else 1)
     takes_passes = spec.cov_type != "classical" or not spec.intercept  # which the lanes fuse
     any_length = _ANY_LENGTH_TERMS * (1 + takes_passes)
+    if spec.cov_type not in ("classical", "hc2", "hc3"):  # without leverages, LAPACK does less
+        any_length = _MAX_LANE_TERMS // 2
     if not (is_full and apart) and (repeats > 1 or n > any_length):
         most = 4e8 if is_full else 1e8 if n <= _MAX_LANE_TERMS // 2 else 0
         among &= (rows + n) * float(n * n * repeats) <= most

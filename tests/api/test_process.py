@@ -247,3 +247,9 @@ WORKLOADS = {
 @pytest.mark.parametrize(("setup", "call", "needed"), WORKLOADS.values(), ids=WORKLOADS)
 def test_memory_beyond_input_and_result(setup, call, needed):
     assert peak_growth(setup, f"flr.{call}, threads=2)") < needed + 35
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 32])
+def test_tasks_that_start_far_apart_return_in_order(count, threads):
+    assert _parallel.run_apart(str, range(count), threads) == list(map(str, range(count)))

@@ -284,3 +284,37 @@ def test_a_spike_that_is_the_origin_of_its_run(kernel, spike, column, weight):
     weights = None if weight == 1 else np.where(np.arange(2000) == 399, weight, 1)
     table = Table(rows[:, :1], rows[:, 1], weights)
     check_windows(table, [399, 400, 420, 438, 439, 440], {"window": window})
+
+
+@settings(max_examples=60)
+@given(
+    window=st.sampled_from([3, 4, 40, 300]),
+    noise=st.sampled_from([1, 3e-2, 1e-2, 1e-3, 1e-7, 0]),
+    offsets=st.tuples(*[st.sampled_from([0, 1e3, 3e3, 1e4, 1e5])] * 2),
+    units=st.tuples(*[st.sampled_from([1, 1, 1e-80, 1e-74, 1e74, 1e80])] * 2),
+    weight=st.sampled_from([None, None, 1e-52, 1e-49, 1e49]),
+    dtype=st.sampled_from([np.float64, np.float32]),
+)
+def test_straight_lines_on_both_sides_of_their_limits(
+    kernel, window, noise, offsets, units, weight, dtype
+):
+    """One feature has a closed form, for windows that are clearly easy."""
+    rng = np.random.default_rng(window)
+    x = rng.normal(size=2500)
+    y = x + noise * rng.normal(size=2500)
+    if dtype == np.float32:
+        units, x = (1, 1), x.astype(dtype)
+    X, y = (x[:, None] + offsets[0]) * units[0], (y + offsets[1]) * units[1]
+    weights = weight and weight * rng.uniform(0.5, 2, 2500)
+    check_windows(Table(X, y, weights), [1300, 1777, 2040], {"window": window})
+
+
+def test_a_hard_window_changes_no_bit_of_the_straight_lines_beside_it(kernel):
+    """It sends the runs in the other lanes from the closed form to the general solver."""
+    X, y = ordinary((20_000, 1))
+    clean = flr.fit_rolling(X, y, 50)
+    y[::1000] = np.nan
+    fit = quietly(flr.fit_rolling, X, y, 50, missing="drop")
+    untouched = np.arange(20_000) % 1000 >= 100
+    assert fit.ok[untouched].all()
+    assert_same_bits(fit[untouched], clean[untouched])

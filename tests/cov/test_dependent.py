@@ -387,3 +387,19 @@ def test_lagged_windows_saving_and_no_rows(kind, tmp_path):
     assert quietly(flr.fit, X[:0], y[:0], **none).status == flr.Status.TOO_FEW_ROWS
     assert flr.fit_groups(X[:0], y[:0], FIRM[:0], **none).stderr.shape == (0, 3)
     assert flr.fit_rolling(X[:0], y[:0], 3, **none).df_test.shape == (0,)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "hc1"])
+@pytest.mark.parametrize("targets", [1, 8], ids=["a block for each thread", "shared blocks"])
+def test_many_terms_agree_with_the_lanes_on_any_threads(kind, targets):
+    rng, m = np.random.default_rng(0), 5000
+    X, y = rng.normal(size=(m, 70)), rng.normal(size=(m, targets))
+    options = {"cov_type": kind}
+    if kind in KINDS:
+        options = each_row(lambda _: rng.integers(0, 2000, m), KINDS[kind])
+    with forced("lanes"):
+        expected = flr.fit(X, y, **options)
+    with forced("lapack"):
+        fit = flr.fit(X, y, **options)
+        assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
+    assert_allclose(fit.stderr, expected.stderr, rtol=1e-7)

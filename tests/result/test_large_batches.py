@@ -92,6 +92,19 @@ def test_predictions_of_one_target_in_every_layout(kernel, monkeypatch, view, in
         assert_like_the_general_evaluator(monkeypatch, fit, VIEWS[view](at), observed, **more)
 
 
+@pytest.mark.parametrize("width", [2, 63, 64, 150])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_predictions_and_residuals_of_a_single_fit(kernel, monkeypatch, width, offset):
+    X, y = ordinary((200, width))
+    X += offset
+    fit = flr.fit(X, y)
+    assert_like_the_general_evaluator(monkeypatch, fit, X, y)
+    assert_allclose(fit.residuals(X, y > 0), (y > 0) - fit.predict(X), atol=1e-12)
+    for rows, observed in [(X, y[:-1]), (X, y[:, None]), (np.stack([X, X]), y)]:
+        with pytest.raises(ValueError, match="y must have shape"):
+            fit.residuals(rows, observed)
+
+
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_intervals_in_extreme_units(kernel, unit):
     X, y = ordinary((3, 11, 2))
@@ -101,7 +114,7 @@ def test_intervals_in_extreme_units(kernel, unit):
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("shape", [(3, 5, 1), (3, 16, 3), (2, 19, 12), (2, 9, 21)])
+@pytest.mark.parametrize("shape", [(3, 5, 1), (3, 16, 3), (2, 19, 12), (2, 9, 21), (1, 19, 43)])
 def test_costs_survive_cancellation(kernel, view, intercept, shape):
     rng = np.random.default_rng(3)
     X = VIEWS[view](1e4 + rng.normal(size=shape))
@@ -132,6 +145,7 @@ def test_kernels_refuse_arrays_that_do_not_match(kernel):
         lambda: kernels.squared_residuals(x, y, params[:1], np.empty(2)),
         lambda: kernels.predict(x, None, None, params, solved, None, None, y[:1], None),
         lambda: kernels.predict(x, None, None, np.ones((2, 3)), solved, None, None, y, None),
+        lambda: kernels.sum_logs(y, np.array([0]), np.array([4]), np.empty((2, 1))),
         lambda: kernels.piecewise(np.ones((1, 1, 7)), np.zeros(3, np.int64), y[0], y[1]),
     ]:
         with pytest.raises(ValueError, match="do not match"):
@@ -166,3 +180,16 @@ def test_the_likelihood_of_many_weighted_problems(kernel, rows, odd):
     logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=1)
     expected = (logs - fit.n_obs * (np.log(2 * np.pi * fit.rss / fit.n_obs) + 1)) / 2
     assert_allclose(fit.loglik, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_likelihood_of_groups_that_cross_the_threads_shares(kernel, shuffled):
+    rng = np.random.default_rng(0)
+    keys = np.repeat(np.arange(6), [9, 131_064, 5, 300_000, 17, 3000])
+    keys = rng.permutation(keys) if shuffled else keys
+    weights = rng.lognormal(size=len(keys))
+    weights[::1000] *= rng.choice([0, 1e-30, 1e19], len(weights[::1000]))
+    fit = quietly(flr.fit_groups, *ordinary((len(keys), 1)), keys, weights=weights)
+    logs = np.bincount(keys, np.log(np.where(weights > 0, weights, 1)))
+    expected = (logs - fit.n_obs * (np.log(2 * np.pi * fit.rss / fit.n_obs) + 1)) / 2
+    assert_allclose(fit.loglik, expected, rtol=1e-11)

@@ -70,7 +70,7 @@ def cost(
     params = read_params(params, "params", rows.n_features, labels, spec)
     problems = (*rows.batch_shape, *rows.target_shape)
     try:
-        shape = np.broadcast_shapes(params.shape[:-1], problems)
+        shape = problems if params.ndim == 1 else np.broadcast_shapes(params.shape[:-1], problems)
     except ValueError:
         raise ValueError(
             f"params has shape {params.shape}, whose leading axes must broadcast against the "

@@ -11,15 +11,18 @@ from itertools import pairwise
 import numpy as np
 
 from .._core.typing import AnyArray, Floats
+from .._data.source.passes import float64_square
 from .._linalg import float64_product
 
 _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
-_NARROW = 512  # scores
+_NARROW = 64  # scores, or rows of them, past which a triangle repays its packing
 
 
-def products(scores: Floats) -> Floats:
+def products(scores: Floats, threads: int | None = 1) -> Floats:
     """scores.T @ scores. BLAS's threads would go on spinning beside ours, long after a few."""
-    return scores.T @ scores if scores.shape[1] > _NARROW else float64_product(scores.T, scores)
+    if min(scores.shape) > _NARROW:
+        return float64_square(scores, threads)
+    return float64_product(scores.T, scores)
 
 
 def window_sums(scores: Floats, lags: int) -> Floats:
@@ -38,7 +41,8 @@ def window_sums(scores: Floats, lags: int) -> Floats:
 class BartlettSum:
     """Takes the scores of one problem and target, block by block."""
 
-    def __init__(self, lags: int, width: int) -> None:
+    def __init__(self, lags: int, width: int, threads: int | None = 1) -> None:
+        self.threads = threads
         self.lags, self.n_periods, self._last = lags, 0, -np.inf
         self._total = np.zeros((width, width))
         self._recent = np.zeros((lags + 1, width))  # the last of these periods may go on
@@ -51,7 +55,7 @@ class BartlettSum:
         self._last = periods[-1]
         ends, height = (
             gaps.cumsum(),
-            max(_BLOCK_VALUES // (scores.shape[1] + 1), 4 * self.lags, 256),
+            max(_BLOCK_VALUES // (scores.shape[1] + 1), 4 * self.lags, 256, 4 * scores.shape[1]),
         )
         cuts = ends.searchsorted(np.arange(height, ends[-1], height)).tolist()
         for start, stop in pairwise([0, *cuts, len(gaps)]):
@@ -70,7 +74,7 @@ class BartlettSum:
 
     def _add(self, gaps: AnyArray, scores: Floats) -> None:
         if not self.lags and gaps.all():  # each row is a window by itself
-            self._total += products(self._recent) + products(scores[:-1])
+            self._total += products(self._recent) + products(scores[:-1], self.threads)
             self._recent = scores[-1:].copy()
             return
         places = self.lags + gaps.cumsum()
@@ -82,5 +86,5 @@ class BartlettSum:
         is_run = places[-1] - places[0] == len(places) - 1
         grid[slice(places[0], None) if is_run else places] += scores
         closed = window_sums(grid[:-1], self.lags)
-        self._total += products(closed)
+        self._total += products(closed, self.threads)
         self._recent = grid[-self.lags - 1 :].copy()

@@ -1,16 +1,16 @@
 """What needs each row's residual and leverage: leave-one-out scores and robust errors."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy import linalg
 
 from .. import _parallel
-from .._core.typing import Floats
+from .._core.typing import AnyArray, Floats
 from .._data.source.dense import Columns
 from .._data.source.design import Basis
-from .._data.source.passes import float64_square, residuals
+from .._data.source.passes import float64_square, in_waves, residuals
 from .._linalg import (
     DOUBLE_DOUBLE,
     FLOAT64,
@@ -25,6 +25,8 @@ from .._linalg import (
 )
 from .bartlett import BartlettSum
 
+Result = TypeVar("Result")
+_MOST_POOLED = 512  # terms times targets, up to which each thread takes blocks of its own
 _WELL_CONDITIONED = 1e-11  # the error of a solve
 _LEAST_SHARE = 1e-7  # of the terms of a variance, which then keeps 8 digits
 _CLEARLY_REGULAR = 1e6  # the trace of a meat's inverse, on a unit diagonal
@@ -39,10 +41,32 @@ class Factor(Protocol):
     def error(self) -> float: ...
 
 
-def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matrix]]:
+def _parts(basis: Basis, beside: int) -> list[slice]:
     height = 1024 if basis.width + beside <= 2048 else 256  # enough to share among the threads
-    for part in _parallel.slices(len(basis.rows), max(basis.height(beside), height)):
+    return _parallel.slices(len(basis.rows), max(basis.height(beside), height))
+
+
+def _blocks(basis: Basis, beside: int, parts: int) -> Iterator[tuple[slice, Matrix]]:
+    for part in _parts(basis, beside):
         yield part, basis.block(part, parts)
+
+
+def _with_residuals(
+    work: Callable[[slice, Matrix, Floats], Iterable[Result]],
+    basis: Basis,
+    targets: Columns,
+    slots: Floats,
+) -> Iterator[Iterable[Result]]:
+    """For each block in order, what ``work(part, block, residuals)`` yields for each target."""
+    threads, parts = basis.rows.threads, _parts(basis, basis.width + targets.count)
+
+    def of_part(part: slice) -> Iterable[Result]:
+        block = basis.block(part, DOUBLE_DOUBLE)
+        return work(part, block, residuals(block, part, targets, slots, threads)[0])
+
+    if targets.count * basis.width > _MOST_POOLED:
+        return map(of_part, parts)
+    return in_waves(lambda part: list(of_part(part)), parts, threads)
 
 
 def _operand(basis: Basis, matrix: Floats) -> Floats:
@@ -126,10 +150,14 @@ def robust_variances(
 def _meats(basis: Basis, targets: Columns, slots: Floats, hc_weight: Floats) -> Floats:
     """Each target's products of its scores, in the basis itself: a third of the arithmetic."""
     threads, meats = basis.rows.threads, np.zeros((targets.count, basis.width, basis.width))
-    for part, block in _blocks(basis, targets.count, DOUBLE_DOUBLE):
-        errors = residuals(block, part, targets, slots, threads)[0] * np.sqrt(hc_weight[part])
-        for meat, error in zip(meats, errors, strict=True):
-            meat += float64_square(block[0], threads, error)
+
+    def squares(part: slice, block: Matrix, errors: Floats) -> Iterator[Floats]:
+        for error in errors * np.sqrt(hc_weight[part]):
+            yield float64_square(block[0], threads, error)
+
+    for found in _with_residuals(squares, basis, targets, slots):
+        for meat, square in zip(meats, found, strict=True):
+            meat += square
     return meats
 
 
@@ -145,19 +173,23 @@ def dependent_roots(
     """Roots (t, rank, rank) of clustered or HAC errors, which go before the factor's root."""
     threads, parts, rank = basis.rows.threads, len(factor.root), factor.root.shape[1]
     to_orthonormal = _operand(basis, transposed(factor.root))
-    sums = [BartlettSum(lags, rank) for _ in range(targets.count)]
-    for part, block in _blocks(basis, basis.width + targets.count, DOUBLE_DOUBLE):
-        errors = residuals(block, part, targets, slots, threads)[0]
+    sums = [BartlettSum(lags, rank, threads) for _ in range(targets.count)]
+
+    def scores(part: slice, block: Matrix, errors: Floats) -> Iterator[tuple[AnyArray, Floats]]:
         periods = basis.rows.periods_of(part)
         firsts = np.flatnonzero(np.diff(periods, prepend=-1))
         if parts == FLOAT64 and not basis.sparse and len(firsts) * len(sums) < len(periods):
-            for total, error in zip(sums, errors, strict=True):  # summing first spares products
+            for error in errors:  # summing first spares products
                 cells = np.add.reduceat(block[0] * error[:, None], firsts)
-                total.add(periods[firsts], multiply(cells[None], to_orthonormal, threads)[0])
-            continue
+                yield periods[firsts], multiply(cells[None], to_orthonormal, threads)[0]
+            return
         design = multiply(block if basis.sparse else block[:parts], to_orthonormal, threads)[0]
-        for total, error in zip(sums, errors, strict=True):
-            total.add(periods, design * error[:, None])
+        for error in errors:
+            yield periods, design * error[:, None]
+
+    for found in _with_residuals(scores, basis, targets, slots):
+        for total, (periods, own) in zip(sums, found, strict=True):
+            total.add(periods, own)
     return _roots(np.array([total.meat() for total in sums]), threads)
 
 

@@ -239,9 +239,8 @@ class ResultKernels(Protocol):
     most_with_margins: int
     pieces_in_octave: int
     coefficients_in_piece: int
-    factors_in_product: int
 
-    def multiply_weights(self, weights: Floats, out: Floats) -> bool: ...
+    def sum_logs(self, weights: Floats, starts: Ints, stops: Ints, out: Floats) -> None: ...
     def predict(
         self,
         x: Floats,

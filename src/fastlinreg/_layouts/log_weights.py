@@ -52,8 +52,10 @@ def sum_log_weights(
     if data.batch_shape:  # each problem has an order of its own
         for at, start, stop in zip(*own, strict=True):
             sums[at] = logs(slice(at, at + 1), slice(start, stop)).sum(axis=1)
-    else:
+    elif drop or data.weights.n_columns > 1 or (own[1][1:] < own[2][:-1]).any():
         _add_ranges(sums, logs, own, _parallel.slices(n_positions, step), spec.threads)
+    else:
+        _add_groups(sums, data, order, own, _parallel.slices(n_positions, step), spec.threads)
     return sums.ravel()
 
 
@@ -63,8 +65,8 @@ def _logs(
     """If they are only to be ``summed`` over the rows, there may be fewer."""
     assert data.weights is not None
     rows: Pick = part if order is None else order[part]
-    if summed and not drop and (products := _products(data, some, rows)) is not None:
-        return np.log(products, out=products)[:, :, None]
+    if summed and not drop and data.weights.n_columns == 1 and data.n_problems * data.n_rows > _FEW:
+        return _summed(data, some, rows)[:, :, None]
     logs = data.weights.read(some, rows)
     if not 0 < logs.min(initial=1) <= logs.max(initial=1) < np.inf:
         logs[~((logs > 0) & (logs < np.inf))] = 1
@@ -78,18 +80,38 @@ def _logs(
     return np.where(np.isnan(data.y.read(some, rows)), 0.0, logs)
 
 
-def _products(data: Data, some: slice, rows: Pick) -> Floats | None:
-    """Of each few weights; None unless they are many, the same for all targets, and ordinary."""
+def _summed(data: Data, some: slice, rows: Pick, borders: Ints | None = None) -> Floats:
+    """(problems, ranges): the sums between `borders` (2, ranges), or else over all rows."""
     assert data.weights is not None
-    if data.weights.n_columns > 1 or data.n_problems * data.n_rows <= _FEW:
-        return None
-    values, kernels = in_place(data.weights), build_of("results")
-    if values is None:
+    if (values := in_place(data.weights)) is None or not isinstance(rows, slice):
         block = data.weights.read(some, rows)[:, :, 0]
     else:
         block = values.reshape(-1, data.n_rows)[some, rows]
-    products = np.empty((len(block), -(-block.shape[1] // kernels.factors_in_product)))
-    return products if kernels.multiply_weights(block, products) else None
+    starts, stops = np.array([[0], block.shape[1:]], np.int64) if borders is None else borders
+    sums = np.empty((len(block), len(starts)))
+    build_of("results").sum_logs(block, starts, stops, sums)
+    return sums
+
+
+def _add_groups(
+    sums: Floats,
+    data: Data,
+    order: RowIndex | None,
+    ranges: Ranges,
+    parts: list[slice],
+    threads: int | None,
+) -> None:
+    """Ranges that do not overlap need no logarithm for each row."""
+    problems, starts, stops = ranges
+
+    def of_part(part: slice) -> tuple[Ints, Floats]:
+        inside = slice(stops.searchsorted(part.start, "right"), starts.searchsorted(part.stop))
+        borders = np.array([starts[inside], stops[inside]], np.int64).clip(part.start, part.stop)
+        rows = part if order is None else order[part]
+        return problems[inside], _summed(data, ALL, rows, borders - part.start)
+
+    for some, found in _parallel.run(of_part, parts, threads):
+        sums[some] += found.T
 
 
 def _of_stack(logs: Logs, count: int, n_rows: int, step: int, threads: int | None) -> Floats:

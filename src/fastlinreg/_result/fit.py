@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.checks import read_count
 from .._core.typing import Floats
+from .._data.plain import is_plain
 from . import export, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
@@ -232,8 +233,8 @@ class Fit(Figures):
         >>> fit.predict([5])
         array([12.])
         """
-        is_plain = groups is absorb is data is None and unknown == "raise"
-        points = plain_points(self, X) if is_plain else None
+        is_simple = groups is absorb is data is None and unknown == "raise"
+        points = plain_points(self, X) if is_simple else None
         return prediction.predict(
             self, points or read_points(self, X, groups, absorb, unknown, data)
         )
@@ -273,7 +274,9 @@ class Fit(Figures):
         >>> fit.residuals([4], [10])
         array([0.3])
         """
-        points = read_points(self, X, groups, absorb, unknown, data)
+        is_simple = is_plain(y) and groups is absorb is data is None and unknown == "raise"
+        points = plain_points(self, X) if is_simple else None
+        points = points or read_points(self, X, groups, absorb, unknown, data)
         return Observed(self, points, y, data).residuals(self, points)
 
     def predict_interval(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.checks import read_choice
-from .._core.data import ALL, Array, in_place, is_long_integer, remainder_in, remainder_of
+from .._core.data import ALL, Array, Dense, in_place, is_long_integer, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
 from .._data.dates import refuse_other_kinds
@@ -264,7 +264,13 @@ def _item(column: Any, row: int) -> str:
 class Observed:
     """The y of ``residuals``: shaped like the predictions, or one for all of a stack."""
 
+    values: Dense
+    shape: tuple[int, ...]
+
     def __init__(self, fit: Figures, points: Points, y: Any, data: Any) -> None:
+        if is_plain(y) and y.shape == (points.n_rows,) == output_shape(fit, points):
+            self.values, self.shape = Array(y, 0), y.shape  # as below, but sooner
+            return
         y = _targets_in(fit, points) if y is None else _of_row(fit, points, y, "y")
         _refuse_reordered(fit, y, "y")
         self.values, self.shape = read_alone(y, data, "y", target_names(fit))
@@ -278,7 +284,8 @@ class Observed:
     def residuals(self, fit: Figures, points: Points) -> Floats:
         shape = output_shape(fit, points)
         if one_target.serves(fit, points) and (y := in_place(self.values)) is not None:
-            return one_target.evaluate(fit, points, np.broadcast_to(y, shape)).reshape(shape)
+            y = y if y.shape == shape else np.broadcast_to(y, shape)
+            return one_target.evaluate(fit, points, y).reshape(shape)
         return self._minus(*predict_in_parts(fit, points))
 
     def _minus(self, fitted: Floats, rest: Floats | None) -> Floats:

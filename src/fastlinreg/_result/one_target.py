@@ -35,17 +35,15 @@ def serves(fit: Figures, points: Points, spread: bool = False) -> bool:
     )
 
 
-def of_few_rows(fit: Figures, points: Points) -> Floats | None:
-    """The predictions of a single fit, where cutting the work would take most of the time."""
-    is_few = points.n_rows <= _FEW_ROWS and not (fit._axes.batch or points.batch_shape)
-    if not is_few or (X := in_place(points.design)) is None:
-        return None
-    own, out = fit._estimates, np.empty((1, points.n_rows))
+def _of_few_rows(fit: Figures, X: Floats, y: Floats | None) -> Floats:
+    """For a single fit, where cutting the work would take most of the time."""
+    own, out = fit._estimates, np.empty((1, 1, len(X)))
     params, solved = own.params if own.local is None else own.local, fit._solved.view(np.uint8)
+    y = None if y is None else y[None]
     _kernels.build_of("results").predict(
-        X[None], None, None, params, solved, own.origin, own.target_origin, out, None
+        X[None], y, None, params, solved, own.origin, own.target_origin, out[0], None
     )
-    return out.ravel()
+    return out
 
 
 def evaluate(
@@ -60,6 +58,10 @@ def evaluate(
     Groups and windows apply one problem to each row, so there each row is a problem.
     """
     own, design, n = fit._estimates, points.design, fit._terms.n_features
+    X = in_place(design)
+    is_few = points.n_rows <= _FEW_ROWS and not (fit._axes.batch or points.batch_shape or spread)
+    if is_few and X is not None:
+        return _of_few_rows(fit, X.reshape(-1, n), y)
     paired = fit._axes.layout != "stack"
     problems, rows = (
         (points.n_rows, 1) if paired else (math.prod(points.batch_shape), points.n_rows)
@@ -68,7 +70,6 @@ def evaluate(
     outputs = np.empty((2 if spread else 1, problems, rows))
     y, weights = (None if one is None else one.reshape(problems, rows) for one in (y, weights))
     params, solved = own.params if own.local is None else own.local, fit._solved.view(np.uint8)
-    X = in_place(design)
     if X is not None:
         X = X.reshape(-1, rows, n)
 

@@ -33,8 +33,6 @@ def output_shape(fit: Figures, points: Points) -> tuple[int, ...]:
 
 def predict(fit: Figures, points: Points) -> Floats:
     if one_target.serves(fit, points):
-        if (few := one_target.of_few_rows(fit, points)) is not None:
-            return few
         return one_target.evaluate(fit, points).reshape(output_shape(fit, points))
     evaluator = _Evaluator(fit, points)
     evaluator.run()

@@ -47,11 +47,11 @@ def warning_of(fit: Figures, exempt: Flags | Ints | None = None, advice: str = "
     """
     status = fit._estimates.status
     lines = edge_choices(fit) if fit._spec.has_candidates else []
-    if (count := np.count_nonzero(status)) and exempt is not None:
+    if (count := int(np.count_nonzero(status))) and exempt is not None:
         if exempt.dtype != np.bool_:
             starts = np.arange(0, len(status), len(status) // fit._spec.n_kept)
             exempt = starts[:, None] + exempt
-        count -= np.count_nonzero(status[exempt.ravel()])
+        count -= int(np.count_nonzero(status[exempt.ravel()]))
     if count:
         troubled = status != Status.OK.value
         if exempt is not None:

@@ -64,6 +64,8 @@ cdef inline void pack_direct(
         for row in range(count):
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
+            if not block.brief:  # what was fetched so has left the nearer caches since
+                prefetch(at[0] + (row + 8) * stride)
     elif stride == size and count >= LANES:
         transpose_runs(
             at, count, size, out, NULL, 2 * distance_ahead(block, at, count * size), NULL

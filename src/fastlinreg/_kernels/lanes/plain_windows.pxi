@@ -5,7 +5,7 @@
 # cancels is measured, and counts in the guards. Each stage takes a batch of steps.
 
 cdef enum:
-    BATCH = 16  # steps; a multiple of LANES that divides BLOCK_ROWS
+    BATCH = 32  # steps; a multiple of LANES that divides BLOCK_ROWS
 
 cdef enum:  # the sums of a set of rows
     SUMS_COUNT
@@ -198,7 +198,7 @@ cdef inline void write_along(
         for lane in range(LANES):
             store_as(out + entries[lane] * k, square[lane])
         for lane in range(0 if (step * k + at * LANES) * sizeof(stored) % 64 else LANES):
-            prefetch(out + (entries[lane] + 2 * BATCH) * k)
+            prefetch(out + (entries[lane] + BATCH) * k)
         out, places = out + LANES, places + LANES
 
 
@@ -272,7 +272,7 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
     cdef Py_ssize_t at, count, built, steps, step = 0
     cdef mask safe[BATCH]
     cdef mask unsafe = no_lanes()
-    cdef vec lengths
+    cdef vec lengths, left
     cdef int all_used = (1 << units.used) - 1
     start_from_core(plain, &roller.tracks[ROWS].prefix, model.width)
     built = point_at_suffixes(roller, lanes)
@@ -283,16 +283,22 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
     for at in range(LANES):
         lanes_of(&lengths)[at] = lanes.length[at]
     answer.cells = plain.cells
+    cdef bint is_clear = may_be_clear(model, plain.depth)
     while step < steps and lane_bits(unsafe) & all_used != all_used:
         if step % BLOCK_ROWS == 0:
             pack(block, lanes, step, min(steps - step, BLOCK_ROWS))
             find_origins(plain, block, False)
         count = min(steps - step, BATCH)
         with_up_to_8(<int>model.n_terms, summarize_steps, plain, model, block, step, count)
-        answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
-        for at in range(count):
-            unsafe |= ~safe[at] & less(splat(0), lengths)
-            lengths -= splat(1)
+        left = lengths - splat(step)
+        is_clear = is_clear and answer_lines(
+            &answer, model, plain.summaries, plain.cancellation, count, left
+        )
+        if not is_clear:
+            answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
+            for at in range(count):
+                unsafe |= ~safe[at] & less(splat(0), left)
+                left -= splat(1)
         hand_out_batch(roller, units, step, count)
         step += count
     check_signals(timer, 8.0 * steps * block_cost(model) / BLOCK_ROWS)

@@ -182,6 +182,12 @@ def project_targets(
         raise ValueError("the basis belongs to another model")
     if view.errors == HAC:
         make_panel_meat(&meats, slots, output.view.most_lags, arena)
+    # A regular design's map is a triangle, so each row starts with zeros.
+    cdef Py_ssize_t* zeros = <Py_ssize_t*>arena.take(k * sizeof(Py_ssize_t))
+    for j in range(k):
+        zeros[j] = 0
+        while zeros[j] < slots - 1 and maps[j, zeros[j]] == 0:
+            zeros[j] += 1
     cdef vec* cells = answer.cells
     cells[CELL_COUNT] = splat(n_obs)
     cells[CELL_RANK] = splat(rank)
@@ -238,7 +244,7 @@ def project_targets(
                 for j in range(slots if output.view.local else 0):
                     cells[answer.at_local + j] = map_row(&maps[k + j, 0], z, slots)
                 for j in range(k):
-                    part = map_row(&maps[j, 0], z, slots)
+                    part = map_row(&maps[j, zeros[j]], z + zeros[j], slots - zeros[j])
                     cells[CELL_PARAMS + j] = part + shift if view.intercept and j == 0 else part
                     cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
                     if view.errors == HAC and unit_errors[j] == unit_errors[j]:

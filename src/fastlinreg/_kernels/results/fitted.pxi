@@ -151,7 +151,20 @@ cdef inline double long_dot(
 ) noexcept nogil:
     """(x - origin) . coef, where the origin may be NULL."""
     cdef vec even = splat(0), odd = splat(0), values
+    cdef vec sums[4]  # independent, so that no addition waits for the last
     cdef Py_ssize_t j = 0
+    cdef int i
+    if stride == 8 and n >= 16 * LANES:
+        for i in range(4):
+            sums[i] = splat(0)
+        while j + 4 * LANES <= n:
+            for i in range(4):
+                if i * LANES % 8 == 0:
+                    prefetch(x + 8 * j + AHEAD)
+                values = load(x + 8 * j) - load(origin + j) if origin else load(x + 8 * j)
+                sums[i] = fused(values, load(coef + j), sums[i])
+                j += LANES
+        even, odd = sums[0] + sums[1], sums[2] + sums[3]
     while j + LANES <= n:
         prefetch(x + j * stride + (AHEAD if stride == 8 else 64))
         values = along(x + j * stride, stride, LANES)
@@ -257,13 +270,49 @@ def predict(
             predict_rows(x.shape[2], &job)
 
 
+cdef inline num add_product(num total, vec a, vec b) noexcept nogil:
+    """`total.lo` gathers what each step rounds away."""
+    cdef num product = two_product(widen(a), widen(b))
+    cdef num moved = two_sum(total.hi, product.hi)
+    return join(moved.hi, total.lo + (moved.lo + product.lo))
+
+
+cdef inline num add_long_rows(
+    num total, const Strided* x, Py_ssize_t problem, Py_ssize_t row, const double* coef,
+    Py_ssize_t n,
+) noexcept nogil:
+    """Add LANES contiguous rows times coef, each in its lane. `n` is a multiple of LANES."""
+    cdef num sums[LANES]
+    cdef vec hi[LANES]
+    cdef vec lo[LANES]
+    cdef Py_ssize_t j
+    cdef int lane
+    for lane in range(LANES):
+        sums[lane] = widen(splat(0))
+    for j in range(n // LANES):
+        prefetch(place(x, problem, row + LANES, 0) + 8 * LANES * LANES * j)
+        prefetch(place(x, problem, row + LANES, 0) + 8 * LANES * LANES * j + 64)
+        for lane in range(LANES):
+            sums[lane] = add_product(
+                sums[lane], load(place(x, problem, row + lane, 0) + 8 * LANES * j),
+                load(coef + LANES * j),
+            )
+    for lane in range(LANES):
+        hi[lane], lo[lane] = sums[lane].hi, sums[lane].lo
+    transpose(hi)
+    transpose(lo)
+    for lane in range(LANES):
+        total = add_product(join(total.hi, total.lo + lo[lane]), hi[lane], splat(1))
+    return total
+
+
 cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
     cdef Pass job = given[0]
     cdef Py_ssize_t problem, row, count
     cdef const double* params
-    cdef vec squares, residual, low
-    cdef num total, product
-    cdef Py_ssize_t j
+    cdef vec squares, residual
+    cdef num total
+    cdef Py_ssize_t j, done
     for problem in range(job.problems):
         params, squares, row = job.params + problem * (n + job.constant), splat(0), 0
         while row < job.rows:
@@ -272,16 +321,16 @@ cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
             total = two_sum(
                 -down(&job.y, problem, row, 0, count), splat(params[0] if job.constant else 0)
             )
-            low = total.lo
-            for j in range(n):
+            done = 0
+            if n > 2 * MOST_FEATURES and job.x.column == 8 and count == LANES:
+                done = n - n % LANES
+                total = add_long_rows(total, &job.x, problem, row, params + job.constant, done)
+            for j in range(done, n):
                 prefetch(place(&job.x, problem, row, 0) + AHEAD + 8 * LANES * j)
-                product = two_product(
-                    widen(down(&job.x, problem, row, j, count)),
-                    widen(splat(params[job.constant + j])),
+                total = add_product(
+                    total, down(&job.x, problem, row, j, count), splat(params[job.constant + j])
                 )
-                total = two_sum(total.hi, product.hi)
-                low = low + (total.lo + product.lo)
-            residual = total.hi + low
+            residual = total.hi + total.lo
             if count < LANES:
                 residual = load_first(&residual, count, 8)
             squares = fused(residual, residual, squares)

@@ -1,25 +1,36 @@
 # The likelihood needs the sum of the weights' logarithms. A product costs far less than those.
 
+from libc.math cimport log
+
 cdef enum:
     FACTORS = 16  # in a product, which then stays in range
 
-factors_in_product = FACTORS
 
-
-def multiply_weights(const double[:, :] weights, double[:, ::1] out):
-    """Write the product of each few rows. Tell whether all weights are of ordinary size."""
-    cdef Py_ssize_t m = weights.shape[1], problem, group, row
-    cdef double weight, product
-    cdef bint ordinary = True
-    require(out.shape[0] == weights.shape[0] and out.shape[1] == (m + FACTORS - 1) // FACTORS)
+def sum_logs(
+    const double[:, :] weights, const int64_t[::1] starts, const int64_t[::1] stops,
+    double[:, ::1] out,
+):
+    """For each problem and range of rows, sum the logarithms of the positive, finite weights."""
+    cdef Py_ssize_t problem, at, row, first, last
+    cdef double weight, product, total
+    cdef bint ordinary
+    require(out.shape[0] == weights.shape[0] and out.shape[1] == starts.shape[0] == stops.shape[0])
+    for at in range(starts.shape[0]):
+        require(0 <= starts[at] and stops[at] <= weights.shape[1])
     with nogil:
         for problem in range(weights.shape[0]):
-            for group in range(out.shape[1]):
-                product = 1
-                for row in range(group * FACTORS, min(m, (group + 1) * FACTORS)):
-                    weight = weights[problem, row]
-                    product *= weight
-                    if not 1e-18 < weight < 1e18:
-                        ordinary = False
-                out[problem, group] = product
-    return ordinary
+            for at in range(starts.shape[0]):
+                total, first = 0, starts[at]
+                while first < stops[at]:
+                    last, product, ordinary = min(first + FACTORS, stops[at]), 1, True
+                    for row in range(first, last):
+                        weight = weights[problem, row]
+                        product *= weight
+                        if not 1e-18 < weight < 1e18:
+                            ordinary = False
+                    total += log(product) if ordinary else 0
+                    for row in range(last if ordinary else first, last):
+                        weight = weights[problem, row]
+                        total += log(weight) if 0 < weight < INFINITY else 0
+                    first = last
+                out[problem, at] = total

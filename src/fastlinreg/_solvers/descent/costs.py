@@ -88,6 +88,11 @@ def _fill_directly(spec: Spec, data: Data, params: AnyArray, costs: Floats) -> b
     if costs.shape != data.batch_shape or not (rows and n and suits_row_by_row(data.X)):
         return False
     X, y, flat = X.reshape(-1, rows, n), y.reshape(-1, rows), costs.reshape(-1)
+    if len(flat) == 1 and rows * n <= _SHORT:  # cutting the work would take most of the time
+        kernels.squared_residuals(X, y, np.ascontiguousarray(params, float).reshape(1, -1), flat)
+        rss = float(flat[0])
+        flat[0] = rss / (2 * rows)
+        return _LEAST_RSS < rss < math.inf
     each = np.broadcast_to(params, (*costs.shape, params.shape[-1])).reshape(len(flat), -1)
     stretches = _parallel.slices(rows, min(_SHORT, 2 * _BLOCK_VALUES // (n + 1) + 8))
     sums = flat[None] if len(stretches) == 1 else np.empty((len(stretches), len(flat)))

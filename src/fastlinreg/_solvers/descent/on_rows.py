@@ -62,8 +62,6 @@ class RowObjective:
             targets, point * self._to_coef, self.units.intercept
         )
         grad *= self._to_coef
-        if self.units.penalty is not None:
-            grad += self.units.penalty[0] * point
         return grad, square
 
     def gradient(self, point: Floats) -> Floats:
@@ -71,16 +69,20 @@ class RowObjective:
 
     def _at(self, point: Floats) -> tuple[Floats, float]:
         if self._last is None or not np.array_equal(point, self._last[0]):
-            self._last = point.copy(), *self._pass(point, self._targets)
+            grad, square = self._pass(point, self._targets)
+            if self.units.penalty is not None:
+                grad += self.units.penalty[0] * point
+            self._last = point.copy(), grad, square
         return self._last[1:]
 
     def hessian_times(self, direction: Floats) -> tuple[Floats, float]:
         """The Hessian times a direction, and the curvature: 0 if rounding could explain it."""
         product, square = self._pass(direction, self._zeros)
-        if square <= ((self.noise * direction) ** 2).sum():
-            square = 0.0
-        curvature = square + self._penalty(direction)
-        return product, curvature
+        if self.units.penalty is None:
+            return product, 0.0 if square <= ((self.noise * direction) ** 2).sum() else square
+        pull = self.units.penalty[0] * direction
+        product += pull
+        return product, square + float(np.einsum("j,j", pull, direction))
 
     def _penalty(self, point: Floats) -> float:
         return float(np.sum(self.units.penalties(ONLY, point[None])))
@@ -241,7 +243,8 @@ class RowObjective:
         def hessian_times(direction: Floats) -> tuple[Floats, float]:
             product, curvature = self.hessian_times(direction)
             if curvature > 0:
-                self.flattest = min(self.flattest, curvature / (direction * direction).sum())
+                length = np.einsum("j,j", direction, direction)
+                self.flattest = min(self.flattest, curvature / length)
             return product, curvature
 
         kernels = build_of("descent")

@@ -125,7 +125,7 @@ class SparseRows:
         """Only columns that are stored in full may have an origin."""
         is_whole = isinstance(rows.index, range) and len(rows) == X.matrix.shape[0]
         matrix = X.matrix if is_whole else X.matrix[rows.pick(ALL)]
-        self.matrix, self.threads = matrix, rows.threads
+        self.matrix, self.threads = matrix, _parallel.thread_count(rows.threads)
         if origin is not None:
             self.matrix = matrix.astype(np.float64)
             self.matrix.data -= origin[matrix.indices]

@@ -136,4 +136,5 @@ class Sample:
         grad, mean, square = self.rows.gradient_pass(
             self.weights, targets, self.centre, coef, level
         )
-        return grad - self.correction * mean, square
+        grad -= self.correction * mean
+        return grad, square

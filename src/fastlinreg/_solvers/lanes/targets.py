@@ -177,7 +177,7 @@ def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
     present = np.flatnonzero(weights)
     columns = _padded(n_columns, len(X))
     with np.errstate(all="ignore"):
-        origin = weights[present] @ X[present] / weights.sum()
+        origin = np.einsum("i,ij", weights[present], X[present]) / weights.sum()
         columns[0] = 1
         columns[1 : n + 1, present] = (X[present] - origin).T
         for i in range(0 if complete else n):

@@ -12,7 +12,7 @@ from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov import sandwich
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
-from ..._linalg import FLOAT64, row_sums, squared_norms
+from ..._linalg import FLOAT64, multiply, row_sums, squared_norms
 from ..._spec import Spec
 from ..penalty import choose
 from . import spectral
@@ -239,6 +239,12 @@ class _Model:
                 params**2 <= np.outer(noise, self._raw_variances)
             )
 
+    def _each_times(self, stack: Floats, right: Floats) -> Floats:
+        """stack @ right, on our threads: those of BLAS would go on spinning beside them."""
+        rows = stack.reshape(1, len(stack) * stack.shape[1], len(right))
+        product = multiply(rows, right[None], self.equations.threads)
+        return product.reshape(*stack.shape[:2], right.shape[1])
+
     def _add_errors(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
         kind, n_rows = self.spec.cov_type, len(self.basis.rows)
         with_roots = self.writer.estimates.root is not None
@@ -250,11 +256,9 @@ class _Model:
         elif (lags := self.writer.estimates.lags) is not None:
             own = int(lags[self.writer.first + targets.numbers[0]])
             middles = sandwich.dependent_roots(self.basis, self.factor, targets, slots, own)
-            variances = np.array(
-                [np.square(one @ self._raw_root[0]).sum(axis=0) for one in middles]
-            )
+            variances = np.square(self._each_times(middles, self._raw_root[0])).sum(axis=1)
             if with_roots:
-                outcome.root = middles @ self._local_root
+                outcome.root = self._each_times(middles, self._local_root)
         else:
             if kind in ("hc0", "hc1"):
                 hc_weight = np.full(n_rows, n_rows / self.df if kind == "hc1" else 1.0)
@@ -266,6 +270,6 @@ class _Model:
                 self.basis, self.factor, targets, slots, hc_weight, self._raw_root, with_roots
             )
             if roots is not None and hc_weight.all():
-                outcome.root = roots @ self._local_root
+                outcome.root = self._each_times(roots, self._local_root)
         outcome.stderr = np.full(outcome.slots.shape[1:], np.nan)
         outcome.stderr[:, ~self.undetermined] = np.sqrt(variances)

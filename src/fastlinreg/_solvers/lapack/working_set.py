@@ -158,7 +158,7 @@ class _Target:
         self.sum_weights = np.ldexp(1.0, -to_slots.clip(-1000, 1000))
         self.y = target.block(ALL, DOUBLE_DOUBLE)
         self.roots = shared.rows.roots(ALL, FLOAT64)[0]
-        self.y_sum = float(self.roots @ self.y[0, :, 0]) * self.design.constant
+        self.y_sum = float(np.einsum("i,i", self.roots, self.y[0, :, 0])) * self.design.constant
         self.tss = max(float(np.square(self.y[0]).sum()) - self.y_sum**2 / shared.weight, 0.0)
         (self.products,) = shared.products(self.y[0].T)
         self.rest = np.clip(0.0, self.lower, self.upper)
