@@ -3,9 +3,11 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from checks import ordinary, quietly
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import stdtr
 
 import fastlinreg as flr
@@ -105,6 +107,12 @@ def test_predictions_and_residuals_of_a_single_fit(kernel, monkeypatch, width, o
             fit.residuals(rows, observed)
 
 
+def test_the_residual_of_one_row_takes_any_scalar():
+    fit = flr.fit("y ~ x", data=pd.DataFrame({"x": [1.0, 2, 3, 4], "y": [1.0, 3, 2, 5]}))
+    for y in (3, np.float64(3), np.array(3.0), np.array([3.0])):
+        assert_allclose(fit.residuals({"x": 2.0}, y), [0.8])
+
+
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_intervals_in_extreme_units(kernel, unit):
     X, y = ordinary((3, 11, 2))
@@ -125,6 +133,22 @@ def test_costs_survive_cancellation(kernel, view, intercept, shape):
     residuals = (exact(A) * exact(params)[:, None]).sum(axis=2) - exact(y)
     expected = ((residuals**2).sum(axis=1) / (2 * shape[1])).astype(float)
     assert_allclose(flr.cost(X, y, params, intercept=intercept), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("width", [3, 300])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("y_unit", "unit"), [(0, 1), (0, 1e-100), (1e-200, 1), (1e-100, 1e100)])
+def test_costs_at_parameters_that_dwarf_y(width, intercept, y_unit, unit):
+    X, y = ordinary((40, width))
+    y, params = y * y_unit, np.linspace(1, 2, width + intercept) * unit
+    expected = np.square(X @ params[intercept:] + params[0] * intercept - y).mean() / 2
+    found = [
+        flr.cost(X, y, params, intercept=intercept),
+        flr.cost(X, y, params, intercept=intercept, weights=np.ones(40)),
+        flr.cost(sparse.csr_array(X), y, params, intercept=intercept),
+        *flr.cost(X, y, [params, params], intercept=intercept),
+    ]
+    assert_allclose(found, expected, rtol=1e-12)
 
 
 def test_costs_of_a_stack_with_a_gap(kernel):

@@ -194,6 +194,22 @@ def test_a_total_with_no_target_is_the_portfolio_of_least_variance(kernel):
     assert np.isnan(fit.r2)
 
 
+@pytest.mark.parametrize("name", ["alone", "stack", "working set"])
+@pytest.mark.parametrize("unit", [1e12, 1e15, 1e24])
+def test_a_coefficient_that_the_total_cannot_see_still_fits(kernel, name, unit):
+    X, noise = ordinary((20, 3))
+    y = 3 * X[:, 0] + noise
+    check(EVERYWHERE[name], X * [unit, 1, 1 / unit], y, bounds=(0, 1), total=1)
+
+
+@pytest.mark.parametrize("name", ["alone", "working set"])
+def test_a_total_is_never_shared_out_by_penalties_past_the_range(kernel, name):
+    X, y = ordinary((20, 3))
+    check(EVERYWHERE[name], X * [1e-80, 1, 1e-50], y, ridge=1.0, total=1)
+    fit = EVERYWHERE[name].fit(X * [1e-135, 1, 1e-50], y, ridge=1.0, total=1)
+    assert fit.status == flr.Status.NOT_CONVERGED
+
+
 def test_bounds_that_just_reach_the_total_pin_every_coefficient():
     fit = flr.fit(*ordinary((60, 49)), bounds=(0, 1 / 49), total=1)
     assert fit.ok

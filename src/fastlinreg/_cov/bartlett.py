@@ -15,7 +15,7 @@ from .._data.source.passes import float64_square
 from .._linalg import float64_product
 
 _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
-_NARROW = 64  # scores, or rows of them, past which a triangle repays its packing
+_NARROW = 64  # a triangle repays its packing with more scores than this, and more rows
 
 
 def products(scores: Floats, threads: int | None = 1) -> Floats:

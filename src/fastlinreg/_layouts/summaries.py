@@ -35,13 +35,17 @@ from .job import Job, model_of
 _DEFAULT = Spec()
 
 
+def _place_of_weight(width: int) -> int:
+    return 3 + 4 * width
+
+
 def record_size(width: int) -> int:
-    return 3 + 4 * width + 2 * (1 + width + width * (width + 1) // 2)
+    return _place_of_weight(width) + 2 * (1 + width + width * (width + 1) // 2)
 
 
 def weight_and_mean(records: Floats, width: int) -> Floats:
     """Their high halves."""
-    return records[:, 3 + 4 * width : 4 + 5 * width]
+    return records[:, _place_of_weight(width) :][:, : 1 + width]
 
 
 @dataclass(slots=True)
@@ -80,7 +84,7 @@ class Summaries:
         return self.records[:, 3 + field * self.width : 3 + (field + 1) * self.width]
 
     def _double_double(self, start: int, stop: int | None) -> Floats:
-        halves = self.records[:, 3 + 4 * self.width :]
+        halves = self.records[:, _place_of_weight(self.width) :]
         return halves.reshape(len(self), 2, halves.shape[1] // 2)[:, :, start:stop]
 
     @property

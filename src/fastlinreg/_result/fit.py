@@ -274,8 +274,8 @@ class Fit(Figures):
         >>> fit.residuals([4], [10])
         array([0.3])
         """
-        is_simple = is_plain(y) and groups is absorb is data is None and unknown == "raise"
-        points = plain_points(self, X) if is_simple else None
+        is_simple = groups is absorb is data is None and unknown == "raise"
+        points = plain_points(self, X) if is_simple and is_plain(y) and y.ndim == 1 else None
         points = points or read_points(self, X, groups, absorb, unknown, data)
         return Observed(self, points, y, data).residuals(self, points)
 

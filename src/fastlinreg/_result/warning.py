@@ -43,7 +43,7 @@ def warn(text: str) -> None:
 def warning_of(fit: Figures, exempt: Flags | Ints | None = None, advice: str = "") -> str:
     """Of the entries that are neither OK nor ``exempt``, and of choices at the edge of a list.
 
-    ``exempt`` is a flag for each entry, or the numbers of some in each candidate of a path.
+    ``exempt`` is a flag for each entry, or indexes within one candidate, which apply to all.
     """
     status = fit._estimates.status
     lines = edge_choices(fit) if fit._spec.has_candidates else []

@@ -1,6 +1,6 @@
 # Newton steps on the free coefficients. The factor is kept between steps, and made again only
 # from the first place in its list that has changed. Newcomers join at the end, so coefficients
-# that stay free gather at the front.
+# that stay free gather at the front. With few coefficients (has_few), it is made again whole.
 
 cdef enum:
     FACTOR_PANEL = 64  # columns that are finished together, while they are in the cache

@@ -122,8 +122,8 @@ cdef void take_gram(ActiveSet* a) noexcept nogil:
 
 
 cdef inline bint has_few(const ActiveSet* a) noexcept nogil:
-    """Whether the work on matrices is unrolled (sizes.pxi). Such functions take a `size`, which is
-    n or else 0. The factor then lists all coefficients in order, members or not."""
+    """Whether the work on matrices is unrolled (sizes.pxi). The factor then lists all coefficients
+    in order, members or not. A function that serves both cases takes a `size`: n, or else 0."""
     return LANES > 1 and not DOUBLE_DOUBLE and 0 < a.n <= MAX_SMALL
 
 

@@ -104,8 +104,11 @@ cdef inline void snap_to_ends(ActiveSet* a, vec reference) noexcept nogil:
     error = smaller(error, reference * splat(MAX_SNAP))
     for j in range(a.n):
         near = keep(less(splat(0), a.moved_norm[j]), error / a.moved_norm[j])
-        if a.has_total:
-            near = splat(4 * FLOAT64_EPS) * a.summed / a.weights[j]
+        if a.has_total:  # in very large units, what the sum cannot see may still carry the fit
+            near = smaller(
+                reference * splat(MAX_SNAP) / a.norm[j],
+                splat(4 * FLOAT64_EPS) * a.summed / a.weights[j],
+            )
         low = at_most(exceeds_by(a.coef[j], a.floor[j]), near)
         high = at_most(-near, exceeds_by(a.coef[j], a.ceiling[j]))
         a.coef[j] = chosen(
@@ -148,6 +151,13 @@ cdef int verify(ActiveSet* a, mask lanes) except -1 nogil:
     )
     if a.has_total:
         a.verified &= close_gap(a)
+    for j in range(a.n if a.has_total else 0):
+        # Penalties share out a total by their ratios, which one that was cut off has lost.
+        a.verified &= less(larger(a.ridge[j], rounded(a.lasso[j])), splat(MAX_PENALTY))
+        # The sum's rounding falls on one coefficient.
+        a.verified &= ~is_eliminated(a, j) | at_most(
+            a.rounding * a.summed / a.weights[j] * a.norm[j], reference * splat(MAX_SNAP)
+        )
     a.tied = no_lanes()
     if not DOUBLE_DOUBLE:
         a.verified &= ~a.singular

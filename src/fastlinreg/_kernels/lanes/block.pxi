@@ -109,7 +109,7 @@ cdef inline double turns_in_row(Py_ssize_t n_features, Py_ssize_t width) noexcep
 
 cdef inline bint has_tall_band(Py_ssize_t width) noexcept nogil:
     """Whether a last column joins the band before it. The sums of four just fit 16 registers, and
-    a lone column's would each wait for the last."""
+    the additions of a lone column would each wait for the last."""
     return not DOUBLE_DOUBLE and NUM_TILE == 3 and width > 1 and width % NUM_TILE == 1
 
 

@@ -64,7 +64,7 @@ cdef inline void pack_direct(
         for row in range(count):
             out[row] = load_sized(at[0] + row * stride, size)
             prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
-            if not block.brief:  # what was fetched so has left the nearer caches since
+            if not block.brief:  # a long problem has pushed its lines out of the nearer caches
                 prefetch(at[0] + (row + 8) * stride)
     elif stride == size and count >= LANES:
         transpose_runs(

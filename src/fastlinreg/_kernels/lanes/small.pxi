@@ -112,8 +112,9 @@ cdef void answer_small(
 ) noexcept nogil:
     """As finish(), and tell which lanes are accurate. Only with `recent` may `rows` have two parts.
 
-    With the `cancellation` of each, take `count` summaries that lie one after another, as their
-    cells will. The caller then takes the roots, for which the next summary would have to wait.
+    `cancellation` is NULL for one summary. Else it has that of each of `count` summaries, which lie
+    one after another as their cells will, and the caller must take_roots(): here, the next summary
+    would wait for them.
     """
     cdef int size = <int>model.n_terms
     if not DOUBLE_DOUBLE and recent:

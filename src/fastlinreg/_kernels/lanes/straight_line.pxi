@@ -4,10 +4,13 @@
 
 cdef extern from *:
     """
+    /* is_accurate_after() wants cancellation^2 * depth under 256 * MAX_INFLATION^2. */
     #define CLEAR_CANCELLATION (MAX_INFLATION / 15)
-    #define CLEAR_DEPTH (200 * 256.0) /* of merges, under the 15 * 15 * 256 that this leaves */
+    #define CLEAR_DEPTH (200 * 256.0)
     #define CLEAR_RSS (4 * MIN_FLOAT64_RSS * CLEAR_CANCELLATION) /* as a share of TSS */
-    #define CLEAR_SHARE 1e-7 /* of a sum of squares, that is centred */
+    /* A centred sum of squares over the uncentred one. The guard for dates, the strictest of those
+       on a distance from zero, wants 1e-8. */
+    #define CLEAR_SHARE 1e-7
     #define CLEAR_NOISE 1e-12 /* the most noise_share, which lets float32 pass */
     """
     const double CLEAR_CANCELLATION, CLEAR_DEPTH, CLEAR_RSS, CLEAR_SHARE, CLEAR_NOISE
@@ -22,7 +25,10 @@ cdef inline bint may_be_clear(const ModelView* model, vec depth) noexcept nogil:
 
 
 cdef inline mask answer_line(const Summary* s, vec least_rows, vec* cells) noexcept nogil:
-    """Return the lanes where the cells stand. `least_rows` is 3 or more."""
+    """Fill the cells, with the errors and the residual norm still squared. Return the clear lanes.
+
+    `least_rows` is 3 or more.
+    """
     cdef vec xx = centred_squares(s, 0), xy = rounded(s.gram[1]), yy = centred_squares(s, 1)
     cdef vec weight = rounded(s.weight[0]), x_mean = rounded(s.mean[0])
     cdef vec reciprocal = splat(1) / xx

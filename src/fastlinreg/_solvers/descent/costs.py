@@ -114,11 +114,14 @@ def _fill_directly(spec: Spec, data: Data, params: AnyArray, costs: Floats) -> b
 
 def _row_costs(sample: Sample, spec: Spec, params: Floats) -> Floats:
     units, costs = Standardisation(sample.moments, spec), np.empty(len(params))
-    targets = (sample.y_centred if spec.intercept else sample.y) / units.y[0]
+    moments, y = sample.moments, sample.y_centred if spec.intercept else sample.y
     for at, row in enumerate(params):
-        level = units.to_points(row[None])[1][0]
-        square = sample.gradient_pass(targets, row[spec.intercept :] / units.y[0], spec.intercept)[
-            1
-        ]
-        costs[at] = (square + level * level) / 2 * units.cost[0]
-    return costs
+        coef, level = row[spec.intercept :], 0.0
+        if spec.intercept:
+            level = row[0] + np.einsum("j,j", coef, moments.mean[0]) - moments.y_mean[0]
+        # The residuals are as large as their largest term, which may dwarf y.
+        sizes = np.abs(coef * units.column[0] * ~units.flat[0])
+        unit = sizes.max(initial=max(units.y[0], abs(level)))
+        square = sample.gradient_pass(y / unit, coef / unit, spec.intercept)[1]
+        costs[at] = (square + (level / unit) ** 2) / 2 * unit * unit
+    return costs * (moments.weight / moments.n_obs)

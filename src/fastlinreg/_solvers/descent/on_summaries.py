@@ -171,11 +171,16 @@ class SummaryObjective:
 def summary_costs(summaries: Summaries, spec: Spec, problems: Ints, params: Floats) -> Floats:
     """J at each row of params, for its problem among summaries in the raw basis."""
     scale = summaries.scale[problems]
-    y_scale = scale[:, -1]
     vectors = np.full((len(params), summaries.width), -1.0)
-    vectors[:, :-1] = params[:, spec.intercept :] / scale[:, :-1] * y_scale[:, None]
-    constants = params[:, 0] * y_scale if spec.intercept else np.zeros(len(params))
-    variance, mean = _residual_moments(summaries, problems, vectors, constants)
+    vectors[:, :-1] = params[:, spec.intercept :]
+    vectors /= scale
+    constants = params[:, 0] if spec.intercept else np.zeros(len(params))
+    # The residuals are as large as their largest term, which may dwarf y, or y may be all zeros.
+    size = np.maximum(np.abs(vectors).max(axis=1), np.abs(constants))
+    unit = np.ldexp(0.5, np.frexp(size)[1])
+    variance, mean = _residual_moments(
+        summaries, problems, vectors / unit[:, None], constants / unit
+    )
     mean_weight = summaries.weight[:, 0] / summaries.weight_scale / summaries.count
-    costs: Floats = (variance + mean * mean) / y_scale / y_scale * mean_weight[problems] / 2
+    costs: Floats = (variance + mean * mean) * unit * unit * mean_weight[problems] / 2
     return costs
