@@ -237,6 +237,24 @@ def test_long_problems_need_no_sort(kernel, kind):
     assert fit.df_test == 298
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("share_missing", [0, 0.01])
+def test_keys_that_lie_far_apart_are_as_their_ranks(kind, share_missing):
+    rng, m = np.random.default_rng(0), 150_000
+    X, y = rng.normal(size=(m, 2)), rng.normal(size=m)
+
+    def fit(step, low):
+        own = np.random.default_rng(1)
+
+        def keys(_):
+            values = own.integers(0, 9000, m) * step + low
+            return np.ma.array(values, mask=own.random(m) < share_missing)
+
+        return flr.fit(X, y, missing="drop", **each_row(keys, KINDS[kind]))
+
+    assert_same_bits(fit(13, -(2**40)), fit(1, 0))
+
+
 @pytest.fixture(scope="module")
 def petersen():
     """Mitchell Petersen's simulated panel of firms and years, which statsmodels installs."""

@@ -467,10 +467,11 @@ def test_any_texts_are_grouped_as_in_python(kind, texts):
     count=st.sampled_from([1, 31, 32, 33, 1000, 3_000_000]),
     length=st.sampled_from([0, 1, 257, 200_000]),
     seed=st.integers(0, 9),
+    low=st.sampled_from([np.int32(0), np.int64(-(2**63)), np.int64(-5), np.int64(2**62)]),
 )
-def test_compacted_codes_are_ranks(count, length, seed):
-    codes = np.random.default_rng(seed).integers(count, size=length).astype(np.int32)
+def test_compacted_codes_are_ranks(count, length, seed, low):
+    codes = np.random.default_rng(seed).integers(count, size=length).astype(low.dtype) + low
     distinct, expected = np.unique(codes, return_inverse=True)
-    ranks, found = compacted(codes, count, 2)
+    ranks, found = compacted(np.array_split(codes, 3), range(low, int(low) + count), 2)
     assert found == len(distinct)
     assert_array_equal(ranks, expected)

@@ -22,6 +22,10 @@ ctypedef fused integer:
     uint32_t
     uint64_t
 
+ctypedef fused long_integer:
+    int32_t
+    int64_t
+
 cdef enum:
     AHEAD = 24  # rows between a prefetch and its use
     STREAM_AHEAD = 256  # the same for keys, which are read in order
@@ -104,13 +108,13 @@ def translate(const integer[:] codes, const int32_t[::1] table, int32_t[::1] out
             out[row] = table[at] if at < size else -1
 
 
-def mark_codes(const int32_t[::1] codes, uint32_t[::1] bits):
-    """Set the bit of each code that has one. So small a table stays in the cache."""
-    cdef uint32_t code
+def mark_codes(const long_integer[::1] codes, int64_t low, uint32_t[::1] bits):
+    """Set the bit of each code, from `low`, that has one. So small a table stays in the cache."""
+    cdef uint64_t code
     cdef Py_ssize_t row
     with nogil:
         for row in range(codes.shape[0]):
-            code = codes[row]
+            code = <uint64_t>codes[row] - <uint64_t>low
             if code >> 5 < <size_t>bits.shape[0]:
                 bits[code >> 5] |= (<uint32_t>1) << (code & 31)
 
@@ -135,23 +139,25 @@ def rank_table(const uint32_t[::1] bits):
     return table, count
 
 
-def rank_codes(const int32_t[::1] codes, const uint32_t[:, ::1] table, int32_t[::1] out):
+def rank_codes(
+    const long_integer[::1] codes, int64_t low, const uint32_t[:, ::1] table, int32_t[::1] out
+):
     """Set out to each code's rank among the marked ones."""
     if out.shape[0] != codes.shape[0] or table.shape[1] != 2 or not table.shape[0]:
         raise ValueError("codes, table and out do not belong together")
-    cdef uint32_t code
+    cdef uint64_t code
     cdef size_t size = table.shape[0]
     cdef const uint32_t* words = &table[0, 0]
     cdef uint32_t reached[RANKED]  # the bits up to a code's own
     cdef Py_ssize_t first = 0, count, i
-    cdef const int32_t* some
+    cdef const long_integer* some
     cdef int32_t* ranks
     with nogil:
         while first < codes.shape[0]:
             count = min(codes.shape[0] - first, <Py_ssize_t>RANKED)
             some, ranks = &codes[first], &out[first]
             for i in range(count):
-                code = some[i]
+                code = <uint64_t>some[i] - <uint64_t>low
                 if code >> 5 >= size:
                     raise ValueError("a code lies outside the table")
                 reached[i] = words[2 * <size_t>(code >> 5)] << (~code & 31)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.grouping import Dependence, Groups
 from .._core.typing import AnyArray, Ints, RowIndex
-from .._data.keys.sorting import compacted, sort_integers
+from .._data.keys.sorting import compacted, is_sparse_span, sort_integers
 from .rows import RowLayout
 from .tasks import LONGEST_PIECE
 
@@ -52,8 +52,8 @@ class KeyedRows:
         """With a period for each value of one or two keys. The first's lie over ``gap`` apart."""
         if self.scatter and len(keys) == 1 and len(keys[0]) > LONGEST_PIECE:
             own, count = keys[0], int(keys[0].max()) + 1
-            if 8 * count > len(own):
-                own, count = compacted(own, count, self.threads)
+            if is_sparse_span(count, len(own)):
+                own, count = compacted([own], range(count), self.threads)
             if 4 * count <= len(own):  # else the table would rival the data
                 return RowLayout(
                     self.data, Groups(np.array([0, len(own)]), self.rows, own, True, count)
@@ -74,7 +74,7 @@ class KeyedRows:
     def _rank_times(self, time: RowIndex) -> None:
         """A lag is a step among the problem's own times."""
         if self.owners is None:
-            self.time, count = compacted(time, int(time.max(initial=0)) + 1, self.threads)
+            self.time, count = compacted([time], range(time.max(initial=0) + 1), self.threads)
             self.n_times = np.array([count])
             return
         order, (times,) = self._sorted([time])

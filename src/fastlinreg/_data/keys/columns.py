@@ -15,7 +15,17 @@ from ..arrays import as_array
 from ..buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of, refuse_old_polars
 from ..frames import Frame, Series
 from .objects import narrow, object_array, rank_objects
-from .sorting import Piece, cut, dense_range, hash_texts, hash_values, is_plain_integer, rank_values
+from .sorting import (
+    Piece,
+    compacted,
+    cut,
+    dense_range,
+    hash_texts,
+    hash_values,
+    is_plain_integer,
+    is_sparse_span,
+    rank_values,
+)
 
 
 class Origin(NamedTuple):
@@ -56,7 +66,7 @@ class KeyColumn:
 
     def encode(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
         """Return new codes, -1 where missing, and ascending levels, of which some may not occur."""
-        codes, levels = self._encode(threads)
+        codes, levels = self._encode(threads, may_skip=False)
         if isinstance(levels, range):
             low = self.arrays[0].dtype.type(levels.start)
             levels = np.arange(len(levels)).astype(low.dtype, copy=False)
@@ -65,14 +75,19 @@ class KeyColumn:
 
     def codes(self, threads: int | None) -> RowIndex:
         """The same, without the time to list the levels."""
-        return self._encode(threads)[0]
+        return self._encode(threads, may_skip=True)[0]
 
-    def _encode(self, threads: int | None) -> tuple[RowIndex, AnyArray | range]:
+    def _encode(self, threads: int | None, may_skip: bool) -> tuple[RowIndex, AnyArray | range]:
+        """If it ``may_skip`` the integers that do not occur, the levels are of no use."""
         arrays = self.arrays
         if self.levels is not None:
             return arrays[0].astype(np.int32), self.levels
         levels: AnyArray | range
-        if is_plain_integer(arrays) and (span := dense_range(arrays, threads)):
+        span = dense_range(arrays, threads) if is_plain_integer(arrays) else None
+        is_int64 = all(values.dtype == np.int64 for values in arrays)
+        if span and may_skip and is_int64 and is_sparse_span(len(span), len(self)):
+            codes, levels = compacted(arrays, span, threads)[0], span
+        elif span:
             codes, low = np.empty(len(self), np.int32), arrays[0].dtype.type(span.start)
 
             def subtract(piece: Piece) -> None:

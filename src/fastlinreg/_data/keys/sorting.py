@@ -230,22 +230,29 @@ def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
     return ranks, levels
 
 
-def compacted(codes: RowIndex, count: int, threads: int | None) -> tuple[RowIndex, int]:
-    """Renumber codes from 0 to count as ranks among those that occur, and count those."""
-    shares, ranks = cut([codes], threads, least=count // 8), np.empty(len(codes), np.int32)
-    bits = np.zeros((len(shares), count // 32 + 1), np.uint32)
+def compacted(chunks: list[AnyArray], span: range, threads: int | None) -> tuple[RowIndex, int]:
+    """Renumber int32 or int64 in this span as ranks among those that occur, and count those."""
+    shares = cut(chunks, threads, least=len(span) // 8)
+    ranks = np.empty(sum(map(len, chunks)), np.int32)
+    bits = np.zeros((len(shares), len(span) // 32 + 1), np.uint32)
 
     def mark(at: int) -> None:
         for piece in shares[at]:
-            grouping.mark_codes(np.ascontiguousarray(piece.values), bits[at])
+            grouping.mark_codes(np.ascontiguousarray(piece.values), span.start, bits[at])
 
     def rank(piece: Piece) -> None:
-        grouping.rank_codes(np.ascontiguousarray(piece.values), table, ranks[piece.rows])
+        values = np.ascontiguousarray(piece.values)
+        grouping.rank_codes(values, span.start, table, ranks[piece.rows])
 
     run(mark, range(len(shares)), threads)
     table, n_used = grouping.rank_table(np.bitwise_or.reduce(bits))
     run(rank, [piece for share in shares for piece in share], threads)
     return ranks, n_used
+
+
+def is_sparse_span(count: int, n_rows: int) -> bool:
+    """Whether codes up to this count may lie so far apart that tables repay ``compacted``."""
+    return 8 * count > n_rows > _LEAST_SHARE
 
 
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:

@@ -292,6 +292,8 @@ cdef int add_residual_sums(
     cdef num* residual = residuals.residual
     cdef vec* sums
     cdef vec total
+    cdef double usual_pace = reducer.block.values_in_turn
+    reducer.block.values_in_turn = 8 * LINES_IN_TURN  # only packing and centring fetch ahead here
     memset(residuals.sums, 0, model.tile * residuals.n_sums * sizeof(vec))
     while done < length:
         count = min(length - done, BLOCK_ROWS)
@@ -324,6 +326,7 @@ cdef int add_residual_sums(
                 sum_meat(residuals, slots, sums, count, reducer.slots)
         done += count
         check_signals(timer, 3 * block_cost(model))
+    reducer.block.values_in_turn = usual_pace
     for target in range(model.tile if residuals.bartlett else 0):
         end_bartlett(residuals.bartlett + target, reducer.block.rows, lanes)
         sums = residuals.sums + target * residuals.n_sums

@@ -113,22 +113,22 @@ def _add_scattered(
 
     @np.errstate(all="ignore")
     def merged(part: slice) -> tuple[AnyArray, Floats]:
-        """The periods in use, and each target's scores in all."""
+        """Whether each period is in use, and each target's scores in all."""
         table = first[:, part]
         for other in others:
             table += other[:, part]
-        return np.flatnonzero(table[0, :, 0]), table[:, :, 1 : slots + 1]
+        return table[0, :, 0] != 0, table[:, :, 1 : slots + 1]
 
     def squared(part: slice) -> tuple[int, list[Floats]]:
         used, scores = merged(part)
-        return len(used), [products(own) for own in scores]
+        return int(np.count_nonzero(used)), [products(own) for own in scores]
 
     parts = _parallel.slices(n_periods, 2**13)
     if meats[0].lags:
         found = _parallel.run(merged, parts, job.spec.threads)
         for part, (used, scores) in zip(parts, found, strict=True):
             for meat, own in zip(meats, scores, strict=True):
-                meat.add(used + part.start, own[used])
+                meat.add(np.flatnonzero(used) + part.start, own[used])
         return
     for count, totals in _parallel.run(squared, parts, job.spec.threads):
         for meat, total in zip(meats, totals, strict=True):
