@@ -169,7 +169,8 @@ def test_kernels_refuse_arrays_that_do_not_match(kernel):
         lambda: kernels.squared_residuals(x, y, params[:1], np.empty(2)),
         lambda: kernels.predict(x, None, None, params, solved, None, None, y[:1], None),
         lambda: kernels.predict(x, None, None, np.ones((2, 3)), solved, None, None, y, None),
-        lambda: kernels.sum_logs(y, np.array([0]), np.array([4]), np.empty((2, 1))),
+        lambda: kernels.sum_logs(y, None, np.array([0]), np.array([4]), np.empty((2, 1))),
+        lambda: kernels.sum_logs(y, np.int32([3]), np.array([0]), np.array([1]), np.empty((2, 1))),
         lambda: kernels.piecewise(np.ones((1, 1, 7)), np.zeros(3, np.int64), y[0], y[1]),
     ]:
         with pytest.raises(ValueError, match="do not match"):

@@ -11,7 +11,6 @@ from itertools import pairwise
 import numpy as np
 
 from .._core.typing import AnyArray, Floats
-from .._data.source.passes import float64_square
 from .._linalg import float64_product
 
 _BLOCK_VALUES = 2**15  # so that a block's windows are summed in the cache
@@ -21,6 +20,8 @@ _NARROW = 64  # a triangle repays its packing with more scores than this, and mo
 def products(scores: Floats, threads: int | None = 1) -> Floats:
     """scores.T @ scores. BLAS's threads would go on spinning beside ours, long after a few."""
     if min(scores.shape) > _NARROW:
+        from .._data.source.passes import float64_square  # it loads SciPy, which is slow
+
         return float64_square(scores, threads)
     return float64_product(scores.T, scores)
 

@@ -240,7 +240,9 @@ class ResultKernels(Protocol):
     pieces_in_octave: int
     coefficients_in_piece: int
 
-    def sum_logs(self, weights: Floats, starts: Ints, stops: Ints, out: Floats) -> None: ...
+    def sum_logs(
+        self, weights: Floats, order: AnyArray | None, starts: Ints, stops: Ints, out: Floats
+    ) -> None: ...
     def predict(
         self,
         x: Floats,

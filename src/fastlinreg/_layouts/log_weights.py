@@ -83,13 +83,17 @@ def _logs(
 def _summed(data: Data, some: slice, rows: Pick, borders: Ints | None = None) -> Floats:
     """(problems, ranges): the sums between `borders` (2, ranges), or else over all rows."""
     assert data.weights is not None
-    if (values := in_place(data.weights)) is None or not isinstance(rows, slice):
+    order = None
+    if (values := in_place(data.weights)) is None:
         block = data.weights.read(some, rows)[:, :, 0]
-    else:
+    elif isinstance(rows, slice):
         block = values.reshape(-1, data.n_rows)[some, rows]
-    starts, stops = np.array([[0], block.shape[1:]], np.int64) if borders is None else borders
+    else:
+        block, order = values.reshape(-1, data.n_rows)[some], np.ascontiguousarray(rows, np.int32)
+    length = block.shape[1] if order is None else len(order)
+    starts, stops = np.array([[0], [length]], np.int64) if borders is None else borders
     sums = np.empty((len(block), len(starts)))
-    build_of("results").sum_logs(block, starts, stops, sums)
+    build_of("results").sum_logs(block, order, starts, stops, sums)
     return sums
 
 

@@ -111,7 +111,7 @@ cdef void cross_products(
     cdef Py_ssize_t top = 0, height
     while top < n_columns:
         height = n_columns - top
-        if height == 4 and has_tall_band(4):
+        if not DOUBLE_DOUBLE and height == 4 and has_tall_band(4):
             multiply_band(columns, top, 4, count, gram, centring, &ahead)
             return
         if height >= NUM_TILE:

@@ -75,6 +75,7 @@ cdef inline void answer_decayed(
     merge_as(size, True, shared, recent_memory, recent_rows)
     cdef Summary recent = summary_at(&model, recent_memory)
     sum_decayed(&solver, &recent, sums, False, scratch, 1)
+    fix_constants(&model, size, True)  # again, since gcc has lost them by now
     fill_target(&answer, &solver, 0, sums)
     take_roots(answer.cells, size + 1)
     safe[0] = can_answer(&answer, &solver, splat(1)) & is_decay_accurate(&solver, &recent, sums)

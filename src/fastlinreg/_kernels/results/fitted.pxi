@@ -4,6 +4,7 @@
 cdef enum:
     MOST_FEATURES = 12
     MOST_WITH_MARGINS = 160  # past which the root leaves the second cache
+    LONG_ROW = 36  # from which a vector runs along a row, and not down a column
     ROOT_ROWS = 8  # whose sums stay in registers
     AHEAD = 4096  # bytes; the CPU's own fetching stops at the end of each page
 
@@ -322,7 +323,7 @@ cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
                 -down(&job.y, problem, row, 0, count), splat(params[0] if job.constant else 0)
             )
             done = 0
-            if n > 2 * MOST_FEATURES and job.x.column == 8 and count == LANES:
+            if n >= LONG_ROW and job.x.column == 8 and count == LANES:
                 done = n - n % LANES
                 total = add_long_rows(total, &job.x, problem, row, params + job.constant, done)
             for j in range(done, n):
