@@ -148,14 +148,15 @@ def test_threads_and_memory_follow_a_quota(monkeypatch):
 
 
 def test_ordinary_fits_do_not_wait_for_scipy_to_load():
-    program = """
-import sys, numpy as np, fastlinreg as flr
-X, keys = np.random.rand(9000, 3), np.arange(9000) % 30
-y = X[:, 0] ** 2
-flr.fit(X, y), flr.fit_groups(X, y, keys), flr.fit_rolling(X, y, 50)
-sys.exit("scipy" in sys.modules)
-"""
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+    printed = run_script("""
+        import sys
+        X, y = np.random.default_rng(0).random((2, 9000, 3))
+        flr.fit(X, y[:, 0])
+        flr.fit_groups(X, y, np.arange(9000) % 30)
+        flr.fit_rolling(X, y[:, 0], 50)
+        print("scipy" in sys.modules)
+    """)
+    assert printed.split() == ["False"]
 
 
 def test_a_small_fit_does_not_ask_for_the_quota():
