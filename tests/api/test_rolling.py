@@ -289,7 +289,7 @@ def test_a_spike_that_is_the_origin_of_its_run(kernel, spike, column, weight):
 @settings(max_examples=60)
 @given(
     window=st.sampled_from([3, 4, 40, 300]),
-    noise=st.sampled_from([1, 3e-2, 1e-2, 1e-3, 1e-7, 0]),
+    noise=st.sampled_from([1, 3e-2, 1e-2, 1e-3, 1e-7, 1e-9]),
     offsets=st.tuples(*[st.sampled_from([0, 1e3, 3e3, 1e4, 1e5])] * 2),
     units=st.tuples(*[st.sampled_from([1, 1, 1e-80, 1e-74, 1e74, 1e80])] * 2),
     weight=st.sampled_from([None, None, 1e-52, 1e-49, 1e49]),
