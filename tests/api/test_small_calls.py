@@ -211,7 +211,7 @@ def test_longer_problems_have_the_same_bits(kernel, rows):
     assert_same_bits(fit, LONG_WAY(X, y))
 
 
-@pytest.mark.parametrize("width", [1, 12, 13, 41])
+@pytest.mark.parametrize("width", [1, 12, 13, 41, 130])
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_a_prediction_does_not_depend_on_the_rows_beside_it(kernel, width, offset):
     X, y = ordinary((20_000, width))

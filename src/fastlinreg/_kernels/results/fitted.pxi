@@ -152,20 +152,7 @@ cdef inline double long_dot(
 ) noexcept nogil:
     """(x - origin) . coef, where the origin may be NULL."""
     cdef vec even = splat(0), odd = splat(0), values
-    cdef vec sums[4]  # independent, so that no addition waits for the last
     cdef Py_ssize_t j = 0
-    cdef int i
-    if stride == 8 and n >= 16 * LANES:
-        for i in range(4):
-            sums[i] = splat(0)
-        while j + 4 * LANES <= n:
-            for i in range(4):
-                if i * LANES % 8 == 0:
-                    prefetch(x + 8 * j + AHEAD)
-                values = load(x + 8 * j) - load(origin + j) if origin else load(x + 8 * j)
-                sums[i] = fused(values, load(coef + j), sums[i])
-                j += LANES
-        even, odd = sums[0] + sums[1], sums[2] + sums[3]
     while j + LANES <= n:
         prefetch(x + j * stride + (AHEAD if stride == 8 else 64))
         values = along(x + j * stride, stride, LANES)
