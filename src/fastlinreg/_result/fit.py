@@ -10,7 +10,7 @@ from . import export, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
 from .files import FilePath
-from .new_data import Observed, plain_points, read_new_weights, read_points
+from .new_data import Observed, read_new_weights, read_points
 from .report import as_summary
 from .summary import summarize
 from .term import Term
@@ -233,11 +233,8 @@ class Fit(Figures):
         >>> fit.predict([5])
         array([12.])
         """
-        is_simple = groups is absorb is data is None and unknown == "raise"
-        points = plain_points(self, X) if is_simple else None
-        return prediction.predict(
-            self, points or read_points(self, X, groups, absorb, unknown, data)
-        )
+        points = read_points(self, X, groups, absorb, unknown, data, only_rows=True)
+        return prediction.predict(self, points)
 
     def residuals(
         self,
@@ -274,9 +271,8 @@ class Fit(Figures):
         >>> fit.residuals([4], [10])
         array([0.3])
         """
-        is_simple = groups is absorb is data is None and unknown == "raise"
-        points = plain_points(self, X) if is_simple and is_plain(y) and y.ndim == 1 else None
-        points = points or read_points(self, X, groups, absorb, unknown, data)
+        only_rows = is_plain(y) and y.ndim == 1
+        points = read_points(self, X, groups, absorb, unknown, data, only_rows)
         return Observed(self, points, y, data).residuals(self, points)
 
     def predict_interval(

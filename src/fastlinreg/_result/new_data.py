@@ -53,7 +53,13 @@ def plain_points(fit: Figures, X: Any) -> Points | None:
     return None if design is None else Points(design, False, (), len(X), None, None)
 
 
-def read_points(fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any) -> Points:
+def read_points(
+    fit: Figures, X: Any, groups: Any, absorb: Any, unknown: str, data: Any, only_rows: bool = False
+) -> Points:
+    """With ``only_rows``, nothing else will be looked up in X or aligned with it."""
+    is_simple = only_rows and groups is absorb is data is None and unknown == "raise"
+    if is_simple and (plain := plain_points(fit, X)):
+        return plain
     read_choice(unknown, "unknown", ("raise", "nan"))
     formula, targets, encoder = fit._labels.formula, fit._labels.targets or (), None
     names = (fit._labels.features or ()) if formula is None else formula.inputs or targets

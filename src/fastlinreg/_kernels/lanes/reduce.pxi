@@ -149,7 +149,7 @@ cdef inline num centre_column(
     for i in range(4):
         sums[i] = constant(0)
     while row + 4 <= count:
-        if row & 4:  # about as often as centre_tile would
+        if row & 4:  # once in eight rows
             look_ahead(ahead)
         for i in range(4):
             sums[i] = centre_value(out, values, origin, roots, row + i, weighted, sums[i])
