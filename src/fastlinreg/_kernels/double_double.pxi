@@ -49,14 +49,14 @@ cdef inline num two_product(num a, num b) noexcept nogil:
     cdef vec product = a.hi * b.hi
     cdef vec error, a1, a2, b1, b2
     if HAS_FMA:
-        error = fused(a.hi, b.hi, -product)
+        error = fmadd(a.hi, b.hi, -product)
     else:
         a1 = upper_half(a.hi)
         b1 = upper_half(b.hi)
         a2 = a.hi - a1
         b2 = b.hi - b1
         error = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
-    return join(product, fused(a.hi, b.lo, fused(a.lo, b.hi, error)))
+    return join(product, fmadd(a.hi, b.lo, fmadd(a.lo, b.hi, error)))
 
 
 cdef inline num difference(vec a, vec b) noexcept nogil:
@@ -97,4 +97,4 @@ cdef inline num inverse(num a) noexcept nogil:
 cdef inline num root_of(num a) noexcept nogil:
     cdef vec guess = square_root(a.hi)
     cdef num missed = mul_add(widen(guess), widen(-guess), a)
-    return renormalized(guess, keep(less(splat(0), guess), missed.hi / (guess + guess)))
+    return renormalized(guess, masked(less(splat(0), guess), missed.hi / (guess + guess)))

@@ -36,11 +36,11 @@ cdef inline num mul(num a, num b) noexcept nogil:
 
 
 cdef inline num mul_add(num a, num b, num c) noexcept nogil:
-    return fused(a, b, c)
+    return fmadd(a, b, c)
 
 
 cdef inline num accumulate(num a, num b, num total) noexcept nogil:
-    return fused(a, b, total)
+    return fmadd(a, b, total)
 
 
 cdef inline num settle(num total) noexcept nogil:

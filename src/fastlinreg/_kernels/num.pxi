@@ -16,16 +16,16 @@ cdef inline num scaled(num a, vec power_of_two) noexcept nogil:
     return join(rounded(a) * power_of_two, remainder(a) * power_of_two)
 
 
-cdef inline num kept(mask where, num a) noexcept nogil:
-    return join(keep(where, rounded(a)), keep(where, remainder(a)))
+cdef inline num masked_num(mask where, num a) noexcept nogil:
+    return join(masked(where, rounded(a)), masked(where, remainder(a)))
 
 
-cdef inline num chosen(mask where, num a, num b) noexcept nogil:
-    return join(choose(where, rounded(a), rounded(b)), choose(where, remainder(a), remainder(b)))
+cdef inline num blend_num(mask where, num a, num b) noexcept nogil:
+    return join(blend(where, rounded(a), rounded(b)), blend(where, remainder(a), remainder(b)))
 
 
 cdef inline num inverse_or_zero(num a) noexcept nogil:
-    return kept(~at_most(rounded(a), splat(0)), inverse(a))
+    return masked_num(~at_most(rounded(a), splat(0)), inverse(a))
 
 
 cdef inline num dot(const num* a, const num* b, Py_ssize_t count) noexcept nogil:

@@ -100,8 +100,8 @@ FLR_INLINE void store_bytes(signed char *to, vec v) {
 #if LANES == 8
 typedef __mmask8 mask;
 #define FLR_TEST(a, operator, b, code, sse) _mm512_cmp_pd_mask(a, b, code)
-FLR_INLINE vec keep(mask m, vec a) { return _mm512_maskz_mov_pd(m, a); }
-FLR_INLINE vec choose(mask m, vec a, vec b) { return _mm512_mask_blend_pd(m, b, a); }
+FLR_INLINE vec masked(mask m, vec a) { return _mm512_maskz_mov_pd(m, a); }
+FLR_INLINE vec blend(mask m, vec a, vec b) { return _mm512_mask_blend_pd(m, b, a); }
 FLR_INLINE int lane_bits(mask m) { return m; }
 #else
 typedef flr_word mask;
@@ -112,8 +112,8 @@ typedef flr_word mask;
 #else
 #define FLR_TEST(a, operator, b, code, sse) ((mask)(a operator b))
 #endif
-FLR_INLINE vec keep(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
-FLR_INLINE vec choose(mask m, vec a, vec b) {
+FLR_INLINE vec masked(mask m, vec a) { return flr_from_bits(m & flr_bits(a)); }
+FLR_INLINE vec blend(mask m, vec a, vec b) {
 #if LANES == 4
     return _mm256_blendv_pd(b, a, flr_from_bits(m));
 #else
@@ -141,12 +141,12 @@ FLR_INLINE mask no_lanes(void) { mask none = {0}; return none; }
 FLR_INLINE vec larger(vec a, vec b) { return FLR_PICK(max)(a, b); }
 FLR_INLINE vec smaller(vec a, vec b) { return FLR_PICK(min)(a, b); }
 #else
-FLR_INLINE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
-FLR_INLINE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
+FLR_INLINE vec larger(vec a, vec b) { return blend(less(b, a), a, b); }
+FLR_INLINE vec smaller(vec a, vec b) { return blend(less(a, b), a, b); }
 #endif
 
 /* a * b + c, rounded once where HAS_FMA. */
-FLR_INLINE vec fused(vec a, vec b, vec c) {
+FLR_INLINE vec fmadd(vec a, vec b, vec c) {
 #if LANES > 2
     return FLR_PICK(fmadd)(a, b, c);
 #elif defined(FLR_NEON)

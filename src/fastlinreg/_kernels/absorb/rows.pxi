@@ -273,7 +273,7 @@ cdef inline void demean_level(
             z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
             z = z - mean - rest
             store_first(at.values + j + i * n, z, lanes)
-            total = fused(weighed(&run, i, z), z, total)
+            total = fmadd(weighed(&run, i, z), z, total)
             add_at(&run, i, at.gradient + j, weighed(&run, i, z))
         add_to(at.means + j, mean - load(at.origin + j) + rest)
         add_to(at.squares + j, total)

@@ -71,7 +71,7 @@ cdef class CompressedRows:
         cdef int v
         for at in range(self.offsets[row], self.offsets[row + 1]):
             for v in range(count):
-                totals[v] = fused(
+                totals[v] = fmadd(
                     splat(self.entries[at]), load(table + self.columns[at] * width + v * LANES),
                     totals[v],
                 )

@@ -56,11 +56,12 @@ cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k, num pivot) noexcept nogil
             j, part = f.order[i], rounded(f.inverse[k * a.n + i])
             noise = a.noise[j]
             if a.has_total:
-                noise = fused(a.ratio[j] * a.eliminated_noise, a.ratio[j], noise)
-            explained += keep(f.member[i], part * part * noise)
+                noise = fmadd(a.ratio[j] * a.eliminated_noise, a.ratio[j], noise)
+            explained += masked(f.member[i], part * part * noise)
     f.explained[k] = explained
     f.null[k] = f.member[k] & ~less(explained, rounded(pivot))
-    f.reciprocal[k] = pivot = kept(f.member[k] & less(explained, rounded(pivot)), inverse(pivot))
+    pivot = masked_num(f.member[k] & less(explained, rounded(pivot)), inverse(pivot))
+    f.reciprocal[k] = pivot
     return pivot
 
 
@@ -135,7 +136,7 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
         for k in range(stop):
             row, given = table + k * n, a.gram + order[k] * n
             for j in range(max(k, start), stop):
-                row[j] = kept(
+                row[j] = masked_num(
                     member[k] & member[j],
                     reduced_hessian(a, order[k], order[j]) if has_total else given[order[j]],
                 )
@@ -158,7 +159,7 @@ cdef inline int count_work(ActiveSet* a, double products) except -1 nogil:
 
 cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j, vec margin) noexcept nogil:
     """How far a gradient could be from its true value, if errors grow by this margin."""
-    return fused(a.tolerance[j], margin, rounded(a.lasso[j]) * splat(a.lasso_rounding))
+    return fmadd(a.tolerance[j], margin, rounded(a.lasso[j]) * splat(a.lasso_rounding))
 
 
 cdef inline vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
@@ -168,7 +169,7 @@ cdef inline vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogi
     if not DOUBLE_DOUBLE:  # which has no null vectors at hand
         return doubt_of(a, f.order[k], splat(doubt_margin()))
     for i in range(k + 1):
-        doubt += keep(
+        doubt += masked(
             f.member[i],
             absolute(rounded(f.inverse[k * a.n + i])) * doubt_of(a, f.order[i], splat(4))
         )
@@ -182,19 +183,19 @@ cdef inline void solve_listed(int size, ActiveSet* a, mask* found) noexcept nogi
     cdef num* work = &held[0] if size else f.work
     cdef mask falls, endless = no_lanes()
     for k in range(count):
-        work[k] = kept(f.member[k], a.step[listed_at(size, f, k)])
+        work[k] = masked_num(f.member[k], a.step[listed_at(size, f, k)])
     for k in range(count):
         if lane_bits(f.null[k]):
             falls = less(doubt_along_null(a, k), absolute(rounded(work[k])))
             falls &= f.null[k] & a.has_lasso
-            work[k] = kept(falls | ~f.null[k], work[k])
+            work[k] = masked_num(falls | ~f.null[k], work[k])
             endless |= falls
         add_multiple(
             work + k + 1, negated(mul(work[k], f.reciprocal[k])), f.table + k * n + k + 1,
             count - k - 1,
         )
     for k in range(count):
-        work[k] = chosen(endless, kept(f.null[k], work[k]), mul(work[k], f.reciprocal[k]))
+        work[k] = blend_num(endless, masked_num(f.null[k], work[k]), mul(work[k], f.reciprocal[k]))
     for j in range(0 if size else n):
         a.step[j] = constant(0)
     for k in range(count - 1, -1, -1):
@@ -222,5 +223,5 @@ cdef mask solve_step(ActiveSet* a) noexcept nogil:
     for k in range(f.count - 1, -1, -1):
         taken = sub(taken, scaled(a.step[f.order[k]], a.ratio[f.order[k]]))
     for j in range(a.n):
-        a.step[j] = chosen(is_eliminated(a, j), taken, a.step[j])
+        a.step[j] = blend_num(is_eliminated(a, j), taken, a.step[j])
     return endless

@@ -186,13 +186,13 @@ cdef inline mask is_eliminated(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
 cdef inline void set_piece(ActiveSet* a, Py_ssize_t j, mask lanes, mask positive) noexcept nogil:
     """Put a coefficient on one side of zero. Without a lasso, its piece is all of its range."""
     cdef mask kinked = less(splat(0), rounded(a.lasso[j]))
-    a.floor[j] = choose(
-        lanes, choose(kinked & positive, larger(a.lower[j], splat(0)), a.lower[j]), a.floor[j]
+    a.floor[j] = blend(
+        lanes, blend(kinked & positive, larger(a.lower[j], splat(0)), a.lower[j]), a.floor[j]
     )
-    a.ceiling[j] = choose(
-        lanes, choose(kinked & ~positive, smaller(a.upper[j], splat(0)), a.upper[j]), a.ceiling[j]
+    a.ceiling[j] = blend(
+        lanes, blend(kinked & ~positive, smaller(a.upper[j], splat(0)), a.upper[j]), a.ceiling[j]
     )
-    a.slope[j] = chosen(lanes, chosen(positive, a.lasso[j], negated(a.lasso[j])), a.slope[j])
+    a.slope[j] = blend_num(lanes, blend_num(positive, a.lasso[j], negated(a.lasso[j])), a.slope[j])
 
 
 cdef inline mask is_inside(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
@@ -202,8 +202,8 @@ cdef inline mask is_inside(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
 
 
 cdef inline num clipped(num value, vec lower, vec upper) noexcept nogil:
-    value = chosen(at_most(splat(0), exceeds_by(value, lower)), value, widen(lower))
-    return chosen(less(splat(0), exceeds_by(value, upper)), widen(upper), value)
+    value = blend_num(at_most(splat(0), exceeds_by(value, lower)), value, widen(lower))
+    return blend_num(less(splat(0), exceeds_by(value, upper)), widen(upper), value)
 
 
 cdef inline num total_gap(const ActiveSet* a) noexcept nogil:
@@ -220,7 +220,7 @@ cdef void make_feasible(ActiveSet* a, mask lanes) noexcept nogil:
     cdef num gap, moved
     cdef mask here, has_free = no_lanes()
     for j in range(a.n):
-        a.coef[j] = chosen(lanes, clipped(a.coef[j], a.lower[j], a.upper[j]), a.coef[j])
+        a.coef[j] = blend_num(lanes, clipped(a.coef[j], a.lower[j], a.upper[j]), a.coef[j])
     if a.has_total:
         gap = total_gap(a)
     for j in range(a.n):
@@ -228,7 +228,7 @@ cdef void make_feasible(ActiveSet* a, mask lanes) noexcept nogil:
             moved = add(a.coef[j], scaled(gap, splat(1) / a.weights[j]))
             moved = clipped(moved, a.lower[j], a.upper[j])
             gap = sub(gap, scaled(sub(moved, a.coef[j]), a.weights[j]))
-            a.coef[j] = chosen(lanes, moved, a.coef[j])
+            a.coef[j] = blend_num(lanes, moved, a.coef[j])
         set_piece(
             a, j, lanes,
             less(splat(0), rounded(a.coef[j]))
@@ -249,23 +249,23 @@ cdef void eliminate_one(ActiveSet* a) noexcept nogil:
     cdef mask here
     for j in range(n):
         # The present one is favoured, since a change costs a whole factor.
-        cost = a.norm[j] / a.weights[j] * choose(is_eliminated(a, j), splat(0.25), splat(1))
+        cost = a.norm[j] / a.weights[j] * blend(is_eliminated(a, j), splat(0.25), splat(1))
         here = a.free[j] & (less(cost, least) | less(best, splat(0)))
-        best, least = choose(here, splat(j), best), choose(here, cost, least)
+        best, least = blend(here, splat(j), best), blend(here, cost, least)
     if not lane_bits(~equal(best, a.eliminated)):
         return
     a.eliminated = best
     a.factor.count = a.factor.n_inverted = 0
     for j in range(n):
         here = is_eliminated(a, j)
-        weight, norm = choose(here, a.weights[j], weight), choose(here, a.norm[j], norm)
-        a.eliminated_noise = choose(here, a.noise[j], a.eliminated_noise)
-        a.eliminated_square = chosen(here, a.gram[j * n + j], a.eliminated_square)
+        weight, norm = blend(here, a.weights[j], weight), blend(here, a.norm[j], norm)
+        a.eliminated_noise = blend(here, a.noise[j], a.eliminated_noise)
+        a.eliminated_square = blend_num(here, a.gram[j * n + j], a.eliminated_square)
         for i in range(n if lane_bits(here) else 0):
-            a.eliminated_column[i] = chosen(here, a.gram[j * n + i], a.eliminated_column[i])
+            a.eliminated_column[i] = blend_num(here, a.gram[j * n + i], a.eliminated_column[i])
     for j in range(n):
         a.ratio[j] = a.weights[j] / weight
-        a.moved_norm[j] = fused(a.ratio[j], norm, a.norm[j])
+        a.moved_norm[j] = fmadd(a.ratio[j], norm, a.norm[j])
 
 
 cdef mask close_gap(ActiveSet* a) noexcept nogil:
@@ -276,11 +276,11 @@ cdef mask close_gap(ActiveSet* a) noexcept nogil:
     cdef Py_ssize_t j
     a.summed = absolute(a.total)
     for j in range(a.n):
-        a.summed = fused(absolute(rounded(a.coef[j])), a.weights[j], a.summed)
+        a.summed = fmadd(absolute(rounded(a.coef[j])), a.weights[j], a.summed)
     for j in range(a.n):
         here = is_eliminated(a, j)
         if lane_bits(here):
-            a.coef[j] = add(a.coef[j], kept(here, scaled(gap, splat(1) / a.weights[j])))
+            a.coef[j] = add(a.coef[j], masked_num(here, scaled(gap, splat(1) / a.weights[j])))
             slack = a.rounding * a.summed / a.weights[j]
             within |= here & at_most(-slack, exceeds_by(a.coef[j], a.floor[j])) & at_most(
                 exceeds_by(a.coef[j], a.ceiling[j]), slack
@@ -295,7 +295,7 @@ cdef inline void find_plain_descent(int size, ActiveSet* a) noexcept nogil:
     cdef num* sums = &held[0] if size else a.descent
     for j in range(n):
         sums[j] = a.cross[j]
-        terms = fused(absolute(rounded(a.coef[j])), a.moved_norm[j], terms)
+        terms = fmadd(absolute(rounded(a.coef[j])), a.moved_norm[j], terms)
     for j in range(size):
         add_multiple(sums, negated(a.coef[j]), a.gram + j * n, n)
     for j in range(size):
@@ -304,7 +304,7 @@ cdef inline void find_plain_descent(int size, ActiveSet* a) noexcept nogil:
         subtract_rows(sums, n, a.coef, a.gram, n, n)
     a.size = terms
     for j in range(n):
-        a.tolerance[j] = rounding * fused(a.moved_norm[j], terms, rounded(a.lasso[j]))
+        a.tolerance[j] = rounding * fmadd(a.moved_norm[j], terms, rounded(a.lasso[j]))
 
 
 cdef void find_descent(ActiveSet* a) noexcept nogil:
@@ -320,9 +320,9 @@ cdef void find_descent(ActiveSet* a) noexcept nogil:
         return
     for j in range(a.n):
         here = is_eliminated(a, j)
-        left = chosen(here, sub(a.descent[j], a.slope[j]), left)
-        own = choose(here, a.weights[j], own)
-        shared_lasso = choose(here, rounded(a.lasso[j]), shared_lasso)
+        left = blend_num(here, sub(a.descent[j], a.slope[j]), left)
+        own = blend(here, a.weights[j], own)
+        shared_lasso = blend(here, rounded(a.lasso[j]), shared_lasso)
     a.multiplier = scaled(left, splat(1) / own)
     for j in range(a.n):
         a.descent[j] = sub(a.descent[j], scaled(left, a.ratio[j]))
@@ -339,8 +339,8 @@ cdef inline Gain gain_of(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
     cdef vec above = rounded(sub(a.descent[j], a.lasso[j]))
     cdef vec below = rounded(add(a.descent[j], a.lasso[j]))
     cdef mask up_is_positive = at_most(splat(0), value), down_is_positive = less(splat(0), value)
-    cdef vec up = choose(less(value, a.upper[j]), choose(up_is_positive, above, below), never)
-    cdef vec down = choose(less(a.lower[j], value), -choose(down_is_positive, above, below), never)
+    cdef vec up = blend(less(value, a.upper[j]), blend(up_is_positive, above, below), never)
+    cdef vec down = blend(less(a.lower[j], value), -blend(down_is_positive, above, below), never)
     cdef mask rises = less(down, up)
     cdef Gain gain  # Cython's constructor would need a mask as a Python integer
     gain.rate = larger(up, down)

@@ -37,7 +37,7 @@ cdef inline mask release(ActiveSet* a, mask lanes, vec share) noexcept nogil:
     for j in range(a.n if is_choosy else 0):
         gain = gain_of(a, j)
         gains = ~a.free[j] & less(a.tolerance[j], gain.rate)
-        least = larger(keep(gains, gain.rate / unit[j] * share), least)
+        least = larger(masked(gains, gain.rate / unit[j] * share), least)
     for j in range(a.n if lane_bits(lanes) else 0):
         gain = gain_of(a, j)
         gains = lanes & ~a.free[j] & less(a.tolerance[j], gain.rate)
@@ -52,8 +52,8 @@ cdef inline mask release(ActiveSet* a, mask lanes, vec share) noexcept nogil:
 cdef inline vec room_for_step(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
     """The length of the step at which a coefficient meets the end of its piece."""
     cdef vec step = rounded(a.step[j])
-    cdef vec end = choose(less(splat(0), step), a.ceiling[j], a.floor[j])
-    return choose(
+    cdef vec end = blend(less(splat(0), step), a.ceiling[j], a.floor[j])
+    return blend(
         a.free[j] & ~equal(step, splat(0)), larger(-exceeds_by(a.coef[j], end) / step, splat(0)),
         splat(INFINITY),
     )
@@ -68,23 +68,23 @@ ctypedef struct Move:
 cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask endless) noexcept nogil:
     cdef Py_ssize_t j
     cdef bint any_careful = lane_bits(lanes & ~greedy)
-    cdef vec length = choose(endless, splat(INFINITY), splat(1)), longest = splat(0), step
+    cdef vec length = blend(endless, splat(INFINITY), splat(1)), longest = splat(0), step
     cdef mask meets, above, below
     cdef Move move
     move.blocked = move.moved = no_lanes()
     for j in range(a.n if any_careful else 0):
-        length = choose(greedy, length, smaller(room_for_step(a, j), length))
+        length = blend(greedy, length, smaller(room_for_step(a, j), length))
     move.lost = lanes & ~is_finite(length)
     lanes &= ~move.lost
     for j in range(a.n):
         step = rounded(a.step[j])
         meets = ~greedy & at_most(room_for_step(a, j), length) if any_careful else no_lanes()
         longest = larger(absolute(step) * a.moved_norm[j], longest)
-        a.coef[j] = chosen(lanes, mul_add(widen(length), a.step[j], a.coef[j]), a.coef[j])
+        a.coef[j] = blend_num(lanes, mul_add(widen(length), a.step[j], a.coef[j]), a.coef[j])
         above = less(splat(0), exceeds_by(a.coef[j], a.ceiling[j])) | (meets & less(splat(0), step))
         below = less(exceeds_by(a.coef[j], a.floor[j]), splat(0)) | (meets & less(step, splat(0)))
         meets = lanes & a.free[j] & (above | below)
-        a.coef[j] = chosen(meets, widen(choose(above, a.ceiling[j], a.floor[j])), a.coef[j])
+        a.coef[j] = blend_num(meets, widen(blend(above, a.ceiling[j], a.floor[j])), a.coef[j])
         a.free[j] &= ~meets
         move.blocked |= meets
     move.moved = less(a.rounding * a.size, length * longest)
@@ -116,8 +116,8 @@ cdef mask is_nearly_diagonal(ActiveSet* a) noexcept nogil:
         reciprocal[j], own = splat(1) / rounded(a.gram[j * n + j]), splat(0)
         for i in range(j):
             entry = rounded(a.gram[j * n + i])
-            own = fused(entry * entry, reciprocal[i], own)
-        total = fused(own, reciprocal[j], total)
+            own = fmadd(entry * entry, reciprocal[i], own)
+        total = fmadd(own, reciprocal[j], total)
     return less(total, splat(n / 8.0))
 
 
@@ -133,7 +133,7 @@ cdef inline void sweep_coordinates(
     cdef vec* reciprocal = a.inverse_diagonal
     cdef mask changed
     for j in range(n):
-        reciprocal[j] = keep(
+        reciprocal[j] = masked(
             lanes & less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j])
         )
         a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
@@ -143,7 +143,7 @@ cdef inline void sweep_coordinates(
         changed = no_lanes()
         for j in range(n):
             before = rounded(a.coef[j])
-            after = fused(rounded(descent[j]), reciprocal[j], before)
+            after = fmadd(rounded(descent[j]), reciprocal[j], before)
             shrunk = rounded(a.lasso[j]) * reciprocal[j]
             after -= larger(smaller(after, shrunk), -shrunk)
             after = smaller(larger(after, a.lower[j]), a.upper[j])
@@ -181,12 +181,12 @@ cdef int search(ActiveSet* a, mask live) except -1 nogil:
         # gain half as much as the best, and an idle one the best alone.
         released = release(
             a, live & stationary,
-            keep(~greedy | is_wide, choose(less(splat(0), idle), splat(1), splat(0.5))),
+            masked(~greedy | is_wide, blend(less(splat(0), idle), splat(1), splat(0.5))),
         )
         live &= released | ~stationary
         if not lane_bits(live):
             return 0
-        idle += keep(stationary & released, splat(1))
+        idle += masked(stationary & released, splat(1))
         for j in range(a.n):
             a.wanted[j] = a.free[j] & ~is_eliminated(a, j)
             a.step[j] = sub(a.descent[j], a.slope[j])
@@ -200,7 +200,7 @@ cdef int search(ActiveSet* a, mask live) except -1 nogil:
         greedy &= ~wary
         move = take_step(a, live & (feasible | greedy), greedy, endless)
         whole = ~move.blocked & feasible & ~endless
-        idle = keep(~move.moved, idle + keep(~move.blocked & ~released, splat(1)))
+        idle = masked(~move.moved, idle + masked(~move.blocked & ~released, splat(1)))
         live &= ~move.lost
         if a.has_total and lane_bits(live & ~greedy & ~feasible):
             make_feasible(a, live & ~greedy & ~feasible)

@@ -37,7 +37,7 @@ cdef Py_ssize_t clean_null_vectors(
         for i in range(k if lane_bits(here) else 0):
             part = rounded(row[i]) * a.moved_norm[f.order[i]]
             matters = less(f.explained[k] * splat(256), part * part) & f.member[i]
-            row[i] = kept(matters | ~here, row[i])
+            row[i] = masked_num(matters | ~here, row[i])
             a.aliased[f.order[i]] |= matters & here
             n_entries[0] += lane_bits(matters & here) != 0
     for j in range(a.n):
@@ -76,14 +76,14 @@ cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
             for i in range(k + 1 if lane_bits(fits) else 0):
                 j = f.order[i]
                 a.tie[j] = mul_add(
-                    kept(fits, row[i]),
+                    masked_num(fits, row[i]),
                     widen(splat(side * (2 + sin(k * k))) / size), a.tie[j],
                 )
     taken = constant(0)
     for j in range(a.n if a.has_total else 0):
         taken = sub(taken, scaled(a.tie[j], a.ratio[j]))
     for j in range(a.n):
-        a.tie[j] = chosen(is_eliminated(a, j), taken, a.tie[j])
+        a.tie[j] = blend_num(is_eliminated(a, j), taken, a.tie[j])
         a.aliased[j] = ~equal(rounded(a.tie[j]), splat(0))
 
 
@@ -105,10 +105,12 @@ cdef int set_up_projection(
         if not lane_bits(follows):
             continue
         memset(relation, 0, n * sizeof(num))
-        relation[place[f.order[i]]] = kept(follows, constant(-1))
+        relation[place[f.order[i]]] = masked_num(follows, constant(-1))
         for k in range(i + 1, f.count):
             if lane_bits(follows & f.null[k]):
-                relation[place[f.order[k]]] = kept(follows & f.null[k], f.inverse[k * a.n + i])
+                relation[place[f.order[k]]] = masked_num(
+                    follows & f.null[k], f.inverse[k * a.n + i]
+                )
         for j in range(n):
             relation[j] = scaled(relation[j], metric[place[f.order[i]]])
         for j in range(n):
@@ -120,8 +122,8 @@ cdef int set_up_projection(
         k = listed[j]
         b.gram[j * n + j] = add(b.gram[j * n + j], widen(pulls[j]))
         b.noise[j] = rounded(b.gram[j * n + j]) * a.rounding
-        b.lower[j] = keep(a.aliased[k], smaller(-exceeds_by(a.coef[k], a.floor[k]), splat(0)))
-        b.upper[j] = keep(a.aliased[k], larger(-exceeds_by(a.coef[k], a.ceiling[k]), splat(0)))
+        b.lower[j] = masked(a.aliased[k], smaller(-exceeds_by(a.coef[k], a.floor[k]), splat(0)))
+        b.upper[j] = masked(a.aliased[k], larger(-exceeds_by(a.coef[k], a.ceiling[k]), splat(0)))
         b.weights[j] = a.weights[k]
     take_gram(b)
     return 0
@@ -154,15 +156,15 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         a.factor.count = 0
         return 0
     b.n, b.most_free = n, splat(n)
-    reference = choose(less(splat(0), reference), reference, splat(1))
+    reference = blend(less(splat(0), reference), reference, splat(1))
     for j in range(n):
         k = listed[j]
-        share = keep(a.aliased[k] & less(splat(0), a.moved_norm[k]), a.unit[k] / a.moved_norm[k])
+        share = masked(a.aliased[k] & less(splat(0), a.moved_norm[k]), a.unit[k] / a.moved_norm[k])
         strongest = larger(share, strongest)
-    strongest = choose(less(splat(0), strongest), strongest, splat(1))
+    strongest = blend(less(splat(0), strongest), strongest, splat(1))
     for j in range(n):
         k = listed[j]
-        metric[j] = choose(less(splat(0), a.moved_norm[k]), a.moved_norm[k], a.unit[k] / strongest)
+        metric[j] = blend(less(splat(0), a.moved_norm[k]), a.moved_norm[k], a.unit[k] / strongest)
         metric[j] = splat(1) / unit_scale(smaller(larger(metric[j], splat(1e-100)), splat(1e100)))
         pulls[j], moves[j] = metric[j] * metric[j] * splat(PULL), no_lanes()
     set_up_projection(a, listed, metric, pulls)
@@ -174,11 +176,11 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         for j in range(n):
             k, least = listed[j], reference / metric[j]
             # A constant column has no size of its own to measure a move by.
-            least = choose(
+            least = blend(
                 less(splat(0), a.norm[k]), least, smaller(b.upper[j] - b.lower[j], least)
             )
             moves[j] |= lanes & less(least * splat(LEAST_TIE), absolute(rounded(b.coef[j])))
-            a.tie[k] = add(a.tie[k], kept(lanes, scaled(b.coef[j], splat(side))))
+            a.tie[k] = add(a.tie[k], masked_num(lanes, scaled(b.coef[j], splat(side))))
             a.tied |= moves[j]
     if lane_bits(a.tied):
         for j in range(n):
@@ -191,13 +193,13 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         k = listed[j]
         least = reference / metric[j] * splat(LEAST_TIE)
         a.aliased[k] = a.tied & (moves[j] | less(least, absolute(rounded(b.coef[j]))))
-        a.tie[k] = kept(a.aliased[k], a.tie[k])
-        a.coef[k] = add(a.coef[k], kept(a.tied, b.coef[j]))
+        a.tie[k] = masked_num(a.aliased[k], a.tie[k])
+        a.coef[k] = add(a.coef[k], masked_num(a.tied, b.coef[j]))
         # Its bounds were rounded.
         low = less(b.lower[j], splat(0)) & equal(rounded(b.coef[j]), b.lower[j])
         high = less(splat(0), b.upper[j]) & equal(rounded(b.coef[j]), b.upper[j])
-        a.coef[k] = chosen(
-            a.tied & (low | high), widen(choose(low, a.floor[k], a.ceiling[k])), a.coef[k]
+        a.coef[k] = blend_num(
+            a.tied & (low | high), widen(blend(low, a.floor[k], a.ceiling[k])), a.coef[k]
         )
     a.factor.count = 0
     return 0

@@ -23,22 +23,22 @@ cdef inline vec want_doubtful(ActiveSet* a, vec margin) noexcept nogil:
     cdef mask doubtful
     cdef vec blur = splat(0), excess = splat(1), size = a.y_norm, doubt
     for j in range(a.n):
-        size = fused(absolute(rounded(a.coef[j])), a.norm[j], size)
+        size = fmadd(absolute(rounded(a.coef[j])), a.norm[j], size)
     # By the rank rule, a column that depends on free ones has only this much of a gradient.
     for j in range(a.n if lane_bits(~a.penalised) else 0):
-        blur = larger(keep(less(splat(0), a.norm[j]), a.noise[j] / (a.norm[j] * a.norm[j])), blur)
-    blur = keep(~a.penalised, square_root(smaller(blur, splat(1))) * a.size * splat(4))
+        blur = larger(masked(less(splat(0), a.norm[j]), a.noise[j] / (a.norm[j] * a.norm[j])), blur)
+    blur = masked(~a.penalised, square_root(smaller(blur, splat(1))) * a.size * splat(4))
     for j in range(a.n):
         gain = gain_of(a, j)
-        doubt = fused(blur, a.moved_norm[j], doubt_of(a, j, margin))
+        doubt = fmadd(blur, a.moved_norm[j], doubt_of(a, j, margin))
         doubtful = ~a.free[j] & at_most(-doubt, gain.rate)
         set_piece(a, j, doubtful, gain.positive)
         a.wanted[j] = (a.free[j] | doubtful) & ~is_eliminated(a, j)
-        a.step[j] = kept(a.free[j] | less(splat(0), gain.rate), sub(a.descent[j], a.slope[j]))
+        a.step[j] = masked_num(a.free[j] | less(splat(0), gain.rate), sub(a.descent[j], a.slope[j]))
         if a.has_total or a.lasso_rounding:
-            doubt = fused(rounded(a.lasso[j]), splat(a.lasso_rounding / 8), a.tolerance[j])
+            doubt = fmadd(rounded(a.lasso[j]), splat(a.lasso_rounding / 8), a.tolerance[j])
             doubt /= a.rounding * a.moved_norm[j] * size
-            excess = larger(keep(a.wanted[j] & less(splat(0), a.moved_norm[j]), doubt), excess)
+            excess = larger(masked(a.wanted[j] & less(splat(0), a.moved_norm[j]), doubt), excess)
     return excess
 
 
@@ -55,7 +55,7 @@ cdef inline void sum_diagonal(int size, ActiveSet* a) noexcept nogil:
         diagonal[k] = splat(0)
         for i in range(k + 1):
             part = rounded(f.inverse[k * n + i])
-            diagonal[i] = fused(part * part, rounded(f.reciprocal[k]), diagonal[i])
+            diagonal[i] = fmadd(part * part, rounded(f.reciprocal[k]), diagonal[i])
     copy_vectors(<vec*>f.work, diagonal, size)
 
 
@@ -68,7 +68,7 @@ cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
     cdef mask singular = no_lanes()
     for j in range(n):
         a.inverse_diagonal[j] = splat(0)
-        eliminated_ridge = choose(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
+        eliminated_ridge = blend(is_eliminated(a, j), a.ridge[j], eliminated_ridge)
     if has_few(a):
         with_up_to_8(<int>n, sum_diagonal, a)
     else:
@@ -78,16 +78,16 @@ cdef inline int measure_inverse(ActiveSet* a) except -1 nogil:
         if a.has_total:
             taken = splat(0)
             for i in range(k + 1):
-                taken += keep(f.member[i], rounded(f.inverse[k * n + i]) * a.ratio[f.order[i]])
+                taken += masked(f.member[i], rounded(f.inverse[k * n + i]) * a.ratio[f.order[i]])
             taken *= taken * rounded(f.reciprocal[k])
-            shrinkage += keep(f.member[k], taken * eliminated_ridge)
+            shrinkage += masked(f.member[k], taken * eliminated_ridge)
         singular |= f.null[k]
-        n_free += keep(f.member[k] & ~f.null[k], splat(1))
+        n_free += masked(f.member[k] & ~f.null[k], splat(1))
     for k in range(f.count):
         j = f.order[k]
         a.inverse_diagonal[j] = diagonal[k]
-        inflation += keep(f.member[k], diagonal[k] * a.moved_norm[j] * a.moved_norm[j])
-        shrinkage += keep(a.free[j], diagonal[k] * a.ridge[j])
+        inflation += masked(f.member[k], diagonal[k] * a.moved_norm[j] * a.moved_norm[j])
+        shrinkage += masked(a.free[j], diagonal[k] * a.ridge[j])
     a.singular, a.n_free, a.inflation, a.hat_trace = singular, n_free, inflation, shrinkage
     return 0
 
@@ -98,12 +98,12 @@ cdef inline void snap_to_ends(ActiveSet* a, vec reference) noexcept nogil:
     cdef vec inside = splat(-a.has_total), near
     cdef vec error = larger(a.rounding, splat(FLOAT64_EPS / 2)) * a.size
     cdef mask low, high
-    error = choose(
+    error = blend(
         a.tied, reference * splat(100 * PULL), error * larger(a.inflation, splat(1))
     )
     error = smaller(error, reference * splat(MAX_SNAP))
     for j in range(a.n):
-        near = keep(less(splat(0), a.moved_norm[j]), error / a.moved_norm[j])
+        near = masked(less(splat(0), a.moved_norm[j]), error / a.moved_norm[j])
         if a.has_total:  # in very large units, what the sum cannot see may still carry the fit
             near = smaller(
                 reference * splat(MAX_SNAP) / a.norm[j],
@@ -111,11 +111,11 @@ cdef inline void snap_to_ends(ActiveSet* a, vec reference) noexcept nogil:
             )
         low = at_most(exceeds_by(a.coef[j], a.floor[j]), near)
         high = at_most(-near, exceeds_by(a.coef[j], a.ceiling[j]))
-        a.coef[j] = chosen(
+        a.coef[j] = blend_num(
             (low | high) & (a.free[j] | a.aliased[j]),
-            widen(choose(low, a.floor[j], a.ceiling[j])), a.coef[j],
+            widen(blend(low, a.floor[j], a.ceiling[j])), a.coef[j],
         )
-        inside += keep(is_inside(a, j), splat(1))
+        inside += masked(is_inside(a, j), splat(1))
     a.n_free = smaller(larger(inside, splat(0)), a.n_free)
     a.hat_trace = larger(a.n_free - a.hat_trace, splat(0))
 
@@ -145,7 +145,7 @@ cdef int verify(ActiveSet* a, mask lanes) except -1 nogil:
     for j in range(a.n if DOUBLE_DOUBLE else 0):
         a.aliased[j], a.tie[j] = no_lanes(), constant(0)
     # At zero, with a target of zeros, there is no rounding to amplify.
-    a.amplification = keep(less(splat(0), a.size), larger(a.inflation, splat(1)) * excess)
+    a.amplification = masked(less(splat(0), a.size), larger(a.inflation, splat(1)) * excess)
     a.verified &= at_most(error, reference * splat(MAX_STEP)) & less(
         a.amplification, splat(MAX_DD_AMPLIFICATION if DOUBLE_DOUBLE else MAX_AMPLIFICATION)
     )

@@ -113,12 +113,12 @@ cdef class ColumnBlock:
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
                         value = some_of(x[k] + i * LANES, m - i * LANES)
-                        total = fused(value - middles[k], factors[k], total)
+                        total = fmadd(value - middles[k], factors[k], total)
                     forces[i] = total
             for i in range(self.n_vectors):
-                value = keep(less(splat(0), weights[i]), forces[i] - wanted[i])
+                value = masked(less(splat(0), weights[i]), forces[i] - wanted[i])
                 forces[i] = weights[i] * value
-                first, second = first + forces[i], fused(forces[i], value, second)
+                first, second = first + forces[i], fmadd(forces[i], value, second)
             for band in range(n_bands - 1, -1, -1):  # the last columns are still in the cache
                 self.take_band(band * BAND, -BAND, x, ahead)
                 for k in range(BAND):
@@ -128,7 +128,7 @@ cdef class ColumnBlock:
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
                         value = some_of(x[k] + i * LANES, m - i * LANES)
-                        sums[k] = fused(keep(present, value - middles[k]), forces[i], sums[k])
+                        sums[k] = fmadd(masked(present, value - middles[k]), forces[i], sums[k])
                 for k in range(min(<Py_ssize_t>BAND, n - band * BAND)):
                     found[band * BAND + k] += lane_sum(sums[k])
         found[n] += lane_sum(first)

@@ -157,7 +157,7 @@ cdef class MatrixQuadratics(Quadratics):
             for j in range(self.n_terms):
                 coordinate = splat(lanes_of(point)[j]) if alone else point[j]
                 for i in range(PANEL):
-                    sums[i] = fused(entry[i], coordinate, sums[i])
+                    sums[i] = fmadd(entry[i], coordinate, sums[i])
                 entry += PANEL
             for i in range(PANEL):
                 out[first + i] = sums[i]
@@ -175,10 +175,10 @@ cdef class MatrixQuadratics(Quadratics):
         cdef Py_ssize_t j
         self.multiply(direction, self.no_rhs, out, self.alone)
         for j in range(self.n_vectors):
-            along = fused(direction[j], out[j], along)
-            length = fused(direction[j], direction[j], length)
+            along = fmadd(direction[j], out[j], along)
+            length = fmadd(direction[j], direction[j], length)
         along = self.total(along)
-        curvature[0] = keep(less(self.total(length) * splat(1e-15), along), along)
+        curvature[0] = masked(less(self.total(length) * splat(1e-15), along), along)
         return 0
 
 

@@ -71,7 +71,7 @@ cdef inline void dot_band(
     cdef vec factor = some_of(coef + j, count)
     cdef int i
     for i in range(BAND):
-        sums[i] = fused(some_of(x[i] + j, count) - middle, factor, sums[i])
+        sums[i] = fmadd(some_of(x[i] + j, count) - middle, factor, sums[i])
 
 
 cdef inline void add_band(
@@ -82,7 +82,7 @@ cdef inline void add_band(
     cdef vec total = some_of(<const double*>grad + j, count)
     cdef int i
     for i in range(BAND):
-        total = fused(some_of(x[i] + j, count) - middle, forces[i], total)
+        total = fmadd(some_of(x[i] + j, count) - middle, forces[i], total)
     store_first(grad + j, total, count)
 
 

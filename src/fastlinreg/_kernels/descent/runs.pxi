@@ -33,7 +33,7 @@ cdef inline vec fall_at_tol(
     cdef Py_ssize_t j
     for j in range(n_terms):
         reach = splat(1) + absolute(offset[j])
-        total = fused(precond[j] * reach, reach, total)
+        total = fmadd(precond[j] * reach, reach, total)
     return s.rate * total * s.tol * s.tol
 
 
@@ -48,7 +48,7 @@ cdef inline int64_t steps_above(
     cdef mask no_floor = less(floor, splat(0)) & less(floor, fall)
     cdef int64_t steps = 1
     while steps < 2 * most and not lanes & ~lane_bits(no_floor | less(floor, fall * ratio)):
-        ratio = keep(less(splat(1e-100), ratio), ratio)  # subnormal numbers are slow
+        ratio = masked(less(splat(1e-100), ratio), ratio)  # subnormal numbers are slow
         ratio = ratio * ratio
         steps *= 2
     return min(steps // 2, most)

@@ -213,23 +213,23 @@ cdef class Descent:
         cdef vec back = -s.rate, level = s.level, lift = splat(0), rise, most, step
         cdef Py_ssize_t j, n = self.quadratics.n_vectors
         for j in range(n):
-            step = back * precond[j] * fused(offset[j], level, before[j])
+            step = back * precond[j] * fmadd(offset[j], level, before[j])
             move[j] = step
             point[j] = point[j] + step
-            lift = fused(offset[j], step, lift)
+            lift = fmadd(offset[j], step, lift)
         step = back * s.level_precond * level
         s.moved = s.moved + step
         lift = self.quadratics.total(lift) + step
         # The level can shrink for ever, and subnormal numbers are slow.
-        s.level = keep(~less(absolute(level + lift), splat(1e-120)), level + lift)
+        s.level = masked(~less(absolute(level + lift), splat(1e-120)), level + lift)
 
         self.quadratics.gradient(point, after)
         self.grad, self.product = after, before
         rise, most = splat(0), absolute(s.level)
         for j in range(n):
-            rise = fused(move[j], before[j] + after[j], rise)
+            rise = fmadd(move[j], before[j] + after[j], rise)
             most = larger(most, absolute(after[j]))
-        s.fall = splat(-0.5) * fused(lift, level + s.level, self.quadratics.total(rise))
+        s.fall = splat(-0.5) * fmadd(lift, level + s.level, self.quadratics.total(rise))
         s.rise_left = s.rise_left + s.fall
         s.steps = s.steps + splat(1)
         grad_max[0] = self.quadratics.greatest(most)
@@ -250,7 +250,7 @@ cdef class Descent:
         cdef int64_t steps = MOST_UNCHECKED
         cdef int lane
         cdef vec floor = splat(2) * fall_at_tol(s, self.precond, self.offset, n)  # 2 for rounding
-        floor = larger(s.least_fall, choose(less(s.tol, splat(0)), -s.noise, floor))
+        floor = larger(s.least_fall, blend(less(s.tol, splat(0)), -s.noise, floor))
         for lane in range(LANES):
             if taken >> lane & 1:
                 steps = min(steps, self.max_steps - <int64_t>lanes_of(&s.steps)[lane])
@@ -284,7 +284,7 @@ cdef class Descent:
             unchecked.first_step[i] = back * self.grad[i]
             unchecked.offsets[i] = roots[i] * self.offset[i]
             for j in range(i + 1):
-                unchecked.matrix[triangle(i) + j] = fused(
+                unchecked.matrix[triangle(i) + j] = fmadd(
                     back * roots[j], load(self.small_quadratics.entry(i, j)), splat(i == j)
                 )
         unchecked.rate, unchecked.level_rate = s.rate, s.rate * s.level_precond
@@ -297,7 +297,7 @@ cdef class Descent:
         self.quadratics.gradient(self.point, self.product)
         rise = (unchecked.level - s.level) * (unchecked.level + s.level)
         for i in range(n):
-            rise = fused(self.move[i], self.grad[i] + self.product[i], rise)
+            rise = fmadd(self.move[i], self.grad[i] + self.product[i], rise)
         self.grad, self.product = self.product, self.grad
         s.level, s.moved = unchecked.level, unchecked.moved
         s.rise_left = s.rise_left - splat(0.5) * rise
@@ -348,21 +348,21 @@ cdef class Descent:
         while taken & lane_bits(going):
             power = splat(0)
             for j in range(n):
-                power = fused(self.precond[j] * self.grad[j], self.grad[j], power)
+                power = fmadd(self.precond[j] * self.grad[j], self.grad[j], power)
             power = self.quadratics.total(power)
-            carry = keep(less(splat(0), last_power), power / last_power)
+            carry = masked(less(splat(0), last_power), power / last_power)
             last_power = power
             for j in range(n):
-                self.move[j] = keep(going, carry * self.move[j] - self.precond[j] * self.grad[j])
+                self.move[j] = masked(going, carry * self.move[j] - self.precond[j] * self.grad[j])
             self.quadratics.hessian_times(self.move, self.product, &curvature)
-            length = keep(less(splat(0), curvature), power / curvature)
+            length = masked(less(splat(0), curvature), power / curvature)
             for j in range(n):
-                self.point[j] = fused(length, self.move[j], self.point[j])
-                self.grad[j] = fused(length, self.product[j], self.grad[j])
+                self.point[j] = fmadd(length, self.move[j], self.point[j])
+                self.grad[j] = fmadd(length, self.product[j], self.grad[j])
             # The level is independent of the rest, so the first step settles it.
-            s.fall = choose(going, splat(0.5) * fused(length, power, s.level * s.level), s.fall)
-            s.level = keep(~going, s.level)
-            s.steps = s.steps + keep(going, splat(1))
+            s.fall = blend(going, splat(0.5) * fmadd(length, power, s.level * s.level), s.fall)
+            s.level = masked(~going, s.level)
+            s.steps = s.steps + masked(going, splat(1))
             moved = taken & lane_bits(going)
             self.record(moved)
             for lane in range(self.quadratics.n_at_once):
@@ -410,15 +410,15 @@ cdef class Descent:
         cdef Py_ssize_t j, n = self.quadratics.n_vectors
         for j in range(n):
             self.move[j] = self.precond[j] * self.grad[j]
-            level = fused(self.offset[j], self.move[j], level)
-        level = fused(root, lead[0], self.quadratics.total(level))
+            level = fmadd(self.offset[j], self.move[j], level)
+        level = fmadd(root, lead[0], self.quadratics.total(level))
         self.quadratics.hessian_times(self.move, self.product, norm)
         for j in range(n):
-            self.grad[j] = self.precond[j] * fused(self.offset[j], level, self.product[j])
-            squares = fused(self.grad[j], self.grad[j], squares)
+            self.grad[j] = self.precond[j] * fmadd(self.offset[j], level, self.product[j])
+            squares = fmadd(self.grad[j], self.grad[j], squares)
         level = root * level
-        norm[0] = square_root(fused(level, level, self.quadratics.total(squares)))
-        shrink = keep(less(splat(0), norm[0]), splat(1) / norm[0])
+        norm[0] = square_root(fmadd(level, level, self.quadratics.total(squares)))
+        shrink = masked(less(splat(0), norm[0]), splat(1) / norm[0])
         lead[0] = level * shrink
         for j in range(n):
             self.grad[j] = self.grad[j] * shrink

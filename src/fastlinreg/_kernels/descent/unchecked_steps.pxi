@@ -40,21 +40,21 @@ cdef inline void step_unchecked_as(
     for _step in range(steps):
         force = -unchecked.rate * level
         for i in range(n):
-            onward[i] = fused(
+            onward[i] = fmadd(
                 unchecked.offsets[i], force, unchecked.first_step[i]
             ) if has_offsets else unchecked.first_step[i]
         for j in range(n):
             for i in range(n):
-                onward[i] = fused(
+                onward[i] = fmadd(
                     unchecked.matrix[triangle(max(i, j)) + min(i, j)], total[j], onward[i]
                 )
         lift = splat(1e-150)  # keeps a level that shrinks for ever from becoming subnormal
         for i in range(n):
             if has_offsets:
-                lift = fused(unchecked.offsets[i], onward[i] - total[i], lift)
+                lift = fmadd(unchecked.offsets[i], onward[i] - total[i], lift)
             total[i] = onward[i]
-        moved = fused(back, level, moved)
-        level = fused(decay, level, lift)
+        moved = fmadd(back, level, moved)
+        level = fmadd(decay, level, lift)
     for i in range(n):
         unchecked.total[i] = total[i]
     unchecked.level, unchecked.moved = level, moved
@@ -71,13 +71,13 @@ cdef inline void double_step(int n, Unchecked* unchecked) noexcept nogil:
             whole[i * n + j] = whole[j * n + i] = unchecked.matrix[triangle(i) + j]
     for i in range(n):
         for j in range(n):
-            unchecked.first_step[i] = fused(
+            unchecked.first_step[i] = fmadd(
                 whole[i * n + j], first_step[j], unchecked.first_step[i]
             )
         for j in range(i + 1):
             total = splat(0)
             for k in range(n):
-                total = fused(whole[i * n + k], whole[j * n + k], total)
+                total = fmadd(whole[i * n + k], whole[j * n + k], total)
             unchecked.matrix[triangle(i) + j] = total
     unchecked.level_rate *= splat(2) - unchecked.level_rate
 

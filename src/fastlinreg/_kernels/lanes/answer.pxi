@@ -111,7 +111,7 @@ cdef inline void fill_params(
     cdef vec value
     for slot in range(first, solver.n_slots):
         value = rounded(slots[slot] if slot else add(slots[0], widen(solver.origin[column])))
-        out[slot - first] = choose(solved, in_user_units(solver, value, slot, y_unit), splat(NAN))
+        out[slot - first] = blend(solved, in_user_units(solver, value, slot, y_unit), splat(NAN))
 
 
 cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
@@ -125,9 +125,9 @@ cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
                 left -= meat[triangle(i) + k] * meat[triangle(j) + k]
             pivot = meat[triangle(j) + j]
             if j < i:
-                meat[triangle(i) + j] = keep(less(splat(0), pivot), left / pivot)
+                meat[triangle(i) + j] = masked(less(splat(0), pivot), left / pivot)
             else:
-                meat[triangle(i) + j] = keep(less(pivot * splat(1e-14), left), square_root(left))
+                meat[triangle(i) + j] = masked(less(pivot * splat(1e-14), left), square_root(left))
 
 
 cdef void variances_from_meat(const Solver* solver, vec* meat, vec* out) noexcept nogil:
@@ -141,7 +141,7 @@ cdef void variances_from_meat(const Solver* solver, vec* meat, vec* out) noexcep
             part = constant(0)
             for k in range(i, slots):
                 part = mul_add(widen(meat[triangle(k) + i]), solver.raw_basis[k * slots + j], part)
-            out[j] = fused(rounded(part), rounded(part), out[j])
+            out[j] = fmadd(rounded(part), rounded(part), out[j])
 
 
 cdef void fill_local(
@@ -155,14 +155,14 @@ cdef void fill_local(
     cdef const num* local = over_given_terms(
         solver, solver.local + target * solver.n_slots, shifted, answer.spare
     )
-    cdef vec nan = splat(NAN), y_origin = keep(shifted, s.origin[column]), value
+    cdef vec nan = splat(NAN), y_origin = masked(shifted, s.origin[column]), value
     for j in range(solver.n_slots):
         value = rounded(local[j] if j or model.intercept else sub(local[0], widen(y_origin)))
-        cells[answer.at_local + j] = choose(solved, in_user_units(solver, value, j, y_unit), nan)
+        cells[answer.at_local + j] = blend(solved, in_user_units(solver, value, j, y_unit), nan)
     for j in range(model.n_features):
-        value = keep(shifted, s.origin[j]) / solver.scale[j]
-        cells[answer.at_origin + j] = choose(solved, value, nan)
-    cells[CELL_TARGET_ORIGIN] = choose(solved, y_origin * y_unit, nan)
+        value = masked(shifted, s.origin[j]) / solver.scale[j]
+        cells[answer.at_origin + j] = blend(solved, value, nan)
+    cells[CELL_TARGET_ORIGIN] = blend(solved, y_origin * y_unit, nan)
     if answer.output.null_test:
         fill_null_test(answer, solver, shifted, cells + answer.at_null_test)
 
@@ -181,10 +181,10 @@ cdef void fill_null_test(
     cdef vec squares, margin = splat(model.null_margin) * square_root(splat(slots) - solver.rank)
     out[slots] = margin
     for j in range(slots):
-        out[j] = keep(solver.singular, in_user_units(solver, rounded(mix[j]), j, splat(1)))
+        out[j] = masked(solver.singular, in_user_units(solver, rounded(mix[j]), j, splat(1)))
     for j in range(model.n_terms):
-        squares = choose(shifted, squares_about_origin(s, j), total_squares(s, j))
-        out[slots + 1 + j] = keep(
+        squares = blend(shifted, squares_about_origin(s, j), total_squares(s, j))
+        out[slots + 1 + j] = masked(
             less(noise[j], squares),
             margin * square_root(rounded(s.weight[0]) / squares) * solver.scale[j],
         )
@@ -241,9 +241,9 @@ cdef void mark_negligible(
         param = cells + CELL_PARAMS + j - first
         size = absolute(param[0])
         reach = in_user_units(solver, square_root(noise * solver.variance[j]), j, y_unit)
-        cells[answer.at_negligible + j - first] = keep(perfect & at_most(size, reach), splat(1))
+        cells[answer.at_negligible + j - first] = masked(perfect & at_most(size, reach), splat(1))
         # What is left of an exact 0 by our own arithmetic would lie outside its interval.
-        param[0] = keep(~(perfect & at_most(size, reach * splat(1e-12))), param[0])
+        param[0] = masked(~(perfect & at_most(size, reach * splat(1e-12))), param[0])
 
 
 cdef inline const mask* aliased_of(const Solver* solver, Py_ssize_t target) noexcept nogil:
@@ -287,43 +287,43 @@ cdef inline void fill_target(
             finite &= is_finite(out[j]) | ~solved
         solved &= finite
     if DOUBLE_DOUBLE and sums:
-        rss = keep(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
+        rss = masked(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
     if solver.constrained:  # a constraint may fit worse than the mean does
-        rss, tss = larger(rss, splat(0)), choose(less(splat(0), tss), tss, nan)
+        rss, tss = larger(rss, splat(0)), blend(less(splat(0), tss), tss, nan)
     else:
-        rss = keep(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
+        rss = masked(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
 
-    cells[CELL_RESID_NORM] = choose(
+    cells[CELL_RESID_NORM] = blend(
         solved,
         (square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE
          else root_for(answer, rss)),
         nan,
     )
     if not model.intercept:
-        cells[CELL_SPANS_CONSTANT] = keep(solved & solver.spans_constant, splat(1))
-        tss = choose(
+        cells[CELL_SPANS_CONSTANT] = masked(solved & solver.spans_constant, splat(1))
+        tss = blend(
             solver.spans_constant,
-            choose(is_constant(s, column, 1e-56), nan, centred_squares(s, column)), tss,
+            blend(is_constant(s, column, 1e-56), nan, centred_squares(s, column)), tss,
         )
-    cells[CELL_UNEXPLAINED] = choose(solved, rss / tss, nan)
-    cells[CELL_INFLATION] = choose(
-        solved, choose(solver.singular, splat(INFINITY), solver.inflation), nan
+    cells[CELL_UNEXPLAINED] = blend(solved, rss / tss, nan)
+    cells[CELL_INFLATION] = blend(
+        solved, blend(solver.singular, splat(INFINITY), solver.inflation), nan
     )
     cells[CELL_COUNT] = s.count[0]
-    cells[CELL_RANK] = keep(solved, solver.rank)
-    cells[CELL_STATUS] = choose(
+    cells[CELL_RANK] = masked(solved, solver.rank)
+    cells[CELL_STATUS] = blend(
         solved,
-        keep(solver.singular, splat(STATUS_RANK_DEFICIENT)),
-        choose(finite, splat(STATUS_TOO_FEW_ROWS), splat(STATUS_NONFINITE)),
+        masked(solver.singular, splat(STATUS_RANK_DEFICIENT)),
+        blend(finite, splat(STATUS_TOO_FEW_ROWS), splat(STATUS_NONFINITE)),
     )
     if solver.constrained:
-        cells[CELL_STATUS] = choose(
+        cells[CELL_STATUS] = blend(
             solved & solver.constrained.figures[target].unverified, splat(STATUS_NOT_CONVERGED),
             cells[CELL_STATUS],
         )
     if sums and answer.output.score:
         error = square_root(sums[SUM_SCORE])
-        cells[CELL_SCORE] = choose(
+        cells[CELL_SCORE] = blend(
             solved & equal(sums[SUM_LEVERED], splat(0)),
             error / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE else error,
             splat(INFINITY),
@@ -337,14 +337,14 @@ cdef inline void fill_target(
         n_rows = effective_rows_of(sums)
     divisor = freedom = n_rows - solver.rank
     if solver.any_penalty:
-        freedom = choose(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), freedom)
+        freedom = blend(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), freedom)
     if model.decays and sums:
         divisor = sums[SUM_DECAY] - sums[SUM_DECAYED_LEVERAGE]
         if solver.constrained:  # as if all rows had the same leverage
             divisor = sums[SUM_DECAY] * (splat(1) - solver.hat_trace / n_rows)
-        cells[CELL_EFFECTIVE_ROWS] = choose(solved, n_rows, nan)
-        cells[CELL_RSS_DIVISOR] = choose(solved, divisor, nan)
-    cells[CELL_DF_RESID] = choose(solved, freedom, nan)
+        cells[CELL_EFFECTIVE_ROWS] = blend(solved, n_rows, nan)
+        cells[CELL_RSS_DIVISOR] = blend(solved, divisor, nan)
+    cells[CELL_DF_RESID] = blend(solved, freedom, nan)
     factor = rss / divisor
     if sandwich:
         variance = sums + SUM_VARIANCES
@@ -353,22 +353,22 @@ cdef inline void fill_target(
             cells[CELL_N_CELLS] = sums[SUM_CELLS]
         if is_robust(model):
             factor = n_rows / freedom if model.errors == HC1 else splat(1)
-            factor = keep(less(splat(0), rss), factor)
-    factor = choose(
+            factor = masked(less(splat(0), rss), factor)
+    factor = blend(
         solved & ~solver.penalised & less(splat(0), freedom) & less(solver.rank, s.count[0]),
         factor, nan,
     )
     for j in range(first, slots):
         error = in_user_units(solver, root_for(answer, variance[j] * factor), j, y_unit)
         out[k + j - first] = (
-            choose(aliased_of(solver, target)[j], nan, error) if DOUBLE_DOUBLE else error
+            blend(aliased_of(solver, target)[j], nan, error) if DOUBLE_DOUBLE else error
         )
 
     if answer.extras and answer.output.local:
         fill_local(answer, solver, target, y_unit, solved, cells)
     if answer.extras and answer.output.root:
         if sandwich:
-            factor = choose(equal(sums[SUM_LEVERED], splat(0)), factor, nan)
+            factor = blend(equal(sums[SUM_LEVERED], splat(0)), factor, nan)
         fill_root(
             answer, solver, sums + SUM_VARIANCES + slots if sandwich else NULL,
             square_root(factor), y_unit, cells + answer.at_root,

@@ -66,7 +66,7 @@ cdef inline void add_window(Py_ssize_t slots, vec* meat, const vec* window) noex
     cdef Py_ssize_t i, j
     for i in range(slots):
         for j in range(i + 1):
-            meat[triangle(i) + j] = fused(window[i], window[j], meat[triangle(i) + j])
+            meat[triangle(i) + j] = fmadd(window[i], window[j], meat[triangle(i) + j])
 
 
 cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
@@ -74,8 +74,8 @@ cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
     cdef Py_ssize_t j, age, at, slots = b.slots
     cdef vec* oldest
     cdef vec moved, held, total
-    b.n_cells[0] += keep(closing & ~equal(b.occupied[0], splat(0)), splat(1))
-    b.occupied[0] = keep(~closing, b.occupied[0])
+    b.n_cells[0] += masked(closing & ~equal(b.occupied[0], splat(0)), splat(1))
+    b.occupied[0] = masked(~closing, b.occupied[0])
     if b.depth > 1 and b.same_lags and not lane_bits(~closing):  # the ring turns
         b.newest = b.newest + 1 if b.newest + 1 < b.depth else 0
         oldest = b.ring + b.newest * slots
@@ -88,15 +88,15 @@ cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
         moved, total, at = b.cell[j], splat(0), b.newest
         for age in range(b.depth):
             held = b.ring[at * slots + j]
-            b.ring[at * slots + j] = choose(closing, moved, held)
-            total += keep(at_most(splat(age), b.lags[0]), moved)
+            b.ring[at * slots + j] = blend(closing, moved, held)
+            total += masked(at_most(splat(age), b.lags[0]), moved)
             moved, at = held, at - 1 if at else b.depth - 1
-        b.window[j] = choose(closing, total, b.window[j])
-        b.cell[j] = keep(~closing, b.cell[j])
+        b.window[j] = blend(closing, total, b.window[j])
+        b.cell[j] = masked(~closing, b.cell[j])
     for j in range(slots):
-        held = keep(closing, b.window[j])
+        held = masked(closing, b.window[j])
         for at in range(j + 1):
-            b.meat[triangle(j) + at] = fused(held, b.window[at], b.meat[triangle(j) + at])
+            b.meat[triangle(j) + at] = fmadd(held, b.window[at], b.meat[triangle(j) + at])
 
 
 cdef inline void list_cells(
@@ -114,9 +114,9 @@ cdef inline void list_cells(
         out[AT_PERIOD] = rows.periods[position] if rows.periods else position
         for j in range(b.slots):
             out[AT_SCORES + j] = lanes_of(b.cell + j)[lane]
-    b.occupied[0] = keep(~closing, b.occupied[0])
+    b.occupied[0] = masked(~closing, b.occupied[0])
     for j in range(b.slots):
-        b.cell[j] = keep(~closing, b.cell[j])
+        b.cell[j] = masked(~closing, b.cell[j])
 
 
 cdef inline void add_consecutive(
@@ -204,7 +204,7 @@ cdef void add_scores(
                 gap -= splat(1)
         b.occupied[0] += absolute(rounded(reducer.slots[row]))
         for j in range(b.slots):
-            b.cell[j] = fused(rounded(orthonormal[j * STRIDE + row]), error, b.cell[j])
+            b.cell[j] = fmadd(rounded(orthonormal[j * STRIDE + row]), error, b.cell[j])
 
 
 cdef void end_bartlett(Bartlett* b, const RowsView* rows, const Lanes* lanes) noexcept nogil:

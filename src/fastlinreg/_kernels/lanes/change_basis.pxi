@@ -93,10 +93,10 @@ cdef mask pivot_on_largest(
             size = absolute(rounded(row[j])) * weights[j]
             here = is_open[i] & less(most * norms[i], size)
             if lane_bits(here):
-                most = choose(here, size / norms[i], most)
-                pivot = chosen(here, row[j], pivot)
-                picked[0] = choose(here, splat(i), picked[0])
-                term = choose(here, splat(first_term + j), term)
+                most = blend(here, size / norms[i], most)
+                pivot = blend_num(here, row[j], pivot)
+                picked[0] = blend(here, splat(i), picked[0])
+                term = blend(here, splat(first_term + j), term)
     found = at_most(splat(0), term)
     if not lane_bits(found):
         return found
@@ -106,13 +106,13 @@ cdef mask pivot_on_largest(
         here = equal(picked[0], splat(i))
         is_open[i] &= ~here
         for j in range(slots if lane_bits(here) else 0):
-            given[j] = chosen(here, solver.as_given[i * slots + j], given[j])
-            raw[j] = chosen(here, solver.as_raw[i * slots + j], raw[j])
-    pivot = kept(found, inverse(pivot))
+            given[j] = blend_num(here, solver.as_given[i * slots + j], given[j])
+            raw[j] = blend_num(here, solver.as_raw[i * slots + j], raw[j])
+    pivot = masked_num(found, inverse(pivot))
     for i in range(slots):
         row, factor = solver.as_raw + i * slots, constant(0)
         for j in range(first_term, first_term + n_terms):
-            factor = chosen(is_open[i] & equal(term, splat(j)), row[j], factor)
+            factor = blend_num(is_open[i] & equal(term, splat(j)), row[j], factor)
         if is_nonzero(factor):
             factor = mul(negated(factor), pivot)
             add_multiple(solver.as_given + i * slots, factor, given, slots)
@@ -120,7 +120,9 @@ cdef mask pivot_on_largest(
                 before = absolute(rounded(row[j]))
                 row[j] = mul_add(factor, raw[j], row[j])
                 # What cancels is exactly 0, and a heavy penalty would make much of its rounding.
-                row[j] = kept(~at_most(absolute(rounded(row[j])), before * splat(1e-24)), row[j])
+                row[j] = masked_num(
+                    ~at_most(absolute(rounded(row[j])), before * splat(1e-24)), row[j]
+                )
     return found
 
 
@@ -139,12 +141,12 @@ cdef int find_basis(Solver* solver) except -1 nogil:
         pivot_on_largest(solver, norms, &one, 0, 1, splat(0), is_open, &picked)
         for i in range(1, slots):
             here, is_open[i] = equal(picked, splat(i)), ~no_lanes()
-            norms[i] = choose(here, norms[0], norms[i])
+            norms[i] = blend(here, norms[0], norms[i])
             for j in range(slots if lane_bits(here) else 0):
-                solver.as_given[i * slots + j] = chosen(
+                solver.as_given[i * slots + j] = blend_num(
                     here, solver.as_given[j], solver.as_given[i * slots + j]
                 )
-                solver.as_raw[i * slots + j] = chosen(
+                solver.as_raw[i * slots + j] = blend_num(
                     here, solver.as_raw[j], solver.as_raw[i * slots + j]
                 )
     is_open[0] = no_lanes()
@@ -190,7 +192,7 @@ cdef void enter_basis(Solver* solver) noexcept nogil:
         solver.noise[i] = splat(0)
         for j in range(n):
             part = rounded(solver.as_given[(i + 1) * slots + j + 1])
-            solver.noise[i] = fused(part * part, solver.carried_noise[j], solver.noise[i])
+            solver.noise[i] = fmadd(part * part, solver.carried_noise[j], solver.noise[i])
 
 
 cdef void change_to_raw_basis(Solver* solver) noexcept nogil:
@@ -237,5 +239,5 @@ cdef inline const num* over_given_terms(
         out[0] = constant(0)
         for j in range(model.n_terms):
             out[j + 1] = local[j + 1]
-            out[0] = mul_add(local[j + 1], widen(keep(far, solver.given.origin[j])), out[0])
+            out[0] = mul_add(local[j + 1], widen(masked(far, solver.given.origin[j])), out[0])
     return out

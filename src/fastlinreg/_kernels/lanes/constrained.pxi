@@ -50,7 +50,7 @@ cdef num exact_unit(const Solver* solver, Py_ssize_t j) noexcept nogil:
     elif solver.model.scale == SCALE_RANGE:
         exact = scaled(difference(s.high[j], s.low[j]), solver.scale[j])
     cdef mask agree = less(absolute(rounded(sub(exact, unit))), rounded(unit) * splat(1e-9))
-    return chosen(agree, exact, unit)  # a constant keeps the caller's
+    return blend_num(agree, exact, unit)  # a constant keeps the caller's
 
 
 cdef int set_up_design(
@@ -64,7 +64,7 @@ cdef int set_up_design(
     solver.any_penalty, solver.penalised = True, penalised
     solver.changed_basis = DOUBLE_DOUBLE and model.polynomial
     c.ridge, a.penalised = ridge, penalised
-    a.most_free = choose(less(splat(0), ridge), splat(n), summary.count[0] - splat(model.intercept))
+    a.most_free = blend(less(splat(0), ridge), splat(n), summary.count[0] - splat(model.intercept))
     measure_columns(solver)
     choose_penalties(solver, splat(0))  # for the units, and to mark the constant columns
     if has_changed_basis(solver):
@@ -79,7 +79,8 @@ cdef int set_up_design(
         for i in range(j + 1):
             a.gram[j * n + i] = a.gram[i * n + j] = solver.table[triangle(j) + i]
         a.ridge[j] = smaller(
-            keep(less(splat(0), ridge), ridge * solver.unit[j] * solver.unit[j]), splat(MAX_PENALTY)
+            masked(less(splat(0), ridge), ridge * solver.unit[j] * solver.unit[j]),
+            splat(MAX_PENALTY),
         )
         a.gram[j * n + j] = add(a.gram[j * n + j], widen(a.ridge[j]))
         a.noise[j], a.unit[j], a.weights[j] = solver.noise[j], solver.unit[j], solver.scale[j]
@@ -103,10 +104,10 @@ cdef inline void set_up_target(Solver* solver, Py_ssize_t column, vec lasso) noe
     a.y_norm, a.total = square_root(solver.spread[column]), splat(model.total) * y_scale
     for j in range(model.n_terms):
         a.cross[j] = solver.table[triangle(column) + j]
-        a.lasso[j] = chosen(
+        a.lasso[j] = blend_num(
             less(lasso * rounded(c.lasso_unit[j]), splat(MAX_PENALTY)),
             mul(widen(lasso), c.lasso_unit[j]),
-            widen(keep(less(splat(0), lasso), splat(MAX_PENALTY))),
+            widen(masked(less(splat(0), lasso), splat(MAX_PENALTY))),
         )
         scale = splat(1)
         if DOUBLE_DOUBLE:
@@ -127,7 +128,7 @@ cdef inline void read_constrained(Solver* solver, Py_ssize_t target, mask lanes)
     local[0] = solver.summary.mean[n + target] if model.intercept else constant(0)
     for j in range(n):
         local[j + 1], part = add(a.coef[j], constant(0)), rounded(a.coef[j])  # no negative zero
-        size = fused(part * part, solver.spread[j], size)
+        size = fmadd(part * part, solver.spread[j], size)
         solver.inverse_diagonal[j] = larger(a.inverse_diagonal[j], solver.inverse_diagonal[j])
     solver.rss[target], solver.size[target] = rounded(misfit(solver, local, n + target)), size
     to_raw_basis(solver, local, solver.raw + target * slots, n)

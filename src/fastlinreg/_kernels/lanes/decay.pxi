@@ -33,10 +33,10 @@ cdef void clear_decayed(
         if not lane_bits(constant_now):
             continue
         zero_now = has_decayed(total_squares(s, j), total_squares(recent, j), s, recent)
-        s.origin[j], s.mean[j] = keep(~zero_now, s.origin[j]), kept(~zero_now, s.mean[j])
+        s.origin[j], s.mean[j] = masked(~zero_now, s.origin[j]), masked_num(~zero_now, s.mean[j])
         for i in range(model.width):
             entry = entry_of(s.gram, i, j)
-            entry[0] = kept(~constant_now, entry[0])
+            entry[0] = masked_num(~constant_now, entry[0])
 
 
 cdef enum:  # which factors of a product a @ b.T are lower triangles

@@ -63,7 +63,7 @@ cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept no
                 column[row] = (column[row] - own) * d.roots[row]
         squares = total = weighted_sum(column, column, m)
         if model.intercept:
-            total = fused(weight * mean, mean, squares)
+            total = fmadd(weight * mean, mean, squares)
         elif j >= n:  # y must have a spread, since the columns may span a constant
             squares -= weight * mean * mean
             safe &= less(total * splat(1e-6), squares)
@@ -75,7 +75,7 @@ cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept no
         elif model.rounding[min(j, n)] <= DD_ROUNDING:  # dates are rounded at any size
             safe &= less(total, squares * splat(1e6))
         if j < n:
-            own = fused(total, splat(model.constant_share[j]), squares * splat(model.least_share))
+            own = fmadd(total, splat(model.constant_share[j]), squares * splat(model.least_share))
             safe &= less(own * splat(4), squares)
             largest[0], noise[0] = larger(d.spreads[j], largest[0]), larger(own, noise[0])
     return safe
@@ -98,7 +98,7 @@ cdef inline void outer_tile(Dual* d, Py_ssize_t top, Py_ssize_t left) noexcept n
         look_ahead(&ahead)
         for i in range(TILE):
             for j in range(TILE):
-                sums[i * TILE + j] = fused(values[rows[i]], values[columns[j]], sums[i * TILE + j])
+                sums[i * TILE + j] = fmadd(values[rows[i]], values[columns[j]], sums[i * TILE + j])
         values += STRIDE
     d.block.ahead = ahead
     for i in range(TILE):
@@ -123,9 +123,9 @@ cdef vec invert_outer(Dual* d, vec weight, vec ridge, vec* size) noexcept nogil:
     lift = size[0] / weight if d.model.intercept else splat(0)
     for i in range(m):
         row = outer + triangle(i)
-        row[i] += choose(less(splat(0), d.roots[i]), ridge, size[0])
+        row[i] += blend(less(splat(0), d.roots[i]), ridge, size[0])
         for j in range(i + 1 if d.model.intercept else 0):
-            row[j] = fused(lift * d.roots[i], d.roots[j], row[j])
+            row[j] = fmadd(lift * d.roots[i], d.roots[j], row[j])
         # With the inverse M of the rows before, this row of the factor is M @ row.
         for j in range(i):
             d.spare[j] = weighted_sum(outer + triangle(j), row, j + 1)
@@ -134,7 +134,7 @@ cdef vec invert_outer(Dual* d, vec weight, vec ridge, vec* size) noexcept nogil:
         for j in range(i):
             add_multiple(<num*>row, widen(-pivot * d.spare[j]), <num*>(outer + triangle(j)), j + 1)
         row[i] = pivot
-        trace += keep(less(splat(0), d.roots[i]), weighted_sum(row, row, i + 1))
+        trace += masked(less(splat(0), d.roots[i]), weighted_sum(row, row, i + 1))
     return trace
 
 
@@ -180,7 +180,7 @@ cdef mask solve_dual(Dual* d, const Lanes* lanes) noexcept nogil:
     for row in range(m):
         level = splat(1) if block.uniform else block.weight[row]
         d.roots[row] = level if block.uniform else square_root(level)
-        weight, count = weight + level, count + keep(is_present(block, row), splat(1))
+        weight, count = weight + level, count + masked(is_present(block, row), splat(1))
     cdef mask safe = centre_rows(d, weight, &largest, &noise)
     safe &= at_most(splat(model.min_rows), count) & less(count, splat(n))
     if not lane_bits(safe):

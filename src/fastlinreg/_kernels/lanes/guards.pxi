@@ -30,11 +30,11 @@ cdef inline vec rounding_of_fit(const Solver* solver, Py_ssize_t target) noexcep
     cdef double share = model.noise_share[model.n_features]
     cdef vec total = total_squares(s, model.n_terms + target) * splat(share), part
     cdef Py_ssize_t j
-    total = fused(solver.size[target], splat(max(share, FLOAT64_NOISE)), total)
+    total = fmadd(solver.size[target], splat(max(share, FLOAT64_NOISE)), total)
     for j in range(model.n_features):
         part = rounded(coef[j]) * solver.given.origin[j]
         share = min(model.noise_share[j], FLOAT64_NOISE) if model.intercept else 0
-        total = fused(part * part, rounded(s.weight[0]) * splat(share), total)
+        total = fmadd(part * part, rounded(s.weight[0]) * splat(share), total)
     return total
 
 
@@ -73,7 +73,7 @@ cdef inline mask is_accurate_after(const Solver* solver, vec cancellation) noexc
         total += solver.spread[j]
         if j < n:
             safe &= less(solver.noise[j] * splat(100), solver.spread[j])
-            near_null = fused(solver.noise[j], solver.inverse_diagonal[j], near_null)
+            near_null = fmadd(solver.noise[j], solver.inverse_diagonal[j], near_null)
         else:
             safe &= less(solver.noise[j] * splat(1e30), solver.spread[j])
             safe &= interpolates(solver) | less(

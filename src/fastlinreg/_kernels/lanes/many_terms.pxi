@@ -158,11 +158,11 @@ cdef void eliminate_target(ManyTerms* p, num* out, Py_ssize_t column) noexcept n
     for i in range(n):
         row, total = p.factor.matrix + i * p.factor.side, splat(0)
         for v in range(vectors_for(i + 1)):
-            total = fused(load(row + v * LANES), load(products + v * LANES), total)
+            total = fmadd(load(row + v * LANES), load(products + v * LANES), total)
         total = splat(lane_sum(total))
         out[column] -= total * total
         for v in range(vectors_for(i + 1)):
-            store(coef + v * LANES, fused(total, load(row + v * LANES), load(coef + v * LANES)))
+            store(coef + v * LANES, fmadd(total, load(row + v * LANES), load(coef + v * LANES)))
     for i in range(n):
         out[i] = splat(-coef[i])
 

@@ -80,7 +80,9 @@ def orthonormalise(
                 maps[2, j, k] = first_lane(rounded(solver.raw_basis[k * slots + j]) * unit)
             aliased[k] = lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
-            origin[j] = first_lane(keep(has_origins(&solver), summary.origin[j]) / solver.scale[j])
+            origin[j] = first_lane(
+                masked(has_origins(&solver), summary.origin[j]) / solver.scale[j]
+            )
     # A singular polynomial is made the smallest for each target apart: see shorten_solution.
     if not lane_bits(solver.finite & solver.enough) & 1 or (view.polynomial and solver.n_nulls):
         return None

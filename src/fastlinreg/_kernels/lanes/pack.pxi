@@ -215,17 +215,17 @@ cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
             for column in range(n_columns):
                 value = values[column * STRIDE]
                 present &= equal(value, value)
-        block.weight[row] = keep(present, weight)
+        block.weight[row] = masked(present, weight)
         if lane_bits(~present):
             for column in range(n_columns):
-                values[column * STRIDE] = keep(present, values[column * STRIDE])
+                values[column * STRIDE] = masked(present, values[column * STRIDE])
     if rows.decay:
         measure_decay(block, lanes)
         for row in range(block.count):
             present = ~equal(block.weight[row], splat(0))
-            block.decay[row] = keep(present, block.decay[row])
+            block.decay[row] = masked(present, block.decay[row])
             # A decayed row still counts as present, so its weight stays above 0.
-            block.weight[row] = keep(
+            block.weight[row] = masked(
                 present, larger(splat(5e-324), block.weight[row] * block.decay[row])
             )
 
@@ -275,7 +275,7 @@ cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
                 block.first[lane], min(block.count, block.left[lane]), lanes_of(out) + lane, LANES,
             )
         for row in range(block.count):  # absent rows were cleared
-            out[row] = keep(~equal(values[row], splat(0)), out[row])
+            out[row] = masked(~equal(values[row], splat(0)), out[row])
 
 
 cdef inline Py_ssize_t target_of(

@@ -120,7 +120,7 @@ cdef inline vec stage_from(
         value = load_sized(at + row * stride, size)
         weight = weights[row] if own_weights else splat(1)
         present = present_in(rows, gaps, value, weight, factors[row])
-        shift = choose(present & ~equal(shift, shift), value, shift)
+        shift = blend(present & ~equal(shift, shift), value, shift)
     for row in range(4):
         squares[row] = splat(0)
     for row in range(STEP):
@@ -129,13 +129,13 @@ cdef inline vec stage_from(
         weight = weights[row] if own_weights else splat(1)
         present = present_in(rows, gaps, value, weight, factors[row])
         weight = weight if own_weights else splat(factors[row])
-        value = keep(present, value - shift)
+        value = masked(present, value - shift)
         if gaps:
-            weight = weights[row] = keep(present, weight)
-            count += keep(present, splat(1))
-            lacking += keep(~present & ~equal(splat(factors[row]), splat(0)), splat(1 << row))
+            weight = weights[row] = masked(present, weight)
+            count += masked(present, splat(1))
+            lacking += masked(~present & ~equal(splat(factors[row]), splat(0)), splat(1 << row))
         values[row] = weight * value
-        squares[row % 4] = fused(values[row], value if gaps else values[row], squares[row % 4])
+        squares[row % 4] = fmadd(values[row], value if gaps else values[row], squares[row % 4])
     sums[TARGET_SHIFT] = shift
     sums[TARGET_SQUARES] += (squares[0] + squares[1]) + (squares[2] + squares[3])
     sums[TARGET_COUNT] += count
@@ -151,7 +151,7 @@ cdef inline void stage_plainly(
     cdef int row
     for row in range(STEP):
         values[row] = load(at + row * stride) - shift
-        squares[row % 4] = fused(
+        squares[row % 4] = fmadd(
             values[row], values[row], squares[row % 4] if row >= 4 else splat(0)
         )
     sums[TARGET_SQUARES] += (squares[0] + squares[1]) + (squares[2] + squares[3])
@@ -226,8 +226,8 @@ cdef inline void multiply_columns(
             prefetch(ahead.at + row * ahead.stride + 64 * column)
         for column in range(n_columns):
             entry = splat(table[column * STEP + row])
-            totals[column][0] = fused(entry, values[row], totals[column][0])
-            totals[column][1] = fused(entry, values[STEP + row], totals[column][1])
+            totals[column][0] = fmadd(entry, values[row], totals[column][0])
+            totals[column][1] = fmadd(entry, values[STEP + row], totals[column][1])
     for column in range(n_columns):
         sums[column], other_sums[column] = totals[column][0], totals[column][1]
 

@@ -133,7 +133,7 @@ cdef vec held_out_error(const Solver* solver, const Summary* held, num* spare) n
             level = mul_add(negated(coef[j]), gap, level)
     coef[n] = constant(-1)
     cdef vec squares = larger(rounded(quadratic_form(held.gram, coef, n + 1)), splat(0))
-    squares = fused(rounded(level), rounded(level), squares / rounded(held.weight[0]))
+    squares = fmadd(rounded(level), rounded(level), squares / rounded(held.weight[0]))
     return square_root(squares) / solver.scale[n]
 
 

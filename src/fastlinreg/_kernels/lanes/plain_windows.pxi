@@ -62,7 +62,7 @@ cdef void start_from_core(
         plain.origin[i] = core.origin[i]
         sums[i] = rounded(mul(core.weight[0], core.mean[i]))
         for j in range(i + 1):
-            sums[width + triangle(i) + j] = fused(
+            sums[width + triangle(i) + j] = fmadd(
                 sums[i], rounded(core.mean[j]), rounded(core.gram[triangle(i) + j])
             )
 
@@ -75,7 +75,7 @@ cdef void find_origins(PlainWindows* plain, const Block* block, bint backwards) 
             return
         row = block.count - 1 - at if backwards else at
         for j in range(block.n_features + 1):
-            plain.origin[j] = choose(
+            plain.origin[j] = blend(
                 plain.has_origin, plain.origin[j], block.values[j * STRIDE + row]
             )
         plain.has_origin |= is_present(block, row)
@@ -88,14 +88,14 @@ cdef inline void add_to_sums(
     cdef vec values[MAX_SMALL + 1]
     cdef vec* products = sums + SUMS_COLUMNS + width
     cdef int i, j
-    sums[SUMS_COUNT] += keep(is_present(block, row), splat(1))
+    sums[SUMS_COUNT] += masked(is_present(block, row), splat(1))
     sums[SUMS_WEIGHT] += weight
     for i in range(width):
         values[i] = block.values[i * STRIDE + row] - origin[i]
         weighted = weight * values[i]
         sums[SUMS_COLUMNS + i] += weighted
         for j in range(i + 1):
-            products[triangle(i) + j] = fused(weighted, values[j], products[triangle(i) + j])
+            products[triangle(i) + j] = fmadd(weighted, values[j], products[triangle(i) + j])
 
 
 cdef inline void sum_backwards(

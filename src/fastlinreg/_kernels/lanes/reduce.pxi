@@ -78,7 +78,7 @@ cdef inline vec weighted_sum(const vec* values, const vec* weight, Py_ssize_t co
     while row + 4 <= count:
         for i in range(4):
             sums[i] = (
-                fused(values[row + i], weight[row + i], sums[i])
+                fmadd(values[row + i], weight[row + i], sums[i])
                 if weight else sums[i] + values[row + i]
             )
         row += 4
@@ -100,8 +100,8 @@ cdef void widen_ranges(
             terms[j] = terms[product_of(model, j).earlier] * terms[product_of(model, j).feature]
         else:
             terms[j] = values_of(reducer, j)[row]
-        s.low[j] = choose(present, smaller(terms[j], s.low[j]), s.low[j])
-        s.high[j] = choose(present, larger(terms[j], s.high[j]), s.high[j])
+        s.low[j] = blend(present, smaller(terms[j], s.low[j]), s.low[j])
+        s.high[j] = blend(present, larger(terms[j], s.high[j]), s.high[j])
 
 
 cdef inline void clear_ranges(const ModelView* model, const Summary* s) noexcept nogil:
@@ -245,7 +245,7 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
     if not block.uniform:
         present = splat(0)
         for row in range(count):
-            present += keep(is_present(block, row), splat(1))
+            present += masked(is_present(block, row), splat(1))
     if DOUBLE_DOUBLE:
         s.weight_scale[0] = splat(1) if block.uniform else scale_of(block.weight, count)
         for j in range(model.width):

@@ -246,11 +246,11 @@ cdef void sum_robust(
             one_minus_h = residuals.one_minus_h[row]
             alone = less(one_minus_h, splat(1e-20 if DOUBLE_DOUBLE else 1e-4))
             any_alone |= alone
-            adjusted[row] = keep(
+            adjusted[row] = masked(
                 ~alone, adjusted[row] / (square_root(one_minus_h) if errors == HC2 else one_minus_h)
             )
-        sums[SUM_SCORE] = fused(adjusted[row], adjusted[row], sums[SUM_SCORE])
-    sums[SUM_LEVERED] += keep(any_alone, splat(1))
+        sums[SUM_SCORE] = fmadd(adjusted[row], adjusted[row], sums[SUM_SCORE])
+    sums[SUM_LEVERED] += masked(any_alone, splat(1))
     if errors == LEAVE_ONE_OUT:
         return
     for j in range(slots):
@@ -264,7 +264,7 @@ cdef void sum_robust(
                 part = rounded(residuals.influence[j * STRIDE + row])
                 alone = less(residuals.one_minus_h[row], splat(1e-20))
                 alone &= less(solver.variance[j] * splat(1e-20), part * part)
-                total = choose(alone, splat(NAN), total)
+                total = blend(alone, splat(NAN), total)
         sums[SUM_VARIANCES + j] += total
 
 

@@ -58,15 +58,15 @@ cdef mask diagonalise(Spectrum* e, Solver* solver, mask lanes) noexcept nogil:
                     continue
                 restless |= turns
                 gap = (rounded(shares[q * slots + q]) - rounded(shares[p * slots + p])) * splat(0.5)
-                tangent = square_root(fused(gap, gap, off * off))
-                tangent = choose(less(gap, splat(0)), gap - tangent, gap + tangent)
-                tangent = keep(turns, off / tangent)
-                cosine = splat(1) / square_root(fused(tangent, tangent, splat(1)))
+                tangent = square_root(fmadd(gap, gap, off * off))
+                tangent = blend(less(gap, splat(0)), gap - tangent, gap + tangent)
+                tangent = masked(turns, off / tangent)
+                cosine = splat(1) / square_root(fmadd(tangent, tangent, splat(1)))
                 rotate(shares + p * slots, shares + q * slots, slots, 1, cosine, tangent * cosine)
                 rotate(shares + p, shares + q, slots, slots, cosine, tangent * cosine)
                 rotate(basis + p * slots, basis + q * slots, slots, 1, cosine, tangent * cosine)
                 rotate(e.projections + p, e.projections + q, tile, slots, cosine, tangent * cosine)
-                shares[p * slots + q] = shares[q * slots + p] = widen(keep(~turns, off))
+                shares[p * slots + q] = shares[q * slots + p] = widen(masked(~turns, off))
         if not lane_bits(restless):
             break
     return lanes & ~restless
@@ -98,7 +98,7 @@ cdef void score_block(
             y, total = slot_of(reducer, slots - 1 + target), splat(0)
             for row in range(count):
                 error = (rounded(y[row]) - rounded(e.fitted[row])) * e.weights[row]
-                total = fused(error, error, total)
+                total = fmadd(error, error, total)
             e.scores[k * tile + target] += total
 
 
@@ -114,13 +114,13 @@ cdef vec set_filters(
         low, high = smaller(share, low) if j else low, larger(share, high)
         for k in range(ridges.shape[0]):
             e.filters[k * slots + j] = widen(
-                splat(1) / fused(splat(ridges[k] / base - 1), share, splat(1))
+                splat(1) / fmadd(splat(ridges[k] / base - 1), share, splat(1))
             )
             widest = larger(absolute(rounded(e.filters[k * slots + j])), widest)
     for k in range(ridges.shape[0]):
         e.least[k], growth = splat(1), larger(splat(ridges[k] / base) * high, growth)
     memset(e.scores, 0, ridges.shape[0] * solver.model.tile * sizeof(vec))
-    return splat(FLOAT64_EPS) * fused(solver.inflation, widest, smaller(high / low, growth))
+    return splat(FLOAT64_EPS) * fmadd(solver.inflation, widest, smaller(high / low, growth))
 
 
 def choose_ridges(
@@ -199,7 +199,7 @@ def choose_ridges(
                 for k in range(n_ridges):
                     score = e.scores[k * view.tile + target]
                     better = less(score, best)
-                    best, pick = choose(better, score, best), choose(better, splat(ridges[k]), pick)
+                    best, pick = blend(better, score, best), blend(better, splat(ridges[k]), pick)
                 best = square_root(best)
                 for lane in range(units.used):
                     entry = units.lanes.target[lane] + target

@@ -57,7 +57,7 @@ cdef void pack_track(
         unit = reference.given.scale[n + target]
         for row in range(count):
             root = rounded(reducer.slots[row])
-            roller.deviations[target * STRIDE + row] = keep(
+            roller.deviations[target * STRIDE + row] = masked(
                 less(splat(0), root), rounded(residual[row]) / root / unit
             )
     pack(&reducer.block, lanes, offset, count)  # centring scaled it
@@ -77,7 +77,7 @@ cdef void append_row(
     cdef mask present = is_present(&reducer.block, row)
     cdef vec value, weight = splat(1) if reducer.block.uniform else reducer.block.weight[row]
     cdef Py_ssize_t j
-    one.count[0] = keep(present, splat(1))
+    one.count[0] = masked(present, splat(1))
     one.decayed_count[0] = reducer.block.decay[row] if reducer.block.rows.decay else one.count[0]
     if DOUBLE_DOUBLE:
         one.weight_scale[0] = unit_scale(weight)
@@ -261,7 +261,7 @@ cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
         size = solver.size[target] + total_squares(&solver.summary, column)
         # The deviations were rounded to float64.
         known = at_most(size * splat(1e-14), solver.rss[target])
-        rss[0] = choose(known, solver.rss[target] * ratio * ratio, rss[0])
+        rss[0] = blend(known, solver.rss[target] * ratio * ratio, rss[0])
         all_known &= known
     f.lacks_rss &= ~all_known
     return 0

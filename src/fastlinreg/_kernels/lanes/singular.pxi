@@ -32,7 +32,7 @@ cdef void take_away(const Solver* solver, Null null, num* local, num* raw) noexc
         before = absolute(rounded(raw[j]))
         raw[j] = mul_add(amount, null.raw[j], raw[j])
         # What cancels must become exactly 0, or large units would make much of the remainder.
-        raw[j] = kept(~at_most(absolute(rounded(raw[j])), before * splat(1e-24)), raw[j])
+        raw[j] = masked_num(~at_most(absolute(rounded(raw[j])), before * splat(1e-24)), raw[j])
 
 
 cdef void shorten(const Solver* solver, num* local, num* raw) noexcept nogil:
@@ -58,9 +58,9 @@ cdef void shorten_solution(const Solver* solver, num* local, num* raw, vec size)
     if not solver.model.polynomial:
         return
     for j in range(1, solver.n_slots):
-        after = fused(rounded(local[j]) * rounded(local[j]), solver.spread[j - 1], after)
+        after = fmadd(rounded(local[j]) * rounded(local[j]), solver.spread[j - 1], after)
     for j in range(solver.n_slots):
-        local[j] = chosen(less(size, after * splat(solver.model.far_share)), before[j], local[j])
+        local[j] = blend_num(less(size, after * splat(solver.model.far_share)), before[j], local[j])
 
 
 cdef void weigh_by_units(const Solver* solver, const num* raw, num* out) noexcept nogil:
@@ -98,7 +98,7 @@ cdef void add_to_echelon(Solver* solver) noexcept nogil:
         size = absolute(rounded(new.measure[j]))
         here = equal(size, most) & less(splat(0), size) & ~found
         found |= here
-        new.measure[j] = kept(here, new.measure[j])
+        new.measure[j] = masked_num(here, new.measure[j])
     normalize_measure(solver, new)
     for i in range(solver.n_nulls):
         old = null_at(solver, i, False)
@@ -144,8 +144,8 @@ cdef mask write_null(
         doubt[j + 1] = square_root(noise * solver.inverse_diagonal[j])
         matters = lanes & less(doubt[j + 1], absolute(rounded(row[j])))
         lost |= lanes & ~matters & ~equal(rounded(row[j]), splat(0))
-        null.local[j + 1] = kept(matters, row[j])
-        doubt[j + 1] = keep(matters, doubt[j + 1])
+        null.local[j + 1] = masked_num(matters, row[j])
+        doubt[j + 1] = masked(matters, doubt[j + 1])
         doubt[0] += doubt[j + 1] * absolute(rounded(solver.summary.mean[j]))
     to_raw_basis(solver, null.local, null.raw, model.n_terms)
     if has_changed_basis(solver):
@@ -163,7 +163,7 @@ cdef mask write_null(
     for j in range(solver.n_slots):
         matters = less(doubt[j], absolute(rounded(null.raw[j])))
         if j:
-            null.raw[j] = kept(matters, null.raw[j])
+            null.raw[j] = masked_num(matters, null.raw[j])
         else:  # a constant column gets 0 by convention, which leaves the intercept determined
             matters &= less(splat(0), solver.spread[k])
         if name_columns:
@@ -223,11 +223,11 @@ cdef vec regress_on_later(Solver* solver, const Dependent* column, mask lanes) n
     cdef num product, amount
     for i in range(first, solver.model.n_terms):
         row = solver.table + triangle(i)
-        product = kept(lanes, dot(row + first, later + first, i + 1 - first))
+        product = masked_num(lanes, dot(row + first, later + first, i + 1 - first))
         amount = negated(mul(product, solver.reciprocal[i]))
         add_multiple(solver.pivot_row, amount, row, i + 1)
         length += rounded(amount) * rounded(product)
-    return keep(less(column.pivot * splat(1e-12), length), length)
+    return masked(less(column.pivot * splat(1e-12), length), length)
 
 
 cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
@@ -255,7 +255,7 @@ cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
         # Among nearly dependent columns, clearing some entries can leave a vector that is not null.
         spoilt &= less(splat(100) * noise, rounded(misfit(solver, null.local, -1)))
         if lane_bits(spoilt):
-            write_null(solver, null, k, lanes, keep(~spoilt, noise), False)
+            write_null(solver, null, k, lanes, masked(~spoilt, noise), False)
     if solver.null_mix:
         add_to_mix(solver, null.local, k)
     add_to_echelon(solver)

@@ -143,12 +143,12 @@ cdef inline vec centred_squares(const Summary* s, Py_ssize_t column) noexcept no
 
 cdef inline vec total_squares(const Summary* s, Py_ssize_t column) noexcept nogil:
     cdef vec centre = s.origin[column] + rounded(s.mean[column])
-    return fused(rounded(s.weight[0]) * centre, centre, centred_squares(s, column))
+    return fmadd(rounded(s.weight[0]) * centre, centre, centred_squares(s, column))
 
 
 cdef inline vec squares_about_origin(const Summary* s, Py_ssize_t column) noexcept nogil:
     cdef vec mean = rounded(s.mean[column])
-    return fused(rounded(s.weight[0]) * mean, mean, centred_squares(s, column))
+    return fmadd(rounded(s.weight[0]) * mean, mean, centred_squares(s, column))
 
 
 cdef inline vec arithmetic_noise(const Summary* s) noexcept nogil:
@@ -187,7 +187,7 @@ cdef inline void measure_columns(Solver* solver) noexcept nogil:
             continue
         total = total_squares(s, j)
         solver.scale[j] = (
-            choose(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLE_DOUBLE else splat(1)
+            blend(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLE_DOUBLE else splat(1)
         )
         if j >= model.n_features:
             solver.noise[j] = total * splat(1e-56)
@@ -196,7 +196,7 @@ cdef inline void measure_columns(Solver* solver) noexcept nogil:
         if not DOUBLE_DOUBLE:  # the guards refuse a column that comes near this
             solver.noise[j] = least
             continue
-        least = choose(
+        least = blend(
             at_most(centred_squares(s, j), least), larger(least, squares_about_origin(s, j)),
             splat(0),
         )
@@ -271,14 +271,14 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
                 centred_squares(s, j),
                 squares_about_origin(&solver.given, j) * arithmetic_noise(s) * splat(64),
             )
-        unit = keep(~flat, unit)
-        unit = choose(less(splat(0), unit), unit, solver.scale[j])
-        solver.unit[j] = choose(solver.penalised, unit, solver.scale[j])
-        solver.penalty[j] = keep(solver.penalised, ridge * unit * unit)
+        unit = masked(~flat, unit)
+        unit = blend(less(splat(0), unit), unit, solver.scale[j])
+        solver.unit[j] = blend(solver.penalised, unit, solver.scale[j])
+        solver.penalty[j] = masked(solver.penalised, ridge * unit * unit)
         if DOUBLE_DOUBLE and model.intercept:  # an endless penalty gives a constant exactly 0
-            solver.penalty[j] = choose(flat & solver.penalised, splat(1e300), solver.penalty[j])
+            solver.penalty[j] = blend(flat & solver.penalised, splat(1e300), solver.penalty[j])
         if DOUBLE_DOUBLE and model.polynomial:  # a root stays in range where its square would not
-            solver.penalty_root[j] = keep(
+            solver.penalty_root[j] = masked(
                 solver.penalised, smaller(square_root(ridge) * unit, splat(1e135))
             )
 
@@ -304,7 +304,7 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
             if not model.intercept:
                 own = floor * solver.spread[j]
             # The penalised answer is unique, whatever the rounding of the input.
-            solver.noise[j] = choose(
+            solver.noise[j] = blend(
                 solver.penalised, larger(own, total_squares(s, j) * splat(1e-56)),
                 larger(solver.noise[j], own),
             )
@@ -313,15 +313,15 @@ cdef void settle_noise(Solver* solver) noexcept nogil:
             # A penalty past all range leaves nothing of the coefficient either.
             flat |= less(splat(1e250), solver.penalty[j])
             if not has_changed_basis(solver):
-                solver.penalty[j] = choose(flat & solver.penalised, splat(1), solver.penalty[j])
-            solver.noise[j] = choose(
-                solver.penalised, keep(~flat, floor * solver.spread[j]), solver.noise[j]
+                solver.penalty[j] = blend(flat & solver.penalised, splat(1), solver.penalty[j])
+            solver.noise[j] = blend(
+                solver.penalised, masked(~flat, floor * solver.spread[j]), solver.noise[j]
             )
         if lane_bits(flat):
-            solver.spread[j] = keep(~flat, solver.spread[j])
+            solver.spread[j] = masked(~flat, solver.spread[j])
             for i in range(model.width):
                 entry = entry_of(solver.table, i, j)
-                entry[0] = kept(~flat, entry[0])
+                entry[0] = masked_num(~flat, entry[0])
 
 
 cdef inline void add_penalty(Solver* solver) noexcept nogil:
@@ -359,7 +359,7 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
         for j in range(k + 1):
             pivot_row[j] = row[j]
             if DOUBLE_DOUBLE:
-                explained = fused(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
+                explained = fmadd(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
         null = at_most(rounded(pivot), explained)
         if DOUBLE_DOUBLE:
             used_up = at_most(solver.summary.count[0], rank)
@@ -370,10 +370,10 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
             if not trial and lane_bits(null & solver.enough & solver.finite):
                 note_dependent(solver, k, null, rounded(pivot), explained)
         solver.singular |= null
-        rank += keep(~null, splat(1))
-        reciprocal = solver.reciprocal[k] = kept(~null, inverse(pivot))
+        rank += masked(~null, splat(1))
+        reciprocal = solver.reciprocal[k] = masked_num(~null, inverse(pivot))
         for j in range(k + 1):
-            inverse_diagonal[j] = fused(
+            inverse_diagonal[j] = fmadd(
                 rounded(row[j]) * rounded(row[j]), rounded(reciprocal), inverse_diagonal[j]
             )
         for i in range(k + 1, width):
@@ -391,7 +391,7 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
             faint = is_limit_reached(solver)
             solver.singular &= ~faint
             rank = smaller(splat(model.n_terms + model.intercept), solver.summary.count[0])
-            solver.rank = choose(faint, rank, solver.rank)
+            solver.rank = blend(faint, rank, solver.rank)
     return 0
 
 
@@ -447,10 +447,10 @@ cdef void find_constant(Solver* solver) noexcept nogil:
         )
     for j in range(n):
         square = rounded(coef[j]) * rounded(coef[j])
-        noise = fused(square, solver.noise[j], noise)
-        parts = fused(square, centred_squares(s, j), parts)
+        noise = fmadd(square, solver.noise[j], noise)
+        parts = fmadd(square, centred_squares(s, j), parts)
     missed = rounded(sub(constant(1), dot(coef, means, n)))
-    missed = fused(weight * missed, missed, rounded(quadratic_form(s.gram, coef, n)))
+    missed = fmadd(weight * missed, missed, rounded(quadratic_form(s.gram, coef, n)))
     solver.spans_constant = at_most(s.count[0], solver.rank) | at_most(
         missed,
         smaller(noise, weight * splat(1e-8)) + smaller(parts, weight) * splat(1e-12)
@@ -504,7 +504,7 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         size = solver.spread[n + target]
         for j in range(n):
             local[j + 1] = sub(constant(0), row[j])  # never a negative zero
-            size = fused(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
+            size = fmadd(rounded(row[j]) * rounded(row[j]), solver.spread[j], size)
         # Without an intercept the table is about zero, and cancels more than the summary does.
         if has_changed_basis(solver) or (DOUBLE_DOUBLE and not model.intercept):
             rss = misfit(solver, local, n + target)
@@ -515,7 +515,9 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
         if DOUBLE_DOUBLE and solver.n_nulls:
             shorten_solution(solver, local, raw, size)
             # Moving along a null vector changes RSS, if only by rounding.
-            rss = chosen(solver.singular | solver.penalised, misfit(solver, local, n + target), rss)
+            rss = blend_num(
+                solver.singular | solver.penalised, misfit(solver, local, n + target), rss
+            )
         solver.rss[target] = rounded(rss)
         solver.size[target] = size
 
@@ -541,12 +543,12 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
             row = solver.table + triangle(k - 1)
             for j in range(k):
                 local[j + 1] = row[j]
-            inflation = fused(solver.inverse_diagonal[k - 1], solver.spread[k - 1], inflation)
+            inflation = fmadd(solver.inverse_diagonal[k - 1], solver.spread[k - 1], inflation)
         to_raw_basis(solver, local, raw, k)
         n_raw = slots if has_changed_basis(solver) else k + 1
         for j in range(n_raw):
             part = rounded(raw[j])
-            solver.variance[j] = fused(part * part, rounded(reciprocal), solver.variance[j])
+            solver.variance[j] = fmadd(part * part, rounded(reciprocal), solver.variance[j])
         if keep_basis:
             length = root_of(reciprocal)
             for j in range(slots):
@@ -556,7 +558,7 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
             raw += slots
     if solver.any_penalty:
         for j in range(model.n_terms):
-            inflation = fused(solver.inverse_diagonal[j], solver.penalty[j], inflation)
+            inflation = fmadd(solver.inverse_diagonal[j], solver.penalty[j], inflation)
     solver.inflation = inflation
 
 

@@ -33,22 +33,22 @@ cdef inline mask answer_line(const Summary* s, vec least_rows, vec* cells) noexc
     cdef vec weight = rounded(s.weight[0]), x_mean = rounded(s.mean[0])
     cdef vec reciprocal = splat(1) / xx
     cdef vec slope = xy * reciprocal + splat(0)  # never a negative zero
-    cdef vec rss = fused(-slope, xy, yy), centre = s.origin[0] + x_mean
+    cdef vec rss = fmadd(-slope, xy, yy), centre = s.origin[0] + x_mean
     cdef vec noise = rss / (s.count[0] - splat(2))
     cdef mask clear = at_most(least_rows, s.count[0]) & within(weight, 1e-50, 1e50)
     cdef int j
     cells[CELL_PARAMS] = (
-        fused(-s.origin[0], slope, rounded(s.mean[1]) - x_mean * slope) + s.origin[1]
+        fmadd(-s.origin[0], slope, rounded(s.mean[1]) - x_mean * slope) + s.origin[1]
     )
     cells[CELL_PARAMS + 1] = slope
-    cells[CELL_PARAMS + 2] = fused(centre * centre, reciprocal, splat(1) / weight) * noise
+    cells[CELL_PARAMS + 2] = fmadd(centre * centre, reciprocal, splat(1) / weight) * noise
     cells[CELL_PARAMS + 3] = reciprocal * noise
     cells[CELL_RESID_NORM], cells[CELL_UNEXPLAINED] = rss, rss / yy
     cells[CELL_INFLATION], cells[CELL_COUNT] = reciprocal * xx, s.count[0]
     cells[CELL_RANK], cells[CELL_STATUS] = splat(2), splat(0)
     for j in range(2):
         clear &= less(
-            fused(total_squares(s, j), splat(CLEAR_SHARE), splat(1e-150)), centred_squares(s, j)
+            fmadd(total_squares(s, j), splat(CLEAR_SHARE), splat(1e-150)), centred_squares(s, j)
         )
     return clear & less(xx + yy, splat(1e150)) & less(yy * splat(CLEAR_RSS), rss)
 

@@ -235,7 +235,7 @@ cdef void move_origin(const ModelView* model, const Summary* s, const vec* origi
 
 
 cdef inline vec between(vec a, vec share_a, vec b, vec share_b) noexcept nogil:
-    return choose(equal(a, b), a, fused(a, share_a, b * share_b))
+    return blend(equal(a, b), a, fmadd(a, share_a, b * share_b))
 
 
 cdef inline void merge_into(
@@ -265,7 +265,7 @@ cdef inline void merge_into(
     cdef num weight_a = scaled(a.weight[0], factor) if decay else a.weight[0], earlier
     total = add(weight_a, b.weight[0])
     # Weights that have decayed to the edge of the range would overflow their reciprocal.
-    reciprocal = kept(~at_most(rounded(total), splat(1e-290)), inverse(total))
+    reciprocal = masked_num(~at_most(rounded(total), splat(1e-290)), inverse(total))
     share_a = mul(weight_a, reciprocal)
     share_b = mul(b.weight[0], reciprocal)
     pull = mul(weight_a, share_b)
@@ -277,7 +277,7 @@ cdef inline void merge_into(
     out.weight[0] = total
     out.count[0] = a.count[0] + b.count[0]
     if model.decays:
-        out.decayed_count[0] = fused(
+        out.decayed_count[0] = fmadd(
             a.decayed_count[0], factor if decay else splat(1), b.decayed_count[0]
         )
     out.depth[0] = larger(a.depth[0], b.depth[0]) + splat(1)
@@ -326,7 +326,7 @@ cdef void fold_lanes(Merger* merger, const Summary* s, const Summary* spare) noe
     while half:
         lower = less(numbers, splat(half))
         for field in range(summary_size(merger.model)):
-            spare.count[field] = choose(
+            spare.count[field] = blend(
                 lower, load(lanes_of(s.count + field) + half), s.count[field]
             )
         merge(merger, s, s, spare)

@@ -28,10 +28,10 @@ cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexc
         sums[i] = splat(0)
     while at + 4 <= count:
         for i in range(4):
-            sums[i] = fused(splat(row[at + i]), z[at + i], sums[i])
+            sums[i] = fmadd(splat(row[at + i]), z[at + i], sums[i])
         at += 4
     while at < count:
-        sums[0] = fused(splat(row[at]), z[at], sums[0])
+        sums[0] = fmadd(splat(row[at]), z[at], sums[0])
         at += 1
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
@@ -66,7 +66,7 @@ cdef inline void add_step(
     for row in range(count):
         fitted = splat(0)
         for j in range(slots):
-            fitted = fused(rounded(orthonormal[j * STRIDE + row]), z[j], fitted)
+            fitted = fmadd(rounded(orthonormal[j * STRIDE + row]), z[j], fitted)
         residual[row] = widen(values[row] - fitted)
     add_consecutive(slots, b, orthonormal, residual, count)
 
@@ -91,7 +91,7 @@ cdef inline void stage_again(
         return
     for row in range(STEP):
         factor = splat(panels.row_factors[top + row])
-        values[row] = keep(~equal(factor, splat(0)), factor * (load(at + row * stride) - shift))
+        values[row] = masked(~equal(factor, splat(0)), factor * (load(at + row * stride) - shift))
 
 
 cdef int sum_panel_meat(
@@ -136,8 +136,8 @@ cdef inline vec error_from_meat(
     for i in range(slots):
         part = splat(0)
         for k in range(i, slots):
-            part = fused(factor[triangle(k) + i], splat(row[k]), part)
-        variance = fused(part, part, variance)
+            part = fmadd(factor[triangle(k) + i], splat(row[k]), part)
+        variance = fmadd(part, part, variance)
     return square_root(variance)
 
 
@@ -211,7 +211,7 @@ def project_targets(
                 z = sums + TARGET_PRODUCTS
                 squares = sums[TARGET_SQUARES]
                 shift = sums[TARGET_SHIFT]
-                uncentred = fused(shift * shift, splat(weight), squares)  # about as large
+                uncentred = fmadd(shift * shift, splat(weight), squares)  # about as large
                 tss = squares - z[0] * z[0]
                 rss = tss if view.intercept else squares
                 reach = absolute(z[0])
@@ -280,7 +280,7 @@ cdef mask summarize_sums(
     s.weight[0] = widen(totals[0])
     for i in range(n + 1):
         total = totals[i + 1] if i < n else with_y[0]
-        s.origin[i] = splat(origin[i]) if i < n else keep(less(splat(0), totals[0]), sums[0])
+        s.origin[i] = splat(origin[i]) if i < n else masked(less(splat(0), totals[0]), sums[0])
         s.mean[i] = widen(total * reciprocal)
         for j in range(i + 1):
             if i < n:

@@ -37,7 +37,7 @@ cdef bint factor_block(double* upper, Py_ssize_t depth) noexcept nogil:
             for v in range(r // LANES, depth // LANES):
                 store(
                     row + v * LANES,
-                    fused(total, load(upper + s * GRAM_ROWS + v * LANES), load(row + v * LANES)),
+                    fmadd(total, load(upper + s * GRAM_ROWS + v * LANES), load(row + v * LANES)),
                 )
         if not 0 < row[r] < INFINITY:
             return False
@@ -62,7 +62,7 @@ cdef void substitute(const double* upper, Py_ssize_t depth, vec* panels) noexcep
         for s in range(top):
             for i in range(SOLVED_ROWS):
                 for v in range(SOLVED_VECTORS):
-                    sums[i * SOLVED_VECTORS + v] = fused(
+                    sums[i * SOLVED_VECTORS + v] = fmadd(
                         splat(column[s * GRAM_ROWS + i]),
                         panels[v * PANEL + s],
                         sums[i * SOLVED_VECTORS + v],

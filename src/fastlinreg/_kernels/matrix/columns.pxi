@@ -38,8 +38,8 @@ def add_extent(const double[:, :] values, const double[::1] shares, double[:, :]
                 for i in range(height):
                     low = smaller(some[i], low)
                     high = larger(some[i], high)
-                    mean = fused(some[i], splat(shares[top + i]), mean)
-                    bad = fused(some[i], splat(0), bad)
+                    mean = fmadd(some[i], splat(shares[top + i]), mean)
+                    bad = fmadd(some[i], splat(0), bad)
                 store_some(&out[0, j], low, n - j)
                 store_some(&out[1, j], high, n - j)
                 store_some(&out[2, j], gather(&out[2, j], 8, n - j) + mean, n - j)
@@ -69,9 +69,9 @@ def add_moments(
                 shift = -gather(&about[j], 8, n - j)
                 first = second = splat(0)
                 for i in range(height):
-                    value = fused(some[i], factor, shift)
+                    value = fmadd(some[i], factor, shift)
                     weighted = value * splat(weights[top + i])
-                    first, second = first + weighted, fused(weighted, value, second)
+                    first, second = first + weighted, fmadd(weighted, value, second)
                 store_some(&out[0, j], gather(&out[0, j], 8, n - j) + first, n - j)
                 store_some(&out[1, j], gather(&out[1, j], 8, n - j) + second, n - j)
 
@@ -98,11 +98,11 @@ def add_combinations(
                 factor, shift = gather(&scale[j], 8, n - j), -gather(&origin[j], 8, n - j)
                 read_band(&values[top, j], values.strides, height, n - j, centred)
                 for i in range(BAND):
-                    centred[i] = fused(centred[i], factor, shift)
+                    centred[i] = fmadd(centred[i], factor, shift)
                 for k in range(left.shape[0]):
                     even, odd = gather(&out[k, j], 8, n - j), splat(0)
                     for i in range(BAND if height == BAND else height):
-                        even, odd = odd, fused(splat(left[k, top + i]), centred[i], even)
+                        even, odd = odd, fmadd(splat(left[k, top + i]), centred[i], even)
                     store_some(&out[k, j], even + odd, n - j)
 
 
@@ -134,7 +134,7 @@ def centre(
                     high = gather(&hi[i, j], hi.strides[1], n - j)
                     low = gather(&lo[i, j], lo.strides[1], n - j)
                     if parts == 1:
-                        high = fused(low, factor, fused(high, factor, shift))
+                        high = fmadd(low, factor, fmadd(high, factor, shift))
                         store_some(&out[0, i, j], high * splat(roots[0, i]), n - j)
                         continue
                     value = scaled(join(high, low), factor)

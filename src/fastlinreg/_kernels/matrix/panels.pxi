@@ -37,7 +37,7 @@ cdef inline void pack_rows(
         for v in range(count):
             factor, shift = load(scale + v * LANES), -load(origin + v * LANES)
             for i in range(top, min(m, top + PACKED_ROWS)):
-                panels[v * PANEL + i] = fused(
+                panels[v * PANEL + i] = fmadd(
                     load(source + i * stride + v * sizeof(vec)), factor, shift
                 ) * splat(roots[i])
 
@@ -58,10 +58,10 @@ cdef inline void pack_squares(
                 at = source + j * stride + top * 8
                 prefetch(at + 2 * LANES * stride)
                 if factors:
-                    square[i] = fused(load(at), load(scale + top), -load(origin + top))
+                    square[i] = fmadd(load(at), load(scale + top), -load(origin + top))
                     square[i] = square[i] * splat(roots[j]) * load(factors + top)
                 else:
-                    square[i] = fused(load(at), splat(scale[j]), splat(-origin[j]))
+                    square[i] = fmadd(load(at), splat(scale[j]), splat(-origin[j]))
                     square[i] *= load(roots + top)
             transpose(square)
             copy_vectors(panels + v * PANEL + top, square, LANES)
@@ -95,10 +95,10 @@ cdef void pack_panels(
         for i in range(done if v < whole else 0, m):
             value = gather(source + i * strides[0] + j * strides[1], strides[1], n - j)
             if factors:
-                value = fused(value, splat(scale[i]), splat(-origin[i]))
+                value = fmadd(value, splat(scale[i]), splat(-origin[i]))
                 panels[v * PANEL + i] = value * gather(roots + j, 8, n - j) * splat(factors[i])
             else:
-                value = fused(value, gather(scale + j, 8, n - j), -gather(origin + j, 8, n - j))
+                value = fmadd(value, gather(scale + j, 8, n - j), -gather(origin + j, 8, n - j))
                 panels[v * PANEL + i] = value * splat(roots[i])
 
 
@@ -126,11 +126,11 @@ cdef inline void add_gram_tile(
         for i in range(LANES):
             factor = splat(lanes_of(left + row)[i])
             for v in range(width):
-                sums[i * width + v] = fused(factor, right[v * PANEL + row], sums[i * width + v])
+                sums[i * width + v] = fmadd(factor, right[v * PANEL + row], sums[i * width + v])
     for i in range(LANES):
         for v in range(width):
             target = out + i * out_stride + v * LANES
-            store(target, fused(sums[i * width + v], splat(sign), load(target)))
+            store(target, fmadd(sums[i * width + v], splat(sign), load(target)))
 
 
 cdef Py_ssize_t border_of_share(

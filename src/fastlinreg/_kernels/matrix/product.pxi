@@ -100,7 +100,7 @@ cdef inline void add_float64_tile(
     for d in range(depth):
         for i in range(height):
             for v in range(vectors):
-                sums[i * (TILE - 1) + v] = fused(
+                sums[i * (TILE - 1) + v] = fmadd(
                     splat(left[i * stride + d]), right[d * (TILE - 1) + v], sums[i * (TILE - 1) + v]
                 )
     for i in range(height):

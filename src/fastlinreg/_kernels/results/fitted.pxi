@@ -108,9 +108,9 @@ cdef inline vec add_squared_parts(
         parts[i] = splat(root[i * (n + 1)])
     for j in range(n):
         for i in range(height):
-            parts[i] = fused(x[j], splat(root[i * (n + 1) + j + 1]), parts[i])
+            parts[i] = fmadd(x[j], splat(root[i * (n + 1) + j + 1]), parts[i])
     for i in range(height):
-        total = fused(parts[i] * scale, parts[i] * scale, total)
+        total = fmadd(parts[i] * scale, parts[i] * scale, total)
     return total
 
 
@@ -157,12 +157,12 @@ cdef inline double long_dot(
         prefetch(x + j * stride + (AHEAD if stride == 8 else 64))
         values = along(x + j * stride, stride, LANES)
         values = values - load(origin + j) if origin else values
-        even, odd = odd, fused(values, load(coef + j), even)
+        even, odd = odd, fmadd(values, load(coef + j), even)
         j += LANES
     if j < n:
         values = along(x + j * stride, stride, n - j)
         values = values - load_first(origin + j, n - j, 8) if origin else values
-        even = fused(values, load_first(coef + j, n - j, 8), even)
+        even = fmadd(values, load_first(coef + j, n - j, 8), even)
     return lane_sum(even + odd)
 
 
@@ -321,7 +321,7 @@ cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
             residual = total.hi + total.lo
             if count < LANES:
                 residual = load_first(&residual, count, 8)
-            squares = fused(residual, residual, squares)
+            squares = fmadd(residual, residual, squares)
             row += LANES
         job.out[problem] = lane_sum(squares)
 

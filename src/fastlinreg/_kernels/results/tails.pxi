@@ -23,7 +23,7 @@ cdef inline void horner(const double** pieces, double* values, Py_ssize_t count)
             transpose(&c[i * LANES])
         u, total = splat(2) * load_first(values + at, some, 8) - splat(3), c[COEFFICIENTS - 1]
         for i in range(COEFFICIENTS - 2, -1, -1):
-            total = fused(total, u, c[i])
+            total = fmadd(total, u, c[i])
         store_first(values + at, total, some)
         at += LANES
 
