@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._core.caching import cached_property
 from ._core.checks import read_choice, read_count, read_flag
 from ._core.constraints import Bounds, read_bounds, read_total, resolve_bounds, to_stored
 from ._core.descent import Steps

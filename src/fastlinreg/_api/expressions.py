@@ -6,7 +6,7 @@ gets whole groups, as many at once as Polars likes. On bare rows it would get an
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from .._core import empty_series
+from .._core.caching import cached_property
 from .._core.penalties import DEFAULT_FOLDS
 from .._core.terms import distinct_names
 from .._core.time_units import read_time_unit

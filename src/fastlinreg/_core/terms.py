@@ -8,11 +8,12 @@ first, then one for each term.
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import combinations_with_replacement
 
 import numpy as np
 
+from .caching import cached_property
 from .typing import Floats, RowIndex
 
 

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._core.caching import cached_property
 from .arrays import refuse_dask, refuse_expression
 from .names import Name, find_names, lacking, name_of, names_of, repeated, require_names
 

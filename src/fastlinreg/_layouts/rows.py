@@ -1,11 +1,11 @@
 """The layouts that keep their rows, and so serve every solver: stacks and groups."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from .. import _parallel
+from .._core.caching import cached_property
 from .._core.data import Data, Sparse
 from .._core.grouping import Groups
 from .._core.typing import Floats, Ints, RowIndex

@@ -6,11 +6,12 @@ run twice.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.caching import cached_property
 from .._core.data import Data
 from .._core.memory import require_memory
 from .._core.terms import Terms, terms_of

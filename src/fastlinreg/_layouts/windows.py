@@ -1,11 +1,11 @@
 """The layout of rolling windows: a problem for each row."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from .. import _parallel
+from .._core.caching import cached_property
 from .._core.data import Data
 from .._core.grouping import Windows
 from .._core.status import Status

@@ -1,11 +1,11 @@
 """The arrays of a ``Fit``, shaped for the caller and derived on first use."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._core.caching import cached_property
 from .._core.effects import EffectTable
 from .._core.memory import require_memory
 from .._core.status import Status

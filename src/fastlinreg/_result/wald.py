@@ -1,11 +1,11 @@
 """Wald tests of linear restrictions, for every problem at once."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._core.caching import cached_property
 from .._core.data import EPS
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined

@@ -1,10 +1,10 @@
 """The keys of a fit by groups: showing them, finding them, and joining two sets of them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..._core.caching import cached_property
 from ..._core.data import Data
 from ..._core.grouping import Groups, UnsortedGroups
 from ..._core.typing import AnyArray, Flags, Ints

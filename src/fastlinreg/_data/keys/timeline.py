@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..._core.caching import cached_property
 from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..frames import Frame, Series

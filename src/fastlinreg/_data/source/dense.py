@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import ALL, Operand, Pick, in_place, remainder_in
 from ..._core.rank import FAR_FROM_ZERO
 from ..._core.terms import Terms

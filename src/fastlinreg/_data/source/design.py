@@ -4,12 +4,12 @@ A vector of parameters has *slots*: the constant if there is one, then the terms
 slot j is the caller's parameter times 2**(exponent[j] - the target's exponent).
 """
 
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..._core import rank
+from ..._core.caching import cached_property
 from ..._core.data import ALL, Operand, Pick, Sparse
 from ..._core.terms import Terms
 from ..._core.typing import AnyArray, Flags, Floats

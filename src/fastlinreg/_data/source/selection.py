@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import ALL, Array, Data, Operand, Pick, Sparse, Table
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels.rows import Rows

@@ -1,11 +1,11 @@
 """The rows of some problems, sorted by the key that has most levels, and those levels numbered."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import Chunk
 from ..._core.effects import KeyCodes
 from ..._core.typing import AnyArray, Flags, Ints, RowIndex

@@ -1,12 +1,12 @@
 """The objective of one entry whose data are too wide or too sparse to summarise."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ... import _parallel
 from ..._core import rank
+from ..._core.caching import cached_property
 from ..._core.data import EPS
 from ..._core.typing import Floats, Ints
 from ..._kernels import build_of

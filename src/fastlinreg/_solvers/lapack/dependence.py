@@ -1,11 +1,11 @@
 """Dependent columns: which they are, and the smallest of the solutions that they allow."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
+from ..._core.caching import cached_property
 from ..._core.data import EPS
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.design import Basis, Design, Units

@@ -1,12 +1,12 @@
 """The normal equations of one large problem, and their solution by iterative refinement."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ... import _parallel
 from ..._core import rank
+from ..._core.caching import cached_property
 from ..._core.data import ALL, EPS, Array, Operand
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats

@@ -1,11 +1,12 @@
 """Fitting on the side of the columns: one factor for each penalty, shared by all targets."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import EPS
 from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
