@@ -4,6 +4,8 @@
 A *share* is one of a column's *uncentred* sum of squares.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .data import EPS
@@ -11,6 +13,7 @@ from .typing import Flags, Floats
 
 # Among the caller's own columns, centred and scaled, a condition number past this is a dependence.
 MAX_CONDITION = 1e11
+DEPENDENT_SHARE = MAX_CONDITION**-2  # the same limit, as a share of a centred sum of squares
 # A column whose mean is this many times its spread loses digits in intercept + X @ coef.
 FAR_FROM_ZERO = 1e6
 # A row is determined within this many times its noise, which is at least this share of a variance.
@@ -41,12 +44,39 @@ def noise_share_in_polynomial(rounding: Floats) -> Floats:
     return noise_share(rounding if len(rounding) > 1 else np.minimum(rounding, EPS))
 
 
+class Allowance(NamedTuple):
+    """Sums of squares that rounding could explain, with one figure for each column.
+
+    ``allowance_of`` in _kernels/lanes/rank.pxi is the same rule for the kernels.
+    """
+
+    alone: Floats  # a column with no more centred squares than this is a constant
+    combined: Floats  # what the column may leave in a combination of columns that is null
+    stored: Floats  # the part of ``combined`` that comes from the rounding of the stored values
+
+
+def allowance(
+    rounding: Floats, centred: Floats, uncentred: Floats, *, in_polynomial: bool = False
+) -> Allowance:
+    """Apply the rank rule to columns with these centred and uncentred sums of squares."""
+    hidden = centred * DEPENDENT_SHARE
+    alone = np.maximum(constant_share(rounding) * uncentred, hidden)
+    share = noise_share_in_polynomial(rounding) if in_polynomial else noise_share(rounding)
+    stored = np.where(centred <= alone, alone, share * uncentred)
+    return Allowance(alone, np.maximum(stored, hidden), stored)
+
+
+def is_constant(spread: Floats, mean: Floats, rounding: Floats, *, penalised: bool) -> Flags:
+    """The test of ``Allowance.alone``, on standard deviations whose squares might overflow."""
+    return spread <= np.sqrt(constant_share(rounding, penalised)) * np.abs(mean)
+
+
 def spans_constant(missed: float, noise: float, parts: float) -> bool:
     """Whether terms that leave this share of a column of ones span it (find_constant in solve.pxi).
 
     ``noise`` is what their rounding explains, and ``parts`` the sum of the variances that cancel.
     """
-    return bool(missed <= min(noise, 1e-8) + 1e-12 * min(parts, 1) + MAX_CONDITION**-2)
+    return bool(missed <= min(noise, 1e-8) + 1e-12 * min(parts, 1) + DEPENDENT_SHARE)
 
 
 def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None = None) -> Floats:

@@ -116,13 +116,11 @@ class Design:
         uncentred = np.abs(squares + origin * (2 * sums + origin * weight))
         centred = (squares - sums**2 / weight if self.constant else self.centred_squares)[:n]
         total = uncentred[:n] + self.shifted * self.features.origin**2 * weight
-        least = rank.constant_share(self.rounding) * total
-        least = np.where(centred <= least, np.maximum(least, centred), 0)
-        share = rank.noise_share_in_polynomial if self.polynomial else rank.noise_share
-        least = np.maximum(share(self.rounding) * total, least)
-        noise = np.maximum(least, centred / rank.MAX_CONDITION**2)
+        _, noise, stored = rank.allowance(
+            self.rounding, centred, total, in_polynomial=self.polynomial
+        )
         if self.polynomial:  # dependent features have dependent products
-            relative = (noise if n > 1 else least) / np.where(uncentred[:n], uncentred[:n], np.inf)
+            relative = (noise if n > 1 else stored) / np.where(uncentred[:n], uncentred[:n], np.inf)
             relative = np.append(relative, 0.0)[self.terms.table[n:]].sum(axis=1)
             noise = np.concatenate([noise, relative * uncentred[n:]])
         return self.per_slot(noise)
@@ -132,8 +130,8 @@ class Design:
         if scale not in ("standard", "range"):
             return np.zeros(self.terms.count, np.bool_)
         rounding = self.rounding[self.terms.table[:, -1]] if self.polynomial else self.rounding
-        least = rank.constant_share(rounding, penalised=True) * self.columns.mean**2
-        return np.asarray(self.centred_squares <= least * self.rows.total_weight)
+        spread = np.sqrt(self.centred_squares / self.rows.total_weight)
+        return rank.is_constant(spread, self.columns.mean, rounding, penalised=True)
 
     def constant_slots(self, scale: str | None) -> Flags:
         """Those that get exactly 0 under a penalty."""

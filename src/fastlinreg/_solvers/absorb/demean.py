@@ -127,9 +127,7 @@ class Demeaned:
         self.kernels.add_dots(self.effects[first], self.effects[first], totals, owners, between)
         self.centred = self.squares + (between - rest**2 / self.total_weight).clip(0)
         uncentred = self.centred + self.total_weight * self.origin**2
-        floor = self.centred / rank.MAX_CONDITION**2
-        self.noise = np.maximum(rank.noise_share(self.rounding) * uncentred, floor)
-        self.flat = np.maximum(rank.constant_share(self.rounding) * uncentred, floor)
+        self.flat, self.noise, _ = rank.allowance(self.rounding, self.centred, uncentred)
         if self.weights is not None:  # the probe must vanish in the lightest rows too
             self.flat[:, self.n :] *= max(self.weights.min() / self.weights.max(), EPS)
         self.finite &= np.isfinite(self.squares)

@@ -43,7 +43,7 @@ class Statistics:
 
 def clear_noise(sd: Floats, mean: Floats, rounding: Floats, penalised: bool) -> None:
     """Set to 0 each spread that the rank rule takes for none."""
-    sd[sd <= np.sqrt(rank.constant_share(rounding, penalised)) * np.abs(mean)] = 0
+    sd[rank.is_constant(sd, mean, rounding, penalised=penalised)] = 0
 
 
 def rounding_of_terms(of_features: Floats, count: int) -> Floats:
