@@ -9,6 +9,7 @@ from .. import _parallel
 from .._core.data import ALL, Array, Data, Pick, Sparse, in_place
 from .._core.grouping import Groups
 from .._core.typing import Floats, Ints, RowIndex
+from .._data.usable import rows_that_count
 from .._kernels import build_of
 from .._spec import Spec
 
@@ -73,11 +74,8 @@ def _logs(
     np.log(logs, out=logs)
     if not drop:
         return logs
-    if isinstance(data.X, Sparse):
-        logs[0, np.isnan(abs(data.X.matrix[rows]) @ np.ones(data.n_features))] = 0
-    else:
-        logs[np.isnan(data.X.read(some, rows)).any(axis=2)] = 0
-    return np.where(np.isnan(data.y.read(some, rows)), 0.0, logs)
+    X = data.X.matrix[rows] if isinstance(data.X, Sparse) else data.X.read(some, rows)
+    return np.where(rows_that_count(drop=True, X=X, y=data.y.read(some, rows)), logs, 0.0)
 
 
 def _summed(data: Data, some: slice, rows: Pick, borders: Ints | None = None) -> Floats:

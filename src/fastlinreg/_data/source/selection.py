@@ -1,4 +1,10 @@
-"""Which rows a fit uses, and reading blocks of them."""
+"""Selecting the rows of one problem that a fit uses, and reading blocks of them.
+
+A layout hands a solver a ``Selection`` with all the rows of a problem: a whole matrix, a group or
+a window. ``usable_rows`` narrows that selection to the rows that count, and attaches their weights.
+Targets may differ in their rows, so it yields one selection for each set of targets that agree.
+``view`` then reads the selected rows of X, y or the weights as float64.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,15 +16,16 @@ import numpy as np
 from ... import _parallel
 from ..._core.caching import cached_property
 from ..._core.data import ALL, Array, Data, Operand, Pick, Sparse, Table
-from ..._core.typing import AnyArray, Flags, Floats, Ints
+from ..._core.typing import AnyArray, Flags, Floats, Ints, RowIndex
 from ..._kernels.rows import Rows
 from ..._linalg import DOUBLE_DOUBLE, multiply_add
+from ..usable import rows_that_count
 
-BLOCK = 2**16  # values
+BLOCK = 2**16  # the number of float64 values in a block that stays in the cache
 
 
 class Reader(NamedTuple):
-    """The kernels' view of an X, by which they read many short columns faster than Python."""
+    """An X and the kernels' view of it. The kernels read a frame's columns faster than Python."""
 
     X: Operand
     rows: Rows
@@ -26,16 +33,16 @@ class Reader(NamedTuple):
 
 @dataclass
 class Selection:
-    """Some rows of one problem. A *part* is a slice of them."""
+    """Some rows of one problem. In the methods, a ``part`` is a slice of the selected rows."""
 
-    problem: int
-    index: range | AnyArray
+    problem: int  # its number in a stack, or 0
+    index: range | AnyArray  # the numbers of the selected rows in the caller's data
     threads: int | None
     reader: Reader | None = None
-    weights: Floats | None = None  # positive; the caller's are these times 4**exponent
+    weights: Floats | None = None  # positive; the caller's weights are these times 4**exponent
     exponent: int = 0
-    within: AnyArray | None = None  # where they lie among all of the problem's rows
-    periods: Ints | None = None  # of all of the problem's rows, as in Groups
+    within: AnyArray | None = None  # the rows' positions in the problem, if some were left out
+    periods: Ints | None = None  # the cluster or time of each row of the problem, as in Groups
 
     def __len__(self) -> int:
         return len(self.index)
@@ -45,16 +52,19 @@ class Selection:
         return float(len(self) if self.weights is None else self.weights.sum())
 
     def pick(self, part: slice) -> Pick:
+        """Return the index that takes this part from the caller's data."""
         index = self.index[part]
         return slice(index.start, index.stop, index.step) if isinstance(index, range) else index
 
     def take(self, which: Flags) -> "Selection":
+        """Return a selection of the flagged rows, without their periods."""
         kept = np.flatnonzero(which)
         index = kept + self.index.start if isinstance(self.index, range) else self.index[kept]
         weights = None if self.weights is None else self.weights[kept]
         return replace(self, index=index, weights=weights, within=None, periods=None)
 
     def periods_of(self, part: slice) -> Ints:
+        """Return the period of each row. By default, a row's period is its position."""
         places = np.arange(*part.indices(len(self))) if self.within is None else self.within[part]
         return places if self.periods is None else self.periods[places]
 
@@ -62,7 +72,10 @@ class Selection:
         return np.ones(len(self.index[part])) if self.weights is None else self.weights[part]
 
     def roots(self, part: slice, parts: int) -> Floats:
-        """The square roots of the weights, (parts, rows)."""
+        """Return the weights' square roots, with shape (parts, rows).
+
+        ``parts`` is 1 for float64, or 2 for the high and low parts of a double-double.
+        """
         weights = self.weights_of(part)[None]
         roots = np.zeros((parts, weights.size))
         roots[:1] = high = np.sqrt(weights)
@@ -72,6 +85,7 @@ class Selection:
 
 
 def _read_table(table: Table, reader: Rows, rows: Pick, columns: range) -> Floats:
+    """Copy a block of a frame's adjacent columns in one call of the kernels."""
     picked = range(table.n_rows)[rows] if isinstance(rows, slice) else rows
     is_run = isinstance(picked, range) and picked.step == 1
     block = np.empty((len(picked), len(columns)), order="F")
@@ -81,7 +95,7 @@ def _read_table(table: Table, reader: Rows, rows: Pick, columns: range) -> Float
 
 
 def view(operand: Operand, selection: Selection, part: slice, columns: Pick = ALL) -> Floats:
-    """As ``operand.read`` for one problem, but without a copy where none is needed."""
+    """Return a float64 block (rows, columns), which may share the caller's memory."""
     problem, rows, reader = selection.problem, selection.pick(part), selection.reader
     if isinstance(operand, Array) and operand.mask is None:
         values, axis = operand.values, operand.row_axis
@@ -97,58 +111,68 @@ def view(operand: Operand, selection: Selection, part: slice, columns: Pick = AL
     return np.asarray(operand.read(slice(problem, problem + 1), rows, columns)[0])
 
 
-def usable_rows(data: Data, rows: Selection, drop: bool) -> Iterator[tuple[Selection, AnyArray]]:
-    """The usable rows and their weights, with the targets that have the same."""
-    targets = np.arange(data.n_targets)
-    if data.weights is None and not drop:
-        yield rows, targets
-        return
-    complete = _complete_rows(data.X, rows) if drop else np.ones(len(rows), np.bool_)
+class TargetFamily(NamedTuple):
+    """Targets that use the same rows with the same weights, and so can share work on X."""
+
+    targets: RowIndex
+    usable: Flags | None  # a flag for each selected row, or None if every row counts
+
+
+def target_families(
+    data: Data, rows: Selection, *, drop: bool, eligible: Flags | bool = True
+) -> Iterator[TargetFamily]:
+    """Sort the targets into families by the rows that count for them.
+
+    ``eligible`` can rule out further rows for all targets, such as rows without a key.
+    """
+    targets = np.arange(data.n_targets, dtype=np.int32)
+    common = np.full(len(rows), eligible)
+    if drop:
+        common &= _has_all_features(data.X, rows)
     own_weights = data.weights is not None and data.weights.n_columns > 1
+    if data.weights is not None and not own_weights:
+        common &= rows_that_count(drop=drop, weights=view(data.weights, rows, ALL))[:, 0]
+    if not (drop or own_weights):
+        yield TargetFamily(targets, None if common.all() else common)
+        return
 
-    def weights_for(target: int) -> Floats:
-        """With 0 for the rows that the target does not use."""
-        weights = complete.astype(np.float64)
-        if data.weights is not None:
-            column = slice(target, target + 1) if own_weights else ALL
-            weights = np.where(complete, view(data.weights, rows, ALL, column)[:, 0], 0.0)
-        if drop:
-            y = view(data.y, rows, ALL, slice(target, target + 1))[:, 0]
-            weights[np.isnan(y) | np.isnan(weights)] = 0
-        return weights
-
-    families = [targets]
-    if len(targets) > 1 and (drop or own_weights):
-        by_weights: dict[bytes, list[int]] = {}
-        for target in range(len(targets)):
-            by_weights.setdefault(hashlib.sha256(weights_for(target).data).digest(), []).append(
-                target
-            )
-        families = [np.array(family) for family in by_weights.values()]
-    for family in families:
-        weights, index, kept = weights_for(int(family[0])), rows.index, None
-        if not weights.all():
-            kept = np.flatnonzero(weights)
-            index = kept + index.start if isinstance(index, range) else index[kept]
-            weights = weights[kept]
-        if (weights == 1).all():
-            yield replace(rows, index=index, within=kept), family
-        else:
-            exponent = int(np.frexp(weights.max())[1]) // 2
-            np.ldexp(weights, -2 * exponent, out=weights)
-            yield (
-                replace(rows, index=index, weights=weights, exponent=exponent, within=kept),
-                family,
-            )
+    # A family is known by its rows, packed as bits, and by a digest of its own weights.
+    families: dict[tuple[bytes, bytes], list[int]] = {}
+    for some in _parallel.slices(data.n_targets, 16 * BLOCK // (len(rows) + 1) + 1):
+        weights = view(data.weights, rows, ALL, some) if data.weights and own_weights else None
+        y = view(data.y, rows, ALL, some) if drop else None
+        usable = common & rows_that_count(drop=drop, weights=weights, y=y).T
+        for at, bits in enumerate(np.packbits(usable, axis=1)):
+            digest = b"" if weights is None else hashlib.sha256(weights[usable[at], at]).digest()
+            families.setdefault((bits.tobytes(), digest), []).append(some.start + at)
+    for (packed, _), members in families.items():
+        flags = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(rows)).view(np.bool_)
+        yield TargetFamily(targets[members], None if flags.all() else flags)
 
 
-def _complete_rows(X: Operand, rows: Selection) -> Flags:
+def _has_all_features(X: Operand, rows: Selection) -> Flags:
     if isinstance(X, Sparse):
-        complete = np.ones(X.matrix.shape[0], np.bool_)
-        missing = np.flatnonzero(np.isnan(X.matrix.data))
-        complete[np.searchsorted(X.matrix.indptr, missing, side="right") - 1] = False
-        return complete[rows.pick(ALL)]
+        return rows_that_count(drop=True, X=X.matrix)[rows.pick(ALL), 0]
     complete = np.empty(len(rows), np.bool_)
-    for part in _parallel.slices(len(rows), BLOCK // (X.n_columns + 1) + 1):
-        complete[part] = ~np.isnan(view(X, rows, part)).any(axis=1)
+
+    def check(part: slice) -> None:
+        complete[part] = rows_that_count(drop=True, X=view(X, rows, part))[:, 0]
+
+    _parallel.run(check, _parallel.slices(len(rows), BLOCK // (X.n_columns + 1) + 1), rows.threads)
     return complete
+
+
+def usable_rows(data: Data, rows: Selection, drop: bool) -> Iterator[tuple[Selection, AnyArray]]:
+    """For each family of targets, yield its rows with their weights, and the targets' numbers."""
+    for targets, usable in target_families(data, rows, drop=drop):
+        kept = rows
+        if usable is not None:
+            kept = replace(rows.take(usable), within=np.flatnonzero(usable), periods=rows.periods)
+        if data.weights is not None:
+            column = int(targets[0]) if data.weights.n_columns > 1 else 0
+            weights = view(data.weights, kept, ALL, slice(column, column + 1))[:, 0]
+            if (weights != 1).any():
+                # Dividing by a power of 4 keeps the sums in range, and is exact for the roots too.
+                exponent = int(np.frexp(weights.max())[1]) // 2
+                kept = replace(kept, weights=np.ldexp(weights, -2 * exponent), exponent=exponent)
+        yield kept, targets.astype(np.int64)
