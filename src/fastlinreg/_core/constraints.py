@@ -15,6 +15,10 @@ class ByName(tuple[tuple[str, float], ...]):
     """The bounds of some terms, until the terms' names are known."""
 
 
+class _Stored(list[Any]):
+    """The two ends as a file holds them, which are known to be [lower, upper]."""
+
+
 Bound: TypeAlias = float | tuple[float, ...] | ByName
 Bounds: TypeAlias = tuple[Bound, Bound]
 UNBOUNDED = (-math.inf, math.inf)
@@ -129,3 +133,8 @@ def constraints_of(bounds: Bounds | None, total: float | None, n_terms: int) -> 
 def to_stored(bounds: Bounds) -> list[Any]:
     """JSON has no infinity."""
     return [np.where(np.isinf(end), np.array(None), end).tolist() for end in map(np.array, bounds)]
+
+
+def from_stored(stored: Any) -> Any:
+    """Mark what ``to_stored`` wrote, so that ``read_bounds`` does not question its spelling."""
+    return _Stored(stored) if isinstance(stored, list) else stored
