@@ -111,6 +111,11 @@ class Spec:
         return {}
 
     @cached_property
+    def allocations(self) -> dict[int, Any]:
+        """Where ``Estimates.allocate`` remembers its arrays, by the number of features."""
+        return {}
+
+    @cached_property
     def drop(self) -> bool:
         return self.missing == "drop"
 

@@ -13,7 +13,7 @@ from .._core.terms import distinct_names
 from .._core.typing import AnyArray
 from .._parallel import run
 from .figures import Figures
-from .naming import batch_noun, penalty_names, target_names
+from .naming import batch_noun, candidate_figures, optional_figures, target_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _ENDS = ("lower", "upper")
@@ -119,21 +119,9 @@ def _choose_library(fit: Figures, library: str | None) -> Any:
 
 
 def _of_problems(fit: Figures, backend: Any) -> list[Column]:
-    names = list(_OF_PROBLEMS)
-    names += [name for name in ("r2_within", "n_singletons") if getattr(fit, name) is not None]
-    if not fit._axes.candidates or not fit._spec.path:
-        names += penalty_names(fit)
-    names += [name for name in ("n_clusters", "lags") if getattr(fit, name) is not None]
-    if fit._estimates.df_test is not None:
-        names.append("df_test")
-    if fit.loo_error is not None:
-        names.append("loo_error")
-    if fit.cv_error is not None:
-        names.append("cv_error")
-    if fit.n_iter is not None:
-        names += ["cost", "n_iter"]
-    if fit.learning_rate is not None and not fit._axes.candidates:
-        names.append("learning_rate")
+    names = [*_OF_PROBLEMS, *optional_figures(fit)]
+    if fit._axes.candidates:  # what tells the candidates apart is among the leading columns
+        names = [name for name in names if name not in candidate_figures(fit)]
     status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
     figures = run(lambda name: (name, np.ravel(getattr(fit, name))), names, fit._threads)
     return [*figures, ("status", status)]
@@ -147,7 +135,7 @@ def _places(
     places: list[Column] = []
     index = None
     if fit._axes.candidates:
-        for name in penalty_names(fit) if fit._spec.path else ["learning_rate"]:
+        for name in candidate_figures(fit):
             values = getattr(fit, name).reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
             places.append((name, np.broadcast_to(values, shape).ravel()))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core.memory import require_memory
-from .._estimates import Estimates
+from .._estimates import DECLARATIONS
 from .fit import Fit
 
 
@@ -35,8 +35,8 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
     if any(part.local is not None for part in estimates):  # some blocks lie far from zero
         estimates = [part.with_origins(first._terms.n_features) for part in estimates]
     joined: dict[str, Any] = {}
-    for field in dataclasses.fields(Estimates):
-        parts = [getattr(part, field.name) for part in estimates]
+    for name in DECLARATIONS:
+        parts = [getattr(part, name) for part in estimates]
         if arrays := [part for part in parts if isinstance(part, np.ndarray)]:
             require_memory(2 * sum(array.nbytes for array in arrays), "the result")
             trailing = arrays[0].shape[1:]
@@ -44,7 +44,7 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
             for place, fit, part in zip(places, fits, parts, strict=True):
                 if math.prod(fit.shape):
                     whole[place] = part.reshape(*fit.shape, *trailing)
-            joined[field.name] = whole.reshape(math.prod(shape), *trailing)
+            joined[name] = whole.reshape(math.prod(shape), *trailing)
     split = n_leading + len(first._axes.batch)
     axes = first._axes._replace(batch=shape[n_leading:split], targets=shape[split:])
     whole_fit = dataclasses.replace(estimates[0], **joined)

@@ -41,6 +41,17 @@ def penalty_names(fit: Figures) -> list[str]:
     return [name for name in ("ridge", "lasso") if getattr(fit._spec, name)]
 
 
+def candidate_figures(fit: Figures) -> list[str]:
+    """Return the names of the attributes that vary along the axis of candidates."""
+    return penalty_names(fit) if fit._spec.path else ["learning_rate"]
+
+
+def optional_figures(fit: Figures) -> list[str]:
+    """Return the names of the attributes that this fit has, and that other fits lack."""
+    unused = {"ridge", "lasso"}.difference(penalty_names(fit))
+    return [name for name in fit._estimates.shown_figures() if name not in unused]
+
+
 def target_names(fit: Figures) -> tuple[str, ...] | None:
     """The names along the one axis of targets, if it has any."""
     return fit._labels.targets if len(fit._axes.targets) == 1 else None

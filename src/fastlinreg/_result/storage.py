@@ -14,7 +14,7 @@ from .._core.typing import AnyArray
 from .._data.keys.keys import Keys
 from .._data.keys.timeline import Timeline
 from .._data.labels import Labels
-from .._estimates import Estimates, SharedCovariance
+from .._estimates import DECLARATIONS, Estimates, SharedCovariance, axis_lengths
 from .._spec import OPTIONS, restore_spec
 from .axes import ProblemAxes
 from .figures import Figures
@@ -24,10 +24,13 @@ from .row_index import index_from_stored, index_to_stored
 AnyFit = TypeVar("AnyFit", bound=Figures)
 
 KIND = "fit"
+_IN_ARRAYS = [name for name, declared in DECLARATIONS.items() if declared.saved == "array"]
+_IN_HEADER = [name for name, declared in DECLARATIONS.items() if declared.saved == "header"]
 
 
 def save(fit: Figures, path: FilePath) -> None:
-    axes, labels, arrays = fit._axes, fit._labels, fit._estimates.arrays()
+    axes, labels, estimates = fit._axes, fit._labels, fit._estimates
+    arrays = {name: array for name, array in estimates.arrays().items() if name in _IN_ARRAYS}
     meta = {
         "shape": list(map(int, fit.shape)),
         "n_rate_axes": len(axes.candidates),
@@ -45,6 +48,9 @@ def save(fit: Figures, path: FilePath) -> None:
         "keys": None,
         "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
+    for name in _IN_HEADER:
+        if (values := getattr(estimates, name)) is not None:
+            meta[name] = np.asarray(values).tolist()
     if (shared := fit._estimates.shared) is not None:
         arrays |= {f"shared/{name}": array for name, array in shared._asdict().items()}
     if axes.keys is not None:
@@ -93,7 +99,7 @@ def restore(
     width = arrays["params"].shape[1]
     _require(n_features == 0 or max(n_features, spec.degree) <= width, "the number of terms")
     terms = terms_of(n_features, spec.degree)
-    estimates = _restore_estimates(arrays, math.prod(shape), terms, spec.intercept)
+    estimates = _restore_estimates(meta, arrays, math.prod(shape), terms, spec.intercept)
     if meta["ridge"] is not None:
         estimates.ridge = float(meta["ridge"])
     if "lasso" in meta:
@@ -158,35 +164,23 @@ def _restore_effects(
 
 
 def _restore_estimates(
-    arrays: dict[str, AnyArray], entries: int, terms: Terms, intercept: bool
+    meta: dict[str, Any], arrays: dict[str, AnyArray], entries: int, terms: Terms, intercept: bool
 ) -> Estimates:
-    k = terms.count + intercept
-    layouts = {  # each array's type, and its shape after the axis of entries
-        **dict.fromkeys(["params", "stderr"], ("f8", (k,))),
-        **dict.fromkeys(["resid_norm", "unexplained", "inflation"], ("f8", ())),
-        **dict.fromkeys(["ridge", "loo_norm", "learning_rate", "target_origin"], ("f8", ())),
-        **dict.fromkeys(["lasso", "cv_root"], ("f8", ())),
-        **dict.fromkeys(["df_resid", "effective_rows", "rss_divisor", "log_weights"], ("f8", ())),
-        **dict.fromkeys(["n_obs", "n_iter", "lags", "n_clusters", "df_test", "design"], ("i8", ())),
-        **dict.fromkeys(["absorbed_rank", "n_singletons"], ("i8", ())),
-        "unexplained_within": ("f8", ()),
-        "absorbed_test": ("f8", (2, terms.count + 1)),
-        "df_params": ("i8", (k,)),
-        "rank": ("i4", ()),
-        "status": ("i1", ()),
-        "aliased": ("?", (terms.count,)),
-        "origin": ("f8", (terms.n_features,)),
-        "negligible": ("?", (k,)),
-        **dict.fromkeys(["spans_constant", "clipped"], ("?", ())),
-        "local": ("f8", (terms.count + 1,)),
-        "root": ("f8", (k, terms.count + 1)),
-        "null_test": ("f8", (2, terms.count + 1)),
-        "cost_history": ("f8", arrays.get("cost_history", np.empty(0)).shape[-1:]),
-    }
-    found: dict[str, Any] = {name: arrays[name] for name in layouts if name in arrays}
+    found: dict[str, Any] = {name: arrays[name] for name in _IN_ARRAYS if name in arrays}
+    found |= {name: np.array(meta[name]) for name in _IN_HEADER if name in meta}
+    steps = found["cost_history"].shape[-1] if "cost_history" in found else 0
+    lengths = axis_lengths(terms, intercept=intercept, steps=steps)
+
+    def check(array: AnyArray, name: str, n_rows: int, prefix: str = "") -> None:
+        declared = DECLARATIONS[name]
+        expected = declared.dtype, (n_rows, *declared.trailing_shape(lengths))
+        _require((array.dtype, array.shape) == expected, f"array {prefix + name!r}")
+
     for name, array in found.items():
-        dtype, trailing = layouts[name]
-        _require((array.dtype, array.shape) == (dtype, (entries, *trailing)), f"array {name!r}")
+        if name in _IN_HEADER and not array.ndim:  # one number for all entries
+            found[name] = array.astype(DECLARATIONS[name].dtype).item()
+        else:
+            check(array, name, entries)
     _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")
     basis = {name in found for name in ("local", "origin", "target_origin")}
     _require(
@@ -196,8 +190,7 @@ def _restore_estimates(
     if "design" in found:
         shared = SharedCovariance(*(arrays[f"shared/{name}"] for name in SharedCovariance._fields))
         for name, array in shared._asdict().items():
-            expected = ("f8", (len(shared.root), *layouts[name][1]))
-            _require((array.dtype, array.shape) == expected, f"array 'shared/{name}'")
+            check(array, name, len(shared.root), prefix="shared/")
         _require(bool(np.isin(found["design"], range(len(shared.root))).all()), "array 'design'")
         found["shared"] = shared
     return Estimates(**found)

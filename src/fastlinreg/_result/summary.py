@@ -8,12 +8,15 @@ from .._core.typing import AnyArray, Floats
 from .._parallel import run
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
-from .naming import batch_noun, candidate_noun, counted, penalty_names
+from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
 from .report import Report, Table
 from .selection import select
 from .warning import diagnose, edge_choices
 
 _MOST_CANDIDATES = 20
+# The optional figures that the heading of a summary states in words, or that add nothing there.
+_IN_WORDS = ["r2_within", "n_singletons", "ridge", "lasso", "n_clusters", "lags", "n_iter"]
+_IN_WORDS += ["learning_rate", "df_test", "loo_error", "cost"]
 _SOLVERS = {
     "normal": "normal equation",
     "lapack": "normal equation by LAPACK",
@@ -156,7 +159,12 @@ def _statistics(fit: Figures) -> str:
     return (
         f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
         f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
-    ) + ("" if fit.cv_error is None else f", cv_error {fit.cv_error:.6g}")
+    ) + "".join(f", {name} {getattr(fit, name):.6g}" for name in _further_figures(fit))
+
+
+def _further_figures(fit: Figures) -> list[str]:
+    """Return the names of the optional figures that a summary lists as plain numbers."""
+    return [name for name in optional_figures(fit) if name not in _IN_WORDS]
 
 
 def _status_counts(status: AnyArray) -> str:
@@ -199,9 +207,7 @@ def _spreads(fit: Figures, shown: int) -> Table:
     varied = [
         name for name in penalty_names(fit) if not isinstance(getattr(fit._spec, name), float)
     ]
-    figures += [(f"({name})", getattr(fit, name)) for name in varied]
-    if fit.cv_error is not None:
-        figures.append(("(cv_error)", fit.cv_error))
+    figures += [(f"({name})", getattr(fit, name)) for name in varied + _further_figures(fit)]
     if fit.n_iter is not None:
         figures.append(("(n_iter)", fit.n_iter))
 
