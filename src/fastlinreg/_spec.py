@@ -10,7 +10,14 @@ import numpy as np
 
 from ._core.caching import cached_property
 from ._core.checks import read_choice, read_count, read_flag
-from ._core.constraints import Bounds, read_bounds, read_total, resolve_bounds, to_stored
+from ._core.constraints import (
+    Bounds,
+    from_stored,
+    read_bounds,
+    read_total,
+    resolve_bounds,
+    to_stored,
+)
 from ._core.descent import Steps
 from ._core.penalties import (
     DEFAULT_FOLDS,
@@ -296,7 +303,7 @@ def read_spec(arguments: Mapping[str, Any]) -> Spec:
 
 def restore_spec(saved: Mapping[str, Any]) -> Spec:
     penalties = {name: Each() for name in ("ridge", "lasso") if saved.get(name) == _EACH}
-    return read_spec({**saved, **penalties})
+    return read_spec({**saved, **penalties, "bounds": from_stored(saved.get("bounds"))})
 
 
 def _checked(*values: Any) -> Spec:
