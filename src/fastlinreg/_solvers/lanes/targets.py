@@ -13,6 +13,7 @@ from ..._core.data import Array, Operand
 from ..._core.memory import zeros_on_lines
 from ..._core.status import Status
 from ..._core.typing import Flags, Floats, Ints
+from ..._data.usable import rows_that_count
 from ..._estimates import Estimates, NeedsOriginsError
 from ..._kernels import build_of
 from ..._kernels.model import Output
@@ -172,8 +173,8 @@ def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
     weights = _padded(1, data.n_rows)[0]
     shared = data.weights is not None and data.weights.n_columns == 1
     weights[: len(X)] = data.weights.read(one)[0, :, 0] if shared and data.weights else 1
-    if job.spec.drop:
-        weights[: len(X)][np.isnan(X).any(axis=1) | np.isnan(weights[: len(X)])] = 0
+    counts = rows_that_count(drop=job.spec.drop, weights=weights[: len(X), None], X=X)
+    weights[np.flatnonzero(~counts)] = 0
     present = np.flatnonzero(weights)
     columns = _padded(n_columns, len(X))
     with np.errstate(all="ignore"):
