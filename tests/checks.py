@@ -1,6 +1,7 @@
 """What it means for a Fit to be right, and problems to try that on."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from exact import exact_decayed_fit, exact_fit, standardised_error
@@ -21,32 +22,60 @@ def quietly(function, *args, **options):
         return function(*args, **options)
 
 
-def assert_exact(fit, exact):
-    """Hold the Fit of one problem to the accuracy promise."""
+class Promise(NamedTuple):
+    """How close a path comes to the exact fit. The defaults are those of docs/accuracy.md."""
+
+    params: float = 1e-10  # the largest `standardised_error`
+    singular_params: float = 1e-8  # the same, for a singular problem
+    r2: float = 1e-9
+    # The residuals' spread keeps six digits, or is right to this share of the fit's size.
+    residual_floor: float = 0
+    # From this condition number on, the path may answer NOT_CONVERGED instead.
+    gives_up_from: float = np.inf
+
+
+DIRECT = Promise()
+
+
+def assert_exact(fit, exact, promise=DIRECT, lacks=()):
+    """Hold the Fit of one problem to a promise. `layouts.Layout` lists what it may lack."""
     deficient = exact.singular and not exact.ridge
     status = flr.Status.RANK_DEFICIENT if deficient else flr.Status.OK
     assert (fit.status, fit.rank, fit.n_obs) == (status, exact.rank, exact.n_obs), (
         f"status, rank, n_obs: {fit.status, fit.rank, fit.n_obs}, "
         f"not {status, exact.rank, exact.n_obs}"
     )
-    error = standardised_error(fit.params, exact)
-    assert error <= (1e-8 if deficient else 1e-10), f"{error=:.2g}: {fit.params}, {exact.params}"
-    assert_array_equal(fit.aliased, exact.aliased, "aliased")
-    assert_allclose(fit.r2, exact.r2, rtol=0, atol=1e-9, err_msg="r2")
-    assert_allclose(fit.df_resid, exact.df_resid, rtol=1e-6, atol=1e-9, err_msg="df_resid")
+    if not (deficient and "smallest solution" in lacks):
+        error = standardised_error(fit.params, exact)
+        allowed = promise.singular_params if deficient else promise.params
+        assert error <= allowed, f"{error=:.2g}: {fit.params}, {exact.params}"
+    if "aliased" not in lacks:
+        assert_array_equal(fit.aliased, exact.aliased, "aliased")
+    assert_allclose(fit.r2, exact.r2, rtol=0, atol=promise.r2, err_msg="r2")
+    if exact.ridge and "penalised df_resid" in lacks and np.isnan(fit.df_resid):
+        assert np.isnan([fit.sigma, *fit.stderr]).all(), "inference without df_resid"
+        return
+    if "df_resid" not in lacks:
+        assert_allclose(fit.df_resid, exact.df_resid, rtol=1e-6, atol=1e-9, err_msg="df_resid")
     if abs(exact.df_resid) < 1e-7 and exact.df_resid:  # the rest turns on its rounding
         return
 
-    undefined = np.isnan(exact.stderr)
+    stderr = np.full_like(exact.stderr, np.nan) if "stderr" in lacks else exact.stderr
+    undefined = np.isnan(stderr)
     # Beside a constant column, the intercept is pinned by the rule that gives that column 0.
-    first = int(exact.has_intercept and deficient and undefined[0])
+    is_pinned = deficient and exact.has_intercept and undefined[0]
+    first = int(exact.has_intercept and (is_pinned or "intercept's stderr" in lacks))
     assert_array_equal(np.isnan(fit.stderr)[first:], undefined[first:], "NaN in stderr")
     if exact.df_resid > 0 and exact.residual_spread <= PERFECT * exact.size:
         spread = fit.sigma * np.sqrt(exact.rss_divisor / exact.weight_sum)
-        assert 0 <= spread <= PERFECT * exact.size, f"sigma of a perfect fit is {fit.sigma}"
+        most = max(PERFECT, promise.residual_floor) * exact.size
+        assert 0 <= spread <= most, f"sigma of a perfect fit is {fit.sigma}"
     else:
-        assert_allclose(fit.sigma, exact.sigma, rtol=1e-6, err_msg="sigma")
-        assert_allclose(fit.stderr[first:], exact.stderr[first:], rtol=1e-6, err_msg="stderr")
+        rtol = 1e-6
+        if exact.df_resid > 0:
+            rtol = max(rtol, promise.residual_floor * exact.size / exact.residual_spread)
+        assert_allclose(fit.sigma, exact.sigma, rtol=rtol, err_msg="sigma")
+        assert_allclose(fit.stderr[first:], stderr[first:], rtol=rtol, err_msg="stderr")
 
 
 def assert_unsolved(fit, status):

@@ -1,20 +1,28 @@
-"""One problem, placed among others in each of the ways that lead to a different route.
+"""One problem, fitted along each path through the library.
 
-A placing takes (X, y, weights, rng, options) and returns the Fit of that problem alone.
+A *placing* takes (X, y, weights, rng, options), puts the problem among others in a way that leads
+to one route, and returns the Fit of that problem alone. A `Layout` is a placing, with what its
+path lacks and the accuracy that it promises. Two decorators give a test its argument ``layout``:
+
+- `on_every_path` runs it along every path that has what the test needs. Use it to test a rule.
+- `in_layouts` runs it in the layouts of the direct solver, which return a whole Fit, take every
+  option and keep the promise of docs/accuracy.md.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import adapters
 import numpy as np
 import pytest
-from checks import assert_exact, quietly
+from checks import DIRECT, Promise, assert_exact, quietly
 from exact import exact_fit
 from scipy import sparse
 
 import fastlinreg as flr
-from fastlinreg._plan import forced
+from fastlinreg import _kernels
+from fastlinreg._plan import ROUTES, forced
 
 # Small calls go straight to double-double. A call of this many numbers tries float64 first.
 CROWD = 20_000
@@ -78,7 +86,7 @@ def _targets_with_gaps(X, y, weights, rng, options, *, foreign):
     gaps[[0, -1], 1] = True
     gaps[:, 2:] = rng.random((len(Y), count - 2)) < 0.05
     Y = np.where(gaps, np.nan, Y) if Y.dtype.kind == "f" else np.ma.array(Y, mask=gaps)
-    return flr.fit(wider, Y, weights=weights, missing="drop", **options)[1]
+    return flr.fit(wider, Y, weights=weights, **options | {"missing": "drop"})[1]
 
 
 def _group(X, y, weights, rng, options, *, shuffled):
@@ -102,7 +110,8 @@ def _window(kind, X, y, weights, rng, options):
     X, y, weights = _between(rng, X, y, weights, before, 3)
     window = {"rows": length, "span": np.timedelta64(length, "s"), "expanding": None}[kind]
     time = np.arange(len(y)).astype("datetime64[s]") if kind == "span" else None
-    fit = flr.fit_rolling(X, y, window, time=time, weights=weights, min_rows=usable, **options)
+    options = {"min_rows": usable} | options
+    fit = flr.fit_rolling(X, y, window, time=time, weights=weights, **options)
     return fit[before + length - 1]
 
 
@@ -112,28 +121,77 @@ def _periodic_window(X, y, weights, rng, options):
     usable = length if weights is None else int(np.count_nonzero(weights))
     X, y = np.tile(X, (periods, 1)), np.tile(y, periods)
     weights = None if weights is None else np.tile(weights, periods)
-    fit = flr.fit_rolling(X, y, length, weights=weights, min_rows=usable, **options)
+    fit = flr.fit_rolling(X, y, length, weights=weights, **{"min_rows": usable} | options)
     return fit[2 * length + length // 3]
 
 
-def _sparse(X, y, weights, rng, options):
+def _as_sparse(X):
     # Every value is stored, since a NaN or a zero may be the point of the test.
     stored = sparse.csr_array(np.ones(X.shape, X.dtype))
     stored.data[:] = X.ravel()
-    return flr.fit(stored, y, weights=weights, **options)
+    return stored
 
 
-def _by_lapack(place, X, y, weights, rng, options):
-    """Small problems on the route of large ones, where exact arithmetic can check it."""
-    return place(X, y, weights, rng, options | {"solver": "lapack"})
+def _sparse(X, y, weights, rng, options):
+    return flr.fit(_as_sparse(X), y, weights=weights, **options)
 
 
-def _by_route(name, place, *arguments):
-    with forced(name):
-        return place(*arguments)
+def _with(place, **more):
+    """Return the placing with more options."""
+    return lambda X, y, weights, rng, options: place(X, y, weights, rng, options | more)
 
 
-_projected = partial(partial, _by_route, "many targets")
+def _by_lapack(place):
+    """Put small problems on the route of large ones, where exact arithmetic can check it."""
+    return _with(place, solver="lapack")
+
+
+def _forcing(is_wanted, place):
+    """Return the placing with some routes forced, which small problems would not take."""
+
+    def place_on_routes(*arguments):
+        with forced(*(route.name for route in ROUTES if is_wanted(route))):
+            return place(*arguments)
+
+    return place_on_routes
+
+
+def _by_route(name, place):
+    return _forcing(lambda route: route.name == name, place)
+
+
+_projected = partial(_forcing, lambda route: "targets" in route.requires)
+
+
+def _repeated_call(place, X, y, weights, rng, options):
+    """The second small call of a kind prepares a shortcut, which the third takes."""
+    return [place(X, y, weights, rng, dict(options)) for _ in range(3)][-1]
+
+
+def _candidate(X, y, weights, rng, options):
+    """The penalty is the only candidate of a list, and a path keeps it on an axis of its own."""
+    fit = flr.fit(X, y, weights=weights, **options | {"ridge": [options.get("ridge", 0)]})
+    return fit[0] if options.get("path") else fit
+
+
+def _bounded(place):
+    """Bounds that no coefficient reaches leave the least-squares answer."""
+    return _with(place, bounds=(-np.finfo(float).max, np.finfo(float).max))
+
+
+def _negligible_lasso(place, X, y, weights, rng, options):
+    """So does a lasso that is far below the rounding of every gradient."""
+    return place(X, y, weights, rng, options | {"lasso": adapters.NEGLIGIBLE_LASSO})
+
+
+def _steps(X, y, weights, rng, options, *, form=np.asarray):
+    # In `gradient_descent`, a penalty is in standardised units unless `scale` says otherwise.
+    units = {"scale": None} if options.get("ridge") else {}
+    return flr.gradient_descent(form(X), y, weights=weights, **units | options)
+
+
+def _conjugate_steps(form=np.asarray):
+    return _with(partial(_steps, form=form), method="conjugate")
 
 
 def _cuts(y):
@@ -165,12 +223,49 @@ def _dask(X, y, weights, rng, options):
         return fastlinreg.dask.fit(dask_array.from_array(X, chunks), y, weights=weights, **options)
 
 
+def _condition(X, exact, weights=None, **_):
+    """Estimate the condition number of the scaled design, without its exact dependences."""
+    X = np.asarray(X).reshape(len(X), -1)
+    weights = np.ones(len(X)) if weights is None else np.asarray(weights, float)
+    X, weights = X[weights > 0], weights[weights > 0] / weights.max()
+    if exact.degree > 1:
+        X = adapters.powers(X, exact.degree)
+    columns = (X - exact.means * exact.has_intercept) / exact.spreads
+    values = np.linalg.svd(np.sqrt(weights)[:, None] * columns, compute_uv=False)
+    values = values[: exact.rank - exact.has_intercept]
+    return values[0] / max(values[-1], 1e-300) if len(values) else 1
+
+
+# What a path may lack, besides the options of `fit`, which go by their names.
+CAPABILITIES = {
+    "no intercept",  # intercept=False
+    "no features",
+    "bad values",  # NaN or an infinity, even in a row of weight 0
+    "raising",  # missing="raise"
+    "singular problems",  # any answer to them that least squares would give
+    "smallest solution",  # of a singular problem, in the caller's units
+    "zeros",  # a coefficient of 0 counts in the rank
+    "rows",  # a second look at them, for residuals near the rounding of y
+    "extreme units",  # values whose squares leave the range of float64
+    "stderr",  # it is NaN, and so are the tests
+    "intercept's stderr",
+    "penalised df_resid",  # it may be NaN
+    "aliased",
+    "df_resid",
+}
+OPTIONS = {"ridge", "scale", "degree", "missing", "min_rows", "cov_type", "singular"}
+
+
 class Layout(NamedTuple):
     place: Callable
     least_rows: int = 1  # the problem's rows are repeated to reach this many
+    lacks: frozenset = frozenset()  # among CAPABILITIES and OPTIONS
+    promise: Promise = DIRECT
+    copies: int = 1  # the number of repeats is a multiple of this
+    every_kernel: bool = True  # False where other layouts run the same kernels
 
     def repeats(self, y):
-        return -(-self.least_rows // len(y))
+        return -(-self.least_rows // (len(y) * self.copies)) * self.copies
 
     def fit(self, X, y, *, weights=None, ridge=0, **options):
         """The problem's Fit. The penalty grows with the repeats, so the parameters stay."""
@@ -186,10 +281,28 @@ class Layout(NamedTuple):
         return exact_fit(X, y, ridge=ridge * repeats, repeats=repeats, **options)
 
     def check(self, X, y, **options):
-        """Fit, hold the result to the accuracy promise, and return it."""
+        """Fit, hold the result to this path's promise, and return it."""
         fit = self.fit(X, y, **options)
-        assert_exact(fit, self.exact(X, y, **options))
+        self.assert_right(fit, X, y, **options)
         return fit
+
+    def assert_right(self, fit, X, y, **options):
+        """Assert that the fit is that of these rows, or that the path was entitled to give up."""
+        exact = self.exact(X, y, **options)
+        if fit.status == flr.Status.NOT_CONVERGED:
+            cond = _condition(X, exact, **options)
+            assert cond >= self.promise.gives_up_from, f"NOT_CONVERGED at {cond=:.2g}"
+        else:
+            assert_exact(fit, exact, self.promise, self.lacks)
+
+
+def _lacking(*names):
+    assert set(names) <= CAPABILITIES | OPTIONS, f"{names} are not all known"
+    return frozenset(names)
+
+
+_DROPS = _lacking("raising")
+_IN_PIECES = _lacking("rows", "cov_type")
 
 
 LAYOUTS = {
@@ -202,8 +315,12 @@ LAYOUTS = {
     "few_long_targets": Layout(partial(_targets, 11), 2_500),
     "many_targets": Layout(_projected(partial(_targets, None))),
     "many_long_targets": Layout(_projected(partial(_targets, 17)), 2_500),
-    "targets_with_gaps": Layout(_projected(partial(_targets_with_gaps, foreign=False))),
-    "targets_with_foreign_rows": Layout(_projected(partial(_targets_with_gaps, foreign=True))),
+    "targets_with_gaps": Layout(
+        _projected(partial(_targets_with_gaps, foreign=False)), lacks=_DROPS
+    ),
+    "targets_with_foreign_rows": Layout(
+        _projected(partial(_targets_with_gaps, foreign=True)), lacks=_DROPS
+    ),
     "group": Layout(partial(_group, shuffled=True)),
     "long_group": Layout(partial(_group, shuffled=False), 2_500),
     "window": Layout(partial(_window, "rows")),
@@ -213,21 +330,120 @@ LAYOUTS = {
     "span": Layout(partial(_window, "span")),
     "expanding": Layout(partial(_window, "expanding"), 300),
     "sparse": Layout(_sparse),
-    "lapack": Layout(partial(_by_lapack, _alone)),
-    "long_lapack": Layout(partial(_by_lapack, _alone), 2_500),
-    "lapack_targets": Layout(partial(_by_lapack, partial(_targets, 5))),
-    "lapack_group": Layout(partial(_by_lapack, partial(_group, shuffled=True))),
-    "accumulator": Layout(_accumulator),
-    "long_accumulator": Layout(_accumulator, 40_000),
-    "lapack_accumulator": Layout(partial(_by_lapack, _accumulator)),
-    "dask": Layout(_dask),
+    "lapack": Layout(_by_lapack(_alone)),
+    "long_lapack": Layout(_by_lapack(_alone), 2_500),
+    "lapack_targets": Layout(_by_lapack(partial(_targets, 5))),
+    "lapack_group": Layout(_by_lapack(partial(_group, shuffled=True))),
+    "accumulator": Layout(_accumulator, lacks=_IN_PIECES),
+    "long_accumulator": Layout(_accumulator, 40_000, _IN_PIECES),
+    "lapack_accumulator": Layout(_by_lapack(_accumulator), lacks=_IN_PIECES),
+    "dask": Layout(_dask, lacks=_IN_PIECES),
+}
+
+# The lasso and constraints (docs/penalties.md), which also judge a list of penalties by folds.
+_constrained = partial(
+    Layout,
+    lacks=_lacking("stderr", "cov_type", "rows", "extreme units"),
+    promise=Promise(params=1e-8, residual_floor=1e-14, gives_up_from=1e10),
+)
+# However small it is, a lasso chooses among tied solutions by their absolute values, and its rank
+# leaves out a coefficient of 0.
+_lasso = partial(
+    _constrained, lacks=_constrained.keywords["lacks"] | {"singular problems", "zeros"}
+)
+# `fit(solver="descent")`, in "Fit by descent" of docs/descent.md.
+_descent = partial(
+    Layout,
+    lacks=_lacking("stderr", "cov_type", "rows", "penalised df_resid"),
+    promise=Promise(1e-6, 1e-6, r2=1e-6, residual_floor=1e-8, gives_up_from=1e5),
+)
+# `gradient_descent`, in "How a run ends" of docs/descent.md.
+_STEPS = Promise(1e-4, r2=1e-6, residual_floor=1e-8, gives_up_from=1e5)
+_steps_on_summaries = partial(
+    Layout, lacks=_lacking("smallest solution", "cov_type", "rows"), promise=_STEPS
+)
+_steps_on_rows = partial(
+    Layout, lacks=_descent.keywords["lacks"] | {"smallest solution"}, promise=_STEPS
+)
+_PLAIN_STEPS = _STEPS._replace(gives_up_from=15)  # 10,000 steps gain 10 digits up to about 20
+# "Accuracy" in docs/panels.md. Copies of the rows keep any from being alone in its level.
+_absorbed = partial(
+    Layout,
+    lacks=_lacking("no intercept", "degree", "scale", "cov_type", "rows", "intercept's stderr"),
+    promise=Promise(params=1e-8, residual_floor=1e-14, gives_up_from=1e6),
+    copies=4,
+)
+_adapter = partial(Layout, every_kernel=False)
+_NOT_IN_SKLEARN = _lacking(*OPTIONS - {"ridge"}, "bad values", "no features")
+
+PATHS = LAYOUTS | {
+    "sums_by_key": Layout(
+        _forcing(lambda route: "groups" in route.requires, partial(_group, shuffled=True))
+    ),
+    "thread_each": Layout(_by_route("many terms", _stack)),
+    "decayed_window": Layout(_with(partial(_window, "rows"), halflife=1e30)),
+    "folds": Layout(
+        _with(_candidate, cv=2),
+        lacks=_lacking("cov_type", "rows"),
+        promise=Promise(residual_floor=1e-14),
+        copies=2,
+    ),
+    "bounds": _constrained(_bounded(_alone)),
+    "bounds_stack": _constrained(_bounded(_stack)),
+    "bounds_targets": _constrained(_bounded(_projected(partial(_targets, None)))),
+    "bounds_window": _constrained(_bounded(partial(_window, "rows"))),
+    "bounds_path": _constrained(_bounded(_with(_candidate, path=True, cv=False))),
+    "bounds_accumulator": _constrained(_bounded(_accumulator)),
+    "bounds_working_set": _constrained(_bounded(_sparse)),
+    "lasso_stack": _lasso(partial(_negligible_lasso, _stack)),
+    "lasso_working_set": _lasso(partial(_negligible_lasso, _sparse)),
+    "descent": _descent(_with(_alone, solver="descent")),
+    "descent_sparse": _descent(_with(_sparse, solver="descent")),
+    "descent_targets": _descent(_with(partial(_targets, 3), solver="descent")),
+    "descent_accumulator": _descent(_with(_accumulator, solver="descent")),
+    "sparse_ridge": Layout(
+        _forcing(lambda route: "sparse" in route.requires, _sparse),
+        lacks=_lacking("penalised df_resid"),
+    ),
+    "steps": _steps_on_summaries(_conjugate_steps()),
+    "plain_steps": _steps_on_summaries(_steps, promise=_PLAIN_STEPS),
+    "steps_on_rows": _steps_on_rows(_by_route("steps on rows", _conjugate_steps())),
+    "steps_with_reuse": _steps_on_rows(
+        _by_route("steps on rows, with reuse", _steps), promise=_PLAIN_STEPS
+    ),
+    "steps_sparse": _steps_on_rows(_conjugate_steps(_as_sparse)),
+    "absorb": _absorbed(partial(adapters.absorbed, n_keys=1)),
+    "absorb_two_keys": _absorbed(partial(adapters.absorbed, n_keys=2)),
+    "prepared": _adapter(partial(_repeated_call, _alone)),
+    "prepared_frame": _adapter(partial(_repeated_call, adapters.frame)),
+    "formula": _adapter(adapters.formula),
+    "xarray": _adapter(adapters.cube, lacks=_lacking("aliased", "df_resid", "no features")),
+    "polars": _adapter(adapters.expression, lacks=_lacking("aliased")),
+    "sklearn": _adapter(adapters.least_squares_estimator, lacks=_NOT_IN_SKLEARN),
+    "sklearn_lasso": _lasso(
+        adapters.lasso_estimator,
+        lacks=_lasso.keywords["lacks"] | _NOT_IN_SKLEARN | {"ridge"},
+        every_kernel=False,
+    ),
 }
 
 
-IN_PIECES = ("accumulator", "long_accumulator", "lapack_accumulator", "dask")  # they keep no rows
-
-
 def in_layouts(*names, but=()):
-    """Run a test in the named layouts, or in all but some, as its argument ``layout``."""
+    """Run a test in the named layouts, or in all those of the direct solver but some."""
     names = names or [name for name in LAYOUTS if name not in but]
-    return pytest.mark.parametrize("layout", [LAYOUTS[name] for name in names], ids=names)
+    return pytest.mark.parametrize("layout", [PATHS[name] for name in names], ids=names)
+
+
+def on_every_path(*needs):
+    """Run a test along each path that has these CAPABILITIES and OPTIONS, on its kernels."""
+    cases = [
+        pytest.param(kernel, layout, id=f"{kernel}-{name}")
+        for name, layout in PATHS.items()
+        if not layout.lacks & _lacking(*needs)
+        for kernel in (_kernels.AVAILABLE if layout.every_kernel else [_kernels.active])
+    ]
+    crossed = pytest.mark.parametrize(("kernel", "layout"), cases, indirect=["kernel"])
+    return lambda test: crossed(pytest.mark.usefixtures("kernel")(test))
+
+
+IN_PIECES = tuple(name for name, layout in LAYOUTS.items() if "rows" in layout.lacks)
