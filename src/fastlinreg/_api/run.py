@@ -35,8 +35,10 @@ def run(
     if spec.depends_on_data:
         spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
     if absorbed:
+        from .._estimators.absorb.fit import fit_absorbed  # few calls need it, so it loads late
+
         assert isinstance(layout, RowLayout)
-        spec, estimates = _plan.solve_absorbed(spec, layout, absorbed, dependence)
+        spec, estimates = fit_absorbed(spec, layout, dependence, keys=absorbed, solve=_plan.solve)
     else:
         spec, estimates = _plan.solve(spec, layout, dependence)
     if not spec.drop and isinstance(layout, RowLayout):

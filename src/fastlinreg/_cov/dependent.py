@@ -11,12 +11,13 @@ import numpy as np
 from .._core.grouping import Dependence
 from .._core.status import Status
 from .._core.terms import terms_of
-from .._core.typing import AnyArray, Floats, Ints
+from .._core.typing import AnyArray, Ints
 from .._estimates import Estimates
 from .._layouts.periods import KeyedRows, keyed_rows
 from .._layouts.rows import RowLayout
 from .._spec import Spec
 from . import two_way
+from .factors import cluster_factor, ratio, scale_covariance
 
 Solve = Callable[[Spec, RowLayout, Ints | int], Estimates]  # the last is the lags
 
@@ -35,18 +36,6 @@ def estimate(
         out = out or _unsolved(spec, layout)
         out.put((problems[:, None] * layout.n_targets + np.arange(layout.n_targets)).ravel(), found)
     return out or _unsolved(spec, layout)
-
-
-def count_absorbed_levels(spec: Spec, out: Estimates, levels: Ints, in_errors: Ints) -> None:
-    """Add levels to the rank, and some of them to K. Each factor that has K is over N - K."""
-    before = out.n_obs - out.rank
-    has_factor = spec.cov_type != "hc0" and spec.small_sample != "none"
-    _scale(out, np.where(before > levels, _ratio(before, before - in_errors * has_factor), np.nan))
-    out.rank += levels
-    if out.df_resid is not None:
-        out.df_resid = np.maximum(out.df_resid - levels, 0)
-    if spec.cov_type == "hac" and out.df_test is not None:
-        out.df_test = np.minimum(out.df_test, before - levels)
 
 
 def default_lags(n_times: AnyArray) -> Ints:
@@ -81,7 +70,7 @@ def _newey_west(spec: Spec, layout: RowLayout, solve: Solve) -> Estimates:
         lags = default_lags(solve(counting, layout, 0).n_obs)
     out = solve(spec, layout, lags)
     out.df_test, out.n_clusters = out.n_obs - out.rank, None
-    _scale(out, 1.0 if spec.small_sample == "none" else _ratio(out.n_obs, out.df_test))
+    scale_covariance(out, 1.0 if spec.small_sample == "none" else ratio(out.n_obs, out.df_test))
     return out
 
 
@@ -102,14 +91,14 @@ def _over_time(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
     out = solve(spec, layout, lags)
     n_times = _cells(out) if n_times is None else n_times
     out.df_test, out.n_clusters = np.minimum(n_times - 1, out.n_obs - out.rank).clip(0), None
-    _scale(out, _factor(spec, out, n_times))
+    scale_covariance(out, cluster_factor(spec, out, n_times))
     return out
 
 
 def _clustered(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
     if len(rows.clusters) == 1:
         out = solve(spec, rows.layout(rows.clusters), 0)
-        _scale(out, _factor(spec, out, _cells(out)))
+        scale_covariance(out, cluster_factor(spec, out, _cells(out)))
     else:
         first, second = rows.clusters
         with_roots = spec.changed(full_cov=True)
@@ -117,7 +106,7 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
         out, fewest = parts[0], np.minimum(_cells(parts[0]), _cells(parts[1]))
         counts = [_cells(part) if spec.small_sample == "each" else fewest for part in parts]
         with np.errstate(all="ignore"):
-            factors = [_factor(spec, out, count) for count in counts]
+            factors = [cluster_factor(spec, out, count) for count in counts]
             two_way.combine(
                 parts, factors, terms_of(rows.data.n_features, spec.degree), spec.threads
             )
@@ -129,21 +118,3 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
 def _cells(out: Estimates) -> Ints:
     assert out.n_clusters is not None
     return out.n_clusters
-
-
-def _ratio(above: AnyArray, below: AnyArray) -> Floats:
-    return np.asarray(above / np.where(below > 0, below, np.nan))
-
-
-def _factor(spec: Spec, out: Estimates, count: Ints) -> Floats:
-    """NaN under two clusters or times, whose scores sum to 0."""
-    if spec.small_sample == "none":
-        return np.where(count > 1, 1.0, np.nan)
-    return _ratio(out.n_obs - 1, out.n_obs - out.rank) * _ratio(count, count - 1)
-
-
-def _scale(out: Estimates, factor: Floats | float) -> None:
-    root = np.sqrt(factor).reshape(-1, 1)
-    out.stderr *= root
-    if out.root is not None:
-        out.root *= root[:, None]

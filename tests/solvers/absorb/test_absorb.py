@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
 from fastlinreg import _parallel
+from fastlinreg._estimators.absorb import conjugate
 from fastlinreg._kernels import build_of, levels
-from fastlinreg._solvers.absorb import conjugate
 
 
 def indicators(keys):

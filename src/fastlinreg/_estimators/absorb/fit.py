@@ -1,6 +1,6 @@
 """The fit of demeaned rows, and what the absorbed levels change in it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,16 @@ from ..._core.grouping import Dependence, Groups
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats, Ints, RowIndex
-from ..._cov.dependent import count_absorbed_levels
+from ..._cov.factors import add_to_rank
+from ..._data.source.selection import Reader, Selection, TargetFamily, target_families
 from ..._estimates import Estimates
+from ..._kernels.rows import Rows
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
+from ..seam import Solve
 from .batches import Batches
 from .effects import effects_of
-from .samples import Sample, samples_of
-
-Solve = Callable[[Spec, RowLayout, Dependence | None], Estimates]
+from .support import SUPPORT
 
 _PROMISE = 1e-8  # for the slopes
 _MOST_COLUMN_ERROR = 1e-7  # which robust standard errors would share
@@ -30,26 +31,26 @@ _MOST_REFITS = 64
 
 def fit_absorbed(
     spec: Spec,
-    plain: Spec,
     layout: RowLayout,
-    keys: tuple[KeyCodes, ...],
     dependence: Dependence | None,
+    *,
+    keys: tuple[KeyCodes, ...],
     solve: Solve,
-) -> Estimates:
-    """``solve`` fits the demeaned rows by the ``plain`` spec."""
+) -> tuple[Spec, Estimates]:
+    """Fit the layout with an effect for each level of the keys. ``solve`` fits demeaned rows."""
+    SUPPORT.check(spec, layout)
+    plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
     data = layout.data
-    needed = [key.codes for key in keys]
-    if dependence:
-        needed += [one[0] for one in (*dependence.clusters, dependence.time) if one is not None]
     numbers = np.arange(layout.n_problems * layout.n_targets).reshape(-1, max(layout.n_targets, 1))
     parts, tables = [], [[_empty_table(spec, keys, key)] for key in keys]
     total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
     with _parallel.progress_bar(spec.progress, total, " rows") as advance:
-        for sample in samples_of(spec, data, needed) if layout.n_targets else ():
-            batches = Batches(spec, layout, keys, dependence, sample, advance)
-            out = _fit(plain.changed(missing="drop") if batches.has_gaps else plain, batches, solve)
-            _complete(spec, out, batches, layout, sample)
-            entries, count = numbers[:, sample.targets], len(sample.targets)
+        for family in _families(spec, data, keys, dependence) if layout.n_targets else ():
+            batches = Batches(spec, layout, keys, dependence, family, advance)
+            inner = plain.changed(missing="drop") if batches.has_gaps else plain
+            ran, out = _fit(inner, batches, solve)
+            _complete(spec, out, batches, layout, family)
+            entries, count = numbers[:, family.targets], len(family.targets)
             for batch in batches.batches:
                 own = out.take(slice(batch.problems.start * count, batch.problems.stop * count))
                 with np.errstate(all="ignore"):
@@ -59,15 +60,27 @@ def fit_absorbed(
                 for table, part in zip(tables, found, strict=True):
                     table.append(part)
             parts.append((entries.ravel(), out))
-            del batches  # before the next sample's copy of the columns is made
+            del batches  # before the next family's copy of the columns is made
     if not parts:
-        out = solve(plain, layout, dependence)
+        ran, out = solve(plain, layout, dependence)
         out.unexplained_within = out.unexplained
         out.absorbed_rank = out.n_singletons = out.n_obs
     elif len(parts) > 1:
         out = _joined(spec, parts, data.n_features)
     out.effects = tuple(map(EffectTable.joined, tables))
-    return out
+    return spec.changed(solver=ran.solver), out
+
+
+def _families(
+    spec: Spec, data: Data, keys: tuple[KeyCodes, ...], dependence: Dependence | None
+) -> Iterator[TargetFamily]:
+    """Sort the targets by the rows that they use. A row that lacks any key is dropped."""
+    needed = [key.codes for key in keys]
+    if dependence:
+        needed += [one[0] for one in (*dependence.clusters, dependence.time) if one is not None]
+    rows = Selection(0, range(data.n_rows), spec.threads, Reader(data.X, Rows(data, False)))
+    has_keys = np.all([codes >= 0 for codes in needed], axis=0) if spec.drop else True
+    return target_families(data, rows, drop=spec.drop, eligible=has_keys)
 
 
 def _empty_table(spec: Spec, keys: tuple[KeyCodes, ...], key: KeyCodes) -> EffectTable:
@@ -102,12 +115,12 @@ class _Noisy(Table):
         return self._rounding
 
 
-def _fit(spec: Spec, batches: Batches, solve: Solve) -> Estimates:
+def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
     """Problems near the rank rule are fitted again, with the rounding that their columns carry."""
     data, groups, n = batches.data, batches.groups, batches.data.n_features
-    out = solve(spec, RowLayout(data, groups), batches.dependence)
+    ran, out = solve(spec, RowLayout(data, groups), batches.dependence)
     if spec.ridge or n < 2:
-        return out
+        return ran, out
     shares = batches.gathered(
         lambda batch: np.where(
             batch.demeaned.explained, 0, batch.demeaned.noise / batch.demeaned.squares
@@ -126,9 +139,9 @@ def _fit(spec: Spec, batches: Batches, solve: Solve) -> Estimates:
         noisy = replace(data, X=_Noisy(data.X.values, rounding))
         if groups is None or groups.shared:
             return solve(spec, RowLayout(noisy, groups), batches.dependence)
-        again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)
+        _, again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)
         out.put((problems[:, None] * data.n_targets + np.arange(data.n_targets)).ravel(), again)
-    return out
+    return ran, out
 
 
 def _alike(problems: Ints, shares: Floats) -> Iterator[Ints]:
@@ -153,10 +166,10 @@ def _some(groups: Groups, problems: Ints) -> Groups:
 
 
 def _complete(
-    spec: Spec, out: Estimates, batches: Batches, layout: RowLayout, sample: Sample
+    spec: Spec, out: Estimates, batches: Batches, layout: RowLayout, family: TargetFamily
 ) -> None:
     """Make a fit of the demeaned rows that of the model with the effects."""
-    n, count = layout.n_features, len(sample.targets)
+    n, count = layout.n_features, len(family.targets)
     targets = slice(n, n + count)
 
     def of_targets(name: str) -> Floats:
@@ -174,7 +187,7 @@ def _complete(
     ranks = batches.gathered(lambda batch: np.c_[batch.rank, batch.rank_in_errors], (2,))
     levels = np.minimum(ranks.astype(np.int64).repeat(count, axis=0).T, out.n_obs - out.rank)
     out.absorbed_rank, in_errors = np.ascontiguousarray(levels * solved)
-    count_absorbed_levels(spec, out, out.absorbed_rank, in_errors)
+    add_to_rank(spec, out, out.absorbed_rank, in_errors)
     out.n_singletons = batches.n_singletons.repeat(count)
 
     with np.errstate(all="ignore"):

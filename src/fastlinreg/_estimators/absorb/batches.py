@@ -1,4 +1,4 @@
-"""One sample's problems, demeaned in batches that fit the cache and spread over the threads."""
+"""One family's problems, demeaned in batches that fit the cache and spread over the threads."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,12 +14,12 @@ from ..._core.effects import KeyCodes
 from ..._core.grouping import Dependence, Groups
 from ..._core.memory import empty_on_huge_pages, require_memory
 from ..._core.typing import AnyArray, Flags, Floats, Ints, RowIndex
+from ..._data.source.selection import TargetFamily
 from ..._kernels.rows import Rows
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from .demean import Demeaned
 from .panel import Panel
-from .samples import Sample
 
 Result = TypeVar("Result")
 
@@ -46,7 +46,7 @@ class Batches:
         layout: RowLayout,
         keys: tuple[KeyCodes, ...],
         dependence: Dependence | None,
-        sample: Sample,
+        family: TargetFamily,
         advance: Callable[[int], object],
     ) -> None:
         self.threads, self.n_problems, given = spec.threads, layout.n_problems, layout.data
@@ -55,7 +55,7 @@ class Batches:
         cuts = [slice(*ends) for ends in pairwise(np.unique([0, *marks, self.n_problems]).tolist())]
         lengths = [int(groups.offsets[cut.stop] - groups.offsets[cut.start]) for cut in cuts]
         panels = self._each(
-            lambda at: Panel(*_rows_of(groups, cuts[at], sample.usable), keys, spec.threads),
+            lambda at: Panel(*_rows_of(groups, cuts[at], family.usable), keys, spec.threads),
             lengths,
         )
         self.singletons = [panel.singletons for panel in panels]
@@ -65,7 +65,7 @@ class Batches:
 
         # A lag steps over the rows that were dropped too, so HAC errors need them, as NaN.
         m = given.n_rows if spec.cov_type == "hac" else starts[-1]
-        n, width = given.n_features, given.n_features + len(sample.targets)
+        n, width = given.n_features, given.n_features + len(family.targets)
         require_memory(8 * m * (width + 1 + len(keys)), "the demeaned columns")
         empty: Any = np.empty if m * width < 2**19 else empty_on_huge_pages
         values = empty((m, width + (len(keys) > 2)))
@@ -76,7 +76,7 @@ class Batches:
 
         def demean(at: int) -> Batch | None:
             panel, places = panels[at], slice(starts[at], starts[at + 1])
-            progress = _Progress(lengths[at] * len(sample.targets), advance)
+            progress = _Progress(lengths[at] * len(family.targets), advance)
             if not len(panel.rows):
                 progress.report(1)
                 return None
@@ -84,7 +84,7 @@ class Batches:
                 panel.arrange(codes[0], out[0, places])
             with np.errstate(all="ignore"):
                 found = Demeaned(
-                    panel, given, source, sample.targets, values[places], progress.report
+                    panel, given, source, family.targets, values[places], progress.report
                 )
             if weights is not None:
                 weights[places], found.weights = found.weights, None
@@ -100,7 +100,7 @@ class Batches:
             Array(values[:, n:width] if given.target_shape else values[:, n], 0),
             None if weights is None else Array(weights, 0),
             (),
-            sample.targets.shape if given.target_shape else (),
+            family.targets.shape if given.target_shape else (),
             m,
             n,
         )
