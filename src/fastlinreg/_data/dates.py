@@ -29,7 +29,7 @@ def feature_array(values: AnyArray, mask: Flags | None, what: str, unit: str | N
 
 def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
     """As ``real_chunks``, for a column that with a unit may be one of time."""
-    if unit and _holds_times(series):
+    if unit and holds_times(series):
         return _from_keys(read_key_column(series, what, 1), what, unit)
     return real_chunks(series, what)
 
@@ -71,7 +71,7 @@ def has_time_objects(values: AnyArray) -> bool:
     )
 
 
-def _holds_times(series: Series) -> bool:
+def holds_times(series: Series) -> bool:
     if (column := arrow_of(series)) is not None:
         return str(column.type).startswith(("date", "timestamp", "duration"))
     dtype = series.native.dtype

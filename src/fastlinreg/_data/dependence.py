@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.data import Chunk, Data
-from .._core.grouping import Dependence
+from .._core.grouping import Dependence, Groups
 from .._core.typing import RowIndex
 from .._spec import Spec
 from .frames import read_frame, resolve
@@ -18,7 +18,13 @@ _LAGS_ALWAYS_ALLOWED = 1000
 
 
 def read_dependence(
-    clusters: Any, time: Any, frame: Any, data: Data, labels: Labels, spec: Spec
+    clusters: Any,
+    time: Any,
+    frame: Any,
+    data: Data,
+    labels: Labels,
+    spec: Spec,
+    groups: Groups | None = None,
 ) -> Dependence | None:
     """None for the kinds of errors that take rows as independent."""
     if clusters is None and time is None and not spec.has_dependent_rows:

@@ -79,6 +79,23 @@ def by_key(fit: AnyFit, key: Any) -> AnyFit:
     return select(fit, (..., homes[0]))
 
 
+def last(fit: AnyFit) -> AnyFit:
+    """The last window of a rolling fit: a fit by group if it has groups, else a single one."""
+    axes, timeline = fit._axes, fit._axes.timeline
+    if axes.layout != "rolling":
+        raise ValueError("last() is for the windows of fit_rolling, and this fit has none")
+    rows = np.arange(axes.batch[0])[-1:] if timeline is None else timeline.last_rows()
+    every_candidate = (slice(None),) * len(axes.candidates)
+    if timeline is None or timeline.keys is None:
+        if not len(rows):
+            raise ValueError("last() needs at least one window, but this fit has none")
+        return select(fit, (*every_candidate, rows[0]))
+    windows = select(fit, (*every_candidate, rows))
+    keys = timeline.keys.take(timeline.owners[rows])
+    by_group = ProblemAxes(axes.candidates, rows.shape, axes.targets, "groups", keys)
+    return type(fit)(windows._estimates, by_group, fit._spec, fit._terms, fit._labels)
+
+
 def _parts(index: object, ndim: int) -> list[tuple[slice | AnyArray, int]]:
     """Spell an index out over all axes, as (part, the number of axes that it spans)."""
     given = index if isinstance(index, tuple) else (index,)

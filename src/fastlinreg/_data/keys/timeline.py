@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..._core.caching import cached_property
+from ..._core.data import Chunk
 from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..frames import Frame, Series
 from .clock import ORDER_OF, read_clock, read_time_column
+from .columns import KeyColumn
 from .groups import Key
 from .keys import Keys
 from .objects import comparable, contents
@@ -42,6 +44,19 @@ class Timeline:
     def present(self) -> Ints:
         """The owners that have rows, ascending. A slice of the rows may lack some."""
         return np.flatnonzero(np.bincount(self.owners[self.owners >= 0]))
+
+    def last_rows(self) -> Ints:
+        """The latest row of each group that has rows. Of rows with one time, the last counts."""
+        rows = np.flatnonzero(self.owners >= 0)
+        n_groups = int(self.owners.max(initial=-1)) + 1
+        if self.time is not None:
+            ticks = read_clock(KeyColumn([Chunk(self.time.values[rows])]), None).ticks
+            latest = np.full(n_groups, np.iinfo(np.int64).min)
+            np.maximum.at(latest, self.owners[rows], ticks)
+            rows = rows[ticks == latest[self.owners[rows]]]
+        last = np.full(n_groups, -1)
+        np.maximum.at(last, self.owners[rows], rows)
+        return last[last >= 0]
 
     def rows_of(self, owner: int) -> Ints:
         order, owners = self._by_owner
