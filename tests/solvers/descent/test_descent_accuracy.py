@@ -206,3 +206,16 @@ def test_a_batch_of_nearly_perfect_fits_has_errors_in_the_callers_units(kernel):
     X = rng.normal(size=(500, 40, 2)) * 100
     y = X.sum(axis=-1) * 1e3 + 100 * rng.normal(size=(500, 40))
     assert_allclose(flr.gradient_descent(X, y).stderr, flr.fit(X, y).stderr, rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-9, 1e-10])
+def test_a_perfect_fit_is_ok_only_with_the_right_coefficients(solver, gap):
+    """Equal shares of two nearly equal columns leave no visible residual, and are still wrong."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    fit = solve(solver, np.c_[x, x + gap * noise], x)
+    if fit.status == Status.OK:
+        assert_allclose(fit.coef, [1, 0], atol=1e-4)
+    else:
+        assert fit.status == Status.NOT_CONVERGED
+        assert gap < 1e-3 or "plain" in solver

@@ -12,6 +12,7 @@ import numpy as np
 from ..._core.descent import DEFAULT_TOL
 
 RELATIVE = 4e-7  # of the RSS and of the objective
+COEF_ERROR = 1e-4  # how far a perfect fit's standardised coefficients may be from the minimiser
 _PERFECT = 2.5e-9  # of y's spread: the root mean square of residuals that count as none
 
 

@@ -8,7 +8,7 @@ from ... import _parallel
 from ..._core import rank
 from ..._core.caching import cached_property
 from ..._core.data import EPS
-from ..._core.typing import Floats, Ints
+from ..._core.typing import Flags, Floats, Ints
 from ..._kernels import build_of
 from ..._spec import Spec
 from .accuracy import RELATIVE, Errors, is_perfect
@@ -92,6 +92,14 @@ class RowObjective:
 
     def squares(self, problems: Some, points: Floats) -> Floats:
         return np.array([self.square(point) for point in points])
+
+    def is_near_minimiser(self, problems: Ints, points: Floats, allowed: float) -> Flags:
+        if self.is_wide:
+            return np.ones(len(points), np.bool_)
+        # The search for dependences meets the flattest direction, which bounds the error.
+        found = self.null_space.found
+        size = np.abs(points).max(axis=1, initial=1)
+        return found & (self.squares(problems, points) <= self.flattest * (allowed * size) ** 2)
 
     def excess(self, problems: Ints, points: Floats) -> Floats:
         return np.array([self._excess(point) for point in points])

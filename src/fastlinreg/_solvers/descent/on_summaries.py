@@ -4,7 +4,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core.status import Status
-from ..._core.typing import Floats, Ints
+from ..._core.typing import Flags, Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
@@ -148,6 +148,12 @@ class SummaryObjective:
     def minimisers(self, problems: Ints) -> Floats:
         coef = self.exact.params[self.solvable[problems], self.units.intercept :]
         return coef * self.units.column[problems] / self.units.y[problems, None]
+
+    def is_near_minimiser(self, problems: Ints, points: Floats, allowed: float) -> Flags:
+        minimisers = self.minimisers(problems)
+        errors = np.abs(points - minimisers) * ~self.exact.aliased[self.solvable[problems]]
+        size = np.abs(minimisers).max(axis=1, initial=1)
+        return np.asarray(errors.max(axis=1, initial=0) <= allowed * size)
 
     def excess(self, problems: Ints, points: Floats) -> Floats:
         ways = points - self.minimisers(problems)

@@ -11,7 +11,7 @@ from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
-from .accuracy import RELATIVE, Errors, is_perfect, looseness
+from .accuracy import COEF_ERROR, RELATIVE, Errors, is_perfect, looseness
 from .history import History
 from .standardisation import Some, Standardisation
 
@@ -44,6 +44,9 @@ class Objective(Protocol):
 
     def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
         """Those near the minimiser, at level 0, given their ``squares``; NaN if unknown."""
+
+    def is_near_minimiser(self, problems: Ints, points: Floats, allowed: float) -> Flags:
+        """Tell whether perfect fits also have the coefficients that the data determine."""
 
 
 def new_runs(count: int) -> AnyArray:
@@ -235,6 +238,12 @@ class Descents:
         problems, points = self.problems[some], self.points[some]
         squares, lift = self.squares[some], self.runs["level"][some] ** 2
         least: Flags = is_perfect(squares + lift, self.units.y_variance[problems], tol)
+        if least.any() and self.units.penalty is None:
+            # On nearly dependent columns, very different coefficients leave no visible residual.
+            perfect = _as_slice(np.flatnonzero(least))
+            least[perfect] = self.objective.is_near_minimiser(
+                problems[perfect], points[perfect], COEF_ERROR * looseness(tol)
+            )
         if not least.all():
             rest = _as_slice(np.flatnonzero(~least))
             problems, points = problems[rest], points[rest]
