@@ -128,7 +128,7 @@ def float64_times(left: Floats, columns: Columns) -> Floats:
                 kernels().add_combinations(x, scale, origin, left[:, rows] * own, out)
             else:
                 block = columns.block(rows, FLOAT64, part)[0]
-                kernels().add_float64_product(left[:, rows], block, out)
+                out += float64_product(left[:, rows], block)
         return out
 
     shares = 2 * -(-columns.count // (BLOCK // 32))  # which two threads share evenly
