@@ -16,6 +16,7 @@ from ..._kernels import build_of
 
 Pass = Callable[[Floats], Floats]
 
+MIN_VALUES = 2**20
 _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 48, 12
 _VALUES_PER_KEPT = 32  # of X, for each number of a kept direction: so these cost little beside it
 _SHARE = 1e-11  # of the gradient, that a neglected part of a move may account for
@@ -36,9 +37,13 @@ def with_reuse(gradient: Pass, product: Pass, precond: Floats, n_values: int) ->
 
     ``product`` multiplies a direction by the Hessian. Each is a pass over ``n_values`` numbers.
     """
-    room = n_values // (_VALUES_PER_KEPT * max(len(precond), 1))
-    room = min(max(room, _FEWEST_DIRECTIONS), _MOST_DIRECTIONS)
-    return _Subspace(gradient, product, precond, room).gradient
+    room = directions_to_keep(n_values, len(precond))
+    return _Subspace(gradient, product, precond, room).gradient if room else gradient
+
+
+def directions_to_keep(n_values: int, n_terms: int) -> int:
+    room = min(n_values // (_VALUES_PER_KEPT * max(n_terms, 1)), _MOST_DIRECTIONS)
+    return room if n_values >= MIN_VALUES and room >= _FEWEST_DIRECTIONS else 0
 
 
 class _Subspace:
