@@ -1,5 +1,6 @@
 """``Accumulator``: a fit of data that comes in pieces."""
 
+import os
 import threading
 from typing import Any, Self
 
@@ -56,7 +57,7 @@ class Accumulator:
     ) -> None:
         self._spec = read_spec(locals())
         self._totals: Totals | None = None
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
 
     @property
     def n_rows(self) -> int:
@@ -183,7 +184,16 @@ class Accumulator:
         return {"_spec": self._spec, "_totals": self._totals}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.Lock())
+        self.__dict__.update(state, _locks={})
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """The lock of this process.
+
+        A child that is forked during another thread's update inherits a lock that nobody will
+        release, so it takes its own. Its totals are whole, because they are only ever replaced.
+        """
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @property
     def _formula(self) -> Any:

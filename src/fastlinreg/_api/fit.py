@@ -136,7 +136,7 @@ def fit(
     TypeError
         For data that are not real numbers, or an option of the wrong type.
     MemoryError
-        Before any work, if the fit cannot be held in memory.
+        Before any work, if the fit cannot be held in memory. This error is a ``ValueError`` too.
 
     Warns
     -----
