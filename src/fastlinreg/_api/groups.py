@@ -93,7 +93,7 @@ def fit_groups(
         X, y, weights, data, spec, absorb, stack=False, keyed=True
     )
     grouping, keys = read_groups(groups, data, rows, labels, spec)
-    dependence = read_dependence(clusters, time, data, rows, labels, spec)
+    dependence = read_dependence(clusters, time, data, rows, labels, spec, groups=grouping)
     layout = RowLayout(rows, grouping)
     layout.folds = read_folds(cv, data, rows, labels, spec)
     result = run(spec, layout, labels, keys, dependence=dependence, absorbed=absorbed)
