@@ -87,6 +87,30 @@ class Fit(Figures):
         """
         return selection.by_key(self, key)
 
+    def last(self) -> "Fit":
+        """Return the last window of a rolling fit, with which to predict new rows.
+
+        The last window is that of the latest ``time``, or without times that of the last row.
+
+        Returns
+        -------
+        Fit
+            With ``groups``, a fit by group that holds the last window of each group. Otherwise
+            the fit of one window.
+
+        Raises
+        ------
+        ValueError
+            If this is not a rolling fit.
+
+        Examples
+        --------
+        >>> windows = flr.fit_rolling([1, 1, 2, 2], [1, 1, 2, 4], 2, groups=list("abab"))
+        >>> windows.last().predict([3, 3], groups=["a", "b"])
+        array([3., 7.])
+        """
+        return selection.last(self)
+
     def term(self, name: str) -> Term:
         """Return one parameter's ``estimate``, ``stderr``, ``tvalue`` and ``pvalue``.
 
@@ -168,7 +192,8 @@ class Fit(Figures):
         Parameters
         ----------
         lags : int
-            Of the Newey-West errors, in steps along that axis.
+            Of the Newey-West errors. They count steps along that axis, or for a fit by group in
+            the order of time of its keys, which must then be one column of times.
 
         Returns
         -------
@@ -179,7 +204,9 @@ class Fit(Figures):
         Raises
         ------
         ValueError
-            For a single fit, and for an axis of candidates.
+            For a single fit, an axis of candidates, and rolling windows, which share rows.
+        TypeError
+            With ``lags``, for keys whose order in time is not clear.
 
         Examples
         --------
