@@ -183,7 +183,10 @@ def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Po
     )
     index = None if type(X) is np.ndarray else index_of(X, data)
     if groups is not None and fit._axes.layout == "rolling":
-        raise ValueError("a rolling fit applies row i's fit to row i; leave groups= out")
+        raise ValueError(
+            "a rolling fit applies row i's fit to row i, so leave groups= out; for new rows, use "
+            "each group's last window: fit.last().predict(X, groups=...)"
+        )
     if groups is not None and fit._axes.layout != "groups":
         raise ValueError("groups= is for fits by group, and this one has no keys; leave it out")
     if fit._axes.layout == "stack":
@@ -209,7 +212,7 @@ def _read_rows(fit: Figures, X: Any, groups: Any, unknown: str, data: Any) -> Po
     if (n_rows,) != fit._axes.batch:
         raise ValueError(
             f"a rolling fit applies row i's fit to row i, so X needs {fit._axes.batch[0]:,} "
-            f"rows, got {n_rows:,}; for new rows, use the last window: fit[-1].predict(X)"
+            f"rows, got {n_rows:,}; for new rows, use the last window: fit.last().predict(X)"
         )
     index = check_index(fit._axes.index, index, "X", "the rolling fit")
     _refuse_reordered(fit, X, "X")
