@@ -243,3 +243,21 @@ def test_a_refused_fit_leaves_the_estimator_as_it_was(kind):
     with pytest.raises(ValueError, match="Input X contains"):
         model.fit(spoilt, y)
     assert_array_equal(model.predict(X[:, :2]), before)
+
+
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) & set(linear_model.__all__)))
+def test_an_estimator_is_an_instance_of_the_class_that_it_replaces(name):
+    model = getattr(ours, name)().fit(*ordinary((40, 3)))
+    assert isinstance(model, getattr(linear_model, name))
+    assert isinstance(model.result_, flr.Fit)
+
+
+def test_ransac_takes_our_linear_regression():
+    X, y = ordinary((100, 3))
+    y[:10] += 100
+    found, expected = (
+        linear_model.RANSACRegressor(module.LinearRegression(), random_state=0).fit(X, y)
+        for module in (ours, linear_model)
+    )
+    assert_array_equal(found.inlier_mask_, expected.inlier_mask_)
+    assert_allclose(found.predict(X), expected.predict(X))

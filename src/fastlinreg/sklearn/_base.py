@@ -1,12 +1,12 @@
 """What the estimators share: reading their input, keeping a fit, and predicting from it."""
 
 from copy import copy
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -49,11 +49,10 @@ class _Solution(NamedTuple):
     intercept: Any
 
 
-class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class LinearModel(BaseEstimator):  # type: ignore[misc]
     """Subclasses give ``_solve``, which ends in ``_keep``."""
 
     fit_intercept: bool
-    _parameter_constraints: ClassVar[dict[str, Any]] = {}
     _many_targets = True
     _keeps_lone_target = False  # whether coef_ has an axis for the one column of a 2-D y
     _cancels = False
@@ -171,7 +170,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.target_tags.multi_output = self._many_targets
+        tags.array_api_support = False
         return tags
 
 

@@ -1,18 +1,16 @@
 """The lasso and the elastic net, at a given penalty or a chosen one."""
 
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn import get_config, linear_model
-from sklearn.utils.metadata_routing import UNUSED
-from sklearn.utils.validation import check_is_fitted
+from sklearn import linear_model
 
 from .. import Status, fit
 from .._core.checks import is_number
+from .._core.penalties import AUTO_STEPS
 from .._core.typing import Floats
-from ._base import CrossValidated, LinearModel, Sample, constraints_of
+from ._base import CrossValidated, LinearModel, Sample
 from ._net_path import alpha_grids, held_out_errors
 
 
@@ -21,10 +19,6 @@ class _Net(LinearModel):
 
     positive: bool
     l1_ratio: Any = 1.0  # that of a lasso
-    path = staticmethod(linear_model.enet_path)
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
 
     def _solve_at(self, alpha: float, ratio: float, sample: Sample) -> None:
         alpha, ratio = float(alpha), float(ratio)  # float32 would round the products
@@ -42,7 +36,7 @@ class _Net(LinearModel):
         self.n_iter_ = [1] * len(gaps) if len(gaps) > 1 else 1
 
 
-class ElasticNet(_Net):
+class ElasticNet(_Net, linear_model.ElasticNet):  # type: ignore[misc]
     """Least squares with a penalty on both the coefficients' sizes and their squares.
 
     It minimises ``RSS / (2 * W) + alpha * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) *
@@ -70,26 +64,7 @@ class ElasticNet(_Net):
     result_ : Fit
     """
 
-    _parameter_constraints = constraints_of(linear_model.ElasticNet)
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": UNUSED}
     alpha: float
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int | None = 1000,
-        copy_X: bool = True,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit the model, as ``LinearRegression.fit`` does. The input is always checked."""
@@ -98,37 +73,12 @@ class ElasticNet(_Net):
     def _solve(self, sample: Sample) -> None:
         self._solve_at(self.alpha, self.l1_ratio, sample)
 
-    @property
-    def sparse_coef_(self) -> Any:
-        """``coef_`` in CSR form, with a row for each target."""
-        check_is_fitted(self, "coef_")
-        as_array = get_config().get("sparse_interface") == "sparray"
-        return (sparse.csr_array if as_array else sparse.csr_matrix)(np.atleast_2d(self.coef_))
 
-
-class Lasso(ElasticNet):
+class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
     """Least squares with the penalty ``alpha * sum(abs(coef))``.
 
     It is ``ElasticNet`` with ``l1_ratio=1``, and has its other parameters and its attributes.
     """
-
-    _parameter_constraints = constraints_of(linear_model.Lasso)
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        copy_X: bool = True,
-        max_iter: int | None = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self._store(locals())
 
 
 class _NetCV(CrossValidated, _Net):
@@ -138,13 +88,17 @@ class _NetCV(CrossValidated, _Net):
 
     def _solve(self, sample: Sample) -> None:
         ratios = _read_candidates(self.l1_ratio, "l1_ratio", most=1)
-        if isinstance(self.alphas, Integral):
+        given = self.alphas
+        if given is None or isinstance(given, str):  # before 1.9, scikit-learn defers to n_alphas
+            count = getattr(self, "n_alphas", None)
+            given = count if isinstance(count, Integral) else len(AUTO_STEPS)
+        if isinstance(given, Integral):
             grids = alpha_grids(
-                sample, ratios, int(self.alphas), self.eps, self.fit_intercept, self.positive
+                sample, ratios, int(given), self.eps, self.fit_intercept, self.positive
             )
             alphas = grids if len(ratios) > 1 else grids[0]
         else:
-            alphas = np.sort(_read_candidates(self.alphas, "alphas"))[::-1].copy()
+            alphas = np.sort(_read_candidates(given, "alphas"))[::-1].copy()
             grids = np.tile(alphas, (len(ratios), 1))
         errors = held_out_errors(sample, self._splits(sample), ratios, grids, self._options(None))
         # The first of equal errors wins, which is the larger penalty. NaN sorts last.
@@ -156,7 +110,7 @@ class _NetCV(CrossValidated, _Net):
         self._solve_at(self.alpha_, ratio, sample)
 
 
-class ElasticNetCV(_NetCV):
+class ElasticNetCV(_NetCV, linear_model.ElasticNetCV):  # type: ignore[misc]
     """``ElasticNet`` for one target, with the penalty chosen by cross-validation.
 
     Parameters
@@ -190,56 +144,12 @@ class ElasticNetCV(_NetCV):
         Those of ``ElasticNet``, on all the rows.
     """
 
-    _parameter_constraints = constraints_of(linear_model.ElasticNetCV)
 
-    def __init__(
-        self,
-        *,
-        l1_ratio: Any = 0.5,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        cv: Any = None,
-        copy_X: bool = True,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self._store(locals())
-
-
-class LassoCV(_NetCV):
+class LassoCV(_NetCV, linear_model.LassoCV):  # type: ignore[misc]
     """``Lasso`` for one target, with the penalty chosen by cross-validation.
 
     It is ``ElasticNetCV`` with ``l1_ratio=1``, and has its other parameters and attributes.
     """
-
-    _parameter_constraints = constraints_of(linear_model.LassoCV)
-    path = staticmethod(linear_model.lasso_path)
-
-    def __init__(
-        self,
-        *,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        cv: Any = None,
-        verbose: int = False,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self._store(locals())
 
 
 def _read_candidates(given: Any, name: str, most: float = np.inf) -> Floats:

@@ -1,13 +1,16 @@
 """Least squares, solved directly or by descent."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 from sklearn import linear_model
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .. import fit, gradient_descent
-from ._base import LinearModel, Sample, constraints_of
+from ._base import LinearModel, Sample
 
 
-class LinearRegression(LinearModel):
+class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ignore[misc]
     """Ordinary least squares.
 
     Parameters
@@ -30,23 +33,7 @@ class LinearRegression(LinearModel):
         The whole result, with standard errors unless ``positive``.
     """
 
-    _parameter_constraints = constraints_of(linear_model.LinearRegression)
     _keeps_lone_target = True
-
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
 
     def _solve(self, sample: Sample) -> None:
         result = fit(sample.X, sample.y, **self._options(sample.weights))
@@ -57,7 +44,7 @@ class LinearRegression(LinearModel):
             self.rank_ = int(np.max(result.rank)) - int(self.fit_intercept)
 
 
-class GradientDescentRegressor(LinearModel):
+class GradientDescentRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  # type: ignore[misc]
     """Least squares by batch gradient descent.
 
     Parameters
@@ -79,6 +66,7 @@ class GradientDescentRegressor(LinearModel):
         The whole result, with ``cost_history`` and ``plot_cost``.
     """
 
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}  # gradient_descent checks them
     _keeps_lone_target = True
 
     def __init__(

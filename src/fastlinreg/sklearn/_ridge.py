@@ -38,7 +38,7 @@ class _Ridges(LinearModel):
         return fits
 
 
-class Ridge(_Ridges):
+class Ridge(_Ridges, linear_model.Ridge):  # type: ignore[misc]
     """Least squares with the penalty ``alpha * ||coef||**2``.
 
     Parameters
@@ -64,34 +64,13 @@ class Ridge(_Ridges):
 
     _parameter_constraints = constraints_of(linear_model.Ridge, "alpha")
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-
     def _solve(self, sample: Sample) -> None:
         fits = self._solve_at(self.alpha, sample)
         self.n_iter_ = max(1 if one.n_iter is None else int(np.max(one.n_iter)) for one in fits)
         self.solver_ = _SOLVERS[fits[0].solver]
 
 
-class RidgeCV(CrossValidated, _Ridges):
+class RidgeCV(CrossValidated, _Ridges, linear_model.RidgeCV):  # type: ignore[misc]
     """Ridge regression with the penalty chosen by cross-validation.
 
     Parameters
@@ -119,25 +98,6 @@ class RidgeCV(CrossValidated, _Ridges):
     """
 
     _parameter_constraints = constraints_of(linear_model.RidgeCV, "alphas")
-
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
 
     def _solve(self, sample: Sample) -> None:
         if self.cv is not None:
