@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -252,3 +253,31 @@ def test_a_row_without_its_absorbed_key_is_null():
     assert found[:4].is_null().all()
     assert_allclose(found[4:], fit.residuals(data=frame[4:]), atol=1e-10)
     assert frame.clear().select(residuals).is_empty()
+
+
+@pytest.mark.parametrize(
+    "make", [flp.fit, flp.predict, flp.residuals, partial(flp.rolling, window=20)]
+)
+@pytest.mark.parametrize(
+    ("key", "selector"),
+    [
+        ("key", pl.exclude("y")),
+        ("firm", cs.numeric() - cs.by_name("y")),
+        ("firm", pl.col("^[^y]+$")),
+    ],
+)
+def test_a_selector_leaves_out_the_key(run, make, key, selector):
+    frame = panel().select(key, *X, "y").drop_nans().drop_nulls()
+    for query in (
+        lambda f, e: f.group_by(key).agg(e).sort(key),
+        lambda f, e: f.select(e.over(key)),
+        lambda f, e: f.select(e.alias("named").over([cs.by_name(key)])),
+    ):
+        found, expected = (run(frame, partial(query, e=make(x, "y"))) for x in (selector, X))
+        assert_frame_equal(found, expected, **CLOSE)
+
+
+def test_a_key_that_is_named_as_a_feature_stays(run):
+    expression = flp.fit(["firm", cs.by_name(X)], "y", intercept=False).over("firm")
+    found = quietly(run, panel(), lambda f: f.select(expression).unnest("fit"))
+    assert found.columns[:3] == ["firm", *X]

@@ -4,7 +4,7 @@
 gets whole groups, as many at once as Polars likes. On bare rows it would get any slice of them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Integral
@@ -29,7 +29,8 @@ _REFUSED = {
     "data": "names are those of the frame that evaluates the expression",
     "path": "an expression has one fit for each group or row; use fastlinreg.fit_groups",
 }
-
+_KEY = "over"  # in the place of an argument's name, it marks a key of ``over``
+_MATCHED = "*"  # after a column's place, it marks the match of a selector
 
 Compute = Callable[["Batch"], pl.Series]
 
@@ -78,15 +79,29 @@ class Call:
         # A list of structs would be simpler, but Polars gathers its fields on one thread.
         return pl.struct(column.expression.implode() for column in self.columns)
 
+    @property
+    def has_selectors(self) -> bool:
+        return not all(column.is_known for column in self.columns)
+
     def for_each_group(self, compute: Compute) -> pl.Expr:
         """``compute`` gives a value for each group that has rows."""
-        return self._mapped(lambda batch: batch.with_empty_groups(compute(batch)))
+        return self._aware_of_keys(
+            lambda call: call._mapped(lambda batch: batch.with_empty_groups(compute(batch)))
+        )
 
     def for_each_row(self, compute: Compute, dtype: Any = None) -> pl.Expr:
-        listed = self._mapped(
-            lambda batch: batch.as_lists(compute(batch)), dtype and pl.List(dtype)
-        )
-        return listed.explode(empty_as_null=False, keep_nulls=False)
+        def build(call: Call) -> pl.Expr:
+            listed = call._mapped(
+                lambda batch: batch.as_lists(compute(batch)), dtype and pl.List(dtype)
+            )
+            return listed.explode(empty_as_null=False, keep_nulls=False)
+
+        return self._aware_of_keys(build)
+
+    def _aware_of_keys(self, build: Callable[["Call"], pl.Expr]) -> pl.Expr:
+        if not self.has_selectors:
+            return build(self)
+        return _WithSelectors.of(lambda keys: build(Call(self.columns + keys, self.options)))
 
     def _mapped(self, compute: Compute, dtype: Any = None) -> pl.Expr:
         def nulls(groups: pl.Series) -> pl.Series:
@@ -96,14 +111,62 @@ class Call:
             batch = Batch(groups, self.options)
             return compute(batch) if len(batch.frame) else nulls(groups)
 
-        names, options = [column.name for column in self.columns], self.options
-        if dtype is None and all(column.is_known for column in self.columns):
+        names = [column.name for column in self.columns if not column.name.startswith(_KEY)]
+        options = self.options
+        if dtype is None and not self.has_selectors:
             dtype = _trial(compute, names, options).dtype
-        elif dtype is None:
-            # Only Polars can expand a selector. It hides any error then, so check what we can now.
-            _trial(compute, names, options | {"bounds": None})
-            dtype = pl.dtype_of(self.rows.map_batches(nulls, is_elementwise=True))
-        return self.rows.map_batches(evaluate, dtype, is_elementwise=True)
+        if dtype is not None:
+            return self.rows.map_batches(evaluate, dtype, is_elementwise=True)
+
+        # The result's fields depend on what the selectors match, and Polars expands those by
+        # context: agg leaves out the keys. So a first step appends an empty result, whose type
+        # Polars infers in that context, and a second step of the same type fills it.
+        def append_nulls(groups: pl.Series) -> pl.Series:
+            return pl.DataFrame({"rows": groups, "result": nulls(groups)}).to_struct()
+
+        def fill(pairs: pl.Series) -> pl.Series:
+            groups = pairs.struct.field("rows")
+            return pl.DataFrame({"rows": groups, "result": evaluate(groups)}).to_struct()
+
+        # Polars hides any error while it infers a type, so check the options now.
+        _trial(compute, names, options | {"bounds": None})
+        typed = self.rows.map_batches(append_nulls, is_elementwise=True)
+        return typed.map_batches(fill, pl.self_dtype(), is_elementwise=True).struct.field("result")
+
+
+class _WithSelectors(pl.Expr):
+    """An expression whose selectors leave out the keys of ``over``, as they do those of ``agg``.
+
+    Polars would let them match the keys, and tells a function nothing of its groups. So ``over``
+    builds the expression again, with its keys as further columns.
+    """
+
+    _build: Callable[[list[_Column]], pl.Expr] | None = None  # lost in a pickle
+
+    @classmethod
+    def of(cls, build: Callable[[list[_Column]], pl.Expr]) -> "_WithSelectors":
+        expression = cls()
+        vars(expression).update(vars(build([])), _build=build)
+        return expression
+
+    def alias(self, name: str) -> pl.Expr:
+        if (build := self._build) is None:
+            return super().alias(name)
+        return self.of(lambda keys: build(keys).alias(name))
+
+    def over(self, partition_by: Any = None, *more: Any, **options: Any) -> pl.Expr:
+        if self._build is None:
+            return super().over(partition_by, *more, **options)
+        is_many = isinstance(partition_by, Iterable) and not isinstance(
+            partition_by, str | pl.Series
+        )
+        given = [*(partition_by if is_many else [partition_by]), *more]
+        keys = [
+            _read_column(key, _KEY, at)
+            for at, key in enumerate(given)
+            if isinstance(key, str) or (isinstance(key, pl.Expr) and key.meta.is_column_selection())
+        ]
+        return self._build(keys).over(*given, **options)
 
 
 def _trial(compute: Compute, fields: list[str], options: dict[str, Any]) -> pl.Series:
@@ -128,8 +191,20 @@ def _read_column(value: Any, what: str, place: int) -> _Column:
     meta = expression.meta
     name = None if meta.has_multiple_outputs() else meta.output_name(raise_if_undetermined=False)
     if name is None:
+        prefix = f"{what} {place}{_MATCHED} "
         return _Column(expression.name.prefix(prefix), prefix, is_known=False)
     return _Column(expression.alias(prefix + name), prefix + name, is_known=True)
+
+
+def _without_keys(lists: pl.DataFrame) -> pl.DataFrame:
+    """Drop the keys of ``over``, and the same columns where a selector matched them."""
+    fields = {field: field.split(" ", 2) for field in lists.columns}
+    keys = {name for argument, _, name in fields.values() if argument == _KEY}
+    return lists.drop(
+        field
+        for field, (argument, place, name) in fields.items()
+        if name in keys and (argument == _KEY or place.endswith(_MATCHED))
+    )
 
 
 def _flattened(lists: pl.DataFrame) -> tuple[pl.DataFrame, AnyArray]:
@@ -156,7 +231,7 @@ class Batch:
     """Some whole groups, as one frame in which their rows follow each other."""
 
     def __init__(self, groups: pl.Series, options: dict[str, Any]) -> None:
-        self.frame, self.sizes = _flattened(groups.struct.unnest())
+        self.frame, self.sizes = _flattened(_without_keys(groups.struct.unnest()))
         fields = [field.split(" ", 2) for field in self.frame.columns]
         *self.frame.columns, self.key = distinct_names([*(name for *_, name in fields), "group"])
         names: dict[str, list[str]] = {}
