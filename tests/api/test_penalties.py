@@ -10,7 +10,7 @@ from exact import exact_fit
 from layouts import LAYOUTS
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import assert_optimal, optimum
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold
@@ -432,3 +432,41 @@ def test_many_targets_choose_as_if_every_ridge_were_scored(options, noise, uneve
     path = quietly(flr.fit, X, y, ridge=ridges, solver="lapack", path=True, **options)
     assert_array_equal(fit.ridge, path.best().ridge)
     assert_allclose(fit.loo_error, path.loo_error.min(axis=0), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        ((0, 1), (0, 1)),
+        ((0, 1), (2, 3)),
+        ((0, None), (None, 1)),
+        ((None, None), (0, 1)),
+        ([0, 1], [0, 2]),
+        ([0, None], [0, None]),
+        [[-1, 1], [0, 2]],
+        np.array([[0, 1], [0, np.inf]]),
+        (np.array([0, 1]), np.array([0, 1])),
+    ],
+)
+def test_a_pair_of_bounds_for_each_of_two_features_is_refused(bounds):
+    with pytest.raises(ValueError, match=r"(?s)not a pair for each feature.*Bounds\(lb="):
+        flr.fit(*ordinary((10, 2)), bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        (([0, 0], [1, 2]), [1, 2]),
+        (((0, 0), (1, 1)), [1, 1]),
+        (([-1, 0], [1, 2]), [1, 2]),
+        (([None, 0], [None, 2]), [5, 2]),
+        (optimize.Bounds([0, 1], [0, 2]), [0, 2]),
+        (optimize.Bounds([None, 1], [3, None]), [3, 5]),
+    ],
+)
+def test_lower_and_upper_ends_of_two_features_are_taken_and_saved(bounds, expected, tmp_path):
+    X = np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
+    fit = flr.fit(X, X @ [5, 5], bounds=bounds)
+    assert_allclose(fit.coef, expected)
+    fit.save(tmp_path / "fit.npz")
+    assert_allclose(flr.load(tmp_path / "fit.npz").coef, expected)

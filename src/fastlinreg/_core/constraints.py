@@ -33,21 +33,46 @@ class Constraints(NamedTuple):
 
 
 def read_bounds(value: Any, name: str) -> Bounds | None:
+    """Check the option ``bounds``. Returns (lower, upper), or None if nothing is bounded."""
     if value is None:
         return None
-    if hasattr(value, "lb") and hasattr(value, "ub"):  # SciPy's Bounds
+    is_scipy = hasattr(value, "lb") and hasattr(value, "ub")
+    if is_scipy:
         value = tuple(np.squeeze(end) for end in (value.lb, value.ub))
     is_pair = isinstance(value, tuple | list | np.ndarray) and len(value) == 2
-    # With two features, a list of each one's (lower, upper) would be misread in silence.
-    if not is_pair or (isinstance(value, list) and all(type(end) is tuple for end in value)):
+    if not is_pair or (not is_scipy and _may_be_pairs_by_feature(value)):
         raise ValueError(
-            f"bounds must be one tuple (lower, upper), such as (0, None), and not a pair for each "
-            f"feature; got {value!r:.80}"
+            "bounds must be one tuple (lower, upper), and not a pair for each feature; got "
+            f"{value!r:.80}. Write bounds=(0, 1) for the same limits on every feature, or "
+            "bounds=scipy.optimize.Bounds(lb=[...], ub=[...]) with a value for each"
         )
     lower, upper = map(_read_end, value, UNBOUNDED)
     if isinstance(lower, float) and isinstance(upper, float):
         _refuse_crossed(lower, upper, "")
     return None if (lower, upper) == UNBOUNDED else (lower, upper)
+
+
+def _may_be_pairs_by_feature(value: Any) -> bool:
+    """Whether two items could be the (lower, upper) of two features, as SciPy's minimize has it.
+
+    Such a value is also a valid (lowers, uppers), and would be misread in silence.
+    """
+    if isinstance(value, list) and all(type(item) is tuple for item in value):
+        return True
+    is_table = all(
+        isinstance(item, tuple | list | np.ndarray) and np.shape(item) == (2,) for item in value
+    )
+    if isinstance(value, _Stored) or not is_table:
+        return False
+    table = np.array(list(value), dtype=object)
+    if not all(one is None or is_number(one) for one in table.flat):
+        return False
+    lower, upper = np.where(np.equal(table, np.array(None)), UNBOUNDED, table).T
+    if (lower > upper).any() or (lower == upper).all():
+        return False
+    # A tuple of lists or arrays is our own spelling. It is suspect only if it pins a coefficient.
+    is_ours = isinstance(value, tuple) and not any(isinstance(item, tuple) for item in value)
+    return not is_ours or any(a == b and a is not None for a, b in table.T)
 
 
 def _read_end(end: Any, endless: float) -> Bound:
