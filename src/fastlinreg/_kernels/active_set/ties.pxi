@@ -19,6 +19,8 @@ cdef extern from *:
 
 
 cdef enum:
+    GENERIC_PROBES = 2
+    MOST_PROJECTED = 256
     MOST_NULL_ENTRIES = 4096
 
 
@@ -65,8 +67,10 @@ cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
     cdef int side
     for k in range(f.count):
         row, size = f.inverse + k * a.n, a.moved_norm[f.order[k]] + splat(1e-100)
+        fits = no_lanes()
         for side in range(-1, 2 if lane_bits(lanes & f.null[k]) else 0, 2):
-            fits, taken = lanes & f.null[k], constant(0)
+            # A vector that fits both ways counts once, or its two signs would cancel.
+            fits, taken = lanes & f.null[k] & ~fits, constant(0)
             for i in range(k + 1):
                 fits &= has_room(a, f.order[i], rounded(row[i]) * splat(side))
                 taken = sub(taken, scaled(row[i], a.ratio[f.order[i]]))
@@ -82,7 +86,7 @@ cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
     taken = constant(0)
     for j in range(a.n if a.has_total else 0):
         taken = sub(taken, scaled(a.tie[j], a.ratio[j]))
-    for j in range(a.n):
+    for j in range(a.n if lane_bits(a.tied) else 0):
         a.tie[j] = blend_num(is_eliminated(a, j), taken, a.tie[j])
         a.aliased[j] = ~equal(rounded(a.tie[j]), splat(0))
 
@@ -147,14 +151,16 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
     cdef vec* metric = b.unit  # powers of two near the columns' norms
     cdef vec* pulls = b.ridge
     cdef mask* moves = b.aliased
-    cdef vec share, least, strongest = splat(0)
-    cdef mask low, high
+    cdef Py_ssize_t probe
+    cdef vec pull, share, least, strongest = splat(0)
+    cdef mask low, high, moved, any_new
     cdef int side
     a.factor.n_inverted = 0  # the inverse was overwritten
-    if n_entries > MOST_NULL_ENTRIES:
+    if n > MOST_PROJECTED and n_entries > MOST_NULL_ENTRIES:
         try_each_null_vector(a, lanes)
-        a.factor.count = 0
-        return 0
+        if not lane_bits(lanes & ~a.tied):
+            a.factor.count = 0
+            return 0
     b.n, b.most_free = n, splat(n)
     reference = blend(less(splat(0), reference), reference, splat(1))
     for j in range(n):
@@ -168,20 +174,33 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         metric[j] = splat(1) / unit_scale(smaller(larger(metric[j], splat(1e-100)), splat(1e100)))
         pulls[j], moves[j] = metric[j] * metric[j] * splat(PULL), no_lanes()
     set_up_projection(a, listed, metric, pulls)
-    for side in range(-1, 2, 2):
+    for probe in range(n + GENERIC_PROBES):
+        side = -1 if probe == 0 else 1
         for j in range(n):
             k = listed[j]
-            b.cross[j] = widen(reference / metric[j] * splat(side * sin((k + 1.0) * (k + 1))))
+            pull = splat(side * sin((k + 1.0) * (k + 1)))
+            if probe >= GENERIC_PROBES:  # pull inwards what still lies on an end of its piece
+                pull = (absolute(pull) + splat(1)) * masked(
+                    ~moves[j],
+                    masked(equal(b.lower[j], splat(0)), splat(1))
+                    - masked(equal(b.upper[j], splat(0)), splat(1)),
+                )
+            b.cross[j] = widen(reference / metric[j] * pull)
         project(b, lanes, pulls)
+        any_new = no_lanes()
         for j in range(n):
             k, least = listed[j], reference / metric[j]
             # A constant column has no size of its own to measure a move by.
             least = blend(
                 less(splat(0), a.norm[k]), least, smaller(b.upper[j] - b.lower[j], least)
             )
-            moves[j] |= lanes & less(least * splat(LEAST_TIE), absolute(rounded(b.coef[j])))
+            moved = lanes & less(least * splat(LEAST_TIE), absolute(rounded(b.coef[j])))
+            any_new |= moved & ~moves[j]
+            moves[j] |= moved
             a.tie[k] = add(a.tie[k], masked_num(lanes, scaled(b.coef[j], splat(side))))
             a.tied |= moves[j]
+        if probe >= GENERIC_PROBES and not lane_bits(any_new):
+            break
     if lane_bits(a.tied):
         for j in range(n):
             share = smaller(a.unit[listed[j]] / (metric[j] * strongest), splat(2))
