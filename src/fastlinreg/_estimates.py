@@ -137,6 +137,12 @@ class Estimates:
     # With weights: the sum of their logarithms, for the likelihood.
     log_weights: Floats | None = _optional("f8")
 
+    # With missing="drop": the rows that each entry was given, and the rows of all groups together
+    # (see _result/dropped_rows.py). A file holds them in its header, where the first readers of
+    # format version 2 ignore them. Those readers refuse an array that they do not know.
+    given_rows: Ints | int | None = _optional("i8", saved="header")
+    given_rows_in_all: int | None = _optional("i8", saved="header")
+
     # With a penalty, a constraint or a half-life, this takes the place of n_obs - rank.
     df_resid: Floats | None = _floats(
         when=lambda spec: spec.ridge or spec.halflife or spec.is_constrained
@@ -253,7 +259,7 @@ class Estimates:
             for name, array in self.arrays().items()
         }
         effects = () if isinstance(entries, slice) else [one.take(entries) for one in self.effects]
-        return replace(self, effects=tuple(effects), **taken)
+        return replace(self, effects=tuple(effects), given_rows_in_all=None, **taken)
 
     def of_candidate(self, number: int, spec: Spec) -> "Estimates":
         """Return views of the entries of one candidate, or all entries if there are no others."""

@@ -32,6 +32,7 @@ class Figures:
     # A small fit comes as one record, and is unpacked when more than its parameters are wanted.
     _packed: bytes = b""
     _packing: Packing
+    _n_rows: int | None = None  # the rows that the small fit was given
 
     def __init__(
         self, estimates: Estimates, axes: ProblemAxes, spec: Spec, terms: Terms, labels: Labels
@@ -51,7 +52,10 @@ class Figures:
 
     @cached_property
     def _estimates(self) -> Estimates:
-        return self._packing.unpack(bytearray(self._packed))
+        estimates = self._packing.unpack(bytearray(self._packed))
+        if self._spec.drop:
+            estimates.given_rows = self._n_rows
+        return estimates
 
     def _shaped(self, flat: AnyArray) -> Any:
         """A read-only view with the fit's shape in place of the axis of entries, or a scalar."""
@@ -123,10 +127,13 @@ class Figures:
     def _require_covariance(self, wanted: str) -> None:
         if self._estimates.root is not None or self._estimates.shared is not None:
             return
+        remedy = "fit again with full_cov=True"
+        if self._spec.ridge or self._spec.is_constrained:
+            remedy += ", and without penalties and constraints, under which it is NaN"
+        if self.solver == "descent":
+            remedy += " (in fit, with solver='normal' too)"
         raise ValueError(
-            f"{wanted} needs the whole covariance matrix, which this fit did not keep; "
-            + "fit again with full_cov=True"
-            + " (in fit, with solver='normal' too)" * (self.solver == "descent")
+            f"{wanted} needs the whole covariance matrix, which this fit did not keep; {remedy}"
         )
 
     @property

@@ -167,7 +167,9 @@ def _restore_estimates(
     meta: dict[str, Any], arrays: dict[str, AnyArray], entries: int, terms: Terms, intercept: bool
 ) -> Estimates:
     found: dict[str, Any] = {name: arrays[name] for name in _IN_ARRAYS if name in arrays}
-    found |= {name: np.array(meta[name]) for name in _IN_HEADER if name in meta}
+    found |= {
+        name: np.array(meta[name], DECLARATIONS[name].dtype) for name in _IN_HEADER if name in meta
+    }
     steps = found["cost_history"].shape[-1] if "cost_history" in found else 0
     lengths = axis_lengths(terms, intercept=intercept, steps=steps)
 
@@ -178,7 +180,7 @@ def _restore_estimates(
 
     for name, array in found.items():
         if name in _IN_HEADER and not array.ndim:  # one number for all entries
-            found[name] = array.astype(DECLARATIONS[name].dtype).item()
+            found[name] = array.item()
         else:
             check(array, name, entries)
     _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")

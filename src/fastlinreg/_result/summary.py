@@ -6,6 +6,7 @@ from .._core.penalties import has_candidates, steps_of
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._parallel import run
+from .dropped_rows import describe_dropped_rows
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
@@ -95,11 +96,17 @@ def _why_no_errors(fit: Figures) -> list[str]:
         return []
     due = ~fit._undetermined & (fit._solved & (fit._df > 0))[:, None]
     lacking = (due & np.isnan(own.stderr)).any(axis=1)
-    if (lacking & (own.status <= Status.RANK_DEFICIENT)).any():
+    converged = lacking & (own.status <= Status.RANK_DEFICIENT)
+    # A descent that factors a matrix knows the variance inflation, and gives errors at ``tol``.
+    if np.isfinite(own.inflation[converged]).any():
         return [
-            "Standard errors are NaN, since a descent on the rows factors no matrix. fit takes it "
-            "unasked beyond 10,000 rows and columns. Use solver='normal' in fit, or absorb= for "
-            "a category of many levels."
+            "Standard errors are NaN where cost_tol stopped the descent before it reached the "
+            "least cost. Leave out cost_tol, or use fit."
+        ]
+    if converged.any():
+        return [
+            "Standard errors are NaN, since this descent computed no covariance. For errors, use "
+            "fit with solver='normal', and absorb= for any category of many levels."
         ]
     return ["Standard errors are NaN where the descent did not converge."] * bool(lacking.any())
 
@@ -111,7 +118,11 @@ def _model(fit: Figures) -> list[str]:
     line = f"absorbs {', '.join(keys)}"
     if not fit.shape and fit.n_singletons:
         line += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
-    return [*filter(None, [fit.formula]), *[line] * bool(keys)]
+    return [
+        *filter(None, [fit.formula]),
+        *[line] * bool(keys),
+        *filter(None, [describe_dropped_rows(fit)]),
+    ]
 
 
 def _settings(fit: Figures) -> str:
