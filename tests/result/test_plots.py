@@ -46,6 +46,14 @@ def test_a_batch_of_descents_has_a_label_for_each_rate(ax):
     assert ax.get_title() == "30 of 200 problems"
 
 
+def test_aliased_coefficients_of_one_fit_are_left_out(ax):
+    X, y = ordinary((30, 2))
+    fit = quietly(flr.fit, X[:, [0, 1, 1]], y)
+    fit.plot_coef(ax=ax)
+    assert_array_equal(ax.lines[0].get_xdata(), [fit.coef[0], np.nan, np.nan])
+    assert "2 aliased coefficients left out" in ax.get_title()
+
+
 def test_a_cost_of_zero_can_be_drawn(ax):
     quietly(flr.gradient_descent(np.arange(5), np.zeros(5)).plot_cost, ax=ax)
     assert ax.lines[0].get_ydata()[0] == 0

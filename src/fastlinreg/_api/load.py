@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._core.checks import read_flag
+from .._core.checks import quoted, read_flag
 from .._core.typing import AnyArray
 from .._result import storage
 from .._result.files import FilePath, checking, read_file, refuse_unclaimed, unreadable
@@ -60,7 +60,7 @@ def load(path: FilePath, *, trusted: bool = False) -> Any:
         with checking(path):
             return accumulator.restore(meta, arrays, trusted)
     if kind != storage.KIND:
-        raise unreadable(path, f"it holds a {kind!r}, which this release does not know")
+        raise unreadable(path, f"it holds a {quoted(kind)}, which this release does not know")
     with checking(path):
         fit = storage.restore(Fit, meta, watched := _Watched(arrays), trusted)
         refuse_unclaimed(arrays, watched.taken)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import read_choice, read_flag
+from .._core.checks import quoted, read_choice, read_flag
 from .._core.memory import require_memory
 from .._core.status import Status
 from .._core.terms import distinct_names
@@ -42,7 +42,7 @@ def to_frame(
         read_choice(stat, "each of stats", _OF_PARAMETERS)
     backend = _choose_library(fit, library)
     if not isinstance(prefix, str):
-        raise TypeError(f"prefix must be text, got {prefix!r}")
+        raise TypeError(f"prefix must be text, got {quoted(prefix)}")
     params, names = fit._estimates.params, [prefix + name for name in fit._names]
     require_memory(2 * params.nbytes * (len(stats) + 1 + 2 * long), "the frame")
     figures = {stat: getattr(fit, stat) for stat in stats if stat not in _ENDS}

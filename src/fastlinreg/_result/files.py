@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from .._core.checks import quoted, shortened
 from .._core.memory import require_memory
 from .._core.typing import AnyArray
 from .migrations import upgrade
@@ -79,7 +80,7 @@ def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]
 def refuse_unclaimed(held: Iterable[str], claimed: Iterable[str]) -> None:
     """A header that disowns part of its file would load as another result, or an empty one."""
     if unclaimed := set(held).difference(claimed):
-        raise ValueError(f"the header does not account for {min(unclaimed)!r}")
+        raise ValueError(f"the header does not account for {quoted(min(unclaimed))}")
 
 
 def unreadable(path: FilePath, cause: str) -> ValueError:
@@ -94,7 +95,7 @@ def checking(path: FilePath) -> Iterator[None]:
     except ImportError:
         raise
     except Exception as error:  # zipfile, json and NumPy each have errors of many types
-        cause = f"it is truncated or damaged ({type(error).__name__}: {error})"
+        cause = f"it is truncated or damaged ({type(error).__name__}: {shortened(error)})"
         raise unreadable(path, cause) from error
 
 

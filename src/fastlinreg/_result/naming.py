@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._core.checks import quoted, shortened
 from .figures import Figures
 
 _NOUNS = {"stack": "problem", "groups": "group", "rolling": "row"}
@@ -68,10 +69,10 @@ def describe_entry(fit: Figures, entry: int) -> str:
         words += [f"{name} {getattr(fit, name).flat[entry]:g}" for name in penalty_names(fit)]
     if batch:
         which = _position(batch) if fit._axes.keys is None else fit._axes.keys.describe(batch[0])
-        words.append(f"{batch_noun(fit)} {which}")
+        words.append(f"{batch_noun(fit)} {shortened(which)}")
     if target:
         names = target_names(fit)
-        words.append(f"target {repr(names[target[0]]) if names else _position(target)}")
+        words.append(f"target {quoted(names[target[0]]) if names else _position(target)}")
     return ", ".join(words)
 
 

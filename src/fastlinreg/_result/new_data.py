@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.checks import read_choice
+from .._core.checks import quoted, read_choice, shortened
 from .._core.data import ALL, Array, Dense, in_place, is_long_integer, remainder_in, remainder_of
 from .._core.typing import Floats, Ints
 from .._data.arguments import index_of, read_alone, read_design
@@ -121,8 +121,8 @@ def _encoder(fit: Figures, X: Any, frame: Frame | None, unknown: str) -> "Encode
         return Encoder(formula, X, fit._spec.changed(missing="drop"), remedy)
     if not formula.is_plain:
         raise TypeError(
-            f"the formula {formula.text!r} encodes its own features, so pass a frame with the "
-            f"columns {list(dict.fromkeys(formula.inputs))}, or one row as a dict"
+            f"the formula {quoted(formula.text)} encodes its own features, so pass a frame with "
+            f"the columns {quoted(list(dict.fromkeys(formula.inputs)))}, or one row as a dict"
         )
     return None
 
@@ -267,7 +267,7 @@ def _locate(fit: Figures, groups: Any, frame: Any, index: Any, n_rows: int, unkn
 def _item(column: Any, row: int) -> str:
     values = column.native if isinstance(column, Series) else column
     item = getattr(values, "iloc", values)[row]
-    return repr(str(item)) if isinstance(item, str) else str(item)
+    return quoted(str(item)) if isinstance(item, str) else shortened(item)
 
 
 class Observed:

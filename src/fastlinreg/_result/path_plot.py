@@ -64,6 +64,6 @@ def _varied_penalty(fit: Figures) -> str:
     if len(varied) > 1:
         raise ValueError(
             "plot_path draws against one penalty, and both vary; pick one ridge, as in "
-            "path[path.ridge == path.best().ridge]"
+            "path[path.ridge == path.ridge[0]]"
         )
     return (varied or penalty_names(fit))[-1]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._core.checks import quoted
 from .._core.status import Status
 from .._core.typing import Floats, Ints
 from .._data.keys.groups import Key
@@ -31,8 +32,9 @@ ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     history = fit._estimates.cost_history
     if history is None:
-        remedy = "history=True" if fit.solver == "descent" else "gradient_descent"
-        raise ValueError(f"this fit has no cost_history to plot; fit again with {remedy}")
+        raise ValueError(
+            "this fit has no cost_history to plot; fit again with gradient_descent and history=True"
+        )
     ax, own_figure = given_or_new(ax), ax is None
     n_rates = fit.shape[0] if fit._axes.candidates else 1
     n_problems = len(history) // max(n_rates, 1)
@@ -154,7 +156,9 @@ def columns_to_draw(fit: Figures, names: str | Sequence[str] | None) -> list[int
     names = [names] if isinstance(names, str) else list(names)
     for name in names:
         if name not in fit._names:
-            raise ValueError(f"names must be among Fit.names, {fit.names[:12]}, got {name!r}")
+            raise ValueError(
+                f"names must be among Fit.names, {quoted(fit.names)}, got {quoted(name)}"
+            )
     return [fit._names.index(name) for name in names]
 
 
@@ -164,9 +168,11 @@ def _draw_one(
     lower, upper = fit.conf_int(level)[columns].T
     ax = given_or_new(ax)
     ax.hlines(range(len(columns)), lower, upper, color="C0")
-    ax.plot(fit.params[columns], range(len(columns)), "o", color="C0")
+    # The value of an aliased coefficient is one of many that fit equally well.
+    aliased = fit._undetermined[0, columns]
+    ax.plot(np.where(aliased, np.nan, fit.params[columns]), range(len(columns)), "o", color="C0")
     intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(lower).any())
-    return ax, f"estimates{intervals}"
+    return ax, f"estimates{intervals}" + _left_out(int(aliased.sum()))
 
 
 def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple["Axes", str]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._core.checks import quoted
 from .._data.names import name_of
 from .figures import Figures
 
@@ -12,7 +13,9 @@ class Term:
     def __init__(self, fit: Figures, name: Any) -> None:
         self.name = str(name_of(name))
         if self.name not in fit._names:
-            raise KeyError(f"no parameter has the name {name!r}; they are {fit.names[:12]}")
+            raise KeyError(
+                f"no parameter has the name {quoted(name)}; they are {quoted(fit.names)}"
+            )
         self._fit, self._at = fit, fit._names.index(self.name)
 
     @property
