@@ -32,8 +32,16 @@ class Accumulator:
 
     Parameters
     ----------
-    intercept, degree, time_unit, missing, threads
-        As for ``fit``.
+    intercept : bool
+        Fit a constant term.
+    degree : int
+        Fit all products of the features up to this degree.
+    time_unit : str or timedelta, optional
+        The unit in which dates and durations in X are counted, as for ``fit``.
+    missing : {"raise", "drop"}
+        Refuse missing values or leave out their rows, as for ``fit``.
+    threads : int, optional
+        The number of threads, as for ``fit``.
 
     See Also
     --------
@@ -100,7 +108,13 @@ class Accumulator:
         return self
 
     def merge(self, other: "Accumulator") -> Self:
-        """Add the rows of another accumulator, which stays as it is, and return this one."""
+        """Add the rows of another accumulator, and return this one.
+
+        Parameters
+        ----------
+        other : Accumulator
+            It must have the same settings and columns, and stays as it is.
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
         ours, theirs = vars(self._spec), vars(other._spec)
@@ -138,13 +152,39 @@ class Accumulator:
 
         Parameters
         ----------
-        ridge, scale, min_rows, cov_type, clusters, time, lags, small_sample, full_cov
-            As for ``fit``, except that robust errors and a list for ``ridge`` are refused:
-            they need the rows.
-        lasso, bounds, total, cv, path
-            As for ``fit``, except that ``cv`` is refused too. Candidates need ``path=True``.
-        singular, solver
-            As for ``fit``.
+        ridge : float, list of float, or ``each(values)``
+            As for ``fit``. A list needs ``path=True`` and ``cv=False``, because judging candidates
+            needs the rows.
+        lasso : float, list of float, "auto", or ``each(values)``
+            As for ``fit``. A list or "auto" needs ``path=True`` and ``cv=False``.
+        bounds : (lower, upper), optional
+            Limits on ``coef``, as for ``fit``.
+        total : float, optional
+            What the coefficients must sum to.
+        cv : False, optional
+            False fits a path without judging its candidates. Folds are refused.
+        path : bool
+            Keep the fit of every candidate penalty, on a first axis.
+        scale : {None, "standard", "range", "max"}
+            The units in which coefficients are penalised.
+        min_rows : int
+            A problem with fewer usable rows gets the status ``TOO_FEW_ROWS``.
+        cov_type : {"classical"}
+            Robust, clustered and HAC errors are refused, because they need the rows.
+        clusters : None
+            Refused, as clustered errors are.
+        time : None
+            Refused, as HAC errors are.
+        lags : None
+            Refused, as HAC errors are.
+        small_sample : {"min"}
+            Other values are refused, as clustered and HAC errors are.
+        full_cov : bool
+            Keep each problem's covariance matrix, as for ``fit``.
+        singular : {"smallest", "nan"}
+            What to give where the data do not determine a value, as for ``fit``.
+        solver : {"auto", "normal", "lapack", "descent"}
+            How to solve, as for ``fit``.
 
         Returns
         -------
@@ -172,7 +212,13 @@ class Accumulator:
         return result
 
     def save(self, path: FilePath) -> None:
-        """Write one file, as ``Fit.save`` does. ``load`` makes an accumulator that can go on."""
+        """Write the sums to one file, from which ``load`` makes an accumulator that can go on.
+
+        Parameters
+        ----------
+        path : str or Path
+            As for ``Fit.save``.
+        """
         meta, arrays = self._stored()
         write_file(path, KIND, {"options": self._settings(), "totals": meta}, arrays)
 

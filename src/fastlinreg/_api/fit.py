@@ -68,11 +68,14 @@ def fit(
     weights : array-like or column name, optional
         Precision weights, broadcast to ``(*batch, m)`` or shaped like y. A row of weight 0 is
         absent, whatever it holds.
-    ridge, lasso : float, list of float, or ``each(values)``
-        The penalties: the ``alpha`` of scikit-learn's ``Ridge`` and of its ``Lasso``. From a list,
-        each problem takes the one that ``cv`` finds best; from two, the best pair. For each
-        problem, ``lasso="auto"`` lists 100 values, from the least that zeroes every coefficient
-        down to 1e-3 of it.
+    ridge : float, list of float, or ``each(values)``
+        The penalty on squared coefficients: the ``alpha`` of scikit-learn's ``Ridge``. From a
+        list, each problem takes the value that ``cv`` finds best.
+    lasso : float, list of float, "auto", or ``each(values)``
+        The penalty on absolute coefficients: the ``alpha`` of scikit-learn's ``Lasso``. From a
+        list, each problem takes the best value; with a list of ridges too, the best pair. For each
+        problem, "auto" lists 100 values, from the least that zeroes every coefficient down to
+        1e-3 of it.
     bounds : (lower, upper), optional
         Limits on ``coef``. Each is None, a number, one for each term, or a dict by name.
     total : float, optional

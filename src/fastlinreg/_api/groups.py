@@ -49,17 +49,61 @@ def fit_groups(
     Parameters
     ----------
     X : array-like of shape (m, n), frame, column names or formula
+        m rows of n features, or a formula with ``data`` and without y.
     y : array-like of shape (m, *targets), frame or column names
+        Axes after the rows are targets that share the design.
     groups : array-like of shape (m,), a tuple of them, or column names
         Keys of any sortable type. A missing key follows ``missing``.
+    data : frame, optional
+        The frame that column names refer to.
     absorb : array-like of shape (m,), a tuple of them, or column names, optional
         As for ``fit``. Each group has its own effects.
-    data, intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
-        As for ``fit``.
-    lasso, bounds, total, cv, path, time_unit
-        As for ``fit``. Each group has its own folds.
-    clusters, time, lags, small_sample, singular, solver, threads, progress
-        As for ``fit``.
+    intercept : bool
+        Fit a constant term.
+    weights : array-like or column name, optional
+        Precision weights of the rows, as for ``fit``.
+    ridge : float, list of float, or ``each(values)``
+        The penalty on squared coefficients, as for ``fit``.
+    lasso : float, list of float, "auto", or ``each(values)``
+        The penalty on absolute coefficients, as for ``fit``.
+    bounds : (lower, upper), optional
+        Limits on ``coef``, as for ``fit``.
+    total : float, optional
+        What the coefficients must sum to.
+    cv : int, array-like, column name or False, optional
+        How candidate penalties are judged, as for ``fit``. Each group has its own folds.
+    path : bool
+        Keep the fit of every candidate penalty, on a first axis.
+    scale : {None, "standard", "range", "max"}
+        The units in which coefficients are penalised.
+    degree : int
+        Fit all products of the features up to this degree.
+    time_unit : str or timedelta, optional
+        The unit in which dates and durations in X are counted, as for ``fit``.
+    missing : {"raise", "drop"}
+        Refuse missing values or leave out their rows, as for ``fit``.
+    min_rows : int
+        A problem with fewer usable rows gets the status ``TOO_FEW_ROWS``.
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
+        How to estimate standard errors, as for ``fit``.
+    clusters : array-like, a tuple of two, or column names, optional
+        The keys of clustered errors, as for ``fit``.
+    time : array-like or column name, optional
+        Orders the rows for "hac", as for ``fit``.
+    lags : int, optional
+        The lags of "hac", as for ``fit``.
+    small_sample : {"min", "each", "none"}
+        The small-sample factor of "cluster" and "hac", as for ``fit``.
+    full_cov : bool
+        Keep each problem's covariance matrix, as for ``fit``.
+    singular : {"smallest", "nan"}
+        What to give where the data do not determine a value, as for ``fit``.
+    solver : {"auto", "normal", "lapack", "descent"}
+        How to solve, as for ``fit``.
+    threads : int, optional
+        The number of threads, as for ``fit``.
+    progress : bool
+        Show a progress bar.
 
     Returns
     -------

@@ -28,6 +28,7 @@ def load(path: FilePath, *, trusted: bool = False) -> Any:
     Parameters
     ----------
     path : str or Path
+        The file to read.
     trusted : bool
         A formula is Python. Without this, one from a file encodes later rows only if it holds
         nothing but columns, literals, operators, NumPy's ufuncs and formulaic's transforms.

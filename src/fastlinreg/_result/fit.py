@@ -235,9 +235,12 @@ class Fit(Figures):
             one design for all, or ``(*batch, m, n)``. A rolling fit applies row i's fit to
             row i. Frames are matched by column name, and may be given as ``data`` alone. A fit of
             a formula takes a frame, and encodes it as the fitted one.
-        groups, absorb : array-like or column names
-            The keys of each row, for a fit by group and for absorbed keys. By default, the
-            frame's columns of the names that were fitted.
+        groups : array-like or column names, optional
+            The key of each row, for a fit by group. By default, the frame's columns of the names
+            that were fitted.
+        absorb : array-like or column names, optional
+            The absorbed keys of each row. By default, the frame's columns of the names that were
+            fitted.
         unknown : {"raise", "nan"}
             What to do with a missing key, and with a key or level that the fit has not seen.
         data : frame, optional
@@ -277,11 +280,19 @@ class Fit(Figures):
 
         Parameters
         ----------
-        X, groups, absorb, unknown, data
-            As for ``predict``.
+        X : array-like, sparse matrix, frame or column names
+            The features, as for ``predict``.
         y : array-like, frame or column names, optional
             ``(*batch, m, *targets)``. With one design for all, it may be one y for all. By
             default, the frame's columns of the names that were fitted.
+        groups : array-like or column names, optional
+            The group of each row, as for ``predict``.
+        absorb : array-like or column names, optional
+            The absorbed keys of each row, as for ``predict``.
+        unknown : {"raise", "nan"}
+            What to do with a missing or unseen key or level, as for ``predict``.
+        data : frame, optional
+            The frame that column names refer to.
 
         Returns
         -------
@@ -317,14 +328,20 @@ class Fit(Figures):
 
         Parameters
         ----------
-        X, groups, unknown, data
-            As for ``predict``.
+        X : array-like, sparse matrix, frame or column names
+            The features, as for ``predict``.
         level : float
             The coverage, between 0 and 1.
         kind : {"observation", "mean"}
             Whether to cover a new observation, or the mean of y at that row.
         weights : array-like, optional
             The precision weights of the new observations, shaped as in ``fit``. 1 by default.
+        groups : array-like or column names, optional
+            The group of each row, as for ``predict``.
+        unknown : {"raise", "nan"}
+            What to do with a missing or unseen key or level, as for ``predict``.
+        data : frame, optional
+            The frame that column names refer to.
 
         Returns
         -------
@@ -460,8 +477,18 @@ class Fit(Figures):
 
         Parameters
         ----------
-        X, y, groups, absorb, unknown, data
-            As for ``residuals``.
+        X : array-like, sparse matrix, frame or column names
+            The features, as for ``predict``.
+        y : array-like, frame or column names, optional
+            The observed values, as for ``residuals``.
+        groups : array-like or column names, optional
+            The group of each row, as for ``predict``.
+        absorb : array-like or column names, optional
+            The absorbed keys of each row, as for ``predict``.
+        unknown : {"raise", "nan"}
+            What to do with a missing or unseen key or level, as for ``predict``.
+        data : frame, optional
+            The frame that column names refer to.
         ax : matplotlib Axes, optional
             Where to draw; by default a new figure. The axes are returned.
         """
@@ -477,6 +504,8 @@ class Fit(Figures):
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Draw coefficients: intervals for one fit, paths for windows or dates, else spreads.
+
+        Aliased coefficients are left out, and the title counts them.
 
         Parameters
         ----------
