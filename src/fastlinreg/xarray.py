@@ -10,17 +10,20 @@ try:
 except ImportError as error:
     raise ImportError("fastlinreg.xarray needs xarray: pip install xarray") from error
 
+from ._api.cubes import effects
 from ._api.cubes.arguments import (
     Dims,
+    as_list,
     assign_roles,
-    calendar_of,
     common_coords,
+    dates_along,
+    kind_of_feature,
     read_array,
     read_dims,
     read_features,
     read_y,
     unit_for,
-    without_cftime,
+    with_numpy_times,
 )
 from ._api.cubes.blocks import OWN_DIMS, PENALTIES, Fitting, Predicting
 from ._api.row_options import KEYS, follows_the_problems, labels_the_rows
@@ -95,6 +98,9 @@ def fit(
     """
     y = read_y(y)
     rows, features = read_dims(dim, y), read_features(X, y)
+    if str(options.get("cov_type")).lower() == "hac" and options.get("time") is None:
+        options["time"] = dates_along([y, *features.values()], rows)
+    absorb = options.get("absorb")
     slots = _take_arrays(options, weights, y, rows)
     named = [("y", y), *((f"feature {name!r}", one) for name, one in features.items()), *slots]
     coords = common_coords(named, without=rows)
@@ -104,7 +110,7 @@ def fit(
 
     options |= {"time_unit": unit_for(features, time_unit), "missing": missing}
     call = Fitting(roles, tuple(features), tuple(option for option, _ in slots), options)
-    arrays = [roles.arrange(y), *(roles.arrange(without_cftime(one)) for _, one in named[1:])]
+    arrays = [roles.arrange(y), *(roles.arrange(with_numpy_times(one)) for _, one in named[1:])]
     if all(isinstance(array, np.ndarray) for array in arrays):
         result = call.fit(*arrays)
         figures = call.figures(result)
@@ -115,11 +121,12 @@ def fit(
 
     path = ("candidate",) * result._spec.path
     dims, kept = (*roles.batch, *roles.targets, *path), [dim for dim in all_dims if dim not in rows]
-    own_dims = {dim for name in figures for dim in OWN_DIMS.get(name, ())}
+    dims_of = OWN_DIMS | effects.own_dims(result)
+    own_dims = {dim for name in figures for dim in dims_of.get(name, ())}
     if taken := {*figures, *own_dims, *path} & {*coords, *kept}:
         raise ValueError(f"the result needs the name {taken.pop()!r}; rename it in the input")
     variables = {
-        name: xr.Variable((*dims, *OWN_DIMS.get(name, ())), values).transpose(*path, *kept, ...)
+        name: xr.Variable((*dims, *dims_of.get(name, ())), values).transpose(*path, *kept, ...)
         for name, values in figures.items()
     }
     variables["status"].attrs = _STATUS_ATTRS
@@ -129,13 +136,18 @@ def fit(
         "intercept": int(result._spec.intercept),
         "cov_type": result._spec.cov_type,
     }
-    attrs |= {"time_unit": read_time_unit(time_unit, "time_unit")} if options["time_unit"] else {}
-    attrs |= {} if "absorb" not in call.slots else {"absorbed": 1}
+    if options["time_unit"]:
+        attrs["time_unit"] = read_time_unit(time_unit, "time_unit")
+        attrs["feature_kinds"] = json.dumps(list(map(kind_of_feature, features.values())))
+    if absorb is not None:
+        attrs["absorbed"] = json.dumps(effects.coordinate_names(absorb, y))
     terms = {dim: result.names for dim in ("term", "term2") if dim in own_dims}
-    return xr.Dataset(variables, coords, attrs).assign_coords(terms)
+    return xr.Dataset(variables, coords, attrs).assign_coords(terms | effects.levels(result))
 
 
-def predict(fit: xr.Dataset, X: Any, like: xr.DataArray | xr.Dataset | None = None) -> xr.DataArray:
+def predict(
+    fit: xr.Dataset, X: Any, like: xr.DataArray | xr.Dataset | None = None, *, absorb: Any = None
+) -> xr.DataArray:
     """Return the fitted values at these features.
 
     Parameters
@@ -146,17 +158,21 @@ def predict(fit: xr.Dataset, X: Any, like: xr.DataArray | xr.Dataset | None = No
         Matched by name. It may have other times, or other dimensions, than those fitted.
     like : DataArray or Dataset, optional
         Where to find the coordinates that X names.
+    absorb : as for ``fit``, optional
+        The keys of the new rows, for a fit with absorbed keys. By default they are the
+        coordinates that the fit absorbed, taken from ``like`` or else from X.
 
     Returns
     -------
     DataArray
-        With the dimensions of X and those of the fit. NaN where a feature is missing, or the
-        series has no fit.
+        With the dimensions of X and those of the fit. NaN where a feature is missing, the
+        series has no fit, or the fit has no effect for an absorbed level.
 
     Raises
     ------
     ValueError, TypeError
-        If X does not have the fit's features, or its coordinates disagree with the fit's.
+        If X does not have the fit's features, holds another kind of time or another calendar
+        than was fitted, or has coordinates that disagree with the fit's.
 
     Examples
     --------
@@ -164,15 +180,15 @@ def predict(fit: xr.Dataset, X: Any, like: xr.DataArray | xr.Dataset | None = No
     >>> predict(fit("step", y, "step"), xr.DataArray([10], dims="step")).values
     array([21.])
     """
-    return _evaluate(fit, X, like, None)
+    return _evaluate(fit, X, like, None, absorb)
 
 
-def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray) -> xr.DataArray:
+def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray, *, absorb: Any = None) -> xr.DataArray:
     """Return ``y - predict(fit, X, y)``, with y's name, attributes and order of dimensions.
 
     Parameters
     ----------
-    fit, X
+    fit, X, absorb
         As for ``predict``.
     y : DataArray
 
@@ -187,7 +203,7 @@ def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray) -> xr.DataArray:
     >>> residuals(fit("step", y, "step"), "step", y).values
     array([-0.5,  1. , -0.5])
     """
-    return _evaluate(fit, X, y, read_y(y))
+    return _evaluate(fit, X, y, read_y(y), absorb)
 
 
 def _take_arrays(
@@ -196,14 +212,11 @@ def _take_arrays(
     """Remove the options that are labelled arrays, and list each array with its option."""
     if "data" in options:
         raise TypeError("data= is for frames; here, names are those of y's coordinates")
-    if str(options.get("cov_type")).lower() == "hac" and options.get("time") is None:
-        options["time"] = _time_for_hac(y, rows)
     slots = [] if weights is None else [("weights", read_array(weights, y, "weights"))]
     for option in KEYS:
         if labels_the_rows(option, value := options.get(option)):
             del options[option]
-            items = value if isinstance(value, list | tuple) else [value]
-            slots += [(option, read_array(item, y, option)) for item in items]
+            slots += [(option, read_array(item, y, option)) for item in as_list(value)]
     for option in PENALTIES:
         if follows_the_problems(value := options.get(option)):
             raise TypeError(f"each(...) has no names for its axes; pass a DataArray as {option}")
@@ -217,16 +230,21 @@ def _take_arrays(
     return slots
 
 
-def _time_for_hac(y: xr.DataArray, rows: Dims) -> xr.DataArray | None:
-    """Lags follow the rows, unless those have dates that are out of order."""
-    if len(rows) > 1:
-        raise ValueError(f"cov_type='hac' along {rows} needs time=, to say which rows are near")
-    index, time = y.indexes.get(rows[0]), y[rows[0]]
-    is_dated = time.dtype.kind in "mM" or calendar_of(time)
-    return time if is_dated and index is not None and not index.is_monotonic_increasing else None
+def _refuse_other_kinds(fit: xr.Dataset, features: dict[str, xr.DataArray]) -> None:
+    """A duration, or a date of another calendar, would be counted as if it were a fitted date."""
+    fitted = json.loads(fit.attrs.get("feature_kinds", "[]"))
+    for was, (name, feature) in zip(fitted, features.items(), strict=False):
+        if (found := kind_of_feature(feature)) != was and not feature.isnull().all():
+            both_dates = was.startswith("dates") and found.startswith("dates")
+            remedy = "; convert them with convert_calendar" * both_dates
+            raise TypeError(
+                f"feature {name!r} was fitted as {was}, but X holds {found} there{remedy}"
+            )
 
 
-def _evaluate(fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None) -> xr.DataArray:
+def _evaluate(
+    fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None, absorb: Any
+) -> xr.DataArray:
     names, options = _read_fit(fit)
     given = read_features(X, like)
     if list(given) == [f"x{at}" for at in range(len(names))] and not set(names) <= set(given):
@@ -234,8 +252,11 @@ def _evaluate(fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None) -> xr.
     if not set(names) <= set(given):
         raise ValueError(f"X has the features {list(given)}, but the fit needs {list(names)}")
     features = {name: given[name] for name in names}
+    _refuse_other_kinds(fit, features)
+    keys = effects.keys_of_rows(fit, absorb, like, features)
     named: list[tuple[str, Any]] = [] if y is None else [("y", y)]
     named += [(f"feature {name!r}", one) for name, one in features.items()]
+    named += [("absorb", key) for key in keys]
     named.append(("the fit", fit["r2"] if "r2" in fit else fit["params"].isel(term=0, drop=True)))
     if y is not None and (lacking := [dim for dim in named[-1][1].dims if dim not in y.dims]):
         raise ValueError(f"the fit has the dimensions {lacking}, but y has not; select both alike")
@@ -245,9 +266,9 @@ def _evaluate(fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None) -> xr.
     roles = assign_roles(all_dims, rows, {dim for one in features.values() for dim in one.dims}, y)
 
     options["time_unit"] = unit_for(features, options["time_unit"])
-    call = Predicting(roles, names, read_spec(options))
+    call = Predicting(roles, names, read_spec(options), has_effects=bool(keys))
     fitted = [roles.arrange(fit["params"], "term"), roles.arrange(fit["centred"], "part")]
-    arrays = [roles.arrange(without_cftime(one)) for one in features.values()]
+    arrays = [roles.arrange(with_numpy_times(one)) for one in features.values()]
     arrays += [] if y is None else [roles.arrange(y)]
     if all(isinstance(array, np.ndarray) for array in fitted + arrays):
         values = call(*fitted, *arrays)
@@ -255,6 +276,9 @@ def _evaluate(fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None) -> xr.
         from ._api.cubes import lazy
 
         values = lazy.predict(call, fitted, arrays)
+    if keys:
+        linear, total = xr.Variable(roles.order, values), effects.total_at(fit, keys)
+        values = (linear + total if y is None else linear - total).transpose(*roles.order).data
     first = [dim for dim in getattr(like, "dims", ()) if dim in all_dims]
     result = xr.DataArray(values, coords, roles.order).transpose(
         *dict.fromkeys([*first, *all_dims])
@@ -273,8 +297,6 @@ def _read_fit(fit: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
             "fit must be a Dataset from fastlinreg.xarray.fit, with its attributes and its "
             "variables params and centred"
         )
-    if fit.attrs.get("absorbed"):
-        raise ValueError("a Dataset keeps no absorbed effects; to predict, use fastlinreg.fit")
     names, degree = tuple(json.loads(fit.attrs["features"])), int(fit.attrs["degree"])
     intercept = bool(fit.attrs["intercept"])
     terms = terms_of(len(names), degree)

@@ -352,3 +352,83 @@ def test_absorbed_months_are_those_of_the_core():
     trend = flx.fit("time", y, **YEARLY, absorb="time.month")
     core = flr.fit(y.time.values, y.values, time_unit="year", absorb=y.time.dt.month.values)
     assert_allclose(trend.params.sel(term="time"), core.coef[..., 0])
+
+
+@pytest.mark.parametrize("kind", ["numpy", "cftime", "periods", "text"])
+def test_hac_follows_dates_that_are_not_the_index(kind):
+    y = cube(gaps=0)
+    x, days = cube(seed=3, gaps=0).isel(lat=0, lon=0, drop=True), y.indexes["time"]
+    expected = flx.fit(x, y, "time", cov_type="hac").stderr
+    dates = {
+        "numpy": days,
+        "cftime": y.convert_calendar("noleap").time.values,
+        "periods": days.to_period("M"),
+        "text": days.strftime("%Y-%m-%d"),
+    }[kind]
+    order = np.random.default_rng(0).permutation(48)
+    x, y = (one.drop_vars("time").isel(time=order) for one in (x, y))
+    y = y.assign_coords(date=("time", dates[order]))
+    assert_allclose(flx.fit(x, y, "time", cov_type="hac").stderr, expected)
+    with pytest.raises(ValueError, match="name one as time="):
+        flx.fit(x, y.assign_coords(other=("time", days)), "time", cov_type="hac")
+
+
+def test_predictions_need_the_kind_of_time_that_was_fitted(tmp_path):
+    y = cube()
+    kinds = {
+        "dates": y.time,
+        "durations": y.time - y.time[0],
+        "noleap": y.convert_calendar("noleap").time,
+        "360_day": y.convert_calendar("360_day", align_on="date").time,
+    }
+    kinds = {name: xr.DataArray(one.values, dims="time", name="t") for name, one in kinds.items()}
+    for fitted in kinds.values():
+        flx.fit(fitted, y, **YEARLY).to_netcdf(tmp_path / "fit.nc")
+        fit = xr.load_dataset(tmp_path / "fit.nc")
+        assert np.isfinite(flx.predict(fit, fitted)[:, 1:]).all()
+        for other in (one for one in kinds.values() if one is not fitted):
+            with pytest.raises(TypeError, match="was fitted as"):
+                flx.predict(fit, other)
+    trend = flx.fit("time", y, **YEARLY)
+    standard = y.convert_calendar("standard", use_cftime=True).time
+    periods = xr.DataArray(y.indexes["time"].to_period("M").to_numpy(), dims="time", name="time")
+    for same in standard, periods:
+        assert_allclose(flx.predict(trend, same), flx.predict(trend, y.time))
+
+
+@pytest.mark.parametrize("chunks", [None, {"lat": 2}, {"time": 10}])
+@pytest.mark.parametrize("absorb", [["time.month"], ["time.season", "ship"]])
+def test_absorbed_fits_predict_as_the_core_does(absorb, chunks, tmp_path):
+    y = cube().assign_coords(ship=("time", np.arange(48) % 5))
+    x = 1e9 + cube(seed=3, gaps=0).isel(lat=0, lon=0, drop=True)
+    keys = tuple(y[name].values for name in absorb)
+    core = quietly(flr.fit, x.values, y.values, absorb=keys, missing="drop")
+    given = y.chunk(chunks) if chunks else y
+    fit = flx.fit(x, given, "time", absorb=absorb)
+    expected = core.residuals(x.values, y.values, absorb=keys)
+    assert_allclose(flx.residuals(fit, x, given), expected, atol=1e-10)
+    fit.to_netcdf(tmp_path / "fit.nc")
+    found = flx.predict(xr.load_dataset(tmp_path / "fit.nc").isel(lat=1), x, y.isel(lat=1))
+    assert_allclose(found, core.predict(x.values, absorb=keys)[:, 1], atol=1e-10)
+
+
+def test_the_keys_of_new_rows_are_found_or_asked_for():
+    y = cube(gaps=0)
+    fit = flx.fit("time", y, **YEARLY, absorb=y.time.dt.month)
+    fitted = flx.predict(fit, y.time)
+    assert_allclose(y - fitted, flx.residuals(fit, "time", y), atol=1e-10)
+    assert flx.predict(fit, y.time, absorb=y.time.dt.month + 12).isnull().all()
+    quarters = (y.time.dt.month - 1) // 3  # which is still named "month"
+    fit = flx.fit("time", y, **YEARLY, absorb=quarters)
+    with pytest.raises(ValueError, match="pass it as absorb="):
+        flx.residuals(fit, "time", y)
+    means = flx.residuals(fit, "time", y, absorb=quarters).groupby(quarters).mean()
+    assert_allclose(means, 0, atol=1e-10)
+
+
+def test_levels_that_the_data_do_not_connect_predict_nan():
+    y = cube(gaps=0)
+    half = xr.DataArray(np.arange(48) // 24, dims="time")
+    fit = flx.fit("time", y, **YEARLY, absorb=[half, 2 * half + np.arange(48) % 2])
+    assert flx.predict(fit, y.time, absorb=[half, 2 * half]).notnull().all()
+    assert flx.predict(fit, y.time, absorb=[half, 2 - 2 * half]).isnull().all()

@@ -385,9 +385,9 @@ def test_spans_are_exact_in_any_unit(unit, span, ticks):
 def test_a_halflife_is_in_rows_or_in_ticks():
     days = np.array(DAYS, "M8[D]")
     found = windows(3, None, days, halflife=dt.timedelta(hours=36))
-    assert (found.halflife, found.halflife_in_ticks, found.length) == (1.5, True, None)
+    assert (found.halflife, found.decay_clock is None, found.length) == (1.5, False, None)
     found = windows(3, 2, days, halflife=4)
-    assert (found.halflife, found.halflife_in_ticks, found.length) == (4.0, False, 2)
+    assert (found.halflife, found.decay_clock, found.length) == (4.0, None, 2)
 
 
 @pytest.mark.parametrize(

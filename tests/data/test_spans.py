@@ -52,6 +52,7 @@ def test_windows_are_those_of_polars(zone, period):
     period=st.sampled_from(["1mo", "2mo3d", "1y", "13mo", "45d"]),
 )
 def test_windows_of_dates_are_those_of_polars(days, start, period):
+    days = [*days, -1, 0]  # two days of one month, since monthly rows count whole months
     time = pl.Series(np.datetime64(start) + np.sort(days).astype("m8[D]"))
     assert_array_equal(counts(time, period), polars_counts(time, period))
 
@@ -115,8 +116,8 @@ def test_an_offset_reaches_back_as_in_pandas(offset):
 
 
 def test_a_lagged_month_that_ended_over_a_month_ago_is_empty():
-    time = np.array(["2023-01-31", "2023-02-28", "2023-03-31", "2023-05-01"], "M8[D]")
-    assert counts(time, "1mo", lag=1).tolist() == [0, 1, 2, 0]
+    time = np.array(["2023-01-31", "2023-02-28", "2023-03-31", "2023-05-01", "2023-05-02"], "M8[D]")
+    assert counts(time, "1mo", lag=1).tolist() == [0, 1, 2, 0, 1]
 
 
 @pytest.mark.parametrize("unit", ["ns", "s", "15m", "D"])

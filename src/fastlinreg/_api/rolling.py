@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from .._core.status import Status
 from .._core.terms import count_terms
 from .._data.dependence import read_dependence
 from .._data.folds import read_folds
@@ -11,6 +14,7 @@ from .._data.windows import read_windows
 from .._layouts.rows import RowLayout
 from .._layouts.windows import WindowLayout
 from .._result.fit import Fit
+from .._result.selection import select
 from .._result.warning import warn_about
 from .._spec import Spec, read_spec
 from .run import run
@@ -129,10 +133,31 @@ def fit_rolling(
     layout = WindowLayout(rows, windows, spec)
     layout.folds = read_folds(cv, data, rows, labels, spec, windows.length)
     periods = time if spec.cov_type == "hac" else None
-    dependence = read_dependence(clusters, periods, data, rows, labels, spec)
+    dependence = read_dependence(clusters, periods, data, rows, labels, spec, windows.groups)
     result = run(spec, layout, labels, timeline=timeline, dependence=dependence)
+    if (sources := layout.rows_to_copy()) is not None:
+        copied = select(result, (*[slice(None)] * len(result._axes.candidates), sources))
+        result = Fit(copied._estimates, result._axes, result._spec, result._terms, result._labels)
     warm_up = layout.warm_up(result._estimates.of_candidate(-1 % spec.n_kept, spec))
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
-    advice = f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
-    warn_about(result, exempt=warm_up, advice=advice if left_out else "")
+    warn_about(result, exempt=warm_up, advice=_advice(result, left_out))
     return result
+
+
+def _advice(result: Fit, left_out: int) -> str:
+    """What the warning should add about causes that only windows have."""
+    lines, estimates = [], result._estimates
+    if left_out:
+        lines.append(
+            f"No min_rows gives a window to a row without a key or time; there are {left_out:,}."
+        )
+    if estimates.effective_rows is not None and estimates.status.any():
+        n_params = estimates.params.shape[1]
+        singular = np.flatnonzero(estimates.status == Status.RANK_DEFICIENT)
+        too_light = estimates.effective_rows[singular] < n_params
+        if (too_light & (estimates.n_obs[singular] > n_params)).any():
+            lines.append(
+                "The halflife is so short beside the steps between rows that older rows weigh "
+                "nothing, which makes columns look constant. Lengthen it, and check its unit."
+            )
+    return "\n".join(lines)

@@ -31,6 +31,11 @@ class Groups:
     def in_order(self, order: RowIndex) -> "Groups":
         return Groups(self.offsets, order, self.periods, self.shared, self.n_unsorted)
 
+    def group_of_positions(self) -> AnyArray:
+        """The number of each position's group, in the smallest signed type that holds it."""
+        sizes = np.diff(self.offsets)
+        return np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(-len(sizes) - 1)), sizes)
+
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
         own = np.zeros_like(problems) if self.shared else problems
         return self.offsets[own], self.offsets[own + 1]
@@ -82,4 +87,4 @@ class Windows:
     longest_gap: int | AnyArray | None = None  # a lagged span that ended longer ago is empty
     lag: int = 0
     halflife: float | None = None
-    halflife_in_ticks: bool = False  # else in rows
+    decay_clock: Ints | None = None  # as ``clock``, in the ticks of a half-life that is not in rows

@@ -51,6 +51,13 @@ def seconds_back(times: Ints, duration: Duration, zone: dt.tzinfo) -> Ints:
     return times - (wall - before)
 
 
+def months_of(times: Ints, zone: dt.tzinfo) -> Ints:
+    """The month on the wall clock, counted from January 1970, of these seconds since 1970."""
+    is_fixed = zone.utcoffset(None) is not None
+    wall = times + (_offset_at(0, zone) if is_fixed else _offsets(times, zone))
+    return _each_once(lambda days: days.astype("M8[D]").astype("M8[M]").view(np.int64), wall // DAY)
+
+
 def _offset_near_a_change(
     wall: Ints, before: Ints, after: Ints, own: Ints, zone: dt.tzinfo
 ) -> Ints:

@@ -11,7 +11,8 @@ from .._core.typing import AnyArray, Flags
 from .arrays import null_types, real_array
 from .buffers import arrow_of, real_chunks
 from .frames import Series
-from .keys.columns import KeyColumn, read_key_column
+from .keys.columns import KeyColumn, read_key_column, with_pandas_periods
+from .keys.objects import are_periods, starts_of_periods
 
 _TIMES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
 
@@ -29,6 +30,7 @@ def feature_array(values: AnyArray, mask: Flags | None, what: str, unit: str | N
 
 def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
     """As ``real_chunks``, for a column that with a unit may be one of time."""
+    series = with_pandas_periods(series)
     if unit and holds_times(series):
         return _from_keys(read_key_column(series, what, 1), what, unit)
     return real_chunks(series, what)
@@ -60,34 +62,41 @@ def refuse_other_kinds(X: Operand, fitted: str, names: Sequence[str] | None) -> 
 
 
 def has_time_objects(values: AnyArray) -> bool:
-    """Whether the array holds Python's dates or durations, and otherwise only nulls."""
+    """Whether an array of objects holds dates, durations or Periods, and otherwise only nulls."""
     if values.dtype.kind != "O":
         return False
     kinds = set(map(type, values.flat)) - null_types() - {float}
     return (
         bool(kinds)
-        and all(issubclass(kind, _TIMES) for kind in kinds)
+        and all(issubclass(kind, _TIMES) or kind.__name__ == "Period" for kind in kinds)
         and not any(type(item) is float and item == item for item in values.flat)
     )
 
 
 def holds_times(series: Series) -> bool:
+    """Whether a column holds dates, durations or pandas Periods."""
     if (column := arrow_of(series)) is not None:
-        return str(column.type).startswith(("date", "timestamp", "duration"))
+        names = ("date", "timestamp", "duration", "extension<pandas.period")
+        return str(column.type).startswith(names)
     dtype = series.native.dtype
     if series.library == "polars":
         return str(dtype).startswith(("Date", "Duration"))
-    return dtype.kind in "mM" or (
-        dtype == np.object_ and has_time_objects(series.native.to_numpy())
-    )
+    if dtype == np.object_:
+        return has_time_objects(series.native.to_numpy())
+    return dtype.kind in "mM" or dtype.name.startswith("period")
+
+
+def numpy_times(column: KeyColumn) -> list[Chunk]:
+    """A column of dates, durations or Periods as chunks of NumPy's times, with NaT for nulls."""
+    if (levels := column.levels) is None:
+        return column.chunks
+    levels = starts_of_periods(levels) if are_periods(levels) else levels
+    with_null = np.append(levels, np.array("NaT", levels.dtype))  # for the code -1
+    return [Chunk(with_null[column.arrays[0]])]
 
 
 def _from_keys(column: KeyColumn, what: str, unit: str) -> list[Chunk]:
-    chunks = column.chunks
-    if (levels := column.levels) is not None:
-        with_null = np.append(levels, np.array("NaT", levels.dtype))  # for the code -1
-        chunks = [Chunk(with_null[column.arrays[0]])]
-    return [_counted(chunk, what, unit) for chunk in chunks]
+    return [_counted(chunk, what, unit) for chunk in numpy_times(column)]
 
 
 def _counted(chunk: Chunk, what: str, unit: str) -> Chunk:

@@ -9,9 +9,9 @@ from .._core.grouping import Dependence, Groups
 from .._core.typing import RowIndex
 from .._spec import Spec
 from .frames import read_frame, resolve
-from .keys.clock import read_clock, read_time_column
 from .keys.columns import KeyColumn
 from .keys.groups import RowContext, split_keys
+from .keys.order import order_in_time
 from .labels import Labels
 
 _LAGS_ALWAYS_ALLOWED = 1000
@@ -26,7 +26,10 @@ def read_dependence(
     spec: Spec,
     groups: Groups | None = None,
 ) -> Dependence | None:
-    """None for the kinds of errors that take rows as independent."""
+    """None for the kinds of errors that take rows as independent.
+
+    ``groups`` are the series within which HAC errors without ``time`` count their lags.
+    """
     if clusters is None and time is None and not spec.has_dependent_rows:
         return None
     check_kind(clusters is not None, time is not None, spec)
@@ -44,6 +47,8 @@ def read_dependence(
             f"clusters has {len(columns)} keys, but {spec.describe('cov_type')} allows {most}"
         )
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
+    if spec.cov_type == "hac" and time is None:
+        order_in_time(None, rows, groups=groups, for_lags=True)
     return Dependence(
         tuple(codes_of(column, "clusters", data, rows) for column in columns),
         None if time is None else codes_of(resolve(time, frame, "time"), "time", data, rows),
@@ -75,8 +80,7 @@ def codes_of(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
             ) from None
         value = np.asanyarray(value).ravel()[places.ravel()]
         rows = rows._replace(n_rows=len(value), pandas_index=None)
-    if what == "time":
-        clock = read_clock(rows.read(value, what, read_time_column)[0], rows.threads)
+    if what == "time" and (clock := order_in_time(value, rows._replace(drop=True))):
         codes = KeyColumn([Chunk(clock.ticks)]).codes(rows.threads)
         if clock.missing is not None:
             codes[clock.missing] = -1

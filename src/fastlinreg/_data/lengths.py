@@ -46,6 +46,10 @@ class Duration(NamedTuple):
     seconds: Fraction = Fraction(0)
     offset: Any = None  # in their place, a pandas offset with rules of its own, such as BDay
 
+    @property
+    def is_whole_months(self) -> bool:
+        return bool(self.months) and not (self.days or self.seconds)
+
 
 def read_length_of_time(value: Any, what: str) -> Duration | Span | None:
     """None if the value is something else, such as a number of rows."""

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -10,24 +11,25 @@ import numpy as np
 from .._core.checks import is_number, read_count
 from .._core.data import Data, rounding_of
 from .._core.grouping import Groups, Windows
-from .._core.time_units import DAY, tick_of
+from .._core.time_units import DAY, JULIAN_YEAR, tick_of
 from .._core.typing import AnyArray, Flags, Ints
 from .._parallel import slices
 from .._spec import Spec
-from .calendars import seconds_back, zone_of
+from .calendars import months_of, seconds_back, zone_of
 from .frames import Series, read_frame, resolve
-from .keys.clock import Clock, read_clock, read_time_column, refuse_backward_index
-from .keys.columns import KeyColumn
+from .keys.clock import Clock
 from .keys.groups import RowContext, group_rows, split_keys
 from .keys.keys import Keys
-from .keys.objects import contents
+from .keys.order import order_in_time
 from .keys.sorting import sort_by_time
 from .keys.timeline import Timeline
 from .labels import Labels
 from .lengths import Duration, Span, read_length_of_time
+from .months import MonthlyRows, monthly_rows
 
 _LONGEST_SPAN = 2**64 - 1  # in ticks: longer than from any time to any other
 _BLOCK_ROWS = 2**20
+_HALF_A_DAY = DAY // 2  # times that typically lie further apart are not measured in minutes
 _ROUNDINGS = 2  # by which a float time may miss the edge of a window that it was meant to lie on
 
 
@@ -91,19 +93,10 @@ def read_windows(
     clock, absent, keys, times = None, None, None, None
     if time is not None:
         time = resolve(time, frame, "time")
-        column, rows = rows.read(time, "time", read_time_column)
-        read = read_clock(column, spec.threads)
-        absent = read.missing
-        if absent is not None:
-            rows.refuse_missing(absent, "time")
+        clock, rows = order_in_time(time, rows), rows.after(time, "time")
+    if clock is not None:
         name = time.name if isinstance(time, Series) else None
-        times = read.kept(name or "time")
-        windows.clock = read.ticks
-        if span:
-            _set_span(windows, span, _ruler_for(span, "window", column, read), time)
-        if decay:
-            _set_halflife(windows, decay, _ruler_for(decay, "halflife", column, read))
-        clock = windows.clock
+        absent, times = clock.missing, clock.kept(name or "time")
     index = labels.index
     if groups is not None:
         given = split_keys(groups, frame)
@@ -114,10 +107,19 @@ def read_windows(
     elif absent is not None:
         order = np.arange(data.n_rows, dtype=np.int32)[~absent]
         windows.groups = Groups(np.array([0, len(order)], np.int64), order)
-    if clock is not None:
-        windows.groups = sort_by_time(windows.groups, clock, spec.threads)
-    elif index is not None:
-        refuse_backward_index(index, windows.groups, spec.threads)
+    if clock is None:
+        order_in_time(None, rows._replace(pandas_index=index), groups=windows.groups)
+    else:
+        windows.groups = sort_by_time(windows.groups, clock.ticks, spec.threads)
+        windows.clock = clock.ticks
+        if span:
+            ruler = _ruler_for(span, "window", clock, time)
+            _refuse_minutes_for_months(window, "window", ruler, windows.groups)
+            _set_span(windows, span, ruler)
+        if decay:
+            ruler = _ruler_for(decay, "halflife", clock, time)
+            _refuse_minutes_for_months(halflife, "halflife", ruler, windows.groups)
+            _set_halflife(windows, decay, ruler)
     if keys is None and times is None:
         return windows, None
     return windows, Timeline.of(windows.groups, data.n_rows, keys, times)
@@ -130,22 +132,41 @@ class _Ruler(NamedTuple):
     tick: Fraction  # in seconds, or in the units of a time that holds numbers
     missing: Flags | None = None
     is_dated: bool = False
-    is_aware: bool = False
+    zone: dt.tzinfo | None = None  # of zone-aware times
     slack: int = 0  # ticks by which rounding may have moved two times apart
 
+    def seconds(self, rows: slice | AnyArray) -> Ints:
+        """The times of some rows in whole seconds, rounded down, without overflow on the way."""
+        ticks, (seconds, per) = self.ticks[rows], self.tick.as_integer_ratio()
+        return ticks // per * seconds + ticks % per * seconds // per
 
-def _ruler_for(length: Duration | Span, what: str, column: KeyColumn, clock: Clock) -> _Ruler:
-    times, wants_numbers = clock.times, isinstance(length, Span)
+    def dated_blocks(self) -> list[slice | AnyArray]:
+        """The rows that have a time, in blocks that keep temporary arrays small."""
+        parts = slices(len(self.ticks), _BLOCK_ROWS)
+        if self.missing is None:
+            return list(parts)
+        blocks = (part.start + np.flatnonzero(~self.missing[part]) for part in parts)
+        return [rows for rows in blocks if len(rows)]
+
+    def monthly_rows(self, groups: Groups) -> MonthlyRows:
+        months = np.zeros(len(self.ticks), np.int64)
+        for rows in self.dated_blocks():
+            months[rows] = months_of(self.seconds(rows), self.zone or dt.UTC)
+        return monthly_rows(groups, self.ticks, months)
+
+
+def _ruler_for(length: Duration | Span, what: str, clock: Clock, time: Any) -> _Ruler:
+    times, wants_numbers, held = clock.times, isinstance(length, Span), clock.holds
+    if wants_numbers and clock.periods is not None:
+        return _Ruler(clock.periods, Fraction(1))
     if times is not None and times.dtype.kind in ("iuf" if wants_numbers else "mM"):
         if wants_numbers:
             return _ruler_of_numbers(times, clock)
-        tick = tick_of(times.dtype, "time")
-        return _Ruler(clock.ticks, tick, clock.missing, times.dtype.kind == "M", clock.aware)
-    if not len(column) or (clock.missing is not None and clock.missing.all()):
-        return _Ruler(clock.ticks, Fraction(1), np.ones(len(column), np.bool_), is_dated=True)
-    held = contents(column.arrays[0] if column.levels is None else column.levels)
-    if times is None and column.origin is None and held == "numbers":
-        held = "numbers, or categories in an order of their own"
+        tick, zone = tick_of(times.dtype, "time"), zone_of(time) if clock.aware else None
+        return _Ruler(clock.ticks, tick, clock.missing, times.dtype.kind == "M", zone)
+    n_rows = len(clock.ticks)
+    if not n_rows or (clock.missing is not None and clock.missing.all()):
+        return _Ruler(clock.ticks, Fraction(1), np.ones(n_rows, np.bool_), is_dated=True)
     if wants_numbers:
         raise TypeError(
             f"{what} is {length!r}, so time must hold only integers or only floats, but it holds "
@@ -189,12 +210,31 @@ def _in_ticks(length: Duration | Span, what: str, ruler: _Ruler) -> Fraction:
     return length.length / ruler.tick
 
 
-def _set_span(windows: Windows, span: Duration | Span, ruler: _Ruler, time: Any) -> None:
+def _refuse_minutes_for_months(given: Any, what: str, ruler: _Ruler, groups: Groups) -> None:
+    """Raise if text such as "6m", which is minutes, meets times that lie days or months apart."""
+    if not (isinstance(given, str) and re.search(r"\dm(?![a-z])", given)):
+        return
+    series = groups.group_of_positions()
+    steps = np.diff(ruler.ticks if groups.order is None else ruler.ticks[groups.order])
+    steps = steps[(steps > 0) & (series[1:] == series[:-1])]
+    if len(steps) and np.median(steps) * ruler.tick >= _HALF_A_DAY:
+        months, minutes = (re.sub(r"m(?![a-z])", unit, given) for unit in ("mo", "min"))
+        raise ValueError(
+            f"in {what}={given!r}, 'm' means minutes, but the times lie days apart; "
+            f"write {months!r} for months, or {minutes!r} if minutes are meant"
+        )
+
+
+def _set_span(windows: Windows, span: Duration | Span, ruler: _Ruler) -> None:
     windows.clock = ruler.ticks
     if isinstance(span, Duration) and (
-        span.months or span.offset is not None or (span.days and ruler.is_aware)
+        span.months or span.offset is not None or (span.days and ruler.zone)
     ):
-        windows.span, windows.longest_gap = _calendar_spans(span, ruler, time)
+        spans, gaps = _calendar_spans(span, ruler)
+        if span.is_whole_months and len((monthly := ruler.monthly_rows(windows.groups)).rows):
+            spans[monthly.rows] = monthly.spans(ruler.ticks, span.months) + 1
+            gaps[monthly.rows] = monthly.spans(ruler.ticks, span.months + 1)
+        windows.span, windows.longest_gap = spans, gaps
         return
     # Times are whole ticks, so t - s < span exactly when t - s < ceil(span).
     ticks = _in_ticks(span, "window", ruler)
@@ -202,7 +242,7 @@ def _set_span(windows: Windows, span: Duration | Span, ruler: _Ruler, time: Any)
     windows.longest_gap = min(math.floor(ticks) + ruler.slack, _LONGEST_SPAN)
 
 
-def _calendar_spans(span: Duration, ruler: _Ruler, time: Any) -> tuple[AnyArray, AnyArray]:
+def _calendar_spans(span: Duration, ruler: _Ruler) -> tuple[AnyArray, AnyArray]:
     """Each row's own span in ticks, rounded up and rounded down."""
     if not ruler.is_dated:
         raise TypeError(
@@ -210,14 +250,10 @@ def _calendar_spans(span: Duration, ruler: _Ruler, time: Any) -> tuple[AnyArray,
             "of time; give window in days or less"
         )
     seconds, per = ruler.tick.as_integer_ratio()  # a tick is so many seconds over so many
-    zone = zone_of(time) if ruler.is_aware else dt.UTC
     up, down = np.ones((2, len(ruler.ticks)), np.uint64)
     rest = span.seconds * per
-    for part in slices(len(up), _BLOCK_ROWS):
-        rows = part if ruler.missing is None else part.start + np.flatnonzero(~ruler.missing[part])
-        if not len(ticks := ruler.ticks[rows]):
-            continue
-        back = seconds_back(ticks // per * seconds + ticks % per * seconds // per, span, zone)
+    for rows in ruler.dated_blocks():
+        back = seconds_back(ruler.seconds(rows), span, ruler.zone or dt.UTC)
         back = np.maximum(back, 0).view(np.uint64)
         too_long = back >= max((_LONGEST_SPAN - math.ceil(rest) - seconds) // per, 0)
         for out, more in (up, math.ceil(rest) + seconds - 1), (down, math.floor(rest)):
@@ -227,14 +263,22 @@ def _calendar_spans(span: Duration, ruler: _Ruler, time: Any) -> tuple[AnyArray,
 
 
 def _set_halflife(windows: Windows, halflife: Duration | Span, ruler: _Ruler) -> None:
-    if isinstance(halflife, Duration) and (halflife.months or halflife.offset is not None):
-        raise ValueError(
-            "halflife must have one length everywhere, which months, years and business days "
-            "lack; give it in days, such as '91d'"
-        )
-    windows.clock = ruler.ticks
-    windows.halflife = float(_in_ticks(halflife, "halflife", ruler))
-    windows.halflife_in_ticks = True
+    if isinstance(halflife, Span) or not (halflife.months or halflife.offset is not None):
+        windows.decay_clock = ruler.ticks
+        windows.halflife = float(_in_ticks(halflife, "halflife", ruler))
+        return
+    if halflife.is_whole_months and ruler.is_dated:
+        monthly = ruler.monthly_rows(windows.groups)
+        if len(monthly.rows) == windows.groups.offsets[-1]:
+            windows.decay_clock = np.zeros(len(ruler.ticks), np.int64)
+            windows.decay_clock[monthly.rows] = monthly.months
+            windows.halflife = float(halflife.months)
+            return
+    days = round((halflife.months or 3) * JULIAN_YEAR / 12) + halflife.days
+    raise ValueError(
+        "halflife must have one length everywhere, which business days lack, and so do months and "
+        f"years unless the rows are monthly; give it in days, such as '{days}d'"
+    )
 
 
 def _read_length(window: Any) -> int:

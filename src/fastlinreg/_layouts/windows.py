@@ -69,6 +69,8 @@ class WindowLayout(RowLayout):
         self.traits = self.traits - {"groups"} | {"windows"}
         self.longest = min(self.longest, windows.length or self.longest)
         self._offsets, self._order = windows.groups.offsets, windows.groups.order
+        # A penalty for each row makes the fits of one window differ.
+        self._may_share, self._has_skipped_rows = not spec.has_each, False
         self._lag = min(windows.lag, data.n_rows + 1)
         # Windows come in runs that share their middle (see runs.pyx).
         job = Job(
@@ -81,9 +83,8 @@ class WindowLayout(RowLayout):
 
     def _new_job(self, spec: Spec, halvings: int = 1) -> Job:
         windows, tile = self.windows, 1 if spec.solver == "descent" else None
-        clock = windows.clock if windows.halflife_in_ticks else None
         decay = halvings * min(1 / windows.halflife, 1e300) if windows.halflife else 0.0
-        return Job(self.data, spec, self.groups, tile, clock=clock, decay=decay)
+        return Job(self.data, spec, self.groups, tile, clock=windows.decay_clock, decay=decay)
 
     def at_half_the_halflife(self, spec: Spec) -> Job:
         return self._new_job(spec, halvings=2)
@@ -110,7 +111,15 @@ class WindowLayout(RowLayout):
         return group_starts, starts, stops
 
     def _windows_at(self, positions: Ints) -> tuple[Ints, Ints, Ints]:
-        """The rows at these positions that receive a window, and its start and stop."""
+        """The rows at these positions that need a window fitted, and its start and stop.
+
+        Where the rows of one time share a window, only the last of them is listed. The others
+        receive a copy of its fit: see ``rows_to_copy``.
+        """
+        if self._may_share and (step_starts := self.runs.step_starts) is not None:
+            ends_step = step_starts[positions] >= 0
+            self._has_skipped_rows |= not ends_step.all()
+            positions = positions[ends_step]
         group_starts, starts, stops = self._bounds(positions)
         has_window = stops > group_starts
         return self._rows_at(positions[has_window]), starts[has_window], stops[has_window]
@@ -120,6 +129,18 @@ class WindowLayout(RowLayout):
         if len(problems) < self.n_problems:
             positions = positions[np.isin(self._rows_at(positions), problems)]
         return self._windows_at(positions)
+
+    def rows_to_copy(self) -> Ints | None:
+        """After the fit: for each row, the row that holds the fit of its window.
+
+        None if every row has its own, as after the sliding route, which writes them all.
+        """
+        if not self._has_skipped_rows:
+            return None
+        ends, sources = self._step_ends, np.arange(self.data.n_rows)
+        rows = self._rows_at(np.arange(self._offsets[-1]))
+        sources[rows] = np.repeat(rows[ends], np.diff(ends, prepend=-1))
+        return sources
 
     def spans(self, job: Job, problems: Problems) -> Spans:
         rows, starts, stops = self._windows_of(problems)
@@ -148,14 +169,19 @@ class WindowLayout(RowLayout):
         return unit_numbers(_for_each_tile(job, rows).units), Summaries.of(job, records)
 
     def entries_without_rows(self) -> Ints | None:
-        """Rows without a key or time, each group's first steps under a lag, and stale spans."""
+        """Rows without a key or time, each group's first steps under a lag, and stale spans.
+
+        The rows that wait for a copy of their window's fit are listed too.
+        """
         n_rows, offsets = self.data.n_rows, self._offsets
-        if not self._lag and offsets[-1] == n_rows:
+        if not (self._lag or self._has_skipped_rows) and offsets[-1] == n_rows:
             return None
         if self.runs.step_starts is None:
             without = self._first_rows(np.minimum(np.diff(offsets), self._lag), otherwise=True)
         else:
             lacking = np.repeat(self._steps_without_window(), np.diff(self._step_ends, prepend=-1))
+            if self._has_skipped_rows:
+                lacking |= self.runs.step_starts < 0
             without = self._by_row(lacking, otherwise=True)
         return (
             np.flatnonzero(without)[:, None] * self.n_targets + np.arange(self.n_targets)
@@ -166,15 +192,15 @@ class WindowLayout(RowLayout):
         firsts = np.searchsorted(ends, self._offsets)  # each group's first step
         lacking: Flags = np.arange(len(ends)) - np.repeat(firsts[:-1], np.diff(firsts)) < lag
         if lag and (gap := self.windows.longest_gap) is not None:
-            times = self._ticks(ends)
+            times = self._ticks(self.windows.clock, ends)
             longest = np.uint64(gap) if isinstance(gap, int) else gap[self._rows_at(ends[lag:])]
             lacking[lag:] |= times[lag:] - times[:-lag] > longest
         return lacking
 
-    def _ticks(self, positions: Ints) -> AnyArray:
+    def _ticks(self, clock: Ints | None, positions: Ints) -> AnyArray:
         """Unsigned, so that any two times have a difference."""
-        assert self.windows.clock is not None
-        return self.windows.clock[self._rows_at(positions)].view(np.uint64)
+        assert clock is not None
+        return clock[self._rows_at(positions)].view(np.uint64)
 
     def without_old_rows(self, spans: Spans, halflives: Floats) -> Spans:
         """Start each span at most so many half-lives before its end."""
@@ -182,14 +208,14 @@ class WindowLayout(RowLayout):
         assert spans.starts is not None
         assert spans.nows is not None
         age = np.ceil(np.minimum(halflives * self.windows.halflife, 2.0**63))
-        if not self.windows.halflife_in_ticks:
+        if (clock := self.windows.decay_clock) is None:
             return spans._replace(
                 starts=np.maximum(spans.starts, spans.nows - age).astype(np.int64)
             )
-        low, high, now = spans.starts, spans.nows, self._ticks(spans.nows)
+        low, high, now = spans.starts, spans.nows, self._ticks(clock, spans.nows)
         while (low < high).any():  # bisection; times ascend only within each span
             middle = (low + high) // 2
-            too_old = now - self._ticks(middle) > age
+            too_old = now - self._ticks(clock, middle) > age
             low, high = np.where(too_old, middle + 1, low), np.where(too_old, high, middle)
         return spans._replace(starts=low)
 

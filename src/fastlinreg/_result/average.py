@@ -9,20 +9,35 @@ import numpy as np
 from .._core.checks import read_count
 from .._core.memory import require_memory
 from .._core.status import Status
+from .._core.typing import Ints
 from .._cov.bartlett import window_sums
+from .._data.frames import recognise
+from .._data.keys.groups import RowContext
+from .._data.keys.keys import Keys
+from .._data.keys.order import order_in_time
 from .._estimates import Estimates
 from .._spec import Spec
 from .axes import ProblemAxes
 from .figures import Figures
+from .selection import select
 
 AnyFit = TypeVar("AnyFit", bound=Figures)
 
 
 def average(fit: AnyFit, lags: Any) -> AnyFit:
-    lags, axes, source = read_count(lags, "lags", least=0), fit._axes, fit._estimates
+    lags, axes = read_count(lags, "lags", least=0), fit._axes
     if not fit.shape or axes.candidates:
         remedy = "call best() first" if axes.candidates else "this is a single fit"
         raise ValueError(f"average needs a first axis of problems or targets; {remedy}")
+    if axes.layout == "rolling":
+        raise ValueError(
+            "average takes fits as separate samples, but rolling windows share rows, so its errors "
+            "would be far too small; use fit_groups with a key for each period, or for the mean "
+            "alone np.nanmean(fit.params, axis=0)"
+        )
+    if lags and axes.keys is not None:
+        fit = select(fit, _in_order_of_time(axes.keys))
+    source = fit._estimates
     n_fits, entries, k = fit.shape[0], math.prod(fit.shape[1:]), len(fit._names)
     require_memory(40 * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags")
     solved = source.status <= Status.RANK_DEFICIENT
@@ -61,3 +76,18 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
     return type(fit)(
         out, left, replace(spec, solver=fit.solver, singular="nan"), fit._terms, labels
     )
+
+
+def _in_order_of_time(keys: Keys) -> Ints:
+    """The positions of the groups from the earliest to the latest, for lags to count along."""
+    if len(keys.columns) > 1:
+        raise ValueError(
+            f"lags count steps in time, but the groups have several keys {keys.names}; "
+            "group by one column of dates, or leave out lags if the fits are independent"
+        )
+    (name,), times = keys.names, keys.values
+    if keys.library:  # only the key's own type tells the order of its categories
+        times = recognise(keys.to_series(keys.library)[name].to_native(), name)
+    clock = order_in_time(times, RowContext(), what=f"lags count steps in time, but {name!r}")
+    assert clock is not None
+    return np.argsort(clock.ticks, kind="stable")

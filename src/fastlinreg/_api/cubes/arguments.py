@@ -5,14 +5,19 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas
 import xarray as xr
 
 from ..._core.terms import distinct_names
 from ..._core.time_units import JULIAN_YEAR, in_calendar, read_time_unit
+from ..._data.dates import has_time_objects, numpy_times
+from ..._data.keys.columns import read_key_column
+from ..._data.keys.order import clock_of_dates
 
 Dims = tuple[Hashable, ...]
 Labelled = xr.DataArray | xr.Dataset
 _DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
+_GREGORIAN = (None, "standard", "gregorian", "proleptic_gregorian")  # None stands for NumPy's
 
 
 class Roles(NamedTuple):
@@ -76,13 +81,17 @@ def read_array(value: Any, source: Labelled | None, what: str) -> xr.DataArray:
         ) from None
 
 
+def as_list(value: Any) -> list[Any]:
+    """The items of an argument that may be one array or several."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def read_features(X: Any, source: Labelled | None) -> dict[str, xr.DataArray]:
     """The features by name. One without a name is called x0, x1 and so on, by its place."""
     if isinstance(X, Mapping):
         pairs = [(str(name), read_array(X[name], source, f"X[{name!r}]")) for name in X]
     else:
-        items = X if isinstance(X, list | tuple) else [X]
-        arrays = [read_array(item, source, "X") for item in items]
+        arrays = [read_array(item, source, "X") for item in as_list(X)]
         pairs = [(f"x{at}" if a.name is None else str(a.name), a) for at, a in enumerate(arrays)]
     if not pairs:
         raise ValueError("X must have at least one feature")
@@ -144,10 +153,54 @@ def calendar_of(array: xr.DataArray) -> str | None:
     return next((str(date.calendar) for date in dates), None)
 
 
-def without_cftime(array: xr.DataArray) -> xr.DataArray:
-    """cftime's dates as the time since the first of January 1970 in their own calendar."""
+def kind_of_feature(array: xr.DataArray) -> str:
+    """What a feature holds, in words. A prediction needs the kind that was fitted."""
+    if (calendar := calendar_of(array)) not in _GREGORIAN:
+        return f"dates of the calendar {calendar}"
+    kind = "M" if calendar else with_numpy_times(array).dtype.kind
+    return {"M": "dates", "m": "durations"}.get(kind, "numbers")
+
+
+def dates_along(arrays: list[xr.DataArray], dims: Dims) -> xr.DataArray | None:
+    """The dates that order the rows for HAC errors. None if the rows are in order as they come.
+
+    A dated index of the dimension decides. Failing that, any dated coordinates along the
+    dimension do, provided that they agree.
+    """
+    if len(dims) > 1:
+        raise ValueError(f"cov_type='hac' along {dims} needs time=, to say which rows are near")
+    (dim,), coords = dims, {name: one[name] for one in arrays for name in one.coords}
+    orders = {}
+    for name, coord in coords.items():
+        if dim in coord.dims and coord.dtype.kind not in "iufbc":
+            coord = with_numpy_times(coord)
+            if clock := clock_of_dates(pandas.Index(coord.to_numpy().ravel())):
+                ranks = np.unique(clock.ticks, return_inverse=True)[1].reshape(coord.shape)
+                is_complete = clock.missing is None
+                orders[name] = xr.Variable(coord.dims, ranks), is_complete
+    if not orders:
+        return None
+    chosen = dim if dim in orders else min(orders, key=lambda name: coords[name].ndim)
+    order, is_complete = orders[chosen]
+    if chosen != dim and not all(order.broadcast_equals(other) for other, _ in orders.values()):
+        raise ValueError(
+            f"cov_type='hac' follows the dates along {dim!r}, but the coordinates {list(orders)} "
+            "order the rows differently; name one as time="
+        )
+    ascends = is_complete and (np.diff(order, axis=order.get_axis_num(dim)) > 0).all()
+    return None if ascends else coords[chosen]
+
+
+def with_numpy_times(array: xr.DataArray) -> xr.DataArray:
+    """The array with NumPy's times in place of objects. Any other array is returned as it is.
+
+    cftime's dates become the time since the first of January 1970 in their own calendar.
+    """
     if (calendar := calendar_of(array)) is None:
-        return array
+        if array.dtype.kind != "O" or not has_time_objects(values := array.to_numpy()):
+            return array
+        (chunk,) = numpy_times(read_key_column(values.ravel(), str(array.name), 1))
+        return xr.DataArray(chunk.values.reshape(array.shape), dims=array.dims)
     import cftime
 
     dates = array.to_numpy()

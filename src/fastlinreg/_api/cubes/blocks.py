@@ -18,6 +18,7 @@ from ..._result.fit import Fit
 from ..._spec import Spec
 from ..fit import fit
 from .arguments import Roles
+from .effects import effect_figures
 
 PENALTIES = ("ridge", "lasso")
 # The variables of a result, with the dimensions that follow those of the problems.
@@ -104,6 +105,7 @@ class Fitting:
         own = result._estimates.with_origins(len(self.features))
         centred = np.column_stack(_local_basis(own))
         found["centred"] = centred.reshape(*result.shape, centred.shape[1])
+        found |= effect_figures(result)
         if spec.path:
             return {name: np.moveaxis(one, 0, len(result.shape) - 1) for name, one in found.items()}
         return found
@@ -116,6 +118,7 @@ class Predicting:
     roles: Roles
     features: tuple[str, ...]
     spec: Spec
+    has_effects: bool  # they are added later, and are measured from the local basis
 
     def __call__(self, params: Floats, centred: Floats, *arrays: AnyArray) -> Floats:
         """The arrays are the features, and then y if residuals are wanted."""
@@ -135,7 +138,11 @@ class Predicting:
         own.params[:] = params.reshape(own.params.shape)
         own.origin = own.target_origin = own.local = None
         centred = centred.reshape(len(own.params), centred.shape[-1])
-        if len(kept := _still_centred(own.params, centred, terms)):
+        if self.has_effects:  # absorbing rules out powers, so the local slopes are the parameters
+            centred, kept = np.c_[centred[:, :-n], own.params], np.arange(len(centred))
+        else:
+            kept = _still_centred(own.params, centred, terms)
+        if len(kept):
             own = own.with_origins(n)
             for array, part in zip(_local_basis(own), _parts(centred[kept], n), strict=True):
                 array[kept] = part

@@ -89,6 +89,9 @@ def _fit_nothing(call: Fitting, arrays: list[Any], shape: tuple[int, ...]) -> Fi
         labels if slot in KEYS else np.zeros((1,) * len(shape), array.dtype)
         for slot, array in zip(slots, arrays, strict=True)
     ]
+    for at, slot in enumerate(slots):
+        if slot == "absorb":  # the shape of the result depends on the levels
+            samples[at] = np.asarray(arrays[at])[..., None]
     wider = replace(call, roles=roles._replace(targets=(*roles.targets, None)))
     return wider.fit(np.empty((*shape[:-1], 0), arrays[0].dtype), *samples[1:])  # type: ignore[arg-type]
 

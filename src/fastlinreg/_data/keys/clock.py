@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.data import Chunk
-from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
-from ..frames import recognise
-from ..missing import describe_row
-from .columns import KeyColumn, read_key_column, read_own_order
-from .groups import Key
-from .objects import comparable, contents, refusing_overflow, since_midnight
+from .columns import KeyColumn, read_key_column, read_own_order, with_pandas_periods
+from .groups import Key, RowContext
+from .objects import (
+    are_periods,
+    comparable,
+    contents,
+    refusing_overflow,
+    since_midnight,
+    starts_of_periods,
+)
 
 ORDER_OF = "order of "  # begins the name of times of which a fit keeps only the order
 
@@ -23,6 +27,8 @@ class Clock(NamedTuple):
     missing: Flags | None
     times: AnyArray | None  # the numbers, instants or spans themselves, if they give the order
     aware: bool
+    holds: str  # what the caller's times are, in words for a message
+    periods: Ints | None = None  # where the times are pandas Periods, the number of each
 
     def kept(self, name: str) -> Key:
         """A copy of the times; of their order, where they are neither numbers nor instants."""
@@ -31,8 +37,9 @@ class Clock(NamedTuple):
         return Key(name, self.times.copy(), self.aware)
 
 
-def read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:
+def _read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:
     """As ``read_key_column``, with text as instants, and categories in their own order."""
+    value = with_pandas_periods(value)
     if (own := read_own_order(value, what)) is None:
         return _as_times(read_key_column(value, what, threads), what, threads)
     codes, categories = own
@@ -110,16 +117,25 @@ def _instants(texts: AnyArray) -> tuple[AnyArray, bool]:
     return instants, aware
 
 
-def read_clock(column: KeyColumn, threads: int | None) -> Clock:
-    arrays = column.arrays
+def read_clock(value: Any, what: str, rows: RowContext) -> Clock:
+    """Read a column of times of any type. Raises TypeError if their order is not clear."""
+    column = rows.read(value, what, _read_time_column)[0]
+    arrays, levels = column.arrays, column.levels
     values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    missing, times = column.nulls(), None
-    if column.levels is None:
+    held = values if levels is None else levels
+    holds = contents(held) if len(held) else "nothing"
+    missing, times, periods = column.nulls(), None, None
+    if levels is None:
         times = values
     else:
         missing = values < 0
-        if len(column.levels) and column.levels.dtype.kind in "iufmM":
-            times = values = column.levels[values]
+        if are_periods(levels):
+            periods = np.array([one.ordinal // one.freq.n for one in levels], np.int64)[values]
+            levels = starts_of_periods(levels)
+        if len(levels) and levels.dtype.kind in "iufmM":
+            times = values = levels[values]
+        elif column.origin is None and holds == "numbers":
+            holds = "numbers, or categories in an order of their own"
     kind = values.dtype.kind
     if kind in "fmM":
         missing = np.isnan(values) if missing is None else missing | np.isnan(values)
@@ -133,48 +149,7 @@ def read_clock(column: KeyColumn, threads: int | None) -> Clock:
         values = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         np.bitwise_xor(values, 2**63 - 1, out=values, where=values < 0)
     elif not np.can_cast(values.dtype, np.int64):
-        values = column.encode(threads)[0]
+        values = column.encode(rows.threads)[0]
     missing = missing if missing is not None and missing.any() else None
-    return Clock(np.require(values, np.int64, ["C", "A"]), missing, times, column.aware)
-
-
-def refuse_backward_index(index: Any, groups: Groups, threads: int | None) -> None:
-    """Without ``time``, windows follow the rows, which must not contradict a date index."""
-    if index.dtype.kind in "mM" and index.is_monotonic_increasing:
-        return
-    clocks = []
-    for at, labels in enumerate(getattr(index, "levels", [index])):
-        if _holds_dates(labels):
-            with suppress(TypeError, ValueError):  # labels of mixed kinds are no dates
-                level = recognise(index.get_level_values(at), "the index")
-                clocks.append(read_clock(read_time_column(level, "the index", threads), threads))
-    if not clocks:
-        return
-    rows = np.arange(len(index)) if groups.order is None else groups.order
-    owners = np.repeat(np.arange(len(groups.offsets) - 1), np.diff(groups.offsets))
-    for clock in clocks:
-        if clock.missing is not None:
-            dated = ~clock.missing[rows]
-            rows, owners = rows[dated], owners[dated]
-    tied = owners[1:] == owners[:-1]
-    for clock in clocks:  # a second level of dates only orders the ties of the first
-        ticks = clock.ticks[rows]
-        if (backward := tied & (ticks[1:] < ticks[:-1])).any():
-            place = describe_row(int(rows[backward.argmax() + 1]), index)
-            raise ValueError(
-                f"the pandas index goes back in time at {place}, so windows would hold later "
-                "rows; pass its dates as time=, and groups= if the rows are of several series. "
-                "To keep the order of the rows, pass time=np.arange(len(y))"
-            )
-        tied &= ticks[1:] == ticks[:-1]
-
-
-def _holds_dates(labels: Any) -> bool:
-    """Whether a pandas index begins with a date, a period, a span, or a date as ISO 8601 text."""
-    if labels.dtype.kind in "iufbcmM":
-        return labels.dtype.kind in "mM"
-    first = next(iter(labels[:1].dropna().tolist() or labels.dropna()[:1]), None)
-    first = getattr(first, "left", first)  # of an interval
-    if isinstance(first, str):
-        return first[:4].isdigit() and first[4:5] == "-"
-    return hasattr(first, "year") or isinstance(first, dt.timedelta | np.datetime64)
+    ticks = np.require(values, np.int64, ["C", "A"])
+    return Clock(ticks, missing, times, column.aware, holds, periods)

@@ -123,6 +123,14 @@ def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
     return column
 
 
+def with_pandas_periods(value: Any) -> Any:
+    """A column of Periods that went through Arrow, back in pandas. Arrow sees only integers."""
+    arrow = arrow_of(value) if isinstance(value, Series) else None
+    if arrow is not None and getattr(arrow.type, "extension_name", None) == "pandas.period":
+        return Series(arrow.to_pandas(), "pandas", value.name, value.index)
+    return value
+
+
 def read_own_order(value: Any, what: str) -> tuple[RowIndex, Series] | None:
     """Of an ordered categorical: each row's place among its categories or -1, and those."""
     if not isinstance(value, Series):

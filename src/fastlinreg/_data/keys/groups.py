@@ -46,9 +46,13 @@ class RowContext(NamedTuple):
         column = reader(value, what, self.threads)
         if self.n_rows not in (None, len(column)):
             raise ValueError(f"{what} has {len(column)} values, but there are {self.n_rows} rows")
+        return column, self.after(value, what)._replace(n_rows=len(column))
+
+    def after(self, value: Any, what: str) -> "RowContext":
+        """The context for later columns, which must share the pandas index of this one."""
         index = value.index if isinstance(value, Series) else None
         index = check_index(self.pandas_index, index, what, "the other arguments")
-        return column, RowContext(len(column), index, self.drop, self.threads)
+        return self._replace(pandas_index=index)
 
     def refuse_missing(self, missing: Flags, what: str) -> None:
         if not self.drop and missing.any():

@@ -118,6 +118,18 @@ def since_midnight(values: AnyArray) -> AnyArray:
     return np.array(ticks, "m8[us]")
 
 
+def are_periods(values: AnyArray) -> bool:
+    """Whether these distinct keys are pandas Periods."""
+    return len(values) > 0 and type(values[0]).__name__ == "Period"
+
+
+def starts_of_periods(periods: AnyArray) -> AnyArray:
+    """The first instant of each pandas Period, which stands for it as a time or a feature."""
+    import pandas
+
+    return np.asarray(pandas.PeriodIndex(periods).to_timestamp())
+
+
 def numpy_time(item: Any) -> Any:
     """A date, an instant or a span as a NumPy scalar. Zone-aware instants come in UTC."""
     if isinstance(item, np.generic):

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..._core.caching import cached_property
-from ..._core.data import Chunk
 from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..frames import Frame, Series
-from .clock import ORDER_OF, read_clock, read_time_column
-from .columns import KeyColumn
-from .groups import Key
+from .clock import ORDER_OF, read_clock
+from .groups import Key, RowContext
 from .keys import Keys
 from .objects import comparable, contents
 
@@ -26,11 +24,9 @@ class Timeline:
 
     @classmethod
     def of(cls, groups: Groups, n_rows: int, keys: Keys | None, time: Key | None) -> "Timeline":
-        sizes = np.diff(groups.offsets)
-        dtype = np.min_scalar_type(-len(sizes) - 1)
-        owners = in_order = np.repeat(np.arange(len(sizes), dtype=dtype), sizes)
+        owners = in_order = groups.group_of_positions()
         if groups.order is not None:
-            owners = np.full(n_rows, -1, dtype)
+            owners = np.full(n_rows, -1, in_order.dtype)
             owners[groups.order] = in_order
         return cls(owners, keys, time)
 
@@ -50,7 +46,7 @@ class Timeline:
         rows = np.flatnonzero(self.owners >= 0)
         n_groups = int(self.owners.max(initial=-1)) + 1
         if self.time is not None:
-            ticks = read_clock(KeyColumn([Chunk(self.time.values[rows])]), None).ticks
+            ticks = read_clock(self.time.values[rows], "time", RowContext()).ticks
             latest = np.full(n_groups, np.iinfo(np.int64).min)
             np.maximum.at(latest, self.owners[rows], ticks)
             rows = rows[ticks == latest[self.owners[rows]]]
@@ -100,7 +96,7 @@ class Timeline:
         return np.append(places, -1)[self.owners], given, given >= 0
 
     def _time_pair(self, fitted: Key, column: Series) -> tuple[AnyArray, AnyArray, Flags]:
-        clock = read_clock(read_time_column(column, "time", None), None)
+        clock = read_clock(column, "time", RowContext())
         present = np.ones(len(clock.ticks), np.bool_) if clock.missing is None else ~clock.missing
         given = clock.kept(str(column.name))
         if given.name != fitted.name or contents(given.values) != contents(fitted.values):
