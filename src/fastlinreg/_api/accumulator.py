@@ -153,16 +153,15 @@ class Accumulator:
         Parameters
         ----------
         ridge : float, list of float, or ``each(values)``
-            As for ``fit``. A list needs ``path=True`` and ``cv=False``, because judging candidates
-            needs the rows.
+            As for ``fit``. A list needs ``path=True``, because judging its values needs the rows.
         lasso : float, list of float, "auto", or ``each(values)``
-            As for ``fit``. A list or "auto" needs ``path=True`` and ``cv=False``.
+            As for ``fit``. A list or "auto" needs ``path=True`` too.
         bounds : (lower, upper), optional
             Limits on ``coef``, as for ``fit``.
         total : float, optional
             What the coefficients must sum to.
         cv : False, optional
-            False fits a path without judging its candidates. Folds are refused.
+            Folds are refused, because they need the rows. The candidates of a path are not judged.
         path : bool
             Keep the fit of every candidate penalty, on a first axis.
         scale : {None, "standard", "range", "max"}

@@ -415,8 +415,9 @@ class Fit(Figures):
             What to give for each parameter. By default ``stderr``, or all five if ``long``.
         level : float
             The coverage of ``lower`` and ``upper``.
-        library : {"pandas", "polars", "pyarrow"}, optional
-            By default that of the input, or else the first of these that is installed.
+        library : str, optional
+            "pandas", "polars" or "pyarrow". By default the library of the input, or else the first
+            of these that is installed.
         prefix : str
             Goes before each parameter's name, so that its columns can stand beside the features.
 
