@@ -8,7 +8,7 @@ MACHINE ?= $(shell uname -n)
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
-.PHONY: demo test lint docs bench cliffs nist regressions record track-check clean
+.PHONY: demo test lint docs bench cliffs fast-paths nist regressions record track-check clean
 .PRECIOUS: $(VENV)/group-%
 
 demo: $(VENV)/package
@@ -33,6 +33,9 @@ bench: $(VENV)/package $(VENV)/group-bench
 
 cliffs: $(VENV)/package $(VENV)/group-bench
 	$(BIN)/python -m benchmarks.cliffs $(ARGS)
+
+fast-paths: $(VENV)/package
+	$(BIN)/python -m benchmarks.fast_paths $(ARGS)
 
 nist: $(VENV)/package $(VENV)/group-test
 	$(BIN)/python -m benchmarks.nist $(ARGS)
