@@ -132,6 +132,9 @@ class Estimates:
 
     # In a perfect fit: the parameters that are 0 but for rounding. Old files lack this array.
     negligible: Flags | None = _optional("?", "params", when=_always, initial=0)
+    # The features that might be rounding noise, as codes of ``rank.Suspicion``. A solver marks
+    # its suspects here. In a finished fit, only the features that were dropped are still marked.
+    noise: AnyArray | None = _optional("i1", "features", when=_always, initial=0)
     # Without an intercept: whether the terms span the constant, so that TSS is centred.
     spans_constant: Flags | None = _optional("?", when=lambda spec: not spec.intercept, initial=0)
     # With weights: the sum of their logarithms, for the likelihood.

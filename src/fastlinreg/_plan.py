@@ -8,7 +8,7 @@ it is the quickest, and hands on any whose error it cannot bound.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from ._layouts.tasks import ALWAYS_SHORT, MAX_LANES
 from ._layouts.totals import PieceLayout
 from ._solvers.lanes import spans, targets, wide
 from ._solvers.lanes.one_call import OneCall
+from ._solvers.noise_columns import drop_noise_columns
 from ._solvers.undetermined import mark_undetermined
 from ._spec import Spec
 
@@ -691,15 +692,21 @@ def _solve_with_origins_if_needed(
 
 
 def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
+    out = _solve_some(spec, layout, range(layout.n_problems), lags)
+    return _completed(spec, layout, out, terms_of(layout.n_features, spec.degree), lags)
+
+
+def _solve_some(spec: Spec, layout: Layout, problems: Problems, lags: Ints | int) -> Estimates:
+    """Hand these problems to the routes in turn. The estimates have room for all problems."""
+    spec = _choose_solver(spec, layout)
     routes = routes_for(spec.solver, spec.features, layout.traits, _forced)
     if not routes:
         raise _refusal(spec, layout.traits)
-    terms, problems = terms_of(layout.n_features, spec.degree), layout.n_problems
-    entries = problems * layout.n_targets * spec.n_kept
-    out = Estimates.allocate(entries, terms, spec)
+    entries = layout.n_problems * layout.n_targets * spec.n_kept
+    out = Estimates.allocate(entries, terms_of(layout.n_features, spec.degree), spec)
     if out.lags is not None:
         out.lags[:] = lags
-    left: Problems = range(problems if entries else 0)
+    left = problems if entries else NONE
     for route in routes:
         taken = route.quickest(spec, layout, left) if len(left) else NONE
         if not len(taken):
@@ -716,10 +723,14 @@ def _solve(spec: Spec, layout: Layout, lags: Ints | int = 0) -> Estimates:
         without = np.add.outer(np.arange(spec.n_kept) * (entries // spec.n_kept), without).ravel()
         out.mark_unsolved(without, Status.TOO_FEW_ROWS)
         out.n_obs[without] = 0
-    return _completed(spec, layout, out, terms)
+    return out
 
 
-def _completed(spec: Spec, layout: Layout, out: Estimates, terms: Terms) -> Estimates:
+def _completed(
+    spec: Spec, layout: Layout, out: Estimates, terms: Terms, lags: Ints | int = 0
+) -> Estimates:
+    """Apply the rules that hold after every route."""
+    drop_noise_columns(spec, layout, out, partial(_solve_some, lags=lags))
     if out.null_test is not None and Status.RANK_DEFICIENT in out.status.tobytes():
         mark_undetermined(spec, out, terms)
     if not spec.path:

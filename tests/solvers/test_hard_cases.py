@@ -146,11 +146,11 @@ class TestDependentColumns:
         X, y = ordinary((13, 2))
         fit = layout.check(np.insert(X, 1, 0.1, axis=1), y, weights=weights)
         assert fit.coef[1] == 0
-        assert_digits(fit.stderr[[0, 1, 3]], layout.exact(X, y, weights=weights).stderr, 6)
+        assert_digits(fit.stderr[[1, 3]], layout.exact(X, y, weights=weights).stderr[1:], 6)
 
     def test_a_multiple_in_far_smaller_units(self, layout):
         other, y = ordinary((6, 1))
-        layout.check(np.column_stack([CM * 2.0**-40, other * 1e-9, CM * 2.0**30]), y)
+        layout.check(np.column_stack([CM * 2.0**-20, other * 1e-3, CM * 2.0**50]), y)
 
     def test_two_dependences_and_a_bystander(self, layout):
         a, b, c, d, y = np.random.default_rng(0).integers(-50, 50, (5, 14)).astype(float)

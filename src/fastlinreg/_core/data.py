@@ -1,9 +1,10 @@
 """The rows to fit, as checked views of the caller's memory."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -48,7 +49,36 @@ def _numbers(pick: Pick, length: int) -> AnyArray:
     return np.arange(*pick.indices(length)) if isinstance(pick, slice) else pick
 
 
-class Array:
+class _Columns:
+    """What every operand has: columns, each of which carries some rounding error.
+
+    The rank rule (rank.py) reads ``rounding``. It follows from the type of each column, unless
+    ``with_rounding`` has declared that the values are coarser than their type.
+    """
+
+    __slots__ = ("_declared_rounding",)
+    _declared_rounding: Floats
+
+    def _rounding_of_types(self) -> Floats:
+        raise NotImplementedError
+
+    @property
+    def has_declared_rounding(self) -> bool:
+        return hasattr(self, "_declared_rounding")
+
+    @property
+    def rounding(self) -> Floats:
+        """The relative rounding of each column."""
+        return self._declared_rounding if self.has_declared_rounding else self._rounding_of_types()
+
+    def with_rounding(self, rounding: Floats) -> Self:
+        """A view of the same values, whose columns carry this rounding."""
+        coarser = copy.copy(self)
+        coarser._declared_rounding = rounding
+        return coarser
+
+
+class Array(_Columns):
     """A real NumPy array of shape (*batch, rows, *columns), of any type and strides.
 
     With a rate, it holds dates or durations, in this machine's byte order.
@@ -72,8 +102,7 @@ class Array:
     def n_columns(self) -> int:
         return math.prod(self.values.shape[self.row_axis + 1 :])
 
-    @property
-    def rounding(self) -> Floats:
+    def _rounding_of_types(self) -> Floats:
         return np.full(self.n_columns, rounding_of(self.values.dtype))
 
     def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:
@@ -140,7 +169,7 @@ class Chunk(NamedTuple):
         return remainder_of(self.values[rows], self.rate)
 
 
-class Table:
+class Table(_Columns):
     """Columns of equal length, each of its own type and in one or more chunks."""
 
     __slots__ = ("columns", "n_rows")
@@ -153,8 +182,7 @@ class Table:
     def n_columns(self) -> int:
         return len(self.columns)
 
-    @property
-    def rounding(self) -> Floats:
+    def _rounding_of_types(self) -> Floats:
         return np.array([rounding_of(chunks[0].values.dtype) for chunks in self.columns])
 
     @property
@@ -193,7 +221,7 @@ class Table:
         return block.T[None]
 
 
-class Fields:
+class Fields(_Columns):
     """The features of a stack as an array (*batch, rows) each, of its own type and strides."""
 
     __slots__ = ("arrays",)
@@ -205,8 +233,7 @@ class Fields:
     def n_columns(self) -> int:
         return len(self.arrays)
 
-    @property
-    def rounding(self) -> Floats:
+    def _rounding_of_types(self) -> Floats:
         return np.concatenate([array.rounding for array in self.arrays])
 
     @property
@@ -229,7 +256,7 @@ class Fields:
         return np.concatenate(blocks, axis=-1) if blocks else read(self.arrays[0])[..., :0]
 
 
-class Sparse:
+class Sparse(_Columns):
     """A SciPy CSR matrix without duplicate entries. Only X can be sparse."""
 
     __slots__ = ("matrix",)
@@ -242,8 +269,7 @@ class Sparse:
     def n_columns(self) -> int:
         return int(self.matrix.shape[1])
 
-    @property
-    def rounding(self) -> Floats:
+    def _rounding_of_types(self) -> Floats:
         return np.full(self.n_columns, rounding_of(self.matrix.dtype))
 
     def read(self, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL) -> Floats:

@@ -1,54 +1,65 @@
-"""The rank rule: how much of a column could be rounding error. docs/accuracy.md has the reasons.
+"""The rank rule: how much of a column could be rounding error.
 
-``rounding`` is the machine epsilon of each column's type, and 0 for integers, which are exact.
-A *share* is one of a column's *uncentred* sum of squares.
+docs/accuracy.md states the rule for users. Every Python solver applies it through this module,
+and the kernels apply it through _kernels/lanes/rank.pxi, which reads its constants from here.
+
+The rule has two parts.
+
+1. A combination of columns is null if no more is left of it than the columns' *allowances* add up
+   to. This part looks at X alone (``allowance``).
+2. A column or a combination within a far more generous limit is *suspect* (``suspicion``).
+   _solvers/noise_columns.py drops a suspect unless y shows an effect of it.
+
+``rounding`` is always the machine epsilon of each column's type, or 0 for integers, which are
+exact. A *share* is a fraction of a sum of squares, and so the square of a relative error.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from .data import EPS
-from .typing import Flags, Floats
+from .typing import AnyArray, Flags, Floats
 
 # Among the caller's own columns, centred and scaled, a condition number past this is a dependence.
+# Standardising hides the rounding of a column, so the stored values alone cannot set the limit.
 MAX_CONDITION = 1e11
-DEPENDENT_SHARE = MAX_CONDITION**-2  # the same limit, as a share of a centred sum of squares
+DEPENDENT_SHARE = MAX_CONDITION**-2
 # A column whose mean is this many times its spread loses digits in intercept + X @ coef.
 FAR_FROM_ZERO = 1e6
-# A row is determined within this many times its noise, which is at least this share of a variance.
+# A new row is determined if it breaks a dependence by under NULL_MARGIN times the noise of the
+# columns. That noise is taken to be at least NULL_FLOOR of each column's variance.
 NULL_MARGIN, NULL_FLOOR = 10.0, 1e-16
-_POWERS_CONDITION = 1e6
-_ROUNDINGS = 4  # that a stored value may have been through
-_COMPUTED = 1e-13  # of a computed float64 column, such as the steps of a grid
-_TRACE = 2.0**-70  # what double-double arithmetic leaves in a constant
+# Columns span the constant if they miss a column of ones by no more than their rounding explains.
+# The first share caps that allowance. The second allows for variances that cancel in the sum.
+SPAN_CAP, SPAN_CANCELLATION = 1e-8, 1e-12
 
+_ROUNDINGS = 4  # how often a stored value may have been rounded
+_COMPUTED = 1e-13  # the relative error of a computed float64 column, such as the steps of a grid
+_TRACE = 2.0**-70  # the relative spread that double-double arithmetic leaves in a constant
+_POWERS_CONDITION = 1e6  # raw powers with a larger condition number cancel in predictions
 
-def has_ill_conditioned_powers(mean: Floats, spread: Floats, degree: int) -> bool:
-    """Whether features lie so far from zero that float64 could not predict from raw powers."""
-    limit = _POWERS_CONDITION ** (1 / degree)
-    return degree > 1 and bool(((spread > 0) & (np.abs(mean) > limit * spread)).any())
-
-
-def noise_share(rounding: Floats) -> Floats:
-    """What a column may add to a combination that is null but for rounding."""
-    return (_ROUNDINGS * rounding) ** 2
-
-
-def noise_share_in_polynomial(rounding: Floats) -> Floats:
-    """The same for the features of a polynomial.
-
-    The powers of a lone feature are independent if it has enough distinct values, however coarse
-    its type: float32 timestamps keep their curve.
-    """
-    return noise_share(rounding if len(rounding) > 1 else np.minimum(rounding, EPS))
+_EPS32 = float(np.finfo(np.float32).eps)
+# Standardised float32 temperatures keep the error of their raw values, up to 150 roundings.
+_GENEROUS_ROUNDINGS = 256
+# A feature is *faint* if its spread is under this limit, both in itself and beside the largest
+# feature. The first condition protects an ordinary feature beside nanosecond timestamps. The limit
+# must cover sin(2 * pi * k * t) for a year t, which is off by 1e-11.
+_FAINT = 1e-10
+# Rounding a large feature leaves larger noise. So a spread of up to LARGEST_NOISE is faint too, if
+# it lies between these multiples of the largest feature.
+LARGEST_NOISE, NOISE_OF_LARGEST = 1e-7, (EPS / 20, 50 * EPS)
+# Even a product of three rounding errors is larger than this, so such a feature has tiny units.
+SMALLEST_NOISE = 1e-50
+# A faint column is a constant if its spread is under this part of its own size, and else all zeros.
+NEAR_CONSTANT = 1e-4
+# A dependence may spread its allowance over many columns, so a column is suspect at 1/64 of it.
+_COLUMNS_IN_A_DEPENDENCE = 64
 
 
 class Allowance(NamedTuple):
-    """Sums of squares that rounding could explain, with one figure for each column.
-
-    ``allowance_of`` in _kernels/lanes/rank.pxi is the same rule for the kernels.
-    """
+    """Sums of squares that rounding could explain, with one figure for each column."""
 
     alone: Floats  # a column with no more centred squares than this is a constant
     combined: Floats  # what the column may leave in a combination of columns that is null
@@ -68,15 +79,111 @@ def allowance(
 
 def is_constant(spread: Floats, mean: Floats, rounding: Floats, *, penalised: bool) -> Flags:
     """The test of ``Allowance.alone``, on standard deviations whose squares might overflow."""
-    return spread <= np.sqrt(constant_share(rounding, penalised)) * np.abs(mean)
+    return spread <= np.sqrt(constant_share(rounding, penalised)) * np.hypot(mean, spread)
+
+
+def noise_share(rounding: Floats) -> Floats:
+    """The share of a column's uncentred squares that the rounding of its values could explain."""
+    return (_ROUNDINGS * rounding) ** 2
+
+
+def noise_share_in_polynomial(rounding: Floats) -> Floats:
+    """``noise_share`` for the features of a polynomial.
+
+    The powers of a lone feature are independent if the feature has enough distinct values, however
+    coarse its type. So float32 timestamps keep their curve.
+    """
+    return noise_share(rounding if len(rounding) > 1 else np.minimum(rounding, EPS))
+
+
+def constant_share(rounding: Floats, penalised: bool = False) -> Floats:
+    """The share of a column's uncentred squares up to which its centred squares count as none.
+
+    A penalised problem has one answer whatever the type of a column. There the rule only keeps
+    ``scale`` from blowing up the last bits of a constant, or a column that was found to be noise.
+    """
+    share: Floats = np.where(rounding >= EPS, _COMPUTED, _TRACE) ** 2
+    if penalised:
+        rounding = np.where(np.isin(rounding, _ROUNDING_OF_NOISE), rounding, 0.0)
+    return np.maximum(share, noise_share(rounding))
+
+
+class Suspicion(IntEnum):
+    """Why a feature might be rounding noise. ``Estimates.noise`` holds these codes."""
+
+    NONE = 0
+    NEAR_ZERO = 1  # its values are faint: tiny, both in themselves and beside the other features
+    NEAR_CONSTANT = 2  # its deviations from its mean are faint
+    NEAR_DEPENDENT = 3  # its type is narrow, and the other features explain nearly all of it
+
+
+# The roundings under which the rank rule takes a faint column for all zeros, and for a constant.
+_ROUNDING_OF_NOISE = np.array([2, 2 * NEAR_CONSTANT]) / _ROUNDINGS
+
+
+class SuspectLimits(NamedTuple):
+    """The limits within which each feature is suspect. A limit of 0 exempts the feature."""
+
+    beside_largest: Floats  # of its standard deviation, over the size of the largest feature
+    spread: Floats  # of its standard deviation itself
+    tolerance: Floats  # of the reciprocal of its variance inflation factor
+
+
+def suspect_limits(rounding: Floats) -> SuspectLimits:
+    """Integers and dates are exact, and so never suspect."""
+    is_float = (rounding >= EPS) & ~np.isin(rounding, _ROUNDING_OF_NOISE)
+    generous = _GENEROUS_ROUNDINGS * np.minimum(rounding, _EPS32) * is_float
+    # In float64, MAX_CONDITION is more generous already. The powers of a lone feature are exempt.
+    can_hide_dependence = (generous * MAX_CONDITION > 1) & (len(rounding) > 1)
+    return SuspectLimits(
+        np.maximum(generous, _FAINT) * is_float,
+        np.maximum(3 * generous, _FAINT),  # principal components are seldom of size 1
+        _COLUMNS_IN_A_DEPENDENCE * generous**2 * can_hide_dependence,
+    )
+
+
+def suspicion(
+    rounding: Floats, spread: Floats, mean: Floats, *, intercept: bool, inflation: Floats | float
+) -> AnyArray:
+    """The ``Suspicion`` of each feature, from arrays of shape (..., features).
+
+    ``spread`` and ``mean`` are in the caller's units. ``inflation`` holds the variance inflation
+    factors of an unpenalised fit, or is 0. A constant is not suspect, since the first part of the
+    rule has dealt with it.
+    """
+    limits, size = suspect_limits(rounding), np.hypot(mean, spread)
+    varies = ~is_constant(spread, mean, rounding, penalised=False) if intercept else size > 0
+    spread = spread if intercept else size
+    largest = size.max(axis=-1, keepdims=True, initial=0)
+    least, most = np.multiply.outer(NOISE_OF_LARGEST, largest)
+    is_faint = (spread < limits.spread) | (least < spread) & (spread < most.clip(max=LARGEST_NOISE))
+    is_faint &= varies & (SMALLEST_NOISE < spread) & (spread < limits.beside_largest * largest)
+    kind = np.where(spread < NEAR_CONSTANT * size, Suspicion.NEAR_CONSTANT, Suspicion.NEAR_ZERO)
+    otherwise = np.where(inflation * limits.tolerance > 1, Suspicion.NEAR_DEPENDENT, 0)
+    return np.where(is_faint, kind, otherwise).astype(np.int8)
+
+
+def rounding_without(suspects: AnyArray, rounding: Floats) -> Floats:
+    """A coarser rounding for each suspect feature, under which every solver drops the noise."""
+    generous = np.minimum(rounding, _EPS32) * _GENEROUS_ROUNDINGS / _ROUNDINGS
+    return np.choose(suspects, [rounding, *_ROUNDING_OF_NOISE, np.maximum(rounding, generous)])
+
+
+def has_ill_conditioned_powers(mean: Floats, spread: Floats, degree: int) -> bool:
+    """Whether features lie so far from zero that float64 could not predict from raw powers."""
+    limit = _POWERS_CONDITION ** (1 / degree)
+    return degree > 1 and bool(((spread > 0) & (np.abs(mean) > limit * spread)).any())
 
 
 def spans_constant(missed: float, noise: float, parts: float) -> bool:
-    """Whether terms that leave this share of a column of ones span it (find_constant in solve.pxi).
+    """Whether the terms span the constant, as ``find_constant`` in the kernels decides it.
 
-    ``noise`` is what their rounding explains, and ``parts`` the sum of the variances that cancel.
+    The arguments are shares of the squares of a column of ones. ``missed`` is what a regression on
+    the terms leaves of that column. ``noise`` is what the terms' rounding explains, and ``parts``
+    is the sum of the variances that cancel.
     """
-    return bool(missed <= min(noise, 1e-8) + 1e-12 * min(parts, 1) + DEPENDENT_SHARE)
+    allowed = min(noise, SPAN_CAP) + SPAN_CANCELLATION * min(parts, 1) + DEPENDENT_SHARE
+    return bool(missed <= allowed)
 
 
 def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None = None) -> Floats:
@@ -113,13 +220,3 @@ def scale_of(scale: str | None, sd: Floats, low: Floats, high: Floats) -> Floats
     if scale == "max":
         return np.maximum(-low, high)
     return np.where(sd > 0, high - low, 0.0) if scale == "range" else sd * (scale == "standard")
-
-
-def constant_share(rounding: Floats, penalised: bool = False) -> Floats:
-    """The centred sum of squares up to which a column counts as constant.
-
-    A penalised problem has one answer whatever the type, so there this only keeps ``scale`` from
-    blowing up the last bits of a constant.
-    """
-    share: Floats = np.where(rounding >= EPS, _COMPUTED, _TRACE) ** 2
-    return share if penalised else np.maximum(share, noise_share(rounding))

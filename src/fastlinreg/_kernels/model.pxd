@@ -22,6 +22,11 @@ cdef enum:
     HAC  # clustered too: see bartlett.pxi
     LEAVE_ONE_OUT
 
+cdef enum:  # as `Suspicion` in _core/rank.py
+    NEAR_ZERO = 1
+    NEAR_CONSTANT = 2
+    NEAR_DEPENDENT = 3
+
 ctypedef struct Product:
     int32_t earlier
     int32_t feature
@@ -49,9 +54,17 @@ ctypedef struct ModelView:
     const double* noise_share_in_polynomial
     const double* constant_share
     const double* penalised_constant_share
-    double null_floor, null_margin
-    double least_share  # of a centred sum of squares, that is not a dependence
+    # For each feature, its `SuspectLimits`; the first two are squared:
+    const double* faint_share
+    const double* faint_variance
+    const double* suspect_tolerance
+    # The constants of _core/rank.py that have these names; a share is the square of its constant:
+    double null_floor, null_margin, span_cap, span_cancellation
+    double dependent_share, near_constant_share
+    double smallest_noise_variance, largest_noise_variance, least_noise_share, most_noise_share
     double far_share  # of an uncentred one, under which the centred one is far from zero
+    # The constants of _core/perfect_fits.py:
+    double rss_error, resolved_share, perfect_share, perfect_integer_variance
     double min_rows
     bint constrained  # there is a lasso or a constraint, and the next four are set
     const double* lower
@@ -76,6 +89,7 @@ ctypedef struct OutputView:
     int8_t* status
     uint8_t* aliased
     uint8_t* negligible
+    int8_t* noise
     uint8_t* spans_constant  # this and the rest may be NULL
     double* df_resid
     double* effective_rows

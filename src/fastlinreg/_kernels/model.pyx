@@ -5,7 +5,7 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBu
 
 import numpy as np
 
-from fastlinreg._core import rank
+from fastlinreg._core import perfect_fits, rank
 
 SCALES = {None: UNSCALED, "standard": SCALE_STANDARD, "range": SCALE_RANGE, "max": SCALE_MAX}
 ERRORS = {
@@ -76,7 +76,19 @@ cdef class Model:
             rank.constant_share(rounding, True), n + 1, 8, held
         )
         view.null_floor, view.null_margin = rank.NULL_FLOOR, rank.NULL_MARGIN
-        view.least_share = rank.MAX_CONDITION ** -2
+        view.span_cap, view.span_cancellation = rank.SPAN_CAP, rank.SPAN_CANCELLATION
+        view.dependent_share = rank.DEPENDENT_SHARE
+        view.near_constant_share = rank.NEAR_CONSTANT ** 2
+        view.smallest_noise_variance = rank.SMALLEST_NOISE ** 2
+        view.largest_noise_variance = rank.LARGEST_NOISE ** 2
+        view.least_noise_share, view.most_noise_share = np.square(rank.NOISE_OF_LARGEST)
+        limits = rank.suspect_limits(rounding[:n])
+        view.faint_share = <double*>contents(limits.beside_largest ** 2, n, 8, held)
+        view.faint_variance = <double*>contents(limits.spread ** 2, n, 8, held)
+        view.suspect_tolerance = <double*>contents(limits.tolerance, n, 8, held)
+        view.rss_error, view.resolved_share = perfect_fits.RSS_ERROR, perfect_fits.RESOLVED_SHARE
+        view.perfect_share = perfect_fits.PERFECT_SHARE
+        view.perfect_integer_variance = perfect_fits.PERFECT_INTEGER_VARIANCE
         view.far_share = rank.FAR_FROM_ZERO ** -2
         view.products = <Product*>contents(
             terms.products, 2 * (view.n_terms - view.n_features), 4, held
@@ -114,6 +126,7 @@ cdef class Output:
         view.root = <double*>contents(estimates.root, entries * k * slots, 8, held)
         view.null_test = <double*>contents(estimates.null_test, entries * 2 * slots, 8, held)
         view.negligible = <uint8_t*>contents(estimates.negligible, entries * k, 1, held)
+        view.noise = <int8_t*>contents(estimates.noise, entries * view.n_features, 1, held)
         view.spans_constant = <uint8_t*>contents(estimates.spans_constant, entries, 1, held)
         view.df_resid = <double*>contents(estimates.df_resid, entries, 8, held)
         view.effective_rows = <double*>contents(estimates.effective_rows, entries, 8, held)

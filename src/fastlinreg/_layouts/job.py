@@ -134,7 +134,8 @@ class Job:
     def rounding(self) -> float | Floats:
         """Of the features; one for all, where that is quicker."""
         X = self.data.X
-        return rounding_of(X.values.dtype) if isinstance(X, Array) else X.rounding
+        is_uniform = isinstance(X, Array) and not X.has_declared_rounding
+        return rounding_of(X.values.dtype) if is_uniform else X.rounding  # type: ignore[union-attr]
 
     def with_spec(self, spec: Spec, tile: int | None = None) -> "Job":
         """The same rows and terms, solved another way."""

@@ -1,7 +1,7 @@
 """What every layout offers to the solvers."""
 
 import math
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from .._core.typing import Floats, Ints
 from .._spec import Spec
@@ -37,6 +37,15 @@ class Layout:
     def rows_per_problem(self) -> float:
         """How many rows ``summarize`` reads for each, on average."""
         return 0.0
+
+    @property
+    def rounding(self) -> Floats:
+        """The relative rounding of each feature, for the rank rule."""
+        raise NotImplementedError
+
+    def with_rounding(self, rounding: Floats) -> Self:
+        """The same problems, with features that carry this rounding."""
+        raise NotImplementedError
 
     def summarize(self, spec: Spec, entries: slice) -> tuple[slice | Ints, Summaries]:
         """One summary for each of some entries, and which those are.

@@ -1,6 +1,9 @@
 """The layouts that keep their rows, and so serve every solver: stacks and groups."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -44,6 +47,15 @@ class RowLayout(Layout):
         if data.weights is not None and data.weights.n_columns > 1:
             self.traits |= {"weights for each target"}
         self.is_lone = self.traits is _STACK and not self.batch_shape
+
+    @property
+    def rounding(self) -> Floats:
+        return self.data.X.rounding
+
+    def with_rounding(self, rounding: Floats) -> Self:
+        coarser = copy.copy(self)
+        coarser.data, coarser._job = replace(self.data, X=self.data.X.with_rounding(rounding)), None
+        return coarser
 
     def job(self, spec: Spec) -> Job:
         """The rows and the spec as the kernels take them."""

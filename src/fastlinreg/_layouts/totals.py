@@ -7,7 +7,7 @@ run twice.
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -47,6 +47,14 @@ class PieceLayout(Layout):
     ) -> None:
         self.summaries, self.batch_shape, self.target_shape = summaries, batch_shape, target_shape
         self.n_features = summaries.terms.n_features
+
+    @property
+    def rounding(self) -> Floats:
+        return self.summaries.rounding
+
+    def with_rounding(self, rounding: Floats) -> Self:
+        summaries = replace(self.summaries, rounding=rounding)
+        return type(self)(summaries, self.batch_shape, self.target_shape)
 
     def log_weights(self, spec: Spec, n_obs: Ints) -> Floats | None:
         return None if self.summed_log_weights is None else self.summed_log_weights.flatten()

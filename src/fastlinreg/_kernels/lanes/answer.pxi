@@ -36,6 +36,7 @@ ctypedef struct Answer:
     const OutputView* output
     bint extras  # the output keeps more than parameters, errors and statistics
     bint squares  # the cells of the residual norm and the errors are left squared; float64 only
+    mask unmeasured  # the lanes whose RSS comes from the summary, and not from the rows
     Py_ssize_t n_cells  # for each target
     Py_ssize_t at_negligible, at_local, at_origin, at_null_test, at_root
     vec* cells
@@ -56,13 +57,14 @@ cdef int make_answer(
         )
         or model.errors == HAC and not (output.lags and output.n_cells)
         or (output.effective_rows != NULL) != (output.rss_divisor != NULL)
-        or not output.negligible or not (model.intercept or output.spans_constant)
+        or not (output.negligible and output.noise)
+        or not (model.intercept or output.spans_constant)
         or model.decays and not (output.df_resid and output.effective_rows and output.rss_divisor)
     ):
         raise ValueError("the output was made for another model")
     answer.output = output
     answer.extras = output.local != NULL or output.score != NULL
-    answer.squares = False
+    answer.squares, answer.unmeasured = False, no_lanes()
     answer.at_negligible = CELL_PARAMS + 2 * k
     answer.at_local = answer.at_negligible + k
     answer.at_origin = answer.at_local + slots
@@ -286,15 +288,18 @@ cdef inline void fill_target(
         for j in range(k):
             finite &= is_finite(out[j]) | ~solved
         solved &= finite
+    cdef mask unresolved = no_lanes()
     if DOUBLE_DOUBLE and sums:
         rss = masked(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
+    if DOUBLE_DOUBLE:
+        unresolved = is_unresolved(solver, target) & answer.unmeasured
     if solver.constrained:  # a constraint may fit worse than the mean does
         rss, tss = larger(rss, splat(0)), blend(less(splat(0), tss), tss, nan)
     else:
         rss = masked(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
 
     cells[CELL_RESID_NORM] = blend(
-        solved,
+        solved & ~unresolved,
         (square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE
          else root_for(answer, rss)),
         nan,
@@ -303,7 +308,7 @@ cdef inline void fill_target(
         cells[CELL_SPANS_CONSTANT] = masked(solved & solver.spans_constant, splat(1))
         tss = blend(
             solver.spans_constant,
-            blend(is_constant(s, column, 1e-56), nan, centred_squares(s, column)), tss,
+            blend(is_constant(s, column, EXACTLY_CONSTANT), nan, centred_squares(s, column)), tss,
         )
     cells[CELL_UNEXPLAINED] = blend(solved, rss / tss, nan)
     cells[CELL_INFLATION] = blend(
@@ -355,7 +360,8 @@ cdef inline void fill_target(
             factor = n_rows / freedom if model.errors == HC1 else splat(1)
             factor = masked(less(splat(0), rss), factor)
     factor = blend(
-        solved & ~solver.penalised & less(splat(0), freedom) & less(solver.rank, s.count[0]),
+        solved & ~unresolved & ~solver.penalised & less(splat(0), freedom)
+        & less(solver.rank, s.count[0]),
         factor, nan,
     )
     for j in range(first, slots):
@@ -472,6 +478,21 @@ cdef inline void write_figures(
             output.status[entry] = <int8_t>lanes_of(cells + CELL_STATUS)[lane]
 
 
+cdef void write_suspects(
+    const OutputView* output, const Solver* solver, const Py_ssize_t* entries
+) noexcept nogil:
+    """Mark the features that might be rounding noise. Most pages of the output stay untouched."""
+    cdef vec largest = largest_squares(solver), codes
+    cdef Py_ssize_t j, n = output.n_features
+    cdef int lane, bits
+    for j in range(n):
+        codes = suspicion(solver, j, largest)
+        bits = lane_bits(less(splat(0), codes) & solver.enough & solver.finite)
+        for lane in range(LANES if bits else 0):
+            if entries[lane] >= 0 and (bits >> lane) & 1:
+                output.noise[entries[lane] * n + j] = <int8_t>lanes_of(&codes)[lane]
+
+
 cdef void write_target(
     const Answer* answer, const Solver* solver, Py_ssize_t target, const Py_ssize_t* entries
 ) noexcept nogil:
@@ -493,6 +514,7 @@ cdef void write_target(
                     ) & 1
     if DOUBLE_DOUBLE:
         raise_flags(output.negligible, entries, cells + answer.at_negligible, k)
+        write_suspects(&output, solver, entries)
     for lane in range(LANES if output.spans_constant else 0):
         if entries[lane] >= 0:
             output.spans_constant[entries[lane]] = lanes_of(cells + CELL_SPANS_CONSTANT)[lane] != 0

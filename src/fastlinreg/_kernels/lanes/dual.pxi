@@ -75,7 +75,7 @@ cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept no
         elif model.rounding[min(j, n)] <= DD_ROUNDING:  # dates are rounded at any size
             safe &= less(total, squares * splat(1e6))
         if j < n:
-            own = fmadd(total, splat(model.constant_share[j]), squares * splat(model.least_share))
+            own = constant_allowance(model, j, total) + hidden_allowance(model, squares)
             safe &= less(own * splat(4), squares)
             largest[0], noise[0] = larger(d.spreads[j], largest[0]), larger(own, noise[0])
     return safe

@@ -113,6 +113,7 @@ cdef inline int finish(
         sum_from_recent(f, recent_summary)
     if second_pass:
         second_pass(layout, f)
+    f.answer.unmeasured = f.lacks_rss
     fill_answer(&f.answer, solver, &f.residuals if f.has_sums else NULL)
     return check_signals(&solver.timer, block_cost(model) * model.width / BLOCK_ROWS)
 

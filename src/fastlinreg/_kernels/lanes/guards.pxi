@@ -8,10 +8,9 @@ cdef extern from *:
     #define MIN_FLOAT64_RSS 3e-8
     /* Below this share RSS is lost even in double-double, and is measured on the rows. */
     #define MIN_DD_RSS 1e-22
-    #define DD_ROUNDING 0x1p-106
     #define FLOAT64_NOISE 0x1p-100 /* the rank rule's noise_share for float64 */
     """
-    const double MAX_INFLATION, MIN_FLOAT64_RSS, MIN_DD_RSS, DD_ROUNDING, FLOAT64_NOISE
+    const double MAX_INFLATION, MIN_FLOAT64_RSS, MIN_DD_RSS, FLOAT64_NOISE
 
 
 cdef inline mask within(vec value, double least, double most) noexcept nogil:
@@ -28,7 +27,9 @@ cdef inline vec rounding_of_fit(const Solver* solver, Py_ssize_t target) noexcep
     cdef const Summary* s = &solver.summary
     cdef const num* coef = solver.local + target * solver.n_slots + 1
     cdef double share = model.noise_share[model.n_features]
-    cdef vec total = total_squares(s, model.n_terms + target) * splat(share), part
+    cdef double rounding = model.rounding[model.n_features]
+    # The offset of y is added once. Only the sum of the terms goes through several roundings.
+    cdef vec total = total_squares(s, model.n_terms + target) * splat(rounding * rounding), part
     cdef Py_ssize_t j
     total = fmadd(solver.size[target], splat(max(share, FLOAT64_NOISE)), total)
     for j in range(model.n_features):
@@ -91,6 +92,9 @@ cdef inline mask is_accurate_after(const Solver* solver, vec cancellation) noexc
                 solver.spread[j] * splat(1e8),
             )
     safe &= less(near_null, splat(0.01))
+    cdef vec largest = largest_squares(solver)
+    for j in range(n):
+        safe &= ~may_be_faint(solver, j, largest)
     return safe | (less(s.count[0], splat(model.min_rows)) & is_finite(total))
 
 
@@ -118,8 +122,30 @@ cdef inline mask needs_residuals(const Solver* solver) noexcept nogil:
     return lost & solver.enough & solver.finite & ~interpolates(solver)
 
 
+cdef inline mask is_perfect(const Solver* solver, Py_ssize_t target) noexcept nogil:
+    """The lanes whose summary proves that the residuals are no more than the last bits of y."""
+    cdef const ModelView* model = solver.model
+    cdef Py_ssize_t column = model.n_terms + target
+    cdef vec most = larger(solver.rss[target], solver.size[target] * splat(model.rss_error))
+    cdef mask perfect = at_most(most, solver.spread[column] * splat(model.perfect_share))
+    if model.rounding[model.n_features] == 0:  # the last bit of an integer is 1, however large
+        perfect &= at_most(
+            in_callers_squares(solver, column, most),
+            rounded(solver.summary.weight[0]) * splat(model.perfect_integer_variance),
+        )
+    return perfect
+
+
+cdef inline mask is_unresolved(const Solver* solver, Py_ssize_t target) noexcept nogil:
+    """The lanes whose residuals may be real, but whose summary cannot give six digits of sigma."""
+    return (
+        less(solver.rss[target], solver.size[target] * splat(solver.model.resolved_share))
+        & less(splat(0), solver.size[target]) & ~is_perfect(solver, target) & ~interpolates(solver)
+    )
+
+
 cdef inline mask has_real_residuals(const Solver* solver) noexcept nogil:
-    """The lanes whose residuals are more than the last bits of y."""
+    """The lanes where some target's residuals may be more than the last bits of y."""
     cdef mask real = no_lanes()
     cdef Py_ssize_t target
     cdef vec squares
@@ -127,4 +153,5 @@ cdef inline mask has_real_residuals(const Solver* solver) noexcept nogil:
         squares = total_squares(&solver.summary, solver.model.n_terms + target)
         squares = splat(16) * squares + splat(512) * solver.size[target]
         real |= less(squares * splat(DD_ROUNDING), solver.rss[target])
+        real |= is_unresolved(solver, target)
     return real

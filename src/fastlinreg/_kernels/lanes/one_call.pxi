@@ -129,6 +129,7 @@ cdef class Prepared:
                 f.solver.constrained.active.among_ties.timer.work = -INFINITY
         memset(output.negligible, 0, output.n_entries * output.n_params)
         memset(output.aliased, 0, output.n_entries * output.n_terms)
+        memset(output.noise, 0, output.n_entries * output.n_features)
         memset(needs, NOTHING, LANES)
         while first < self.units.spans.count:
             take_units(&self.units, &self.rows.view, first)
@@ -144,5 +145,8 @@ cdef class Prepared:
             first += LANES
         for at in range(output.n_entries):
             if output.status[at]:
+                return False
+        for at in range(output.n_entries * output.n_features):
+            if output.noise[at]:
                 return False
         return True

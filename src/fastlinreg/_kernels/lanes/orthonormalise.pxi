@@ -23,7 +23,8 @@ def orthonormalise(
     cdef Py_ssize_t j, k, row, count, done = 0, slots = view.n_terms + 1
     cdef const num* column
     cdef const num* local
-    cdef vec unit, lift
+    cdef vec unit, lift, largest
+    cdef bint has_suspects = False
     cdef mask far
     cdef num* spare = <num*>arena.take(slots * sizeof(num))
     cdef int lane
@@ -65,6 +66,7 @@ def orthonormalise(
             done += count
             check_signals(&timer, block_cost(view))
         far = is_far_from_zero(&solver)
+        largest = largest_squares(&solver)
         for k in range(slots):
             shorten(&solver, solver.local_basis + k * slots, solver.raw_basis + k * slots)
             local = over_given_terms(&solver, solver.local_basis + k * slots, far, spare)
@@ -80,11 +82,16 @@ def orthonormalise(
                 maps[2, j, k] = first_lane(rounded(solver.raw_basis[k * slots + j]) * unit)
             aliased[k] = lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
+            has_suspects |= first_lane(suspicion(&solver, j, largest)) != 0
             origin[j] = first_lane(
                 masked(has_origins(&solver), summary.origin[j]) / solver.scale[j]
             )
     # A singular polynomial is made the smallest for each target apart: see shorten_solution.
-    if not lane_bits(solver.finite & solver.enough) & 1 or (view.polynomial and solver.n_nulls):
+    # Whether a suspect feature is noise depends on the target too.
+    if (
+        not lane_bits(solver.finite & solver.enough) & 1 or (view.polynomial and solver.n_nulls)
+        or has_suspects
+    ):
         return None
     return (
         int(first_lane(summary.count[0])), int(first_lane(solver.rank)),

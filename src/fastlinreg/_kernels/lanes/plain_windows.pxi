@@ -283,7 +283,6 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
     for at in range(LANES):
         lanes_of(&lengths)[at] = lanes.length[at]
     answer.cells = plain.cells
-    cdef bint is_clear = may_be_clear(model, plain.depth)
     while step < steps and lane_bits(unsafe) & all_used != all_used:
         if step % BLOCK_ROWS == 0:
             pack(block, lanes, step, min(steps - step, BLOCK_ROWS))
@@ -291,14 +290,10 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
         count = min(steps - step, BATCH)
         with_up_to_8(<int>model.n_terms, summarize_steps, plain, model, block, step, count)
         left = lengths - splat(step)
-        is_clear = is_clear and answer_lines(
-            &answer, model, plain.summaries, plain.cancellation, count, left
-        )
-        if not is_clear:
-            answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
-            for at in range(count):
-                unsafe |= ~safe[at] & less(splat(0), left)
-                left -= splat(1)
+        answer_small(&answer, model, &rows, NULL, plain.cancellation, count, safe)
+        for at in range(count):
+            unsafe |= ~safe[at] & less(splat(0), left)
+            left -= splat(1)
         hand_out_batch(roller, units, step, count)
         step += count
     check_signals(timer, 8.0 * steps * block_cost(model) / BLOCK_ROWS)

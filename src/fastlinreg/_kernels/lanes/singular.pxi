@@ -126,6 +126,21 @@ cdef int find_null_space(Solver* solver) except -1 nogil:
     return 0
 
 
+cdef mask is_second_intercept(const Solver* solver, Py_ssize_t k, vec raw_constant) noexcept nogil:
+    """The lanes where dependent column k leaves the intercept determined, although it is constant.
+
+    A column of ones is taken for the caller's own intercept. Any other constant could have an
+    effect, which the data cannot tell from the intercept.
+    `raw_constant` is the first entry of the column's null vector: minus its scaled value.
+    """
+    cdef vec value = -raw_constant / solver.scale[k]
+    if is_product(solver.model, k):  # about an origin of 1, an even power has the other sign
+        value = absolute(value)
+    return at_most(solver.spread[k], splat(0)) & less(
+        absolute(value - splat(1)), splat(solver.model.span_cancellation)
+    )
+
+
 cdef mask write_null(
     Solver* solver, Null null, Py_ssize_t k, mask lanes, vec noise, bint name_columns
 ) noexcept nogil:
@@ -164,8 +179,8 @@ cdef mask write_null(
         matters = less(doubt[j], absolute(rounded(null.raw[j])))
         if j:
             null.raw[j] = masked_num(matters, null.raw[j])
-        else:  # a constant column gets 0 by convention, which leaves the intercept determined
-            matters &= less(splat(0), solver.spread[k])
+        else:
+            matters &= ~is_second_intercept(solver, k, rounded(null.raw[0]))
         if name_columns:
             solver.aliased[j] |= matters
     return lost
@@ -239,7 +254,7 @@ cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
     cdef Null null = null_at(solver, solver.n_nulls, False)
     cdef num* row = solver.pivot_row
     cdef vec floor = splat(0), noise, pivot = column.pivot, explained = column.explained
-    cdef mask spoilt, lanes = column.lanes
+    cdef mask spoilt, exact, lanes = column.lanes
     cdef Py_ssize_t j, k = column.index
     for j in range(solver.model.n_terms):
         row[j] = solver.table[triangle(k) + j] if j <= k else constant(0)
@@ -258,6 +273,16 @@ cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
             write_null(solver, null, k, lanes, masked(~spoilt, noise), False)
     if solver.null_mix:
         add_to_mix(solver, null.local, k)
+    # Among nearly dependent columns, the errors of an exactly null vector cancel each other.
+    # Clearing only some of them would spoil the residuals, so the local vector keeps them all.
+    exact = lanes & at_most(column.pivot, floor)
+    for j in range(solver.model.n_terms):
+        if solver.model.intercept:
+            null.local[0] = mul_add(
+                masked_num(exact, sub(null.local[j + 1], row[j])), solver.summary.mean[j],
+                null.local[0],
+            )
+        null.local[j + 1] = blend_num(exact, row[j], null.local[j + 1])
     add_to_echelon(solver)
 
 

@@ -151,62 +151,8 @@ cdef inline vec squares_about_origin(const Summary* s, Py_ssize_t column) noexce
     return fmadd(rounded(s.weight[0]) * mean, mean, centred_squares(s, column))
 
 
-cdef inline vec arithmetic_noise(const Summary* s) noexcept nogil:
-    """The share of a sum of squares that double-double may have got wrong."""
-    return splat(DD_ROUNDING) * (splat(1024) + splat(4) * s.depth[0])
-
-
 cdef inline bint has_changed_basis(const Solver* solver) noexcept nogil:
     return DOUBLE_DOUBLE and solver.changed_basis
-
-
-cdef inline mask is_constant(const Summary* s, Py_ssize_t column, double share) noexcept nogil:
-    return at_most(centred_squares(s, column), total_squares(s, column) * splat(share))
-
-
-cdef inline void measure_columns(Solver* solver) noexcept nogil:
-    """Find each given column's scale, origin and noise, by the rank rule of _core/rank.py."""
-    cdef const ModelView* model = solver.model
-    cdef const Summary* s = &solver.given
-    cdef const Product* product
-    cdef bint polynomial = DOUBLE_DOUBLE and model.polynomial
-    cdef Py_ssize_t j
-    cdef vec total, least
-    cdef double share
-    for j in range(model.width):
-        solver.origin[j] = (
-            s.origin[j] if model.intercept or (polynomial and j < model.n_terms) else splat(0)
-        )
-        if is_product(model, j):
-            product = product_of(model, j)
-            solver.scale[j] = solver.scale[product.earlier] * solver.scale[product.feature]
-            solver.noise[j] = solver.carried_noise[j] = (
-                solver.carried_noise[product.earlier] * squares_about_origin(s, product.feature)
-                + solver.carried_noise[product.feature] * squares_about_origin(s, product.earlier)
-            ) / rounded(s.weight[0])
-            continue
-        total = total_squares(s, j)
-        solver.scale[j] = (
-            blend(equal(total, splat(0)), splat(1), s.scale[j]) if DOUBLE_DOUBLE else splat(1)
-        )
-        if j >= model.n_features:
-            solver.noise[j] = total * splat(1e-56)
-            continue
-        least = total * splat(model.constant_share[j])
-        if not DOUBLE_DOUBLE:  # the guards refuse a column that comes near this
-            solver.noise[j] = least
-            continue
-        least = blend(
-            at_most(centred_squares(s, j), least), larger(least, squares_about_origin(s, j)),
-            splat(0),
-        )
-        share = model.noise_share_in_polynomial[j] if polynomial else model.noise_share[j]
-        least = larger(least, total * splat(share))
-        solver.noise[j] = larger(least, centred_squares(s, j) * splat(model.least_share))
-        if polynomial:  # dependent features have dependent products
-            solver.carried_noise[j] = solver.noise[j] if model.n_features > 1 else least
-    for j in range(model.n_terms):
-        solver.unit[j] = solver.scale[j]
 
 
 cdef inline void set_up_table(Solver* solver) noexcept nogil:
@@ -263,7 +209,9 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
         else:
             unit = splat(0)
         flat = no_lanes()
-        if model.scale in (SCALE_STANDARD, SCALE_RANGE):
+        if model.scale in (SCALE_STANDARD, SCALE_RANGE) or (
+            model.scale == SCALE_MAX and constant_share_of(model, j) > 1  # noise about zero
+        ):
             flat = is_constant(s, j, constant_share_of(model, j))
         if DOUBLE_DOUBLE and model.scale == SCALE_STANDARD and is_product(model, j):
             # A product of indicators may be all zeros, of which the move leaves rounding errors.
@@ -281,47 +229,6 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
             solver.penalty_root[j] = masked(
                 solver.penalised, smaller(square_root(ridge) * unit, splat(1e135))
             )
-
-
-cdef inline double constant_share_of(const ModelView* model, Py_ssize_t term) noexcept nogil:
-    """Under a penalty. A product goes by its last factor."""
-    if is_product(model, term):
-        term = product_of(model, term).feature
-    return model.penalised_constant_share[term]
-
-
-cdef void settle_noise(Solver* solver) noexcept nogil:
-    """Clear the columns that hold only noise, and add the arithmetic's own noise to the rest."""
-    cdef const ModelView* model = solver.model
-    cdef const Summary* s = &solver.summary
-    cdef Py_ssize_t i, j
-    cdef mask flat
-    cdef num* entry
-    cdef vec floor = arithmetic_noise(s), own
-    for j in range(model.width):
-        if j < model.n_terms:
-            own = floor * squares_about_origin(s, j)
-            if not model.intercept:
-                own = floor * solver.spread[j]
-            # The penalised answer is unique, whatever the rounding of the input.
-            solver.noise[j] = blend(
-                solver.penalised, larger(own, total_squares(s, j) * splat(1e-56)),
-                larger(solver.noise[j], own),
-            )
-        flat = at_most(solver.spread[j], solver.noise[j])
-        if j < model.n_terms and solver.any_penalty:
-            # A penalty past all range leaves nothing of the coefficient either.
-            flat |= less(splat(1e250), solver.penalty[j])
-            if not has_changed_basis(solver):
-                solver.penalty[j] = blend(flat & solver.penalised, splat(1), solver.penalty[j])
-            solver.noise[j] = blend(
-                solver.penalised, masked(~flat, floor * solver.spread[j]), solver.noise[j]
-            )
-        if lane_bits(flat):
-            solver.spread[j] = masked(~flat, solver.spread[j])
-            for i in range(model.width):
-                entry = entry_of(solver.table, i, j)
-                entry[0] = masked_num(~flat, entry[0])
 
 
 cdef inline void add_penalty(Solver* solver) noexcept nogil:
@@ -453,8 +360,9 @@ cdef void find_constant(Solver* solver) noexcept nogil:
     missed = fmadd(weight * missed, missed, rounded(quadratic_form(s.gram, coef, n)))
     solver.spans_constant = at_most(s.count[0], solver.rank) | at_most(
         missed,
-        smaller(noise, weight * splat(1e-8)) + smaller(parts, weight) * splat(1e-12)
-        + weight * splat(solver.model.least_share),
+        smaller(noise, weight * splat(solver.model.span_cap))
+        + smaller(parts, weight) * splat(solver.model.span_cancellation)
+        + hidden_allowance(solver.model, weight),
     )
     solver.undecided = solver.singular & ~solver.spans_constant
 

@@ -20,8 +20,9 @@ from ..._layouts.windows import WindowLayout, summarize_ranges
 from ..._spec import Spec
 from .spans import fit_spans, fit_with_ridge
 
-# Residuals under 1e-11 of y's spread are measured on a window's own rows. The cap keeps the work
-# for each row bounded; a longer window's sigma is right to about 1e-15 of that spread.
+# The residuals of a nearly perfect fit are measured on the rows, for all windows of a run at once.
+# Where that fails, each window is read by itself, and this cap keeps the work for each row bounded.
+# A longer window then has only its summary, which may leave sigma NaN (_core/perfect_fits.py).
 MAX_MEASURED_WINDOW = 4096
 # A column counts until its rows are 100 half-lives old (decay.pxi), and rows 60 half-lives older
 # still weigh nothing beside those. Where a column no longer counts, none of its rows may be read.
@@ -162,7 +163,7 @@ class _Windows:
         units = unit_numbers(spans.units)
         core_rows = (firsts - splits)[units // job.n_tiles]
         # The deviations from the core's fit serve all windows of a run at once.
-        by_core = (core_rows > 0) & (core_rows <= MAX_MEASURED_WINDOW)
+        by_core = core_rows > 0
         by_core &= not (job.spec.ridge or job.spec.is_constrained)
         tried = units[by_core]
         needs = self._roll(job, output, kernels, Spans(tried), nearly_perfect=True)
