@@ -1,5 +1,6 @@
 """The levels of absorbed keys as a graph, whose edges are the rows."""
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 
@@ -8,11 +9,18 @@ from fastlinreg._kernels.support cimport Arena, SignalTimer, check_signals
 import numpy as np
 
 include "absorb/checks.pxi"
+include "absorb/indicator_rank.pxi"
 
 
 cdef int require_codes(const int32_t[::1] codes, Py_ssize_t count, Py_ssize_t stop) except -1:
     require(codes.shape[0] == count)
     return require_below(codes, stop)
+
+
+cdef inline uint32_t next_random(uint64_t* state) noexcept nogil:
+    """Step Knuth's 64-bit linear congruential generator, and return its better half."""
+    state[0] = state[0] * 6364136223846793005ULL + 1442695040888963407ULL
+    return <uint32_t>(state[0] >> 32)
 
 
 def sorted_places(const int32_t[::1] codes, int32_t[::1] cursors):
@@ -37,16 +45,18 @@ def put(const int32_t[::1] values, int32_t shift, const int32_t[::1] places, int
             out[places[i]] = values[i] + shift
 
 
-def without_singletons(const int32_t[:, ::1] codes, Py_ssize_t n_levels):
-    """Flag the rows that stay when any row alone in a level is dropped, again and again.
+def peel_singletons(const int32_t[:, ::1] codes, Py_ssize_t n_levels):
+    """Drop any row that is alone in a level, again and again, until no such row is left.
 
-    `codes` is (keys, rows), and no two keys share a code.
+    `codes` is (keys, rows), and no two keys share a code. Returns the dropped rows in the order of
+    their removal, and for each the level in which it was alone, which is called its *pivot*.
     """
     cdef Py_ssize_t n_keys = codes.shape[0], m = codes.shape[1], key, row, level, waiting = 0
+    cdef Py_ssize_t count = 0
     for key in range(n_keys):
         require_codes(codes[key], m, n_levels)
-    flags = np.ones(m, np.bool_)
-    cdef uint8_t[::1] stays = flags.view(np.uint8)
+    found = np.empty((2, n_levels), np.int32)
+    cdef int32_t[::1] rows = found[0], pivots = found[1]
     # A level's count, and the XOR of its rows, which is the last row once the others are gone.
     cdef int32_t[:, ::1] tally = np.zeros((n_levels, 2), np.int32)
     cdef int32_t[::1] stack = np.empty(n_levels, np.int32)
@@ -66,7 +76,8 @@ def without_singletons(const int32_t[:, ::1] codes, Py_ssize_t n_levels):
             if tally[stack[waiting], 0] != 1:
                 continue
             row = tally[stack[waiting], 1]
-            stays[row] = False
+            rows[count], pivots[count] = row, stack[waiting]
+            count += 1
             for key in range(n_keys):
                 level = codes[key, row]
                 tally[level, 0] -= 1
@@ -75,7 +86,32 @@ def without_singletons(const int32_t[:, ::1] codes, Py_ssize_t n_levels):
                     stack[waiting] = level
                     waiting += 1
             check_signals(&timer, 100)
-    return flags
+    return found[0, :count], found[1, :count]
+
+
+def back_substitute(
+    const int32_t[:, ::1] codes, const int32_t[::1] pivots, const double[:, ::1] totals,
+    double[:, ::1] table,
+):
+    """Set `table` at each row's pivot, so that its sum over the row's levels is the row's total.
+
+    The rows are those of `peel_singletons`, and `codes` is (keys, rows). A row's other levels can
+    only be the pivots of later rows, so one backward pass solves all the equations.
+    """
+    cdef Py_ssize_t m = totals.shape[0], key, row, column
+    require(totals.shape[1] == table.shape[1])
+    require_codes(pivots, m, table.shape[0])
+    for key in range(codes.shape[0]):
+        require_codes(codes[key], m, table.shape[0])
+    cdef double rest
+    with nogil:
+        for row in range(m - 1, -1, -1):
+            for column in range(table.shape[1]):
+                rest = totals[row, column]
+                for key in range(codes.shape[0]):
+                    if codes[key, row] != pivots[row]:
+                        rest -= table[codes[key, row], column]
+                table[pivots[row], column] = rest
 
 
 cdef inline int32_t root_of(int32_t* parents, int32_t node) noexcept nogil:
@@ -215,9 +251,8 @@ def approximate_cholesky(
             for i in range(degree):
                 columns[size + i], entries[size + i] = near[i].end, near[i].weight / total
             for i in range(degree - 1):  # each joins a heavier one, drawn by weight
-                state = state * 6364136223846793005ULL + 1442695040888963407ULL
                 rest, low, high = total - sums[i], i + 1, degree - 1
-                drawn = sums[i] + rest * <uint32_t>(state >> 32) / 4294967296.0
+                drawn = sums[i] + rest * next_random(&state) / 2.0**32
                 while low < high:
                     middle = (low + high) // 2
                     low, high = (middle + 1, high) if sums[middle] < drawn else (low, middle)

@@ -30,7 +30,7 @@ def without_singletons(keys, kept):
         kept[np.flatnonzero(kept)[np.any(alone, axis=0)]] = False
 
 
-def assert_as_with_indicators(fit, X, y, keys, weights=None, counts_exactly=True):
+def assert_as_with_indicators(fit, X, y, keys, weights=None):
     n, kept = X.shape[1], ~np.isnan(y) & ~np.isnan(X).any(axis=1)
     kept = without_singletons(keys, kept if weights is None else kept & (weights > 0))
     assert fit.n_obs == kept.sum()
@@ -48,9 +48,8 @@ def assert_as_with_indicators(fit, X, y, keys, weights=None, counts_exactly=True
     assert_allclose(fit.rss, exact.rss, rtol=1e-7, atol=1e-18)
     if effects_only.rss:
         assert_allclose(fit.r2_within, 1 - exact.rss / effects_only.rss, atol=1e-8)
-    if counts_exactly:
-        assert fit.rank == exact.rank
-        assert_allclose(fit.stderr, exact.stderr[1 : n + 1], rtol=1e-6, atol=1e-12)
+    assert fit.rank == exact.rank
+    assert_allclose(fit.stderr, exact.stderr[1 : n + 1], rtol=1e-6, atol=1e-12)
     fitted = fit.predict(X, absorb=keys, unknown="nan")
     # The effects are floats, so they carry the rounding of what they cancel.
     spread = 1e-7 * np.std(y[kept]) + 1e-13 + 1e-15 * np.ptp(X[kept], axis=0) @ np.abs(fit.coef)
@@ -119,7 +118,7 @@ def test_any_small_panel(kernel, data):
     y[rng.random(m) < 0.1] = np.nan
     weights = rng.integers(4, size=m) * 1.0 if data.draw(st.booleans()) else None
     fit = quietly(flr.fit, X, y, absorb=keys, weights=weights, missing="drop")
-    assert_as_with_indicators(fit, X, y, keys, weights, counts_exactly=len(keys) < 3)
+    assert_as_with_indicators(fit, X, y, keys, weights)
 
 
 @pytest.mark.parametrize("panel", [one_key, unbalanced, chain])
@@ -330,8 +329,8 @@ def test_errors_are_those_with_indicators(kernel, kind, gaps):
         ),
     ]
     for fit, full in pairs:
-        if kind == "two-way" and "eigenvalues" in full.summary():
-            continue  # those of the indicators' covariance
+        if kind == "two-way" and full._estimates.clipped.any():
+            continue
         assert_allclose(fit.cov, full.cov[1:3, 1:3], rtol=1e-8)
         assert_allclose(fit.pvalue, full.pvalue[1:3], rtol=1e-6)
         assert_allclose(fit.test().fvalue, full.test(["x0", "x1"]).fvalue, rtol=1e-7)
@@ -424,8 +423,7 @@ def test_a_prediction_across_unconnected_sets_is_nan(kernel):
     X, y, (worker, firm) = problem(unconnected)
     fit = flr.fit(X, y, absorb=(worker, firm))
     found = fit.predict(X, absorb=(worker, firm[::-1]))
-    known = without_singletons((worker, firm), worker >= 0)
-    assert_array_equal(np.isnan(found), (worker % 3 != firm[::-1] // 5) | ~known[::-1])
+    assert_array_equal(np.isnan(found), worker % 3 != firm[::-1] // 5)
 
 
 def test_age_period_and_cohort_predict_only_rows_that_add_up(kernel):
@@ -596,7 +594,9 @@ def test_kernels_check_their_indexes(kernel):
         ),
         lambda: levels.put(codes, 0, codes, codes.copy()),
         lambda: levels.connected_sets(codes, codes, 2),
-        lambda: levels.without_singletons(codes[None], 2),
+        lambda: levels.peel_singletons(codes[None], 2),
+        lambda: levels.back_substitute(codes[None], codes, table, table),
+        lambda: levels.indicator_ranks(codes[None], np.array([0, 2]), 2),
         lambda: levels.cross_table(np.array([0, 3]), codes, None, 3),
         lambda: levels.approximate_cholesky(codes, codes, np.ones(2), 2),
     ):

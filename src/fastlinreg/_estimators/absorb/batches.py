@@ -18,6 +18,7 @@ from ..._data.source.selection import TargetFamily
 from ..._kernels.rows import Rows
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
+from .degrees_of_freedom import absorbed_ranks
 from .demean import Demeaned
 from .panel import Panel
 
@@ -58,7 +59,7 @@ class Batches:
             lambda at: Panel(*_rows_of(groups, cuts[at], family.usable), keys, spec.threads),
             lengths,
         )
-        self.singletons = [panel.singletons for panel in panels]
+        self.singletons = [panel.singletons.rows for panel in panels if panel.singletons]
         self.n_singletons = np.concatenate([[0], *(panel.n_singletons for panel in panels)])[1:]
         starts = np.cumsum([0, *(len(panel.rows) for panel in panels)]).tolist()
         sizes = np.concatenate([[0], *(np.diff(panel.borders) for panel in panels)])
@@ -89,9 +90,8 @@ class Batches:
             if weights is not None:
                 weights[places], found.weights = found.weights, None
             progress.report(1)
-            rank = panel.rank([])
-            in_errors = panel.rank(list(arranged[:, 0, places])) if clusters else rank
-            return Batch(cuts[at], places, found, rank, in_errors)
+            ranks = absorbed_ranks(panel, found.probe, list(arranged[:, 0, places]))
+            return Batch(cuts[at], places, found, *ranks)
 
         self.batches = [batch for batch in self._each(demean, lengths) if batch]
         self.has_gaps = m > starts[-1]

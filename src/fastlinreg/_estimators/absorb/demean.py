@@ -11,12 +11,13 @@ import numpy as np
 
 from ... import _parallel
 from ..._core import rank
-from ..._core.data import ALL, EPS, EXACT_INTEGERS, Data, Dense, remainder_in
+from ..._core.data import ALL, EPS, EXACT_INTEGERS, Data, remainder_in
 from ..._core.memory import zeros_on_lines
 from ..._core.typing import Flags, Floats, RowIndex
 from ..._kernels import build_of
 from ..._kernels.rows import Rows
 from . import conjugate
+from .fills import Fills, find_fills
 from .panel import Panel
 from .schur import Schur
 
@@ -24,6 +25,9 @@ _GOAL = 1e-12  # of a demeaned column's norm, and so under what the rank rule ca
 _MOST_ROUNDS = 8
 # A column that is this many times smaller than what was taken from it is read again.
 _MOST_CANCELLATION = 1e3
+# A column that the levels shrink by this factor may hold fill values, and is searched for them.
+_MIN_FILL_CANCELLATION = 1e6
+_MIN_INTEGER_SPREAD = 1e-7  # one step in one row of 2**31 leaves a spread of 2e-5
 _RANGE = 2.0**200  # beyond it and under its inverse, numbers are scaled before they are squared
 _BLOCK_ROWS = 2**16
 
@@ -58,19 +62,39 @@ class Demeaned:
         self.rounding = np.zeros(self.width)
         self.rounding[: data.n_features] = data.X.rounding
         self.rounding[data.n_features : self.n] = np.minimum(data.y.rounding[targets], EPS)
-        self.unit, self.explained = np.ones(self.shape), np.zeros(self.shape, np.bool_)
+        self.fills: dict[int, Fills] = {}
+        self._demean(source, report)
+        # Each target's root sum of squares about its mean, fills included, in the caller's units.
+        self.spread = np.sqrt(np.where(self.centred > self.flat, self.centred, np.nan)) / self.unit
+        has_cancelled = self.explained | (self.centred > _MIN_FILL_CANCELLATION**2 * self.squares)
+        for column in np.flatnonzero(has_cancelled[:, : self.n].any(axis=0)).tolist():
+            if fills := find_fills(panel, self._read_column(column, ALL)[0]):
+                self.fills[column] = fills
+        if self.fills:
+            self._demean(source, report)
+        self.fill_effects = {column: fills.effects for column, fills in self.fills.items()}
+        self._restore_units()
+        del self.system, self.gradient, self.fills
 
+    @property
+    def probe(self) -> Floats | None:
+        """A random null vector of the indicators, less a constant. Only for three keys or more."""
+        return self.effects[:, self.n] if self.values.shape[1] > self.n else None
+
+    def _demean(self, source: Rows, report: Callable[[float], None]) -> None:
+        panel, values = self.panel, self.values
+        self.unit, self.explained = np.ones(self.shape), np.zeros(self.shape, np.bool_)
         _parallel.run(
             lambda part: self.kernels.copy_rows(
-                source, panel.rows[part], targets, panel.places[part], values
+                source, panel.rows[part], self.targets, panel.places[part], values
             ),
             _parallel.slices(len(panel.rows), 16 * _BLOCK_ROWS // values.shape[1] + 1),
             panel.threads,
         )
+        for column, fills in self.fills.items():
+            values[:, column] = fills.stand_ins
         self._eliminate()
         self._converge(report)
-        self._restore_units()
-        del self.system, self.gradient
 
     def _read_weights(self) -> tuple[Floats | None, Floats]:
         given, panel = self.data.weights, self.panel
@@ -126,14 +150,33 @@ class Demeaned:
         self.kernels.add_dots(self.effects[first], None, totals, owners, rest)
         self.kernels.add_dots(self.effects[first], self.effects[first], totals, owners, between)
         self.centred = self.squares + (between - rest**2 / self.total_weight).clip(0)
+        # The first reading rounded long integers before their levels' means were taken out.
+        again &= (self.centred > _MOST_CANCELLATION**2 * self.squares).any(axis=0)
+        if again.any():
+            self._read_again(again)
         uncentred = self.centred + self.total_weight * self.origin**2
-        self.flat, self.noise, _ = rank.allowance(self.rounding, self.centred, uncentred)
+        self._set_allowances(uncentred)
         if self.weights is not None:  # the probe must vanish in the lightest rows too
             self.flat[:, self.n :] *= max(self.weights.min() / self.weights.max(), EPS)
         self.finite &= np.isfinite(self.squares)
         self.finite &= self.finite[:, : self.data.n_features].all(axis=1, keepdims=True)
         # The squared size of what has passed through the columns, whose rounding they carry.
         self.handled = self.squares.copy()
+
+    def _set_allowances(self, uncentred: Floats) -> None:
+        """Set the sums of squares that rounding could explain, alone and in a combination."""
+        self.flat, self.noise, _ = rank.allowance(self.rounding, self.centred, uncentred)
+        # The rank rule is for features of floats. What the levels leave of a target, of a date or
+        # of an integer is real, down to the resolution of our own arithmetic.
+        resolution = rank.allowance(np.zeros(1), np.zeros(1), uncentred).alone
+        is_exact = self.rounding < EPS
+        is_exact[self.data.n_features :] = True
+        is_exact[self.n :] = False
+        # Integers differ by whole steps, so their iteration may stop at a tiny share of a step.
+        steps = (self.rounding == 0) * self.total_weight * (_MIN_INTEGER_SPREAD * self.unit) ** 2
+        least = np.maximum(resolution, np.minimum(self.flat, steps))
+        self.flat, self.noise = (np.where(is_exact, least, own) for own in (self.flat, self.noise))
+        self.stored_noise = rank.noise_share(self.rounding) * uncentred
 
     def _subtract(self, step: Floats | None, origin: Floats | None = None) -> Floats:
         """One pass over the rows. It returns the largest sizes that it met."""
@@ -187,18 +230,14 @@ class Demeaned:
 
     def _read_again(self, columns: Flags) -> None:
         """Take the origin and the effects from the caller's own numbers, in double-double."""
-        panel, n_features = self.panel, self.data.n_features
+        panel = self.panel
         rows, owners = panel.sorted_rows, panel.for_places(np.arange(panel.n_problems))
 
         def read(task: tuple[int, slice]) -> None:
             column, part = task
-            operand: Dense = self.data.X if column < n_features else self.data.y  # type: ignore[assignment]
-            own = column if column < n_features else int(self.targets[column - n_features])
-            pick = (ALL, rows[part], slice(own, own + 1))
-            block, unit = operand.read(*pick), self.unit[owners[part], column]
+            unit = self.unit[owners[part], column]
             with np.errstate(all="ignore"):
-                rest = remainder_in(operand, block, *pick)
-                high, low = block.ravel() * unit, 0.0 if rest is None else rest.ravel() * unit
+                high, low = (half * unit for half in self._read_column(column, part))
                 effects = (self.effects[codes[part], column] for codes in panel.codes)
                 for taken in (self.origin[owners[part], column], *effects):
                     total = high - taken  # TwoSum
@@ -210,6 +249,19 @@ class Demeaned:
         tasks = [(column, part) for part in parts for column in np.flatnonzero(columns).tolist()]
         _parallel.run(read, tasks, panel.threads)
         self._subtract(None)
+
+    def _read_column(self, column: int, places: slice) -> tuple[Floats, Floats | float]:
+        """Return the caller's values at some places, and what float64 has rounded from them."""
+        n_features = self.data.n_features
+        operand = self.data.X if column < n_features else self.data.y
+        own = column if column < n_features else int(self.targets[column - n_features])
+        pick = (ALL, self.panel.sorted_rows[places], slice(own, own + 1))
+        block = operand.read(*pick)
+        remainder = remainder_in(operand, block, *pick)
+        low = 0.0 if remainder is None else remainder.ravel()
+        if fills := self.fills.get(column):
+            return fills.stand_ins[places], np.where(fills.places[places], 0, low)
+        return block.ravel(), low
 
     def _restore_units(self) -> None:
         for column in np.flatnonzero((self.unit != 1).any(axis=0)):

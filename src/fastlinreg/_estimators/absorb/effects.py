@@ -4,10 +4,15 @@ import numpy as np
 
 from ..._core import rank
 from ..._core.effects import EffectTable
+from ..._core.terms import terms_of
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
+from ..._kernels.levels import back_substitute
+from ..residuals import about, residuals
 from .demean import Demeaned
 from .panel import Panel
+
+_Figures = dict[str, Floats]  # the arrays of an ``EffectTable`` by name, as (cells, targets or 1)
 
 
 def effects_of(
@@ -26,22 +31,80 @@ def effects_of(
     fitted.local[:, 0] = np.where(fitted.n_obs > 0, 0, np.nan)
     slopes = fitted.local[:, 1:].reshape(*shape, n)
     values = demeaned.effects[:, n : demeaned.n] - _combined(demeaned, slopes)
-    values[np.isnan(fitted.resid_norm).reshape(shape)[panel.owners]] = np.nan
     _set_references(panel, values)
-    drifts, probes = None, _probes(demeaned)
+    # Fills come last, since a huge reference level would take the digits of all the others.
+    values -= _of_fills(demeaned, slopes)
+    for column in demeaned.fill_effects.keys() - range(n):
+        values[:, column - n] += demeaned.fill_effects[column]
+    figures = {"values": values}
+    if (probes := _probes(demeaned)) is not None:
+        figures["probes"] = probes[:, None]
     if fitted.absorbed_test is not None:
         _write_null_tests(demeaned, fitted)
-        drifts = _combined(demeaned, fitted.absorbed_test[:, 0, 1:].reshape(*shape, n))
-    return [
-        EffectTable(
-            count,
-            (entries[panel.owners[nodes]] * count + panel.levels[nodes, None]).T.ravel(),
-            values[nodes].T.ravel(),
-            None if probes is None else np.tile(probes[nodes], shape[1]),
-            None if drifts is None else drifts[nodes].T.ravel(),
-        )
+        mix = fitted.absorbed_test[:, 0, 1:].reshape(*shape, n)
+        figures["drifts"] = _combined(demeaned, mix) + _of_fills(demeaned, mix)
+    cells = [
+        panel.owners[nodes] * np.int64(count) + panel.levels[nodes]
         for nodes, count in zip(panel.nodes, n_levels, strict=True)
     ]
+    by_key = [{name: own[nodes] for name, own in figures.items()} for nodes in panel.nodes]
+    if panel.singletons:
+        by_key = _with_singletons(demeaned, fitted, cells, by_key, n_levels[0])
+        cells = panel.singletons.cells
+    tables, is_solved = [], ~np.isnan(fitted.resid_norm).reshape(shape)
+    for own, found, count in zip(cells, by_key, n_levels, strict=True):
+        owners, levels = np.divmod(own, count)
+        is_known = is_solved[owners] & np.isfinite(found["values"])
+        found["values"] = np.where(is_known, found["values"], np.nan)
+        flat = {name: np.broadcast_to(one, is_known.shape).T.ravel() for name, one in found.items()}
+        numbers = entries[owners] * count + levels[:, None]
+        tables.append(EffectTable(count, numbers.T.ravel(), **flat))
+    return tables
+
+
+def _with_singletons(
+    demeaned: Demeaned, fitted: Estimates, cells: list[Ints], by_key: list[_Figures], n_levels: int
+) -> list[_Figures]:
+    """Extend each key's figures to the levels that only dropped rows have.
+
+    A fit with a column for every level would pass through each singleton. So the level in which a
+    row was alone takes whatever makes that row's residual 0. If a row was alone in several levels,
+    the others get an effect of 0 and a random probe, since the data determine only their sum.
+    ``n_levels`` is that of the first key.
+    """
+    data, singletons, n_targets = demeaned.data, demeaned.panel.singletons, len(demeaned.targets)
+    assert singletons is not None
+    owners = singletons.cells[0][singletons.codes[0]] // n_levels
+    entries = owners[:, None] * n_targets + np.arange(n_targets)
+    terms, rows = terms_of(data.n_features, 1), singletons.rows
+    totals = {
+        "values": residuals(fitted, terms, data, rows, entries, demeaned.targets),
+        "probes": np.zeros((len(rows), 1)),
+    }
+    if fitted.absorbed_test is not None:
+        x = about(demeaned.origin[owners, : data.n_features], data.X, rows)[0]
+        totals["drifts"] = np.einsum("rj,rtj->rt", x, fitted.absorbed_test[entries, 0, 1:])
+    starts = np.cumsum([0, *map(len, singletons.cells)])
+    extended: list[_Figures] = [{} for _ in cells]
+    for name in by_key[0]:
+        table = np.zeros((starts[-1], totals[name].shape[1]))
+        if name == "probes":
+            np.random.default_rng(1).standard_normal(out=table)
+        for key, part in enumerate(np.split(table, starts[1:-1])):
+            part[singletons.cells[key].searchsorted(cells[key])] = by_key[key][name]
+            extended[key][name] = part
+        total = np.ascontiguousarray(totals[name])
+        back_substitute(singletons.codes, singletons.pivots, total, table)
+    return extended
+
+
+def _of_fills(demeaned: Demeaned, weights: Floats) -> Floats | float:
+    """As ``_combined``, for the effects that stand for fill values."""
+    return sum(
+        effects[:, None] * weights[demeaned.panel.owners, :, column]
+        for column, effects in demeaned.fill_effects.items()
+        if column < weights.shape[2]
+    )
 
 
 def _combined(demeaned: Demeaned, slopes: Floats) -> Floats:

@@ -27,6 +27,7 @@ from .support import SUPPORT
 _PROMISE = 1e-8  # for the slopes
 _MOST_COLUMN_ERROR = 1e-7  # which robust standard errors would share
 _MOST_REFITS = 64
+_MIN_T_IN_ROUNDING = 6  # which noise reaches once in 500 million fits
 
 
 def fit_absorbed(
@@ -192,10 +193,13 @@ def _complete(
 
     with np.errstate(all="ignore"):
         weight_unit = batches.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
-        rss = (out.resid_norm * of_targets("unit") * np.sqrt(weight_unit)) ** 2
-        tss = of_targets("centred")
-        out.unexplained_within = out.unexplained
-        out.unexplained = np.where(tss > of_targets("flat"), np.minimum(rss / tss, 1), np.nan)
+        share = (out.resid_norm / of_targets("spread") * np.sqrt(weight_unit)) ** 2
+        out.unexplained_within, out.unexplained = out.unexplained, np.minimum(share, 1)
+        # If the levels leave only the rounding of y, a slope needs clear evidence to be real.
+        assert out.negligible is not None
+        is_rounding = solved & (of_targets("squares") <= of_targets("stored_noise"))
+        is_unclear = ~(np.abs(out.params) > _MIN_T_IN_ROUNDING * out.stderr)
+        out.negligible |= is_rounding[:, None] & is_unclear
         inflation = np.where(np.isfinite(out.inflation), np.maximum(out.inflation, 1), 1)
         error = worst("iteration_error")
         bound = np.sqrt(inflation) * worst("rounding_error") + inflation * error**2

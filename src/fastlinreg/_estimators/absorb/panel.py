@@ -33,6 +33,18 @@ class _Cells(NamedTuple):
         return cls(numbers[occurs], counts[occurs], ranks)
 
 
+class Singletons(NamedTuple):
+    """The rows that were dropped for being alone in a level, in the order of their removal.
+
+    Their levels are numbered as the cells were before any row was dropped, key after key.
+    """
+
+    rows: RowIndex  # among the caller's
+    codes: RowIndex  # (keys, rows)
+    pivots: RowIndex  # the level in which each row was alone
+    cells: list[Ints]  # for each key: problem * n_levels + level, ascending
+
+
 class Panel:
     """A *place* numbers the rows in sorted order, which is by problem first.
 
@@ -47,10 +59,10 @@ class Panel:
         self.n_problems = len(sizes)
         self.threads = threads if len(rows) >= LEAST_THREADED else 1
         cells = _parallel.run(lambda key: self._cells(key, rows, sizes), keys, self.threads)
-        self.singletons = rows[:0]
+        self.singletons: Singletons | None = None
         if any((own.counts == 1).any() for own in cells):
-            stays = _without_singletons(cells)
-            self.singletons, rows = rows[~stays], rows[stays]
+            self.singletons, stays = _peel_singletons(cells, rows)
+            rows = rows[stays]
             cells = [_Cells.of(own.numbers, own.codes[stays]) for own in cells]
 
         counts = [len(own.numbers) for own in cells]
@@ -115,25 +127,6 @@ class Panel:
         owners = owners if among is None else owners[among[self.nodes[key]]]
         return np.diff(owners.searchsorted(np.arange(self.n_problems + 1, dtype=np.int32)))
 
-    def rank(self, clusters: list[RowIndex]) -> Ints:
-        """The levels less their redundancies. A key nested in one of these clusters counts as 1."""
-        keys = range(len(self.codes))
-        nested = np.zeros((len(keys), self.n_problems), np.bool_)
-        pairs = [(key, own) for key in keys for own in clusters]
-        crossing = _parallel.run(
-            lambda pair: levels.crossing(self.codes[pair[0]], pair[1], self.n_nodes),
-            pairs,
-            self.threads,
-        )
-        for (key, _), crosses in zip(pairs, crossing, strict=True):
-            nested[key] |= self.count(key, crosses) == 0
-        rank: Ints = 1 + np.where(nested, 0, [self.count(key) - 1 for key in keys]).sum(axis=0)
-        if len(keys) > 1:
-            is_root = self.sets[0] == np.arange(self.n_nodes)
-            n_sets = self.count(0, is_root) + self.count(1, is_root)
-            rank -= np.where(nested[0] | nested[1], 0, n_sets - 1)
-        return rank
-
     def forget_rows(self) -> None:
         """Free what has a value for each row. The effects need only the levels and their sets."""
         for name in ("codes", "reduced_codes", "rows", "places", "sorted_rows"):
@@ -144,9 +137,12 @@ class Panel:
         return np.repeat(values, np.diff(self.borders), axis=0)
 
 
-def _without_singletons(cells: list[_Cells]) -> Flags:
-    codes, start = np.empty((len(cells), len(cells[0].codes)), np.int32), 0
-    for own, out in zip(cells, codes, strict=True):
-        np.add(own.codes, start, out=out)
-        start += len(own.numbers)
-    return levels.without_singletons(codes, start)
+def _peel_singletons(cells: list[_Cells], rows: RowIndex) -> tuple[Singletons, Flags]:
+    """Return the singletons, and a flag for each row that stays."""
+    starts = np.cumsum([0, *(len(own.numbers) for own in cells)], dtype=np.int32)
+    codes = np.array([own.codes for own in cells]) + starts[:-1, None]
+    dropped, pivots = levels.peel_singletons(codes, starts[-1])
+    stays = np.ones(len(rows), np.bool_)
+    stays[dropped] = False
+    numbers = [own.numbers for own in cells]
+    return Singletons(rows[dropped], codes.take(dropped, axis=1), pivots, numbers), stays
