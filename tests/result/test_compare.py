@@ -5,6 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pandas as pd
+import numpy as np
 import pytest
 from checks import ordinary, quietly
 
@@ -181,3 +182,12 @@ def test_names_stay_text_in_latex(name, escaped):
 def test_bad_input_is_named(fits, options, error, message):
     with pytest.raises(error, match=message):
         flr.compare(fits, **options)
+
+
+def test_a_category_in_a_formula_counts_as_effects():
+    pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
+    data = pd.DataFrame({"year": np.arange(40) % 4, "x": rng.normal(size=40)})
+    data["y"] = rng.normal(size=40)
+    formulas = ["y ~ x | year", "y ~ x + C(year)", "y ~ x + year", "y ~ x:C(year)"]
+    lines = repr(flr.compare([flr.fit(text, data=data) for text in formulas])).splitlines()
+    assert ["year", "effects", "yes", "yes", "no", "no"] in [line.split() for line in lines]

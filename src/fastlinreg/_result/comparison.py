@@ -1,5 +1,6 @@
 """Single fits side by side: the regression table of a paper."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -156,7 +157,7 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         )
 
     def absorbs(name: str) -> _Row:
-        return row(f"{name} effects", lambda fit: "yes" if name in _absorbed(fit) else "no")
+        return row(f"{name} effects", lambda fit: "yes" if _has_effects(fit, name) else "no")
 
     rows = [
         *map(absorbs, dict.fromkeys(name for fit in fits for name in _absorbed(fit))),
@@ -177,6 +178,24 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
 
 def _absorbed(fit: Figures) -> list[str]:
     return list(map(name_of_key, fit._labels.absorbed))
+
+
+def _has_effects(fit: Figures, key: str) -> bool:
+    """Tell whether a fit absorbs this key, or has its levels as a category of its formula."""
+    found = [name.split(":") for name in _absorbed(fit)]
+    if (formula := fit._labels.formula) is not None:
+        for term in formula.features:
+            factors = [formula.factors[at] for at in term.factors]
+            if all(factor.levels is not None for factor in factors):
+                found.append([factor.text for factor in factors])
+    wanted = set(map(_category_name, key.split(":")))
+    return any(set(map(_category_name, names)) == wanted for names in found)
+
+
+def _category_name(text: str) -> str:
+    """Return "year" for "year", "C(year)" and "C(year, Sum)"."""
+    match = re.fullmatch(r"C\(\s*`?([^`,()]+?)`?\s*(,.*)?\)", text)
+    return match[1] if match else text
 
 
 def _is_uncentred(fit: Figures) -> bool:
