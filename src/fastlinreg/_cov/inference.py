@@ -85,11 +85,17 @@ def critical_t(level: float, df: AnyArray) -> Floats:
     return quantiles[which]
 
 
-def covariance(root: Floats, origin: Floats, stderr: Floats, terms: Terms) -> Floats:
-    """The covariance of the caller's parameters, from its root in the local basis."""
+def covariance(
+    root: Floats, origin: Floats, stderr: Floats, terms: Terms, negative_root: Floats | None = None
+) -> Floats:
+    """Return the covariance of the caller's parameters, from its roots in the local basis."""
+
+    def square(local: Floats) -> Floats:
+        own = terms.shift(local, origin[:, None, :])[:, :, terms.count + 1 - stderr.shape[1] :]
+        return own.transpose(0, 2, 1) @ own
+
     with np.errstate(all="ignore"):
-        root = terms.shift(root, origin[:, None, :])[:, :, terms.count + 1 - stderr.shape[1] :]
-        cov: Floats = root.transpose(0, 2, 1) @ root
+        cov = square(root) if negative_root is None else square(root) - square(negative_root)
     undefined = np.isnan(stderr)
     cov[undefined] = np.nan
     cov.transpose(0, 2, 1)[undefined] = np.nan

@@ -110,3 +110,17 @@ def _diagonalised(rows: Floats, signs: Floats, k: int) -> Floats:
         if settled:
             break
     return rows
+
+
+# V1, V2 and V12 each keep about ten digits, so a smaller share of V1 + V2 could be rounding.
+MIN_SHARE_LEFT = 1e-9
+
+
+def error_of_difference(positive: Floats, negative: Floats) -> Floats:
+    """Return sqrt(positive**2 - negative**2), or NaN unless the difference is clearly positive.
+
+    In a perfect fit both errors are 0, and so is the result.
+    """
+    with np.errstate(all="ignore"):
+        share = 1 - np.where(negative == 0, 0, negative / positive) ** 2
+        return positive * np.sqrt(np.where(share > MIN_SHARE_LEFT, share, np.nan))

@@ -239,3 +239,21 @@ cdef Py_ssize_t join_lists(Bartlett* b, const Lanes* lanes) noexcept nogil:
         )
         count += b.cursor[lane] - first
     return count
+
+
+cdef inline vec unless_rounding(
+    vec variance, vec unit_variance, vec sigma_squared, const vec* factor, Py_ssize_t slots
+) noexcept nogil:
+    """Return a sandwich variance, or NaN where it is 0 but for rounding.
+
+    `unit_variance * sigma_squared` is the classical variance of the same parameter. `factor` is
+    the Cholesky factor of the meat that the variance came from, or NULL if the variance was summed
+    from squares. _cov/rounding.py is the same rule for Python, and explains the two shares.
+    """
+    cdef double residual_share = 1e-20, meat_share = 1e-12
+    cdef vec size = sigma_squared
+    cdef Py_ssize_t j
+    for j in range(triangle(slots) if factor else 0):
+        size = fmadd(factor[j], factor[j], size)
+    size *= unit_variance * splat(meat_share if factor else residual_share)
+    return blend(less(variance, size) & less(splat(0), sigma_squared), splat(NAN), variance)
