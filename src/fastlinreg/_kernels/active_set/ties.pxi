@@ -19,9 +19,11 @@ cdef extern from *:
 
 
 cdef enum:
-    GENERIC_PROBES = 2
     MOST_PROJECTED = 256
     MOST_NULL_ENTRIES = 4096
+
+cdef enum:  # the kinds of probe, in their order
+    INWARDS, FORWARDS, BACKWARDS, NO_MORE_PROBES
 
 
 cdef Py_ssize_t clean_null_vectors(
@@ -50,13 +52,17 @@ cdef Py_ssize_t clean_null_vectors(
     return count
 
 
-cdef inline mask has_room(const ActiveSet* a, Py_ssize_t j, vec direction) noexcept nogil:
+cdef inline mask has_room(
+    const ActiveSet* a, Py_ssize_t j, vec direction, vec reference
+) noexcept nogil:
+    cdef vec least = reference * splat(LEAST_TIE) / a.moved_norm[j]
+    least = masked(less(splat(0), a.moved_norm[j]), least)
     return (
-        at_most(direction, splat(0)) | less(exceeds_by(a.coef[j], a.ceiling[j]), splat(0))
-    ) & (at_most(splat(0), direction) | less(splat(0), exceeds_by(a.coef[j], a.floor[j])))
+        at_most(direction, splat(0)) | less(exceeds_by(a.coef[j], a.ceiling[j]), -least)
+    ) & (at_most(splat(0), direction) | less(least, exceeds_by(a.coef[j], a.floor[j])))
 
 
-cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
+cdef void try_each_null_vector(ActiveSet* a, mask lanes, vec reference) noexcept nogil:
     """A tie that needs several of them at once goes unseen."""
     cdef const Factor* f = &a.factor
     cdef Py_ssize_t i, j, k
@@ -72,10 +78,11 @@ cdef void try_each_null_vector(ActiveSet* a, mask lanes) noexcept nogil:
             # A vector that fits both ways counts once, or its two signs would cancel.
             fits, taken = lanes & f.null[k] & ~fits, constant(0)
             for i in range(k + 1):
-                fits &= has_room(a, f.order[i], rounded(row[i]) * splat(side))
+                fits &= has_room(a, f.order[i], rounded(row[i]) * splat(side), reference)
                 taken = sub(taken, scaled(row[i], a.ratio[f.order[i]]))
             for j in range(a.n if a.has_total else 0):
-                fits &= ~is_eliminated(a, j) | has_room(a, j, rounded(taken) * splat(side))
+                if lane_bits(is_eliminated(a, j)):
+                    fits &= has_room(a, j, rounded(taken) * splat(side), reference)
             a.tied |= fits
             for i in range(k + 1 if lane_bits(fits) else 0):
                 j = f.order[i]
@@ -151,13 +158,12 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
     cdef vec* metric = b.unit  # powers of two near the columns' norms
     cdef vec* pulls = b.ridge
     cdef mask* moves = b.aliased
-    cdef Py_ssize_t probe
-    cdef vec pull, share, least, strongest = splat(0)
-    cdef mask low, high, moved, any_new
-    cdef int side
+    cdef vec pull, sign, share, least, strongest = splat(0)
+    cdef mask low, high, moved, any_new, unmoved
+    cdef int probe = INWARDS
     a.factor.n_inverted = 0  # the inverse was overwritten
-    if n > MOST_PROJECTED and n_entries > MOST_NULL_ENTRIES:
-        try_each_null_vector(a, lanes)
+    if LANES == 1 and n > MOST_PROJECTED and n_entries > MOST_NULL_ENTRIES:
+        try_each_null_vector(a, lanes, reference)
         if not lane_bits(lanes & ~a.tied):
             a.factor.count = 0
             return 0
@@ -174,12 +180,12 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         metric[j] = splat(1) / unit_scale(smaller(larger(metric[j], splat(1e-100)), splat(1e100)))
         pulls[j], moves[j] = metric[j] * metric[j] * splat(PULL), no_lanes()
     set_up_projection(a, listed, metric, pulls)
-    for probe in range(n + GENERIC_PROBES):
-        side = -1 if probe == 0 else 1
+    while probe != NO_MORE_PROBES:
+        sign = splat(-1 if probe == BACKWARDS else 1)
         for j in range(n):
             k = listed[j]
-            pull = splat(side * sin((k + 1.0) * (k + 1)))
-            if probe >= GENERIC_PROBES:  # pull inwards what still lies on an end of its piece
+            pull = sign * splat(sin((k + 1.0) * (k + 1)))
+            if probe == INWARDS:  # pull inwards what still lies on an end of its piece
                 pull = (absolute(pull) + splat(1)) * masked(
                     ~moves[j],
                     masked(equal(b.lower[j], splat(0)), splat(1))
@@ -187,7 +193,7 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
                 )
             b.cross[j] = widen(reference / metric[j] * pull)
         project(b, lanes, pulls)
-        any_new = no_lanes()
+        any_new = unmoved = no_lanes()
         for j in range(n):
             k, least = listed[j], reference / metric[j]
             # A constant column has no size of its own to measure a move by.
@@ -197,10 +203,13 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
             moved = lanes & less(least * splat(LEAST_TIE), absolute(rounded(b.coef[j])))
             any_new |= moved & ~moves[j]
             moves[j] |= moved
-            a.tie[k] = add(a.tie[k], masked_num(lanes, scaled(b.coef[j], splat(side))))
+            unmoved |= lanes & a.aliased[k] & ~moves[j]
+            a.tie[k] = add(a.tie[k], masked_num(lanes, scaled(b.coef[j], sign)))
             a.tied |= moves[j]
-        if probe >= GENERIC_PROBES and not lane_bits(any_new):
+        if not lane_bits(unmoved):
             break
+        if probe != INWARDS or not lane_bits(any_new):
+            probe += 1
     if lane_bits(a.tied):
         for j in range(n):
             share = smaller(a.unit[listed[j]] / (metric[j] * strongest), splat(2))
