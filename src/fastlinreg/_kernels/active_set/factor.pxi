@@ -1,73 +1,82 @@
-# Newton steps on the free coefficients. The factor is kept between steps, and made again only
-# from the first place in its list that has changed. Newcomers join at the end, so coefficients
-# that stay free gather at the front. With few coefficients (has_few), it is made again whole.
+# The Newton step on the free coefficients, through a factor G = L D L' of their Gram matrix.
+# problem.pxi defines ActiveSet and FreeFactor, and all.pxi describes the method.
+#
+# The factor is kept from step to step, and is recomputed only from the first place in its list that
+# has changed. New members join at the end, so the coefficients that stay free gather at the front
+# and are factored once. There is no pivoting, since the lanes share one order. A column that
+# depends on earlier members is marked *null*, and gets a reciprocal pivot of 0.
+
+cdef extern from *:
+    """
+    /* In float64, a pivot under this fraction of its column's squares has too few digits. */
+    #define LEAST_FLOAT64_PIVOT 1e-10
+    """
+    const double LEAST_FLOAT64_PIVOT
 
 cdef enum:
+    DOUBLE_DOUBLE_COST = 12  # of a product, in float64 products
     FACTOR_PANEL = 64  # columns that are finished together, while they are in the cache
 
 
 cdef inline num reduced_hessian(const ActiveSet* a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    """Under a total, where each coefficient moves the eliminated one too."""
+    """Return entry (i, j) of the Hessian under a total, where the eliminated coefficient moves too.
+    """
     cdef num entry = a.gram[i * a.n + j]
     cdef num across = sub(a.eliminated_column[i], scaled(a.eliminated_square, a.ratio[i]))
     return sub(sub(entry, scaled(a.eliminated_column[j], a.ratio[i])), scaled(across, a.ratio[j]))
 
 
 cdef inline int invert_rows(ActiveSet* a, Py_ssize_t stop) except -1 nogil:
-    """Bring the inverse up to date, a strip of columns at a time, which stays in the cache."""
-    cdef Factor* f = &a.factor
+    """Compute the rows of L's inverse up to `stop`, in strips of columns that stay in the cache."""
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t j, k, n = a.n, first = f.n_inverted, left = 0
     for k in range(first, stop):
-        for j in range(min(k + ABREAST_SUMS, n)):  # later rows read a few of the zeros
+        for j in range(min(k + STRIP_SUMS, n)):  # later rows read a few of the zeros
             f.inverse[k * n + j] = constant(0)
         f.inverse[k * n + k] = constant(1)
     while left < stop:
         for k in range(max(first, left + 1), stop):
             subtract_rows(
-                f.inverse + k * n + left, min(k - left, <Py_ssize_t>ABREAST_SUMS),
+                f.inverse + k * n + left, min(k - left, <Py_ssize_t>STRIP_SUMS),
                 f.table + k * n + left, f.inverse + left * n + left, n, k - left,
             )
-        count_work(a, ABREAST_SUMS * (stop - first) * stop)
-        left += ABREAST_SUMS
+        count_work(a, STRIP_SUMS * (stop - first) * stop)
+        left += STRIP_SUMS
     f.n_inverted = stop
     return 0
 
 
-cdef inline void invert_few(int n, Factor* f) noexcept nogil:
-    cdef num row[MAX_SMALL]
-    cdef Py_ssize_t j, k
-    for k in range(n):
-        for j in range(k + 1):
-            row[j] = constant(j == k)
-        for j in range(k):
-            add_multiple(row, negated(f.table[k * n + j]), f.inverse + j * n, j + 1)
-        for j in range(k + 1):
-            f.inverse[k * n + j] = row[j]
-
-
 cdef inline num take_pivot(ActiveSet* a, Py_ssize_t k, num pivot) noexcept nogil:
-    """Return its reciprocal. In double-double, the inverse must have this row."""
-    cdef Factor* f = &a.factor
+    """Decide whether the member at place k is null, and store and return its reciprocal pivot.
+
+    In double-double, row k of the inverse must be up to date. Float64 only guesses, and leaves any
+    lane with a null member to double-double.
+    """
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t i, j = f.order[k]
-    cdef vec part, noise, explained = a.moved_norm[j] * a.moved_norm[j] * splat(1e-10)
-    if DOUBLE_DOUBLE:  # the rank rule, as in the normal equation
-        explained = splat(0)
+    cdef vec part, noise
+    cdef vec null_limit = a.moved_norm[j] * a.moved_norm[j] * splat(LEAST_FLOAT64_PIVOT)
+    if DOUBLE_DOUBLE:  # the rank rule: the noise of the columns that combine to this pivot
+        null_limit = splat(0)
         for i in range(k + 1):
             j, part = f.order[i], rounded(f.inverse[k * a.n + i])
             noise = a.noise[j]
             if a.has_total:
                 noise = fmadd(a.ratio[j] * a.eliminated_noise, a.ratio[j], noise)
-            explained += masked(f.member[i], part * part * noise)
-    f.explained[k] = explained
-    f.null[k] = f.member[k] & ~less(explained, rounded(pivot))
-    pivot = masked_num(f.member[k] & less(explained, rounded(pivot)), inverse(pivot))
+            null_limit += masked(f.member[i], part * part * noise)
+    f.null_limit[k] = null_limit
+    f.null[k] = f.member[k] & ~less(null_limit, rounded(pivot))
+    pivot = masked_num(f.member[k] & less(null_limit, rounded(pivot)), inverse(pivot))
     f.reciprocal[k] = pivot
     return pivot
 
 
 cdef Py_ssize_t list_members(ActiveSet* a) noexcept nogil:
-    """Make the list that of `wanted`, which is cleared. Return the first place that changed."""
-    cdef Factor* f = &a.factor
+    """Make the factor's list hold the `wanted` coefficients, and clear `wanted`.
+
+    Members that stay keep their order. Return the first place that changed.
+    """
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t j, k, first = 0, before = f.count
     while first < before and not lane_bits(f.member[first] ^ a.wanted[f.order[first]]):
         a.wanted[f.order[first]] = no_lanes()
@@ -82,44 +91,9 @@ cdef Py_ssize_t list_members(ActiveSet* a) noexcept nogil:
     return first
 
 
-cdef inline void factor_few(int n, ActiveSet* a, const num* given) noexcept nogil:
-    """A coefficient that is no member gets a reciprocal of 0, and so touches no other."""
-    cdef num* table = a.factor.table
-    cdef num row[MAX_SMALL]
-    cdef num reciprocal
-    cdef Py_ssize_t j, k
-    for k in range(n):
-        for j in range(k, n):
-            row[j] = given[k * n + j]
-        for j in range(k):
-            add_multiple(row + k, negated(table[k * n + j]), table + j * n + k, n - k)
-        reciprocal = take_pivot(a, k, row[k])
-        for j in range(k + 1, n):
-            table[k * n + j], table[j * n + k] = row[j], mul(row[j], reciprocal)
-
-
-cdef void update_few(ActiveSet* a) noexcept nogil:
-    """Make it all again if anything has changed: keeping a list would cost more."""
-    cdef Factor* f = &a.factor
-    cdef Py_ssize_t j, k, n = a.n
-    cdef mask changed = no_lanes() if f.count else ~no_lanes()
-    for k in range(n):
-        changed |= f.member[k] ^ a.wanted[k]
-        f.order[k], f.member[k] = k, a.wanted[k]
-    if not lane_bits(changed):
-        return
-    f.count = n
-    for k in range(n if a.has_total else 0):
-        for j in range(k, n):
-            f.table[k * n + j] = reduced_hessian(a, k, j)
-    with_up_to_8(<int>n, factor_few, a, f.table if a.has_total else a.gram)
-
-
 cdef int update_factor(ActiveSet* a) except -1 nogil:
-    if has_few(a):
-        update_few(a)
-        return 0
-    cdef Factor* f = &a.factor
+    """Factor G on the `wanted` coefficients, reusing the part that has not changed."""
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t j, k, left, stop, n = a.n, start = list_members(a)
     cdef num* row
     # Copies, since a store of a mask could change any field, as far as the compiler knows.
@@ -132,7 +106,7 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
     f.n_inverted = min(f.n_inverted, start)
     while start < f.count:
         stop = min(start + FACTOR_PANEL, f.count)
-        # All of the panel first: these loads then wait for no division.
+        # Load the whole panel first, so that no load waits for a division.
         for k in range(stop):
             row, given = table + k * n, a.gram + order[k] * n
             for j in range(max(k, start), stop):
@@ -140,6 +114,7 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
                     member[k] & member[j],
                     reduced_hessian(a, order[k], order[j]) if has_total else given[order[j]],
                 )
+        # Then eliminate. Rows before `start` are already final to the left of the panel.
         for k in range(stop):
             row, left = table + k * n, max(k, start)
             subtract_rows(row + left, stop - left, row, table + left, n, k)
@@ -154,74 +129,70 @@ cdef int update_factor(ActiveSet* a) except -1 nogil:
 
 
 cdef inline int count_work(ActiveSet* a, double products) except -1 nogil:
-    return check_signals(&a.timer, products * (1 + 11 * DOUBLE_DOUBLE))
+    """Count so many multiplications towards the next look for Ctrl-C."""
+    return check_signals(&a.timer, products * (DOUBLE_DOUBLE_COST if DOUBLE_DOUBLE else 1))
 
 
-cdef inline vec doubt_of(const ActiveSet* a, Py_ssize_t j, vec margin) noexcept nogil:
-    """How far a gradient could be from its true value, if errors grow by this margin."""
+cdef inline vec gradient_error(const ActiveSet* a, Py_ssize_t j, vec margin) noexcept nogil:
+    """Bound the error of coefficient j's gradient, if its rounding grows by `margin`."""
     return fmadd(a.tolerance[j], margin, rounded(a.lasso[j]) * splat(a.lasso_rounding))
 
 
-cdef inline vec doubt_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
-    cdef const Factor* f = &a.factor
-    cdef vec doubt = splat(0)
+cdef inline vec error_along_null(const ActiveSet* a, Py_ssize_t k) noexcept nogil:
+    """Bound the error of the slope along the null vector of the member at place k."""
+    cdef const FreeFactor* f = &a.factor
+    cdef vec error_bound = splat(0)
     cdef Py_ssize_t i
-    if not DOUBLE_DOUBLE:  # which has no null vectors at hand
-        return doubt_of(a, f.order[k], splat(doubt_margin()))
+    if not DOUBLE_DOUBLE:  # float64 does not keep the inverse up to date
+        return gradient_error(a, f.order[k], splat(gradient_margin()))
     for i in range(k + 1):
-        doubt += masked(
+        error_bound += masked(
             f.member[i],
-            absolute(rounded(f.inverse[k * a.n + i])) * doubt_of(a, f.order[i], splat(4))
+            absolute(rounded(f.inverse[k * a.n + i])) * gradient_error(a, f.order[i], splat(4))
         )
-    return doubt
+    return error_bound
 
 
-cdef inline void solve_listed(int size, ActiveSet* a, mask* found) noexcept nogil:
-    cdef Factor* f = &a.factor
-    cdef Py_ssize_t j, k, n = size or a.n, count = size or f.count
-    cdef num held[MAX_SMALL]
-    cdef num* work = &held[0] if size else f.work
-    cdef mask falls, endless = no_lanes()
+cdef mask solve_step(ActiveSet* a) noexcept nogil:
+    """Turn `step` from minus the gradient into the Newton step. Null members do not move.
+
+    The quadratic is level along a null vector, but the lasso may fall there. In that case the step
+    follows the null vector instead, and is *unbounded*: only the end of a piece can stop it. Return
+    the lanes with such a step.
+    """
+    cdef FreeFactor* f = &a.factor
+    cdef Py_ssize_t j, k, n = a.n, count = f.count
+    cdef num* work = f.work
+    cdef num eliminated_move = constant(0)
+    cdef mask falls, unbounded = no_lanes()
     for k in range(count):
-        work[k] = masked_num(f.member[k], a.step[listed_at(size, f, k)])
+        work[k] = masked_num(f.member[k], a.step[f.order[k]])
+    # Solve with L. What is left at a null member is the slope along its null vector.
     for k in range(count):
         if lane_bits(f.null[k]):
-            falls = less(doubt_along_null(a, k), absolute(rounded(work[k])))
+            falls = less(error_along_null(a, k), absolute(rounded(work[k])))
             falls &= f.null[k] & a.has_lasso
             work[k] = masked_num(falls | ~f.null[k], work[k])
-            endless |= falls
+            unbounded |= falls
         add_multiple(
             work + k + 1, negated(mul(work[k], f.reciprocal[k])), f.table + k * n + k + 1,
             count - k - 1,
         )
+    # Divide by D, or keep only the null members in an unbounded lane. Then solve with L'.
     for k in range(count):
-        work[k] = blend_num(endless, masked_num(f.null[k], work[k]), mul(work[k], f.reciprocal[k]))
-    for j in range(0 if size else n):
+        work[k] = blend_num(
+            unbounded, masked_num(f.null[k], work[k]), mul(work[k], f.reciprocal[k])
+        )
+    for j in range(n):
         a.step[j] = constant(0)
     for k in range(count - 1, -1, -1):
         add_multiple(work, negated(work[k]), f.table + k * n, k)
-        a.step[listed_at(size, f, k)] = work[k]
-    found[0] = endless
-
-
-cdef mask solve_step(ActiveSet* a) noexcept nogil:
-    """Turn `step` from minus the gradient into the Newton step, in which null members stay.
-
-    Where the lasso falls along a null vector, the step is that instead, and has no natural
-    length. Those lanes are returned.
-    """
-    cdef const Factor* f = &a.factor
-    cdef Py_ssize_t j, k
-    cdef num taken = constant(0)
-    cdef mask endless = no_lanes()
-    if has_few(a):
-        with_up_to_8(<int>a.n, solve_listed, a, &endless)
-    else:
-        solve_listed(0, a, &endless)
+        a.step[f.order[k]] = work[k]
     if not a.has_total:
-        return endless
-    for k in range(f.count - 1, -1, -1):
-        taken = sub(taken, scaled(a.step[f.order[k]], a.ratio[f.order[k]]))
+        return unbounded
+    # The eliminated coefficient moves against the others.
+    for k in range(count - 1, -1, -1):
+        eliminated_move = sub(eliminated_move, scaled(a.step[f.order[k]], a.ratio[f.order[k]]))
     for j in range(a.n):
-        a.step[j] = blend_num(is_eliminated(a, j), taken, a.step[j])
-    return endless
+        a.step[j] = blend_num(is_eliminated(a, j), eliminated_move, a.step[j])
+    return unbounded

@@ -1,28 +1,74 @@
-# The entry point for one large problem, which _solvers/lapack/working_set.py sets up.
+# The entry point for one large lasso or constrained problem. _solvers/lapack/working_set.py
+# prepares its Gram matrix, and all.pxi gives the objective and the method.
+#
+# These builds have one lane (one_lane.pxi), so a `vec` is a double, and a `num` is a double or a
+# pair of them. NumPy arrays can therefore be copied straight into the ActiveSet of problem.pxi.
 
 include "../num.pxi"
-include "../sizes.pxi"
 include "all.pxi"
+
+cdef enum:
+    # The sweeps are limited to a fraction of one factorisation, which costs about n / 6 of them.
+    LEAST_SWEEPS = 4
+    TERMS_PER_SWEEP = 16
+    MOST_SWEEP_PRODUCTS = 1 << 28  # the sweeps do not look for Ctrl-C
 
 
 cdef int copy_in(void* out, const double[::1] values, Py_ssize_t n_bytes) except -1:
+    """Copy an array into the solver's memory, after checking its length."""
     if values.shape[0] * <Py_ssize_t>sizeof(double) != n_bytes:
         raise ValueError("the arrays of a problem differ in their length")
     memcpy(out, &values[0], n_bytes)
     return 0
 
 
+cdef inline bint is_on_a_kink(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
+    return value == 0 or value == a.lower[j] or value == a.upper[j]
+
+
+cdef void sweep_coordinates(ActiveSet* a) noexcept nogil:
+    """Improve the start by coordinate descent, until no coefficient is freed or fixed.
+
+    The search then needs fewer factorisations. Each step is the soft-thresholded minimum over one
+    coefficient, clipped to its bounds. This is for float64, and for problems without a total.
+    """
+    cdef Py_ssize_t j, n = a.n
+    cdef vec before, after, threshold, reciprocal
+    cdef bint changed
+    for j in range(n):
+        a.coef[j] = clipped(a.coef[j], a.lower[j], a.upper[j])
+        a.descent[j] = a.cross[j]
+    subtract_rows(a.descent, n, a.coef, a.gram, n, n)
+    for _ in range(LEAST_SWEEPS + min(n // TERMS_PER_SWEEP, MOST_SWEEP_PRODUCTS // (n * n))):
+        changed = False
+        for j in range(n):
+            reciprocal = 1 / rounded(a.gram[j * n + j]) if a.norm[j] > 0 else 0
+            before = rounded(a.coef[j])
+            after = fmadd(rounded(a.descent[j]), reciprocal, before)
+            threshold = rounded(a.lasso[j]) * reciprocal
+            after -= larger(smaller(after, threshold), -threshold)
+            after = smaller(larger(after, a.lower[j]), a.upper[j])
+            changed |= is_on_a_kink(a, j, before) != is_on_a_kink(a, j, after)
+            a.coef[j] = widen(after)
+            if after != before:
+                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
+        if not changed:
+            break
+
+
 @cython.final
 cdef class Quadratic:
     """One Gram matrix with its constraints, to be minimised under one penalty after another.
 
-    In double-double, each number of `gram`, `cross` and `coef` is a pair. All arrays are flat.
+    The arguments fill the fields of ActiveSet that have the same names, and `total` may be None.
+    All arrays are flat. In double-double, each number of `gram`, `cross` and `coef` is a pair. The
+    diagonal of `gram` is overwritten.
     """
 
     cdef ActiveSet state
     cdef Arena arena
-    cdef double[::1] gram
-    cdef num* diagonal
+    cdef double[::1] gram  # keeps the caller's matrix alive
+    cdef num* diagonal  # of that matrix, without a ridge
 
     def __cinit__(
         self, double[::1] gram not None, cross, double y_norm, unit, lower, upper, weights, total,
@@ -33,7 +79,7 @@ cdef class Quadratic:
         if n < 1 or gram.shape[0] != n * n * (1 + DOUBLE_DOUBLE):
             raise ValueError("the matrix belongs to another problem")
         self.arena, self.gram = Arena(), gram
-        make_active_set(a, n, True, self.arena)
+        make_active_set(a, n, finds_ties=True, arena=self.arena)
         a.gram = <num*>&gram[0]
         self.diagonal = <num*>self.arena.take(n * sizeof(num))
         for j in range(n):
@@ -51,10 +97,11 @@ cdef class Quadratic:
         self, const double[::1] ridge, const double[::1] lasso, const double[::1] noise,
         bint penalised, double[::1] coef not None, double[::1] tie not None,
     ):
-        """Go from `coef` to the solution, and write `tie`, which is 0 unless a term is aliased.
+        """Move `coef` from its start to the solution, under a ridge and a lasso for each term.
 
-        Return whether it is verified, and its amplification, inflation, rank, hat trace and
-        multiplier.
+        `tie` receives a generic difference between solutions, which is 0 unless a term is aliased.
+        Return whether the solution is verified, and then its `amplification`, `inflation`,
+        `n_free`, `hat_trace` and `multiplier`, as ActiveSet defines them.
         """
         cdef ActiveSet* a = &self.state
         cdef Py_ssize_t j, n = a.n
@@ -71,13 +118,13 @@ cdef class Quadratic:
             if changed:
                 take_gram(a)
             if not (DOUBLE_DOUBLE or a.has_total):
-                sweep_coordinates(n, a, a.descent, ~no_lanes())
+                sweep_coordinates(a)
             search(a, ~no_lanes())
             verify(a, ~no_lanes())
             for j in range(n):
                 tie[j] = rounded(a.tie[j])
                 if lane_bits(a.aliased[j]) and tie[j] == 0:
-                    tie[j] = 1e-300
+                    tie[j] = 1e-300  # the caller takes any non-zero entry to mean aliased
             memcpy(&coef[0], a.coef, n * sizeof(num))
         return (
             lane_bits(a.verified) != 0, a.amplification, a.inflation, a.n_free, a.hat_trace,

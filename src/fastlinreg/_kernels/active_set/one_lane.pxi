@@ -1,5 +1,6 @@
-# For one large problem, a `vec` is one number, and the compiler's vectors run along the rows of
-# the matrices instead.
+# The vector types for the builds that solve one large problem (lone.pxi). Defining FLR_SCALAR makes
+# ../vec.h give a `vec` a single lane, so that it is a plain double. The compiler is then free to
+# vectorise along the rows of the matrices instead.
 
 cdef extern from *:
     """

@@ -1,4 +1,12 @@
-# The problem, the present point, and the gradient there.
+# The state of an active-set solve: the problem, the present point, and the gradient there. all.pxi
+# gives the objective, and defines lanes, pieces, and free and fixed coefficients.
+#
+# Every array has one element for each coefficient, and each element holds all lanes. Matrices are n
+# by n, in row-major order. `vec` and `mask` come from ../vec.pxi, and `num` from ../num.pxi.
+#
+# A total is enforced by *eliminating* one free coefficient, which takes up whatever the others
+# leave. A move of any other coefficient then moves the eliminated one too, so the gradient and the
+# Hessian are reduced along the constraint.
 
 cdef extern from *:
     """
@@ -9,96 +17,101 @@ cdef extern from *:
     const double FLOAT64_EPS, MAX_PENALTY
 
 cdef enum:
-    # Sums that stay in registers. With one lane, the compiler makes vectors of them.
-    ABREAST_SUMS = (4 + 28 * (1 // LANES)) >> DOUBLE_DOUBLE
+    # How many sums subtract_strip keeps in registers. With one lane the compiler packs them into
+    # vectors, so more fit. A double-double sum takes two registers.
+    STRIP_SUMS = (4 + 28 * (1 // LANES)) >> DOUBLE_DOUBLE
 
-ctypedef struct Factor:  # G = L D L' on a list of coefficients; arrays are by place in that list
-    Py_ssize_t count
-    Py_ssize_t n_inverted  # the rows of `inverse` that are up to date
-    Py_ssize_t* order
-    mask* member  # the lanes in which it takes part
-    mask* null  # those in which earlier members explain it
-    vec* explained  # the pivot up to which it counts as null
-    num* reciprocal  # of the pivot; 0 unless it is a member and not null
-    num* table  # L below the diagonal, and D L' from it on
-    num* inverse  # of L
-    num* work
+# G = L D L' on an ordered list of coefficients. The lanes share the list, and each lane takes
+# part only where it is a `member`. The arrays are indexed by place in the list.
+ctypedef struct FreeFactor:
+    Py_ssize_t count  # the length of the list
+    Py_ssize_t n_inverted  # how many rows of `inverse` are up to date
+    Py_ssize_t* order  # the coefficient at each place; n more elements are scratch for ties.pxi
+    mask* member
+    mask* null  # the lanes in which the column depends on earlier members
+    vec* null_limit  # a pivot up to this size counts as 0
+    num* reciprocal  # of the pivot; 0 unless the coefficient is a member and not null
+    num* table  # L below the diagonal, and D L' on and above it
+    num* inverse  # of L; the row of a null member is a null vector of G
+    num* work  # scratch
 
 ctypedef struct ActiveSet:
-    Py_ssize_t n  # which is also the stride of the matrices
-    # The caller fills these, and calls take_gram() whenever it has changed the first three.
-    num* gram  # both halves, with any ridge on the diagonal
+    Py_ssize_t n  # the number of coefficients, which is also the stride of the matrices
+    # The caller fills this group, and calls take_gram() after changing any of the first three.
+    num* gram  # both triangles, with any ridge on the diagonal
     vec* ridge
-    vec* noise  # of each column, by the rank rule
-    vec* unit  # ties go to the least norm of coef * unit
+    vec* noise  # the part of each column's sum of squares that rounding could explain
+    vec* unit  # among tied solutions, the one with the least norm of coef * unit is chosen
     num* cross
     num* lasso
     vec* lower
     vec* upper
-    vec* weights  # powers of two
+    vec* weights  # of the coefficients in the total; powers of two
     bint has_total
     vec total
     vec y_norm
-    vec rounding  # of a sum of products, beside the size of its terms
-    double lasso_rounding
-    mask penalised  # where the rank rule does not apply
-    vec most_free  # no more columns than this are independent
+    vec rounding  # the error of a sum of products, relative to the size of its terms
+    double lasso_rounding  # the relative error of `lasso`
+    mask penalised  # the lanes with a penalty, where the rank rule does not apply
+    vec most_free  # an upper bound on the rank of G
     num* coef  # the start, and then the solution
 
+    # The state of the search.
     vec* norm  # of each column
     mask has_lasso
     mask* free
-    vec* floor  # the ends of a free coefficient's piece
-    vec* ceiling
-    num* slope  # of the lasso on that piece
-    # With a total, one free coefficient is *eliminated*: it takes up what the others leave.
-    vec eliminated  # its index
-    vec* ratio  # by how much it falls when each one rises by 1
-    num* eliminated_column
-    num eliminated_square
-    vec eliminated_noise
-    num multiplier  # of the total
-    vec* moved_norm  # of a column, together with the eliminated one's share
-    vec summed  # the size of the terms of the total
-
-    num* descent  # minus the gradient of the quadratic, along the total's constraint
-    vec* tolerance  # its rounding error
-    vec size  # of y and of the terms of the fit
-    num* step
-    mask* wanted  # who is to be in the factor
-    Factor factor
+    vec* floor  # the lower end of a free coefficient's piece
+    vec* ceiling  # and its upper end
+    num* slope  # the derivative of the lasso term on that piece
+    num* descent  # minus the gradient of the quadratic part, along the total's constraint
+    vec* tolerance  # the rounding error of `descent`
+    vec size  # the norm of y plus the norms of the fit's terms, to which errors are relative
+    num* step  # minus the whole gradient, which solve_step() turns into the Newton step
+    mask* wanted  # the members of the next factor
+    FreeFactor factor
     SignalTimer timer
 
-    # What verify() found:
-    vec* inverse_diagonal
+    # These serve a total.
+    vec eliminated  # the index of the eliminated coefficient, or -1
+    vec* ratio  # how far the eliminated coefficient falls when each other one rises by 1
+    num* eliminated_column  # of G
+    num eliminated_square  # its diagonal entry
+    vec eliminated_noise
+    num multiplier  # the Lagrange multiplier of the total
+    vec* moved_norm  # a column's norm plus `ratio` times the eliminated one's; else just `norm`
+    vec summed  # the sum of the magnitudes in the total, to which its error is relative
+
+    # The results of verify().
+    vec* inverse_diagonal  # of G on the free coefficients
     vec n_free
-    vec hat_trace
-    vec inflation
-    vec amplification  # of a rounding error, in the coefficients
-    mask singular  # the coefficients that are free, or nearly so, are dependent
+    vec hat_trace  # the trace of the hat matrix: n_free, less the shrinkage of a ridge
+    vec inflation  # the sum of the free coefficients' variance inflation factors
+    vec amplification  # how much a rounding error can grow in the coefficients
+    mask singular  # the columns that are free, or nearly so, are dependent
     mask verified
-    mask tied
-    mask* aliased
-    num* tie  # a generic direction among the solutions
-    ActiveSet* among_ties
+    mask tied  # there are several solutions
+    mask* aliased  # the coefficient differs between them
+    num* tie  # a generic difference between solutions
+    ActiveSet* among_ties  # a second problem, for the projections of ties.pxi
 
 
 cdef int make_active_set(ActiveSet* a, Py_ssize_t n, bint finds_ties, Arena arena) except -1:
-    """The caller provides `gram`."""
+    """Allocate everything but `gram`, which the caller provides."""
+    cdef FreeFactor* f = &a.factor
+    memset(a, 0, sizeof(ActiveSet))
+    a.n = n
+    # The arrays of each type are cut from one block. Only the two matrices are unmet uncleared.
     cdef vec* vectors = <vec*>arena.take(14 * n * sizeof(vec))
     cdef num* numbers = <num*>arena.take((10 + 2 * n) * n * sizeof(num))
     cdef mask* masks = <mask*>arena.take(5 * n * sizeof(mask))
-    cdef Factor* f = &a.factor
-    memset(a, 0, sizeof(ActiveSet))
     memset(vectors, 0, 14 * n * sizeof(vec))
     memset(numbers, 0, 10 * n * sizeof(num))
     memset(masks, 0, 5 * n * sizeof(mask))
-    a.n = n
     a.ridge, a.noise, a.unit, a.lower = vectors, vectors + n, vectors + 2 * n, vectors + 3 * n
     a.upper, a.weights, a.norm = vectors + 4 * n, vectors + 5 * n, vectors + 6 * n
     a.floor, a.ceiling, a.ratio = vectors + 7 * n, vectors + 8 * n, vectors + 9 * n
     a.moved_norm, a.tolerance = vectors + 10 * n, vectors + 11 * n
-    a.inverse_diagonal, f.explained = vectors + 12 * n, vectors + 13 * n
+    a.inverse_diagonal, f.null_limit = vectors + 12 * n, vectors + 13 * n
     a.cross, a.lasso, a.coef, a.slope = numbers, numbers + n, numbers + 2 * n, numbers + 3 * n
     a.eliminated_column, a.descent, a.step = numbers + 4 * n, numbers + 5 * n, numbers + 6 * n
     a.tie, f.reciprocal, f.work = numbers + 7 * n, numbers + 8 * n, numbers + 9 * n
@@ -106,14 +119,15 @@ cdef int make_active_set(ActiveSet* a, Py_ssize_t n, bint finds_ties, Arena aren
     a.free, a.wanted, a.aliased = masks, masks + n, masks + 2 * n
     f.member, f.null = masks + 3 * n, masks + 4 * n
     f.order = <Py_ssize_t*>arena.take(2 * n * sizeof(Py_ssize_t))
-    if DOUBLE_DOUBLE and finds_ties:  # its pages stay untouched unless there are any
+    if DOUBLE_DOUBLE and finds_ties:  # these pages stay untouched unless there are ties
         a.among_ties = <ActiveSet*>arena.take(sizeof(ActiveSet))
-        make_active_set(a.among_ties, n, False, arena)
+        make_active_set(a.among_ties, n, finds_ties=False, arena=arena)
         a.among_ties.gram = <num*>arena.take(n * n * sizeof(num))
     return 0
 
 
 cdef void take_gram(ActiveSet* a) noexcept nogil:
+    """Take note of a new `gram`: measure its columns, and discard the factor."""
     cdef Py_ssize_t j
     a.factor.count = a.factor.n_inverted = 0
     a.eliminated = splat(-1)
@@ -121,31 +135,25 @@ cdef void take_gram(ActiveSet* a) noexcept nogil:
         a.norm[j] = a.moved_norm[j] = square_root(rounded(a.gram[j * a.n + j]))
 
 
-cdef inline bint has_few(const ActiveSet* a) noexcept nogil:
-    """Whether the work on matrices is unrolled (sizes.pxi). The factor then lists all coefficients
-    in order, members or not. A function that serves both cases takes a `size`: n, or else 0."""
-    return LANES > 1 and not DOUBLE_DOUBLE and 0 < a.n <= MAX_SMALL
+cdef inline double gradient_margin() noexcept nogil:
+    """Return by how many times its rounding error a gradient can be wrong in a verified solution.
 
-
-cdef inline Py_ssize_t listed_at(int size, const Factor* f, Py_ssize_t k) noexcept nogil:
-    return k if size else f.order[k]
-
-
-cdef inline double doubt_margin() noexcept nogil:
-    """The root of the most amplification that may pass: an error moves a gradient by so much."""
+    That is about the root of the largest amplification that verify() accepts.
+    """
     return 2e11 if DOUBLE_DOUBLE else 1e3
 
 
 cdef inline vec exceeds_by(num value, vec end) noexcept nogil:
-    """value - end, where the end may be infinite."""
+    """Return value - end, where the end may be infinite."""
     return (rounded(value) - end) + remainder(value)
 
 
-cdef inline void subtract_abreast(
+cdef inline void subtract_strip(
     int width, num* out, const num* factors, const num* rows, Py_ssize_t stride, Py_ssize_t count
 ) noexcept nogil:
-    cdef vec hi[ABREAST_SUMS]
-    cdef vec lo[ABREAST_SUMS]
+    """Do subtract_rows() for a constant `width`, so that the sums stay in registers."""
+    cdef vec hi[STRIP_SUMS]
+    cdef vec lo[STRIP_SUMS]
     cdef num factor, total
     cdef Py_ssize_t i
     cdef int j
@@ -164,19 +172,16 @@ cdef inline void subtract_rows(
     num* out, Py_ssize_t width, const num* factors, const num* rows, Py_ssize_t stride,
     Py_ssize_t count,
 ) noexcept nogil:
-    """out -= factors @ rows."""
+    """Compute out -= factors @ rows, where `rows` is `count` by `width`, with this stride."""
     cdef Py_ssize_t j = 0
-    while j + ABREAST_SUMS <= width:
-        subtract_abreast(ABREAST_SUMS, out + j, factors, rows + j, stride, count)
-        j += ABREAST_SUMS
-    while LANES == 1 and j + 8 <= width:
-        subtract_abreast(min(8, ABREAST_SUMS), out + j, factors, rows + j, stride, count)
-        j += 8
+    while j + STRIP_SUMS <= width:
+        subtract_strip(STRIP_SUMS, out + j, factors, rows + j, stride, count)
+        j += STRIP_SUMS
     while j + 2 <= width:
-        subtract_abreast(2, out + j, factors, rows + j, stride, count)
+        subtract_strip(2, out + j, factors, rows + j, stride, count)
         j += 2
     if j < width:
-        subtract_abreast(1, out + j, factors, rows + j, stride, count)
+        subtract_strip(1, out + j, factors, rows + j, stride, count)
 
 
 cdef inline mask is_eliminated(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
@@ -184,7 +189,10 @@ cdef inline mask is_eliminated(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
 
 
 cdef inline void set_piece(ActiveSet* a, Py_ssize_t j, mask lanes, mask positive) noexcept nogil:
-    """Put a coefficient on one side of zero. Without a lasso, its piece is all of its range."""
+    """Choose the piece of coefficient j in these lanes: the positive side of zero, or the negative.
+
+    Without a lasso there is no kink, and the piece is the whole range between the bounds.
+    """
     cdef mask kinked = less(splat(0), rounded(a.lasso[j]))
     a.floor[j] = blend(
         lanes, blend(kinked & positive, larger(a.lower[j], splat(0)), a.lower[j]), a.floor[j]
@@ -196,6 +204,7 @@ cdef inline void set_piece(ActiveSet* a, Py_ssize_t j, mask lanes, mask positive
 
 
 cdef inline mask is_inside(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
+    """Return the lanes where coefficient j lies strictly inside its piece."""
     return less(splat(0), exceeds_by(a.coef[j], a.floor[j])) & less(
         exceeds_by(a.coef[j], a.ceiling[j]), splat(0)
     )
@@ -207,6 +216,7 @@ cdef inline num clipped(num value, vec lower, vec upper) noexcept nogil:
 
 
 cdef inline num total_gap(const ActiveSet* a) noexcept nogil:
+    """Return the total less the weighted sum of the coefficients."""
     cdef num gap = widen(a.total)
     cdef Py_ssize_t j
     for j in range(a.n):
@@ -215,7 +225,7 @@ cdef inline num total_gap(const ActiveSet* a) noexcept nogil:
 
 
 cdef void make_feasible(ActiveSet* a, mask lanes) noexcept nogil:
-    """Move the point onto the constraints, and free whatever lies inside a piece."""
+    """Move the point onto the constraints, and free every coefficient that lies inside a piece."""
     cdef Py_ssize_t j
     cdef num gap, moved
     cdef mask here, has_free = no_lanes()
@@ -224,7 +234,7 @@ cdef void make_feasible(ActiveSet* a, mask lanes) noexcept nogil:
     if a.has_total:
         gap = total_gap(a)
     for j in range(a.n):
-        if a.has_total:  # each takes as much of the gap as it can
+        if a.has_total:  # each coefficient in turn absorbs as much of the gap as it can
             moved = add(a.coef[j], scaled(gap, splat(1) / a.weights[j]))
             moved = clipped(moved, a.lower[j], a.upper[j])
             gap = sub(gap, scaled(sub(moved, a.coef[j]), a.weights[j]))
@@ -236,19 +246,23 @@ cdef void make_feasible(ActiveSet* a, mask lanes) noexcept nogil:
         )
         a.free[j] = (a.free[j] & ~lanes) | (lanes & is_inside(a, j))
         has_free |= a.free[j]
-    for j in range(a.n if a.has_total else 0):  # even at a vertex, one must be eliminated
+    for j in range(a.n if a.has_total else 0):  # even at a vertex, one must be free to eliminate
         here = lanes & ~has_free & less(a.lower[j], a.upper[j])
         a.free[j] |= here
         has_free |= here
 
 
 cdef void eliminate_one(ActiveSet* a) noexcept nogil:
-    """Take the free coefficient whose moves disturb the fit least, so that nothing cancels."""
+    """Choose the coefficient to eliminate, and fill the fields that depend on it.
+
+    The best is the free coefficient whose moves disturb the fit least. A larger column would swamp
+    the others in the reduced Hessian.
+    """
     cdef Py_ssize_t i, j, n = a.n
     cdef vec cost, best = splat(-1), least = splat(INFINITY), weight = splat(1), norm = splat(0)
     cdef mask here
     for j in range(n):
-        # The present one is favoured, since a change costs a whole factor.
+        # The present choice gets a discount, since a change costs a whole factorisation.
         cost = a.norm[j] / a.weights[j] * blend(is_eliminated(a, j), splat(0.25), splat(1))
         here = a.free[j] & (less(cost, least) | less(best, splat(0)))
         best, least = blend(here, splat(j), best), blend(here, cost, least)
@@ -269,7 +283,10 @@ cdef void eliminate_one(ActiveSet* a) noexcept nogil:
 
 
 cdef mask close_gap(ActiveSet* a) noexcept nogil:
-    """Let the eliminated coefficient meet the total. Return the lanes where its piece allows it."""
+    """Move the eliminated coefficient so that the total holds.
+
+    Return the lanes where that coefficient is still within its piece, up to rounding.
+    """
     cdef num gap = total_gap(a)
     cdef mask here, within = no_lanes()
     cdef vec slack
@@ -288,53 +305,40 @@ cdef mask close_gap(ActiveSet* a) noexcept nogil:
     return within
 
 
-cdef inline void find_plain_descent(int size, ActiveSet* a) noexcept nogil:
-    cdef Py_ssize_t j, n = size or a.n
-    cdef vec terms = a.y_norm, rounding = a.rounding
-    cdef num held[MAX_SMALL]
-    cdef num* sums = &held[0] if size else a.descent
-    for j in range(n):
-        sums[j] = a.cross[j]
-        terms = fmadd(absolute(rounded(a.coef[j])), a.moved_norm[j], terms)
-    for j in range(size):
-        add_multiple(sums, negated(a.coef[j]), a.gram + j * n, n)
-    for j in range(size):
-        a.descent[j] = sums[j]
-    if not size:
-        subtract_rows(sums, n, a.coef, a.gram, n, n)
-    a.size = terms
-    for j in range(n):
-        a.tolerance[j] = rounding * fmadd(a.moved_norm[j], terms, rounded(a.lasso[j]))
-
-
 cdef void find_descent(ActiveSet* a) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vec own = splat(0), shared_lasso = splat(0)
-    cdef num left = constant(0)
+    """Compute `descent`, its `tolerance`, `size` and the total's `multiplier` at `coef`."""
+    cdef Py_ssize_t j, n = a.n
+    cdef vec size = a.y_norm, rounding = a.rounding
+    cdef vec eliminated_weight = splat(0), eliminated_lasso = splat(0)
+    cdef num unmet = constant(0)
     cdef mask here
-    if has_few(a):
-        with_up_to_8(<int>a.n, find_plain_descent, a)
-    else:
-        find_plain_descent(0, a)
+    for j in range(n):
+        a.descent[j] = a.cross[j]
+        size = fmadd(absolute(rounded(a.coef[j])), a.moved_norm[j], size)
+    subtract_rows(a.descent, n, a.coef, a.gram, n, n)
+    a.size = size
+    for j in range(n):
+        a.tolerance[j] = rounding * fmadd(a.moved_norm[j], size, rounded(a.lasso[j]))
     if not a.has_total:
         return
     for j in range(a.n):
         here = is_eliminated(a, j)
-        left = blend_num(here, sub(a.descent[j], a.slope[j]), left)
-        own = blend(here, a.weights[j], own)
-        shared_lasso = blend(here, rounded(a.lasso[j]), shared_lasso)
-    a.multiplier = scaled(left, splat(1) / own)
+        unmet = blend_num(here, sub(a.descent[j], a.slope[j]), unmet)
+        eliminated_weight = blend(here, a.weights[j], eliminated_weight)
+        eliminated_lasso = blend(here, rounded(a.lasso[j]), eliminated_lasso)
+    a.multiplier = scaled(unmet, splat(1) / eliminated_weight)
     for j in range(a.n):
-        a.descent[j] = sub(a.descent[j], scaled(left, a.ratio[j]))
-        a.tolerance[j] += a.rounding * a.ratio[j] * shared_lasso
+        a.descent[j] = sub(a.descent[j], scaled(unmet, a.ratio[j]))
+        a.tolerance[j] += a.rounding * a.ratio[j] * eliminated_lasso
 
 
-ctypedef struct Gain:  # of moving a fixed coefficient the better way
-    vec rate  # at which the objective falls; -inf if it cannot move
-    mask positive  # the side of zero that it moves into
+ctypedef struct Gain:  # what moving a fixed coefficient in its better direction would bring
+    vec rate  # how fast the objective falls; -inf if the coefficient cannot move
+    mask positive  # it would move on the positive side of zero
 
 
 cdef inline Gain gain_of(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
+    """Compare moving fixed coefficient j up and down, and return the gain of the better move."""
     cdef vec value = rounded(a.coef[j]), never = splat(-INFINITY)
     cdef vec above = rounded(sub(a.descent[j], a.lasso[j]))
     cdef vec below = rounded(add(a.descent[j], a.lasso[j]))

@@ -1,19 +1,33 @@
-# Finding the free coefficients.
+# The search for the set of free coefficients. all.pxi gives the objective and the method, and
+# problem.pxi the types.
 #
-# Coefficients are freed only at the minimum over those that are free already. The first rounds are
-# *greedy*: a whole Newton step, which fixes every coefficient that left its piece. That mostly ends
-# in a few rounds, but can cycle. A lane that has not ended goes on by the primal active-set method,
-# whose steps stop at the first end that they meet. The objective then only falls.
+# Each round takes one Newton step on the free coefficients. Fixed coefficients are freed
+# (*released*) only at the minimum over those that are free already, since freeing them sooner takes
+# several times as many rounds.
+#
+# A lane starts *greedy*: it takes the whole Newton step, and fixes every coefficient that left its
+# piece. That usually ends in a few rounds, but it can cycle. So a lane turns *careful* after
+# GREEDY_ROUNDS, or when its free columns are dependent. A careful step stops at the first end of a
+# piece that it meets, and the objective can then only fall.
+
+from libc.float cimport DBL_MAX
 
 cdef enum:
     GREEDY_ROUNDS = 24
-    MAX_IDLE_RELEASES = 5  # in a row, that move nothing: what is left is rounding
+    MAX_IDLE_RELEASES = 5  # after so many in a row that move nothing, the gains are rounding
+    # The search gives up after this many rounds, and so many more for each coefficient.
+    MAX_ROUNDS = 100
+    MAX_ROUNDS_PER_TERM = 20
 
 
 cdef inline mask is_stationary(const ActiveSet* a, mask after_whole_step) noexcept nogil:
-    """A whole step has shown that the null coefficients have nothing to gain."""
-    cdef const Factor* f = &a.factor
-    cdef mask restless = no_lanes()
+    """Return the lanes where the gradient of every free coefficient is within rounding of zero.
+
+    Null members are exempt after a whole step, which has shown that they have nothing to gain.
+    `wanted` serves as scratch.
+    """
+    cdef const FreeFactor* f = &a.factor
+    cdef mask unconverged = no_lanes()
     cdef Py_ssize_t j, k
     for j in range(a.n):
         a.wanted[j] = a.free[j] & less(
@@ -22,27 +36,31 @@ cdef inline mask is_stationary(const ActiveSet* a, mask after_whole_step) noexce
     for k in range(f.count):
         a.wanted[f.order[k]] &= ~(f.null[k] & after_whole_step)
     for j in range(a.n):
-        restless |= a.wanted[j]
-    return ~restless
+        unconverged |= a.wanted[j]
+    return ~unconverged
 
 
-cdef inline mask release(ActiveSet* a, mask lanes, vec share) noexcept nogil:
-    """Free those that gain at least this share of the most. Return the lanes that have any."""
+cdef inline mask release(ActiveSet* a, mask lanes, vec fraction) noexcept nogil:
+    """Free the fixed coefficients whose gain is at least this fraction of the largest gain.
+
+    Gains are compared for each unit of a column's norm, or of the total. Return the lanes where any
+    coefficient was freed.
+    """
     cdef Py_ssize_t j
     cdef Gain gain
     cdef mask gains, found = no_lanes()
     cdef vec least = splat(0)
     cdef const vec* unit = a.weights if a.has_total else a.norm
-    cdef bint is_choosy = lane_bits(lanes & less(splat(0), share))
-    for j in range(a.n if is_choosy else 0):
+    cdef bint is_selective = lane_bits(lanes & less(splat(0), fraction))
+    for j in range(a.n if is_selective else 0):
         gain = gain_of(a, j)
         gains = ~a.free[j] & less(a.tolerance[j], gain.rate)
-        least = larger(masked(gains, gain.rate / unit[j] * share), least)
+        least = larger(masked(gains, gain.rate / unit[j] * fraction), least)
     for j in range(a.n if lane_bits(lanes) else 0):
         gain = gain_of(a, j)
         gains = lanes & ~a.free[j] & less(a.tolerance[j], gain.rate)
-        if is_choosy:
-            gains &= ~less(gain.rate / unit[j], smaller(least, splat(1e300)))
+        if is_selective:
+            gains &= ~less(gain.rate / unit[j], smaller(least, splat(DBL_MAX)))
         set_piece(a, j, gains, gain.positive)
         a.free[j] |= gains
         found |= gains
@@ -50,7 +68,7 @@ cdef inline mask release(ActiveSet* a, mask lanes, vec share) noexcept nogil:
 
 
 cdef inline vec room_for_step(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
-    """The length of the step at which a coefficient meets the end of its piece."""
+    """Return the multiple of `step` at which coefficient j meets the end of its piece."""
     cdef vec step = rounded(a.step[j])
     cdef vec end = blend(less(splat(0), step), a.ceiling[j], a.floor[j])
     return blend(
@@ -59,23 +77,27 @@ cdef inline vec room_for_step(const ActiveSet* a, Py_ssize_t j) noexcept nogil:
     )
 
 
-ctypedef struct Move:
-    mask blocked  # some coefficient was fixed
-    mask moved  # by more than rounding
-    mask lost  # nothing ended an endless step
+ctypedef struct Move:  # what a step did
+    mask blocked  # some coefficient reached the end of its piece, and was fixed
+    mask moved  # the fit changed by more than rounding
+    mask runs_away  # the step was unbounded, and no piece ended it
 
 
-cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask endless) noexcept nogil:
+cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask unbounded) noexcept nogil:
+    """Move along `step`, and fix the coefficients that reach or pass the end of their piece.
+
+    A greedy lane takes the whole step, and a careful lane stops at the first end.
+    """
     cdef Py_ssize_t j
     cdef bint any_careful = lane_bits(lanes & ~greedy)
-    cdef vec length = blend(endless, splat(INFINITY), splat(1)), longest = splat(0), step
+    cdef vec length = blend(unbounded, splat(INFINITY), splat(1)), longest = splat(0), step
     cdef mask meets, above, below
     cdef Move move
     move.blocked = move.moved = no_lanes()
     for j in range(a.n if any_careful else 0):
         length = blend(greedy, length, smaller(room_for_step(a, j), length))
-    move.lost = lanes & ~is_finite(length)
-    lanes &= ~move.lost
+    move.runs_away = lanes & ~is_finite(length)
+    lanes &= ~move.runs_away
     for j in range(a.n):
         step = rounded(a.step[j])
         meets = ~greedy & at_most(room_for_step(a, j), length) if any_careful else no_lanes()
@@ -92,7 +114,8 @@ cdef inline Move take_step(ActiveSet* a, mask lanes, mask greedy, mask endless) 
 
 
 cdef mask meet_total(ActiveSet* a, mask lanes) noexcept nogil:
-    """Eliminate a coefficient, and return the lanes where it is then within its piece."""
+    """Let an eliminated coefficient meet the total. Return the lanes where it stays in its piece.
+    """
     cdef mask has_free = no_lanes()
     cdef Py_ssize_t j
     for j in range(a.n):
@@ -103,66 +126,17 @@ cdef mask meet_total(ActiveSet* a, mask lanes) noexcept nogil:
     return close_gap(a)
 
 
-cdef inline mask is_at_rest(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
-    return equal(value, splat(0)) | equal(value, a.lower[j]) | equal(value, a.upper[j])
-
-
-cdef mask is_nearly_diagonal(ActiveSet* a) noexcept nogil:
-    """The lanes where a column's squared correlations sum to under a quarter, on average."""
-    cdef Py_ssize_t i, j, n = a.n
-    cdef vec* reciprocal = a.inverse_diagonal
-    cdef vec total = splat(0), own, entry
-    for j in range(n):
-        reciprocal[j], own = splat(1) / rounded(a.gram[j * n + j]), splat(0)
-        for i in range(j):
-            entry = rounded(a.gram[j * n + i])
-            own = fmadd(entry * entry, reciprocal[i], own)
-        total = fmadd(own, reciprocal[j], total)
-    return less(total, splat(n / 8.0))
-
-
-cdef inline void sweep_coordinates(
-    Py_ssize_t n, ActiveSet* a, num* descent, mask lanes
-) noexcept nogil:
-    """Coordinate descent, until no coefficient comes or goes. It spares most of the factors.
-
-    `descent` is room for n numbers, which stay in registers if n is a small constant.
-    """
-    cdef Py_ssize_t j
-    cdef vec before, after, shrunk
-    cdef vec* reciprocal = a.inverse_diagonal
-    cdef mask changed
-    for j in range(n):
-        reciprocal[j] = masked(
-            lanes & less(splat(0), a.norm[j]), splat(1) / rounded(a.gram[j * n + j])
-        )
-        a.coef[j] = clipped(widen(rounded(a.coef[j])), a.lower[j], a.upper[j])
-        descent[j] = a.cross[j]
-    subtract_rows(descent, n, a.coef, a.gram, n, n)
-    for _ in range(4 + min(n // 16, (1 << 28) // (n * n + 1))):  # Ctrl-C has to wait for these
-        changed = no_lanes()
-        for j in range(n):
-            before = rounded(a.coef[j])
-            after = fmadd(rounded(descent[j]), reciprocal[j], before)
-            shrunk = rounded(a.lasso[j]) * reciprocal[j]
-            after -= larger(smaller(after, shrunk), -shrunk)
-            after = smaller(larger(after, a.lower[j]), a.upper[j])
-            changed |= is_at_rest(a, j, before) ^ is_at_rest(a, j, after)
-            a.coef[j] = widen(after)
-            if LANES > 1 or lane_bits(~equal(before, after)):
-                add_multiple(descent, widen(before - after), a.gram + j * n, n)
-        if not lane_bits(changed):
-            break
-
-
 cdef int search(ActiveSet* a, mask live) except -1 nogil:
-    """Go from `coef` to the minimum, and leave `descent` at it. verify() says if that worked."""
-    cdef Factor* f = &a.factor
+    """Move `coef` to the minimum in the `live` lanes, and leave `descent` at that point.
+
+    A lane drops out when it is at its minimum or makes no progress. verify() tells which it was.
+    """
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t j, k, rounds = 0
-    cdef mask greedy = live, whole = no_lanes(), feasible = ~no_lanes()
-    cdef mask stationary, released, endless, wary
+    cdef mask greedy = live, took_whole_step = no_lanes(), feasible = ~no_lanes()
+    cdef mask stationary, released, unbounded, turns_careful
     cdef mask is_wide = less(a.most_free, splat(a.n))
-    cdef vec idle = splat(0)
+    cdef vec idle = splat(0)  # how many releases in a row have moved nothing
     cdef Move move
     a.has_lasso = no_lanes()
     for j in range(a.n):
@@ -174,11 +148,11 @@ cdef int search(ActiveSet* a, mask live) except -1 nogil:
         find_descent(a)
         count_work(a, 4 * a.n * a.n)
         live &= less(idle, splat(MAX_IDLE_RELEASES))
-        if rounds > 100 + 20 * a.n:
+        if rounds > MAX_ROUNDS + MAX_ROUNDS_PER_TERM * a.n:
             return 0
-        stationary = is_stationary(a, whole) & feasible
-        # A greedy lane frees all, if they could be independent. A careful one frees those that
-        # gain half as much as the best, and an idle one the best alone.
+        stationary = is_stationary(a, took_whole_step) & feasible
+        # A greedy lane frees every coefficient that gains, unless the columns outnumber the rank.
+        # Other lanes free those that gain half as much as the best, or the best alone if idle.
         released = release(
             a, live & stationary,
             masked(~greedy | is_wide, blend(less(splat(0), idle), splat(1), splat(0.5))),
@@ -191,16 +165,16 @@ cdef int search(ActiveSet* a, mask live) except -1 nogil:
             a.wanted[j] = a.free[j] & ~is_eliminated(a, j)
             a.step[j] = sub(a.descent[j], a.slope[j])
         update_factor(a)
-        endless = solve_step(a) & live
+        unbounded = solve_step(a) & live
         rounds += 1
         # Among dependent columns, a whole step would go astray.
-        wary = greedy & (endless if rounds <= GREEDY_ROUNDS else live)
+        turns_careful = greedy & (unbounded if rounds <= GREEDY_ROUNDS else live)
         for k in range(f.count):
-            wary |= greedy & live & f.null[k]
-        greedy &= ~wary
-        move = take_step(a, live & (feasible | greedy), greedy, endless)
-        whole = ~move.blocked & feasible & ~endless
+            turns_careful |= greedy & live & f.null[k]
+        greedy &= ~turns_careful
+        move = take_step(a, live & (feasible | greedy), greedy, unbounded)
+        took_whole_step = ~move.blocked & feasible & ~unbounded
         idle = masked(~move.moved, idle + masked(~move.blocked & ~released, splat(1)))
-        live &= ~move.lost
+        live &= ~move.runs_away
         if a.has_total and lane_bits(live & ~greedy & ~feasible):
             make_feasible(a, live & ~greedy & ~feasible)

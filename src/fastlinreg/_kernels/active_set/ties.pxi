@@ -1,26 +1,42 @@
-# Where the columns that are free, or nearly so, are dependent, the solutions are the point found
-# plus those null vectors that stay within the pieces. That may still be one point.
+# Tied solutions: whether there are any, which coefficients differ between them, and the smallest.
+# verify() calls this in double-double, where the factor has null members. problem.pxi has the
+# types.
 #
-# The projection of any point on this set is itself a problem for search(): a stiff quadratic that
-# keeps to the null space, and a faint pull towards the point. Projecting zero gives the smallest
-# solution, and projecting two opposite generic points shows which coefficients can move at all.
-# Hundreds of long null vectors, as in a perfect fit of wide data, would make that take minutes.
-# They are only tried one at a time.
+# The solutions are the point that was found, plus any null vector of G that keeps every coefficient
+# within its piece. That polyhedron may still be a single point. It is explored by projecting points
+# onto it. A projection is itself a problem for search(), held in `among_ties`: its unknowns are
+# moves from the present point, a stiff quadratic keeps them to the null space, and a faint *pull*
+# draws them towards the point to be projected.
+#
+# A *probe* projects a far point, to see which coefficients follow. The first probes pull inwards
+# every coefficient that lies on an end of its piece. Unless all of them are stuck, at least one
+# follows, so this is repeated until no new one moves. Two opposite generic points then find the
+# coefficients that can move inside their pieces. Last, projecting zero gives the smallest solution.
+#
+# With many hundreds of tied terms, projections take minutes. So such a problem first tries each
+# null vector alone, which usually proves the tie, and _solvers/ties.py finds the smallest solution.
 
 from libc.math cimport sin
 
 cdef extern from *:
     """
-    #define PULL 1e-14 /* beside the stiffness: about the projection's error */
-    #define LEAST_PULL 1e-8 /* beside the strongest, so that all stay above rounding */
-    #define LEAST_TIE 1e-9 /* solutions nearer than this are one */
+    /* The pull, relative to the stiffness. It is also about the error of a projection. */
+    #define PULL 1e-14
+    /* The weakest pull, relative to the strongest, so that all stay above rounding. */
+    #define LEAST_PULL 1e-8
+    /* Solutions count as one if they are nearer than this, relative to the size of the fit. */
+    #define LEAST_TIE 1e-9
+    /* Norms are kept between this and its reciprocal, so that their squares stay in range. */
+    #define LEAST_NORM 1e-100
     """
-    const double PULL, LEAST_PULL, LEAST_TIE
-
+    const double PULL, LEAST_PULL, LEAST_TIE, LEAST_NORM
 
 cdef enum:
-    MOST_PROJECTED = 256
-    MOST_NULL_ENTRIES = 4096
+    # An entry of a null vector is real if its square is this many times the pivot's noise.
+    NULL_ENTRY_MARGIN = 256
+    # Past both of these limits, null vectors are first tried one at a time.
+    MOST_PROJECTED = 256  # coefficients in the null vectors
+    MOST_NULL_ENTRIES = 4096  # non-zero entries of those vectors
 
 cdef enum:  # the kinds of probe, in their order
     INWARDS, FORWARDS, BACKWARDS, NO_MORE_PROBES
@@ -29,8 +45,12 @@ cdef enum:  # the kinds of probe, in their order
 cdef Py_ssize_t clean_null_vectors(
     ActiveSet* a, mask lanes, Py_ssize_t* listed, Py_ssize_t* n_entries
 ) noexcept nogil:
-    """Clear the entries that noise explains. Mark and list who is left, and return how many."""
-    cdef Factor* f = &a.factor
+    """Zero the entries of the null vectors that noise explains, and list the coefficients left.
+
+    Those coefficients are marked `aliased`, for now as candidates. Return their number, and add the
+    number of non-zero entries to `n_entries`.
+    """
+    cdef FreeFactor* f = &a.factor
     cdef Py_ssize_t i, j, k, count = 0
     cdef num* row
     cdef mask here, matters
@@ -40,7 +60,7 @@ cdef Py_ssize_t clean_null_vectors(
         a.aliased[f.order[k]] |= here
         for i in range(k if lane_bits(here) else 0):
             part = rounded(row[i]) * a.moved_norm[f.order[i]]
-            matters = less(f.explained[k] * splat(256), part * part) & f.member[i]
+            matters = less(f.null_limit[k] * splat(NULL_ENTRY_MARGIN), part * part) & f.member[i]
             row[i] = masked_num(matters | ~here, row[i])
             a.aliased[f.order[i]] |= matters & here
             n_entries[0] += lane_bits(matters & here) != 0
@@ -55,6 +75,7 @@ cdef Py_ssize_t clean_null_vectors(
 cdef inline mask has_room(
     const ActiveSet* a, Py_ssize_t j, vec direction, vec reference
 ) noexcept nogil:
+    """Return the lanes where coefficient j can move noticeably in the direction of this sign."""
     cdef vec least = reference * splat(LEAST_TIE) / a.moved_norm[j]
     least = masked(less(splat(0), a.moved_norm[j]), least)
     return (
@@ -63,47 +84,56 @@ cdef inline mask has_room(
 
 
 cdef void try_each_null_vector(ActiveSet* a, mask lanes, vec reference) noexcept nogil:
-    """A tie that needs several of them at once goes unseen."""
-    cdef const Factor* f = &a.factor
+    """Mark a tie where a single null vector, or its negative, stays within the pieces.
+
+    `tie` becomes a combination of all such vectors. This is quick, but misses a tie that needs
+    several null vectors at once.
+    """
+    cdef const FreeFactor* f = &a.factor
     cdef Py_ssize_t i, j, k
     cdef const num* row
-    cdef num taken
+    cdef num eliminated_move
     cdef vec size
     cdef mask fits
     cdef int side
     for k in range(f.count):
-        row, size = f.inverse + k * a.n, a.moved_norm[f.order[k]] + splat(1e-100)
+        row, size = f.inverse + k * a.n, a.moved_norm[f.order[k]] + splat(LEAST_NORM)
         fits = no_lanes()
         for side in range(-1, 2 if lane_bits(lanes & f.null[k]) else 0, 2):
             # A vector that fits both ways counts once, or its two signs would cancel.
-            fits, taken = lanes & f.null[k] & ~fits, constant(0)
+            fits, eliminated_move = lanes & f.null[k] & ~fits, constant(0)
             for i in range(k + 1):
                 fits &= has_room(a, f.order[i], rounded(row[i]) * splat(side), reference)
-                taken = sub(taken, scaled(row[i], a.ratio[f.order[i]]))
+                eliminated_move = sub(eliminated_move, scaled(row[i], a.ratio[f.order[i]]))
             for j in range(a.n if a.has_total else 0):
                 if lane_bits(is_eliminated(a, j)):
-                    fits &= has_room(a, j, rounded(taken) * splat(side), reference)
+                    fits &= has_room(a, j, rounded(eliminated_move) * splat(side), reference)
             a.tied |= fits
             for i in range(k + 1 if lane_bits(fits) else 0):
                 j = f.order[i]
                 a.tie[j] = mul_add(
                     masked_num(fits, row[i]),
-                    widen(splat(side * (2 + sin(k * k))) / size), a.tie[j],
+                    widen(splat(side * (2 + sin(k * k))) / size), a.tie[j],  # a generic weight
                 )
-    taken = constant(0)
+    eliminated_move = constant(0)
     for j in range(a.n if a.has_total else 0):
-        taken = sub(taken, scaled(a.tie[j], a.ratio[j]))
+        eliminated_move = sub(eliminated_move, scaled(a.tie[j], a.ratio[j]))
     for j in range(a.n if lane_bits(a.tied) else 0):
-        a.tie[j] = blend_num(is_eliminated(a, j), taken, a.tie[j])
+        a.tie[j] = blend_num(is_eliminated(a, j), eliminated_move, a.tie[j])
         a.aliased[j] = ~equal(rounded(a.tie[j]), splat(0))
 
 
 cdef int set_up_projection(
     ActiveSet* a, const Py_ssize_t* listed, const vec* metric, const vec* pulls
 ) except -1 nogil:
-    """In moves from the present point. A member that is not null must follow the null ones."""
+    """Fill `among_ties` with the problem of projecting a point, over the `listed` coefficients.
+
+    A move lies in the null space if each member that is not null follows the null members as their
+    null vectors prescribe. Each such *relation* adds its square to the stiff quadratic, in units of
+    `metric`. `pulls` go on the diagonal.
+    """
     cdef ActiveSet* b = a.among_ties
-    cdef const Factor* f = &a.factor
+    cdef const FreeFactor* f = &a.factor
     cdef Py_ssize_t i, j, k, n = b.n
     cdef Py_ssize_t* place = b.factor.order
     cdef num* relation = b.step
@@ -141,7 +171,7 @@ cdef int set_up_projection(
 
 
 cdef int project(ActiveSet* b, mask lanes, const vec* pulls) except -1 nogil:
-    """From the point in `cross`."""
+    """Project the move held in `cross`, and leave the result in `coef`."""
     cdef Py_ssize_t j
     b.y_norm = splat(0)
     for j in range(b.n):
@@ -151,17 +181,22 @@ cdef int project(ActiveSet* b, mask lanes, const vec* pulls) except -1 nogil:
 
 
 cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
-    """Fill `tied`, `aliased` and `tie`, and move to the smallest solution."""
+    """Fill `tied`, `aliased` and `tie`, and move `coef` to the smallest solution.
+
+    `reference` is the size of the fit: the largest norm among y and the terms times their
+    coefficients.
+    """
     cdef ActiveSet* b = a.among_ties
     cdef Py_ssize_t* listed = a.factor.order + a.n
     cdef Py_ssize_t j, k, n_entries = 0, n = clean_null_vectors(a, lanes, listed, &n_entries)
+    # The projections use none of these three arrays of `b`, so they serve as scratch.
     cdef vec* metric = b.unit  # powers of two near the columns' norms
     cdef vec* pulls = b.ridge
-    cdef mask* moves = b.aliased
-    cdef vec pull, sign, share, least, strongest = splat(0)
+    cdef mask* moves = b.aliased  # some probe has moved the coefficient
+    cdef vec pull, sign, unit_ratio, least, strongest = splat(0)
     cdef mask low, high, moved, any_new, unmoved
     cdef int probe = INWARDS
-    a.factor.n_inverted = 0  # the inverse was overwritten
+    a.factor.n_inverted = 0  # clean_null_vectors has overwritten the inverse
     if LANES == 1 and n > MOST_PROJECTED and n_entries > MOST_NULL_ENTRIES:
         try_each_null_vector(a, lanes, reference)
         if not lane_bits(lanes & ~a.tied):
@@ -171,13 +206,14 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
     reference = blend(less(splat(0), reference), reference, splat(1))
     for j in range(n):
         k = listed[j]
-        share = masked(a.aliased[k] & less(splat(0), a.moved_norm[k]), a.unit[k] / a.moved_norm[k])
-        strongest = larger(share, strongest)
+        unit_ratio = masked(less(splat(0), a.moved_norm[k]), a.unit[k] / a.moved_norm[k])
+        strongest = larger(masked(a.aliased[k], unit_ratio), strongest)
     strongest = blend(less(splat(0), strongest), strongest, splat(1))
     for j in range(n):
         k = listed[j]
         metric[j] = blend(less(splat(0), a.moved_norm[k]), a.moved_norm[k], a.unit[k] / strongest)
-        metric[j] = splat(1) / unit_scale(smaller(larger(metric[j], splat(1e-100)), splat(1e100)))
+        metric[j] = smaller(larger(metric[j], splat(LEAST_NORM)), splat(1 / LEAST_NORM))
+        metric[j] = splat(1) / unit_scale(metric[j])
         pulls[j], moves[j] = metric[j] * metric[j] * splat(PULL), no_lanes()
     set_up_projection(a, listed, metric, pulls)
     while probe != NO_MORE_PROBES:
@@ -210,10 +246,11 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
             break
         if probe != INWARDS or not lane_bits(any_new):
             probe += 1
+    # Project zero, with pulls that measure coef * unit.
     if lane_bits(a.tied):
         for j in range(n):
-            share = smaller(a.unit[listed[j]] / (metric[j] * strongest), splat(2))
-            pulls[j] *= larger(share * share, splat(LEAST_PULL))
+            unit_ratio = smaller(a.unit[listed[j]] / (metric[j] * strongest), splat(2))
+            pulls[j] *= larger(unit_ratio * unit_ratio, splat(LEAST_PULL))
             b.cross[j] = negated(a.coef[listed[j]])
         set_up_projection(a, listed, metric, pulls)
         project(b, a.tied, pulls)
@@ -223,7 +260,7 @@ cdef int settle_ties(ActiveSet* a, mask lanes, vec reference) except -1 nogil:
         a.aliased[k] = a.tied & (moves[j] | less(least, absolute(rounded(b.coef[j]))))
         a.tie[k] = masked_num(a.aliased[k], a.tie[k])
         a.coef[k] = add(a.coef[k], masked_num(a.tied, b.coef[j]))
-        # Its bounds were rounded.
+        # The projection's bounds were rounded. Put a coefficient that met one on the exact end.
         low = less(b.lower[j], splat(0)) & equal(rounded(b.coef[j]), b.lower[j])
         high = less(splat(0), b.upper[j]) & equal(rounded(b.coef[j]), b.upper[j])
         a.coef[k] = blend_num(

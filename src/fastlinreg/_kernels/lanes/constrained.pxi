@@ -1,9 +1,28 @@
-# The lasso and constraints on a summary: it sets up the problems of active_set/, and leaves their
-# solutions in the Solver, as the normal equation would.
+# The lasso and constraints for the problem in each SIMD lane. solve() comes here in place of the
+# normal equation. This file turns a summary into the problem of ../active_set/all.pxi, and leaves
+# the solution in the Solver as the normal equation would, so every layout can have these options.
+#
+# A *summary* (summary.pxi) holds the means and centred cross-products of the terms and of a *tile*
+# of targets. The targets share one Gram matrix, and are solved in turn. A *slot* is the constant or
+# a term. Solver is defined in solve.pxi, and ActiveSet in ../active_set/problem.pxi.
+#
+# The user's objective is (RSS + ridge * |coef * unit|^2) / 2W + lasso * sum(|coef * unit|), with W
+# the sum of the weights, and `unit` set by the option `scale`. The active set minimises W times
+# that. In double-double every column is also scaled by a power of two, `solver.scale`.
 
 from libc.math cimport sqrt
 
-ctypedef struct TargetFigures:  # those that the targets of a normal equation share
+cdef extern from *:
+    """
+    /* A unit that differs by more than this from the column's spread was not taken from it. */
+    #define UNIT_AGREEMENT 1e-9
+    /* This keeps the scaling of a tie finite where there is none. */
+    #define LEAST_TIE_NOISE 1e-200
+    """
+    const double UNIT_AGREEMENT, LEAST_TIE_NOISE
+
+# The targets of a normal equation share these figures. Here each target has its own free set.
+ctypedef struct TargetFigures:
     vec rank
     vec hat_trace
     vec inflation
@@ -12,29 +31,28 @@ ctypedef struct TargetFigures:  # those that the targets of a normal equation sh
 
 ctypedef struct Constrained:
     ActiveSet active
-    num* lasso_unit  # of each term, times the weight
-    TargetFigures* figures
+    num* lasso_unit  # W times each term's unit: the factor from the user's lasso to the solver's
+    TargetFigures* figures  # for each target
     mask* aliased  # for each target and slot
-    num* null_mix
-    mask suits_sweeps  # its columns are hardly correlated
-    # On a path, the summary stays, and each solution starts from the last.
-    bint is_warm
-    bint has_design  # only the targets differ from the last summary's
-    vec ridge
+    num* null_mix  # for each target and slot: a generic difference between tied solutions
+    bint is_warm  # on a path: the summary is unchanged, so start from the last solution
+    bint has_design
+    vec ridge  # the one on the diagonal of the Gram matrix
 
 
 cdef int make_constrained(Solver* solver, Arena arena) except -1:
+    """Allocate `solver.constrained`."""
     cdef Py_ssize_t n = solver.model.n_terms, tile = solver.model.tile, slots = solver.n_slots
     cdef Constrained* c = <Constrained*>arena.take(sizeof(Constrained))
-    make_active_set(&c.active, n, True, arena)
+    make_active_set(&c.active, n, finds_ties=True, arena=arena)
     c.active.gram = <num*>arena.take(n * n * sizeof(num))
     c.active.has_total = solver.model.has_total
     c.lasso_unit = <num*>arena.take(n * sizeof(num))
     c.figures = <TargetFigures*>arena.take(tile * sizeof(TargetFigures))
     c.aliased = <mask*>arena.take(tile * slots * sizeof(mask))
     c.null_mix = <num*>arena.take(tile * slots * sizeof(num))
-    c.is_warm = c.has_design = False
-    # There are no errors, but the passes that would find them still read these.
+    c.is_warm = False
+    # These fits have no standard errors, but the code that computes them still reads these arrays.
     memset(solver.local_basis, 0, 2 * slots * slots * sizeof(num))
     memset(solver.variance, 0, slots * sizeof(vec))
     solver.constrained = c
@@ -42,20 +60,28 @@ cdef int make_constrained(Solver* solver, Arena arena) except -1:
 
 
 cdef num exact_unit(const Solver* solver, Py_ssize_t j) noexcept nogil:
-    """A column and its multiple tie under a scaled lasso. Rounded units would part them."""
+    """Return the unit of term j in full precision.
+
+    A column and its multiple tie under a scaled lasso. Units rounded to float64 would break the
+    tie.
+    """
     cdef const Summary* s = &solver.summary
     cdef num unit = widen(solver.unit[j]), exact = unit
     if solver.model.scale == SCALE_STANDARD:
         exact = root_of(mul(s.gram[triangle(j) + j], inverse(s.weight[0])))
     elif solver.model.scale == SCALE_RANGE:
         exact = scaled(difference(s.high[j], s.low[j]), solver.scale[j])
-    cdef mask agree = less(absolute(rounded(sub(exact, unit))), rounded(unit) * splat(1e-9))
-    return blend_num(agree, exact, unit)  # a constant keeps the caller's
+    cdef mask agree = less(absolute(rounded(sub(exact, unit))), rounded(unit) * splat(UNIT_AGREEMENT))
+    return blend_num(agree, exact, unit)
 
 
 cdef int set_up_design(
     Solver* solver, const Summary* summary, vec ridge, mask penalised
 ) except -1 nogil:
+    """Fill the part of the ActiveSet that the targets share: the Gram matrix, with this ridge.
+
+    `penalised` marks the lanes that have a ridge or a lasso.
+    """
     cdef const ModelView* model = solver.model
     cdef Constrained* c = solver.constrained
     cdef ActiveSet* a = &c.active
@@ -70,7 +96,7 @@ cdef int set_up_design(
     if has_changed_basis(solver):
         change_to_raw_basis(solver)
     set_up_table(solver)
-    a.rounding = splat(FLOAT64_EPS * (8 + sqrt(n)))
+    a.rounding = splat(FLOAT64_EPS * (8 + sqrt(n)))  # of the summary, and of a sum
     if DOUBLE_DOUBLE:
         settle_noise(solver)
         ridge *= summary.weight_scale[0]
@@ -88,13 +114,13 @@ cdef int set_up_design(
             exact_unit(solver, j) if DOUBLE_DOUBLE else widen(solver.unit[j]), summary.weight[0]
         )
     take_gram(a)
-    c.suits_sweeps = no_lanes() if DOUBLE_DOUBLE or a.has_total else is_nearly_diagonal(a)
-    solver.penalised = ~no_lanes()  # for all that follows: there is no inference
+    solver.penalised = ~no_lanes()  # this tells the later stages to give no inference
     solver.spans_constant = solver.undecided = no_lanes()
     return 0
 
 
 cdef inline void set_up_target(Solver* solver, Py_ssize_t column, vec lasso) noexcept nogil:
+    """Fill the rest of the ActiveSet, for the target in this column of the summary."""
     cdef const ModelView* model = solver.model
     cdef Constrained* c = solver.constrained
     cdef ActiveSet* a = &c.active
@@ -110,7 +136,7 @@ cdef inline void set_up_target(Solver* solver, Py_ssize_t column, vec lasso) noe
             widen(masked(less(splat(0), lasso), splat(MAX_PENALTY))),
         )
         scale = splat(1)
-        if DOUBLE_DOUBLE:
+        if DOUBLE_DOUBLE:  # the scale stays a finite, normal power of two
             scale = smaller(larger(y_scale / solver.scale[j], splat(2.0**-1022)), splat(2.0**1023))
         a.lower[j], a.upper[j] = splat(model.lower[j]) * scale, splat(model.upper[j]) * scale
         if not c.is_warm:
@@ -118,13 +144,14 @@ cdef inline void set_up_target(Solver* solver, Py_ssize_t column, vec lasso) noe
 
 
 cdef inline void read_constrained(Solver* solver, Py_ssize_t target, mask lanes) noexcept nogil:
+    """Copy the solution of one target, and its figures, from the ActiveSet to the Solver."""
     cdef const ModelView* model = solver.model
     cdef Constrained* c = solver.constrained
     cdef const ActiveSet* a = &c.active
     cdef Py_ssize_t j, n = model.n_terms, slots = solver.n_slots
     cdef num* local = solver.local + target * slots
     cdef num* mix = c.null_mix + target * slots
-    cdef vec size = solver.spread[n + target], noise = splat(1e-200), part
+    cdef vec size = solver.spread[n + target], noise = splat(LEAST_TIE_NOISE), part
     local[0] = solver.summary.mean[n + target] if model.intercept else constant(0)
     for j in range(n):
         local[j + 1], part = add(a.coef[j], constant(0)), rounded(a.coef[j])  # no negative zero
@@ -148,51 +175,40 @@ cdef inline void read_constrained(Solver* solver, Py_ssize_t target, mask lanes)
         noise += part * part * (solver.noise[j] + solver.spread[j] * splat(model.null_floor)) / (
             rounded(solver.summary.weight[0])
         )
-    for j in range(n):  # as add_to_mix scales a null vector
+    for j in range(n):  # in units of its own noise, as singular.pxi scales a null vector
         mix[j + 1] = mul(a.tie[j], widen(splat(1) / square_root(noise)))
     mix[0] = negated(dot(solver.summary.mean, mix + 1, n)) if model.intercept else constant(0)
 
 
-cdef inline void sweep_small(int n, ActiveSet* a, mask lanes) noexcept nogil:
-    cdef num descent[MAX_SMALL]
-    sweep_coordinates(n, a, descent, lanes)
-
-
 cdef int solve_constrained(Solver* solver, const Summary* summary, vec ridge) except -1 nogil:
-    """It leaves what the guards read as the worst of the targets. See take_figures()."""
+    """Solve for every target of the summary, under this ridge and `solver.lasso`.
+
+    The Solver's `singular` and `inflation`, which the accuracy guards read, end as the worst of the
+    targets. take_figures() later replaces them with one target's own.
+    """
     cdef Constrained* c = solver.constrained
     cdef ActiveSet* a = &c.active
     cdef Py_ssize_t j, target, n = solver.model.n_terms
     cdef mask lanes, penalised = less(splat(0), ridge) | less(splat(0), solver.lasso)
-    if not (c.is_warm or c.has_design) or lane_bits(
-        ~equal(ridge, c.ridge) | (penalised ^ a.penalised)
-    ):
+    if not c.is_warm or lane_bits(~equal(ridge, c.ridge) | (penalised ^ a.penalised)):
         set_up_design(solver, summary, ridge, penalised)
-    elif not c.is_warm:
-        solver.given = solver.summary = summary[0]
-        measure_columns(solver)
-        set_up_table(solver)
-        take_gram(a)
     solver.singular, solver.inflation, solver.n_nulls = no_lanes(), splat(0), 0
     for j in range(n):
         solver.inverse_diagonal[j] = splat(0)
     for target in range(solver.model.tile):
         lanes = solver.finite & solver.enough & is_finite(solver.spread[n + target])
         set_up_target(solver, n + target, solver.lasso)
-        if not (DOUBLE_DOUBLE or c.is_warm) and lane_bits(lanes & c.suits_sweeps):
-            with_up_to_8(<int>n, sweep_small, a, lanes & c.suits_sweeps)
-            if n > MAX_SMALL:
-                sweep_coordinates(n, a, a.descent, lanes & c.suits_sweeps)
         search(a, lanes)
         verify(a, lanes)
         read_constrained(solver, target, lanes)
+    # The guards compare this with their own limit, so convert it from the active set's limit.
     solver.inflation *= splat(MAX_INFLATION / MAX_AMPLIFICATION)
     solver.rank = solver.hat_trace = c.figures[0].hat_trace
     return 0
 
 
 cdef inline void take_figures(Solver* solver, Py_ssize_t target) noexcept nogil:
-    """Make the solver's figures those of one target."""
+    """Put one target's figures in the Solver, before that target is written."""
     cdef const Constrained* c = solver.constrained
     cdef const TargetFigures* own = c.figures + target
     solver.rank, solver.hat_trace, solver.inflation = own.rank, own.hat_trace, own.inflation
@@ -202,7 +218,10 @@ cdef inline void take_figures(Solver* solver, Py_ssize_t target) noexcept nogil:
 
 
 cdef int largest_lasso(Solver* solver, const Summary* summary, vec* out) except -1 nogil:
-    """The least lasso at which every coefficient is as near to zero as its bounds allow."""
+    """Find the least lasso at which every coefficient is as near to zero as its bounds allow.
+
+    That is the largest gain at that point, in the user's units. A total is ignored.
+    """
     cdef Constrained* c = solver.constrained
     cdef ActiveSet* a = &c.active
     cdef Py_ssize_t j, n = solver.model.n_terms

@@ -1,17 +1,29 @@
-# The entry points for several penalties on each summary: paths, and their errors on held-out rows.
-# `penalties` is (2, candidates, records): ridges, then lassos. They are taken in `order`.
+# The entry points that fit several penalties to each problem: a whole path, the error of each
+# candidate on held-out rows, and two helpers of cross-validation. _solvers/lanes/ calls them.
+#
+# Problems arrive as *records*: summaries (means and centred cross-products of the terms and one
+# target) stored as rows of float64, as summary.pxi defines them. Each SIMD lane takes one record.
+# The candidates are solved in turn, and a lasso starts from the solution of the one before.
+#
+# `penalties` has the shape (2, candidates, records), with the ridges first and then the lassos.
+# `order` lists the candidates in the order of solving. An *entry* is a place in the Output.
+# fit_path and score_path return a byte for each record, which is MORE_PRECISION if float64 was not
+# accurate enough. The caller then repeats that record in the double-double build.
+#
+# Solver is defined in solve.pxi, Finisher in finish.pxi, and Model and Output in ../model.pxd.
 
-ctypedef struct Path:
+ctypedef struct PenaltyPath:
     const double* penalties
     const int64_t* order
     Py_ssize_t n_candidates
-    Py_ssize_t count
+    Py_ssize_t count  # of records
 
 
 cdef int make_path(
-    Path* path, const ModelView* model, const double[:, ::1] records,
+    PenaltyPath* path, const ModelView* model, const double[:, ::1] records,
     const double[:, :, ::1] penalties, const int64_t[::1] order,
 ) except -1:
+    """Check the shapes of the arguments, and point `path` at them."""
     path.n_candidates, path.count = order.shape[0], penalties.shape[2]
     check_records(records, model, path.count)
     if (
@@ -26,7 +38,10 @@ cdef int make_path(
 cdef inline int read_path_records(
     const ModelView* model, const Summary* s, const double* records, Py_ssize_t left
 ) noexcept nogil:
-    """Idle lanes repeat the last, and so add no coefficient to those that some lane has free."""
+    """Read one record into each lane, of which `left` remain. Return the number of lanes used.
+
+    Spare lanes repeat the last record. They then free the same coefficients, and add no work.
+    """
     cdef int lane, used = <int>min(LANES, left)
     for lane in range(LANES):
         read_record(model, s, lane, records + min(lane, used - 1) * record_size(model))
@@ -34,9 +49,10 @@ cdef inline int read_path_records(
 
 
 cdef inline vec take_candidate(
-    Solver* solver, const Path* path, Py_ssize_t step, Py_ssize_t first
+    Solver* solver, const PenaltyPath* path, Py_ssize_t step, Py_ssize_t first
 ) noexcept nogil:
-    """Give the solver its lasso, and return the ridge."""
+    """Give the solver the lasso of this step, for the records from `first`, and return the ridge.
+    """
     cdef const double* ridges = path.penalties + path.order[step] * path.count
     cdef Py_ssize_t at
     cdef vec ridge
@@ -51,6 +67,7 @@ cdef inline vec take_candidate(
 
 
 def largest_lassos(Model model not None, const double[:, ::1] records, double[::1] out):
+    """Write for each record the lasso at which an automatic path starts (see largest_lasso)."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Solver solver
@@ -75,10 +92,13 @@ def fit_path(
     Model model not None, Output output not None, const double[:, ::1] records,
     const double[:, :, ::1] penalties, const int64_t[::1] order, const int64_t[::1] entries,
 ):
-    """Write each candidate's fit in its share of the output, at these entries; as fit_units."""
+    """Fit every candidate to every record.
+
+    The output has one equal section for each candidate. Record i goes to `entries[i]` of a section.
+    """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Path path
+    cdef PenaltyPath path
     cdef Finisher f
     cdef Summary summary
     cdef Parts whole = Parts(&summary, NULL, splat(1))
@@ -87,11 +107,11 @@ def fit_path(
     cdef mask accurate
     cdef int lane, used
     make_path(&path, view, records, penalties, order)
-    cdef Py_ssize_t share = output.view.n_entries // path.n_candidates
+    cdef Py_ssize_t entries_each = output.view.n_entries // path.n_candidates
     if entries.shape[0] != path.count or needs_leverage(view):
         raise ValueError("the entries belong to other records")
     for step in range(path.count):
-        if not 0 <= entries[step] < share:
+        if not 0 <= entries[step] < entries_each:
             raise ValueError("an entry lies outside the output")
     make_summary(&summary, view, arena)
     make_finisher(&f, view, &output.view, arena)
@@ -108,7 +128,7 @@ def fit_path(
                     break
                 for lane in range(LANES):
                     places[lane] = (
-                        order[step] * share + entries[first + lane] if lane < used else -1
+                        order[step] * entries_each + entries[first + lane] if lane < used else -1
                     )
                 write_target(&f.answer, &f.solver, 0, places)
             mark(needs + first, ~accurate, used, MORE_PRECISION)
@@ -117,23 +137,29 @@ def fit_path(
 
 
 cdef vec held_out_error(const Solver* solver, const Summary* held, num* spare) noexcept nogil:
-    """The root of the weighted mean squared error, for rows in the scales of the solver's own."""
+    """Return the root of the weighted mean squared error of the solver's fit on held-out rows.
+
+    `held` is the summary of those rows, in the same scales as the solver's summary. `spare` is
+    scratch for two vectors of slots.
+    """
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef Py_ssize_t j, n = model.n_terms
     cdef const num* local = over_given_terms(solver, solver.local, ~no_lanes(), spare)
-    cdef num gap, level = sub(constant(0), local[0])
+    # The mean squared error is the variance of the residuals plus the square of their mean.
+    cdef num gap, mean_residual = sub(constant(0), local[0])
     cdef num* coef = spare + solver.n_slots
     for j in range(n + 1):
         gap = add(difference(held.origin[j], s.origin[j]), held.mean[j])
         if j == n:
-            level = add(level, gap if model.intercept else centre_of(held, n))
+            mean_residual = add(mean_residual, gap if model.intercept else centre_of(held, n))
         else:
             coef[j] = local[j + 1]
-            level = mul_add(negated(coef[j]), gap, level)
+            mean_residual = mul_add(negated(coef[j]), gap, mean_residual)
     coef[n] = constant(-1)
     cdef vec squares = larger(rounded(quadratic_form(held.gram, coef, n + 1)), splat(0))
-    squares = fmadd(rounded(level), rounded(level), squares / rounded(held.weight[0]))
+    squares /= rounded(held.weight[0])
+    squares = fmadd(rounded(mean_residual), rounded(mean_residual), squares)
     return square_root(squares) / solver.scale[n]
 
 
@@ -141,10 +167,10 @@ def score_path(
     Model model not None, const double[:, ::1] records, const double[:, :, ::1] penalties,
     const int64_t[::1] order, const double[:, ::1] held_out, double[:, ::1] errors,
 ):
-    """errors[candidate, i] = that of the fit of records[i] on held_out[i]; as fit_units."""
+    """Set errors[candidate, i] to the error on held_out[i] of the fit to records[i]."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
-    cdef Path path
+    cdef PenaltyPath path
     cdef Solver solver
     cdef Merger merger
     cdef Summary training, held
@@ -153,6 +179,7 @@ def score_path(
     cdef num* spare = <num*>arena.take(2 * (view.n_terms + 1) * sizeof(num))
     cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t step, first = 0
+    cdef vec ridge
     cdef mask accurate
     cdef int used
     make_path(&path, view, records, penalties, order)
@@ -169,14 +196,15 @@ def score_path(
         while first < path.count:
             used = read_path_records(view, &training, &records[first, 0], path.count - first)
             read_path_records(view, &held, &held_out[first, 0], path.count - first)
-            if DOUBLE_DOUBLE:
+            if DOUBLE_DOUBLE:  # each summary has its own powers of two, so bring them to the same
                 rescale(&merger, fitted, &training, &held)
                 rescale(&merger, tested, &held, &training)
                 if view.polynomial:
                     move_origin(view, tested, fitted.origin)
             accurate = ~no_lanes()
             for step in range(path.n_candidates):
-                solve(&solver, fitted, take_candidate(&solver, &path, step, first), False)
+                ridge = take_candidate(&solver, &path, step, first)
+                solve(&solver, fitted, ridge, keep_basis=False)
                 if not DOUBLE_DOUBLE:
                     accurate &= is_accurate(&solver)
                     if not lane_bits(accurate):
@@ -191,13 +219,17 @@ def score_path(
 
 
 def locate_rows(Rows rows not None, Model model not None, spans, int64_t[:, ::1] ranks):
-    """Replace each span's ascending ranks among its usable rows by those rows' positions."""
+    """Find where folds begin when some rows are dropped as missing.
+
+    Each span is a range of rows. `ranks` (spans, borders) holds ascending counts of usable rows,
+    and each count k is replaced by the position of the span's usable row number k.
+    """
     cdef Arena arena = Arena()
     cdef UnitLanes units
     cdef Block block
     cdef SignalTimer timer = SignalTimer(0)
-    cdef Py_ssize_t seen[LANES]
-    cdef Py_ssize_t found[LANES]
+    cdef Py_ssize_t seen[LANES]  # usable rows
+    cdef Py_ssize_t found[LANES]  # ranks that have been replaced
     cdef Py_ssize_t row, done, count, first = 0
     cdef int lane, present
     make_units(&units, spans, &model.view, &rows.view, rows.view.y.n_columns, NULL)
