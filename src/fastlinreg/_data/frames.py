@@ -1,6 +1,7 @@
 """Recognising data frames and series, and finding their columns by name."""
 
 import sys
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._core.caching import cached_property
+from .._core.checks import shortened
 from .arrays import refuse_dask, refuse_expression
 from .names import Name, find_names, lacking, name_of, names_of, repeated, require_names
 
 _NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
 _FIRST_ITEMS = 32  # of a list, which may as well hold a value for each row
+_streamed_tables: dict[int, Any] = {}  # by the id of the Arrow stream that each was read from
 
 
 @dataclass(slots=True)
@@ -159,7 +162,8 @@ def recognise(value: Any, what: str) -> Any:
     is_polars = type(value).__module__.startswith("polars.")
     if isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame):
         raise TypeError(
-            f"{what} is a lazy frame ({type(value).__name__}); collect() it first, "
+            f"{what} is a lazy frame ({type(value).__name__}); "
+            + ("collect() it first, " if hasattr(value, "collect") else "pass its arrow(), ")
             + "select(fastlinreg.polars.fit(X, y)) from it, " * is_polars
             + "or feed its batches to an Accumulator"
         )
@@ -168,7 +172,28 @@ def recognise(value: Any, what: str) -> Any:
         return Frame(value.to_frame(index=False, allow_duplicates=True), "pandas")
     if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         return Series(pandas.Series(value, copy=False), "pandas", _name_of(value))
+    if hasattr(value, "__arrow_c_stream__") and not hasattr(value, "__array__"):
+        return Frame(_table_of_stream(value, what), "pyarrow")
     return value
+
+
+def _table_of_stream(stream: Any, what: str) -> Any:
+    """Read an Arrow stream into a table, which is remembered for as long as the stream exists.
+
+    A stream can be read only once, but a call looks up each of its arguments in ``data``.
+    """
+    import pyarrow
+
+    if (key := id(stream)) not in _streamed_tables:
+        try:
+            weakref.finalize(stream, _streamed_tables.pop, key, None)
+            _streamed_tables[key] = pyarrow.RecordBatchReader.from_stream(stream).read_all()
+        except (TypeError, pyarrow.ArrowInvalid) as error:
+            raise TypeError(
+                f"{what} is an Arrow stream that cannot be read as a table ({shortened(error)}); "
+                "convert it with pyarrow.table(), or with pyarrow.chunked_array() for one column"
+            ) from error
+    return _streamed_tables[key]
 
 
 def _name_of(value: Any) -> str | None:
