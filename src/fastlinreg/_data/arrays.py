@@ -107,6 +107,11 @@ def _is_real(kind: type) -> bool:
     return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
 
+def holds_only_numbers(objects: AnyArray) -> bool:
+    """Return True if every item of an array of objects is a real number or a null."""
+    return all(map(_is_real, set(map(type, objects.flat)) - null_types()))
+
+
 def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
     # NumPy's own cast would parse text.
     kinds, nulls = set(map(type, array.flat)), null_types()

@@ -7,7 +7,7 @@ from .._core.data import Data
 from .._core.effects import KeyCodes
 from .._spec import Spec
 from .arguments import read_data
-from .frames import read_frame
+from .frames import Series, read_frame
 from .labels import Labels
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def read_model(
     sparse: bool = False,
     stack: bool = True,
     keyed: bool = False,
+    groups: Any = None,
 ) -> Model:
     """As ``read_data``, with the spec that a formula or the keys imply.
 
@@ -47,9 +48,9 @@ def read_model(
 
     frame, keys = read_frame(data), []
     if is_formula(X, y, data):
-        encoder = _learn(X, data, spec, weights, absorb, False)
-        if keyed or absorbs or encoder.formula.keys:
-            _refuse_lags(encoder.formula)
+        encoder = _learn(X, data, spec, weights, absorb, groups, False)
+        for at in encoder.values:
+            encoder.check_row_order(at, keyed=keyed or absorbs or bool(encoder.formula.keys))
         spec, rows, labels = _encoded(encoder, weights)
         keys = encoder.absorbed()
     else:
@@ -83,7 +84,7 @@ def is_formula(X: Any, y: Any, data: Any) -> bool:
 
 
 def read_piece(
-    text: str, weights: Any, data: Any, spec: Spec, earlier: "Formula | None"
+    text: str, weights: Any, data: Any, spec: Spec, earlier: "Formula | None", groups: Any = None
 ) -> tuple[Spec, Data, Labels]:
     """A piece of a formula's data, encoded as the earlier ones were."""
     from .formula.encoding import Encoder
@@ -91,12 +92,14 @@ def read_piece(
     frame = read_frame(data)
     assert frame is not None
     if earlier is None or earlier.text != text:  # the schema refuses another formula
-        encoder = _learn(text, frame, spec, weights, CANNOT_ABSORB, True)
+        encoder = _learn(text, frame, spec, weights, CANNOT_ABSORB, groups, True)
     else:
         encoder = Encoder(earlier, frame, spec, _DECLARE)
     for at, factor in enumerate(encoder.formula.factors):
         values = encoder.evaluated(at)
-        if factor.lags or factor.reads_other_rows(frame, spec, values):
+        if factor.follows_row_order(frame, spec, values) or factor.reads_other_rows(
+            frame, spec, values
+        ):
             raise ValueError(
                 f"the formula's {factor.text!r} depends on other rows, and so on where the pieces "
                 "are cut; use center() or another transform that remembers, or make it a column"
@@ -111,13 +114,21 @@ def spec_for(formula: "Formula | None", spec: Spec) -> Spec:
 
 
 def _learn(
-    text: str, data: Any, spec: Spec, weights: Any, absorb: Any, more_to_come: bool
+    text: str, data: Any, spec: Spec, weights: Any, absorb: Any, groups: Any, more_to_come: bool
 ) -> "Encoder":
     from .formula.learning import learn
+    from .keys.groups import split_keys
 
     frame, absorbs = read_frame(data), absorb is not None and absorb is not CANNOT_ABSORB
     assert frame is not None
-    encoder = learn(text, frame, spec, weights, absorbs=absorbs, more_to_come=more_to_come)
+    given = [keys for keys in (absorb if absorbs else None, groups) if keys is not None]
+    columns = (
+        [column for keys in given for column in split_keys(keys, frame)] if "." in text else []
+    )
+    key_names = {str(column.name) for column in columns if isinstance(column, Series)}
+    encoder = learn(
+        text, frame, spec, weights, key_names, absorbs=absorbs, more_to_come=more_to_come
+    )
     if encoder.formula.keys and absorbs:
         raise ValueError("keys are given both after | in the formula and as absorb; list them once")
     if encoder.formula.keys and absorb is CANNOT_ABSORB:
@@ -128,17 +139,12 @@ def _learn(
     return encoder
 
 
-def _refuse_lags(formula: "Formula") -> None:
-    if texts := [factor.text for factor in formula.factors if factor.lags]:
-        raise ValueError(
-            f"the formula's {texts[0]!r} follows the order of the frame's rows, and would cross "
-            "keys and times; make the lag a column, within each key"
-        )
-
-
 def _encoded(encoder: "Encoder", weights: Any) -> tuple[Spec, Data, Labels]:
+    from .formula.rounding import with_inherited_rounding
+
     X, spec = encoder.features(), spec_for(encoder.formula, encoder.spec)
     reading = spec.changed(time_unit=None) if encoder.has_counted_all_times else spec
     y = encoder.targets(encoder.unmarked())
     rows, labels = read_data(X, y, weights, encoder.frame, reading, stack=False)
+    rows.X = with_inherited_rounding(rows.X, encoder)
     return spec, rows, replace(labels, formula=encoder.formula)

@@ -78,8 +78,8 @@ def require_names(labels: Sequence[Any], names: Sequence[str], what: str, owner:
 
 
 def lacking(labels: Sequence[Any], wanted: Any, what: str, owner: str) -> ValueError:
-    texts = {str(label): label for label in labels}
-    close = get_close_matches(str(wanted), texts, n=1)
+    texts = {str(label).casefold(): label for label in labels}
+    close = get_close_matches(str(wanted).casefold(), texts, n=1)
     listed = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
     hint = f"did you mean {texts[close[0]]!r}?" if close else f"it has {listed or 'none'}"
     return ValueError(f"{what} needs the column {wanted!r}, which {owner} lacks; {hint}")

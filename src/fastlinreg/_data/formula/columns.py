@@ -8,6 +8,7 @@ from ..._core.data import Table
 from ..._core.typing import AnyArray, Floats
 from ..._spec import Spec
 from ..arguments import read_data
+from ..arrays import holds_only_numbers
 from ..buffers import arrow_of, nulls_of, real_chunks
 from ..frames import Frame, Series
 from ..keys.codes import encode_keys
@@ -37,7 +38,10 @@ def kind_of(series: Series) -> str:
     elif series.native.dtype == object:
         from pandas.api.types import infer_dtype
 
-        return _OBJECTS.get(infer_dtype(series.native), "categories")
+        inferred = infer_dtype(series.native)
+        if inferred.startswith("mixed") and holds_only_numbers(series.native.to_numpy()):
+            return "numbers"  # such as decimals among floats
+        return _OBJECTS.get(inferred, "categories")
     else:
         is_number, is_time = (series.native.dtype.kind in kinds for kinds in ("biufc", "mM"))
     return "numbers" if is_number else "times" if is_time else "categories"
@@ -63,7 +67,7 @@ def counted(series: Series, spec: Spec) -> AnyArray:
     return values
 
 
-def as_pandas(series: Series, floats: bool) -> Any:
+def as_pandas(series: Series, *, floats: bool) -> Any:
     """What an expression computes with, whatever the frame's library.
 
     Integers are widened, or with ``floats`` converted, since they would overflow silently.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.checks import quoted
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, RowIndex
 from ..._spec import Spec
@@ -16,9 +17,12 @@ from ..frames import Frame, Series, recognise
 from ..keys.codes import codes_among
 from ..keys.groups import RowContext
 from .columns import counted, frame_like, kind_of
-from .factors import Factor, Values
+from .factors import Factor
+from .values import FactorValues
 
 CATEGORY = "the category"
+ABSORB_INSTEAD = "absorb a category of many levels in fit or fit_groups, as in 'y ~ x | firm'"
+_TIME_INDEXES = ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
 class Block(NamedTuple):
@@ -73,7 +77,7 @@ class Formula:
     def inputs(self) -> tuple[str, ...]:
         """The columns that a prediction reads."""
         used = [self.factors[at] for at in chain(*(b.factors for b in self.features), *self.keys)]
-        return tuple(chain(*([one.text] if one.is_column else one.columns for one in used)))
+        return tuple(chain(*(one.inputs for one in used)))
 
 
 class Encoder:
@@ -85,7 +89,7 @@ class Encoder:
     def __init__(self, formula: Formula, frame: Frame, spec: Spec, remedy: str | None) -> None:
         self.formula, self.frame, self.spec, self.remedy = formula, frame, spec, remedy
         self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
-        self.values: dict[int, Values] = {}
+        self.values: dict[int, FactorValues] = {}
         self.codes: dict[int, RowIndex] = {}
         self.has_counted_all_times = False  # there were dates, but only in products or transforms
 
@@ -107,7 +111,7 @@ class Encoder:
 
     def absorbed(self) -> list[KeyColumns]:
         texts = [factor.text for factor in self.formula.factors]
-        return [{texts[at]: self.evaluated(at).only for at in key} for key in self.formula.keys]
+        return [{texts[at]: self.evaluated(at).as_key for at in key} for key in self.formula.keys]
 
     def unmarked(self) -> Flags | None:
         """The rows without a level that no feature can show: its category has no column."""
@@ -115,21 +119,35 @@ class Encoder:
         lacking = [codes < 0 for at, codes in self.codes.items() if at not in shown]
         return flags if (flags := np.any(lacking, axis=0)).any() else None
 
-    def evaluated(self, at: int) -> Values:
+    def evaluated(self, at: int) -> FactorValues:
         if at not in self.values:
             factor = self.formula.factors[at]
-            if factor.checksum is not None and factor.checksum != factor.checksum_in(self.frame):
-                raise ValueError(
-                    f"each row of the formula's {factor.text!r} depends on the others, so new rows "
-                    "cannot be encoded as the fitted ones were; use center(), scale() or another "
-                    "transform that remembers, or make it a column"
-                )
-            self.values[at] = factor.evaluate(self.frame, self.spec, self.formula.trusted)
+            values = factor.evaluate(self.frame, self.spec, trusted=self.formula.trusted)
+            if values.unknown_level and self.remedy:
+                raise ValueError(f"{values.unknown_level}; {self.remedy}")
+            self.values[at] = values
+            self.check_row_order(at)
         return self.values[at]
+
+    def check_row_order(self, at: int, *, keyed: bool = False) -> None:
+        """Refuse a factor like ``lag(x)`` if the rows are not one series in order of time.
+
+        ``keyed`` means that the call has groups, absorbed keys, clusters or times.
+        """
+        factor = self.formula.factors[at]
+        if factor.is_column:
+            return
+        problem = "would cross keys and times" if keyed else _disorder_of(self.frame.index)
+        if problem and factor.follows_row_order(self.frame, self.spec, self.values[at]):
+            raise ValueError(
+                f"the formula's {quoted(factor.text)} follows the order of the frame's rows, and "
+                f"{problem}; sort the rows by time and make the lag a column, within each key: "
+                "df.groupby(key)['x'].shift()"
+            )
 
     def _codes(self, at: int) -> RowIndex:
         if at not in self.codes:
-            factor, series = self.formula.factors[at], self.evaluated(at).only
+            factor, series = self.formula.factors[at], self.evaluated(at).as_key
             assert factor.levels is not None
             codes = codes_among(factor.levels, [series], CATEGORY, self.rows, self.remedy)
             self.codes[at] = np.where(codes < factor.n_coded, codes, np.int32(-1))
@@ -161,13 +179,14 @@ class Encoder:
         def size(block: Block) -> int:
             """The least bytes of a value."""
             kinds = {self.formula.factors[at].levels is None for at in block.factors}
-            return 0 if kinds == {True} else 8 if True in kinds else 1
+            has_contrasts = any(coding.ndim == 2 for coding in block.codings)
+            return 0 if kinds == {True} else 8 if True in kinds or has_contrasts else 1
 
         count = sum(len(block.names) for block in blocks)
         require_memory(
             len(self.frame.native) * sum(len(block.names) * size(block) for block in blocks),
             f"the formula's {count:,} columns",
-            "absorb a category of many levels, after |",
+            ABSORB_INSTEAD,
         )
 
     def _coded(self, at: int, coding: AnyArray) -> list[Series | AnyArray]:
@@ -185,6 +204,16 @@ class Encoder:
         if factor.is_column:
             return list(picked)
         return [_marked(self._numbers(series), values.missing) for series in picked]
+
+
+def _disorder_of(index: Any) -> str:
+    """Describe how a pandas index shows that its rows are not one series in order, if it does."""
+    if index is None:
+        return ""
+    has_times = index.inferred_type in _TIME_INDEXES
+    if index.nlevels > 1 or ((has_times or index.name is not None) and not index.is_unique):
+        return "would cross the keys of its index"
+    return "its index goes back in time" if has_times and not index.is_monotonic_increasing else ""
 
 
 def _marked(values: AnyArray, missing: Flags | None) -> AnyArray:

@@ -1,12 +1,13 @@
 """A formula meets its first frame, which settles its levels, its transforms and its columns."""
 
+import math
 from collections import Counter
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from ..._core.memory import require_memory
+from ..._core.checks import quoted, shortened
 from ..._core.typing import AnyArray, Flags, RowIndex
 from ..._spec import Spec
 from ..arguments import read_alone
@@ -14,21 +15,40 @@ from ..frames import Frame
 from ..keys.codes import codes_among, encode_keys, renumbered
 from ..keys.groups import RowContext
 from ..keys.keys import Keys
+from ..names import name_of
+from ..usable import rows_that_count
 from .columns import counted, declared_levels
-from .encoding import CATEGORY, Block, Encoder, Formula
-from .factors import Factor, Values
-from .parsing import Term, contrasts, independent_parts, parse, require_formulaic
+from .contrasts import contrasts, independent_parts
+from .encoding import ABSORB_INSTEAD, CATEGORY, Block, Encoder, Formula
+from .factors import Factor
+from .parsing import Term, parse, require_formulaic
+from .values import FactorValues
+
+# The solvers' time grows with the cube of the number of columns, and this many take minutes.
+_MOST_COLUMNS_OF_TERM = 10_000
 
 
 def learn(
-    text: str, frame: Frame, spec: Spec, weights: Any, *, absorbs: bool, more_to_come: bool
+    text: str,
+    frame: Frame,
+    spec: Spec,
+    weights: Any,
+    key_names: set[str],
+    *,
+    absorbs: bool,
+    more_to_come: bool,
 ) -> Encoder:
     """Levels that no usable row has get no column, unless there are ``more_to_come``."""
     require_formulaic()
-    parsed = parse(text, tuple(label for label in frame.labels if isinstance(label, str)))
+    columns = tuple(str(name_of(label)) for label in frame.labels)
+    index_names = set() if frame.index is None else set(frame.index.names) - set(columns)
+    parsed = parse(text, columns, frozenset(key_names | index_names))
     sides = (parsed.targets, parsed.features, parsed.keys)
     named = list(dict.fromkeys(one for side in sides for term in side for one in term.factors))
-    factors, values = zip(*(Factor.learn(*one, frame, spec) for one in named), strict=True)
+    factors, values = zip(
+        *(Factor.learn(one.text, frame, spec, is_column=one.is_column) for one in named),
+        strict=True,
+    )
     targets, features, keys = (
         tuple(tuple(map(named.index, term.factors)) for term in side) for side in sides
     )
@@ -36,6 +56,12 @@ def learn(
     categories = [at for at in sorted(in_x | in_y) if values[at].is_categorical]
     if texts := [factors[at].text for at in categories if at in in_y]:
         raise TypeError(f"the formula's target {texts[0]!r} must hold numbers, but has categories")
+    for nesting in parsed.nestings:
+        if nesting.factors.isdisjoint(named[at] for at in categories):
+            raise ValueError(
+                f"{quoted(nesting.spelling)} in the formula nests terms within a category, but has "
+                f"none; write I({shortened(nesting.spelling)}) for a ratio, or C(a) / b to nest"
+            )
 
     rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
     codes = {at: _find_levels(factors[at], values[at], rows) for at in categories}
@@ -46,7 +72,7 @@ def learn(
             usable &= np.all([_is_present(values[at], spec) for at in in_x - {*codes}], axis=0)
             usable &= np.any([_is_present(values[at], spec) for at in in_y], axis=0)
         for at in categories:
-            if values[at].declared is None:
+            if values[at].declared_levels is None:
                 codes[at] = _without_idle_levels(factors[at], codes[at], usable)
 
     intercept = parsed.intercept and spec.intercept
@@ -66,10 +92,10 @@ def learn(
     return encoder
 
 
-def _find_levels(factor: Factor, values: Values, rows: RowContext) -> RowIndex:
+def _find_levels(factor: Factor, values: FactorValues, rows: RowContext) -> RowIndex:
     """Give the factor its levels: as declared, or else sorted. Return the rows' codes."""
-    series = values.only
-    declared = declared_levels(series) if values.declared is None else values.declared
+    series = values.as_key
+    declared = declared_levels(series) if values.declared_levels is None else values.declared_levels
     if declared is None:
         codes, factor.levels = encode_keys({factor.text: series}, CATEGORY, rows)
     else:
@@ -100,15 +126,14 @@ def _has_weight(weights: Any, frame: Frame) -> Flags:
         weights = np.atleast_1d(weights) if isinstance(weights, int | float) else weights
         given, shape = read_alone(weights, frame, "weights")
         if shape[:1] == (len(frame.native),):
-            return np.asarray((given.read()[0] > 0).any(axis=1))
+            return np.asarray(rows_that_count(drop=True, weights=given.read()[0]).any(axis=1))
     return np.ones(len(frame.native), np.bool_)
 
 
-def _is_present(values: Values, spec: Spec) -> Flags:
-    missing = [np.isnan(counted(series, spec)) for series in values.columns.values()]
-    return np.asarray(
-        ~np.any(missing if values.missing is None else [*missing, values.missing], axis=0)
-    )
+def _is_present(values: FactorValues, spec: Spec) -> Flags:
+    columns = np.transpose([counted(series, spec) for series in values.columns.values()])
+    present = rows_that_count(drop=True, X=columns)[..., 0]
+    return present if values.missing is None else present & ~values.missing
 
 
 def _blocks(
@@ -116,7 +141,7 @@ def _blocks(
     numbers: tuple[tuple[int, ...], ...],
     has_constant: bool | None,
     factors: tuple[Factor, ...],
-    values: tuple[Values, ...],
+    values: tuple[FactorValues, ...],
 ) -> tuple[Block, ...]:
     """``has_constant`` is None for targets, which need not be independent."""
     spanning = frozenset(
@@ -135,17 +160,22 @@ def _blocks(
         terms, independent_parts(numbers, spanning, bool(has_constant)), strict=True
     ):
         for part in parts:
+            count = math.prod(factors[at].n_coded or len(values[at].columns) for at, _ in part)
+            if count > _MOST_COLUMNS_OF_TERM:
+                raise ValueError(
+                    f"the formula's {quoted(':'.join(one.text for one in term.factors))} would "
+                    f"make {count:,} columns, and a term may have {_MOST_COLUMNS_OF_TERM:,}; "
+                    + ABSORB_INSTEAD
+                )
             codings, names = zip(
                 *(_coding(factors[at], values[at], reduced) for at, reduced in part), strict=True
             )
-            count = np.prod([float(len(own)) for own in names])
-            require_memory(int(1000 * count), f"the formula's {count:,.0f} columns")
             joined = tuple(":".join(reversed(some)) for some in product(*reversed(names)))
             blocks.append(Block(tuple(at for at, _ in part), codings, term.scale, joined))
     return tuple(blocks)
 
 
-def _coding(factor: Factor, values: Values, reduced: bool) -> tuple[AnyArray, list[str]]:
+def _coding(factor: Factor, values: FactorValues, reduced: bool) -> tuple[AnyArray, list[str]]:
     metadata = values.metadata
     if factor.levels is not None:
         return contrasts(metadata, factor.text, factor.levels.values[: factor.n_coded], reduced)

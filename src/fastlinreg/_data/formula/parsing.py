@@ -1,23 +1,69 @@
-"""What formulaic decides: the terms of a formula, and the columns that keep them independent."""
+"""Parsing the text of a formula into its terms. This is the first step of ``learning.learn``.
 
+A *factor* is a column's name or a Python expression, such as ``price`` or ``np.log(price)``. A
+*term* is a product of factors, such as ``price:day``. The top-level ``~`` and ``|`` cut a formula
+into *sections*, each of which is a set of terms: ``targets ~ features | absorbed keys``.
+
+formulaic turns each section into a tree of operators, in the notation of Wilkinson and Rogers
+(1973), "Symbolic description of factorial models for analysis of variance". Those operators act on
+sets of terms, but they look like arithmetic: ``a - b`` removes the term b, and ``a**2`` is only a.
+So this module expands the tree itself. Where an operator can only have been meant as arithmetic,
+it refuses the formula and gives the right spelling.
+"""
+
+import re
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..._core.typing import AnyArray
+from ..._core.checks import quoted, shortened
+from ..names import lacking
+from .expressions import Expression
+from .quoting import STRING_LITERAL, as_code, hide_backticks, restore_backticks
+
+Role = Literal["targets", "features", "keys"]
+TermSet = Any  # formulaic's ordered set of its own terms
+
+# The sections of each form of formula, by the separators that stand between them.
+_FORMS: dict[str, tuple[Role, ...]] = {
+    "~": ("targets", "features"),
+    "~|": ("targets", "features", "keys"),
+}
+_PUNCTUATION = re.compile(rf"{STRING_LITERAL}|[][(){{}}~|]")
+_INTERCEPT = "1"
+
+
+class FactorText(NamedTuple):
+    """A factor as the formula spells it."""
+
+    text: str
+    is_column: bool  # otherwise the text is a Python expression
 
 
 class Term(NamedTuple):
-    factors: tuple[tuple[str, bool], ...]  # each one's text, and whether that is a column's name
+    """A product of factors and a number, as in ``2:price:day``."""
+
+    factors: tuple[FactorText, ...]
     scale: float
 
 
-class Parsed(NamedTuple):
+class Nesting(NamedTuple):
+    """A use of ``a / b`` among the features. It makes sense only if some factor is a category."""
+
+    factors: frozenset[FactorText]
+    spelling: str
+
+
+class ParsedFormula(NamedTuple):
+    """The terms of each section. The features are sorted by their number of factors."""
+
     targets: tuple[Term, ...]
     features: tuple[Term, ...]
-    intercept: bool
     keys: tuple[Term, ...]
+    intercept: bool
+    nestings: tuple[Nesting, ...]
 
 
 def require_formulaic() -> None:
@@ -28,95 +74,228 @@ def require_formulaic() -> None:
 
 
 @lru_cache(maxsize=64)
-def parse(text: str, columns: tuple[str, ...]) -> Parsed:
-    """``columns`` are those that a dot may stand for. It leaves out the absorbed ones."""
-    from formulaic import Formula
+def parse(text: str, columns: tuple[str, ...], reserved: frozenset[str]) -> ParsedFormula:
+    """Parse a formula for a frame with these columns.
+
+    A dot stands for the columns that are not ``reserved`` and that no other section reads.
+    """
     from formulaic.errors import FormulaicError
 
-    try:
-        parts: Any = Formula(text, _context={"__formulaic_variables_available__": columns})
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"the formula {text!r} does not parse: {reason}") from error
-    left, right = getattr(parts, "lhs", ()), getattr(parts, "rhs", ())
-    sides = right if isinstance(right, tuple) else (right,)
-    if isinstance(left, tuple) or len(sides) > 2 or not _terms(left):
+    code, aliases = hide_backticks(text)
+    separators, sources = _split(code)
+    if separators not in _FORMS or not all(map(str.strip, sources)):
         raise ValueError(
-            f"the formula {text!r} must have the form 'y ~ features' or 'y ~ features | keys'"
+            f"the formula {quoted(text)} must have the form 'y ~ features' or 'y ~ features | keys'"
         )
-    keys = _terms(sides[1]) if sides[1:] else ()
-    rest = tuple(
-        name for name in columns if not any(key.factors == ((name, True),) for key in keys)
-    )
-    if rest != columns:
-        return parse(text, rest)
-    intercept = any(not term.degree for term in sides[0])
-    return Parsed(_terms(left), _terms(sides[0]), intercept, keys)
-
-
-def _terms(side: Any) -> tuple[Term, ...]:
-    terms = []
-    for term in side:
-        methods = [(factor.expr, factor.eval_method.value) for factor in term.factors]
-        scale = np.prod([float(text) for text, method in methods if method == "literal"])
-        factors = tuple(
-            (text, method == "lookup") for text, method in methods if method != "literal"
-        )
-        terms += [Term(factors, float(scale))] * bool(factors)
-    return tuple(terms)
-
-
-@lru_cache(maxsize=64)
-def independent_parts(
-    terms: tuple[tuple[int, ...], ...], spanning: frozenset[int], intercept: bool
-) -> list[list[list[tuple[int, bool]]]]:
-    """For each term, the products to make of its factors, and which of those lose a column.
-
-    The ``spanning`` factors have columns that sum to 1. Two rows show formulaic all it needs.
-    """
-    if not spanning:
-        return [[[(at, False) for at in term]] for term in terms]
-    import pandas
-    from formulaic import Formula
-
-    used = {at for term in terms for at in term}
-    frame = pandas.DataFrame(
-        {f"f{at}": pandas.Categorical(["a", "b"]) if at in spanning else [0, 1] for at in used}
-    )
-    words = [str(int(intercept)), *(":".join(f"f{at}" for at in term) for term in terms)]
-    matrix: Any = Formula(" + ".join(words), _ordering="none").get_model_matrix(frame)
-    return [
-        [
-            [(int(one.factor.expr[1:]), one.reduced) for one in part.factors]
-            for part in own.scoped_terms
-        ]
-        for own in matrix.model_spec.structure[intercept:]
-    ]
-
-
-def contrasts(
-    metadata: Any, text: str, levels: AnyArray, reduced: bool
-) -> tuple[AnyArray, list[str]]:
-    """The coding of a category (see ``Block``), and the names of its columns."""
-    import pandas
-    from formulaic import ModelSpec
-    from formulaic.transforms import C
-    from scipy.sparse import csc_array
-
-    encoder = getattr(metadata, "encoder", None) or C(None).__formulaic_metadata__.encoder
-    values = pandas.Series(levels)
     try:
-        encoded: Any = encoder(
-            values,
-            reduced_rank=reduced,
-            drop_rows=[],
-            encoder_state={"categories": values.tolist()},
-            model_spec=ModelSpec(formula=[], output="sparse"),
-        )
-    except Exception as error:
-        raise ValueError(f"the formula's {text!r} cannot be encoded: {error}") from error
-    own, matrix = encoded.__formulaic_metadata__, csc_array(encoded.__wrapped__)
-    names = [own.get_format().format(name=text, field=field) for field in own.column_names]
-    if (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all():
-        return matrix.indices.astype(np.int64), names
-    return matrix.toarray().astype(np.float64), names
+        sections = {
+            role: _Section(role, source, aliases, columns)
+            for role, source in zip(_FORMS[separators], sources, strict=True)
+        }
+    except (FormulaicError, SyntaxError) as error:
+        reason = shortened(restore_backticks(str(error).partition("\n")[0], aliases))
+        advice = "; write Python code inside I()" * isinstance(error, SyntaxError)
+        raise ValueError(f"the formula {quoted(text)} does not parse: {reason}{advice}") from error
+    terms = {}
+    for role, section in sections.items():
+        others = (other.names_read() for other in sections.values() if other is not section)
+        terms[role] = section.terms(reserved.union(*others))
+    if not terms["targets"]:
+        raise ValueError(f"the formula {quoted(text)} has no target; write one before the ~")
+    features = sorted(terms["features"], key=lambda term: len(term.factors))
+    return ParsedFormula(
+        targets=tuple(terms["targets"]),
+        features=tuple(term for term in features if term.factors),
+        keys=tuple(term for term in terms.get("keys", ()) if term.factors),
+        intercept=any(not term.factors for term in features),
+        nestings=tuple(sections["features"].nestings),
+    )
+
+
+def _split(code: str) -> tuple[str, list[str]]:
+    """Return the ``~`` and ``|`` outside brackets and strings, and the text around them."""
+    separators, sources, start, depth = "", [], 0, 0
+    for match in _PUNCTUATION.finditer(code):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if match[0] in "~|" and depth <= 0:
+            separators += match[0]
+            sources.append(code[start : match.start()])
+            start = match.end()
+    return separators, [*sources, code[start:]]
+
+
+class _Section:
+    """One section of a formula, as formulaic's tree of operators with tokens at its leaves."""
+
+    def __init__(
+        self, role: Role, source: str, aliases: dict[str, str], columns: tuple[str, ...]
+    ) -> None:
+        from formulaic.parser import DefaultFormulaParser
+
+        self.role, self.aliases, self.columns = role, aliases, columns
+        self.text = restore_backticks(" ".join(source.split()), aliases)
+        # Among the features, the parser writes "1 +" in front. Everywhere it reads 0 as "- 1".
+        self.tree = DefaultFormulaParser(include_intercept=role == "features").get_ast(source)
+        self.nestings: list[Nesting] = []
+        self.outside_dot: frozenset[str] = frozenset()
+        self.has_dot = False
+
+    def names_read(self) -> Iterator[str]:
+        """Yield every name in the section that could be a column."""
+        nodes: list[Any] = [self.tree]
+        while nodes:
+            node = nodes.pop()
+            if hasattr(node, "args"):
+                nodes += node.args
+            elif node.kind.value == "name":
+                yield self.aliases.get(node.token, node.token)
+            elif node.kind.value == "python":
+                yield from Expression(restore_backticks(node.token, self.aliases)).value_names
+
+    def terms(self, outside_dot: frozenset[str]) -> list[Term]:
+        """Return the terms in the order written. The intercept is a term without factors."""
+        self.outside_dot = outside_dot
+        found: dict[tuple[FactorText, ...], Term] = {}
+        for own in self._expand(self.tree, is_outermost=True):
+            factors = _factors_of(own)
+            literals = [one.expr for one in own.factors if one.eval_method.value == "literal"]
+            if not all(re.fullmatch(r"\d+\.?\d*|\.\d+", literal) for literal in literals):
+                raise self._refusal(f"has the text {literals[0]}; put a column's name in backticks")
+            is_intercept = literals == [_INTERCEPT] and self.role != "targets"
+            if factors in found or not (factors or is_intercept):
+                raise self._arithmetic(
+                    "has a number as a term", "I(x / 100)", ". Put a column's name in backticks"
+                )
+            found[factors] = Term(factors, float(np.prod(list(map(float, literals)))))
+        return list(found.values())
+
+    def _expand(self, node: Any, *, is_outermost: bool = False) -> TermSet:
+        """Return the terms of a subtree. ``is_outermost`` means that no brackets enclose it."""
+        # A sum of n terms is a tree n levels deep, so a loop walks down its left edge.
+        steps = []
+        while _symbol(node) in ("+", "-"):
+            steps.append(node)
+            node = node.args[0] if len(node.args) == 2 else None
+        terms = _term_set() if node is None else self._expand_product(node)
+        for step in reversed(steps):
+            operand = self._expand(step.args[-1])
+            if _symbol(step) == "-":
+                self._check_removal(terms, operand, is_outermost=is_outermost)
+            terms = terms | operand if _symbol(step) == "+" else terms - operand
+        return terms
+
+    def _expand_product(self, node: Any) -> TermSet:
+        """As ``_expand``, for anything but a sum or a difference."""
+        symbol = _symbol(node)
+        if symbol is None:
+            return self._expand_token(node)
+        if symbol == ".":
+            self.has_dot = True
+            return _columns_as_terms(*(n for n in self.columns if n not in self.outside_dot))
+        if self.role == "targets" and symbol != ":":
+            raise self._arithmetic(f"has {symbol}, which would make several targets of it")
+        if symbol in ("**", "^"):
+            return self._expand_power(symbol, *node.args)
+        left, right = map(self._expand, node.args)
+        if symbol == "/":
+            factors = frozenset(one for term in left | right for one in _factors_of(term))
+            self.nestings.append(Nesting(factors, f"{_spelled(left)} / {_spelled(right)}"))
+        return node.operator.to_terms(left, right)
+
+    def _expand_token(self, token: Any) -> TermSet:
+        if token.kind.value == "name":
+            return _columns_as_terms(self.aliases.get(token.token, token.token))
+        token = token.copy_with_attrs(token=restore_backticks(token.token, self.aliases))
+        if token.kind.value == "python":
+            self._refuse_varying_slopes(Expression(token.token))
+        return token.to_terms()
+
+    def _expand_power(self, symbol: str, base_node: Any, exponent_node: Any) -> TermSet:
+        """``(a + b + c)**2`` is those terms and all products of two of them."""
+        base, exponent = self._expand(base_node), getattr(exponent_node, "token", "-1")
+        if self.role == "keys" and not exponent.isdecimal():
+            combined = f"{_spelled(base)}:{_spelled(self._expand(exponent_node))}"
+            raise self._refusal(f"has {symbol}; to absorb a combination of keys, write {combined}")
+        if len(base) < 2 or not exponent.isdecimal():
+            power = f"I({_spelled(base)}**{restore_backticks(exponent, self.aliases)})"
+            raise self._arithmetic(f"has {symbol}, which only crosses the terms of a sum", power)
+        terms = base
+        for _ in range(min(int(exponent), len(base)) - 1):
+            terms = _term_set(*(term * other for term in terms for other in base))
+        return terms
+
+    def _check_removal(self, terms: TermSet, removed: TermSet, *, is_outermost: bool) -> None:
+        """Refuse a ``-`` that would remove nothing, unless what it names is plainly out already."""
+        for term in removed - terms:
+            factors = _factors_of(term)
+            if str(term) == _INTERCEPT and is_outermost and self.role != "targets":
+                continue
+            if len(factors) == 1 and factors[0].is_column:
+                if self.has_dot and factors[0].text in self.outside_dot:
+                    continue
+                if factors[0].text not in self.columns:
+                    raise lacking(self.columns, factors[0].text, "the formula", "data")
+            if len(factors) > 1 and len(removed - terms) < len(removed):
+                continue  # as in a * b * c - a:(b + c + d), which does remove something
+            last = [one for one in terms if _factors_of(one)][-1:]
+            raise self._arithmetic(
+                f"removes {_spelled([term])}, which is not among the terms before it",
+                f"I({_spelled(last)} - {_spelled(removed)})".replace("( - ", "(-"),
+                ". To leave out the intercept, begin with 0 +" * (not factors),
+            )
+
+    def _refuse_varying_slopes(self, expression: Expression) -> None:
+        """In fixest, ``firm[t]`` means a slope of t for each firm. Python would index a series."""
+        key, *slopes = expression.subscript_names or [""]
+        if key in self.columns and slopes:
+            key, slope = as_code(key), as_code(slopes[0])
+            raise self._refusal(
+                f"indexes the column {key}; for a slope of {slope} in each of its levels, "
+                f"write C({key}):{slope} among the features, and absorb {key}"
+            )
+
+    def _refusal(self, problem: str) -> ValueError:
+        return ValueError(f"{quoted(self.text)} in the formula {shortened(problem)}")
+
+    def _arithmetic(self, problem: str, spelling: str = "", more: str = "") -> ValueError:
+        """Return the refusal of an operator that was meant as arithmetic."""
+        if self.role == "targets":
+            spelling, more = f"I({self.text.replace('^', '**')})", ""
+        return self._refusal(f"{problem}; write arithmetic inside I(), as in {spelling}{more}")
+
+
+def _symbol(node: Any) -> str | None:
+    """Return the operator at the top of a subtree, or None for a token."""
+    return node.operator.symbol if hasattr(node, "operator") else None
+
+
+def _term_set(*terms: Any) -> TermSet:
+    from formulaic.parser.types import OrderedSet
+
+    return OrderedSet(terms)
+
+
+def _columns_as_terms(*names: str) -> TermSet:
+    """formulaic compares factors by text. The backticks keep a column "1" from the intercept."""
+    from formulaic.parser import types
+
+    return _term_set(*(types.Term([types.Factor(f"`{n}`", eval_method="lookup")]) for n in names))
+
+
+def _factors_of(term: Any) -> tuple[FactorText, ...]:
+    """Return the factors of one of formulaic's terms, without its numbers."""
+    return tuple(
+        FactorText(factor.expr[1:-1] if method == "lookup" else factor.expr, method == "lookup")
+        for factor in term.factors
+        if (method := factor.eval_method.value) != "literal"
+    )
+
+
+def _spelled(terms: Any) -> str:
+    """Write formulaic's terms as Python, for a message."""
+    products = [
+        " * ".join(as_code(one.text) if one.is_column else one.text for one in _factors_of(term))
+        or str(term)
+        for term in terms
+    ]
+    return f"({' + '.join(products)})" if len(products) > 1 else "".join(products)

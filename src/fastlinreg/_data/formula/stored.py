@@ -9,7 +9,8 @@ import numpy as np
 from ..._core.typing import AnyArray
 from ..keys.keys import Keys
 from .encoding import Block, Formula
-from .factors import Factor, is_literal
+from .factors import Factor
+from .values import is_literal
 
 
 def to_stored(formula: Formula, arrays: dict[str, AnyArray]) -> dict[str, Any]:
@@ -23,13 +24,13 @@ def to_stored(formula: Formula, arrays: dict[str, AnyArray]) -> dict[str, Any]:
                 f"the formula's variable {names[0]!r} cannot be saved; write its value into the "
                 "formula, a date as text, or make the expression a column"
             )
-        constants = {name: one for name, one in factor.variables.items() if is_literal(one)}
         levels = None if factor.levels is None else factor.levels.store(f"factor{at}/", arrays)
         factors.append(
             {
                 **{name: getattr(factor, name) for name in ("text", "is_column", "columns")},
-                **{"variables": _packed(constants), "state": _packed(factor.state)},
+                **{"variables": _packed(factor.constants), "state": _packed(factor.state)},
                 **{"levels": levels, "n_coded": factor.n_coded, "checksum": factor.checksum},
+                **({"replaced": factor.replaced} if factor.replaced else {}),
             }
         )
     targets, features = (
@@ -53,6 +54,7 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
             own["levels"] and Keys.from_stored(own["levels"], arrays, f"factor{at}/"),
             int(own["n_coded"]),
             own["checksum"] and int(own["checksum"]),
+            tuple(map(str, own.get("replaced", ()))),
         )
         for at, own in enumerate(meta["factors"])
     )
@@ -93,9 +95,8 @@ def first_difference(ours: Formula, theirs: Formula) -> str | None:
 
 
 def _fingerprint(factor: Factor) -> str:
-    constants = {name: one for name, one in factor.variables.items() if is_literal(one)}
     return json.dumps(
-        [factor.text, factor.n_coded, _packed([factor.state, constants])], default=repr
+        [factor.text, factor.n_coded, _packed([factor.state, factor.constants])], default=repr
     )
 
 
