@@ -359,6 +359,11 @@ cdef inline void fill_target(
         if is_robust(model):
             factor = n_rows / freedom if model.errors == HC1 else splat(1)
             factor = masked(less(splat(0), rss), factor)
+            for j in range(first, slots):
+                sums[SUM_VARIANCES + j] = unless_rounding(
+                    variance[j], solver.variance[j], rss / freedom,
+                    variance + slots if model.errors == HAC else NULL, slots,
+                )
     factor = blend(
         solved & ~unresolved & ~solver.penalised & less(splat(0), freedom)
         & less(solver.rank, s.count[0]),

@@ -128,17 +128,19 @@ cdef int sum_panel_meat(
 
 
 cdef inline vec error_from_meat(
-    const vec* factor, const double* row, Py_ssize_t slots
+    const vec* factor, const double* row, Py_ssize_t slots, vec classical_error
 ) noexcept nogil:
     """For the parameter that is `row` times the projections."""
-    cdef vec part, variance = splat(0)
+    cdef vec part, variance = splat(0), unit_variance = splat(0)
     cdef Py_ssize_t i, k
     for i in range(slots):
         part = splat(0)
         for k in range(i, slots):
             part = fmadd(factor[triangle(k) + i], splat(row[k]), part)
         variance = fmadd(part, part, variance)
-    return square_root(variance)
+        unit_variance += splat(row[i] * row[i])
+    cdef vec sigma_squared = classical_error * classical_error / unit_variance
+    return square_root(unless_rounding(variance, unit_variance, sigma_squared, factor, slots))
 
 
 def project_targets(
@@ -249,7 +251,8 @@ def project_targets(
                     cells[CELL_PARAMS + k + j] = cells[CELL_RESID_NORM] * splat(unit_errors[j])
                     if view.errors == HAC and unit_errors[j] == unit_errors[j]:
                         cells[CELL_PARAMS + k + j] = error_from_meat(
-                            meats.bartlett[done // LANES].meat, &maps[j, 0], slots
+                            meats.bartlett[done // LANES].meat, &maps[j, 0], slots,
+                            cells[CELL_PARAMS + k + j],
                         )
                 write_lanes(&panels, &answer, first + done, stop, safe, needs - start)
                 done += LANES
