@@ -36,7 +36,6 @@ ctypedef struct Constrained:
     mask* aliased  # for each target and slot
     num* null_mix  # for each target and slot: a generic difference between tied solutions
     bint is_warm  # on a path: the summary is unchanged, so start from the last solution
-    bint has_design
     vec ridge  # the one on the diagonal of the Gram matrix
 
 

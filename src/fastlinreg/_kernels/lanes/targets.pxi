@@ -358,8 +358,6 @@ def fit_target_summaries(
                     j = problem * n_targets + min(first + done + lane, stop - 1)
                     take_penalty(&finisher.solver, &ridge, lane, &output.view, j)
                 finish(&finisher, &whole, NULL, ridge, NULL, NULL)
-                if shared and view.constrained:
-                    finisher.solver.constrained.has_design = True
                 safe &= finisher.accurate
                 write_lanes(&panels, &finisher.answer, first + done, stop, safe, needs - start)
                 done += LANES
