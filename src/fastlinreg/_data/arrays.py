@@ -65,7 +65,10 @@ def refuse_dask(value: Any, what: str) -> None:
     # xarray has Dask's methods even on an array in memory.
     dask = sys.modules.get("dask")
     if dask and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value):
-        raise TypeError(f"{what} is a Dask collection; use fastlinreg.dask, or compute() it first")
+        raise TypeError(
+            f"{what} is a Dask collection; compute() it first, whole or one of its partitions at a "
+            "time. Only the functions fastlinreg.dask.fit and fit_groups take one as it is"
+        )
 
 
 def refuse_expression(value: Any, what: str) -> None:

@@ -163,9 +163,10 @@ def recognise(value: Any, what: str) -> Any:
     if isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame):
         raise TypeError(
             f"{what} is a lazy frame ({type(value).__name__}); "
-            + ("collect() it first, " if hasattr(value, "collect") else "pass its arrow(), ")
-            + "select(fastlinreg.polars.fit(X, y)) from it, " * is_polars
-            + "or feed its batches to an Accumulator"
+            + ("collect() it first. " if hasattr(value, "collect") else "pass its arrow(). ")
+            + "To fit it without that step, "
+            + "select(fastlinreg.polars.fit(X, y)) from it, or " * is_polars
+            + "feed its batches to an Accumulator"
         )
     pandas = known.get_pandas()
     if pandas and isinstance(value, pandas.MultiIndex):
