@@ -50,7 +50,9 @@ def read_model(
     if is_formula(X, y, data):
         encoder = _learn(X, data, spec, weights, absorb, groups, False)
         for at in encoder.values:
-            encoder.check_row_order(at, keyed=keyed or absorbs or bool(encoder.formula.keys))
+            encoder.check_row_order(
+                at, keyed=keyed or absorbs or groups is not None or bool(encoder.formula.keys)
+            )
         spec, rows, labels = _encoded(encoder, weights)
         keys = encoder.absorbed()
     else:

@@ -6,24 +6,9 @@ import numpy as np
 
 from .._core.data import Sparse, rounding_of
 from .._core.memory import require_memory
-from .._core.typing import Floats
 from .arrays import REAL_KINDS
 from .buffers import real_chunks
 from .frames import Frame, Series
-
-
-class _Columns(Sparse):
-    """A matrix has one type, but its columns keep the rounding of those that they came in."""
-
-    __slots__ = ("_rounding",)
-
-    def __init__(self, matrix: Any, rounding: Floats) -> None:
-        super().__init__(matrix)
-        self._rounding = rounding
-
-    @property
-    def rounding(self) -> Floats:
-        return self._rounding
 
 
 def as_sparse(frame: Frame, columns: list[Series], what: str, admitted: bool) -> Sparse | None:
@@ -73,4 +58,4 @@ def _stack(columns: list[Series], what: str) -> Sparse | None:
     starts = np.cumsum([0, *map(len, rows)])
     parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
     matrix = csc_array(parts, shape=(len(columns[0].native), len(columns)))
-    return _Columns(matrix.tocsr(), np.array(rounding))
+    return Sparse(matrix.tocsr()).with_rounding(np.array(rounding))

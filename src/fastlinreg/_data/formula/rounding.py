@@ -8,8 +8,8 @@ values, and this module declares how much relative error each one carries.
 
 import numpy as np
 
-from ..._core.data import EPS, Array, Chunk, Operand, Table, rounding_of
-from ..._core.typing import AnyArray, Floats
+from ..._core.data import EPS, Operand, rounding_of
+from ..._core.typing import AnyArray
 from ..buffers import real_chunks
 from ..frames import Series
 from .columns import kind_of, numbers_of
@@ -17,20 +17,6 @@ from .encoding import Encoder
 from .expressions import Expression
 
 _COARSEST = rounding_of(np.dtype(np.float16))  # the solvers expect no coarser rounding than this
-
-
-class _RoundedTable(Table):
-    """A table whose columns carry more rounding than their types show."""
-
-    __slots__ = ("_rounding",)
-
-    def __init__(self, columns: list[list[Chunk]], n_rows: int, rounding: Floats) -> None:
-        super().__init__(columns, n_rows)
-        self._rounding = rounding
-
-    @property
-    def rounding(self) -> Floats:
-        return self._rounding
 
 
 def with_inherited_rounding(X: Operand, encoder: Encoder) -> Operand:
@@ -42,11 +28,7 @@ def with_inherited_rounding(X: Operand, encoder: Encoder) -> Operand:
     # Relative errors pass through a product unchanged.
     of_block = [max(of_factor[at] for at in block.factors) for block in blocks]
     inherited = np.repeat(of_block, [len(block.names) for block in blocks])
-    if not inherited.any():
-        return X
-    assert isinstance(X, Array | Table)
-    columns = X.columns if isinstance(X, Table) else [[Chunk(column)] for column in X.values.T]
-    return _RoundedTable(columns, len(encoder.frame.native), np.maximum(X.rounding, inherited))
+    return X.with_rounding(np.maximum(X.rounding, inherited)) if inherited.any() else X
 
 
 def _of_factor(encoder: Encoder, at: int) -> float:
