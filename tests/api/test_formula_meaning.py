@@ -270,7 +270,8 @@ def test_lags_need_one_series_in_order_of_time(term):
     days = pd.date_range("2020-01-01", periods=len(frame))
     fit = flr.fit(text, data=frame.set_index(days), missing="drop")
     panel = frame.set_index(pd.MultiIndex.from_product([range(12), range(2000, 2010)]))
-    for data in (panel, frame.set_index("firm"), frame.set_index(days[::-1])):
+    others = "firm", days[::-1], days.to_period("M"), days[::-1].strftime("%Y-%m-%d")
+    for data in (panel, *map(frame.set_index, others)):
         with pytest.raises(ValueError, match="make the lag a column"):
             flr.fit(text, data=data, missing="drop")
     with pytest.raises(ValueError, match="make the lag a column"):

@@ -16,13 +16,13 @@ from ..absorbed import KeyColumns
 from ..frames import Frame, Series, recognise
 from ..keys.codes import codes_among
 from ..keys.groups import RowContext
+from ..keys.order import clock_of_dates
 from .columns import counted, frame_like, kind_of
 from .factors import Factor
 from .values import FactorValues
 
 CATEGORY = "the category"
 ABSORB_INSTEAD = "absorb a category of many levels in fit or fit_groups, as in 'y ~ x | firm'"
-_TIME_INDEXES = ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
 class Block(NamedTuple):
@@ -135,10 +135,9 @@ class Encoder:
         ``keyed`` means that the call has groups, absorbed keys, clusters or times.
         """
         factor = self.formula.factors[at]
-        if factor.is_column:
-            return
-        problem = "would cross keys and times" if keyed else _disorder_of(self.frame.index)
-        if problem and factor.follows_row_order(self.frame, self.spec, self.values[at]):
+        if factor.follows_row_order(self.frame, self.spec, self.values[at]) and (
+            problem := "would cross keys and times" if keyed else _disorder_of(self.frame.index)
+        ):
             raise ValueError(
                 f"the formula's {quoted(factor.text)} follows the order of the frame's rows, and "
                 f"{problem}; sort the rows by time and make the lag a column, within each key: "
@@ -210,10 +209,11 @@ def _disorder_of(index: Any) -> str:
     """Describe how a pandas index shows that its rows are not one series in order, if it does."""
     if index is None:
         return ""
-    has_times = index.inferred_type in _TIME_INDEXES
-    if index.nlevels > 1 or ((has_times or index.name is not None) and not index.is_unique):
+    if index.nlevels > 1 or (index.name is not None and not index.is_unique):
         return "would cross the keys of its index"
-    return "its index goes back in time" if has_times and not index.is_monotonic_increasing else ""
+    clock = clock_of_dates(index)
+    ascends = clock is None or (clock.ticks[1:] > clock.ticks[:-1]).all()
+    return "" if ascends else "the dates of its index repeat or go back"
 
 
 def _marked(values: AnyArray, missing: Flags | None) -> AnyArray:
