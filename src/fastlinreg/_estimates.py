@@ -54,6 +54,8 @@ class Declaration(NamedTuple):
     # The value that ``mark_unsolved`` writes. None leaves the array as it is.
     unsolved: float | None = None
     # Where a file holds the values: "array" for a member of the archive, "header", or None.
+    # The first readers of format version 2 refuse an array that they do not know, but ignore such
+    # a field of the header. So later arrays go there, as lists, unless all their values are 0.
     saved: str | None = "array"
     # The attributes of ``Fit`` that ``to_frame`` and ``summary`` show if the fit has this array.
     shown: str = ""
@@ -134,15 +136,14 @@ class Estimates:
     negligible: Flags | None = _optional("?", "params", when=_always, initial=0)
     # The features that might be rounding noise, as codes of ``rank.Suspicion``. A solver marks
     # its suspects here. In a finished fit, only the features that were dropped are still marked.
-    noise: AnyArray | None = _optional("i1", "features", when=_always, initial=0)
+    noise: AnyArray | None = _optional("i1", "features", when=_always, initial=0, saved="header")
     # Without an intercept: whether the terms span the constant, so that TSS is centred.
     spans_constant: Flags | None = _optional("?", when=lambda spec: not spec.intercept, initial=0)
     # With weights: the sum of their logarithms, for the likelihood.
     log_weights: Floats | None = _optional("f8")
 
     # With missing="drop": the rows that each entry was given, and the rows of all groups together
-    # (see _result/dropped_rows.py). A file holds them in its header, where the first readers of
-    # format version 2 ignore them. Those readers refuse an array that they do not know.
+    # (see _result/dropped_rows.py).
     given_rows: Ints | int | None = _optional("i8", saved="header")
     given_rows_in_all: int | None = _optional("i8", saved="header")
 
@@ -164,6 +165,8 @@ class Estimates:
     # In a singular problem it is right for whatever the data determine, and for degree 1 it is
     # that of the smallest solution. NaN with a penalty or without residual degrees of freedom.
     root: Floats | None = _floats("params slots", when=lambda spec: spec.full_cov)
+    # With two keys of clusters, the square of this array is subtracted from that of ``root``.
+    negative_root: Floats | None = _floats("params slots")
     # Two vectors with which ``rank.is_undetermined`` tells whether the data determine the
     # prediction at a row.
     null_test: Floats | None = _optional("f8", "pair slots", when=_has_null_test, initial=0)

@@ -247,7 +247,8 @@ class Figures:
         assert root is not None
         require_memory(2 * root.nbytes, "cov", "take it from a slice of the fit")
         assert origin is not None
-        return self._shaped(inference.covariance(root, origin, self._estimates.stderr, self._terms))
+        cov = inference.covariance(root, origin, own.stderr, self._terms, own.negative_root)
+        return self._shaped(cov)
 
     @cached_property
     def rss(self) -> Any:
@@ -411,6 +412,8 @@ class Figures:
         """An upper bound on the condition number of the centred, scaled design.
 
         It is 1 for orthogonal columns, exact for two columns, and infinite if singular.
+        With ``degree`` above 1, that design holds the powers of x less its mean, which are what
+        the solver factors. The plain powers of a feature far from zero have a far larger one.
         """
         return self._shaped(inference.condition_bound(self._estimates.inflation, self._terms.count))
 

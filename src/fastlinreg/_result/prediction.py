@@ -17,6 +17,7 @@ from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._cov import inference
+from .._cov.two_way import error_of_difference
 from .._parallel import run, slices
 from . import one_target
 from .effects import EffectsOfRows
@@ -70,7 +71,7 @@ def predict_interval(
     reach = np.where(estimates.status > worst, np.nan, inference.critical_t(level, fit._df_test))
     spread = _Spread(estimates.root, np.reshape(fit.sigma, -1), reach)
     weights = np.broadcast_to(weights, shape)
-    if one_target.serves(fit, points, spread=True):
+    if estimates.negative_root is None and one_target.serves(fit, points, spread=True):
         lower, upper = one_target.evaluate(fit, points, None, spread, weights)
         return lower.reshape(shape), upper.reshape(shape)
     evaluator = _Evaluator(fit, points, spread)
@@ -210,6 +211,14 @@ class _Evaluator:
             if self.spread:
                 root, sigma = of_block(self.spread.root), of_block(self.spread.sigma)
                 half = _standard_error(terms, root, sigma, view(self.weights))
+                if (negative := self.fit._estimates.negative_root) is not None:
+                    # The variance of the mean must be positive by itself.
+                    added, taken = (
+                        _standard_error(terms, one, sigma, np.array(np.inf))
+                        for one in (root, of_block(negative))
+                    )
+                    noise = sigma[:, None] / np.sqrt(view(self.weights))
+                    half = np.hypot(error_of_difference(added, taken), noise)
                 half *= of_block(self.spread.reach)[:, None, :]
                 np.add(mean, half, out=view(self.upper))
                 mean -= half

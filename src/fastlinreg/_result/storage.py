@@ -49,7 +49,7 @@ def save(fit: Figures, path: FilePath) -> None:
         "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
     for name in _IN_HEADER:
-        if (values := getattr(estimates, name)) is not None:
+        if np.any(values := getattr(estimates, name)):
             meta[name] = np.asarray(values).tolist()
     if (shared := fit._estimates.shared) is not None:
         arrays |= {f"shared/{name}": array for name, array in shared._asdict().items()}

@@ -1,0 +1,43 @@
+"""Robust and clustered standard errors that are NaN although the parameter is determined."""
+
+import numpy as np
+
+from .._core.checks import quoted
+from .._core.status import Status
+from .._core.typing import Flags, Ints
+from .figures import Figures
+from .naming import counted, listing
+
+_PARAMETERS_NAMED = 8
+
+
+def lost_errors(fit: Figures) -> Flags:
+    """Flag the (entries, parameters) whose sandwich gave no positive variance."""
+    own = fit._estimates
+    lost: Flags = np.isnan(own.stderr)
+    if fit._spec.cov_type == "classical" or fit._spec.ridge or fit._is_average or not lost.any():
+        return np.zeros_like(lost)
+    has_errors = (own.status <= Status.RANK_DEFICIENT) & (fit._df > 0) & (fit._df_test > 0)
+    has_errors &= ~np.isnan(own.resid_norm)  # an unresolved residual has its own explanation
+    return lost & has_errors[:, None] & ~fit._undetermined
+
+
+def explain_lost_errors(fit: Figures, exempt: Flags | Ints | None = None) -> list[str]:
+    """Return a line for the warning and the summary, if any entry that is not exempt needs one."""
+    if fit._spec.cov_type == "classical":
+        return []
+    lost = lost_errors(fit)
+    if exempt is not None:
+        lost[exempt.ravel()] = False
+    if not lost.any():
+        return []
+    columns = np.flatnonzero(lost.any(axis=0))
+    names = listing([quoted(fit._names[at]) for at in columns[:_PARAMETERS_NAMED]], len(columns))
+    where = f" in {lost.any(axis=1).sum():,} of {counted(len(lost), 'fit')}" * bool(fit.shape)
+    cause = "An indicator of a single row leaves no residual to measure that row's noise by."
+    if fit._spec.has_dependent_rows:
+        cause = (
+            "An indicator of one cluster or time can make a variance 0. With two keys of "
+            "clusters, V1 + V2 - V12 can be negative; then cluster by one key."
+        )
+    return [f"The standard error of {names} is NaN{where}: no positive variance was found. {cause}"]
