@@ -47,9 +47,11 @@ class WideColumns:
         return missed
 
     def null_test(self, fitted: Floats) -> Floats:
-        return self.design.null_test(
-            self.missed(fitted), self.spread**2, self.noise, self.spread == 0
-        )
+        # A probe that came back whole misses only by rounding error, which is no null vector.
+        missed = self.missed(fitted)
+        distance = np.abs(missed[:, self.design.constant :]) * self.spread
+        missed[distance.max(axis=1) <= returned_within(self.design.rounding)] = 0
+        return self.design.null_test(missed, self.spread**2, self.noise, self.spread == 0)
 
 
 def left_open(wide: WideColumns, fitted: Floats) -> Flags:
