@@ -44,5 +44,5 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     output = Output(out, job.model, spec.largest_ridge)
     needs = kernels.solve_records(job.model, output, total, Spans(range(count)), data.n_targets)
     least = _RSS_ROUNDING * np.sqrt(Summaries.of(job, total).depth)[:, None]
-    is_cancelled = (out.unexplained / out.inflation).reshape(count, -1) < least
+    is_cancelled = out.unexplained.reshape(count, -1) < least * out.inflation.reshape(count, -1)
     return np.flatnonzero(np.frombuffer(needs, np.bool_) | is_cancelled.any(axis=1))

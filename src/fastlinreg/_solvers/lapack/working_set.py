@@ -67,9 +67,12 @@ class WorkingSets:
         mantissa, self.unit_exponent = (part[terms] for part in design.units(scale))
         self.unit_mantissa, self.is_scaled = mantissa, scale in ("standard", "range")
         self.sums, self.squares = columns.moments(columns.origin)
-        self.flat = design.constant_slots(scale)[terms] | (self.squares == 0)
-        self.norms = np.sqrt(self.squares) * ~self.flat
         self.noise = design.noise(design.per_slot(self.sums), design.per_slot(self.squares))[terms]
+        self.flat = design.constant_slots(scale)[terms] | (self.squares == 0)
+        if design.constant and not (spec.lasso or spec.ridge):
+            # Without a penalty, the rank rule takes a spread that is only rounding for none.
+            self.flat |= self.squares - self.sums**2 / self.weight <= self.noise
+        self.norms = np.sqrt(self.squares) * ~self.flat
         lower, upper, self.total = constraints_of(spec.bounds, spec.total, n)
         self.lower, self.upper = np.array(lower), np.array(upper)
         self.sparse = columns.block(ALL, FLOAT64).real if design.sparse else None
