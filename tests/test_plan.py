@@ -130,8 +130,10 @@ def _assert_right(fit, option, X, y):
 
 @pytest.mark.parametrize("route", _plan.ROUTES, ids=lambda route: route.name)
 def test_every_option_in_every_layout(route, routes_taken):
-    has_steps, answered = "steps" in route.requires, 0
-    for layout, option, solver in itertools.product(LAYOUTS, CHOICES, route.solvers.split()):
+    with_steps = {"steps" in route.requires, "steps" in route.supports}
+    answered = dict.fromkeys(with_steps, 0)
+    cases = itertools.product(LAYOUTS, CHOICES, route.solvers.split(), with_steps)
+    for layout, option, solver, has_steps in cases:
         options, (X, y) = dict(CHOICES[option]), _problem(option)
         if has_steps and (
             layout in (_windows, _decayed, _pieces) or options.keys() & NOT_IN_DESCENT
@@ -151,12 +153,12 @@ def test_every_option_in_every_layout(route, routes_taken):
         else:
             _assert_right(fit[-1] if "path" in options else fit, option, X, y)
             assert fit.solver == solver or solver == "auto"
-            answered += route.name in routes_taken
+            answered[has_steps] += route.name in routes_taken
             continue
         names = (option, option.split()[-1], *CHOICES[option], *["halflife"] * (layout is _decayed))
         assert refused.startswith(names), refused
         assert solver != "normal" or layout is _pieces or (layout, option) == (_decayed, "hac")
-    assert answered
+    assert all(answered.values())
 
 
 def test_the_choices_cover_the_options():

@@ -59,6 +59,11 @@ class _Current(threading.local):
 _current = _Current()
 
 
+def in_task() -> bool:
+    """Return True if this thread is running a task, beside other threads of the pool."""
+    return _current.call is not None
+
+
 def poll() -> None:
     """Let a long task be interrupted. Kernels call this every few hundredths of a second.
 

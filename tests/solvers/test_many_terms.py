@@ -1,4 +1,4 @@
-"""Problems of many terms that one call of a kernel solves in float64."""
+"""Problems of many terms on the two routes that share them."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 import fastlinreg as flr
 from fastlinreg import _plan
 
-ROUTE = "many terms"
+ROUTE = "lapack"
 
 
 def _spoil(X, y, weights, how):
@@ -80,23 +80,23 @@ def _assert_as_lapack(fit, X, y, **options):
     return other
 
 
-@pytest.mark.parametrize("width", [65, 70, 71, 150])
+@pytest.mark.parametrize("width", [65, 70, 71, 120])
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
-def test_one_problem_takes_this_route_alone(kernel, routes_taken, width, dtype):
+def test_one_small_problem_takes_the_lanes(kernel, routes_taken, width, dtype):
     X, y = ordinary((333, width))
     X = (4 * X).astype(dtype)
     fit = flr.fit(X, y)
-    assert routes_taken == [ROUTE]
+    assert routes_taken == ["lanes"]
     other = _assert_as_lapack(fit, X, y)
     assert_allclose(fit.cov, other.cov, rtol=0, atol=1e-10 * other.cov.max())
     assert_allclose(fit.predict_interval(X[:3]), other.predict_interval(X[:3]), rtol=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"ridge": 2.0}, {"weights": np.arange(400) % 3}])
-def test_a_stack_takes_this_route_alone(kernel, routes_taken, options):
+def test_a_stack_takes_the_lanes(kernel, routes_taken, options):
     X, y = ordinary((9, 400, 90), (3,))
     fit = flr.fit(X, y, **options)
-    assert routes_taken == [ROUTE]
+    assert routes_taken == ["lanes"]
     assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
     _assert_as_lapack(fit, X, y, **options)
 

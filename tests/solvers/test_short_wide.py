@@ -75,3 +75,13 @@ def test_ordinary_stacks_need_no_other_route(kernel, routes_taken, ridge):
     fit = quietly(flr.fit, X, y, ridge=ridge)
     assert routes_taken == [ROUTE]
     assert_fits_rows(fit[36], X[36], y[36], ridge=ridge)
+
+
+@pytest.mark.parametrize("shape", [(9, 4, 300), (3, 2, 8192)], ids=str)
+def test_the_lanes_take_thousands_of_terms(kernel, routes_taken, shape):
+    X, y = ordinary(shape)
+    fit = quietly(flr.fit, X, y)
+    assert routes_taken == [ROUTE]
+    for own, own_X, own_y in zip(fit.coef, X, y, strict=True):
+        expected = np.linalg.lstsq(own_X - own_X.mean(axis=0), own_y - own_y.mean(), 1e-10)[0]
+        np.testing.assert_allclose(own, expected, rtol=0, atol=1e-12)

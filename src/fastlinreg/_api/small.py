@@ -22,6 +22,7 @@ from .._layouts.rows import RowLayout
 from .._layouts.tasks import LONGEST_PIECE
 from .._result.fit import Fit
 from .._result.warning import warn, warning_of
+from .._solvers import routes
 from .._spec import OPTIONS, read_spec
 
 Function = TypeVar("Function", bound=Callable[..., Fit])
@@ -37,7 +38,7 @@ _columns_of: dict[Kind, tuple[list[str], str]] = {}
 def quick_when_small(long_way: Function) -> Function:
     @wraps(long_way)
     def fit(X: Any, y: Any = None, **options: Any) -> Fit:
-        if _plan.is_forced():
+        if routes.override:
             return long_way(X, y, **options)
         features, targets, weights, others, plain = X, y, None, options, None
         if type(X) is ndarray and type(y) is ndarray:

@@ -9,7 +9,6 @@ from typing import Any, Literal, overload
 from .families import (
     AbsorbKernels,
     DescentKernels,
-    Float64Kernels,
     LaneKernels,
     LoneKernels,
     MatrixKernels,
@@ -32,9 +31,7 @@ def _import(family: str, instruction_set: str) -> Any:
 
 
 @overload
-def build_of(family: Literal["float64"]) -> Float64Kernels: ...
-@overload
-def build_of(family: Literal["double_double"]) -> LaneKernels: ...
+def build_of(family: Literal["float64", "double_double"]) -> LaneKernels: ...
 @overload
 def build_of(family: Literal["descent"]) -> DescentKernels: ...
 @overload

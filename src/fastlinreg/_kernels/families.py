@@ -138,10 +138,6 @@ class LaneKernels(Protocol):
     ) -> tuple[Any, ...]: ...
 
 
-class Float64Kernels(LaneKernels, Protocol):
-    def fit_many_terms(self, rows: Rows, model: Model, output: Output, spans: Spans) -> Needs: ...
-
-
 class Quadratic(Protocol):
     def minimise(
         self,
@@ -266,15 +262,6 @@ class Elimination(Protocol):
     def fill_panel(self) -> int: ...
 
 
-class InverseFactor(Protocol):
-    step: int
-
-    def finish(self) -> bool: ...
-    def take_pivots(self) -> bool: ...
-    def fill_panels(self, share: int, shares: int) -> None: ...
-    def update(self, share: int, shares: int) -> None: ...
-
-
 class SparseRows(Protocol):
     """A checked view of a CSR matrix."""
 
@@ -284,7 +271,6 @@ class MatrixKernels(Protocol):
 
     n_lanes: int
     SparseRows: Callable[[Any], SparseRows]
-    InverseFactor: Callable[[Floats], InverseFactor]
     Elimination: Callable[
         [Floats, Floats, Floats, Floats, Ints, AnyArray, Floats, int, Floats | None], Elimination
     ]
@@ -303,7 +289,6 @@ class MatrixKernels(Protocol):
     def add_product(
         self, a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats, out: Floats, reach: int
     ) -> None: ...
-    def add_float64_product(self, a: Floats, b: Floats, out: Floats) -> None: ...
     def add_sparse_product(self, a: Any, top: int, b: Floats, out: Floats) -> None: ...
     def add_transposed_product(self, a: Any, b: Floats, out: Floats) -> None: ...
     def add_sparse_gram(self, a: Any, top: int, bottom: int, out: Floats) -> None: ...

@@ -1,4 +1,3 @@
 include "../vec.pxi"
 include "../float64.pxi"
 include "../lanes/all.pxi"
-include "../lanes/many_terms.pxi"

@@ -4,7 +4,6 @@
 include "../double_double.pxi"
 include "../num.pxi"
 include "panels.pxi"
-include "cholesky.pxi"
 
 
 cdef int require(bint shapes_agree) except -1:

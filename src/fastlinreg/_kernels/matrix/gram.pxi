@@ -23,7 +23,7 @@ def add_gram(
     cdef Py_ssize_t count = vectors_for(n) + vectors_for(n_extra), side = count * LANES
     require(extra.shape[0] == m and (not turned or factors.shape[0] == m))
     require(out.shape[0] == out.shape[1] == side and 0 <= share < shares)
-    cdef Py_ssize_t needed = min(n, LANES * border_of_share(0, count, share + 1, shares))
+    cdef Py_ssize_t needed = min(n, LANES * border_of_share(count, share + 1, shares))
     cdef Arena arena = Arena()
     cdef vec* panels = <vec*>arena.take(sizeof(vec) * PANEL * count)
     cdef Py_ssize_t block, top, height, i, j, next_bytes
@@ -51,50 +51,5 @@ def add_gram(
                     corner[i * LANES] = extra[top + i, j]
             next_bytes = min(m - top - height, height) * 8 * n if strides[0] == 8 * n else 0
             source += height * strides[0]
-            add_triangle(panels, height, 1, total, side, 0, share, shares, source, next_bytes)
+            add_triangle(panels, height, total, side, share, shares, source, next_bytes)
             check_signals(&timer, <double>height * side * count)
-
-
-@cython.final
-cdef class InverseFactor:
-    """The elimination of cholesky.pxi, in steps that threads can share."""
-
-    cdef double[:, ::1] matrix
-    cdef Arena arena
-    cdef Cholesky state
-
-    def __cinit__(self, double[:, ::1] matrix not None):
-        require(matrix.shape[0] == matrix.shape[1] and matrix.shape[0] % 8 == 0)
-        self.matrix, self.arena = matrix, Arena()
-        make_cholesky(
-            &self.state, &matrix[0, 0] if matrix.shape[0] else NULL, matrix.shape[0], self.arena
-        )
-
-    @property
-    def step(self):
-        return self.state.step
-
-    def finish(self):
-        """Take all pivots on this thread, and tell whether they were positive."""
-        cdef SignalTimer timer = SignalTimer(0)
-        cdef bint positive
-        with nogil:
-            positive = take_all_pivots(&self.state, &timer)
-        return positive
-
-    def take_pivots(self):
-        """Take the next few. Then each share must fill its panels, and then each must update."""
-        cdef bint positive
-        with nogil:
-            positive = take_pivots(&self.state)
-        return positive
-
-    def fill_panels(self, Py_ssize_t share, Py_ssize_t shares):
-        require(0 <= share < shares)
-        with nogil:
-            fill_panels(&self.state, share, shares)
-
-    def update(self, Py_ssize_t share, Py_ssize_t shares):
-        require(0 <= share < shares)
-        with nogil:
-            update_rest(&self.state, share, shares)

@@ -108,7 +108,6 @@ cdef inline void add_gram_tile(
     Py_ssize_t m,
     double* out,
     Py_ssize_t out_stride,
-    double sign,
     const char* ahead,
     int width,
 ) noexcept nogil:
@@ -130,37 +129,35 @@ cdef inline void add_gram_tile(
     for i in range(LANES):
         for v in range(width):
             target = out + i * out_stride + v * LANES
-            store(target, fmadd(sums[i * width + v], splat(sign), load(target)))
+            store(target, sums[i * width + v] + load(target))
 
 
 cdef Py_ssize_t border_of_share(
-    Py_ssize_t first, Py_ssize_t count, Py_ssize_t share, Py_ssize_t shares
+    Py_ssize_t count, Py_ssize_t share, Py_ssize_t shares
 ) noexcept nogil:
     """Cut rows `first` to `count` of a triangle into bands of equal area."""
-    cdef double area = first * first + <double>(count * count - first * first) * share / shares
+    cdef double area = <double>(count * count) * share / shares
     return <Py_ssize_t>(first_lane(square_root(splat(area))) + 0.5)
 
 
 cdef void add_triangle(
     const vec* panels,
     Py_ssize_t height,
-    double sign,
     double* out,
     Py_ssize_t side,
-    Py_ssize_t first,
     Py_ssize_t share,
     Py_ssize_t shares,
     const char* next_rows,
     Py_ssize_t next_bytes,
 ) noexcept nogil:
     """Add the panels' products to the lower triangle, in a share of the rows from panel `first`."""
-    cdef Py_ssize_t count = border_of_share(first, side // LANES, share + 1, shares)
+    cdef Py_ssize_t count = border_of_share(side // LANES, share + 1, shares)
+    cdef Py_ssize_t first = border_of_share(side // LANES, share, shares)
     cdef Py_ssize_t fetched = 0, end, column, row
     cdef const char* ahead
     cdef const vec* left
     cdef const vec* right
     cdef double* corner
-    first = border_of_share(first, side // LANES, share, shares)
     while first < count:
         end, column = min(first + GRAM_BAND, count), 0
         while column < end:
@@ -173,10 +170,10 @@ cdef void add_triangle(
                     ahead = next_rows + fetched
                     fetched += 32 * height
                 if row == column:
-                    add_gram_tile(left, right, height, corner, side, sign, ahead, 1)
+                    add_gram_tile(left, right, height, corner, side, ahead, 1)
                 elif row == column + 1:
-                    add_gram_tile(left, right, height, corner, side, sign, ahead, 2)
+                    add_gram_tile(left, right, height, corner, side, ahead, 2)
                 else:
-                    add_gram_tile(left, right, height, corner, side, sign, ahead, GRAM_VECTORS)
+                    add_gram_tile(left, right, height, corner, side, ahead, GRAM_VECTORS)
             column += GRAM_VECTORS
         first = end

@@ -4,8 +4,6 @@ cdef enum:
     DEPTH = 64  # terms summed before a total is settled
     TILE_ROWS = TILE - 1
     TILE_VECTORS = 2
-    FLOAT64_ROWS = 6  # whose sums with TILE - 1 vectors stay in registers
-    FLOAT64_DEPTH = 128  # rows of the right side that stay in the first cache
 
 
 cdef inline void multiply_tile(
@@ -87,71 +85,3 @@ def add_product(
                                 total = add(total, sums[(i - top) * TILE_VECTORS + v])
                                 write(&out[0, i, j], &out[1, i, j], total, count)
                 check_signals(&timer, 12 * TILE_VECTORS * depth * p)
-
-
-cdef inline void add_float64_tile(
-    const double* left, Py_ssize_t stride, const vec* right, Py_ssize_t depth, double* out,
-    Py_ssize_t out_stride, Py_ssize_t count, int height, int vectors,
-) noexcept nogil:
-    cdef vec sums[FLOAT64_ROWS * (TILE - 1)]
-    cdef Py_ssize_t d, i, v
-    for i in range(height * (TILE - 1)):
-        sums[i] = splat(0)
-    for d in range(depth):
-        for i in range(height):
-            for v in range(vectors):
-                sums[i * (TILE - 1) + v] = fmadd(
-                    splat(left[i * stride + d]), right[d * (TILE - 1) + v], sums[i * (TILE - 1) + v]
-                )
-    for i in range(height):
-        for v in range(vectors):
-            d = count - v * LANES
-            if d > 0:
-                sums[i * (TILE - 1) + v] += gather(out + i * out_stride + v * LANES, 8, d)
-                store_some(out + i * out_stride + v * LANES, sums[i * (TILE - 1) + v], d)
-
-
-def add_float64_product(const double[:, :] a, const double[:, :] b, double[:, ::1] out):
-    """out += a @ b, for `a` with contiguous rows. Unlike BLAS, it may run in the pool."""
-    cdef Py_ssize_t p = a.shape[0], n = a.shape[1], q = b.shape[1], width = (TILE - 1) * LANES
-    require(out.shape[0] == p and out.shape[1] == q and b.shape[0] == n)
-    require((n < 2 or a.strides[1] == 8) and a.strides[0] % 8 == 0)
-    cdef Py_ssize_t stride = a.strides[0] // 8
-    cdef Arena arena = Arena()
-    cdef vec* right = <vec*>arena.take(sizeof(vec) * FLOAT64_DEPTH * (TILE - 1))
-    cdef Py_ssize_t stage, strip, start, depth, top, d, j, v
-    cdef const double* left
-    cdef double* corner
-    cdef SignalTimer timer = SignalTimer(0)
-    with nogil:
-        for strip in range((q + width - 1) // width):
-            for stage in range((n + FLOAT64_DEPTH - 1) // FLOAT64_DEPTH):
-                start = stage * FLOAT64_DEPTH
-                depth = min(n - start, <Py_ssize_t>FLOAT64_DEPTH)
-                for d in range(depth):
-                    for v in range(TILE - 1):
-                        j = strip * width + v * LANES
-                        right[d * (TILE - 1) + v] = (
-                            gather(&b[start + d, j], b.strides[1], q - j) if j < q else splat(0)
-                        )
-                top, j = 0, strip * width
-                while top < p:
-                    left, corner = &a[top, start], &out[top, j]
-                    if top + 2 <= p < top + FLOAT64_ROWS:
-                        add_float64_tile(left, stride, right, depth, corner, q, q - j, 2, TILE - 1)
-                        top += 2
-                        continue
-                    if top + FLOAT64_ROWS > p:
-                        add_float64_tile(left, stride, right, depth, corner, q, q - j, 1, TILE - 1)
-                        top += 1
-                        continue
-                    if q - j <= LANES:
-                        add_float64_tile(
-                            left, stride, right, depth, corner, q, q - j, FLOAT64_ROWS, 1
-                        )
-                    else:
-                        add_float64_tile(
-                            left, stride, right, depth, corner, q, q - j, FLOAT64_ROWS, TILE - 1
-                        )
-                    top += FLOAT64_ROWS
-                check_signals(&timer, TILE * depth * p)

@@ -11,7 +11,7 @@ from ..._spec import Spec
 from . import paths, spans
 
 
-def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
+def fit_far_powers(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> None:
     data, n_terms = layout.data, out.aliased.shape[1]
     is_sparse = isinstance(data.X, Sparse)
     require_memory(
@@ -23,4 +23,4 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
         dense = RowLayout(replace(data, X=Array(data.X.matrix.toarray(), 0)), layout.groups)
         dense.folds, layout = layout.folds, dense
     has_path = spec.features & {"folds", "constrained path"}
-    return (paths.fit_rows if has_path else spans.fit_rows)(spec, layout, problems, out)
+    (paths.fit_rows if has_path else spans.fit_rows)(spec, layout, problems, out)

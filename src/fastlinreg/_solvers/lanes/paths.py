@@ -12,7 +12,6 @@ from ..._core.memory import require_memory
 from ..._core.status import Status
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
-from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
 from ..._kernels.model import Model, Output
 from ..._layouts import tasks
@@ -22,7 +21,6 @@ from ..._layouts.layout import NONE, Problems
 from ..._layouts.precision import MORE_PRECISION, needing, precisions_for, with_fallback
 from ..._layouts.rows import RowLayout
 from ..._layouts.summaries import record_size
-from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
 from ..penalty import mean_of_folds, scale_auto_steps, solving_order, write_penalties
 from .spans import fit_spans
@@ -76,10 +74,10 @@ def _fit_spans(
         with_fallback(precisions, spans.take(task), attempt)
         advance(task.stop - task.start)
 
-    _parallel.run(fit_task, _parallel.slices(count, _step(count, values)), spec.threads)
+    _parallel.run(fit_task, _parallel.slices(count, entries_per_task(count, values)), spec.threads)
 
 
-def _step(count: int, values: int) -> int:
+def entries_per_task(count: int, values: int) -> int:
     """Entries in a task: enough to repay its Python, and few enough for threads to share."""
     return tasks.MAX_LANES * max(min(_MOST_VALUES // values, count // 8) // tasks.MAX_LANES, 1)
 
@@ -90,7 +88,7 @@ def _fit_some(
     spec, entries = job.spec, unit_numbers(spans.units)
     folds = splitter.summarize(spans, kernels) if splitter else None
     whole = folds.whole if folds else tasks.summarize_spans(job, spans, kernels)
-    penalties = _penalties(spec, job.model, whole, entries, kernels)
+    penalties = candidate_penalties(spec, job.model, whole, entries, kernels)
     errors, needs = None, np.zeros(len(entries), np.uint8)
     if splitter and folds:
         errors = _cross_validate(job, folds, penalties, needs, kernels)
@@ -110,7 +108,7 @@ def _fit_some(
     return bytearray(needs)
 
 
-def _penalties(
+def candidate_penalties(
     spec: Spec, model: Model, records: Floats, entries: Ints, kernels: LaneKernels
 ) -> Floats:
     penalties = spec.penalties(entries)
@@ -148,22 +146,3 @@ def _cross_validate(
     _parallel.run(score, cut, job.spec.threads)
     errors[:, is_used] = found
     return mean_of_folds(errors, is_used)
-
-
-def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for summaries that are already there. They are solved in double-double."""
-    kernels, count = build_of("double_double"), layout.n_problems * layout.n_targets
-    summaries = layout.summarize(spec, slice(count))[1]
-    model = summaries.model(spec)
-
-    def fit_task(task: slice) -> None:
-        entries, records = np.arange(task.start, task.stop), summaries.records[task]
-        penalties = _penalties(spec, model, records, entries, kernels)
-        if spec.path:
-            write_penalties(spec, out, entries, penalties, None)
-        output, order = Output(out, model, 0.0), solving_order(penalties)
-        kernels.fit_path(model, output, records, penalties, order, entries)
-
-    step = _step(count, summaries.records.shape[1] * spec.n_kept)
-    _parallel.run(fit_task, _parallel.slices(count, step), spec.threads)
-    return NONE

@@ -10,19 +10,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Data
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
 from ..._kernels.families import LaneKernels
 from ..._kernels.model import Output
 from ..._layouts import tasks
-from ..._layouts.job import ONLY_UNIT, Job, Spans
+from ..._layouts.job import Job, Spans
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.precision import MORE_PRECISION, RESIDUALS, needing, precisions_for, with_fallback
 from ..._layouts.rows import RowLayout
 from ..._layouts.tasks import Advance
-from ..._layouts.totals import PieceLayout
 from ..._spec import Spec
 from ..penalty import Choice
 from .second_pass import summed_over_pieces, sums_of_cells
@@ -52,15 +50,6 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     else:
         fit_with_ridge(job, out, fit_all)
     return NONE
-
-
-def fit_one(spec: Spec, data: Data, out: Estimates) -> None:
-    """``fit_rows`` for one short problem with one penalty, where every microsecond shows."""
-    job = Job(data, spec)
-    output = Output(out, job.model, spec.largest_ridge)
-    for kernels in precisions_for(spec.degree, job.width, data.n_rows):
-        if MORE_PRECISION not in kernels.fit_units(job.rows, job.model, output, ONLY_UNIT):
-            return
 
 
 def fit_with_ridge(job: Job, out: Estimates, fit_all: FitAll) -> None:
@@ -192,21 +181,3 @@ def _residual_sums(
     pieces, owners = tasks.pieces_of(job, spans)
     add_up = sums_of_cells if job.spec.has_dependent_rows else summed_over_pieces
     return add_up(job, pieces, owners, output, kernels, records)
-
-
-def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for summaries that are already there. They are solved in double-double."""
-    summaries = layout.summaries
-    count = len(summaries)
-    n_targets = 1 if summaries.tile == 1 else summaries.n_targets  # then any run of units will do
-    model = summaries.model(spec)
-    output = Output(out, model, spec.largest_ridge)
-    kernels = build_of("double_double")
-
-    def solve_some(task: slice) -> None:
-        units = Spans(range(count)[task])
-        kernels.solve_records(model, output, summaries.records[task], units, n_targets)
-
-    step = tasks.MAX_LANES * (1 + int(tasks.LEAST_WORK / 16 / tasks.solve_work(summaries.width)))
-    _parallel.run(solve_some, _parallel.slices(count, step), spec.threads)
-    return NONE

@@ -57,7 +57,8 @@ class Projection:
 def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
     """The route for a stack whose designs each fit in a table."""
     job = layout.job(spec)
-    if not (job.terms.count and 0 < job.data.n_rows * (job.terms.count + 1) <= MAX_TABLE):
+    fits_in_table = job.terms.count and 0 < job.data.n_rows * (job.terms.count + 1) <= MAX_TABLE
+    if not (fits_in_table and _has_kernel_for(job, out)):
         return problems
     total = len(problems) * job.data.n_rows * job.data.n_targets
     with _parallel.progress_bar(spec.progress, total, " rows") as advance:
@@ -65,12 +66,16 @@ def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimate
     return NONE
 
 
-def fit_newey_west(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The same with Newey-West errors, for a few terms and targets that share their lags."""
-    assert out.lags is not None
-    if out.aliased.shape[1] >= MAX_SMALL or np.ptp(out.lags):
-        return problems
-    return fit_targets(spec, layout, problems, out)
+def _has_kernel_for(job: Job, out: Estimates) -> bool:
+    """Return True if one of the two methods handles this combination of options."""
+    spec = job.spec
+    if spec.is_constrained:
+        return spec.degree == 1 and spec.cov_type == "classical"
+    if spec.tests_predictions or spec.has_each:
+        return False
+    if out.lags is not None:  # Newey-West errors, for a few terms and one number of lags
+        return job.terms.count < MAX_SMALL and not (np.ptp(out.lags) or spec.full_cov)
+    return spec.cov_type == "classical"
 
 
 def _fit_targets(

@@ -13,7 +13,8 @@ from ..._layouts.layout import Problems
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 
-MAX_ROWS = 64  # a block of the kernels
+MAX_ROWS = 64  # the kernel holds a whole problem in one block of rows
+MAX_TERMS = 8192  # that block takes up to 4 kB for each term, and each thread has one
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:

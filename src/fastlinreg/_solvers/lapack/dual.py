@@ -1,19 +1,31 @@
-"""The float64 route of wide problems: the m x m side, in float64.
+"""The float64 solver for one wide problem, which has fewer rows (m) than terms (n).
 
-The coefficients are Z' a, where (Z Z' + ridge I) a = y among the centred vectors.
+Let Z be the weighted terms, in the units in which the ridge penalises them, and let y be a weighted
+target. If there is an intercept, both are centred. The minimiser of
+
+    |y - Z b|**2 + ridge * |b|**2
+
+is b = Z'a, where the *dual coefficients* a solve the m x m system (Z Z' + ridge I) a = y. Without a
+ridge, this b is the smallest of the exact fits. The residuals are ridge * a, and row i has the
+leave-one-out error a[i] / H[i, i], where H is the inverse of the system's matrix. See Saunders,
+Gammerman and Vovk (1998), "Ridge regression learning algorithm in dual variables".
+
+Forming Z Z' loses small columns beside large ones, so the error of each solution is bounded. If the
+bound is too large, ``one_design.py`` goes on to the double-double solver of ``compressed.py``.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import ALL, EPS
 from ..._core.memory import require_memory
-from ..._core.typing import AnyArray, Flags, Floats
+from ..._core.typing import AnyArray, Floats
 from ..._data.source.dense import Columns
 from ..._data.source.passes import float64_outer, float64_square, float64_times
 from ..._linalg import (
@@ -21,191 +33,196 @@ from ..._linalg import (
     FLOAT64,
     Matrix,
     add_outer,
+    float64_product,
     inverse_root,
     mirror,
     multiply,
+    row_sums,
     scale_columns,
     square_times,
     squared_norms,
 )
+from ..._linalg.blas_threads import blas_threads_for
 from ..._spec import Spec
 from ..penalty import Choice
-from .factors import SMALL_TRACE
+from .factors import MAX_NOISE_TRACE, SMALL_TRACE
 from .probes import N_PROBES, WideColumns, left_open
 from .writer import Outcome, Writer, tasks_of
 
-_MAX_CONDITION = 1e7
-_LEAST_FACTORED = 128  # rows, from which a factor for each matrix beats NumPy's inverse of all
-_LEAST_SPECTRAL = 5  # ridges, from which one eigendecomposition beats an inverse for each
+_MAX_CONDITION = 1e7  # of Z Z' + ridge I; float64 then keeps about 8 digits
+# The error allowed in a standardised coefficient: a fifth of the promise, with and without a ridge.
+_PENALISED_ERROR, _UNPENALISED_ERROR = 2e-11, 2e-9
+_LARGEST = 1e60  # of Z Z' and of its reciprocal, so that products of a few of them stay in range
+_LEAST_FACTOR = 1e-100  # of a column beside the largest, so that its square does not underflow
+_LEAST_SPECTRAL = 5  # from this many ridges, one eigendecomposition beats a factor for each
+# A diagonal entry of H is a difference. It keeps 10 digits if it is this share of what was removed.
+_LEAST_DIAGONAL = 1e-6
+# Z spans the constant if a ridge of this share of Z Z' leaves no more than this share of its
+# squares unexplained.
+_FAINT_RIDGE, _MOST_UNEXPLAINED = 1e-13, 1e-8
 
 
-class Dual(NamedTuple):
-    """For b problems of m rows and t targets."""
+class DualSolution(NamedTuple):
+    """The fit of t targets. Every field but the first has the shape (t,)."""
 
-    weights: Floats  # (b, m, t): the a above
-    choice: AnyArray  # (b, t): the number of the ridge
-    rss: Floats  # (b, t)
-    tss: Floats  # (b, t)
-    safe: Flags  # (b,): float64 was enough
-    score: Floats  # (b, t): the sum of squared leave-one-out errors
-    df_resid: Floats  # (b, t)
-
-
-def _project(values: Floats, constant: Floats) -> Floats:
-    return values - constant * (constant.swapaxes(1, 2) @ values)
+    dual_coef: Floats  # (m, t)
+    choice: AnyArray  # the number of the ridge that each target took
+    rss: Floats
+    tss: Floats
+    score: Floats  # the sum of squared leave-one-out errors
+    df_resid: Floats
 
 
 class _Inverse(NamedTuple):
-    apply: Callable[[Floats], Floats]
-    diagonal: Floats  # (b, m)
-    norm: Floats  # (b,): at least its largest eigenvalue
-    closer_norm: Callable[[], Floats] | None = None  # a better bound, at a price
+    """The inverse H of Z Z' + ridge I."""
+
+    times: Callable[[Floats], Floats]
+    diagonal: Floats
+    norm: float  # at least its largest eigenvalue
+    tighter_norm: Callable[[], float]  # a better bound, which may cost a matrix product
 
 
-def _norm_bound(inverses: Floats) -> Floats:
-    rows = np.abs(inverses).sum(axis=2).max(axis=1)
-    return np.asarray(np.minimum(rows, np.sqrt(np.einsum("bij,bij->b", inverses, inverses))))
+class DualSystem:
+    """The matrix Z Z' of one design, for any targets and ridges.
 
-
-def _inverted(matrices: Floats, ridge: Floats, threads: int | None, by_lapack: bool) -> _Inverse:
-    """Of symmetric matrices plus a ridge. Those near to singular come out huge, or NaN."""
-    m = matrices.shape[1]
-    if m < _LEAST_FACTORED:
-        with suppress(np.linalg.LinAlgError):  # NumPy gives up on all for the sake of one
-            inverses: Floats = np.asarray(
-                np.linalg.inv(matrices + ridge[:, None, None] * np.eye(m))
-            )
-            return _Inverse(inverses.__matmul__, inverses.diagonal(0, 1, 2), _norm_bound(inverses))
-    found = (
-        inverse_root(matrix, matrix.diagonal() + own, threads, by_lapack)
-        for matrix, own in zip(matrices, ridge, strict=True)
-    )
-    roots = [np.full((m, m), np.nan) if root is None else root for root in found]
-    diagonal = np.array([squared_norms(root[None]) for root in roots])
-
-    def apply(y: Floats) -> Floats:
-        return np.array([square_times(*pair, threads) for pair in zip(roots, y, strict=True)])
-
-    @cache
-    def closer_norm() -> Floats:
-        return _norm_bound(np.array([float64_square(root, threads) for root in roots]))
-
-    return _Inverse(apply, diagonal, diagonal.sum(axis=1), closer_norm)
-
-
-class DualSystems:
-    """Takes Z Z' (b, m, m), and the constant's column (b, m, 1) of norm 1, or 0 without one.
-
-    ``largest`` and ``noise`` are (b,): the greatest norm of a column of Z, and the greatest sum of
-    squares that a column's rounding could explain. One large Z Z' may lack its upper triangle.
+    ``outer`` is the lower triangle of Z Z', and is overwritten. ``constant`` (m, 1) is the
+    intercept's column with norm 1, or zeros without an intercept. ``largest`` is the greatest norm
+    of a column of Z, and ``noise`` is the greatest sum of squares that a column's rounding could
+    explain. ``n_ridges`` tells how many ridges will be tried.
     """
 
     def __init__(
         self,
         outer: Floats,
         constant: Floats,
-        largest: Floats,
-        noise: Floats,
+        largest: float,
+        noise: float,
         n_ridges: int,
-        threads: int | None = None,
-        by_lapack: bool = False,
+        threads: int | None,
     ) -> None:
-        self.threads, self.by_lapack = threads, by_lapack
-        self.constant, self.largest, self.noise = constant, largest, noise
-        self.size = outer.diagonal(axis1=1, axis2=2).max(axis=1)
-        self.outer, self._is_lower = outer, len(outer) == 1
-        if outer.shape[1] < _LEAST_FACTORED:
-            self._mirror()
-        if constant.any():  # centre both sides, and give its direction an ordinary eigenvalue
-            across, sums = constant.swapaxes(1, 2), self._times(constant)
-            sums -= constant * (across @ sums + self.size[:, None, None]) / 2
-            left, right = -np.dstack([sums, constant]), np.hstack([across, sums.swapaxes(1, 2)])
-            for rows in _parallel.slices(outer.shape[1], 32):
-                outer[:, rows] += left[:, rows] @ right
-        self._last: tuple[Floats, _Inverse] | None = None
+        self._lower, self.constant, self.threads = outer, constant, threads
+        self.largest, self.noise, self.size = largest, noise, outer.diagonal().max()
+        if constant.any():
+            # Centre both sides by a rank-two update. The constant's direction would then have the
+            # eigenvalue 0, so it gets an ordinary one, ``size``.
+            sums = float64_product(self._whole, constant)
+            sums -= constant * ((constant * sums).sum() + self.size) / 2
+            left, right = np.hstack([sums, constant]), np.hstack([constant, sums]).T
+            for rows in _parallel.slices(len(outer), 32):  # in bands that stay in the cache
+                outer[rows] -= float64_product(left[rows], right)
+        self._last: tuple[float, _Inverse | None] | None = None
         self._spectrum = None
         if n_ridges >= _LEAST_SPECTRAL and np.isfinite(outer).all():
-            values, vectors = np.linalg.eigh(outer)
-            self._spectrum = values, vectors, np.square(vectors)
+            with blas_threads_for(len(outer)):
+                eigenvalues, vectors = linalg.eigh(outer, driver="evd", check_finite=False)
+            self._spectrum = eigenvalues, vectors, np.square(vectors)
 
-    def _mirror(self) -> None:
-        if self._is_lower:
-            mirror(self.outer[0], self.threads)
-            self._is_lower = False
+    @cached_property
+    def _whole(self) -> Floats:
+        """Z Z' with both triangles, which a well-conditioned fit without an intercept can spare."""
+        mirror(self._lower, self.threads)
+        return self._lower
 
-    def _times(self, y: Floats) -> Floats:
-        """Z Z' y. The threads of BLAS would go on spinning beside ours."""
-        self._mirror()
-        is_large = len(y) == 1 and y.shape[1] >= _LEAST_FACTORED
-        return multiply(self.outer, y, self.threads) if is_large else self.outer @ y
+    def _centred(self, values: Floats) -> Floats:
+        return np.asarray(values - self.constant * float64_product(self.constant.T, values))
 
-    def _inverse(self, ridge: Floats) -> "_Inverse":
-        if self._spectrum:
-            values, vectors, squares = self._spectrum
-            shares = (1 / (values + ridge[:, None]))[:, :, None]
-            return _Inverse(
-                lambda y: vectors @ (shares * (vectors.swapaxes(1, 2) @ y)),
-                (squares @ shares)[:, :, 0],
-                np.abs(shares).max(axis=(1, 2)),
-            )
-        if self._last is None or (self._last[0] != ridge).any():
-            self._last = ridge, _inverted(self.outer, ridge, self.threads, self.by_lapack)
+    def _inverse(self, ridge: float) -> _Inverse | None:
+        """Return H, or None if the matrix has no Cholesky factor. Tiles of targets share it."""
+        if self._last is None or self._last[0] != ridge:
+            self._last = ridge, self._by_spectrum(ridge) or self._by_cholesky(ridge)
         return self._last[1]
 
-    def solve(self, y: Floats, ridges: Floats, n_probes: int, scored: bool) -> Dual:
-        """Fit y (b, m, t) with the best of ``ridges`` (b, candidates). Its last columns may be
-        probes, which get no penalty if any can.
+    def _by_spectrum(self, ridge: float) -> _Inverse | None:
+        if self._spectrum is None:
+            return None
+        eigenvalues, vectors, squares = self._spectrum
+        reciprocals = 1 / (eigenvalues + ridge)
+        norm = np.abs(reciprocals).max()
 
-        If ``scored``, the leave-one-out errors must be accurate too.
+        def times(y: Floats) -> Floats:
+            rotated = multiply(vectors.T[None], y[None], self.threads) * reciprocals[:, None]
+            return np.asarray(multiply(vectors[None], rotated, self.threads)[0])
+
+        return _Inverse(times, row_sums(squares, reciprocals), norm, lambda: norm)
+
+    def _by_cholesky(self, ridge: float) -> _Inverse | None:
+        root = inverse_root(self._lower, self._lower.diagonal() + ridge)
+        if root is None:
+            return None
+
+        @cache
+        def tighter_norm() -> float:
+            inverse = float64_square(root, self.threads)
+            frobenius = np.sqrt(squared_norms(inverse[None]).sum())
+            return float(np.minimum(np.abs(inverse).sum(axis=1).max(), frobenius))
+
+        def times(y: Floats) -> Floats:
+            return square_times(root, y, self.threads)
+
+        diagonal = squared_norms(root[None])
+        return _Inverse(times, diagonal, diagonal.sum(), tighter_norm)
+
+    def solve(
+        self, y: Floats, ridges: Floats, n_probes: int, *, scored: bool
+    ) -> DualSolution | None:
+        """Fit each column of y with the ridge that has its least leave-one-out error.
+
+        The last ``n_probes`` columns are probes (see ``probes.py``), which take the least ridge.
+        ``scored`` asks that the leave-one-out errors be accurate too. The result is None if float64
+        is not accurate enough for some ridge.
         """
-        y = _project(y, self.constant)
-        tss = np.square(y).sum(axis=1)
-        weights, choice = np.zeros_like(y), np.zeros(tss.shape, np.intp)
-        df_resid = np.zeros(tss.shape)
-        best, safe = Choice(tss.shape), np.ones(len(y), np.bool_)
-        for number, ridge in enumerate(ridges.T):
-            inverse = self._inverse(ridge)
-            found = inverse.apply(y)
-            if len(y) > 1 or self._spectrum or not inverse.norm * (self.size + ridge) < SMALL_TRACE:
-                found += inverse.apply(y - self._times(found) - ridge[:, None, None] * found)
-            found = _project(found, self.constant)
-            is_safe = self._is_safe(ridge, inverse.norm, found, tss)
-            if inverse.closer_norm and (np.isfinite(inverse.norm) & ~is_safe).any():
-                is_safe |= self._is_safe(ridge, inverse.closer_norm(), found, tss)
-            safe &= is_safe
-            # A row's leave-one-out error is its weight over the inverse's diagonal.
-            own = self.constant[:, :, 0] ** 2 / (self.size + ridge)[:, None]
-            diagonal = inverse.diagonal - own
-            score = np.square(found / diagonal[:, :, None]).sum(axis=1)
-            if scored:
-                safe &= (diagonal > 1e-6 * own).all(axis=1)
-            score[ridge == 0] = np.inf  # every row then has leverage 1
-            score[:, score.shape[1] - n_probes :] = ridge[:, None]
-            better = best.offer(score, number == ridges[0].argmax())
-            choice = np.where(better, number, choice)
-            df_resid = np.where(better, (ridge * diagonal.sum(axis=1))[:, None], df_resid)
-            weights = np.where(better[:, None], found, weights)
-        errors = weights * np.take_along_axis(ridges, choice, axis=1)[:, None]
-        return Dual(weights, choice, np.square(errors).sum(axis=1), tss, safe, best.best, df_resid)
+        y = self._centred(y)
+        tss = np.square(y).sum(axis=0)
+        dual_coef, choice, df_resid = np.zeros_like(y), np.zeros(len(tss), np.intp), 0 * tss
+        best = Choice(len(tss))
+        for number, ridge in enumerate(ridges):
+            if (inverse := self._inverse(ridge)) is None:
+                return None
+            found = inverse.times(y)
+            if self._spectrum or not inverse.norm * (self.size + ridge) < SMALL_TRACE:
+                fitted = multiply(self._whole[None], found[None], self.threads)[0]
+                found += inverse.times(y - fitted - ridge * found)  # one step of refinement
+            found = self._centred(found)
+            if not (
+                self._is_accurate(ridge, inverse.norm, found, tss)
+                or self._is_accurate(ridge, inverse.tighter_norm(), found, tss)
+            ):
+                return None
+            of_constant = self.constant[:, 0] ** 2 / (self.size + ridge)
+            diagonal = inverse.diagonal - of_constant
+            if scored and not (diagonal > _LEAST_DIAGONAL * of_constant).all():
+                return None
+            score = np.square(found / diagonal[:, None]).sum(axis=0)
+            if not ridge:
+                score[:] = np.inf  # every row has leverage 1
+            score[len(score) - n_probes :] = ridge
+            better = best.offer(score, is_largest=number == ridges.argmax())
+            choice[better], df_resid[better] = number, ridge * diagonal.sum()
+            np.copyto(dual_coef, found, where=better)
+        rss = np.square(dual_coef * ridges[choice]).sum(axis=0)
+        return DualSolution(dual_coef, choice, rss, tss, best.best, df_resid)
 
-    def spans_constant(self, roots: Floats, unpenalised: bool) -> Flags:
-        """Without an intercept: whether the columns reach the roots of the weights, (b, m, 1)."""
-        if unpenalised:  # a safe solve without a penalty has shown full rank
-            return np.ones(len(roots), np.bool_)
-        faint = 1e-13 * np.fmax(self.size, 1e-60)
-        inverse = _inverted(self.outer, faint, self.threads, self.by_lapack)
-        missed = faint[:, None, None] * inverse.apply(roots)
-        return np.asarray(np.square(missed).sum(axis=(1, 2)) <= 1e-8 * (roots**2).sum(axis=(1, 2)))
+    def spans(self, vector: Floats) -> bool:
+        """Return True if a vector (m, 1) lies in the span of the columns of Z."""
+        faint = _FAINT_RIDGE * np.fmax(self.size, 1 / _LARGEST)
+        if (inverse := self._by_cholesky(faint)) is None:
+            return False
+        residuals = faint * inverse.times(vector)
+        return bool(np.square(residuals).sum() <= _MOST_UNEXPLAINED * np.square(vector).sum())
 
-    def _is_safe(self, ridge: Floats, norm: Floats, found: Floats, tss: Floats) -> Flags:
-        """Bound what the rounding of Z Z' does to a standardised coefficient."""
+    def _is_accurate(self, ridge: float, norm: float, dual_coef: Floats, tss: Floats) -> bool:
+        """Bound what the rounding of Z Z' does to a standardised coefficient, given H's norm.
+
+        The matrix has errors of a few EPS times its size. They move b = Z'a by at most that, times
+        the norm of a, times the norm of Z'H, which is at most the root of H's norm.
+        """
         gain = 16 * EPS * (self.size + ridge) * self.largest * np.sqrt(norm)
-        allowed = np.where(ridge > 0, 2e-11, 2e-9)
-        accurate = gain[:, None] ** 2 * np.square(found).sum(axis=1) <= allowed[:, None] ** 2 * tss
-        full_rank = (ridge > 0) | (norm * self.noise < 0.25)
-        in_range = (self.size + ridge < 1e60) & (self.size > 1e-60)
-        return np.asarray(
-            accurate.all(axis=1) & full_rank & in_range & (norm * self.size < _MAX_CONDITION)
+        allowed = _PENALISED_ERROR if ridge else _UNPENALISED_ERROR
+        return bool(
+            (gain**2 * np.square(dual_coef).sum(axis=0) <= allowed**2 * tss).all()
+            and (ridge or norm * self.noise < MAX_NOISE_TRACE)
+            and 1 / _LARGEST < self.size < _LARGEST - ridge
+            and norm * self.size < _MAX_CONDITION
         )
 
 
@@ -215,7 +232,7 @@ def _blocks(columns: Columns) -> Iterator[tuple[slice, Matrix]]:
 
 
 def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """As ``float64_outer``."""
+    """Return the lower triangle of Z Z', and Z @ vectors, for Z the columns times ``factors``."""
     m, threads = len(columns.rows), columns.rows.threads
     outer, products = np.zeros((DOUBLE_DOUBLE, m, m)), np.zeros((m, vectors.shape[1]))
     for part, block in _blocks(columns):
@@ -226,71 +243,70 @@ def _sparse_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
 
 
 def _sparse_times(left: Floats, columns: Columns) -> Floats:
-    """As ``float64_times``."""
+    """Return ``left`` times the sparse columns."""
     threads = columns.rows.threads
     return np.hstack([multiply(left[None], block, threads)[0] for _, block in _blocks(columns)])
 
 
 def fit_wide(wide: WideColumns, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> bool:
-    """Fit one wide design, or return False if float64 is not enough for it."""
+    """Fit the tiles of targets on one wide design. Return False if float64 is not enough."""
     design, (mantissa, exponent) = wide.design, wide.units
-    rows, columns, m, threads = design.rows, design.columns, len(design.rows), design.rows.threads
-    if not wide.spread.any():
+    rows, columns, m, varies = design.rows, design.columns, len(design.rows), wide.spread > 0
+    if not varies.any():
         return False
     require_memory(48 * m * m, f"a direct fit of {m:,} rows")
-    unit = int(exponent[wide.spread > 0].min())
-    factors = np.where(wide.spread > 0, np.ldexp(1 / mantissa, unit - exponent), 0.0)
-    if factors[wide.spread > 0].min() < 1e-100:
+    # Each column was scaled by its own power of two. These factors bring all to one unit again.
+    unit = int(exponent[varies].min())
+    factors = np.where(varies, np.ldexp(1 / mantissa, unit - exponent), 0.0)
+    if factors[varies].min() < _LEAST_FACTOR:
         return False
 
     tasks = tasks_of(spec, tiles, writer)
     n_probes = N_PROBES * any(0 in task.ridges for task in tasks)
     probes = (wide.probes[:n_probes] / np.where(factors, factors, np.inf)).T
-    outer, predictions = (_sparse_outer if design.sparse else float64_outer)(
+    outer, probe_targets = (_sparse_outer if design.sparse else float64_outer)(
         columns, factors, probes
     )
 
     roots = rows.roots(ALL, FLOAT64)[0]
-    systems = DualSystems(
-        outer[None],
-        design.constant * roots[None, :, None] / np.sqrt(rows.total_weight),
-        (wide.spread * factors).max(keepdims=True),
-        (wide.noise * factors**2).max(keepdims=True),
-        sum(len(task.ridges) for task in tasks),
-        threads,
-        spec.solver == "lapack",
+    system = DualSystem(
+        outer,
+        constant=design.constant * roots[:, None] / np.sqrt(rows.total_weight),
+        largest=(wide.spread * factors).max(),
+        noise=(wide.noise * factors**2).max(),
+        n_ridges=sum(len(task.ridges) for task in tasks),
+        threads=rows.threads,
     )
-    spans = not design.constant and bool(
-        systems.spans_constant(roots[None, :, None], n_probes > 0)[0]
-    )
+    # An accurate solve without a ridge shows that the rows are independent, so Z spans everything.
+    spans_constant = not design.constant and (n_probes > 0 or system.spans(roots[:, None]))
     for task, targets in ((one, tile) for one in tasks for tile in one.tiles):
-        ridges = np.ldexp([task.ridges], 2 * (unit - rows.exponent))
-        y = np.hstack([targets.block(ALL, FLOAT64)[0], predictions])
-        dual = systems.solve(y[None], ridges, n_probes, spec.leaves_one_out)
-        if not dual.safe[0]:
+        ridges = np.ldexp(task.ridges, 2 * (unit - rows.exponent))
+        y = np.hstack([targets.block(ALL, FLOAT64)[0], probe_targets])
+        dual = system.solve(y, ridges, n_probes, scored=spec.leaves_one_out)
+        if dual is None:
             return False
+        # One pass over X gives Z'a for every target, and in its last row the sums of Z.
         slots = np.zeros((y.shape[1], design.width))
-        left = np.vstack([dual.weights[0].T, roots])
+        left = np.vstack([dual.dual_coef.T, roots])
         found = factors * (_sparse_times if design.sparse else float64_times)(left, columns)
         slots[:, design.constant :] = found[:-1] * factors
         if design.constant:
-            fitted_sums = np.einsum("tj,j->t", found[:-1], found[-1])
-            slots[:, 0] = (roots @ y - fitted_sums) / rows.total_weight
+            residual_sums = row_sums(y.T, roots) - row_sums(found[:-1], found[-1])
+            slots[:, 0] = residual_sums / rows.total_weight
         t = targets.count
         undetermined = left_open(wide, slots[t:]) if n_probes else np.zeros(design.width, np.bool_)
-        ridge = np.array(task.ridges)[dual.choice[0, :t]]
         outcome = Outcome(
-            slots[None, :t],
-            dual.rss[0, :t],
-            dual.tss[0, :t],
-            ridge,
-            m,
-            undetermined,
-            np.inf,
-            dual.df_resid[0, :t],
-            spans,
+            slots=slots[None, :t],
+            rss=dual.rss[:t],
+            tss=dual.tss[:t],
+            ridge=np.array(task.ridges)[dual.choice[:t]],
+            rank=m,
+            undetermined=undetermined,
+            inflation=np.inf,
+            df_resid=dual.df_resid[:t],
+            spans_constant=spans_constant,
+            score=dual.score[:t],
         )
-        outcome.score = dual.score[0, :t]
         if writer.estimates.null_test is not None and n_probes:
             outcome.null_test = wide.null_test(slots[t:])
         task.writer.write(targets, outcome)

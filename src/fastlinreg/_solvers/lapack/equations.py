@@ -37,8 +37,6 @@ class Equations:
     """Gram matrices and moments, each reduced when it is first needed."""
 
     floor = FLOOR
-    by_lapack = False  # Cholesky too, as solver="lapack" asks
-    in_pool = False  # beside other problems
     _kept_for: Operand | None = None
 
     def __init__(

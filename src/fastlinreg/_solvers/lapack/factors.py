@@ -27,12 +27,10 @@ from .equations import Equations, Factor, solve
 _MAX_INVERSE_NORM = 3e7  # float64 then keeps 7 digits of the standard errors
 SMALL_TRACE = 1e4  # of the inverse; one solve is then within the tolerance
 _SUSPECT = 1e-9  # a float64 pivot this small may be 0
+# If the inverse's diagonal times the columns' noise sums to less, no combination can be null.
+MAX_NOISE_TRACE = 0.25
 _MAX_STRAIN = 100.0
 _PANEL = 32
-
-
-class NeedsLapackError(Exception):
-    """Columns may be dependent, and LAPACK, which sorts that out, must not run in the pool."""
 
 
 def factorize(equations: Equations, penalty: Floats, units: Units, refined: bool = False) -> Factor:
@@ -49,8 +47,6 @@ def factorize(equations: Equations, penalty: Floats, units: Units, refined: bool
     # A narrow sparse problem has its double-double Gram matrix already, and the rest is free.
     refined = refined or (equations.basis.sparse and len(penalty) <= 2 * _PANEL)
     factor = None if refined else _fast(equations, blank, units)
-    if factor is None and equations.in_pool:
-        raise NeedsLapackError
     return factor or _in_double_double(equations, blank, units)
 
 
@@ -62,10 +58,8 @@ def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
     diagonal, gram = blank.diagonal[used], equations.gram(FLOAT64)[0]
     gram = gram if len(used) == width else gram[np.ix_(used, used)]
     # Scaling the diagonal to 1 would change no digit of a factor without pivots.
-    inverse = inverse_root(gram, diagonal, equations.threads, equations.by_lapack)
+    inverse = inverse_root(gram, diagonal)
     is_clear = inverse is not None and (inverse.diagonal() ** 2 * diagonal).max() <= 1 / _SUSPECT
-    if equations.in_pool and not (is_clear and len(used) == width):
-        return None
     if inverse is None or not is_clear:
         if blank.penalty.any():
             return None
@@ -81,7 +75,7 @@ def _fast(equations: Equations, blank: Factor, units: Units) -> Factor | None:
         inverse, packed = np.zeros((len(used), width)), inverse
         inverse[:, used] = packed
     factor = replace(blank, root=inverse[None], variances=variances, inverse_norm=norm)
-    if not factor.variances @ factor.noise < 0.25:  # else some combination could be null
+    if not factor.variances @ factor.noise < MAX_NOISE_TRACE:
         return None
     if len(used) == width:
         return factor

@@ -19,7 +19,6 @@ from ..._spec import Spec
 from .compressed import Compressed
 from .dual import fit_wide
 from .equations import Equations
-from .factors import NeedsLapackError
 from .probes import WideColumns
 from .tall import fit_tall
 from .working_set import WorkingSets
@@ -38,7 +37,6 @@ def fit_targets(
     estimates: Estimates,
     first: int,
     advance: Advance = _parallel.no_progress,
-    in_pool: bool = False,
 ) -> None:
     """Target j is entry ``first + j``. Penalties that differ between entries are there already."""
 
@@ -60,8 +58,6 @@ def fit_targets(
     if spec.is_constrained and design.terms.count:
         return WorkingSets(design, spec, len(finite)).fit(tiles, writer)
     if len(rows) < design.terms.count:
-        if in_pool:
-            raise NeedsLapackError
         wide = WideColumns(design, spec.scale if any(spec.ridges) else None, all(spec.ridges))
         if fit_wide(wide, tiles, writer, spec):
             return None
@@ -74,7 +70,6 @@ def fit_targets(
         if not design.columns.finite.all():
             return leave(finite, Status.NONFINITE)
         equations = Equations.of_rows(design, tiles[0], _parallel.no_progress)
-    equations.in_pool = in_pool
     return fit_tall(equations, tiles, writer, spec)
 
 

@@ -16,7 +16,8 @@ from ..._core.data import ALL, EPS, Pick
 from ..._core.typing import Flags, Floats
 from ..._data.source.dense import Columns
 from ..._data.source.passes import in_waves
-from ..._linalg import DOUBLE_DOUBLE, FLOAT64, float64_product, kernels, multiply, transposed
+from ..._linalg import DOUBLE_DOUBLE, FLOAT64, float64_product, multiply, transposed
+from ..._linalg.blas_threads import blas_threads_for
 from .equations import Equations, Factor
 
 _MOST_SHRINKAGE = 1e5  # times the rounding of s, this is the error of f
@@ -39,7 +40,8 @@ def leave_one_out(
     if len(factor.nulls) or not np.isfinite(multiples[:2]).all():
         return np.empty((0, sum(tile.count for tile in tiles)))
     weighted = root[0] * np.sqrt(penalty)
-    shares, rotation = linalg.eigh(float64_product(weighted, weighted.T), driver="evd")
+    with blas_threads_for(len(weighted)):
+        shares, rotation = linalg.eigh(float64_product(weighted, weighted.T), driver="evd")
     growth = np.outer(multiples - 1, np.maximum(shares, 0))
     growth = growth[growth.max(axis=1, initial=0) <= _MOST_SHRINKAGE]
     filters = 1 / (1 + growth)
@@ -143,8 +145,8 @@ class _Screen:
 
     def sums(self, columns: Floats, y: Floats, weights: Floats) -> Floats:
         """Over some rows: w.r**2 for each candidate, and then (w - c)**2.r**2."""
-        errors = np.array(y, order="C")
-        kernels().add_float64_product(columns * -self.filter, self.projected, errors)
+        errors = float64_product(columns * -self.filter, self.projected)
+        errors += y
         factors = np.vstack([weights, (weights - self.typical) ** 2])
         return float64_product(factors, np.square(errors, out=errors))
 
@@ -180,12 +182,12 @@ def _errors(
     room, shrunk = np.empty(step * y.size), np.empty_like(columns)  # fresh pages are slow
     for some in _parallel.slices(len(filters), step):
         errors = room[: len(filters[some]) * y.size].reshape(n_rows, -1, n_targets)
-        errors[:] = y[:, None]
         if step == 1:
             left, right = np.multiply(columns, -filters[some], out=shrunk), projected
         else:
             left, right = columns, -filters[some].T[:, :, None] * projected[:, None]
         right = right.reshape(len(projected), -1)
-        kernels().add_float64_product(left, right, errors.reshape(n_rows, -1))
+        float64_product(left, right, out=errors.reshape(n_rows, -1))
+        errors += y[:, None]
         sums[some] = np.einsum("ikt,ikt,ki->kt", errors, errors, weights[some])
     return sums

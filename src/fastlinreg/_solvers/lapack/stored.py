@@ -16,6 +16,7 @@ from ..._layouts.summaries import Summaries
 from ..._layouts.totals import PieceLayout
 from ..._linalg import DOUBLE_DOUBLE, add, as_double_double, multiply, multiply_add, transposed
 from ..._spec import Spec
+from ..lanes import stored as in_lanes
 from .equations import Equations
 from .tall import fit_tall
 from .writer import Writer
@@ -25,7 +26,7 @@ def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Esti
     """The route for summaries that are already there. It takes all of them, or none."""
     summaries = layout.summaries
     if summaries.needs_change_of_basis(spec):
-        return problems
+        return in_lanes.fit_summaries(spec, layout, problems, out)
     if out.local is None:
         raise NeedsOriginsError
     if spec.ridge or not summaries.intercept:

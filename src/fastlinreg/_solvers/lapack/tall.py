@@ -29,7 +29,6 @@ _MAX_PENALTY = 400  # as a power of two
 
 def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
     spans = None if writer.estimates.spans_constant is not None else False
-    equations.by_lapack = spec.solver == "lapack"
     tasks = tasks_of(spec, tiles, writer)
     if spec.leaves_one_out or spec.path:
         equations.keep_moments_of(tiles[0].operand)

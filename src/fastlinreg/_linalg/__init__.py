@@ -1,38 +1,51 @@
-"""Arithmetic on matrices in either precision.
+"""Arithmetic on the matrices of one large problem, in float64 or in double-double.
 
-A dense matrix is an array (parts, rows, columns): one part in float64, and a high and a
-low part in double-double. A sparse matrix is always double-double: a SciPy matrix whose complex
-values stand for hi + i * lo, so that SciPy can slice and transpose it.
+A double-double number is the unevaluated sum of two floats, its high and its low *part*, and has
+about 32 digits. A dense matrix is an array (parts, rows, columns), with one part in float64 and two
+in double-double. A sparse matrix is always double-double. It is a SciPy matrix whose complex values
+stand for high + i * low, so that SciPy can slice and transpose it.
+
+Float64 products go to BLAS, and factorisations to LAPACK (``cholesky.py``). Double-double products
+go to the kernels of ``_kernels/matrix/``. A function that takes ``threads`` shares its work in our
+own pool, and its result does not depend on their number.
 """
 
-from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _kernels, _parallel
-from ._core.memory import zeros_on_lines
-from ._core.typing import Floats
-from ._kernels.families import MatrixKernels
+from .. import _kernels, _parallel
+from .._core.typing import Floats
+from .._kernels.families import MatrixKernels
+from .blas_threads import one_blas_thread
+from .cholesky import inverse_root as inverse_root
 
 Matrix: TypeAlias = Any  # dense or sparse
-Result = TypeVar("Result")
 FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
-_TASK_ROWS, _TASK_COLUMNS, _TASK_PRODUCTS = 128, 2048, 2**22
-_SHARED_FACTOR = 256  # columns for each thread that shares a factorisation
+
+# A task of the pool computes a tile of a product with this many rows and columns, which stays in
+# the cache. A float64 product with fewer multiplications takes less time than waking a thread.
+_TASK_ROWS, _TASK_COLUMNS, _LEAST_SHARED_PRODUCT = 128, 2048, 2**22
+# A task of a sparse product does at least this many multiplications, or reads this many values.
+_SPARSE_TASK_PRODUCTS, _SPARSE_TASK_VALUES = 2**15, 2**13
+# BLAS starts no threads for so few multiplications, so limiting its threads would only cost time.
+_SURELY_SERIAL_PRODUCT = 2**13
 
 
 def kernels() -> MatrixKernels:
+    """Return the matrix kernels for the instruction set in use."""
     return _kernels.build_of("matrix")
 
 
 def halves(a: Floats) -> tuple[Floats, Floats]:
+    """Return the high and the low part. A float64 array gets a low part of zeros."""
     return a[0], a[1] if len(a) == DOUBLE_DOUBLE else np.broadcast_to(0.0, a.shape[1:])
 
 
 def as_double_double(a: Floats) -> Floats:
-    """A new contiguous copy with both parts."""
+    """Return a new contiguous copy with both parts."""
     out = np.zeros((DOUBLE_DOUBLE, *a.shape[1:]))
     out[: len(a)] = a
     return out
@@ -43,7 +56,7 @@ def transposed(a: Matrix) -> Matrix:
 
 
 def multiply_add(a: Floats, b: Floats, c: Floats | None = None) -> Floats:
-    """a * b + c in double-double, element by element. ``b`` broadcasts to ``a``."""
+    """Return a * b + c in double-double, element by element. ``b`` broadcasts to ``a``."""
     total = np.zeros((DOUBLE_DOUBLE, *a.shape[1:])) if c is None else as_double_double(c)
     b = np.broadcast_to(b, (len(b), *a.shape[1:]))
     whole = (
@@ -55,11 +68,12 @@ def multiply_add(a: Floats, b: Floats, c: Floats | None = None) -> Floats:
 
 
 def add(a: Floats, b: Floats) -> Floats:
-    """a + b, in the better of their precisions."""
+    """Return a + b, in the better of their precisions."""
     return a + b if len(a) == len(b) == FLOAT64 else multiply_add(a, np.ones((1,) * a.ndim), b)
 
 
 def scale_columns(a: Matrix, factors: Floats) -> Matrix:
+    """Return a copy of a dense or sparse matrix, with each column multiplied by its factor."""
     if isinstance(a, np.ndarray):
         return a * factors if len(a) == FLOAT64 else multiply_add(a, factors[None, None])
     a = a.tocsr(copy=True)
@@ -69,12 +83,12 @@ def scale_columns(a: Matrix, factors: Floats) -> Matrix:
 
 
 def squared_norms(matrix: Floats) -> Floats:
-    """Of the columns of a dense (parts, rows, columns)."""
+    """Return the squared norm of each column of a dense matrix, in float64."""
     return np.asarray(np.einsum("ij,ij->j", matrix[0], matrix[0]))
 
 
 def row_sums(a: Floats, factors: Floats) -> Floats:
-    """a @ factors, for a vector of them, without waking the threads of BLAS."""
+    """Return a @ factors for a plain matrix and a vector, without waking the threads of BLAS."""
     return np.asarray(np.einsum("ij,j->i", a, factors))
 
 
@@ -86,7 +100,7 @@ def densified(a: Matrix) -> Floats:
 
 
 def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = None) -> Floats:
-    """a @ b + plus, in the better of their precisions. At most one is sparse."""
+    """Return a @ b + plus, in the better of their precisions. At most one factor may be sparse."""
     if not isinstance(b, np.ndarray):
         start = None if plus is None else transposed(plus)
         return multiply(b.T, transposed(a), threads, start).swapaxes(1, 2)
@@ -112,100 +126,64 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
     _parallel.run(
         lambda part: kernels().add_sparse_product(rows, part.start, right, out[:, part]),
         _parallel.slices(
-            a.shape[0], max(8 * _TASK_ROWS, 2**15 * a.shape[0] // (right[0, :1].size * a.nnz + 1))
+            a.shape[0],
+            max(
+                8 * _TASK_ROWS,
+                _SPARSE_TASK_PRODUCTS * a.shape[0] // (right[0, :1].size * a.nnz + 1),
+            ),
         ),
         threads,
     )
     return out
 
 
-def float64_product(a: Floats, b: Floats) -> Floats:
-    """a @ b of two plain matrices on this thread, where BLAS's own would go on spinning."""
-    out = np.zeros((len(a), b.shape[1]))
-    kernels().add_float64_product(_with_contiguous_rows(a), b, out)
-    return out
+def float64_product(a: Floats, b: Floats, out: Floats | None = None) -> Floats:
+    """Return a @ b for two plain float64 matrices, computed by BLAS on this thread alone.
 
-
-def _with_contiguous_rows(a: Floats) -> Floats:
-    return a if a.strides[1] == 8 and a.flags.aligned else np.require(a, requirements=["C", "A"])
+    NumPy's ``matmul`` makes the call, since it releases the GIL and SciPy's ``dgemm`` does not.
+    Overflow is silent, because the solvers test their results for it.
+    """
+    is_tiny = a.size * b.shape[1] <= _SURELY_SERIAL_PRODUCT
+    with nullcontext() if is_tiny else one_blas_thread(), np.errstate(all="ignore"):
+        return np.asarray(np.matmul(a, b, out=out))
 
 
 def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
-    if len(a) < 8 <= b.shape[1] and b.T.flags.c_contiguous:  # the right side is packed
-        return _shared_product(b.T, a.T, threads).T
-    out = np.zeros((len(a), b.shape[1]))
-    is_small = a.size * b.shape[1] < _TASK_PRODUCTS
-    _parallel.run(
-        lambda part: kernels().add_float64_product(_with_contiguous_rows(a[part]), b, out[part]),
-        _parallel.slices(len(a), len(a) + 1 if is_small else min(len(a) // 2 + 1, 2 * _TASK_ROWS)),
-        threads,
-    )
+    """Return a @ b in float64. Our threads share bands of rows, which the shape alone fixes."""
+    if a.size * b.shape[1] < _LEAST_SHARED_PRODUCT:
+        return float64_product(a, b)
+    out = np.empty((len(a), b.shape[1]))
+    bands = _parallel.slices(len(a), min(len(a) // 2 + 1, 2 * _TASK_ROWS))
+    _parallel.run(lambda band: float64_product(a[band], b, out[band]), bands, threads)
     return out
 
 
-def inverse_root(
-    gram: Floats, diagonal: Floats, threads: int | None, by_lapack: bool = False
-) -> Floats | None:
-    """The inverse of the Cholesky factor of a lower triangle, with this diagonal for its own.
-
-    None if a pivot is not positive.
-    """
-    n = len(gram)
-    if by_lapack:
-        from scipy.linalg import lapack
-
-        upper = gram.copy().T
-        np.fill_diagonal(upper, diagonal)
-        upper, failed = lapack.dpotrf(upper, overwrite_a=True)
-        return None if failed else np.asarray(lapack.dtrtri(upper, overwrite_c=True)[0].T)
-    side = n + -n % 8
-    matrix = zeros_on_lines((side, side))
-    _over_bands(lambda at: np.copyto(matrix[at, : at.stop], gram[at, : at.stop]), n, threads)
-    np.fill_diagonal(matrix, np.append(diagonal, np.ones(side - n)))
-    state = kernels().InverseFactor(matrix)
-    shares = min(_parallel.thread_count(threads), side // _SHARED_FACTOR)
-    while shares > 1 and side - state.step > _TASK_ROWS:
-        if not state.take_pivots():
-            return None
-        _parallel.run(lambda share: state.fill_panels(share, shares), range(shares), threads)
-        _parallel.run(lambda share: state.update(share, shares), range(shares), threads)
-    return matrix[:n, :n] if state.finish() else None
-
-
-def _over_bands(work: Callable[[slice], Result], n: int, threads: int | None) -> list[Result]:
-    """Over bands of the rows of a lower triangle, the longest first."""
-    bands = _parallel.slices(n, _TASK_ROWS if n > 2 * _SHARED_FACTOR else n + 1)
-    return _parallel.run(work, bands[::-1], threads)
-
-
 def square_times(root: Floats, b: Floats, threads: int | None) -> Floats:
-    """root.T @ root @ b for a lower triangle, each band of which is read once."""
-
-    def work(rows: slice) -> Floats:
-        band = root[rows, : rows.stop]
-        return float64_product(float64_product(band, b[: rows.stop]).T, band)
-
-    total = np.zeros(b.shape[::-1])
-    for part in _over_bands(work, len(root), threads):
-        total[:, : part.shape[1]] += part
-    return total.T
+    """Return root.T @ root @ b. With a root from ``inverse_root``, that solves G x = b."""
+    return _shared_product(root.T, _shared_product(root, b, threads), threads)
 
 
 def mirror(lower: Floats, threads: int | None) -> None:
-    """Copy the lower triangle to the upper."""
+    """Make a matrix symmetric in place, by copying its lower triangle to the upper."""
 
-    def work(rows: slice) -> None:
+    def copy_band(rows: slice) -> None:
         lower[: rows.start, rows] = lower[rows, : rows.start].T
         square = lower[rows, rows]
         square[:] = np.where(np.tri(len(square), dtype=np.bool_), square, square.T)
 
-    _over_bands(work, len(lower), threads)
+    is_small = len(lower) <= 4 * _TASK_ROWS
+    bands = _parallel.slices(len(lower), _TASK_ROWS)[::-1]  # the longest first
+    _parallel.run(copy_band, bands, 1 if is_small else threads)
 
 
 def add_product(
     a: Floats, b: Floats, out: Floats, threads: int | None, reach: int | None = None
 ) -> None:
-    """out += a @ b in double-double; if given, in the first reach + i columns of row i."""
+    """Add a @ b to the double-double matrix ``out``.
+
+    With ``reach``, only the first reach + i columns of row i are computed. So a reach of 1 gives
+    the lower triangle.
+    """
     (a_hi, a_lo), (b_hi, b_lo) = halves(a), halves(b)
     first = b.shape[2] if reach is None else reach
 
@@ -223,14 +201,14 @@ def add_product(
 
 
 def add_outer(a: Matrix, out: Floats, threads: int | None) -> None:
-    """Add a @ a.T to the lower triangle of a double-double matrix."""
+    """Add a @ a.T to the lower triangle of the double-double matrix ``out``."""
     if isinstance(a, np.ndarray):
         add_product(a, transposed(a), out, threads, reach=1)
         return
     columns = a.T.tocsr()
     rows = kernels().SparseRows(columns if columns.has_sorted_indices else columns.sorted_indices())
     # Each thread reads all of the values, and writes a band of the triangle of equal area.
-    shares = min(_parallel.thread_count(threads), columns.nnz // 2**13 + 1)
+    shares = min(_parallel.thread_count(threads), columns.nnz // _SPARSE_TASK_VALUES + 1)
     edges = np.rint(a.shape[0] * np.sqrt(np.linspace(0, 1, shares + 1))).astype(int).tolist()
     _parallel.run(
         lambda band: kernels().add_sparse_gram(rows, *band, out), list(pairwise(edges)), threads

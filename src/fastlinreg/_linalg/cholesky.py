@@ -1,0 +1,67 @@
+"""The float64 Cholesky factorisation of a large matrix, by LAPACK through ``scipy.linalg``.
+
+The solvers keep the inverse of the factor, because they need the diagonal of the matrix's inverse
+for standard errors and for bounds on their own error. Each solve is then two matrix products.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from .. import _parallel
+from .._core.typing import Floats
+from .blas_threads import blas_threads_for
+
+
+def inverse_root(gram: Floats, diagonal: Floats, threads: int | None = None) -> Floats | None:
+    """Return the inverse R of the lower Cholesky factor of G, so that R.T @ R is G's inverse.
+
+    G has the values of ``gram`` below its diagonal, and ``diagonal`` on it. The result is None if
+    G is not positive definite. LAPACK's ``dpotrf`` and ``dtrtri`` do the work.
+    """
+    from scipy.linalg import lapack  # SciPy is slow to load, and small fits never need it
+
+    root = np.ascontiguousarray(np.tril(gram))
+    np.fill_diagonal(root, diagonal)
+    if not len(root):
+        return root
+    upper = root.T  # the same memory, in Fortran's order
+    with blas_threads_for(len(root)):
+        if _parallel.in_task() and (dpotrf := _without_gil("dpotrf", b"U")):
+            dtrtri = _without_gil("dtrtri", b"U", b"N")
+            failed = dpotrf(upper) or (dtrtri and dtrtri(upper))
+        else:
+            failed = lapack.dpotrf(upper, clean=False, overwrite_a=True)[1]
+            failed = failed or lapack.dtrtri(upper, overwrite_c=True)[1]
+    # Some builds of LAPACK accept a pivot that is NaN or infinite.
+    return None if failed or not (root.diagonal() > 0).all() else root
+
+
+@cache
+def _without_gil(name: str, *flags: bytes) -> Callable[[Floats], int] | None:
+    """Return a LAPACK routine that works in place on a square matrix in Fortran's order.
+
+    The wrappers in ``scipy.linalg.lapack`` hold the GIL, so threads could not factor side by side.
+    ``cython_lapack`` exports the addresses of the same routines, and ctypes releases the GIL for
+    a call. The routine must take (*flags, n, a, lda, info), and the function returns ``info``.
+    The result is None if this SciPy's LAPACK takes integers other than C's ``int``.
+    """
+    from scipy.linalg import cython_lapack
+
+    capsule = cython_lapack.__pyx_capi__[name]  # type: ignore[attr-defined]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    if not signature.endswith(b", int *, int *)"):
+        return None
+    address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(flags) + 4))(address)
+
+    def call(matrix: Floats) -> int:
+        order, info = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+        routine(*flags, order, matrix.ctypes.data, order, ctypes.byref(info))
+        return info.value
+
+    return call
