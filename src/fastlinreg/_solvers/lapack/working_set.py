@@ -6,7 +6,7 @@ Those that would not join the set. One pass checks several candidates of a path.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from ..._linalg import (
 )
 from ..._spec import Spec
 from ..penalty import solving_order
+from ..ties import explore_ties
 from .equations import FLOOR, RSS_SHARE
 from .writer import Outcome, Writer
 
@@ -40,6 +41,9 @@ _MARGIN = 1e-9  # of a gradient outside the set, beside the size of its terms
 _LEAST_TERMS = 128
 _CHECKED_TOGETHER = 12  # candidates
 _MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
+_MOST_PROJECTED = 256  # tied terms among which the kernels always find the smallest solution
+_MOST_TIE_WORK = 4e9  # multiplications in a step of explore_ties, which then takes seconds in all
+_LEAST_TIE_METRIC = 1e-4  # of a term, beside the largest: no column may sink into rounding
 _MAX_PENALTY = 1e200  # as in the kernels
 
 
@@ -172,6 +176,7 @@ class _Target:
         self.parts = FLOAT64
         self.terms = np.flatnonzero(self.rest)
         self.start = self.rest.copy()
+        self.has_spare_terms = False  # terms outside the set could share in a tie
 
     def penalty(self, ridge: float, lasso: float) -> tuple[Floats, Floats]:
         """Of each slot: the factors of coef**2 / 2, and of abs(coef)."""
@@ -192,8 +197,8 @@ class _Target:
         ratios = np.ldexp(ratios, self.exponent - self.shared.unit_exponent)
         return float(ratios.max(initial=0)) * (1 + 64 * EPS)  # the pass has its own rounding
 
-    def constants(self, coef: Floats) -> Floats:
-        return np.asarray((self.y_sum - coef @ self.shared.sums[self.terms]) / self.shared.weight)
+    def constants(self, coef: Floats, terms: Ints) -> Floats:
+        return np.asarray((self.y_sum - coef @ self.shared.sums[terms]) / self.shared.weight)
 
     def descent_at_rest(self) -> Floats:
         if not len(self.terms):
@@ -203,7 +208,8 @@ class _Target:
     def residuals(self, coef: Floats) -> Floats:
         """Weighted, for each row of coefficients on the set."""
         shared, columns, terms = self.shared, self.design.columns, compact(self.terms)
-        residuals = self.y[0].T - np.outer(self.constants(coef) * self.design.constant, self.roots)
+        constants = self.constants(coef, self.terms) * self.design.constant
+        residuals = self.y[0].T - np.outer(constants, self.roots)
         coef = coef * ~shared.flat[self.terms]
 
         def subtract(part: slice) -> None:
@@ -245,7 +251,10 @@ class _Target:
                 if not solution.verified and self.parts == FLOAT64:
                     self.parts, problem = DOUBLE_DOUBLE, None
                     break
-                yield self.outcome(solution, rss[at], batch[at])
+                terms = self.terms
+                if solution.verified and not batch[at, 0]:  # a ridge leaves no ties
+                    terms, solution = self.with_wide_ties(solution, batch[at])
+                yield self.outcome(terms, solution, rss[at], batch[at])
                 done += 1
 
     def urgency(self, descent: Floats, lasso: Floats, multiplier: float) -> Floats:
@@ -258,6 +267,7 @@ class _Target:
         return np.asarray(np.nan_to_num(gain / self.moved_norms, nan=-np.inf, neginf=-np.inf))
 
     def must_grow(self, solution: _Solution, descents: Floats, batch: Floats, at: int) -> bool:
+        self.has_spare_terms = False
         if len(self.terms) == len(self.rest):
             return False
         urgency = self.urgency(descents[at], self.penalty(*batch[at])[1], solution.multiplier)
@@ -266,7 +276,10 @@ class _Target:
         n_near = np.count_nonzero(urgency >= -margin)
         # In a perfect fit all terms are near. They can only show a tie, and a few of them will.
         has_tried = solution.tie.any() or len(self.terms) >= min(2 * len(self.shared.rows), 1024)
-        if not n_near or (has_tried and n_near > _MOST_IDLE_TIES and urgency.max() <= margin):
+        # Under a tiny lasso all terms are near too, and there any gain changes the solution.
+        is_minimum = urgency.max() <= (0 if batch[at, 1] else margin)
+        if not n_near or (has_tried and n_near > _MOST_IDLE_TIES and is_minimum):
+            self.has_spare_terms = bool(n_near)
             return False
         # Look ahead, to the last candidate that was solved. The set never shrinks, so this ends.
         last = self.penalty(*batch[len(descents) - 1])[1]
@@ -286,13 +299,73 @@ class _Target:
                 count = max(count, int(np.count_nonzero(reach <= 1e-9 * abs(total))) + 1)
         self.terms = np.union1d(self.terms, ranked[:count])
 
-    def outcome(self, solution: _Solution, rss: float, penalties: Floats) -> Outcome:
+    def with_wide_ties(self, solution: _Solution, penalties: Floats) -> tuple[Ints, _Solution]:
+        """Settle the ties that are too large for the kernels. Returns the terms and solution."""
+        shared, coef, n_rows = self.shared, self.start, len(self.shared.rows)
+        if not (self.has_spare_terms or (solution.tie.any() and len(self.terms) > _MOST_PROJECTED)):
+            return self.terms, solution
+        # A term is tight if moving it, on its side of zero, leaves the objective level.
+        lasso = self.penalty(*penalties)[1]
+        descent = shared.products(self.residuals(coef[None, self.terms]))[0]
+        descent -= solution.multiplier * self.sum_weights
+        side = np.sign(np.where(coef == 0, descent, coef)) * (lasso > 0)
+        size = float(np.sqrt(self.tss) + np.abs(coef) @ shared.norms) or 1.0
+        is_level = np.abs(descent - side * lasso) <= _MARGIN * size * self.moved_norms
+        tight = np.flatnonzero(is_level & (self.moved_norms > 0) & (self.lower < self.upper))
+        is_wide = len(tight) > n_rows
+        # More is worth spending while the status itself is in question.
+        most_work = _MOST_TIE_WORK * (10 if is_wide and not solution.tie.any() else 1)
+        is_affordable = n_rows * len(tight) * min(n_rows, len(tight)) <= most_work
+        if not (is_wide or (self.has_spare_terms and is_affordable and len(tight))):
+            return self.terms, solution
+
+        lower = np.where(side > 0, np.maximum(self.lower, 0), self.lower)[tight]
+        upper = np.where(side < 0, np.minimum(self.upper, 0), self.upper)[tight]
+        exponents, norms = shared.unit_exponent[tight], self.moved_norms[tight]
+        metric = np.ldexp(shared.unit_mantissa[tight], exponents - exponents.max()) / norms
+        metric = norms * np.maximum(metric / metric.max(), _LEAST_TIE_METRIC)
+        ties = None
+        if is_affordable:
+            block = self.design.columns.block(ALL, FLOAT64, compact(tight))
+            columns = block.real.toarray() if self.design.sparse else block[0]
+            means = shared.sums[tight] / shared.weight * self.design.constant
+            columns = (columns - np.outer(self.roots, means)) * ~shared.flat[tight]
+            sums = np.stack([self.sum_weights * (shared.total is not None), side * lasso])
+            sums = sums[:, tight] / metric
+            sums /= np.where(sums.any(axis=1), np.abs(sums).max(axis=1), 1)[:, None]
+            equations, start = np.vstack([columns / metric, sums]), coef[tight] * metric
+            ties = explore_ties(equations, start, lower * metric, upper * metric, size)
+        tie = np.zeros(len(coef))
+        tie[self.terms] = solution.tie
+        if ties is None:  # uniqueness is unproven, so every tight term counts as aliased
+            unmarked = tight[tie[tight] == 0]
+            tie[unmarked] = _MARGIN * (2 + np.sin(unmarked**2.0))
+            return np.arange(len(coef)), replace(solution, coef=self.padded(solution), tie=tie)
+        if not ties.direction.any():
+            return self.terms, solution
+        smallest, moved = self.padded(solution), ties.smallest / metric
+        moved = np.where(ties.smallest == lower * metric, lower, moved)
+        moved = np.where(ties.smallest == upper * metric, upper, moved)
+        smallest[tight] = 0
+        smallest[tight, 0], tie[tight] = moved, ties.direction / metric
+        n_free = int(np.count_nonzero((lower < moved) & (moved < upper)))
+        rank = max(min(n_free, ties.rank) - (shared.total is not None), 0)
+        settled = replace(solution, coef=smallest, tie=tie, rank=rank, hat_trace=rank)
+        return np.arange(len(coef)), settled
+
+    def padded(self, solution: _Solution) -> Floats:
+        """The solution's coefficients (terms, parts), with zeros for the terms outside the set."""
+        coef = np.zeros((len(self.rest), self.parts))
+        coef[self.terms] = solution.coef
+        return coef
+
+    def outcome(self, terms: Ints, solution: _Solution, rss: float, penalties: Floats) -> Outcome:
         shared, design, constant = self.shared, self.design, self.design.constant
         slots, tie = np.zeros((DOUBLE_DOUBLE, 1, design.width)), np.zeros(design.width)
-        slots[: self.parts, 0, constant + self.terms] = solution.coef.T
-        slots[0, 0, :constant] = self.constants(solution.coef[:, 0])
-        tie[constant + self.terms] = solution.tie
-        tie[:constant] = -solution.tie @ shared.sums[self.terms] / shared.weight
+        slots[: self.parts, 0, constant + terms] = solution.coef.T
+        slots[0, 0, :constant] = self.constants(solution.coef[:, 0], terms)
+        tie[constant + terms] = solution.tie
+        tie[:constant] = -solution.tie @ shared.sums[terms] / shared.weight
         idle = (
             shared.flat & (self.lower < self.upper) & (not penalties.any() and shared.total is None)
         )
