@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from ._core.memory import ask_proclimits
+
 # SciPy loads on first use and imports this, which cannot be imported once Python is exiting.
 with suppress(RuntimeError):
     import concurrent.futures.thread  # noqa: F401
@@ -43,9 +45,7 @@ def thread_count(threads: int | None = None) -> int:
 @cache
 def _cpu_quota() -> float:
     """The CPUs' worth of time that a container allows. More threads would only be throttled."""
-    import proclimits
-
-    return proclimits.get_cpu_limit() or math.inf
+    return ask_proclimits("get_cpu_limit") or math.inf
 
 
 class _AbandonedError(Exception):

@@ -127,7 +127,7 @@ def _prepare(
         if not (packed := solve(X, y, weights)):
             return None
         result = object.__new__(Fit)
-        result.__dict__.update(state, _packed=packed)
+        result.__dict__.update(state, _packed=packed, _n_rows=len(y))
         if is_singular:  # in every column, so that only the rows change its words
             if len(y) not in texts:
                 texts[len(y)] = warning_of(result)
