@@ -50,7 +50,7 @@ def _without_gil(name: str, *flags: bytes) -> Callable[[Floats], int] | None:
     """
     from scipy.linalg import cython_lapack
 
-    capsule = cython_lapack.__pyx_capi__[name]  # type: ignore[attr-defined]
+    capsule = vars(cython_lapack)["__pyx_capi__"][name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)

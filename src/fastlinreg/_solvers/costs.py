@@ -80,8 +80,8 @@ def for_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
     # once for all targets and ridges, while the lanes start again for each tile and each ridge.
     are_apart = targets.differ_in_rows(job)
     repeats = spec.n_candidates * (1 if are_apart else job.n_tiles)
-    lanes_in_use = min(len(rows) * (layout.n_targets if are_apart else 1), MAX_LANES)
-    solve_work = _LANE_SOLVE_FACTOR * n**3 / lanes_in_use
+    n_fits = len(rows) * (layout.n_targets if are_apart else 1)
+    solve_work = _LANE_SOLVE_FACTOR * n**3 / min(max(n_fits, 1), MAX_LANES)
     lane_work = repeats * (_LANE_GRAM_FACTOR * rows * (n + 4.0) ** 2 + solve_work)
     needs_double_double = (spec.degree > 1) | ((rows < n) & (not spec.ridge))
     lane_work[needs_double_double & (n > FEW_TERMS)] *= _DOUBLE_DOUBLE_FACTOR
@@ -91,8 +91,8 @@ def for_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
     overhead = LAPACK_OVERHEAD * (4 if spec.leaves_one_out else 1)  # a list takes four stages
     lapack_work = overhead + lapack_arithmetic(rows, n, passes=1 + takes_second_pass)
     # For wide problems of many terms the LAPACK route copes with more extreme units, so it keeps
-    # them unless the lanes are full, and thus several times quicker.
-    is_eligible = (rows >= n) | (n <= FEW_TERMS or lanes_in_use == MAX_LANES)
+    # them unless they are so many that its overhead adds up to tens of milliseconds.
+    is_eligible = (rows >= n) | (n <= FEW_TERMS or n_fits >= 4 * MAX_LANES)
     return unit_numbers(problems)[is_eligible & (lane_work <= lapack_work)]
 
 
