@@ -292,3 +292,60 @@ def test_a_wide_design_is_not_copied():
     assert fit.ok
     assert np.count_nonzero(fit.coef) > 20
     assert peak < X.nbytes
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("width", [150, 256, 257, 1000])
+@pytest.mark.parametrize("options", [{"total": 1}, {"bounds": (-1, 1)}])
+def test_ties_of_wide_data_give_the_smallest_solution_at_any_width(convert, width, options):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, width)), rng.normal(size=30)
+    with pytest.warns(flr.FitWarning, match="RANK_DEFICIENT"):
+        fit = flr.fit(convert(X), y, **options)
+    equations, values = (X - X.mean(axis=0))[1:], (y - y.mean())[1:]
+    if "total" in options:
+        equations, values = np.vstack([equations, np.ones(width)]), np.append(values, 1)
+    assert_allclose(fit.coef, np.linalg.pinv(equations) @ values, atol=1e-9)
+    assert fit.aliased.all()
+    assert_allclose(fit.predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [100, 300, 1000])
+@pytest.mark.parametrize("options", [{"bounds": (0, None)}, {"total": 100, "lasso": 0.01}])
+def test_every_coefficient_that_could_leave_zero_is_aliased(width, options):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, width)), rng.normal(size=20)
+    fit = quietly(flr.fit, X, y, **options)
+    assert fit.status == flr.Status.RANK_DEFICIENT
+    assert fit.aliased.all()
+    assert fit.coef.min() >= 0
+    assert_allclose(fit.predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("width", [200, 400, 1500])
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_tie_that_needs_many_columns_at_once(convert, width, is_inside):
+    """The target is column 0, which is either a corner of the columns' hull or inside it."""
+    X = np.random.default_rng(0).normal(size=(30, width))
+    if is_inside:
+        X[:, 0] = X[:, 1:].mean(axis=1)
+    fit = quietly(flr.fit, convert(X), X[:, 0], bounds=(0, None), total=1)
+    assert fit.status == (flr.Status.RANK_DEFICIENT if is_inside else flr.Status.OK)
+    assert_allclose(fit.coef, 1 / width if is_inside else np.arange(width) == 0, atol=1e-9)
+
+
+def test_a_tiny_lasso_on_wide_data_finds_the_least_absolute_sum():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(15, 1000)), rng.normal(size=15)
+    fit = flr.fit(X, y, lasso=1e-11, intercept=False)
+    parts = optimize.linprog(np.ones(2000), A_eq=np.c_[X, -X], b_eq=y).x
+    assert fit.ok
+    assert_allclose(fit.coef, parts[:1000] - parts[1000:], atol=1e-7)
+
+
+def test_the_rounding_of_a_sparse_signal_is_no_tie():
+    X = np.random.default_rng(0).normal(size=(150, 290))
+    fit = flr.fit(X, X[:, :3].sum(axis=1) / 3, bounds=(0, None))
+    assert fit.ok
+    assert_allclose(fit.coef, (np.arange(290) < 3) / 3, atol=1e-12)
