@@ -1,4 +1,8 @@
-"""``fit`` and ``fit_groups`` for Dask arrays and frames, on whichever scheduler is active."""
+"""``fit`` and ``fit_groups`` for Dask arrays and frames, on whichever scheduler is active.
+
+Each chunk of rows is reduced to its means and cross-products where it lies, and only those are
+moved and merged. The result is an ordinary ``Fit``, in memory.
+"""
 
 from typing import Any
 
@@ -50,17 +54,55 @@ def fit(
     Parameters
     ----------
     X : Dask array of shape (*batch, m, n), Dask frame or column names
+        The features.
     y : Dask array of shape (*batch, m, *targets), Dask frame or column names
-        Chunks may be uneven, of unknown size, or differ between the arguments. Beside a Dask
-        array, the other arguments may be arrays in memory. An xarray ``DataArray`` stands for
-        its array, with the axes in their order.
+        The targets. Chunks may be uneven, of unknown size, or differ between the arguments. Beside
+        a Dask array, the other arguments may be arrays in memory. An xarray ``DataArray`` stands
+        for its array, with the axes in their order.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
-        As for ``fastlinreg.fit``. Robust errors and a list for ``ridge`` need arrays whose
-        rows are one chunk.
-    lasso, bounds, total, cv, path, time_unit, clusters, time, lags, small_sample, singular, solver
-        As for ``fastlinreg.fit``. Choosing among candidates needs the rows, as robust errors do.
+    intercept : bool
+        As for ``fastlinreg.fit``.
+    weights : array, series or column name, optional
+        As for ``fastlinreg.fit``.
+    ridge : float or list of float
+        As for ``fastlinreg.fit``. Choosing from a list needs arrays whose rows are one chunk.
+    lasso : float, str or list of float
+        As for ``fastlinreg.fit``. Choosing among candidates needs arrays whose rows are one chunk.
+    bounds : tuple, optional
+        As for ``fastlinreg.fit``.
+    total : float, optional
+        As for ``fastlinreg.fit``.
+    cv : int, bool or array, optional
+        As for ``fastlinreg.fit``. Holding out rows needs arrays whose rows are one chunk.
+    path : bool
+        As for ``fastlinreg.fit``.
+    scale : str, optional
+        As for ``fastlinreg.fit``.
+    degree : int
+        As for ``fastlinreg.fit``.
+    time_unit : str or timedelta, optional
+        As for ``fastlinreg.fit``.
+    missing : {"raise", "drop"}
+        As for ``fastlinreg.fit``.
+    min_rows : int
+        As for ``fastlinreg.fit``.
+    cov_type : str
+        As for ``fastlinreg.fit``. Any kind but "classical" needs arrays whose rows are one chunk.
+    clusters : array or pair of arrays, optional
+        As for ``fastlinreg.fit``.
+    time : array, optional
+        As for ``fastlinreg.fit``.
+    lags : int, optional
+        As for ``fastlinreg.fit``.
+    small_sample : str
+        As for ``fastlinreg.fit``.
+    full_cov : bool
+        As for ``fastlinreg.fit``.
+    singular : str
+        As for ``fastlinreg.fit``.
+    solver : str
+        As for ``fastlinreg.fit``.
 
     Returns
     -------
@@ -125,15 +167,55 @@ def fit_groups(
     Parameters
     ----------
     X : Dask frame, column names, or Dask array of shape (m, n)
+        The features.
     y : Dask series or frame, column names, or Dask array of shape (m, *targets)
+        The targets.
     groups : Dask series or frame, column names, Dask array of shape (m,), or a tuple of them
         Keys of any sortable type. A group's rows may lie in any partitions.
     data : Dask frame, optional
         The frame that column names refer to.
-    intercept, weights, ridge, scale, degree, missing, min_rows, cov_type, full_cov
-        As for ``fastlinreg.fit``, except that robust errors and a list for ``ridge`` are refused.
-    lasso, bounds, total, cv, path, time_unit, clusters, time, lags, small_sample, singular, solver
-        As for ``fastlinreg.fit``. Choosing among candidates needs the rows, as robust errors do.
+    intercept : bool
+        As for ``fastlinreg.fit``.
+    weights : array, series or column name, optional
+        As for ``fastlinreg.fit``.
+    ridge : float or list of float
+        As for ``fastlinreg.fit``. Choosing from a list needs the rows, and is refused.
+    lasso : float, str or list of float
+        As for ``fastlinreg.fit``. Choosing among candidates needs the rows, and is refused.
+    bounds : tuple, optional
+        As for ``fastlinreg.fit``.
+    total : float, optional
+        As for ``fastlinreg.fit``.
+    cv : int, bool or array, optional
+        As for ``fastlinreg.fit``. Holding out rows needs the rows, and is refused.
+    path : bool
+        As for ``fastlinreg.fit``.
+    scale : str, optional
+        As for ``fastlinreg.fit``.
+    degree : int
+        As for ``fastlinreg.fit``.
+    time_unit : str or timedelta, optional
+        As for ``fastlinreg.fit``.
+    missing : {"raise", "drop"}
+        As for ``fastlinreg.fit``.
+    min_rows : int
+        As for ``fastlinreg.fit``.
+    cov_type : str
+        As for ``fastlinreg.fit``. Any kind but "classical" needs the rows, and is refused.
+    clusters : array or pair of arrays, optional
+        As for ``fastlinreg.fit``.
+    time : array, optional
+        As for ``fastlinreg.fit``.
+    lags : int, optional
+        As for ``fastlinreg.fit``.
+    small_sample : str
+        As for ``fastlinreg.fit``.
+    full_cov : bool
+        As for ``fastlinreg.fit``.
+    singular : str
+        As for ``fastlinreg.fit``.
+    solver : str
+        As for ``fastlinreg.fit``.
 
     Returns
     -------
@@ -174,6 +256,11 @@ def fit_groups(
 def _fit(
     X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec, row_keys: tuple[Any, ...]
 ) -> Fit:
+    """Fit frames or arrays, and warn once about the whole result.
+
+    ``keys`` lists the group keys, and is empty without groups. ``row_keys`` holds the caller's
+    ``clusters``, ``time`` and ``cv``.
+    """
     clusters, time, _ = row_keys
     if not spec.has_dependent_rows:
         check_kind(clusters is not None, time is not None, spec)

@@ -1,4 +1,9 @@
-"""``fit``, ``predict``, ``residuals`` and ``rolling`` as Polars expressions."""
+"""Regressions as Polars expressions, for ``select``, ``with_columns``, ``agg`` and ``over``.
+
+``fit`` gives the coefficients and statistics of each group, and ``rolling`` those of the window
+that ends at each row. ``predict`` and ``residuals`` give a number for each row. Many groups are
+fitted in one call, in eager and lazy frames alike.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +13,7 @@ try:
 except ImportError as error:
     raise ImportError("fastlinreg.polars needs Polars: pip install polars") from error
 
-from ._api.expressions import Batch, Call, as_struct
+from ._api.expressions import Call, GroupBatch, as_struct
 from ._api.rolling import fit_rolling
 from ._data.buffers import refuse_old_polars
 
@@ -33,15 +38,21 @@ def fit(
 
     Parameters
     ----------
-    X : name, expression or selector, or a list of them
-    y : name or expression
+    X : str, Expr, or a list of them
+        The features. A selector leaves out the columns that are grouped by.
+    y : str or Expr
+        The target.
     missing : {"drop", "raise"}
-        As for ``fastlinreg.fit``.
-    stats, level, prefix
-        As for ``Fit.to_frame``.
+        Whether a row with a null or a NaN is left out of the fit, or is an error.
+    stats : str or list of str, optional
+        The statistics of each parameter to include, as for ``Fit.to_frame``.
+    level : float
+        The confidence level of any intervals among them.
+    prefix : str
+        Text to put before the names of fields, as for ``Fit.to_frame``.
     **options
-        Those of ``fastlinreg.fit``. ``weights``, ``clusters``, ``time`` and labels for ``cv``
-        are names or expressions.
+        Those of ``fastlinreg.fit``. ``weights``, ``clusters``, ``absorb``, ``time`` and labels for
+        ``cv`` are names or expressions.
 
     Returns
     -------
@@ -52,7 +63,7 @@ def fit(
     Raises
     ------
     ValueError, TypeError
-        As for ``fastlinreg.fit``, now for an option, and for the data when the query is run.
+        As for ``fastlinreg.fit``. A bad option raises at once, and bad data when the query runs.
 
     Warns
     -----
@@ -80,7 +91,13 @@ def predict(
 
     Parameters
     ----------
-    X, y, missing, **options
+    X : str, Expr, or a list of them
+        The features. A selector leaves out the columns that are grouped by.
+    y : str or Expr
+        The target.
+    missing : {"drop", "raise"}
+        Whether a row with a null or a NaN is left out of the fit, or is an error.
+    **options
         As for ``fit``.
 
     Returns
@@ -95,7 +112,7 @@ def predict(
     [3.0, 5.0, 7.0]
     """
 
-    def compute(batch: Batch) -> pl.Series:
+    def compute(batch: GroupBatch) -> pl.Series:
         return pl.Series(
             batch.fit().predict(batch.X, unknown="nan", **batch.rows), nan_to_null=True
         )
@@ -107,11 +124,17 @@ def predict(
 def residuals(
     X: Column | Sequence[Column], y: Column, *, missing: str = "drop", **options: Any
 ) -> pl.Expr:
-    """Fit as ``fit`` does, and give each row its y less its fitted value.
+    """Fit as ``fit`` does, and give each row its residual: y minus the fitted value.
 
     Parameters
     ----------
-    X, y, missing, **options
+    X : str, Expr, or a list of them
+        The features. A selector leaves out the columns that are grouped by.
+    y : str or Expr
+        The target.
+    missing : {"drop", "raise"}
+        Whether a row with a null or a NaN is left out of the fit, or is an error.
+    **options
         As for ``fit``.
 
     Returns
@@ -126,7 +149,7 @@ def residuals(
     [-0.5, 1.0, -0.5]
     """
 
-    def compute(batch: Batch) -> pl.Series:
+    def compute(batch: GroupBatch) -> pl.Series:
         return pl.Series(
             batch.fit().residuals(batch.X, batch.y, unknown="nan", **batch.rows), nan_to_null=True
         )
@@ -152,10 +175,22 @@ def rolling(
 
     Parameters
     ----------
-    X, y, missing, stats, level, prefix
-        As for ``fit``.
-    window, **options
-        As for ``fastlinreg.fit_rolling``. A span needs ``time``, a name or an expression.
+    X : str, Expr, or a list of them
+        The features. A selector leaves out the columns that are grouped by.
+    y : str or Expr
+        The target.
+    window : int, span or None
+        As for ``fastlinreg.fit_rolling``. A span of time needs ``time``, a name or an expression.
+    missing : {"drop", "raise"}
+        Whether a row with a null or a NaN is left out of the fit, or is an error.
+    stats : str or list of str, optional
+        The statistics of each parameter to include, as for ``Fit.to_frame``.
+    level : float
+        The confidence level of any intervals among them.
+    prefix : str
+        Text to put before the names of fields, as for ``Fit.to_frame``.
+    **options
+        Those of ``fastlinreg.fit_rolling``, with columns given as for ``fit``.
 
     Returns
     -------
@@ -169,7 +204,7 @@ def rolling(
     [None, 1.0, 2.0, 4.0]
     """
 
-    def compute(batch: Batch) -> pl.Series:
+    def compute(batch: GroupBatch) -> pl.Series:
         result = fit_rolling(batch.X, batch.y, window, **batch.rows, **batch.options)
         return as_struct(result, stats, level, prefix)
 

@@ -189,7 +189,7 @@ def test_answers_do_not_depend_on_how_polars_cuts_the_groups(cuts):
     groups = panel().group_by("key", maintain_order=True).agg(rows=call.rows)["rows"]
 
     def residuals(some):
-        batch = expressions.Batch(some, call.options)
+        batch = expressions.GroupBatch(some, call.options)
         return batch.as_lists(pl.Series(batch.fit().residuals(batch.X, batch.y, **batch.rows)))
 
     ends = [0, *sorted(cuts), 7]

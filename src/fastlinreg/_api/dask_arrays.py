@@ -1,4 +1,17 @@
-"""Fits of Dask arrays: cut alike, then block by block over problems and targets."""
+"""Fits of Dask arrays, for ``fastlinreg.dask``.
+
+X has shape (*batch, rows, features), and y has shape (*batch, rows, *targets). The batch axes and
+the row axis are the *shared* axes. All arrays are first rechunked so that their blocks pair up
+along those, with the features in one chunk.
+
+Each block of problems and targets is then fitted apart, and the fits are joined. If its rows are
+one chunk, one task fits it, and every option works. Otherwise its chunks of rows are summarised and
+merged (``dask_tasks.py``), which rules out the options that need the rows again.
+
+After a boolean filter, Dask does not know the sizes of chunks, and shows them as NaN. Finding them
+costs a pass over the data. So such arrays are first assumed to be cut alike, and each task checks
+that they are.
+"""
 
 import math
 from functools import partial
@@ -10,6 +23,7 @@ import dask.array as da
 import numpy as np
 
 from .. import _plan
+from .._core.checks import quoted
 from .._core.penalties import Each
 from .._data.arrays import as_array, real_array
 from .._layouts.totals import PieceLayout
@@ -18,16 +32,17 @@ from .._result.joining import join_blocks
 from .._spec import Spec
 from . import dask_tasks
 
-Arrays = dict[str, Any]  # by the argument's name: X, y, then weights and groups if there are any
+Arrays = dict[str, Any]  # by argument: X, y, and then any weights and group keys
 
 
 class _CutDifferentlyError(Exception):
-    """Blocks of unknown size turned out not to pair."""
+    """A task found that blocks of unknown size differ in size between the arrays."""
 
 
 def fit_arrays(
     X: Any, y: Any, weights: Any, keys: list[Any], spec: Spec, row_keys: tuple[Any, ...]
 ) -> Fit:
+    """Fit Dask arrays. ``keys`` are the group keys, and ``row_keys`` is (clusters, time, cv)."""
     given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
     given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
     arrays = {what: _read(value, what) for what, value in given.items()}
@@ -42,7 +57,7 @@ def fit_arrays(
             return _compute(_cut_alike(arrays), spec, row_keys)
         except _CutDifferentlyError:
             pass
-    # Finding the sizes takes a pass of its own. It works in place, hence the copy.
+    # compute_chunk_sizes works in place, hence the copy.
     sized = {
         what: array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
         for what, array in arrays.items()
@@ -51,8 +66,9 @@ def fit_arrays(
 
 
 def _read(value: Any, what: str) -> Any:
+    """Return the argument ``what`` as a Dask array or a NumPy array, after checking its type."""
     is_key = what.startswith("groups")
-    # Dates are counted in each block, or refused there for want of a unit.
+    # Dates pass here. Each block converts them by time_unit, or refuses them without one.
     is_dated = what == "X" and getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
     if dask.is_dask_collection(value):
         array = getattr(value, "data", value)  # xarray wraps its array
@@ -63,10 +79,10 @@ def _read(value: Any, what: str) -> Any:
                 "to_dataarray()"
             )
         if not (is_key or is_dated):
-            real_array(np.empty(0, array.dtype), what)
+            real_array(np.empty(0, array.dtype), what)  # refuses a wrong type before any work
         return array
     if isinstance(value, str):
-        raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
+        raise TypeError(f"{what} is the text {quoted(value)}; a column's name needs data=frame")
     if is_key and isinstance(value, list | tuple):
         return np.fromiter(value, object, len(value))
     array, mask = as_array(value, what) if is_key or is_dated else real_array(value, what)
@@ -74,13 +90,18 @@ def _read(value: Any, what: str) -> Any:
 
 
 def _may_pair(arrays: Arrays) -> bool:
-    """Whether every unknown size lies on an axis that all share, in equally many blocks."""
+    """Whether the arrays' blocks could pair up without finding their unknown sizes.
+
+    That needs every unknown size to lie on a shared axis, with the same number of blocks in each
+    array. It holds trivially if all sizes are known.
+    """
     X = arrays["X"]
     shared = X.ndim - 1
     for array in arrays.values():
         if any(map(math.isnan, array.shape[shared:])):
             return False
         if array.ndim and (math.isnan(X.size) or math.isnan(array.size)):
+            # For X and for this array: the number of blocks on each unknown axis, and 0 elsewhere.
             unknown = [
                 [
                     len(sizes) * math.isnan(sum(sizes))
@@ -97,44 +118,47 @@ def _cut_alike(arrays: Arrays) -> Arrays:
     """Check the shapes, and give all arrays the same chunks on the axes that they share."""
     X, y = arrays["X"], arrays["y"]
     rows, shared = X.shape[:-1], X.ndim - 1
-    if not _same(y.shape[:shared], rows):
+    if not _same_shape(y.shape[:shared], rows):
         raise ValueError(
             f"y has shape {y.shape}, but X has shape {X.shape}, "
             f"so the shape of y must begin with {rows}: one value for each row"
         )
-    # The one with more columns keeps its chunks, so that the lesser data moves.
+    # Of X and y, the one with more columns keeps its chunks, so that less data moves.
     lazy = [array for array in (X, y) if isinstance(array, da.Array)]
     if not lazy:
         raise TypeError(
-            "X or y must be a Dask array or frame; for data in memory use fastlinreg.fit"
+            "X or y must be a Dask array or frame; for data in memory use fastlinreg.fit or "
+            "fit_groups"
         )
     chunks = max(lazy, key=lambda array: math.prod(array.shape[shared:])).chunks[:shared]
-    across = y.chunks[shared:] if isinstance(y, da.Array) else y.shape[shared:]
-    cut = {"X": _chunked(X, (*chunks, -1)), "y": _chunked(y, (*chunks, *across))}
+    target_chunks = y.chunks[shared:] if isinstance(y, da.Array) else y.shape[shared:]
+    cut = {"X": _chunked(X, (*chunks, -1)), "y": _chunked(y, (*chunks, *target_chunks))}
     for what, array in list(arrays.items())[2:]:
-        if _same(array.shape, rows):
+        if _same_shape(array.shape, rows):
             cut[what] = _chunked(array, chunks)
         elif what != "weights":
             raise ValueError(f"{what} has shape {array.shape}, but must have shape {rows}")
-        elif _same(array.shape, y.shape):
+        elif _same_shape(array.shape, y.shape):
             cut[what] = _chunked(array, cut["y"].chunks)
         else:
             cut[what] = _broadcast_weights(array, rows, chunks)
     return cut
 
 
-def _same(shape: tuple[float, ...], other: tuple[float, ...]) -> bool:
+def _same_shape(shape: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    """Whether two shapes agree, counting unknown sizes as equal to each other."""
     return np.array_equal(shape, other, equal_nan=True)
 
 
 def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
+    """Return a Dask array with these chunks. Axes of unknown size stay as they are."""
     if not isinstance(array, da.Array):
         return da.from_array(array, chunks, name=False, asarray=False)
     return array.rechunk({at: cut for at, cut in enumerate(chunks) if not np.isnan(cut).any()})
 
 
 def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, ...]) -> Any:
-    """Give weights the axes of the rows. Those of length 1 are broadcast within each block."""
+    """Give weights the shared axes. Axes of length 1 stay so, and broadcast within each block."""
     shape = (1,) * (len(rows) - weights.ndim) + weights.shape
     if len(shape) > len(rows) or any(s not in (1, n) for s, n in zip(shape, rows, strict=True)):
         raise ValueError(
@@ -145,6 +169,7 @@ def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, .
 
 
 def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
+    """Build the tasks for arrays that are cut alike, run them, and join their fits."""
     axis = arrays["X"].ndim - 2  # of the rows
     counts = arrays["y"].numblocks
     grouped = any(what.startswith("groups") for what in arrays)
@@ -155,15 +180,17 @@ def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
         )
     # Optimising each array's graph apart would repeat the work that they share.
     blocks = {what: array.to_delayed(optimize_graph=False) for what, array in arrays.items()}
-    unsized = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
-    paired = [what for what, array in arrays.items() if math.isnan(array.size)]
+    unknown_axes = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
+    unsized_arrays = [what for what, array in arrays.items() if math.isnan(array.size)]
 
     def task(function: Any, spec: Spec, index: tuple[int, ...]) -> Any:
         found = {what: _block_at(grid, index) for what, grid in blocks.items()}
         place = f"block {index} of the Dask arrays"
-        return dask_tasks.later(_run_block, function, spec, place, unsized, paired)(found)
+        return dask_tasks.later(_run_block, function, spec, place, unknown_axes, unsized_arrays)(
+            found
+        )
 
-    if spec.has_dependent_rows or spec.folds:  # the keys are small beside the data
+    if spec.has_dependent_rows or spec.folds:  # compute these now: they are small beside X
         row_keys = tuple(dask.compute(one, traverse=_is_pair(one))[0] for one in row_keys)
     fits = []
     for batch in product(*map(range, counts[:axis])):
@@ -183,7 +210,10 @@ def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
 def _spec_of_block(
     spec: Spec, y: Any, row_axis: int, block: tuple[int, ...], grouped: bool
 ) -> Spec:
-    """Penalties for each problem and target are cut as those are. Groups are never cut."""
+    """Return the spec for one block of problems and targets, with its part of any ``each``.
+
+    ``block`` is its index along the batch and target axes. An axis of groups is never cut.
+    """
     if not spec.has_each:
         return spec
     chunks = y.chunks[:row_axis] + y.chunks[row_axis + 1 :]
@@ -200,11 +230,12 @@ def _spec_of_block(
 
 
 def _is_pair(keys: Any) -> bool:
+    """Whether this could be a list of one or two keys, as for two-way clusters."""
     return isinstance(keys, list | tuple) and len(keys) <= 2
 
 
 def _keys_of_block(keys: Any, X: Any, batch: tuple[int, ...]) -> Any:
-    """Clusters, times or folds, of which those that differ between problems are cut as X is."""
+    """Return the clusters, times or folds for one block of problems. Shared ones stay whole."""
     if _is_pair(keys):
         return type(keys)(_keys_of_block(one, X, batch) for one in keys)
     if not batch or getattr(keys, "ndim", 1) < 2:
@@ -215,7 +246,7 @@ def _keys_of_block(keys: Any, X: Any, batch: tuple[int, ...]) -> Any:
 
 
 def _block_at(grid: Any, index: tuple[int, ...]) -> Any:
-    """An axis of one block serves every index: X's features, and broadcast weights."""
+    """Pick a block from a grid. An axis with one block, such as X's features, serves any index."""
     return grid[tuple(index[axis] if count > 1 else 0 for axis, count in enumerate(grid.shape))]
 
 
@@ -223,11 +254,12 @@ def _run_block(
     function: Any,
     spec: Spec,
     place: str,
-    unsized: list[int],
-    paired: list[str],
+    unknown_axes: list[int],
+    unsized_arrays: list[str],
     found: Arrays,
 ) -> Any:
-    if any(len({found[what].shape[axis] for what in paired}) > 1 for axis in unsized):
+    """Run a task on one block of each array, after checking that their unknown sizes agree."""
+    if any(len({found[what].shape[axis] for what in unsized_arrays}) > 1 for axis in unknown_axes):
         raise _CutDifferentlyError
     keys = [block for what, block in found.items() if what.startswith("groups")]
     return function(spec, place, found["X"], found["y"], found.get("weights"), *keys)

@@ -1,4 +1,11 @@
-"""Fits of Dask frames: each partition is summarised where it lies, and no row moves."""
+"""Fits of Dask frames, for ``fastlinreg.dask``.
+
+Each partition is reduced where it lies to ``Totals``: the count, means and cross-products of each
+group. Only those are merged (``dask_tasks.py``), so there is no shuffle.
+
+An argument is either a Dask frame or series of its own, or names columns of ``data``. Named
+arguments all share one lazy table, and each task picks their columns out of its partition.
+"""
 
 from functools import partial
 from typing import Any
@@ -14,10 +21,12 @@ from .._result.fit import Fit
 from .._spec import Spec
 from . import dask_tasks
 
-Names = str | tuple[str, ...] | None  # of a series, of a frame, or of neither
+# The columns that an argument names: one as a series, several as a frame, or None for no names.
+Names = str | tuple[str, ...] | None
 
 
 def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: Spec) -> Fit:
+    """Fit Dask frames, with one regression for each group if there are ``keys``."""
     if data is not None and not isinstance(data, dd.DataFrame):
         raise TypeError(
             f"data must be a Dask frame, got {type(data).__name__}; "
@@ -55,7 +64,7 @@ def _is_lazy(value: Any) -> bool:
 
 
 def _names_in(data: Any, value: Any, what: str) -> Names:
-    """The column or columns of ``data`` that an argument stands for, if it does."""
+    """Return the columns of ``data`` that an argument names, or None if it is not names."""
     if data is None or hasattr(value, "__dask_graph__"):
         return None
     found = resolve(value, Frame(dd.utils.make_meta(data), "pandas"), what)
@@ -67,6 +76,7 @@ def _names_in(data: Any, value: Any, what: str) -> Names:
 
 
 def _pick(partition: Any, names: Names) -> Any:
+    """Take the named columns from a pandas partition, or all of it if ``names`` is None."""
     if names is None:
         return partition
     frame = Frame(partition, "pandas", partition.index)
@@ -75,7 +85,7 @@ def _pick(partition: Any, names: Names) -> Any:
 
 
 def _aligned(value: Any, what: str, like: Any) -> Any:
-    """A Dask frame or series with the partitions of ``like``."""
+    """Return a Dask frame or series with the same partitions as ``like``, which is X or None."""
     if not _is_lazy(value):
         raise TypeError(
             f"{what} must be a Dask frame or series, or name columns of data, as the other "
@@ -94,6 +104,10 @@ def _aligned(value: Any, what: str, like: Any) -> Any:
 
 
 def _summarize(spec: Spec, names: list[Names], *arguments: Any, partition_info: Any = None) -> Any:
+    """Reduce one partition to totals, wrapped in a series because ``map_partitions`` needs one.
+
+    Dask fills in ``partition_info``.
+    """
     place = f"partition {partition_info['number']} of the Dask frame"
     totals = dask_tasks.summarize(spec, place, *map(_pick, arguments, names))
     return pandas.Series([totals], dtype=object)

@@ -1,14 +1,20 @@
-"""The options that follow the rows or the problems, which an adapter cannot just pass on."""
+"""Tests for options whose values are tied to particular rows or problems.
+
+Adapters for other libraries rearrange the rows and the problems before they call ``fit``. Most
+options can be passed on unchanged, but these must be rearranged in the same way, or refused.
+"""
 
 from typing import Any
 
 from .._core.checks import is_number
 from .._core.penalties import Each
 
+# The options that can give a label or a time for each row.
 KEYS = ("clusters", "time", "cv", "absorb")
 
 
 def labels_the_rows(option: str, value: Any) -> bool:
+    """Whether this option holds a value for each row. ``cv`` does not if it is a count or False."""
     is_count = option == "cv" and (value is False or is_number(value))
     return option in KEYS and value is not None and not is_count
 

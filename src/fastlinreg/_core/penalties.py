@@ -1,4 +1,12 @@
-"""The forms of ``ridge``, ``lasso`` and ``cv``."""
+"""The options ``ridge``, ``lasso`` and ``cv``, checked and put in a hashable form for the ``Spec``.
+
+A penalty takes one of four forms:
+
+- a float, which applies to every problem;
+- a tuple of *candidates*, among which each problem chooses, in the caller's order;
+- an ``Each``, with a value for each *entry* (one target of one problem);
+- "auto", for a lasso whose candidates are scaled to each entry's data.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,21 +14,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .checks import is_number, read_count
+from .checks import is_number, quoted, read_count
 from .typing import Floats
 
-# lasso="auto" tries these shares of the least value that zeroes every coefficient.
+# lasso="auto" tries these fractions of the least value that zeroes every coefficient.
 AUTO_STEPS = np.geomspace(1, 1e-3, 100)
-DEFAULT_FOLDS = 5
+DEFAULT_FOLDS = 5  # as in scikit-learn
 
 
 @dataclass(frozen=True, eq=False)
 class Each:
-    """What ``each`` returns. A ``Fit`` keeps the values with its estimates, and none here."""
+    """A penalty for each problem and target, as ``each`` returns it.
+
+    In the spec of a ``Fit``, ``values`` is None: the values are kept with the estimates instead.
+    """
 
     values: Floats | None = None
 
     def broadcast(self, shape: tuple[int, ...], name: str) -> Floats:
+        """Spread the values to the shape of the fit. ``name`` is the option, for the message."""
         assert self.values is not None
         try:
             return np.broadcast_to(self.values, shape)
@@ -32,10 +44,12 @@ class Each:
 
 
 class Paired(tuple[float, ...]):
-    """Ridges that go one to one with a list of lassos, where a list would go with them all."""
+    """Ridges that pair one to one with a list of lassos, as along the path of an elastic net.
+
+    A plain list of ridges would be combined with every lasso.
+    """
 
 
-# A tuple holds candidates, in the caller's order. Only a lasso can be "auto".
 Penalty: TypeAlias = float | tuple[float, ...] | Each | str
 
 
@@ -68,6 +82,7 @@ def each(values: Any) -> Each:
 
 
 def read_penalty(value: Any, name: str) -> Penalty:
+    """Check the option ``name``, which is "ridge" or "lasso"."""
     if isinstance(value, Each | Paired):
         return value
     if name == "lasso" and isinstance(value, str) and value == "auto":
@@ -90,7 +105,11 @@ def read_penalty(value: Any, name: str) -> Penalty:
 
 
 def _not_candidates(name: str, fault: str) -> ValueError:
-    """The likely slip is ``ridge=earlier.ridge``, which would choose afresh among all of them."""
+    """Make the error for a list that looks like a penalty for each problem.
+
+    The likely slip is ``ridge=earlier.ridge``, which would make every problem choose among them
+    all.
+    """
     return ValueError(
         f"{name} must be a number or a flat list of distinct candidates, got {fault}. Each is "
         "tried on every problem: a list is not a penalty for each problem or target. For that, "
@@ -101,14 +120,18 @@ def _not_candidates(name: str, fault: str) -> ValueError:
 def _read_one(value: Any, name: str) -> float:
     if not is_number(value):
         auto = ', or "auto"' * (name == "lasso")
-        raise TypeError(f"{name} must be a number or a list of numbers{auto}, got {value!r}")
+        raise TypeError(f"{name} must be a number or a list of numbers{auto}, got {quoted(value)}")
     if not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {value}")
     return float(value)
 
 
 def read_cv(value: Any, name: str) -> int | str | None:
-    """A number of folds, False for none, or "labels", which are read with the data."""
+    """Check the option ``cv``.
+
+    Returns None for the default, False for no folds, a number of folds, or "labels". The labels
+    themselves are read with the data, in ``_data/folds.py``.
+    """
     if value is None or value is False:
         return value
     if is_number(value) or isinstance(value, bool | np.bool_):
@@ -117,18 +140,22 @@ def read_cv(value: Any, name: str) -> int | str | None:
     is_splits = isinstance(first, tuple) and any(np.ndim(part) for part in first)
     if is_splits or hasattr(value, "get_n_splits") or hasattr(value, "__next__"):
         raise TypeError(
-            f"cv must be a number of folds or a fold's label for each row, got {value!r:.60}; "
+            f"cv must be a number of folds or a fold's label for each row, got {quoted(value)}; "
             "fastlinreg.sklearn takes scikit-learn's splitters"
         )
     return "labels"
 
 
 def has_candidates(penalty: Penalty) -> bool:
+    """Whether the penalty has several values to choose from."""
     return isinstance(penalty, tuple | str)
 
 
 def steps_of(penalty: Penalty) -> Floats:
-    """The candidates; for ``each`` and "auto", as multiples of a value for each entry."""
+    """Return the candidates as an array.
+
+    For ``each`` and "auto" they are factors, to be multiplied by each entry's own value.
+    """
     if isinstance(penalty, str):
         return AUTO_STEPS
     return np.ones(1) if isinstance(penalty, Each) else np.array(penalty, ndmin=1)

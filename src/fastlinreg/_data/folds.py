@@ -1,4 +1,8 @@
-"""The argument ``cv``, checked against the rows."""
+"""Reading ``cv`` once the rows are known: a number of folds is checked, and labels are encoded.
+
+``_core/penalties.py`` has already checked the option's form. ``_layouts/folds.py`` then uses the
+codes to summarise each fold.
+"""
 
 from typing import Any
 
@@ -15,10 +19,16 @@ from .labels import Labels
 def read_folds(
     cv: Any, frame: Any, data: Data, labels: Labels, spec: Spec, window: int | None = None
 ) -> RowIndex | None:
-    """The codes of the folds' labels, as ``codes_of`` gives them; None without labels."""
+    """Return the fold of each row, or None unless ``cv`` gives labels.
+
+    The result has shape (1 or problems, rows). It holds the rank of each row's label, and -1 where
+    the label is missing. ``frame`` is the caller's ``data=``, in which ``cv`` may name a column.
+    ``window`` is the number of rows in a rolling window, if that is fixed.
+    """
     if spec.folds != "labels":
         n_rows = window or data.n_rows
-        # A path keeps its fits where the folds that nobody asked for cannot judge them.
+        # A path is still useful without the default folds, so too few rows are no error there.
+        # Nor are they where an adapter fits empty series on purpose.
         is_needed = (spec.cv or not spec.path) and not empty_series.ARE_EXPECTED.get()
         if isinstance(spec.folds, int) and spec.folds > n_rows > 0 and is_needed:
             raise ValueError(

@@ -22,7 +22,7 @@ from .. import _parallel
 from .._core.data import EPS
 from .._core.typing import Floats
 
-_MAX_NEWTON_STEPS = 200  # 10 to 40 are usual
+_MAX_NEWTON_STEPS = 200  # a few dozen are usual
 # These three are relative to the size of the fit.
 _RESIDUAL_TOLERANCE = 1e-14  # of the equations, whose rows are orthonormal
 _LEAST_TIE = 1e-9  # solutions nearer than this count as one, as in the kernels
@@ -74,7 +74,10 @@ def explore_ties(
 
 
 def _project(point: Floats, basis: Floats, lower: Floats, upper: Floats) -> Floats | None:
-    """The nearest vector within the limits that is orthogonal to the orthonormal ``basis``."""
+    """Return the nearest vector to ``point`` within the limits that is orthogonal to ``basis``.
+
+    The rows of ``basis`` are orthonormal. Returns None if Newton's method does not converge.
+    """
 
     def slope(length: float, shifted: Floats, step: Floats) -> float:
         """The derivative of the convex dual objective along a step."""

@@ -1,7 +1,7 @@
-"""Estimators that stand in for those of ``sklearn.linear_model``. They need the extra ``sklearn``.
+"""Estimators that replace those of ``sklearn.linear_model``. They need the extra ``sklearn``.
 
-They accept scikit-learn's parameters. Those that only choose or tune its solvers are checked, and
-have no effect.
+Each is a subclass of its namesake, with the same parameters, and only ``fit`` and ``predict``
+differ. Parameters that choose or tune scikit-learn's solvers are checked, and have no effect.
 """
 
 try:

@@ -1,4 +1,13 @@
-"""What the estimators share: reading their input, keeping a fit, and predicting from it."""
+"""What the estimators share: checking their input, storing a fit, and predicting from it.
+
+Each estimator inherits first from ``LinearModel`` here, and then from its scikit-learn namesake.
+The namesake supplies the constructor and the rules for the parameters. ``LinearModel`` replaces
+``fit`` and ``predict``, and calls the estimator's own ``_solve`` for the numerical work.
+
+On small data, scikit-learn's input checks take longer than the fit. So ``fit`` and ``predict``
+first try clean float arrays and frames without those checks. Anything unusual then goes through
+them, and gets scikit-learn's own messages.
+"""
 
 from copy import copy
 from typing import Any, NamedTuple, Self
@@ -21,13 +30,13 @@ from .._layouts.rows import RowLayout
 from .._spec import read_spec
 
 _SPARSE_FORMATS = ["csr", "csc", "coo"]
-# Up to this many times y's spread, the terms of X @ coef_ leave their sum about 12 digits.
-_HARMLESS_TERMS = 1e3
-_ROWS_SAMPLED = 32
+# While the terms of X @ coef_ are within this many times y's spread, their sum keeps 12 digits.
+_MOST_CANCELLATION = 1e3
+_ROWS_SAMPLED = 32  # to judge that
 
 
-class Sample(NamedTuple):
-    """The arguments of ``fit``, checked."""
+class TrainingSet(NamedTuple):
+    """The arguments of ``fit``, after checking."""
 
     X: Any  # a frame of numbers stays as it came, so that its names reach result_ and warnings
     matrix: Any  # X as an array or a sparse matrix
@@ -41,22 +50,25 @@ class Sample(NamedTuple):
 
 
 class _Solution(NamedTuple):
-    """The fits behind ``coef_`` and ``intercept_``, and those two as they were fitted."""
+    """The fits behind ``coef_`` and ``intercept_``, with copies that show if a user changes those.
+
+    Pickled estimators refer to this class by its name.
+    """
 
     fits: list[Fit]
-    owners: Any  # which fit each target is in, if there are several
+    owners: Any  # for each target, the index of its fit; None if there is one fit
     coef: Floats
     intercept: Any
 
 
 class LinearModel(BaseEstimator):  # type: ignore[misc]
-    """Subclasses give ``_solve``, which ends in ``_keep``."""
+    """The base of all estimators. A subclass defines ``_solve``, which calls ``_store_fits``."""
 
     fit_intercept: bool
-    _many_targets = True
-    _keeps_lone_target = False  # whether coef_ has an axis for the one column of a 2-D y
-    _cancels = False
-    _refuses_bad_values = True  # before it computes anything with them
+    _many_targets = True  # y may have several columns
+    _keeps_lone_target = False  # coef_ keeps an axis for a y of shape (n_samples, 1)
+    _cancels = False  # X @ coef_ would lose digits on the training rows
+    _allows_quick_fit = True  # _solve refuses NaN and infinity before it computes with them
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -64,14 +76,18 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The features.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
         sample_weight : float or array-like of shape (n_samples,), optional
+            The weight of each row's squared residual.
         """
         return self._fit(X, y, sample_weight, {})
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, split_params: dict[str, Any]) -> Self:
+        """Check the parameters and the data, and fit. ``split_params`` go to a splitter."""
         self._validate_params()
-        if sample_weight is None and self._refuses_bad_values and self._fit_plainly(X, y):
+        if sample_weight is None and self._allows_quick_fit and self._try_quick_fit(X, y):
             return self
         matrix, y = validate_data(
             self,
@@ -83,11 +99,14 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         )
         weights = _read_weights(sample_weight, y.shape[0])
         columns = _numeric_columns(X)
-        sample = Sample(matrix if columns is None else X, matrix, y, weights, split_params)
+        sample = TrainingSet(matrix if columns is None else X, matrix, y, weights, split_params)
         return self._fit_sample(sample, columns)
 
-    def _fit_plainly(self, X: Any, y: Any) -> bool:
-        """scikit-learn's checks take longer than the fit. So they are left for when it fails."""
+    def _try_quick_fit(self, X: Any, y: Any) -> bool:
+        """Fit clean floats without scikit-learn's checks, and return whether that worked.
+
+        If the fit refuses the data, the estimator is left as it was.
+        """
         matrix, names = _float_matrix(X)
         y = series.values(y) if (series := series_library(y)) else y
         if matrix is None or not (_is_float_array(y, 1) and len(matrix) == len(y) > 1):
@@ -98,23 +117,24 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
             if names is not None:
                 self.feature_names_in_ = np.array(names, object)
-            self._fit_sample(Sample(X, matrix, y, None, {}), names)
+            self._fit_sample(TrainingSet(X, matrix, y, None, {}), names)
         except ValueError:
             self.__dict__ = before
             return False
         return True
 
-    def _fit_sample(self, sample: Sample, columns: list[Any] | None) -> Self:
-        self._columns = columns
+    def _fit_sample(self, sample: TrainingSet, columns: list[Any] | None) -> Self:
+        self._columns = columns  # the labels of a numeric frame, or None
         self._solve(sample)
-        self._cancels = cancels(sample.matrix, sample.y, sample.weights, self.coef_)
+        self._cancels = prediction_cancels(sample.matrix, sample.y, sample.weights, self.coef_)
         return self
 
-    def _solve(self, sample: Sample) -> None:
+    def _solve(self, sample: TrainingSet) -> None:
+        """Fit the checked data, and set the fitted attributes."""
         raise NotImplementedError
 
     def _options(self, weights: Floats | None) -> dict[str, Any]:
-        """The keywords of ``fastlinreg.fit`` that mean the same in every estimator."""
+        """Return the keywords of ``fastlinreg.fit`` that mean the same in every estimator."""
         options: dict[str, Any] = {"intercept": self.fit_intercept, "weights": weights}
         if getattr(self, "positive", False):
             options["bounds"] = (0, None)
@@ -122,7 +142,12 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             options["threads"] = n_jobs
         return options
 
-    def _keep(self, *fits: Fit, owners: Any = None) -> None:
+    def _store_fits(self, *fits: Fit, owners: Any = None) -> None:
+        """Set ``result_``, ``coef_`` and ``intercept_``, in scikit-learn's shapes.
+
+        If the targets were fitted in several calls, ``owners`` gives the index of each target's
+        fit.
+        """
         self.result_ = fits[0] if owners is None else None
         coef = _by_target([one.coef for one in fits], owners)
         if coef.shape[:-1] == (1,) and not self._keeps_lone_target:
@@ -138,7 +163,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         Where that sum would cancel, as on timestamps, ``result_`` predicts instead,
         unless ``coef_`` or ``intercept_`` has been changed since.
         """
-        if not self._cancels and (values := self._predict_plainly(X)) is not None:
+        if not self._cancels and (values := self._try_quick_predict(X)) is not None:
             return values
         check_is_fitted(self, "coef_")
         checked = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
@@ -148,14 +173,15 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             and np.array_equal(self.intercept_, self._solution.intercept)
         ):
             return checked @ self.coef_.T + self.intercept_
-        # A frame keeps its integers whole. But Fit pairs columns by name, and we by position.
+        # Pass a frame on if possible, since converting it would round long integers. Fit pairs
+        # columns by name and scikit-learn by position, so that needs the training labels.
         columns, solution = _numeric_columns(X), self._solution
         rows = X if columns is not None and self._columns in (None, columns) else checked
         values = _by_target([one.predict(rows).T for one in solution.fits], solution.owners).T
         return values.reshape(checked.shape[0], *solution.coef.shape[:-1])
 
-    def _predict_plainly(self, X: Any) -> Any:
-        """None unless scikit-learn's checks, which take longer than this, would pass X as it is."""
+    def _try_quick_predict(self, X: Any) -> Any:
+        """Predict without scikit-learn's checks, or return None if X might need them."""
         (matrix, names), fitted = _float_matrix(X), vars(self)
         expected = fitted.get("feature_names_in_")
         if "coef_" not in fitted or names != (None if expected is None else expected.tolist()):
@@ -164,7 +190,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             return None
         with np.errstate(all="ignore"):
             values = matrix @ self.coef_.T + self.intercept_
-        # A bad value shows in the result, unless BLAS may have skipped its coefficient.
+        # A NaN or infinity in X shows in the result, unless BLAS skipped a coefficient of 0.
         return values if np.isfinite(values if self.coef_.all() else matrix).all() else None
 
     def __sklearn_tags__(self) -> Any:
@@ -175,10 +201,10 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
 
 
 class CrossValidated(LinearModel):
-    """An estimator with ``cv``, to whose splitter it routes metadata."""
+    """The base of the estimators with ``cv``. It routes metadata to the splitter."""
 
     cv: Any
-    _refuses_bad_values = False
+    _allows_quick_fit = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose the penalty, and fit all the rows with it.
@@ -186,8 +212,11 @@ class CrossValidated(LinearModel):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The features.
         y : array-like of shape (n_samples,), or for ``RidgeCV`` also (n_samples, n_targets)
+            The targets.
         sample_weight : float or array-like of shape (n_samples,), optional
+            The weight of each row's squared residual.
         **params
             Metadata for the splitter, such as ``groups``, where metadata routing is enabled.
         """
@@ -209,7 +238,8 @@ class CrossValidated(LinearModel):
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(splitter=splitter, method_mapping=to_split)
 
-    def _splits(self, sample: Sample) -> list[tuple[Any, Any]]:
+    def _splits(self, sample: TrainingSet) -> list[tuple[Any, Any]]:
+        """Return the (training rows, test rows) of each split."""
         splits = list(check_cv(self.cv).split(sample.X, sample.y, **sample.split_params))
         if not splits:
             raise ValueError("cv gave no splits; if it is a generator, an earlier fit used it up")
@@ -217,13 +247,16 @@ class CrossValidated(LinearModel):
 
 
 def _is_float_array(values: Any, ndim: int) -> bool:
-    """Whether scikit-learn's checks would pass it as it is, if it is finite."""
+    """Whether this is a non-empty float array, which scikit-learn's checks would not convert."""
     is_array = type(values) is np.ndarray and values.ndim == ndim and values.size > 0
     return is_array and values.dtype in (np.float64, np.float32)
 
 
 def _float_matrix(X: Any) -> tuple[Any, list[str] | None]:
-    """X as an array and its names, if it is an array of floats or a small frame of float64."""
+    """Return X as an array, and its column names if it has any.
+
+    Both are None unless X is an array of floats or a small frame of float64.
+    """
     if _is_float_array(X, 2):
         return X, None
     names = list(library.labels(X)) if (library := frame_library(X)) else []
@@ -237,26 +270,37 @@ def routes_metadata() -> bool:
     return bool(get_config()["enable_metadata_routing"])
 
 
-def constraints_of(twin: Any, *but: str) -> dict[str, Any]:
-    """What scikit-learn's estimator allows for each parameter, but those that we check."""
-    return {name: rule for name, rule in twin._parameter_constraints.items() if name not in but}
+def constraints_of(namesake: Any, *except_for: str) -> dict[str, Any]:
+    """Return scikit-learn's rules for the parameters, without those that ``fit`` checks here."""
+    return {
+        name: rule
+        for name, rule in namesake._parameter_constraints.items()
+        if name not in except_for
+    }
 
 
 def fit_quietly(X: Any, y: Any, *, weights: Floats | None, **options: Any) -> Fit:
-    """``fastlinreg.fit`` without folds or a warning. A filter would affect other threads too."""
+    """Run ``fastlinreg.fit`` without its warning, and without reading labels for ``cv``.
+
+    A warnings filter would not do, since it affects other threads too.
+    """
     spec = read_spec(options)
     rows, labels = read_data(X, y, weights, None, spec, sparse=True)
     return run(spec, RowLayout(rows), labels)
 
 
-def cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:
-    """Whether ``X @ coef.T`` loses digits near these rows. If not, it is the faster way."""
+def prediction_cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:
+    """Whether ``X @ coef.T + intercept`` would lose digits, judged on a few of the rows.
+
+    That happens on data far from zero, such as timestamps. ``Fit.predict`` is accurate there, but
+    is slower.
+    """
     rows: Any = slice(None, None, len(y) // _ROWS_SAMPLED or 1)
     if weights is not None:
         used = np.flatnonzero(weights)
         rows = used[:: len(used) // _ROWS_SAMPLED or 1]
     terms = abs((X.tocsr() if is_sparse(X) else X)[rows].astype(float)) @ np.abs(coef).T
-    return bool(np.any(terms / _HARMLESS_TERMS > np.ptp(y[rows].astype(float), axis=0)))
+    return bool(np.any(terms / _MOST_CANCELLATION > np.ptp(y[rows].astype(float), axis=0)))
 
 
 def _by_target(parts: list[Any], owners: Any) -> Any:
@@ -267,7 +311,7 @@ def _by_target(parts: list[Any], owners: Any) -> Any:
 
 
 def _numeric_columns(X: Any) -> list[Any] | None:
-    """The labels of a frame that holds only numbers; None for anything else."""
+    """Return the labels of a frame that holds only numbers, and None for anything else."""
     if isinstance(X, np.ndarray):
         return None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -280,6 +324,7 @@ def _numeric_columns(X: Any) -> list[Any] | None:
 
 
 def _read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    """Check ``sample_weight``, and spread a single number over the rows."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):

@@ -1,4 +1,10 @@
-"""The lasso and the elastic net, at a given penalty or a chosen one."""
+"""The estimators for the lasso and the elastic net, at a given penalty or a chosen one.
+
+scikit-learn's ``alpha`` and ``l1_ratio`` become ``lasso = alpha * l1_ratio`` and ``ridge = alpha *
+(1 - l1_ratio) * W``, where W is the total weight of the rows. The solution is exact, so the
+parameters of coordinate descent have no effect. ``_net_path.py`` computes the candidates and their
+errors in cross-validation.
+"""
 
 from numbers import Integral
 from typing import Any, Self
@@ -7,20 +13,21 @@ import numpy as np
 from sklearn import linear_model
 
 from .. import Status, fit
-from .._core.checks import is_number
+from .._core.checks import is_number, quoted
 from .._core.penalties import AUTO_STEPS
 from .._core.typing import Floats
-from ._base import CrossValidated, LinearModel, Sample
+from ._base import CrossValidated, LinearModel, TrainingSet
 from ._net_path import alpha_grids, held_out_errors
 
 
 class _Net(LinearModel):
-    """Subclasses list their parameters, since scikit-learn reads them from the signature."""
+    """The final fit, which all four estimators share."""
 
     positive: bool
-    l1_ratio: Any = 1.0  # that of a lasso
+    l1_ratio: Any = 1.0  # for LassoCV, which has no such parameter
 
-    def _solve_at(self, alpha: float, ratio: float, sample: Sample) -> None:
+    def _solve_at(self, alpha: float, ratio: float, sample: TrainingSet) -> None:
+        """Fit with this ``alpha`` and ``l1_ratio``, and set the fitted attributes."""
         alpha, ratio = float(alpha), float(ratio)  # float32 would round the products
         result = fit(
             sample.X,
@@ -29,8 +36,8 @@ class _Net(LinearModel):
             ridge=alpha * (1 - ratio) * sample.total_weight,
             **self._options(sample.weights),
         )
-        self._keep(result)
-        # At the minimiser there is no gap, and nothing bounds that of a fit not verified.
+        self._store_fits(result)
+        # The duality gap is 0 at a verified minimiser, and unknown otherwise.
         gaps = np.where(np.ravel(result.status) <= Status.RANK_DEFICIENT, 0.0, np.inf)
         self.dual_gap_ = gaps if len(gaps) > 1 else gaps[0]
         self.n_iter_ = [1] * len(gaps) if len(gaps) > 1 else 1
@@ -44,14 +51,28 @@ class ElasticNet(_Net, linear_model.ElasticNet):  # type: ignore[misc]
 
     Parameters
     ----------
-    alpha : float
-    l1_ratio : float
+    alpha : float, default=1.0
+        The strength of the penalty.
+    l1_ratio : float, default=0.5
         From 0, a ridge, to 1, a lasso.
-    fit_intercept : bool
-    positive : bool
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    precompute : bool or array-like, default=False
+        Has no effect.
+    copy_X : bool, default=True
+        Has no effect, since X is never written to.
+    max_iter : int, default=1000
+        Has no effect.
+    tol : float, default=0.0001
+        Has no effect.
+    warm_start : bool, default=False
+        Has no effect.
+    positive : bool, default=False
         Allow no negative coefficient.
-    precompute, max_iter, copy_X, tol, warm_start, random_state, selection
-        Without effect: X is never written to, and the solution is exact.
+    random_state : int or RandomState, optional
+        Has no effect.
+    selection : str, default="cyclic"
+        Has no effect.
 
     Attributes
     ----------
@@ -70,23 +91,48 @@ class ElasticNet(_Net, linear_model.ElasticNet):  # type: ignore[misc]
         """Fit the model, as ``LinearRegression.fit`` does. The input is always checked."""
         return super().fit(X, y, sample_weight)
 
-    def _solve(self, sample: Sample) -> None:
+    def _solve(self, sample: TrainingSet) -> None:
         self._solve_at(self.alpha, self.l1_ratio, sample)
 
 
 class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
     """Least squares with the penalty ``alpha * sum(abs(coef))``.
 
-    It is ``ElasticNet`` with ``l1_ratio=1``, and has its other parameters and its attributes.
+    It is ``ElasticNet`` with ``l1_ratio=1``, and has the same attributes.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The strength of the penalty.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    precompute : bool or array-like, default=False
+        Has no effect.
+    copy_X : bool, default=True
+        Has no effect, since X is never written to.
+    max_iter : int, default=1000
+        Has no effect.
+    tol : float, default=0.0001
+        Has no effect.
+    warm_start : bool, default=False
+        Has no effect.
+    positive : bool, default=False
+        Allow no negative coefficient.
+    random_state : int or RandomState, optional
+        Has no effect.
+    selection : str, default="cyclic"
+        Has no effect.
     """
 
 
 class _NetCV(CrossValidated, _Net):
+    """The choice of a penalty, which ``ElasticNetCV`` and ``LassoCV`` share."""
+
     alphas: Any
     eps: float
     _many_targets = False
 
-    def _solve(self, sample: Sample) -> None:
+    def _solve(self, sample: TrainingSet) -> None:
         ratios = _read_candidates(self.l1_ratio, "l1_ratio", most=1)
         given = self.alphas
         if given is None or isinstance(given, str):  # before 1.9, scikit-learn defers to n_alphas
@@ -115,50 +161,103 @@ class ElasticNetCV(_NetCV, linear_model.ElasticNetCV):  # type: ignore[misc]
 
     Parameters
     ----------
-    l1_ratio : float or list of float
-    eps : float
-        The least ``alpha`` of a grid, as a share of its largest.
-    alphas : int or array-like
-        The candidates; or how many, in logarithmic steps down from the least that zeroes every
-        coefficient.
-    fit_intercept : bool
+    l1_ratio : float or list of float, default=0.5
+        The lasso's part of the penalty, or candidates for it.
+    eps : float, default=0.001
+        The least ``alpha`` of a grid, as a fraction of its largest.
+    alphas : int or array-like, default=100
+        The candidates, or their number. A number gives logarithmic steps down from the least
+        penalty that zeroes every coefficient.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    precompute : str, bool or array-like, default="auto"
+        Has no effect.
+    max_iter : int, default=1000
+        Has no effect.
+    tol : float, default=0.0001
+        Has no effect.
     cv : int, splitter or iterable, optional
         By default 5 contiguous folds.
+    copy_X : bool, default=True
+        Has no effect, since X is never written to.
+    verbose : bool or int, default=0
+        Has no effect.
     n_jobs : int, optional
         The number of threads. None or a negative number leaves it to fastlinreg.
-    positive : bool
+    positive : bool, default=False
         Allow no negative coefficient.
-    precompute, max_iter, tol, copy_X, verbose, random_state, selection
-        Without effect.
+    random_state : int or RandomState, optional
+        Has no effect.
+    selection : str, default="cyclic"
+        Has no effect.
 
     Attributes
     ----------
-    alpha_, l1_ratio_ : float
-        The pair with the least mean of ``mse_path_`` over the splits.
+    alpha_ : float
+        The candidate with the least mean of ``mse_path_`` over the splits.
+    l1_ratio_ : float
+        The ratio that goes with it.
     alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
         The candidates, from the largest. Each of several ratios has its own grid, unless
         ``alphas`` lists them.
     mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_splits)
         The held-out mean squared errors. Axes of length 1 are dropped.
-    coef_, intercept_, dual_gap_, n_iter_, result_
-        Those of ``ElasticNet``, on all the rows.
+    coef_ : ndarray of shape (n_features,)
+    intercept_ : float
+    dual_gap_ : float
+        As for ``ElasticNet``.
+    n_iter_ : int
+        Always 1.
+    result_ : Fit
+        The fit of all the rows with the chosen penalty.
     """
 
 
 class LassoCV(_NetCV, linear_model.LassoCV):  # type: ignore[misc]
     """``Lasso`` for one target, with the penalty chosen by cross-validation.
 
-    It is ``ElasticNetCV`` with ``l1_ratio=1``, and has its other parameters and attributes.
+    It is ``ElasticNetCV`` with ``l1_ratio=1``, and has the same attributes but ``l1_ratio_``.
+
+    Parameters
+    ----------
+    eps : float, default=0.001
+        The least ``alpha`` of a grid, as a fraction of its largest.
+    alphas : int or array-like, default=100
+        The candidates, or their number. A number gives logarithmic steps down from the least
+        penalty that zeroes every coefficient.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    precompute : str, bool or array-like, default="auto"
+        Has no effect.
+    max_iter : int, default=1000
+        Has no effect.
+    tol : float, default=0.0001
+        Has no effect.
+    cv : int, splitter or iterable, optional
+        By default 5 contiguous folds.
+    copy_X : bool, default=True
+        Has no effect, since X is never written to.
+    verbose : bool or int, default=False
+        Has no effect.
+    n_jobs : int, optional
+        The number of threads. None or a negative number leaves it to fastlinreg.
+    positive : bool, default=False
+        Allow no negative coefficient.
+    random_state : int or RandomState, optional
+        Has no effect.
+    selection : str, default="cyclic"
+        Has no effect.
     """
 
 
 def _read_candidates(given: Any, name: str, most: float = np.inf) -> Floats:
+    """Check a number or a flat list of numbers from 0 to ``most``, and return it as an array."""
     values = np.atleast_1d(np.asarray(given, dtype=object))
     if values.ndim > 1 or not len(values):
         raise ValueError(f"{name} must be a flat list of at least one, got shape {values.shape}")
     for value in values:
         if not is_number(value):
-            raise TypeError(f"{name} must hold numbers, got {value!r}")
+            raise TypeError(f"{name} must hold numbers, got {quoted(value)}")
         if not 0 <= value <= most or value == np.inf:
             span = "finite and not negative" if most == np.inf else f"from 0 to {most}"
             raise ValueError(f"{name} must be {span}, got {value}")

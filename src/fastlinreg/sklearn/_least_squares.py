@@ -1,4 +1,4 @@
-"""Least squares, solved directly or by descent."""
+"""Estimators for least squares: ``LinearRegression`` solves directly, and the other by descent."""
 
 from typing import Any, ClassVar
 
@@ -7,7 +7,7 @@ from sklearn import linear_model
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .. import fit, gradient_descent
-from ._base import LinearModel, Sample
+from ._base import LinearModel, TrainingSet
 
 
 class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ignore[misc]
@@ -15,12 +15,15 @@ class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ign
 
     Parameters
     ----------
-    fit_intercept : bool
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    copy_X : bool, default=True
+        Has no effect, since X is never written to.
+    tol : float, default=1e-06
+        Has no effect, since the solution is direct.
     n_jobs : int, optional
         The number of threads. None or a negative number leaves it to fastlinreg.
-    copy_X, tol
-        Without effect: X is never written to, and the solution is direct.
-    positive : bool
+    positive : bool, default=False
         Allow no negative coefficient.
 
     Attributes
@@ -35,9 +38,9 @@ class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ign
 
     _keeps_lone_target = True
 
-    def _solve(self, sample: Sample) -> None:
+    def _solve(self, sample: TrainingSet) -> None:
         result = fit(sample.X, sample.y, **self._options(sample.weights))
-        self._keep(result)
+        self._store_fits(result)
         if self.positive:  # scikit-learn gives none either
             self.__dict__.pop("rank_", None)
         else:
@@ -49,11 +52,19 @@ class GradientDescentRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  
 
     Parameters
     ----------
-    learning_rate : float or "auto"
+    learning_rate : float or str
+        The size of a step, or "auto" to choose a safe one.
     alpha : float
         The ridge penalty, in the units that ``scale`` sets.
     fit_intercept : bool
-    scale, max_iter, tol, method
+        Whether to fit an intercept. It is never penalised.
+    scale : str or None
+        As for ``fastlinreg.gradient_descent``.
+    max_iter : int
+        As for ``fastlinreg.gradient_descent``.
+    tol : float
+        As for ``fastlinreg.gradient_descent``.
+    method : str
         As for ``fastlinreg.gradient_descent``.
 
     Attributes
@@ -88,7 +99,7 @@ class GradientDescentRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  
         self.tol = tol
         self.method = method
 
-    def _solve(self, sample: Sample) -> None:
+    def _solve(self, sample: TrainingSet) -> None:
         for name in ("learning_rate", "alpha"):
             if np.ndim(getattr(self, name)):
                 raise ValueError(f"{name} must be a single value; use GridSearchCV to try several")
@@ -103,5 +114,5 @@ class GradientDescentRegressor(MultiOutputMixin, RegressorMixin, LinearModel):  
             method=self.method,
             **self._options(sample.weights),
         )
-        self._keep(result)
+        self._store_fits(result)
         self.n_iter_ = int(np.max(result.n_iter))

@@ -70,7 +70,9 @@ cdef num exact_unit(const Solver* solver, Py_ssize_t j) noexcept nogil:
         exact = root_of(mul(s.gram[triangle(j) + j], inverse(s.weight[0])))
     elif solver.model.scale == SCALE_RANGE:
         exact = scaled(difference(s.high[j], s.low[j]), solver.scale[j])
-    cdef mask agree = less(absolute(rounded(sub(exact, unit))), rounded(unit) * splat(UNIT_AGREEMENT))
+    cdef mask agree = less(
+        absolute(rounded(sub(exact, unit))), rounded(unit) * splat(UNIT_AGREEMENT)
+    )
     return blend_num(agree, exact, unit)
 
 
