@@ -1,4 +1,4 @@
-"""``cost``."""
+"""The public function ``cost``. It checks its arguments for _solvers/descent/costs.py."""
 
 import math
 from typing import Any
@@ -39,8 +39,20 @@ def cost(
     params : array-like, shape (..., parameters)
         In the order of ``Fit.params``. The leading axes broadcast against (*batch, *targets).
         A pandas series or a frame that names every term is matched by name.
-    data, intercept, weights, degree, time_unit, missing, threads
+    data : frame, optional
+        As for ``fit``.
+    intercept : bool
+        As for ``fit``.
+    weights : array-like, optional
         As for ``fit``. The RSS is weighted, and m counts the rows that are used.
+    degree : int
+        As for ``fit``.
+    time_unit : str, optional
+        As for ``fit``.
+    missing : {"raise", "drop"}
+        As for ``fit``.
+    threads : int, optional
+        As for ``fit``.
 
     Returns
     -------
@@ -77,9 +89,10 @@ def cost(
             f"problems and targets, {problems}"
         ) from None
     require_memory(8 * math.prod(shape), "the costs")
+    # On the rows, each set of parameters would take one pass for each problem.
     layout, passes = RowLayout(rows), math.prod(shape) // max(math.prod(problems), 1)
     from_rows = passes_are_cheaper(spec, layout, passes)
-    costs, all_finite = costs_at(spec, layout, params, shape, from_rows)
+    costs, all_finite = costs_at(spec, layout, params, shape, from_rows=from_rows)
     if not (all_finite or spec.drop):
         refuse_missing(rows, labels)
     return costs[()]

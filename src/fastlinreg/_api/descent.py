@@ -1,4 +1,4 @@
-"""``gradient_descent``."""
+"""The public function ``gradient_descent``. It checks its arguments for _solvers/descent/."""
 
 import math
 from dataclasses import replace
@@ -68,7 +68,7 @@ def gradient_descent(
         The most steps that a problem takes.
     tol : float
         Stop when no coordinate of the gradient is larger, in standardised units and relative
-        to the spread of y, and the cost is the least that there is. 0 runs exactly
+        to the spread of y, and the cost has reached its minimum. 0 runs exactly
         ``max_iter`` steps, and warns only of problems that have no result.
     cost_tol : float, optional
         Also stop, as converged, when a step lowers J by no more than this. A small rate
@@ -84,9 +84,27 @@ def gradient_descent(
         ``cost_tol`` then count the penalty in J; ``Fit.cost`` does not.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Fit one regression for each key, as ``fit_groups`` does. The batch is then the groups.
-    data, intercept, weights, degree, time_unit, missing, min_rows, full_cov, singular
+    data : frame, optional
         As for ``fit``.
-    threads, progress
+    intercept : bool
+        As for ``fit``.
+    weights : array-like, optional
+        As for ``fit``.
+    degree : int
+        As for ``fit``.
+    time_unit : str, optional
+        As for ``fit``.
+    missing : {"raise", "drop"}
+        As for ``fit``.
+    min_rows : int
+        As for ``fit``.
+    full_cov : bool
+        As for ``fit``.
+    singular : {"smallest", "nan"}
+        As for ``fit``.
+    threads : int, optional
+        As for ``fit``.
+    progress : bool
         As for ``fit``.
 
     Returns
@@ -119,24 +137,34 @@ def gradient_descent(
     array([1., 2.])
     """
     spec = read_spec(locals())
-    alone = groups is None
+    ungrouped = groups is None
     spec, rows, labels, _ = read_model(
-        X, y, weights, data, spec, stack=alone, sparse=alone, keyed=not alone
+        X, y, weights, data, spec, stack=ungrouped, sparse=ungrouped, keyed=not ungrouped
     )
-    grouping, keys = (None, None) if alone else read_groups(groups, data, rows, labels, spec)
+    grouping, keys = (None, None) if ungrouped else read_groups(groups, data, rows, labels, spec)
     layout = RowLayout(rows, grouping)
     shape = layout.batch_shape + layout.target_shape
     start = None if init is None else read_init(init, shape, rows.n_features, labels, spec)
-    steps = read_steps(learning_rate, max_iter, tol, cost_tol, method, start, history, not shape)
+    steps = read_steps(
+        learning_rate=learning_rate,
+        max_iter=max_iter,
+        tol=tol,
+        cost_tol=cost_tol,
+        method=method,
+        init=start,
+        history=history,
+        is_single=not shape,
+    )
     fit = run(replace(spec, solver="descent", steps=steps), layout, labels, keys)
     exempt, status = None, fit._estimates.status
-    if not steps.tol and steps.cost_tol is None:  # the caller asked for steps, not an end
+    if not steps.tol and steps.cost_tol is None:  # the caller asked for steps, not for convergence
         exempt = (status == Status.NOT_CONVERGED) | (status == Status.RANK_DEFICIENT)
     warn_about(fit, exempt=exempt, advice=_advice(fit._estimates.safe_rate, spec.scale))
     return fit
 
 
 def _advice(safe_rate: float, scale: str | None) -> str:
+    """Name a learning rate that works. ``safe_rate`` is infinite if no run diverged."""
     if safe_rate == math.inf:
         return ""
     if not safe_rate > 0:

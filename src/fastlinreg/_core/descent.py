@@ -1,4 +1,4 @@
-"""The options of a descent, once checked."""
+"""The options of a descent, after _data/descent.py has checked them."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,19 @@ from .typing import Floats
 DEFAULT_TOL = 1e-10
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Steps:
-    rates: tuple[float, ...] | None  # None: automatic, or none needed
-    is_sweep: bool  # the rates came as a list
-    conjugate: bool
+    """How to step and when to stop. The docstring of ``gradient_descent`` explains each option."""
+
+    conjugate: bool  # False for the plain method
     max_iter: int
     tol: float
-    cost_tol: float | None
-    init: Floats | None  # (entries, parameters), perhaps a broadcast view
-    history: bool
-    history_asked: bool  # it is the caller's choice, not the default
+    cost_tol: float | None = None
+    rates: tuple[float, ...] | None = None  # None for an automatic rate, or for conjugate steps
+    is_sweep: bool = False  # True if the rates came as a list, which adds an axis to the result
+    init: Floats | None = None  # (entries, parameters), perhaps a broadcast view
+    history: bool = False  # whether to keep the cost after each step
+    history_asked: bool = False  # True if the caller chose ``history``, and False for the default
 
     @property
     def n_rates(self) -> int:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastlinreg as flr
 from fastlinreg import Status
 from fastlinreg._plan import forced
+from fastlinreg._solvers.descent import krylov
 
 HOUSES = np.array([[2104, 5, 1, 45], [1416, 3, 2, 40], [1534, 3, 2, 30], [852, 2, 1, 36]])
 PRICES = np.array([460, 232, 315, 178])
@@ -23,13 +24,15 @@ SCALES = ["standard", "range", "max", None]
 ROUTES = {
     "summary": "steps on summaries",
     "rows": "steps on rows",
-    "reused": "steps on rows, with reuse",
+    "reused": "steps on rows",
 }
 
 
 @pytest.fixture(params=ROUTES)
-def route(request):
+def route(request, monkeypatch):
     """Run the test on summaries, with a pass for each step, and with reused gradients."""
+    room = 12 if request.param == "reused" else 0
+    monkeypatch.setattr(krylov, "directions_to_keep", lambda n_values, n_terms: room)
     with forced(ROUTES[request.param]):
         yield request.param
 

@@ -7,14 +7,14 @@ from test_descent import SCALES, assert_follows_textbook, problem, quietly, text
 
 import fastlinreg as flr
 from fastlinreg import Status
-from fastlinreg._solvers.descent.products import DenseRows
+from fastlinreg._data.source.dense import Columns
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """A list that grows by one with each fused pass."""
-    made, pull = [], DenseRows.gradient_pass
-    monkeypatch.setattr(DenseRows, "gradient_pass", lambda *given: made.append(1) or pull(*given))
+    made, pull = [], Columns.gradient
+    monkeypatch.setattr(Columns, "gradient", lambda *given: made.append(1) or pull(*given))
     return made
 
 

@@ -63,6 +63,17 @@ class Selection:
         weights = None if self.weights is None else self.weights[kept]
         return replace(self, index=index, weights=weights, within=None, periods=None)
 
+    def span(self) -> range | None:
+        """Return the rows from the first to the last, if the problem's rows are adjacent.
+
+        The range includes any rows between them that were left out.
+        """
+        if isinstance(self.index, range):
+            return self.index
+        if self.within is None or np.ptp(self.index - self.within):
+            return None
+        return range(self.index[0], self.index[-1] + 1)
+
     def periods_of(self, part: slice) -> Ints:
         """Return the period of each row. By default, a row's period is its position."""
         places = np.arange(*part.indices(len(self))) if self.within is None else self.within[part]

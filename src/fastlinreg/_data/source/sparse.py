@@ -1,4 +1,9 @@
-"""The columns of a sparse X, served in sparse blocks."""
+"""``Columns`` for a sparse X. No method visits the zeros.
+
+The selected rows are held as a float64 CSR matrix, which shares the caller's memory where it can.
+dense.py describes the interface. A block is a CSR matrix too. Its values are double-doubles, stored
+as complex numbers: the real part is the high half, and the imaginary part is the low half.
+"""
 
 from typing import Any
 
@@ -6,17 +11,21 @@ import numpy as np
 from scipy import sparse
 
 from ... import _parallel
+from ..._core.caching import cached_property
 from ..._core.data import ALL, Pick, Sparse, remainder_of
 from ..._core.typing import Floats
+from ..._kernels import build_of
 from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels
-from .dense import Columns, compact
+from .dense import MAX_TASKS, TASK_VALUES, Columns, compact
 from .selection import BLOCK, Selection
 
 
 class SparseColumns(Columns):
-    """Only columns that are stored in full get an origin, so zeros stay zeros.
+    """All the columns of a sparse X, on a selection of rows.
 
-    In any other column a zero is itself far from a large mean, so little cancels in centring.
+    Subtracting an origin would fill in the zeros, so only a *full* column, which has a stored value
+    in every row, gets one. Other columns do not need one: a column with a zero and a large mean
+    also has a large spread, so little cancels when a solver centres its sums.
     """
 
     sparse = True
@@ -31,7 +40,7 @@ class SparseColumns(Columns):
             np.require(a, matrix.indices.dtype, ["C", "A"]) for a in (matrix.indices, matrix.indptr)
         ]
         self.matrix: Any = sparse.csr_array((values, *pattern), matrix.shape)
-        # What float64 lacks of integers above 2**53, in the same pattern.
+        # Integers above 2**53 do not fit in float64. This matrix holds what rounding took off them.
         self.remainders: Any = None
         if operand.has_long_integers and (low := remainder_of(matrix.data)).any():
             self.remainders = sparse.csr_array((low, *pattern), matrix.shape)
@@ -44,9 +53,14 @@ class SparseColumns(Columns):
         self._found_extent = np.where(np.isnan(mean), np.nan, low), high, mean
 
     def _figures(self, values: Floats, weights: Floats, about: Floats | None) -> Floats:
-        """The kernel's figures for a few shares of the rows: (shares, 4, columns)."""
+        """Return four figures of each column's stored values, as (shares of rows, 4, columns).
+
+        Without ``about``, they are the count, the weighted sum, the minimum and the maximum.
+        Otherwise ``about`` holds a scale and a centre for each column. The first three are then the
+        sums of the weights, of the weighted deviations from the centre, and of their squares.
+        """
         matrix, m = self.matrix, len(self.rows)
-        height = self.height() // 4  # whose indices are still in the cache once they are checked
+        height = self.height() // 4  # the indices are checked first, and should stay in the cache
 
         def work(share: slice) -> Floats:
             out = np.zeros((self.count, 4))
@@ -65,9 +79,14 @@ class SparseColumns(Columns):
                 _parallel.poll()
             return out.T
 
+        # Each share must outweigh its own sums. An even number suits two threads.
         count = min(max(matrix.nnz // max(4 * BLOCK, 16 * self.count), 1), 8)
         count -= count % 2 * (count > 1)
         return np.array(_parallel.run(work, _parallel.slices(m, -(-m // count)), self.rows.threads))
+
+    @property
+    def n_values(self) -> int:
+        return int(self.matrix.nnz)
 
     def height(self, beside: int = 0) -> int:
         stored = self.matrix.nnz // len(self.rows)
@@ -77,7 +96,7 @@ class SparseColumns(Columns):
         return max(self.count // 16, BLOCK // 8)  # each slice of columns passes over all values
 
     def measure(self, sample: bool = False) -> None:
-        super().measure()
+        super().measure()  # the constructor has read every value, so a sample would save nothing
 
     def _origin(self, mean: Floats) -> Floats:
         return np.where(self.full & self.centred, mean, 0.0)
@@ -116,9 +135,45 @@ class SparseColumns(Columns):
 
     def moments(self, about: Floats) -> Floats:
         values, centring = self.matrix.data, np.column_stack([self.scale, about])
-        if self.remainders is not None:  # such values must be centred before they are rounded
-            scale, centre = centring[self.matrix.indices].T
-            values, centring[:] = (values * scale - centre) + self.remainders.data * scale, (1, 0)
+        if self.remainders is not None:
+            values, centring[:, 1] = self._centred_exactly(about / self.scale), 0
         weight, first, second, _ = self._figures(values, self.rows.weights_of(ALL), centring).sum(0)
+        # The zeros of a column each deviate from the point by -about.
         unstored = ~self.full * np.maximum(self.rows.total_weight - weight, 0)
         return np.array([first - unstored * about, second + unstored * about**2])
+
+    def _centred_exactly(self, centre: Floats) -> Floats:
+        """Return the stored long integers less their column's centre, rounded only after that."""
+        return np.asarray((self.matrix.data - centre[self.matrix.indices]) + self.remainders.data)
+
+    def _gradient_sums(
+        self, coef: Floats, targets: Floats, centre: Floats | None, shift: float
+    ) -> list[Floats]:
+        (weights, tasks), matrix = self._sparse_plan, self.matrix
+        values = matrix.data
+        if self.remainders is not None and centre is not None:
+            values, centre = self._centred_exactly(centre), None
+
+        def work(task: list[slice]) -> Floats:
+            sums = np.zeros(self.count + 2)
+            for part in task:
+                _parallel.poll()
+                stored = values, matrix.indices, matrix.indptr[part.start : part.stop + 1]
+                build_of("descent").sparse_gradient(
+                    *stored, weights[part], targets[part], shift, centre, coef, sums
+                )
+            return sums
+
+        return _parallel.run(work, tasks, self.rows.threads)
+
+    @cached_property
+    def _sparse_plan(self) -> tuple[Floats, list[list[slice]]]:
+        """The weights of a gradient pass, and each task's blocks of rows."""
+        # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
+        pairs = self.n_values // max(3 * TASK_VALUES, 4 * self.count)
+        size = self.n_values // max(2 * pairs, 1) + 1
+        cuts = np.searchsorted(self.matrix.indptr, np.arange(size, self.n_values, size))
+        borders = np.unique([0, *cuts, len(self.rows)]).tolist()
+        blocks = list(map(slice, borders[:-1], borders[1:]))
+        tasks = _parallel.slices(len(blocks), -(-len(blocks) // MAX_TASKS))
+        return self.rows.weights_of(ALL) / self.rows.total_weight, [blocks[at] for at in tasks]

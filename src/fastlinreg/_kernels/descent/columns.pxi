@@ -1,11 +1,19 @@
-# The passes of rows.pxi over data stored column by column: frames, and Fortran order.
+# The least-squares gradient, for data that are stored column by column: frames and Fortran order.
+#
+# The sums are those of rows.pxi, whose header defines them. Here no row is complete until every
+# column has been read, so a block of rows is read twice: once for the residuals, and once for their
+# products with the columns. That is still about twice as fast as transposing the block first.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES adjacent rows of one column. Columns are taken in
+# *bands* of BAND columns, which share each load of the residuals. ../rows.pxd defines `Rows`, the
+# view of the caller's data. There a `Source` is X, and a `Stretch` is one chunk of a column.
 
 from fastlinreg._kernels.rows cimport Rows, Source, Stretch, offset_of, read_column
 
 
 @cython.final
 cdef class ColumnBlock:
-    """The rows of a problem's X from ``start`` on, one for each weight.
+    """A block of one problem's X, with a row for each weight, from row ``start`` on.
 
     Contiguous float64 columns are read where they lie, and others are converted at each use.
     """
@@ -14,7 +22,7 @@ cdef class ColumnBlock:
     cdef Arena arena
     cdef Py_ssize_t problem, start, m, n, n_vectors
     cdef vec* weights
-    cdef vec* converted  # room for a band
+    cdef vec* converted  # room for one band of converted columns
 
     def __init__(
         self, Rows rows not None, Py_ssize_t problem, Py_ssize_t start, const double[::1] weights
@@ -29,29 +37,32 @@ cdef class ColumnBlock:
         self.weights = self.padded(&weights[0])
 
     cdef vec* padded(self, const double* values) except NULL:
-        """A number for each row, or zeros for NULL, in whole vectors."""
+        """Copy a value for each row into whole vectors, padded with 0. NULL gives all zeros."""
         cdef Py_ssize_t n_bytes = self.n_vectors * sizeof(vec)
         cdef void* made = memset(self.arena.take(n_bytes), 0, n_bytes)
         return <vec*>(memcpy(made, values, self.m * sizeof(double)) if values else made)
 
     cdef inline const char* stored(self, Py_ssize_t j, int size) noexcept nogil:
-        """Where a column's rows lie, if they are contiguous floats of this size, or NULL."""
+        """Return the address of column j if it is contiguous floats of `size` bytes, or NULL."""
         cdef const Source* X = &self.rows.view.X
-        cdef const Stretch* home = X.stretches + (X.first_stretch[j] if X.first_stretch else 0)
+        cdef const Stretch* chunk = X.stretches + (X.first_stretch[j] if X.first_stretch else 0)
         cdef Py_ssize_t offset = self.start * size
-        if not (home.direct and home.size == size and home.stride == size):
+        if not (chunk.direct and chunk.size == size and chunk.stride == size):
             return NULL
         if not X.first_stretch:
             offset += offset_of(&X.batch, self.problem) + offset_of(&X.columns, j)
-        return home.values + offset
+        return chunk.values + offset
 
     cdef inline const char* upcoming(self, Py_ssize_t j, int size, const void* own) noexcept nogil:
-        """What to prefetch for column j, which may not exist; else a column's own values."""
+        """Return column j's address to prefetch. If it has none, return the harmless `own`."""
         cdef const char* values = self.stored(j, size) if 0 <= j < self.n else NULL
         return values if values else <const char*>own
 
     cdef inline const double* column(self, Py_ssize_t j, int slot, Py_ssize_t step) noexcept nogil:
-        """A column as float64, good until its slot is used again. Column j + step comes soon."""
+        """Return column j as float64. A converted copy lasts until its `slot` is used again.
+
+        Column j + step is needed next, and is prefetched during a conversion of float32.
+        """
         cdef const char* values = self.stored(j, sizeof(double))
         cdef const char* ahead
         cdef vec* room = self.converted + slot * self.n_vectors
@@ -74,7 +85,10 @@ cdef class ColumnBlock:
     cdef inline void take_band(
         self, Py_ssize_t first, Py_ssize_t step, const double** x, const char** ahead
     ) noexcept nogil:
-        """Find a band's columns, padded with the last, and those ``step`` further to prefetch."""
+        """Point `x` at a band's columns, and `ahead` at those that lie `step` columns further.
+
+        A band that is not full is padded with copies of the last column.
+        """
         cdef int k
         for k in range(BAND):
             x[k] = self.column(min(first + k, self.n - 1), k, step)
@@ -87,48 +101,51 @@ cdef class ColumnBlock:
         const double[::1] coef,
         double[::1] found,
     ):
-        """As dense_gradient, except that the block is read twice."""
+        """Add the block to the sums in ``found``, as ``dense_gradient`` does."""
         check_pass(self.m, self.n, targets, centre, coef, found)
         if centre is None:
             centre = np.zeros(self.n)
         cdef Py_ssize_t m = self.m, n = self.n, n_bands = (n + BAND - 1) // BAND, band, i, k
         cdef const vec* weights = self.weights
-        cdef const vec* wanted = self.padded(&targets[0])
-        cdef vec* forces = self.padded(NULL)
+        cdef const vec* y = self.padded(&targets[0])
+        cdef vec* residuals = self.padded(NULL)
         cdef const double* x[BAND]
         cdef const char* ahead[BAND]
-        cdef vec middles[BAND]
+        cdef vec centres[BAND]
         cdef vec factors[BAND]
         cdef vec sums[BAND]
         cdef vec total, value, first = splat(0), second = splat(0)
         cdef mask present
         with nogil:
+            # Sum the predictions.
             for band in range(n_bands):
                 self.take_band(band * BAND, BAND, x, ahead)
                 for k in range(BAND):
-                    middles[k] = splat(centre[min(band * BAND + k, n - 1)])
+                    centres[k] = splat(centre[min(band * BAND + k, n - 1)])
                     factors[k] = splat(coef[band * BAND + k] if band * BAND + k < n else 0)
                 for i in range(self.n_vectors):
-                    total = forces[i]
+                    total = residuals[i]
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
                         value = some_of(x[k] + i * LANES, m - i * LANES)
-                        total = fmadd(value - middles[k], factors[k], total)
-                    forces[i] = total
+                        total = fmadd(value - centres[k], factors[k], total)
+                    residuals[i] = total
+            # Turn them into weighted residuals. A row of weight 0 may hold NaN, so it is masked.
             for i in range(self.n_vectors):
-                value = masked(less(splat(0), weights[i]), forces[i] - wanted[i])
-                forces[i] = weights[i] * value
-                first, second = first + forces[i], fmadd(forces[i], value, second)
-            for band in range(n_bands - 1, -1, -1):  # the last columns are still in the cache
+                value = masked(less(splat(0), weights[i]), residuals[i] - y[i])
+                residuals[i] = weights[i] * value
+                first, second = first + residuals[i], fmadd(residuals[i], value, second)
+            # Sum the gradient, starting with the last columns, which are still in the cache.
+            for band in range(n_bands - 1, -1, -1):
                 self.take_band(band * BAND, -BAND, x, ahead)
                 for k in range(BAND):
-                    middles[k], sums[k] = splat(centre[min(band * BAND + k, n - 1)]), splat(0)
+                    centres[k], sums[k] = splat(centre[min(band * BAND + k, n - 1)]), splat(0)
                 for i in range(self.n_vectors):
                     present = less(splat(0), weights[i])
                     for k in range(BAND):
                         prefetch(ahead[k] + i * sizeof(vec))
                         value = some_of(x[k] + i * LANES, m - i * LANES)
-                        sums[k] = fmadd(masked(present, value - middles[k]), forces[i], sums[k])
+                        sums[k] = fmadd(masked(present, value - centres[k]), residuals[i], sums[k])
                 for k in range(min(<Py_ssize_t>BAND, n - band * BAND)):
                     found[band * BAND + k] += lane_sum(sums[k])
         found[n] += lane_sum(first)

@@ -1,4 +1,7 @@
-# The history of a descent's costs.
+# Finishing the cost history of a batch of descents.
+#
+# While it steps, steps.pxi records only the *fall* of each step: how much it lowered the cost. This
+# file adds the falls up into the cost after each step. runs.pxi defines `Run`.
 
 def falls_to_costs(
     double[:, ::1] history,
@@ -7,10 +10,11 @@ def falls_to_costs(
     const double[::1] last,
     const double[::1] unit,
 ):
-    """Turn each run's falls into costs, in its ``unit``, given its first and last cost.
+    """Replace each run's falls in ``history`` by its costs, multiplied by the run's ``unit``.
 
-    Summing from the end keeps the digits of a cost near 0. A run whose last cost is NaN has
-    diverged, and is summed from the start.
+    ``first`` and ``last`` are the costs before the first step and after the last. Summing back
+    from the last keeps the digits of a cost near 0. A run whose last cost is NaN has diverged, and
+    is summed forward from the first.
     """
     cdef Py_ssize_t i, step
     cdef double* row

@@ -1,22 +1,34 @@
-# A quadratic objective, p'Hp/2 - b'p, as the descent sees it: through products with H.
+# The objectives that steps.pxi minimises: quadratics p'Hp / 2 - b'p in a *point* p.
 #
-# A point is an array of vectors. Small problems run side by side, one in each lane, and vector
-# j holds coordinate j of each. A large problem runs *alone*: its coordinates fill the lanes,
-# and every lane carries the same copy of its scalars. The same loops serve both.
+# A descent needs only two operations, the gradient Hp - b and the product of H with a direction.
+# `MatrixQuadratics` computes them from stored cross-products, and `RowQuadratic` by calling Python
+# functions that pass over the rows.
+#
+# A point is an array of `vec`, the SIMD vector of ../vec.pxi, whose LANES elements are its *lanes*.
+# There are two layouts, and the same loops serve both:
+#
+# - Small problems run *side by side*, one in each lane. Vector j holds coordinate j of each.
+# - A large problem runs *alone*. Its coordinates fill the lanes of successive vectors, and a scalar
+#   of the problem is a vector with the same value in every lane.
 
 import numpy as np
 
 cdef enum:
-    MOST_SIDE_BY_SIDE = 24  # terms; beyond it a matrix for each lane overflows the L1 cache
-    PANEL = 4  # vectors of a product that are summed at once
+    MAX_SIDE_BY_SIDE = 24  # terms; beyond it a matrix for each lane overflows the L1 cache
+    PANEL = 4  # vectors of a product that are summed at once, in registers
+
+# H has a diagonal of ones, so a smaller curvature along a unit vector is only rounding.
+cdef double LEAST_CURVATURE = 1e-15
 
 
 cdef class Quadratics:
+    """`count` quadratics in `n_terms` unknowns, and the layout of their points."""
+
     cdef Arena arena
     cdef Py_ssize_t count, n_terms, n_vectors
     cdef int n_at_once  # problems that run at once
     cdef bint alone
-    cdef double product_work
+    cdef double product_work  # the vector operations in one product with H
 
     cdef lay_out(self, Py_ssize_t count, Py_ssize_t n_terms, bint alone):
         self.arena = Arena()
@@ -25,6 +37,7 @@ cdef class Quadratics:
         self.n_vectors = (n_terms + LANES - 1) // LANES if alone else n_terms
 
     cdef vec* zeros(self, Py_ssize_t n_vectors) except NULL:
+        """Allocate zeroed vectors, with padding for the last panel of a product."""
         cdef Py_ssize_t n_bytes = (n_vectors + PANEL) * sizeof(vec)
         return <vec*>memset(self.arena.take(n_bytes), 0, n_bytes)
 
@@ -32,6 +45,7 @@ cdef class Quadratics:
     cdef inline void put(
         self, vec* point, int lane, const double* values, Py_ssize_t stride
     ) noexcept nogil:
+        """Copy coordinates that lie `stride` bytes apart into one problem's place in a point."""
         cdef const char* start = <const char*>values
         cdef Py_ssize_t j
         for j in range(self.n_terms):
@@ -41,6 +55,7 @@ cdef class Quadratics:
     cdef inline void get(
         self, const vec* point, int lane, double* values, Py_ssize_t stride
     ) noexcept nogil:
+        """The reverse of `put`."""
         cdef char* start = <char*>values
         cdef Py_ssize_t j
         for j in range(self.n_terms):
@@ -55,11 +70,12 @@ cdef class Quadratics:
 
     @cython.final
     cdef inline vec total(self, vec partial) noexcept nogil:
-        """Finish a sum over a point's vectors."""
+        """Turn a sum over a point's vectors into the sum over each problem's coordinates."""
         return splat(lane_sum(partial)) if self.alone else partial
 
     @cython.final
     cdef inline vec greatest(self, vec partial) noexcept nogil:
+        """The same as `total`, for a maximum."""
         cdef vec lanes = partial
         cdef int lane
         if self.alone:
@@ -68,7 +84,7 @@ cdef class Quadratics:
         return partial
 
     cdef void load_problem(self, int lane, Py_ssize_t problem) noexcept nogil:
-        pass
+        """Make this problem the one that the lane computes with."""
 
     cdef int gradient(self, const vec* point, vec* out) except -1 nogil:
         """Set out to H point - b."""
@@ -83,7 +99,11 @@ cdef class Quadratics:
 
 @cython.final
 cdef class MatrixQuadratics(Quadratics):
-    """Quadratics given by the lower triangles of the cross-products of [terms, y], one in each row.
+    """Quadratics from cross-products. Each row of the arguments describes one problem.
+
+    A row of ``gram`` is the packed lower triangle of the centred cross-products of [terms, y].
+    ``factors`` standardises those columns, and ``means`` undoes the centring if there is no
+    intercept.
 
     Entry (i, j) of [[H, -b], [-b', .]] is gram[i, j] factors[i] factors[j] + means[i] means[j],
     and H has ``penalty`` added to its diagonal. ``means`` and ``penalty`` may be None.
@@ -91,10 +111,11 @@ cdef class MatrixQuadratics(Quadratics):
 
     cdef const double[:, :] gram, factors, means, penalty
     cdef bint has_means, has_penalty
-    cdef vec* panels  # H, as PANEL vectors of its column 0, of its column 1, ...; then the next
-    cdef Py_ssize_t* row_starts  # in the panels, counted in doubles
-    cdef vec* rhs
-    cdef vec* no_rhs
+    # H is cut into panels that are PANEL vectors high, and each is stored column by column.
+    cdef vec* panels
+    cdef Py_ssize_t* row_starts  # where each row of H starts in the panels, counted in doubles
+    cdef vec* rhs  # b
+    cdef vec* no_rhs  # zeros
 
     def __init__(
         self,
@@ -113,7 +134,7 @@ cdef class MatrixQuadratics(Quadratics):
         ):
             raise ValueError("the arrays of the quadratics do not match")
         self.gram, self.factors, self.means, self.penalty = gram, factors, means, penalty
-        self.lay_out(count, n, n > MOST_SIDE_BY_SIDE)
+        self.lay_out(count, n, n > MAX_SIDE_BY_SIDE)
         self.product_work = <double>n * self.n_vectors
         self.panels = self.zeros((self.n_vectors + PANEL) * n)
         self.rhs = self.zeros(self.n_vectors)
@@ -124,7 +145,7 @@ cdef class MatrixQuadratics(Quadratics):
             self.row_starts[i] = i // height * n * PANEL * LANES + i % height * self.n_at_once
 
     cdef inline double* entry(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-        """Where H[i, j] of the first lane lies. Those of the others follow."""
+        """Return the address of the first lane's H[i, j]. The other lanes' values follow it."""
         return lanes_of(self.panels + j * PANEL) + self.row_starts[i]
 
     cdef inline double product(self, Py_ssize_t problem, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -147,6 +168,7 @@ cdef class MatrixQuadratics(Quadratics):
     cdef inline void multiply(
         self, const vec* point, const vec* rhs, vec* out, bint alone
     ) noexcept nogil:
+        """Set out to H point - rhs. A constant `alone` gives each layout its own compiled loop."""
         cdef const vec* entry = self.panels
         cdef vec sums[PANEL]
         cdef vec coordinate
@@ -178,7 +200,7 @@ cdef class MatrixQuadratics(Quadratics):
             along = fmadd(direction[j], out[j], along)
             length = fmadd(direction[j], direction[j], length)
         along = self.total(along)
-        curvature[0] = masked(less(self.total(length) * splat(1e-15), along), along)
+        curvature[0] = masked(less(self.total(length) * splat(LEAST_CURVATURE), along), along)
         return 0
 
 
@@ -186,7 +208,8 @@ cdef class MatrixQuadratics(Quadratics):
 cdef class RowQuadratic(Quadratics):
     """One quadratic, given by Python functions that pass over its rows.
 
-    ``gradient(point)`` returns an array; ``hessian_times(direction)``, one and the curvature.
+    ``gradient(point)`` returns an array. ``hessian_times(direction)`` returns an array and the
+    curvature along that direction.
     """
 
     cdef object gradient_of, product_of

@@ -1,8 +1,20 @@
-# Passes over the rows of one problem, for data too wide or too sparse to summarise.
+# The least-squares gradient, in one pass over rows that are stored one after another.
 #
-# Rows of weight 0 are absent, whatever they hold. The fused passes set, for each row,
-# r = (x - centre) . coef - target, and add to ``sums`` the weighted r * (x - centre), r and r * r.
-# A centre of None is 0. Callers keep blocks to a few milliseconds.
+# This serves data that are too wide or too sparse to summarise. For each row x, with target y and
+# weight w, a pass does:
+#
+#     r            = (x - centre) . coef - y
+#     sums[:n]    += w * r * (x - centre)      the gradient
+#     sums[n]     += w * r
+#     sums[n + 1] += w * r * r                 the weighted RSS
+#
+# Each row is used twice while it is in the cache, so X is read from memory only once. A row of
+# weight 0 is skipped, whatever it holds. A centre of None stands for zeros. The caller,
+# `Columns.gradient` in _data/source/dense.py, keeps each call to a few milliseconds and adds up the
+# results.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES adjacent values of a row. Dense rows are taken in
+# *bands* of BAND rows, which share each load of coef, centre and the gradient.
 
 ctypedef fused real:
     float
@@ -13,17 +25,9 @@ ctypedef fused index:
     int64_t
 
 cdef enum:
-    # Rows or columns that share one load of the vectors beside them. More would leave the second
-    # cache, and be more streams than the CPU fetches ahead by itself.
+    # A larger band would overflow the L2 cache, and be more streams than the CPU prefetches.
     BAND = 4
-    AHEAD = 256  # stored values; short rows leave the CPU too busy to fetch that far by itself
-
-
-cdef inline vec fetch(const real* source) noexcept nogil:
-    if real is float:
-        return load_narrow(source)
-    else:
-        return load(source)
+    AHEAD = 256  # how many sparse values to prefetch ahead. On short rows the CPU falls behind.
 
 
 cdef check_lengths(Py_ssize_t expected, tuple lengths):
@@ -42,7 +46,10 @@ cdef check_pass(
 cdef inline int take_band(
     const double[::1] weights, Py_ssize_t* row, Py_ssize_t* members
 ) noexcept nogil:
-    """Find the next rows that are present, and count them. The first fills the rest of the band."""
+    """Put the next rows that have weight in `members`, advance `row`, and return how many.
+
+    A band that is not full is padded with copies of its first row.
+    """
     cdef int i, count = 0
     while row[0] < weights.shape[0] and count < BAND:
         members[count] = row[0]
@@ -53,20 +60,18 @@ cdef inline int take_band(
     return count
 
 
-cdef check_block(const real[:, :] block, const double[::1] weights):
-    check_lengths(block.shape[0], (weights.shape[0],))
-    if block.shape[1] > 1 and block.strides[1] != sizeof(real):
-        raise ValueError("the rows of the block are not contiguous")
-
-
 cdef inline vec some_of(const real* source, Py_ssize_t count) noexcept nogil:
-    return fetch(source) if count >= LANES else load_first(source, count, sizeof(real))
+    """Load up to LANES values as doubles. If `count` is less, the other lanes are 0."""
+    if count < LANES:
+        return load_first(source, count, sizeof(real))
+    return load_narrow(source) if real is float else load(source)
 
 
 cdef inline void dot_band(
     const real** x, const double* centre, const double* coef, Py_ssize_t j, Py_ssize_t count,
     vec* sums,
 ) noexcept nogil:
+    """Add (x - centre) * coef to each row's sum, for `count` columns from column j on."""
     cdef vec middle = some_of(centre + j, count) if centre else splat(0)
     cdef vec factor = some_of(coef + j, count)
     cdef int i
@@ -76,13 +81,14 @@ cdef inline void dot_band(
 
 cdef inline void add_band(
     const real** x, const double* centre, double* grad, Py_ssize_t j, Py_ssize_t count,
-    const vec* forces,
+    const vec* weighted,
 ) noexcept nogil:
+    """Add each row's (x - centre) times its weighted residual to the same columns of `grad`."""
     cdef vec middle = some_of(centre + j, count) if centre else splat(0)
     cdef vec total = some_of(<const double*>grad + j, count)
     cdef int i
     for i in range(BAND):
-        total = fmadd(some_of(x[i] + j, count) - middle, forces[i], total)
+        total = fmadd(some_of(x[i] + j, count) - middle, weighted[i], total)
     store_first(grad + j, total, count)
 
 
@@ -90,23 +96,29 @@ cdef inline void add_bands(
     const real[:, :] block, const double[::1] weights, const double[::1] targets,
     const double* centre, const double* coef, double* grad, double* sums,
 ) noexcept nogil:
+    """Run the pass over a block. `sums` points at the two sums of residuals."""
     cdef Py_ssize_t n = block.shape[1], whole = n - n % LANES, row = 0, i, j
     cdef Py_ssize_t members[BAND]
     cdef const real* x[BAND]
-    cdef vec band[BAND]  # the rows' products with coef, then their forces
-    cdef double residual, force
+    cdef vec band[BAND]  # the rows' products with coef, and then their weighted residuals
+    cdef double residual, weighted_residual
     cdef int count = take_band(weights, &row, members)
     while count:
         for i in range(BAND):
             x[i], band[i] = &block[members[i], 0] if n else NULL, splat(0)
+        # Predict each row of the band.
         for j in range(whole // LANES):
             dot_band(x, centre, coef, j * LANES, LANES, band)
         if whole < n:
             dot_band(x, centre, coef, whole, n - whole, band)
+        # Find the residuals. The copies that pad the band get a weight of 0.
         for i in range(BAND):
             residual = lane_sum(band[i]) - targets[members[i]]
-            force = weights[members[i]] * residual if i < count else 0
-            sums[0], sums[1], band[i] = sums[0] + force, sums[1] + force * residual, splat(force)
+            weighted_residual = weights[members[i]] * residual if i < count else 0
+            sums[0] += weighted_residual
+            sums[1] += weighted_residual * residual
+            band[i] = splat(weighted_residual)
+        # Add the rows to the gradient.
         for j in range(whole // LANES):
             add_band(x, centre, grad, j * LANES, LANES, band)
         if whole < n:
@@ -122,9 +134,11 @@ def dense_gradient(
     const double[::1] coef,
     double[::1] sums,
 ):
-    """The fused pass over contiguous rows: each is used twice while it is in the cache."""
+    """Add a block of float32 or float64 rows to `sums`. Each row must be contiguous."""
     cdef Py_ssize_t n = block.shape[1]
-    check_block(block, weights)
+    if n > 1 and block.strides[1] != sizeof(real):
+        raise ValueError("the rows of the block are not contiguous")
+    check_lengths(block.shape[0], (weights.shape[0],))
     check_pass(block.shape[0], n, targets, centre, coef, sums)
     with nogil:
         if centre is None or n == 0:
@@ -134,12 +148,12 @@ def dense_gradient(
 
 
 cdef inline bint add_sparse_rows(
-    const real* values, const index* columns, const int64_t[::1] starts, const double* weights,
-    const double* targets, double level, const double* centre, const double* coef, size_t n,
+    const double* values, const index* columns, const index[::1] starts, const double* weights,
+    const double* targets, double shift, const double* centre, const double* coef, size_t n,
     double* sums,
 ) noexcept nogil:
-    """Returns False at a column out of range."""
-    cdef double residual, force, first = 0, second = 0
+    """Run the pass over CSR rows. Return False if a column's index is out of range."""
+    cdef double residual, weighted_residual, total = 0, squares = 0
     cdef Py_ssize_t row, at
     cdef size_t j
     for row in range(starts.shape[0] - 1):
@@ -154,30 +168,33 @@ cdef inline bint add_sparse_rows(
             if j >= n:
                 return False
             residual += (values[at] - centre[j] if centre else values[at]) * coef[j]
-        residual -= targets[row] + level
-        force = weights[row] * residual
-        first += force
-        second += force * residual
+        residual -= targets[row] + shift
+        weighted_residual = weights[row] * residual
+        total += weighted_residual
+        squares += weighted_residual * residual
         for at in range(starts[row], starts[row + 1]):
             j = columns[at]
-            sums[j] += (values[at] - centre[j] if centre else values[at]) * force
-    sums[n] += first
-    sums[n + 1] += second
+            sums[j] += (values[at] - centre[j] if centre else values[at]) * weighted_residual
+    sums[n] += total
+    sums[n + 1] += squares
     return True
 
 
 def sparse_gradient(
-    const real[::1] values,
+    const double[::1] values,
     const index[::1] columns,
-    const int64_t[::1] starts,
+    const index[::1] starts,
     const double[::1] weights,
     const double[::1] targets,
-    double level,
+    double shift,
     const double[::1] centre,
     const double[::1] coef,
     double[::1] sums,
 ):
-    """The same over CSR rows, with `level` added to the targets. Only stored values are centred."""
+    """Add the rows of a CSR matrix to `sums`, with `shift` added to every target.
+
+    Only stored values are centred, so a column with unstored zeros must have a centre of 0.
+    """
     cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row
     check_lengths(m, (starts.shape[0] - 1,))
     check_pass(m, n, targets, centre, coef, sums)
@@ -185,8 +202,8 @@ def sparse_gradient(
     cdef bint valid = True
     if m == 0:
         return
-    # Without values these are never read, but still have AHEAD added to them.
-    cdef const real* stored = &values[0] if values.shape[0] else <const real*>&starts[0]
+    # An empty matrix is never read. These still need a real address, for the prefetches.
+    cdef const double* stored = &values[0] if values.shape[0] else <const double*>&starts[0]
     cdef const index* where = &columns[0] if values.shape[0] else <const index*>&starts[0]
     cdef const double* factors = &coef[0] if n else NULL
     with nogil:
@@ -194,11 +211,11 @@ def sparse_gradient(
             valid &= <size_t>starts[row] <= <size_t>values.shape[0]
         if valid and (centre is None or n == 0):
             valid = add_sparse_rows(
-                stored, where, starts, &weights[0], &targets[0], level, NULL, factors, n, &sums[0]
+                stored, where, starts, &weights[0], &targets[0], shift, NULL, factors, n, &sums[0]
             )
         elif valid:
             valid = add_sparse_rows(
-                stored, where, starts, &weights[0], &targets[0], level, &centre[0], factors, n,
+                stored, where, starts, &weights[0], &targets[0], shift, &centre[0], factors, n,
                 &sums[0],
             )
     if not valid:

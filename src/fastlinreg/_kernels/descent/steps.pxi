@@ -1,20 +1,46 @@
-# The steps of plain and conjugate descent, on any quadratics.
+# The update loops of plain and conjugate gradient descent.
 #
-# The intercept is carried as the *level*, the mean residual, which adds level^2 / 2 to the
-# cost. Costs are reported as what each step takes off, which never cancels.
+# Both minimise cost = p'Hp / 2 - b'p + level^2 / 2. The *point* p holds the standardised
+# coefficients. The *level* is the mean residual, which takes the place of the intercept. The
+# gradient is g = Hp - b. One plain step, in `plain_step`, is
+#
+#     move   = -rate * precond * (g + offset * level)
+#     p     += move
+#     level += offset . move - rate * level_precond * level
+#
+# This is the textbook's `theta -= rate / m * Z'(Z theta - y)` in other units, which
+# _solvers/descent/standardisation.py derives. `conjugate_steps` is the preconditioned method of
+# Hestenes and Stiefel (1952), "Methods of conjugate gradients for solving linear systems".
+#
+# The loops never evaluate the cost. They compute its *fall* in each step, which for a quadratic is
+# exactly -move . (g before + g after) / 2. Unlike a difference of two costs, that does not cancel.
+#
+# A *run* is one problem's descent at one rate. Runs are batched: a `vec` (../vec.pxi) is a SIMD
+# vector, and each of its *lanes* holds a different run, so one instruction updates them all. A
+# large problem fills the lanes with its own coordinates instead. quadratics.pxi defines both
+# layouts and supplies H and b. runs.pxi defines `Run` and `LaneState`. An int named `active` has a
+# bit set for each lane that holds a run.
 
 from libc.math cimport sin
 
 cdef enum:
-    POWER_STEPS = 30
-    MOST_RESTARTS = 8
-    FEWEST_UNCHECKED = 16  # steps; fewer do not repay its set-up
-    MOST_UNCHECKED = 1024
+    POWER_STEPS = 30  # of the power method, which finds the automatic learning rate
+    MAX_RESTARTS = 8  # of a conjugate descent whose updated gradient has drifted from the true one
+    MIN_UNCHECKED = 16  # fewer unchecked steps would not repay their preparation
+    MAX_UNCHECKED = 1024  # limits the steps that a failed attempt must take again
+    WORK_PER_REPORT = 20_000_000  # vector operations, which take a few hundredths of a second
+
+cdef double TINY_LEVEL = 1e-120  # a smaller level becomes 0, before it is subnormal and so slow
+cdef double UNIT_ROUNDOFF = 1.2e-16  # 2**-53, rounded up
+
+max_unchecked_terms = MAX_UNROLLED  # benchmarks set this to 0, to measure what those steps gain
 
 
 @cython.final
 cdef class Descent:
-    """Runs, each from its row of ``points`` (runs, terms). Both are updated in place.
+    """A batch of runs. Each starts from its row of ``points``, which has shape (runs, terms).
+
+    The methods update ``runs`` and ``points`` in place, so a later batch can resume them.
 
     ``preconds`` and ``offsets`` are (problems, terms). Step k of a run writes its fall to
     ``history[history_row, k]``, if there is a history. ``report(steps)`` is called every few
@@ -32,14 +58,14 @@ cdef class Descent:
     cdef int64_t max_steps, unreported
     cdef object report
     cdef double work
-    cdef Py_ssize_t occupant[LANES]
+    cdef Py_ssize_t run_in_lane[LANES]
     cdef LaneState* state  # in the arena, so that no vector straddles cache lines
     cdef vec* point
     cdef vec* precond
     cdef vec* offset
     cdef vec* grad
-    cdef vec* move
-    cdef vec* product
+    cdef vec* move  # the last step, or the conjugate direction
+    cdef vec* product  # H times that direction, or room for the next gradient
 
     def __init__(
         self,
@@ -80,14 +106,16 @@ cdef class Descent:
             quadratics.zeros(n), quadratics.zeros(n), quadratics.zeros(n)
         )
         n = quadratics.n_terms
-        if history is None and isinstance(quadratics, MatrixQuadratics) and 0 < n <= MAX_UNROLLED:
+        cdef bint is_small = 0 < n <= min(max_unchecked_terms, MAX_UNROLLED)
+        if history is None and is_small and isinstance(quadratics, MatrixQuadratics):
             self.small_quadratics = quadratics
             self.unchecked = <Unchecked*>quadratics.zeros(sizeof(Unchecked) // sizeof(vec))
 
     cdef void start_run(self, int lane, Py_ssize_t index) noexcept nogil:
+        """Load a run and its problem into a lane."""
         cdef Run* run = &self.runs[index]
         cdef LaneState* state = self.state
-        self.occupant[lane] = index
+        self.run_in_lane[lane] = index
         self.quadratics.load_problem(lane, run.problem)
         if self.quadratics.n_terms:
             self.quadratics.put(self.point, lane, &self.points[index, 0], self.points.strides[1])
@@ -109,14 +137,15 @@ cdef class Descent:
         self.quadratics.put_scalar(&state.fall, lane, run.fall)
 
     cdef int start_runs(self, Py_ssize_t first) noexcept nogil:
-        """Fill the lanes with runs from ``first`` on, and return a bit for each one taken."""
+        """Fill the lanes with runs from ``first`` on, and return a bit for each filled lane."""
         cdef int lane, count = min(self.quadratics.n_at_once, self.runs.shape[0] - first)
         for lane in range(count):
             self.start_run(lane, first + lane)
         return (1 << count) - 1
 
     cdef void end_run(self, int lane, vec grad_max) noexcept nogil:
-        cdef Py_ssize_t index = self.occupant[lane]
+        """Copy a lane's point and state back to its run."""
+        cdef Py_ssize_t index = self.run_in_lane[lane]
         cdef Run* run = &self.runs[index]
         if self.quadratics.n_terms:
             self.quadratics.get(self.point, lane, &self.points[index, 0], self.points.strides[1])
@@ -128,26 +157,27 @@ cdef class Descent:
         run.grad_max = lanes_of(&grad_max)[lane]
 
     cdef inline int report_steps(self) except -1 nogil:
+        """Count one step's work. Now and then report progress, which lets Ctrl-C through."""
         self.work += self.quadratics.product_work + 10 * self.quadratics.n_vectors + 30
-        if self.work > 2e7:
+        if self.work > WORK_PER_REPORT:
             with gil:
                 self.report(self.unreported)
             self.work = self.unreported = 0
         return 0
 
     cdef inline void record(self, int lanes) noexcept nogil:
-        """Note the step that these lanes have just taken."""
+        """Write the last step's fall to the history, for each lane whose bit is set."""
         cdef int lane
         if self.keeps_history:
             for lane in range(self.quadratics.n_at_once):
                 if lanes >> lane & 1:
                     self.history[
-                        self.runs[self.occupant[lane]].history_row,
+                        self.runs[self.run_in_lane[lane]].history_row,
                         <Py_ssize_t>lanes_of(&self.state.steps)[lane],
                     ] = lanes_of(&self.state.fall)[lane]
 
-    cdef inline mask spent(self) noexcept nogil:
-        """The lanes that must stop, whatever their gradient."""
+    cdef inline mask must_stop(self) noexcept nogil:
+        """Flag the runs that are out of steps, have diverged, or have passed the cost's test."""
         cdef LaneState* s = self.state
         return (
             at_most(splat(self.max_steps), s.steps)
@@ -156,6 +186,7 @@ cdef class Descent:
         )
 
     cdef inline vec grad_max(self) noexcept nogil:
+        """Return the gradient's largest coordinate. The level is its own gradient."""
         cdef vec most = absolute(self.state.level)
         cdef Py_ssize_t j
         for j in range(self.quadratics.n_vectors):
@@ -163,32 +194,38 @@ cdef class Descent:
         return self.quadratics.greatest(most)
 
     def plain(self):
-        """Step by the rate times the gradient. A run that stops gives its lane to the next."""
+        """Take plain steps until every run has stopped.
+
+        All lanes step together. When a run stops, the next waiting run takes over its lane.
+        """
         cdef Py_ssize_t waiting = self.quadratics.n_at_once
-        cdef int lane, stopped, taken, n_taken
+        cdef int lane, stopped, active, n_active
         cdef int64_t until_unchecked
         cdef vec grad_max, earlier_fall
         with nogil:
-            taken = self.start_runs(0)
-            n_taken = min(waiting, self.runs.shape[0])
-            while taken:
+            active = self.start_runs(0)
+            n_active = min(waiting, self.runs.shape[0])
+            while active:
                 self.quadratics.gradient(self.point, self.grad)
                 grad_max, earlier_fall = self.grad_max(), self.state.fall
-                until_unchecked = 2 if self.unchecked else -1  # two falls tell how far it may go
+                # Unchecked steps need two measured falls, to predict how far they may go.
+                until_unchecked = 2 if self.unchecked else -1
                 while True:
-                    stopped = taken & lane_bits(at_most(grad_max, self.state.tol) | self.spent())
+                    stopped = active & lane_bits(
+                        at_most(grad_max, self.state.tol) | self.must_stop()
+                    )
                     if stopped:
                         break
                     if until_unchecked == 0:
                         until_unchecked = self.try_unchecked(
-                            taken, n_taken, earlier_fall, &grad_max
+                            active, n_active, earlier_fall, &grad_max
                         )
                         continue
                     until_unchecked -= 1
                     earlier_fall = self.state.fall
                     self.plain_step(&grad_max)
-                    self.record(taken)
-                    self.unreported += n_taken
+                    self.record(active)
+                    self.unreported += n_active
                     self.report_steps()
                 for lane in range(self.quadratics.n_at_once):
                     if stopped >> lane & 1:
@@ -197,8 +234,8 @@ cdef class Descent:
                             self.start_run(lane, waiting)
                             waiting += 1
                         else:
-                            taken ^= 1 << lane
-                            n_taken -= 1
+                            active ^= 1 << lane
+                            n_active -= 1
                 self.report_steps()
 
     cdef inline int plain_step(self, vec* grad_max) except -1 nogil:
@@ -210,64 +247,70 @@ cdef class Descent:
         cdef vec* move = self.move
         cdef const vec* precond = self.precond
         cdef const vec* offset = self.offset
-        cdef vec back = -s.rate, level = s.level, lift = splat(0), rise, most, step
+        cdef vec minus_rate = -s.rate, level = s.level, level_move = splat(0), rise, most, step
         cdef Py_ssize_t j, n = self.quadratics.n_vectors
+
+        # Move the coefficients against their gradient.
         for j in range(n):
-            step = back * precond[j] * fmadd(offset[j], level, before[j])
+            step = minus_rate * precond[j] * fmadd(offset[j], level, before[j])
             move[j] = step
             point[j] = point[j] + step
-            lift = fmadd(offset[j], step, lift)
-        step = back * s.level_precond * level
-        s.moved = s.moved + step
-        lift = self.quadratics.total(lift) + step
-        # The level can shrink for ever, and subnormal numbers are slow.
-        s.level = masked(~less(absolute(level + lift), splat(1e-120)), level + lift)
+            level_move = fmadd(offset[j], step, level_move)
 
+        # Move the intercept. The level changes with it, and with any uncentred coefficient.
+        step = minus_rate * s.level_precond * level
+        s.moved = s.moved + step
+        level_move = self.quadratics.total(level_move) + step
+        s.level = level + level_move
+        s.level = masked(~less(absolute(s.level), splat(TINY_LEVEL)), s.level)
+
+        # Find the new gradient, and from the two gradients the fall of the cost.
         self.quadratics.gradient(point, after)
         self.grad, self.product = after, before
         rise, most = splat(0), absolute(s.level)
         for j in range(n):
             rise = fmadd(move[j], before[j] + after[j], rise)
             most = larger(most, absolute(after[j]))
-        s.fall = splat(-0.5) * fmadd(lift, level + s.level, self.quadratics.total(rise))
+        s.fall = splat(-0.5) * fmadd(level_move, level + s.level, self.quadratics.total(rise))
         s.rise_left = s.rise_left + s.fall
         s.steps = s.steps + splat(1)
         grad_max[0] = self.quadratics.greatest(most)
         return 0
 
     cdef int64_t try_unchecked(
-        self, int taken, int n_taken, vec earlier_fall, vec* grad_max
+        self, int active, int n_active, vec earlier_fall, vec* grad_max
     ) except -1 nogil:
-        """Take many steps and measure only the last, unless a run may have had to stop among them.
+        """Take many steps and measure only the last. Undo them if a run may have stopped sooner.
 
-        The cost is convex in the number of steps. So if the last fall is too large for any stop,
-        so were all before it. Returns how many measured steps to take before the next try.
+        The cost is convex in the number of steps, so the falls only shrink. If the last fall is
+        above the `floor` at which a run could stop, so were all the falls before it.
+        Return how many measured steps to take before the next attempt.
         """
         cdef LaneState* s = self.state
         cdef LaneState before = s[0]
         cdef vec start[MAX_UNROLLED]
         cdef Py_ssize_t n = self.quadratics.n_terms
-        cdef int64_t steps = MOST_UNCHECKED
+        cdef int64_t steps = MAX_UNCHECKED
         cdef int lane
         cdef vec floor = splat(2) * fall_at_tol(s, self.precond, self.offset, n)  # 2 for rounding
         floor = larger(s.least_fall, blend(less(s.tol, splat(0)), -s.noise, floor))
         for lane in range(LANES):
-            if taken >> lane & 1:
+            if active >> lane & 1:
                 steps = min(steps, self.max_steps - <int64_t>lanes_of(&s.steps)[lane])
-        steps = steps_above(floor, s.fall, earlier_fall, taken, steps)
-        if steps < FEWEST_UNCHECKED:
-            return FEWEST_UNCHECKED
+        steps = steps_above(floor, s.fall, earlier_fall, active, steps)
+        if steps < MIN_UNCHECKED:
+            return MIN_UNCHECKED
 
         memcpy(start, self.point, n * sizeof(vec))
         self.step_unchecked(steps - 1)
         self.plain_step(grad_max)
-        if taken & ~lane_bits(less(floor, s.fall) & at_most(splat(0), s.rise_left)):
+        if active & ~lane_bits(less(floor, s.fall) & at_most(splat(0), s.rise_left)):
             s[0] = before
             memcpy(self.point, start, n * sizeof(vec))
             self.quadratics.gradient(self.point, self.grad)
             grad_max[0] = self.grad_max()
             return steps
-        self.unreported += steps * n_taken
+        self.unreported += steps * n_active
         self.work += steps * self.quadratics.product_work
         return 1
 
@@ -276,16 +319,16 @@ cdef class Descent:
         cdef LaneState* s = self.state
         cdef Unchecked* unchecked = self.unchecked
         cdef vec roots[MAX_UNROLLED]
-        cdef vec back, rise
+        cdef vec minus_rate, rise
         cdef int i, j, n = <int>self.quadratics.n_terms
         for i in range(n):
             roots[i] = square_root(self.precond[i])
-            back = -s.rate * roots[i]
-            unchecked.first_step[i] = back * self.grad[i]
+            minus_rate = -s.rate * roots[i]
+            unchecked.first_step[i] = minus_rate * self.grad[i]
             unchecked.offsets[i] = roots[i] * self.offset[i]
             for j in range(i + 1):
                 unchecked.matrix[triangle(i) + j] = fmadd(
-                    back * roots[j], load(self.small_quadratics.entry(i, j)), splat(i == j)
+                    minus_rate * roots[j], load(self.small_quadratics.entry(i, j)), splat(i == j)
                 )
         unchecked.rate, unchecked.level_rate = s.rate, s.rate * s.level_precond
         unchecked.level, unchecked.moved = s.level, s.moved
@@ -305,113 +348,122 @@ cdef class Descent:
         return 0
 
     def conjugate(self):
-        """Step to the lowest point along conjugate directions.
+        """Take conjugate steps until every run has stopped, one set of lanes at a time.
 
-        The gradient is updated rather than computed, so a run ends only once a fresh one agrees.
-        The grad_max that it reports leaves out what rounding the point would explain.
+        The steps update the gradient without computing it afresh, so it can drift. A run ends only
+        when a fresh gradient is small too, and otherwise restarts. The ``grad_max`` that is
+        reported leaves out what the rounding of the point would explain.
         """
         cdef Py_ssize_t first = 0
-        cdef int lane, restart, taken
+        cdef int lane, restart, active
         cdef mask going
         cdef vec grad_max
         with nogil:
             while first < self.runs.shape[0]:
-                taken = self.start_runs(first)
+                active = self.start_runs(first)
                 going = ~no_lanes()
-                for restart in range(MOST_RESTARTS + 1):
+                for restart in range(MAX_RESTARTS + 1):
                     self.quadratics.gradient(self.point, self.grad)
                     grad_max = self.grad_max() - splat(8) * self.rounding()
-                    going = going & ~at_most(grad_max, self.state.tol) & ~self.spent()
-                    if restart == MOST_RESTARTS or not taken & lane_bits(going):
+                    going = going & ~at_most(grad_max, self.state.tol) & ~self.must_stop()
+                    if restart == MAX_RESTARTS or not active & lane_bits(going):
                         break
-                    self.conjugate_steps(taken, going)
+                    self.conjugate_steps(active, going)
                 for lane in range(self.quadratics.n_at_once):
-                    if taken >> lane & 1:
+                    if active >> lane & 1:
                         self.end_run(lane, grad_max)
                 first += self.quadratics.n_at_once
                 self.report_steps()
 
     cdef inline vec rounding(self) noexcept nogil:
-        """The most that rounding the point can do to a coordinate of the gradient."""
+        """Bound the change in a coordinate of the gradient that rounding the point can cause."""
         cdef vec size = splat(0)
         cdef Py_ssize_t j
         for j in range(self.quadratics.n_vectors):
             size = size + absolute(self.point[j])
-        return self.quadratics.total(size) * splat(1.2e-16)
+        return self.quadratics.total(size) * splat(UNIT_ROUNDOFF)
 
-    cdef int conjugate_steps(self, int taken, mask going) except -1 nogil:
+    cdef int conjugate_steps(self, int active, mask going) except -1 nogil:
+        """Step the lanes that are `going`, until each one's updated gradient is small."""
         cdef LaneState* s = self.state
-        cdef vec power, last_power = splat(0), carry, curvature, length
+        cdef vec norm, last_norm = splat(0), beta, curvature, length
         cdef Py_ssize_t j, n = self.quadratics.n_vectors
         cdef int lane, moved
         memset(self.move, 0, n * sizeof(vec))
-        while taken & lane_bits(going):
-            power = splat(0)
+        while active & lane_bits(going):
+            # The new direction is -precond * g, plus beta times the last direction.
+            norm = splat(0)  # g' precond g
             for j in range(n):
-                power = fmadd(self.precond[j] * self.grad[j], self.grad[j], power)
-            power = self.quadratics.total(power)
-            carry = masked(less(splat(0), last_power), power / last_power)
-            last_power = power
+                norm = fmadd(self.precond[j] * self.grad[j], self.grad[j], norm)
+            norm = self.quadratics.total(norm)
+            beta = masked(less(splat(0), last_norm), norm / last_norm)
+            last_norm = norm
             for j in range(n):
-                self.move[j] = masked(going, carry * self.move[j] - self.precond[j] * self.grad[j])
+                self.move[j] = masked(going, beta * self.move[j] - self.precond[j] * self.grad[j])
+
+            # Go to the lowest point along that direction.
             self.quadratics.hessian_times(self.move, self.product, &curvature)
-            length = masked(less(splat(0), curvature), power / curvature)
+            length = masked(less(splat(0), curvature), norm / curvature)
             for j in range(n):
                 self.point[j] = fmadd(length, self.move[j], self.point[j])
                 self.grad[j] = fmadd(length, self.product[j], self.grad[j])
             # The level is independent of the rest, so the first step settles it.
-            s.fall = blend(going, splat(0.5) * fmadd(length, power, s.level * s.level), s.fall)
+            s.fall = blend(going, splat(0.5) * fmadd(length, norm, s.level * s.level), s.fall)
             s.level = masked(~going, s.level)
             s.steps = s.steps + masked(going, splat(1))
-            moved = taken & lane_bits(going)
+            moved = active & lane_bits(going)
             self.record(moved)
             for lane in range(self.quadratics.n_at_once):
                 self.unreported += moved >> lane & 1
-            going = going & less(splat(0), curvature) & ~self.spent()
+            going = going & less(splat(0), curvature) & ~self.must_stop()
             going = going & less(s.tol + self.rounding(), self.grad_max())
             self.report_steps()
         return 0
 
     def curvatures(self):
-        """The largest curvature in the units of each run's steps, by the power method.
+        """Return the largest eigenvalue of each run's preconditioned Hessian, by the power method.
 
-        Plain descent converges at any rate under twice its inverse. The estimate is too low by
-        half only if the start misses the stiffest direction to one part in 2^POWER_STEPS.
+        Plain descent converges at any rate under twice its inverse. The estimate is under half
+        the truth only if the start has less than about 2**-POWER_STEPS of the top eigenvector.
         """
         found = np.empty(self.runs.shape[0])
         cdef double[::1] out = found
+        # The start is irregular, so that no structure in the data makes it miss an eigenvector.
         cdef const double[::1] start = 0.3 + np.sin(
             np.arange(1.0, self.quadratics.n_terms + 1) ** 2
         )
         cdef Py_ssize_t first = 0, j
-        cdef int lane, _step, taken
-        cdef vec lead, largest
+        cdef int lane, _step, active
+        cdef vec intercept, largest
         with nogil:
             while first < self.runs.shape[0]:
-                taken = self.start_runs(first)
+                active = self.start_runs(first)
                 for lane in range(self.quadratics.n_at_once if self.quadratics.n_terms else 0):
                     self.quadratics.put(self.grad, lane, &start[0], sizeof(double))
                 for j in range(self.quadratics.n_vectors):
                     self.precond[j] = square_root(self.precond[j])
-                lead = splat(sin(1))
+                intercept = splat(sin(1))
                 for _step in range(POWER_STEPS):
-                    self.stretch(&lead, &largest)
+                    self.power_step(&intercept, &largest)
                     self.report_steps()
                 for lane in range(self.quadratics.n_at_once):
-                    if taken >> lane & 1:
+                    if active >> lane & 1:
                         out[first + lane] = lanes_of(&largest)[lane]
                 first += self.quadratics.n_at_once
         return found
 
-    cdef inline int stretch(self, vec* lead, vec* norm) except -1 nogil:
-        """Multiply (lead, grad) by the Hessian of (intercept, terms), and make its norm 1."""
+    cdef inline int power_step(self, vec* intercept, vec* norm) except -1 nogil:
+        """Multiply the vector [intercept, self.grad] by the Hessian, and scale it to length 1.
+
+        `norm` receives the product's length. Here self.precond holds the preconditioner's roots.
+        """
         cdef vec level = splat(0), squares = splat(0), root = square_root(self.state.level_precond)
         cdef vec shrink
         cdef Py_ssize_t j, n = self.quadratics.n_vectors
         for j in range(n):
             self.move[j] = self.precond[j] * self.grad[j]
             level = fmadd(self.offset[j], self.move[j], level)
-        level = fmadd(root, lead[0], self.quadratics.total(level))
+        level = fmadd(root, intercept[0], self.quadratics.total(level))
         self.quadratics.hessian_times(self.move, self.product, norm)
         for j in range(n):
             self.grad[j] = self.precond[j] * fmadd(self.offset[j], level, self.product[j])
@@ -419,7 +471,7 @@ cdef class Descent:
         level = root * level
         norm[0] = square_root(fmadd(level, level, self.quadratics.total(squares)))
         shrink = masked(less(splat(0), norm[0]), splat(1) / norm[0])
-        lead[0] = level * shrink
+        intercept[0] = level * shrink
         for j in range(n):
             self.grad[j] = self.grad[j] * shrink
         return 0

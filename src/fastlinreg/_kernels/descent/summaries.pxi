@@ -1,11 +1,23 @@
-# What the descent reads from summaries: the moments of their columns, and of residuals.
+# What the descent reads from summaries: the statistics of their columns, and of residuals.
 #
-# The first three arguments are the arrays of `Summaries` with those names.
+# A *summary* holds the means and centred cross-products of one problem's columns, which are its
+# terms and then y. The arguments are views of the records that _layouts/summaries.py describes:
+#
+#   gram    (summaries, 2, triangle)  the packed lower triangle of the centred cross-products
+#   mean    (summaries, 2, columns)   the means of the scaled columns, less their origins
+#   origin  (summaries, columns)
+#
+# An axis of length 2 holds the high and the low half of a double-double. Each lane of a `vec`
+# (../vec.pxi) works on a different summary. A `num` (../double_double.pxi) is a pair of such
+# vectors.
 
 cdef inline void gather(
     vec* target, Py_ssize_t step, const double* first, const Py_ssize_t* offsets, Py_ssize_t count
 ) noexcept nogil:
-    """Set each lane of every ``step``-th vector from the numbers so many bytes past ``first``."""
+    """Transpose a run of `count` values for each lane into every `step`-th vector of `target`.
+
+    A lane's run starts `offsets[lane]` bytes after `first`.
+    """
     cdef vec block[LANES]
     cdef Py_ssize_t done = 0, some, i
     while done < count:
@@ -39,7 +51,10 @@ def column_moments(
     const double[:, :] scale,
     const double[:] weight,
 ):
-    """The scale, and the unscaled mean and standard deviation, as (3, columns, summaries)."""
+    """Return each column's scale, and its mean and standard deviation in the caller's units.
+
+    The result has shape (3, columns, summaries).
+    """
     cdef Py_ssize_t count = origin.shape[0], width = origin.shape[1], first = 0, i, lane, some, at
     check_summaries(gram, mean, origin)
     check_lengths(count, (scale.shape[0], weight.shape[0]))
@@ -74,9 +89,11 @@ def residual_moments(
     const double[:, :] vectors,
     const double[::1] constants,
 ):
-    """The centred sum of squares and the mean of constant + vector . columns, for each vector.
+    """Return the centred sum of squares and the mean of the residuals constant + v . columns.
 
-    Double-double keeps a near-perfect fit from cancelling.
+    Each row v of ``vectors`` belongs to the summary that ``problems`` names. The sum of squares is
+    v'Gv, with G the cross-products. A nearly perfect fit cancels most of the digits of that sum, so
+    it is computed in double-double.
     """
     cdef Py_ssize_t count = vectors.shape[0], width = vectors.shape[1], first = 0, i, some
     check_summaries(gram, mean, origin)
@@ -113,6 +130,7 @@ def residual_moments(
                 gather(&row.hi, 2, &gram[0, 0, triangle(i)], offsets, i + 1)
                 gather(&row.lo, 2, &gram[0, 1, triangle(i)], offsets, i + 1)
                 level = mul_add(add(centre[i], widen(shift[i])), vector[i], level)
+                # Row i of the triangle adds 2 v[i] (G[i, i] v[i] / 2 + G[i, :i] . v[:i]).
                 half = mul_add(scaled(row[i], splat(0.5)), vector[i], dot(row, vector, i))
                 squares = mul_add(scaled(half, splat(2)), vector[i], squares)
             store_first(&out[0, first], squares.hi, some)

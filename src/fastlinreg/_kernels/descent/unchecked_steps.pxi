@@ -1,15 +1,20 @@
-# Unchecked steps: plain steps on small quadratics, with no test of convergence between them.
+# Unchecked steps: many plain steps on small quadratics, with no test of convergence between them.
 #
-# Let u be the move since the first of these steps, over the root of the preconditioner. A step is
+# For a few terms, testing a step costs more than taking it. `Descent.try_unchecked` in steps.pxi
+# decides how many steps are safe, and checks afterwards. The header of that file defines the
+# symbols. Each lane of a `vec` (../vec.pxi) holds a different problem.
+#
+# Let R be the diagonal matrix of the preconditioner's square roots, and let R u be the total move
+# since the first of these steps. One plain step is then
 #
 #     u <- (I - rate R H R) u + first_step - rate * level * R offset
 #
-# where R holds the roots, first_step is -rate R times the first gradient. The
-# matrix is symmetric and fixed, so a step is one product, unrolled for each size. Its rounding
-# is relative to u, not to the point, and every stretch starts from a fresh gradient.
+# where first_step is -rate R times the first gradient. The matrix is symmetric and fixed, so a step
+# is one product, which ../sizes.pxi unrolls for each size. Rounding errors are relative to u and
+# not to the point, and every stretch of steps starts from a fresh gradient.
 #
-# With centred columns the offset is 0, and two steps are one of the same form, with the matrix
-# squared. A long stretch is halved in that way until few steps are left.
+# With centred columns the offset is 0. Two steps u <- Mu + f are then one step u <- M^2 u + (Mf +
+# f). Repeated squaring makes the cost of a stretch about the logarithm of its length.
 
 cdef extern from *:
     """
@@ -17,50 +22,54 @@ cdef extern from *:
     """
     enum: MAX_UNROLLED
 
+cdef double LEVEL_FLOOR = 1e-150  # added to the level, so that it never becomes subnormal and slow
+
 cdef struct Unchecked:
-    vec matrix[MAX_UNROLLED * MAX_UNROLLED]  # its lower triangle, row after row
+    vec matrix[MAX_UNROLLED * MAX_UNROLLED]  # the lower triangle of M, row after row
     vec first_step[MAX_UNROLLED]
-    vec offsets[MAX_UNROLLED]
-    vec rate, level_rate
-    vec total[MAX_UNROLLED]  # u; this and the next two are updated
+    vec offsets[MAX_UNROLLED]  # R offset
+    vec rate, level_rate  # the second is rate * level_precond
+    vec total[MAX_UNROLLED]  # u. The steps update this and the next two fields.
     vec level, moved
 
 
 cdef inline void step_unchecked_as(
     int n, Unchecked* unchecked, int64_t steps, bint has_offsets
 ) noexcept nogil:
+    """Take these steps. `n` and `has_offsets` are constants wherever this is inlined."""
     cdef vec total[MAX_UNROLLED]
-    cdef vec onward[MAX_UNROLLED]
-    cdef vec level = unchecked.level, moved = unchecked.moved, lift, force
-    cdef vec back = -unchecked.level_rate, decay = splat(1) + back
+    cdef vec updated[MAX_UNROLLED]
+    cdef vec level = unchecked.level, moved = unchecked.moved, level_move, level_pull
+    cdef vec minus_rate = -unchecked.level_rate, decay = splat(1) + minus_rate
     cdef int i, j
     cdef int64_t _step
     for i in range(n):
         total[i] = unchecked.total[i]
     for _step in range(steps):
-        force = -unchecked.rate * level
+        level_pull = -unchecked.rate * level
         for i in range(n):
-            onward[i] = fmadd(
-                unchecked.offsets[i], force, unchecked.first_step[i]
+            updated[i] = fmadd(
+                unchecked.offsets[i], level_pull, unchecked.first_step[i]
             ) if has_offsets else unchecked.first_step[i]
         for j in range(n):
             for i in range(n):
-                onward[i] = fmadd(
-                    unchecked.matrix[triangle(max(i, j)) + min(i, j)], total[j], onward[i]
+                updated[i] = fmadd(
+                    unchecked.matrix[triangle(max(i, j)) + min(i, j)], total[j], updated[i]
                 )
-        lift = splat(1e-150)  # keeps a level that shrinks for ever from becoming subnormal
+        level_move = splat(LEVEL_FLOOR)
         for i in range(n):
             if has_offsets:
-                lift = fmadd(unchecked.offsets[i], onward[i] - total[i], lift)
-            total[i] = onward[i]
-        moved = fmadd(back, level, moved)
-        level = fmadd(decay, level, lift)
+                level_move = fmadd(unchecked.offsets[i], updated[i] - total[i], level_move)
+            total[i] = updated[i]
+        moved = fmadd(minus_rate, level, moved)
+        level = fmadd(decay, level, level_move)
     for i in range(n):
         unchecked.total[i] = total[i]
     unchecked.level, unchecked.moved = level, moved
 
 
 cdef inline void double_step(int n, Unchecked* unchecked) noexcept nogil:
+    """Replace the step by one that does the work of two. The offsets must be 0."""
     cdef vec whole[MAX_UNROLLED * MAX_UNROLLED]
     cdef vec first_step[MAX_UNROLLED]
     cdef vec total
@@ -83,6 +92,7 @@ cdef inline void double_step(int n, Unchecked* unchecked) noexcept nogil:
 
 
 cdef void take_unchecked_steps(Unchecked* unchecked, int n, int64_t steps) noexcept nogil:
+    """Start from u = 0, and take these steps for `n` terms."""
     cdef mask is_centred = ~no_lanes()
     cdef int64_t now
     cdef int i
@@ -92,7 +102,7 @@ cdef void take_unchecked_steps(Unchecked* unchecked, int n, int64_t steps) noexc
     if lane_bits(~is_centred):
         with_up_to_12(n, step_unchecked_as, unchecked, steps, True)
         return
-    while steps:  # centred columns leave the level to itself
+    while steps:  # take the odd step and halve the rest, until a squaring would save too few
         now = steps % 2 if steps > 2 * n + 4 else steps
         with_up_to_12(n, step_unchecked_as, unchecked, now, False)
         steps = (steps - now) // 2

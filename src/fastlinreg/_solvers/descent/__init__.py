@@ -1,5 +1,32 @@
-"""Gradient descent and conjugate gradients, on summaries or by passes over the rows.
+"""Least squares by gradient descent and by conjugate gradients.
 
-Both minimise (RSS + ridge * |coef / unit|^2) / 2W, with W the sum of the weights. ``batch`` takes
-the steps of ``gradient_descent``, and ``least_squares`` descends in place of a direct solve.
+Both methods minimise, over the intercept and the coefficients,
+
+    (RSS + ridge * |coef * scale|^2) / 2W
+
+where RSS is the weighted sum of squared residuals, W is the sum of the weights, and ``scale`` holds
+each column's unit under the option of that name. The plain method steps along the gradient at a
+fixed rate. The conjugate method is that of Hestenes and Stiefel (1952), "Methods of conjugate
+gradients for solving linear systems". The steps themselves are in _kernels/descent/steps.pxi.
+
+Words used throughout this package:
+
+- An *entry* is one problem with one of its targets. A *run* is one entry's descent at one rate.
+- A *summary* holds a problem's count, means and centred cross-products. A gradient costs terms^2
+  on a summary. Data too wide or too sparse for that are read in a *pass* over the rows instead.
+- A *point* and a *level* are the standardised coefficients and the mean residual, which stands in
+  for the intercept. standardisation.py defines them.
+
+To follow a call, read the files in this order:
+
+==================  =======================================================================
+routes.py           the entry points, which loop over the entries
+batch.py            ``gradient_descent``: the caller's steps, for each entry and rate
+least_squares.py    ``fit(solver="descent")``: conjugate gradients in place of a direct solve
+descents.py         runs the kernel, and decides whether each run has converged
+on_summaries.py     the objective and its gradient, from summaries
+on_rows.py          the same, from passes over the rows that entries.py prepares
+costs.py            ``cost``: J at the caller's parameters
+bounded.py          a large sparse ridge, solved to the accuracy of a direct fit
+==================  =======================================================================
 """

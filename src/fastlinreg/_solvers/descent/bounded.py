@@ -1,7 +1,12 @@
-"""A sparse ridge by conjugate descent, held to the promise of a direct fit.
+"""A large sparse ridge by conjugate descent, held to the accuracy of a direct fit.
 
-The Hessian is at least the diagonal penalty P. So at a point of gradient g, the error e has
-e'Pe <= g'P^-1 g, and no coefficient is off by more than the root of that over the least penalty.
+``fit`` tries this route before it factors a large sparse problem, since a descent can be dozens of
+times faster. The caller has not asked for a descent, so the answer stands only if its error is
+proved to be within the direct fit's promise. Otherwise all the problems go to the direct solver.
+
+The proof rests on the ridge. The Hessian is at least the diagonal penalty P. So at a point with
+gradient g, the error e satisfies e'Pe <= g'P^-1 g. No coefficient is then off by more than
+sqrt(g'P^-1 g / min(P)). All of this is in the standardised units of standardisation.py.
 """
 
 import numpy as np
@@ -15,33 +20,35 @@ from ..._estimates import Estimates
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
-from .least_squares import write
+from .entries import entries_of
+from .least_squares import write_minimiser
 from .on_rows import RowObjective, spans_constant
-from .sample import samples
 
-_ALLOWED = 9e-11  # of the promised 1e-10: the rest is for rounding on the way out
-_LEAST_PENALTY = 1e-6  # of a column's squares: under it, rounding alone would spoil the bound
-_CORRECTIONS = 2
-_FEWEST_STEPS = 40  # that a descent gets, however cheap the factor
+_ALLOWED = 9e-11  # the promise is 1e-10, and the rest is for the conversion to the caller's units
+_LEAST_PENALTY = 1e-6  # as a share of a column's squares. Below it, rounding spoils the bound.
+_CORRECTIONS = 2  # rounds of iterative refinement
+_FEWEST_STEPS = 40  # a descent gets this many, however cheap a direct fit would be
 
 
 class _TooSlowError(Exception):
-    """A factor would have been quicker."""
+    """The descent has used up its steps, and should give way to a direct fit."""
 
 
 def affordable_steps(layout: RowLayout) -> float:
-    """The steps, for each target, that take a quarter of the time of a direct fit."""
+    """Estimate how many steps for each target take a quarter of the time of a direct fit."""
     X, m, n = layout.data.X, layout.data.n_rows, layout.n_features
     assert isinstance(X, Sparse)
     short, stored = min(m, n), X.matrix.nnz
+    # Both estimates are in nanoseconds. A direct fit forms a Gram matrix on the shorter side and
+    # factors it. A step has a fixed cost in Python, and then reads each stored value twice.
     direct = short**3 / 250 + 10 * short**2 + 200 * n + stored * (20 + 2 * stored / max(m, n, 1))
-    step = 1e5 + 0.6 * stored + 2 * m + 10 * n  # both in nanoseconds
+    step = 1e5 + 0.6 * stored + 2 * m + 10 * n
     return float(direct / 4 / step / max(layout.n_targets, 1))
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """Takes all of the problems, or none."""
-    # Giving up at about the time of a factor costs at most twice the better of the two.
+    """Solve all of the problems and return none, or give up and return them all."""
+    # Giving up at about the time of a direct fit costs at most twice the better of the two.
     steps_left = max(3 * affordable_steps(layout), _FEWEST_STEPS) * layout.n_targets
 
     def report(steps: int) -> None:
@@ -54,39 +61,41 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
 
     with _parallel.progress_bar(spec.progress, 0, "step") as advance, np.errstate(all="ignore"):
         try:
-            for entry, sample in samples(spec, layout, problems):
-                if sample.status != Status.OK:
+            for entry, rows in entries_of(spec, layout, problems):
+                if rows.status != Status.OK:
                     return problems
-                objective = RowObjective(sample, spec, report)
+                objective = RowObjective(rows, spec, report)
                 if (point := _minimiser(objective)) is None:
                     return problems
                 out.mark_unsolved(entry, Status.OK)
-                out.n_obs[entry] = sample.n_obs
+                out.n_obs[entry] = rows.n_obs
                 if out.spans_constant is not None:
-                    out.spans_constant[entry] = spans_constant(sample, report=report)
-                write(objective, point, min(out.params.shape[1], sample.n_obs), out, entry)
+                    out.spans_constant[entry] = spans_constant(rows, report=report)
+                write_minimiser(objective, point, min(out.params.shape[1], rows.n_obs), out, entry)
         except _TooSlowError:
             return problems
     return NONE
 
 
 def _minimiser(objective: RowObjective) -> Floats | None:
-    """A point that is known to be within the promise, and to have the right RSS."""
+    """Return a point that is proved to be within the promise and to have the right RSS, or None."""
     assert objective.units.penalty is not None
     penalty = objective.units.penalty[0]
     if not (len(penalty) and penalty.min() >= _LEAST_PENALTY):
         return None
-    precond = objective.penalty_precond() if objective.is_wide else None
-    # The largest of many coordinates is at least about twice their root mean square.
+    precond = objective.wide_precond()
+    # The tolerance is on the gradient's largest coordinate, and the bound on its mean square. The
+    # largest of many coordinates is usually at least twice their root mean square.
     tol = 2 * _ALLOWED * np.sqrt(penalty.min() / (1 / penalty).sum())
     point, _ = objective.conjugate(np.zeros(len(penalty)), precond, objective.gradient, tol)
     for corrections_left in range(_CORRECTIONS, -1, -1):
         gradient = objective.gradient(point)
         error = np.sqrt((gradient**2 / penalty).sum() / penalty.min())
+        # The promise is relative to the largest coefficient, standardised without the penalty.
         size = np.abs(point * np.sqrt(1 - penalty.clip(max=1))).max(initial=1)
         room = _ALLOWED * size - _rounding(objective, point, penalty.min())
         if error <= room:
-            settled, found = objective.settled(point, precond)
+            settled, found = objective.settle_rss(point, precond)
             if not found or settled is point:
                 return point if found else None
             point = settled
@@ -98,16 +107,16 @@ def _minimiser(objective: RowObjective) -> Floats | None:
 
 
 def _rounding(objective: RowObjective, point: Floats, least_penalty: float) -> float:
-    """How far the rounding of a pass can move the point at which the gradient seems to vanish."""
-    sample, units = objective.sample, objective.units
-    columns = sample.columns
+    """Bound how far the rounding of a pass moves the point at which the gradient vanishes."""
+    columns, units = objective.rows.columns, objective.units
     assert isinstance(columns, SparseColumns)
-    in_row = np.diff(columns.matrix.indptr).max(initial=1)
-    offsets = (sample.correction if units.intercept else 0) / units.column[0]
-    # A residual is a sum of a row's terms. It moves the point as a change in y would.
+    row_length = np.diff(columns.matrix.indptr).max(initial=1)
+    # Sparse columns are not centred as they are read, so their means add to the rounding.
+    offsets = (columns.centring[1] if units.intercept else 0) / units.column[0]
+    # A residual is a sum of a row's terms. Its rounding moves the point as a change in y would.
     terms = ((1 + offsets**2) * point**2).sum() + np.abs(offsets * point).sum() ** 2
-    of_residuals = in_row * np.sqrt(1 + terms) / np.sqrt(least_penalty)
+    of_residuals = row_length * np.sqrt(1 + terms) / np.sqrt(least_penalty)
     # The gradient's sums run down the columns, and round worst where the residuals have a trend.
-    sums = np.sqrt((in_row + (offsets**2).sum()) * objective.square(point))
+    sums = np.sqrt((row_length + (offsets**2).sum()) * objective.mean_square(point))
     of_sums = (2 + np.sqrt(columns.n_stored.max()) / 6) * sums + 2 * np.sqrt((point**2).sum())
     return float(EPS * (of_residuals + of_sums / least_penalty))

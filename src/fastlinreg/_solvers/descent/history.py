@@ -1,4 +1,9 @@
-"""The cost history, in memory that follows the steps taken."""
+"""The cost history of ``gradient_descent``: J after each step of each run.
+
+``max_iter`` may be far larger than the steps that runs take, so the history is not allocated in
+advance. Each set of runs widens its own array as it goes, and hands the array in when it ends.
+``joined`` then makes one array of all the parts.
+"""
 
 import numpy as np
 
@@ -6,11 +11,11 @@ from ..._core.descent import Steps
 from ..._core.memory import require_memory
 from ..._core.typing import Floats, Ints
 
-_MOST_BY_DEFAULT = 10**8  # steps, of all rates together
+_MOST_BY_DEFAULT = 10**8  # a history that nobody asked for is given up beyond this many costs
 
 
 class History:
-    """Collects the costs of a batch's runs from any thread."""
+    """Collects the costs of ``count`` runs. Any thread may add to it."""
 
     def __init__(self, settings: Steps, count: int) -> None:
         self.kept, self.asked, self.count = settings.history, settings.history_asked, count
@@ -19,7 +24,10 @@ class History:
             self._admits(count, settings.max_iter)
 
     def _admits(self, count: int, steps: int) -> bool:
-        """Whether so many costs may be kept. A default is given up, where a request is refused."""
+        """Tell whether the history is still kept, once ``count`` runs have taken so many steps.
+
+        Raise an error if it is kept and would not fit in memory.
+        """
         if not self.asked and self.count * steps > _MOST_BY_DEFAULT:
             self.kept = False
         if self.kept:
@@ -31,7 +39,7 @@ class History:
         return self.kept
 
     def widened(self, costs: Floats, steps: int) -> Floats | None:
-        """Some runs' rows with room for so many steps, or None if no history is kept."""
+        """Return some runs' costs with room for ``steps`` steps, or None if no history is kept."""
         if steps < costs.shape[1]:
             return costs
         if not self._admits(len(costs), steps):
@@ -41,13 +49,14 @@ class History:
         return wider
 
     def add(self, entries: Ints, costs: Floats, steps: Ints) -> None:
+        """Take in the costs of finished runs, given their entries and their numbers of steps."""
         costs = costs[:, : steps.max() + 1].copy()
         costs[np.arange(costs.shape[1]) > steps[:, None]] = np.nan
         self.parts.append((entries, costs))
         self._admits(self.count, costs.shape[1] - 1)
 
     def joined(self) -> Floats | None:
-        """(entries, steps + 1), with NaN after a run has stopped."""
+        """Return all costs with shape (entries, steps + 1), and NaN after a run has stopped."""
         if not self.kept:
             return None
         width = max((costs.shape[1] for _, costs in self.parts), default=1)

@@ -1,4 +1,15 @@
-"""The objective of problems that have been summarised: a step costs terms^2, whatever the rows."""
+"""The objective of problems that have been summarised: a step costs terms^2, whatever the rows.
+
+The cost is quadratic in the parameters, so a problem's means and centred cross-products determine
+it. With G the standardised cross-products of the terms and b their products with y, the gradient at
+a point p is Gp - b, plus the penalty's share. _layouts/summaries.py describes how they are stored.
+
+A summary also yields the exact solution, for less than the price of a few steps. Each chunk of
+entries is therefore solved directly first. That solution never guides the steps. It tells whether a
+run has converged, and supplies the rank and the standard errors.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,34 +29,39 @@ from ..._spec import Spec
 from .accuracy import Errors
 from .standardisation import Some, Standardisation, Statistics, clear_noise, rounding_of_terms
 
-_CHUNK_VALUES = 2**18  # of a chunk's matrices and points
-_CHUNK_WORK = 4e7  # enough to outweigh a chunk's Python, which holds the GIL
+_CHUNK_VALUES = 2**18  # a chunk's matrices and points should stay in the cache
+_CHUNK_WORK = 4e7  # enough arithmetic to outweigh a chunk's Python code, which holds the GIL
 
 
 def chunks_of(layout: Layout, n_terms: int, n_runs: int, steps: int) -> list[slice]:
-    """Cut the entries, each of which has so many runs of about so many steps, into tasks."""
-    width, count, n_rows = (
-        n_terms + 1,
-        layout.n_problems * layout.n_targets,
-        layout.rows_per_problem,
-    )
+    """Cut the entries into tasks. Each entry has ``n_runs`` runs of about ``steps`` steps."""
+    width, n_rows = n_terms + 1, layout.rows_per_problem
+    count = layout.n_problems * layout.n_targets
     work = n_rows * tasks.row_work(width) + n_runs * steps * (width + 8) ** 2 / 8
     size = int(min(_CHUNK_VALUES // (width * (width + n_runs)), _CHUNK_WORK // (work + 1)))
-    # A short span fills one lane of the reduce, whereas a long one fills them all.
+    # Short problems are summarised side by side, one in each lane of a SIMD vector, so a chunk
+    # holds whole sets of them. A long problem fills the lanes by itself.
     least = 1 if n_rows > tasks.piece_rows(n_rows, width) else tasks.MAX_LANES
     n_sets = max(-(-count // least), 1)
-    # Chunks may be few, so they are made equal, and their number one that threads can share.
+    # Chunks may be few. To share them evenly among threads, make a power of two of equal ones.
     n_chunks = 1 << ((n_sets - 1) // max(size // least, 1)).bit_length()
     return _parallel.slices(count, -(-n_sets // n_chunks) * least)
 
 
-def solve_directly(
-    spec: Spec, layout: Layout, chunk: slice, out: Estimates
-) -> tuple[Ints, Summaries, Estimates]:
-    """Summarise some entries, and write their direct solutions, by which a descent is judged.
+class SolvedChunk(NamedTuple):
+    """Some entries' numbers, with their summaries and their direct solutions."""
 
-    Returns the numbers of the entries, their summaries and those solutions.
-    """
+    entries: Ints
+    summaries: Summaries
+    exact: Estimates
+
+    def solvable(self) -> Ints:
+        """Return the positions of the entries that have a solution."""
+        return np.flatnonzero(self.exact.status <= Status.RANK_DEFICIENT)
+
+
+def solve_directly(spec: Spec, layout: Layout, chunk: slice, out: Estimates) -> SolvedChunk:
+    """Summarise some entries, solve their normal equations, and store the solutions in ``out``."""
     entries, summaries = layout.summarize(spec, chunk)
     exact, model = out.take(entries), summaries.model(spec)
     output = Output(exact, model, spec.largest_ridge)
@@ -60,16 +76,16 @@ def solve_directly(
     with_fallback(
         precisions_for(spec.degree, summaries.width, n_rows), Spans(range(len(summaries))), attempt
     )
-    if isinstance(entries, slice):  # then `exact` is a view
-        return np.arange(entries.start, entries.stop), summaries, exact
+    if isinstance(entries, slice):  # then `exact` is a view of `out`
+        return SolvedChunk(np.arange(entries.start, entries.stop), summaries, exact)
     out.put(entries, exact)
-    return entries, summaries, exact
+    return SolvedChunk(entries, summaries, exact)
 
 
 def _residual_moments(
     summaries: Summaries, problems: Ints, vectors: Floats, constants: Floats
 ) -> tuple[Floats, Floats]:
-    """The variance and the mean of constant + vector . [terms, y], in the summaries' units."""
+    """Return the variance and mean of constant + vector . [terms, y], in the summaries' units."""
     squares, mean = build_of("descent").residual_moments(
         summaries.gram, summaries.mean, summaries.origin, problems, vectors, constants
     )
@@ -77,7 +93,10 @@ def _residual_moments(
 
 
 def _local_basis(summaries: Summaries, exact: Estimates, solvable: Ints) -> tuple[Floats, Floats]:
-    """That of the exact solutions, whose covariance is in it: as ``Statistics`` has it."""
+    """Return ``origin`` and ``local_mean`` for ``Statistics``.
+
+    The descent keeps the local basis of the exact solutions, since their covariance refers to it.
+    """
     if exact.origin is None or exact.target_origin is None:
         return np.empty((len(solvable), 0)), np.empty((len(solvable), 0))
     origin = np.column_stack([exact.origin[solvable], exact.target_origin[solvable]])
@@ -85,7 +104,10 @@ def _local_basis(summaries: Summaries, exact: Estimates, solvable: Ints) -> tupl
 
 
 class SummaryObjective:
-    """An ``Objective`` for the ``solvable`` ones of some summaries, given their exact solutions."""
+    """An ``Objective`` (see descents.py) for the summaries at the positions ``solvable``.
+
+    ``exact`` holds the direct solutions of all the summaries.
+    """
 
     def __init__(self, summaries: Summaries, spec: Spec, exact: Estimates, solvable: Ints) -> None:
         if len(solvable) < len(summaries):
@@ -99,23 +121,24 @@ class SummaryObjective:
             summaries.gram, summaries.mean, summaries.origin, summaries.scale, weight
         ).transpose(0, 2, 1)
         rounding = rounding_of_terms(summaries.rounding, n)
-        clear_noise(sd[:, :n], mean[:, :n], rounding, bool(spec.ridge))
-        sd[np.isnan(exact.unexplained[solvable]), n] = 0
+        clear_noise(sd[:, :n], mean[:, :n], rounding, penalised=bool(spec.ridge))
+        sd[np.isnan(exact.unexplained[solvable]), n] = 0  # the direct solve found y constant
         moments = Statistics(
-            exact.n_obs[solvable],
-            weight / summaries.weight_scale,
-            mean[:, n],
-            sd[:, n],
-            mean[:, :n],
-            sd[:, :n],
-            origin,
-            local_mean,
-            summaries.low[:, :n],
-            summaries.high[:, :n],
+            n_obs=exact.n_obs[solvable],
+            weight=weight / summaries.weight_scale,
+            y_mean=mean[:, n],
+            y_sd=sd[:, n],
+            mean=mean[:, :n],
+            sd=sd[:, :n],
+            origin=origin,
+            local_mean=local_mean,
+            low=summaries.low[:, :n],
+            high=summaries.high[:, :n],
         )
         self.units = units = Standardisation(moments, spec)
 
-        # From the summaries' columns to standardised ones. The target counts against the rest.
+        # These factors turn the summaries' columns into standardised ones. The factor of y is
+        # negative, so that a residual is [point, 1] times the standardised [terms, y].
         sizes = np.empty_like(scale)
         sizes[:, :n], sizes[:, n] = units.column, -units.y
         self.factors = 1 / (scale * sizes)
@@ -127,25 +150,27 @@ class SummaryObjective:
             units.penalty,
         )
 
-        # That of a polynomial belongs to the local basis, not to this one.
+        # A polynomial's inflation describes the local basis, and the descent uses the raw powers.
         self.inflation = np.where(spec.degree == 1, exact.inflation[solvable], np.inf)
         self.gradient_floor = np.zeros(len(solvable))
         if (exact.status == Status.RANK_DEFICIENT).any():
             noise = units.noise(rounding) * exact.aliased[solvable]
             self.gradient_floor = np.sqrt(n) * noise.max(axis=1, initial=0)
 
-    def _squares(self, problems: Some, points: Floats, share_of_y: float) -> Floats:
+    def _mean_squares(self, problems: Some, points: Floats, *, with_y: bool) -> Floats:
+        """Return the mean square of the residuals or, without y, of the fitted values."""
         vectors = self.factors[problems].copy("K")
         vectors[:, :-1] *= points
-        vectors[:, -1] *= share_of_y
+        vectors[:, -1] *= with_y
         numbers, constants = np.arange(len(self.factors))[problems], np.zeros(len(points))
         variance, mean = _residual_moments(self.summaries, numbers, vectors, constants)
         return variance if self.units.intercept else variance + mean * mean
 
-    def squares(self, problems: Some, points: Floats) -> Floats:
-        return self._squares(problems, points, 1.0)
+    def mean_squares(self, problems: Some, points: Floats) -> Floats:
+        return self._mean_squares(problems, points, with_y=True)
 
     def minimisers(self, problems: Ints) -> Floats:
+        """Return the direct solutions, as points."""
         coef = self.exact.params[self.solvable[problems], self.units.intercept :]
         return coef * self.units.column[problems] / self.units.y[problems, None]
 
@@ -156,13 +181,16 @@ class SummaryObjective:
         return np.asarray(errors.max(axis=1, initial=0) <= allowed * size)
 
     def excess(self, problems: Ints, points: Floats) -> Floats:
-        ways = points - self.minimisers(problems)
-        return (self._squares(problems, ways, 0.0) + self.units.penalties(problems, ways)) / 2
+        errors = points - self.minimisers(problems)
+        of_fit = self._mean_squares(problems, errors, with_y=False)
+        return (of_fit + self.units.penalties(problems, errors)) / 2
 
-    def errors(self, problems: Ints, points: Floats, squares: Floats) -> Errors:
-        # The direct RSS keeps its digits where rounded coefficients of raw powers do not.
+    def errors(self, problems: Ints, points: Floats, mean_squares: Floats) -> Errors:
+        # Take the least RSS from the direct solve. Computing it from rounded coefficients of raw
+        # powers would lose its digits.
         units, norm = self.units, self.exact.resid_norm[self.solvable[problems]]
-        above = squares - (norm / units.y[problems] / np.sqrt(units.moments.weight[problems])) ** 2
+        least = (norm / units.y[problems] / np.sqrt(units.moments.weight[problems])) ** 2
+        above = mean_squares - least
         if units.penalty is None:
             # Where columns are dependent only up to rounding, the solutions' RSS differ by that
             # rounding, and none is the least. Their fitted values still agree.
@@ -175,13 +203,16 @@ class SummaryObjective:
 
 
 def summary_costs(summaries: Summaries, spec: Spec, problems: Ints, params: Floats) -> Floats:
-    """J at each row of params, for its problem among summaries in the raw basis."""
+    """Return J at each row of ``params``, for the summary that ``problems`` names for that row.
+
+    The summaries must be in the raw basis, whose terms are the powers of x itself.
+    """
     scale = summaries.scale[problems]
     vectors = np.full((len(params), summaries.width), -1.0)
     vectors[:, :-1] = params[:, spec.intercept :]
     vectors /= scale
     constants = params[:, 0] if spec.intercept else np.zeros(len(params))
-    # The residuals are as large as their largest term, which may dwarf y, or y may be all zeros.
+    # Scale the residuals by their largest term, which may dwarf y, so that squares stay in range.
     size = np.maximum(np.abs(vectors).max(axis=1), np.abs(constants))
     unit = np.ldexp(0.5, np.frexp(size)[1])
     variance, mean = _residual_moments(
