@@ -1,7 +1,16 @@
-"""The sum of the logarithms of an entry's weights: a likelihood needs it; no summary has it."""
+"""The sum of the logarithms of each fit's weights.
+
+The log-likelihood of weighted least squares contains sum(log w) / 2, and AIC and BIC follow from
+it. No solver needs that sum, so this module computes it in a pass of its own, after the fit. The
+result has one number for each *entry*: a problem with one of its targets.
+
+The rows of a stack are summed along an axis. Groups and windows are ranges of *positions*, where a
+position is a row's place after sorting by key and time.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,57 +22,80 @@ from .._data.usable import rows_that_count
 from .._kernels import build_of
 from .._spec import Spec
 
-_BLOCK_VALUES, _FEW = 2**17, 4096
-# From so many targets, finding the gaps of each would take several times as long as the fit.
+_BLOCK_VALUES = 2**17  # in a block that stays in the cache
+_FEW = 4096  # up to this many weights, NumPy's logarithm is quicker than preparing the kernel
+# With more targets, finding each one's missing rows would take several times as long as the fit.
 _MOST_TARGETS_UNASKED = 15
 
-# Takes problems and positions; gives (problems, positions, 1 or targets), with 0 for unused rows.
+# Takes some problems and positions, and returns their logarithms: see _logs.
 Logs = Callable[[slice, slice], Floats]
-Ranges = tuple[Ints, Ints, Ints]  # as RowLayout.ranges gives them
+
+
+class Ranges(NamedTuple):
+    """The problems that have rows, and the positions at which their rows start and stop."""
+
+    problems: Ints
+    starts: Ints
+    stops: Ints
 
 
 def sum_log_weights(
-    spec: Spec, data: Data, groups: Groups | None, ranges: Callable[[], Ranges], n_obs: Ints | None
+    spec: Spec,
+    data: Data,
+    groups: Groups | None,
+    ranges: Callable[[], tuple[Ints, Ints, Ints]],
+    n_obs: Ints | None,
 ) -> Floats:
-    """``n_obs``, if known, can tell that no row was dropped. NaN where it is not worth its time."""
+    """Return each entry's sum, over the rows that count for it.
+
+    ``n_obs`` holds the entries' numbers of rows, if they are known. They can show that no row was
+    dropped, which saves reading X and y. With dropped rows and many targets the result is NaN,
+    unless the caller has asked for full inference with ``full_cov``.
+    """
     assert data.weights is not None
     order = None if groups is None else groups.order
     n_positions = data.n_rows if order is None else len(order)
-    own = None if groups is None or groups.shared else ranges()
-    n_rows = n_positions * data.n_problems if own is None else (own[2] - own[1]).sum()
+    own = None if groups is None or groups.shared else Ranges(*ranges())
+    n_rows = n_positions * data.n_problems if own is None else (own.stops - own.starts).sum()
     drop = spec.drop and (n_obs is None or n_obs.sum() != n_rows * data.n_targets)
     if drop and n_obs is not None and data.n_targets > _MOST_TARGETS_UNASKED and not spec.full_cov:
         return np.full(len(n_obs), np.nan)
     logs = partial(_logs, data, order, drop)
-    step = (
-        _BLOCK_VALUES
-        // max(data.n_features + data.n_targets if drop else data.weights.n_columns, 1)
-        + 1
-    )
+    row_values = data.n_features + data.n_targets if drop else data.weights.n_columns
+    step = _BLOCK_VALUES // max(row_values, 1) + 1
     if own is None:
+        # Weights that are broadcast over a stack give every problem the same sum.
         weights = data.weights
         alike = isinstance(weights, Array) and not any(weights.values.strides[: weights.row_axis])
         count = min(data.n_problems, 1) if alike and not drop else data.n_problems
         sums = np.zeros((data.n_problems, data.n_targets))
         sums += _of_stack(partial(logs, summed=True), count, n_positions, step, spec.threads)
         return sums.ravel()
-    sums = np.zeros(
-        (len(own[0]) if n_obs is None else len(n_obs) // max(data.n_targets, 1), data.n_targets)
-    )
+    n_problems = len(own.problems) if n_obs is None else len(n_obs) // max(data.n_targets, 1)
+    sums, parts = np.zeros((n_problems, data.n_targets)), _parallel.slices(n_positions, step)
     if data.batch_shape:  # each problem has an order of its own
         for at, start, stop in zip(*own, strict=True):
             sums[at] = logs(slice(at, at + 1), slice(start, stop)).sum(axis=1)
-    elif drop or data.weights.n_columns > 1 or (own[1][1:] < own[2][:-1]).any():
-        _add_ranges(sums, logs, own, _parallel.slices(n_positions, step), spec.threads)
+    elif drop or data.weights.n_columns > 1 or (own.starts[1:] < own.stops[:-1]).any():
+        _add_ranges(sums, logs, own, parts, spec.threads)
     else:
-        _add_groups(sums, data, order, own, _parallel.slices(n_positions, step), spec.threads)
+        _add_groups(sums, data, order, own, parts, spec.threads)
     return sums.ravel()
 
 
 def _logs(
-    data: Data, order: RowIndex | None, drop: bool, some: slice, part: slice, summed: bool = False
+    data: Data,
+    order: RowIndex | None,
+    drop: bool,
+    some: slice,
+    part: slice,
+    *,
+    summed: bool = False,
 ) -> Floats:
-    """If they are only to be ``summed`` over the rows, there may be fewer."""
+    """Return logarithms of shape (problems, positions, 1 or targets), with 0 for unused rows.
+
+    If they are only to be ``summed``, the axis of positions may come back already summed.
+    """
     assert data.weights is not None
     rows: Pick = part if order is None else order[part]
     if summed and not drop and data.weights.n_columns == 1 and data.n_problems * data.n_rows > _FEW:
@@ -79,7 +111,10 @@ def _logs(
 
 
 def _summed(data: Data, some: slice, rows: Pick, borders: Ints | None = None) -> Floats:
-    """(problems, ranges): the sums between `borders` (2, ranges), or else over all rows."""
+    """Return sums of shape (problems, ranges), from a kernel that takes few logarithms.
+
+    ``borders`` holds the starts and the stops of the ranges. The default is one range of all rows.
+    """
     assert data.weights is not None
     order = None
     if (values := in_place(data.weights)) is None:
@@ -103,7 +138,7 @@ def _add_groups(
     parts: list[slice],
     threads: int | None,
 ) -> None:
-    """Ranges that do not overlap need no logarithm for each row."""
+    """Add to ``sums`` the totals of ranges that do not overlap, with a task for each part."""
     problems, starts, stops = ranges
 
     def of_part(part: slice) -> tuple[Ints, Floats]:
@@ -117,6 +152,7 @@ def _add_groups(
 
 
 def _of_stack(logs: Logs, count: int, n_rows: int, step: int, threads: int | None) -> Floats:
+    """Return the sums of a stack's first ``count`` problems, in blocks of about ``step`` rows."""
     if count * n_rows <= step:
         return np.asarray(logs(slice(count), ALL).sum(axis=1))
 
@@ -137,11 +173,11 @@ def _of_stack(logs: Logs, count: int, n_rows: int, step: int, threads: int | Non
 def _add_ranges(
     sums: Floats, logs: Logs, ranges: Ranges, parts: list[slice], threads: int | None
 ) -> None:
-    """Ranges may overlap, so each is a difference of two running sums."""
+    """Add to ``sums`` the totals of ranges that may overlap, as differences of running sums."""
     problems, starts, stops = ranges
 
     def of_part(part: slice) -> tuple[Floats, list[tuple[Ints, Floats]]]:
-        """Its sum, and its sums up to the starts and to the stops that lie in it."""
+        """Return the part's total, and its running sums at the starts and stops within it."""
         running, found = logs(ALL, part)[0].cumsum(axis=0), []
         for ends in (starts, stops):
             inside = slice(*ends.searchsorted([part.start + 1, part.stop + 1]))

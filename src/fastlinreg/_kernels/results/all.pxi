@@ -1,4 +1,8 @@
-# What follows a fit: predictions, costs at given parameters, and p-values.
+# The kernels for what follows a fit, which builds/results_*.pyx compile for each instruction set.
+#
+#   fitted.pxi   predictions, residuals, intervals, and the RSS at given parameters
+#   tails.pxi    p-values, from tables of piecewise polynomials
+#   weights.pxi  the sum of the weights' logarithms, for the likelihood
 
 from libc.math cimport fabs
 

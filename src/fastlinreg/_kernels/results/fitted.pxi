@@ -1,22 +1,34 @@
-# Passes over the rows (problems, rows, features) at known parameters. Up to MOST_FEATURES, their
-# loops are unrolled.
+# Passes over the rows at known parameters, for one target.
+#
+# `predict` computes predictions, residuals or the ends of intervals, for _result/prediction.py.
+# `squared_residuals` is the loop of the cost function, for _solvers/descent/costs.py:
+#
+#     RSS = sum over rows of (constant + x . coef - y)^2
+#
+# X has shape (problems, rows, features), with any strides. A row of `params` holds the constant, if
+# there is one, and then the coefficients. An *entry* is one such row: one fitted model.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES doubles. It usually holds one column of adjacent
+# rows, and on long rows adjacent values of one row. A `num` (../double_double.pxi) is a vector of
+# double-doubles. `with_up_to_12` (../sizes.pxi) unrolls the loops for each small number of
+# features.
 
 cdef enum:
-    MOST_FEATURES = 12
-    MOST_WITH_MARGINS = 160  # past which the root leaves the second cache
-    LONG_ROW = 36  # from which a vector runs along a row, and not down a column
-    ROOT_ROWS = 8  # whose sums stay in registers
-    AHEAD = 4096  # bytes; the CPU's own fetching stops at the end of each page
+    MAX_UNROLLED = 12  # features
+    MOST_WITH_MARGINS = 160  # features; beyond this, an interval's matrix overflows the L2 cache
+    LONG_ROW = 36  # features; from here on, a vector runs along a row and not down a column
+    ROOT_ROWS = 8  # rows of the covariance's root whose sums fit in registers
+    AHEAD = 4096  # bytes to prefetch ahead; the CPU's own prefetching stops at the end of a page
 
 most_with_margins = MOST_WITH_MARGINS
 
-ctypedef struct Strided:
+ctypedef struct Strided:  # an array's address, and its strides in bytes
     const char* start  # NULL for none
     Py_ssize_t problem
     Py_ssize_t row
     Py_ssize_t column
 
-ctypedef struct Pass:
+ctypedef struct Pass:  # the checked arguments of a call; the docstring of `predict` explains them
     Py_ssize_t problems
     Py_ssize_t rows
     Strided x
@@ -45,22 +57,24 @@ cdef int require(bint holds) except -1:
     return 0
 
 
-cdef Strided each_row(const Pass* job, const double[:, :] values) except *:
+cdef Strided strided_rows(const Pass* job, const double[:, :] values) except *:
+    """Describe an optional array that has a value for each problem and row."""
     if values is None:
         return Strided(NULL, 0, 0, 0)
     require(values.shape[0] == job.problems and values.shape[1] == job.rows)
     return Strided(<const char*>&values[0, 0], values.strides[0], values.strides[1], 0)
 
 
-cdef int begin(
+cdef int start_pass(
     Pass* job, const double[:, :, :] x, const double[:, :] y, const double[:, ::1] params
 ) except -1:
+    """Check the arguments that both kernels take, and set the other fields of `job` to 0."""
     memset(job, 0, sizeof(Pass))
     require(x.shape[0] > 0 and x.shape[1] > 0 and x.shape[2] > 0)
     require(params.shape[0] > 0 and 0 <= params.shape[1] - x.shape[2] <= 1)
     job.problems, job.rows, job.entries = x.shape[0], x.shape[1], params.shape[0]
     job.x = Strided(<const char*>&x[0, 0, 0], x.strides[0], x.strides[1], x.strides[2])
-    job.y = each_row(job, y)
+    job.y = strided_rows(job, y)
     job.params, job.constant = &params[0, 0], params.shape[1] > x.shape[2]
     return 0
 
@@ -75,13 +89,15 @@ cdef inline double value_at(const char* source) noexcept nogil:
     return (<const double*>source)[0]
 
 
-cdef inline vec along(const char* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
-    """Some values, one in each lane, and then zeros."""
+cdef inline vec load_strided(
+    const char* source, Py_ssize_t stride, Py_ssize_t count
+) noexcept nogil:
+    """Load `count` values that lie `stride` bytes apart. The other lanes are 0."""
     cdef double values[LANES]
     cdef int lane
     if stride == 8:
         return load(source) if count == LANES else load_first(source, count, 8)
-    if count == LANES:  # of constant length, this stays in registers
+    if count == LANES:  # a loop of constant length keeps the values in registers
         for lane in range(LANES):
             values[lane] = value_at(source + lane * stride)
         return load(values)
@@ -90,17 +106,17 @@ cdef inline vec along(const char* source, Py_ssize_t stride, Py_ssize_t count) n
     return load(values)
 
 
-cdef inline vec down(
+cdef inline vec load_column(
     const Strided* a, Py_ssize_t problem, Py_ssize_t row, Py_ssize_t column, Py_ssize_t count
 ) noexcept nogil:
-    """Some rows of a column, one in each lane, and then zeros."""
-    return along(place(a, problem, row, column), a.row, count)
+    """Load `count` rows of a column, one in each lane. The other lanes are 0."""
+    return load_strided(place(a, problem, row, column), a.row, count)
 
 
 cdef inline vec add_squared_parts(
     Py_ssize_t n, const vec* x, const double* root, int height, vec scale, vec total
 ) noexcept nogil:
-    """Add the squares of a constant number of the root's rows times [1, x]."""
+    """Return `total` plus (scale * r . [1, x])^2 for each of `height` rows r of the root."""
     cdef vec parts[ROOT_ROWS]
     cdef Py_ssize_t j
     cdef int i
@@ -114,15 +130,18 @@ cdef inline vec add_squared_parts(
     return total
 
 
-cdef inline void add_margins(
+cdef inline void write_intervals(
     Py_ssize_t n, const Pass* job, Py_ssize_t problem, Py_ssize_t entry, const double* origin,
     vec* x,
 ) noexcept nogil:
-    """Turn one problem's predictions into the ends of their intervals. `x` is room for n."""
+    """Turn one problem's predictions into the ends of their intervals.
+
+    The variance at a row is sigma^2 / weight + |root [1, x - origin]|^2. `x` is room for n vectors.
+    """
     cdef vec variance, mean, half
     cdef Py_ssize_t row = 0, count, at, i, j
     cdef const double* root = job.root + entry * job.root_rows * (n + 1)
-    # Squares of y's own units can leave the range.
+    # Squares in y's own units can overflow, so everything is scaled by about 1 / sigma.
     cdef double sigma = job.sigma[entry]
     cdef double unit = sigma if sigma > 0 else 1
     cdef vec scale = unit_scale(splat(unit))
@@ -131,10 +150,10 @@ cdef inline void add_margins(
     while row < job.rows:
         count, at = min(job.rows - row, <Py_ssize_t>LANES), problem * job.rows + row
         for j in range(n):
-            x[j] = down(&job.x, problem, row, j, count) - splat(origin[j] if origin else 0)
-        variance = noise * noise / down(&job.weights, problem, row, 0, count)
+            x[j] = load_column(&job.x, problem, row, j, count) - splat(origin[j] if origin else 0)
+        variance = noise * noise / load_column(&job.weights, problem, row, 0, count)
         i = 0
-        while n > MOST_FEATURES and i + ROOT_ROWS <= job.root_rows:
+        while n > MAX_UNROLLED and i + ROOT_ROWS <= job.root_rows:
             variance = add_squared_parts(n, x, root + i * (n + 1), ROOT_ROWS, scale, variance)
             i += ROOT_ROWS
         while i < job.root_rows:
@@ -150,51 +169,53 @@ cdef inline void add_margins(
 cdef inline double long_dot(
     const char* x, Py_ssize_t stride, const double* origin, const double* coef, Py_ssize_t n
 ) noexcept nogil:
-    """(x - origin) . coef, where the origin may be NULL."""
+    """Return (x - origin) . coef for one long row. A NULL origin stands for zeros."""
     cdef vec even = splat(0), odd = splat(0), values
     cdef Py_ssize_t j = 0
     while j + LANES <= n:
         prefetch(x + j * stride + (AHEAD if stride == 8 else 64))
-        values = along(x + j * stride, stride, LANES)
+        values = load_strided(x + j * stride, stride, LANES)
         values = values - load(origin + j) if origin else values
         even, odd = odd, fmadd(values, load(coef + j), even)
         j += LANES
     if j < n:
-        values = along(x + j * stride, stride, n - j)
+        values = load_strided(x + j * stride, stride, n - j)
         values = values - load_first(origin + j, n - j, 8) if origin else values
         even = fmadd(values, load_first(coef + j, n - j, 8), even)
     return lane_sum(even + odd)
 
 
 cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
-    cdef Pass job = given[0]  # a copy, which no store can change
-    cdef double coef[MOST_FEATURES]
-    cdef double origin[MOST_FEATURES]
-    cdef vec x[MOST_FEATURES]
+    """Run `predict` for `n` features."""
+    cdef Pass job = given[0]  # the compiler can keep a copy's fields in registers
+    cdef double coef[MAX_UNROLLED]
+    cdef double origin[MAX_UNROLLED]
+    cdef vec x[MAX_UNROLLED]
     cdef vec room[MOST_WITH_MARGINS]
     cdef double constant, level, total
     cdef Py_ssize_t problem, entry, row
     cdef const double* params
-    cdef const double* far  # the origin where it lies
+    cdef const double* own_origin  # in the caller's array, whereas `origin` is a copy
     cdef int j
     for problem in range(job.problems):
         entry = job.owners[problem] if job.owners else problem
         if job.owners and problem + 16 < job.problems:
             prefetch(job.params + job.owners[problem + 16] * (n + job.constant))
         if <size_t>entry >= <size_t>job.entries or not job.solved[entry]:
-            entry, level = 0, NAN
+            entry, level = 0, NAN  # read any valid entry, and let the level make the result NaN
         else:
             level = job.level[entry] if job.level else 0
         params = job.params + entry * (n + job.constant)
         constant = params[0] if job.constant else 0
-        far = job.origin + entry * n if job.origin else NULL
-        for j in range(n if n <= MOST_FEATURES else 0):
+        own_origin = job.origin + entry * n if job.origin else NULL
+        for j in range(n if n <= MAX_UNROLLED else 0):
             coef[j] = params[job.constant + j]
-            origin[j] = far[j] if far else 0
+            origin[j] = own_origin[j] if own_origin else 0
         for row in range(job.rows):
-            if n > MOST_FEATURES:
+            if n > MAX_UNROLLED:
                 total = long_dot(
-                    place(&job.x, problem, row, 0), job.x.column, far, params + job.constant, n
+                    place(&job.x, problem, row, 0), job.x.column, own_origin,
+                    params + job.constant, n
                 )
             else:
                 prefetch(place(&job.x, problem, row, 0) + AHEAD)
@@ -208,10 +229,10 @@ cdef inline void predict_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
             else:
                 total += level
             job.out[problem * job.rows + row] = total
-        if job.root and n <= MOST_FEATURES:
-            add_margins(n, &job, problem, entry, origin, x)
+        if job.root and n <= MAX_UNROLLED:
+            write_intervals(n, &job, problem, entry, origin, x)
         elif job.root:
-            add_margins(n, &job, problem, entry, far, room)
+            write_intervals(n, &job, problem, entry, own_origin, room)
 
 
 def predict(
@@ -225,16 +246,22 @@ def predict(
     double[:, ::1] out,
     tuple spread,
 ):
-    """Write the predictions, or y less them. An unknown or unsolved owner gives NaN.
+    """Write level + constant + (x - origin) . coef to ``out``, or with ``y`` the residuals.
 
-    With a spread (root, sigma, reach, weights, upper), ``out`` takes the lower ends of intervals.
+    ``owners`` names the entry that predicts each problem, and None pairs them in order. An entry
+    that is out of range, or not ``solved``, gives NaN. ``origin`` and ``level`` are each entry's
+    origins for x and y, and None stands for zeros.
+
+    For intervals, ``spread`` is (root, sigma, reach, weights, upper). The parameters' covariance is
+    root.T @ root, ``sigma`` is the noise of a new row, and ``reach`` is the half-width in standard
+    errors. The lower ends then go to ``out``, and the upper ends to ``upper``.
     """
     cdef Pass job
     cdef const double[:, :, ::1] root
     cdef const double[::1] sigma, reach
     cdef const double[:, :] weights
     cdef double[:, ::1] upper
-    begin(&job, x, y, params)
+    start_pass(&job, x, y, params)
     require(out.shape[0] == job.problems and out.shape[1] == job.rows)
     require(solved.shape[0] == job.entries)
     job.out, job.solved = &out[0, 0], &solved[0]
@@ -251,15 +278,18 @@ def predict(
         require(root.shape[1] > 0 and root.shape[2] == x.shape[2] + 1 and weights is not None)
         require(upper.shape[0] == job.problems and upper.shape[1] == job.rows)
         job.root, job.root_rows, job.upper = &root[0, 0, 0], root.shape[1], &upper[0, 0]
-        job.sigma, job.reach, job.weights = &sigma[0], &reach[0], each_row(&job, weights)
+        job.sigma, job.reach, job.weights = &sigma[0], &reach[0], strided_rows(&job, weights)
     with nogil:
         with_up_to_12(x.shape[2], predict_rows, &job)
-        if x.shape[2] > MOST_FEATURES:
+        if x.shape[2] > MAX_UNROLLED:
             predict_rows(x.shape[2], &job)
 
 
 cdef inline num add_product(num total, vec a, vec b) noexcept nogil:
-    """`total.lo` gathers what each step rounds away."""
+    """Return total + a * b, where `total.lo` gathers the rounding errors of every step.
+
+    This is the dot product of Ogita, Rump and Oishi (2005), "Accurate sum and dot product".
+    """
     cdef num product = two_product(widen(a), widen(b))
     cdef num moved = two_sum(total.hi, product.hi)
     return join(moved.hi, total.lo + (moved.lo + product.lo))
@@ -269,7 +299,7 @@ cdef inline num add_long_rows(
     num total, const Strided* x, Py_ssize_t problem, Py_ssize_t row, const double* coef,
     Py_ssize_t n,
 ) noexcept nogil:
-    """Add LANES contiguous rows times coef, each in its lane. `n` is a multiple of LANES."""
+    """Add x . coef for LANES contiguous rows, one to each lane. `n` is a multiple of LANES."""
     cdef num sums[LANES]
     cdef vec hi[LANES]
     cdef vec lo[LANES]
@@ -295,6 +325,7 @@ cdef inline num add_long_rows(
 
 
 cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
+    """Run `squared_residuals` for `n` features, with one row in each lane."""
     cdef Pass job = given[0]
     cdef Py_ssize_t problem, row, count
     cdef const double* params
@@ -306,8 +337,10 @@ cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
         while row < job.rows:
             count = min(job.rows - row, <Py_ssize_t>LANES)
             prefetch(place(&job.y, problem, row, 0) + AHEAD)
+            # Start each residual at constant - y, and add x . coef to it.
             total = two_sum(
-                -down(&job.y, problem, row, 0, count), splat(params[0] if job.constant else 0)
+                -load_column(&job.y, problem, row, 0, count),
+                splat(params[0] if job.constant else 0)
             )
             done = 0
             if n >= LONG_ROW and job.x.column == 8 and count == LANES:
@@ -316,10 +349,11 @@ cdef inline void square_rows(Py_ssize_t n, const Pass* given) noexcept nogil:
             for j in range(done, n):
                 prefetch(place(&job.x, problem, row, 0) + AHEAD + 8 * LANES * j)
                 total = add_product(
-                    total, down(&job.x, problem, row, j, count), splat(params[job.constant + j])
+                    total, load_column(&job.x, problem, row, j, count),
+                    splat(params[job.constant + j])
                 )
             residual = total.hi + total.lo
-            if count < LANES:
+            if count < LANES:  # lanes past the last row hold the constant, and must not count
                 residual = load_first(&residual, count, 8)
             squares = fmadd(residual, residual, squares)
             row += LANES
@@ -331,10 +365,10 @@ def squared_residuals(
 ):
     """Write each problem's RSS. A residual is summed in double-double, since it may cancel."""
     cdef Pass job
-    begin(&job, x, y, params)
+    start_pass(&job, x, y, params)
     require(y is not None and out.shape[0] == job.entries == job.problems)
     job.out = &out[0]
     with nogil:
         with_up_to_12(x.shape[2], square_rows, &job)
-        if x.shape[2] > MOST_FEATURES:
+        if x.shape[2] > MAX_UNROLLED:
             square_rows(x.shape[2], &job)

@@ -1,9 +1,16 @@
-# The likelihood needs the sum of the weights' logarithms. A product costs far less than those.
+# The sum of the logarithms of weights, which the likelihood needs (see _layouts/log_weights.py).
+#
+# A logarithm costs far more than a multiplication. So the weights are multiplied in sets of
+# FACTORS, and only each product's logarithm is taken. A set with an extreme weight is done term by
+# term.
 
 from libc.math cimport log
 
 cdef enum:
-    FACTORS = 16  # in a product, which then stays in range
+    FACTORS = 16
+
+# A product of FACTORS weights between these limits stays within the range of float64.
+cdef double MIN_FACTOR = 1e-18, MAX_FACTOR = 1e18
 
 
 def sum_logs(
@@ -12,7 +19,8 @@ def sum_logs(
 ):
     """For each problem and range, sum the logarithms of the positive, finite weights.
 
-    The ranges are of rows, or of places in the `order` unless that is None.
+    ``weights`` has shape (problems, rows), and ``out`` (problems, ranges). Range i runs from
+    ``starts[i]`` to ``stops[i]``. These are positions in ``order``, or rows if that is None.
     """
     cdef Py_ssize_t length = weights.shape[1] if order is None else order.shape[0]
     cdef const int32_t* rows = &order[0] if order is not None and length else NULL
@@ -35,7 +43,7 @@ def sum_logs(
                         product *= weight
                         if rows and row + 64 < length:
                             prefetch(&weights[problem, rows[row + 64]])
-                        if not 1e-18 < weight < 1e18:
+                        if not MIN_FACTOR < weight < MAX_FACTOR:
                             ordinary = False
                     total += log(product) if ordinary else 0
                     for row in range(last if ordinary else first, last):
