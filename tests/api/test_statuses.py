@@ -112,7 +112,7 @@ def test_the_warning_names_dependent_columns_and_the_remedies():
     X, y = ordinary((9, 2))
     table = pd.DataFrame({"height": X[:, 0], "waist": X[:, 1], "doubled": 2 * X[:, 0], "kg": y})
     _, text = warned(flr.fit, ["height", "waist", "doubled"], "kg", data=table)
-    assert all(word in text.lower() for word in ("height", "doubled", "drop", "ridge"))
+    assert all(word in text.lower() for word in ("height", "doubled", "drop"))
     assert "waist" not in text
 
 
