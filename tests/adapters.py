@@ -104,9 +104,11 @@ def formula(X, y, weights, rng, options):
     """The first term is an expression, which is evaluated. The others are read where they lie."""
     pytest.importorskip("formulaic")
     constant = "1" if options.pop("intercept", True) else "0"
+    # An expression computes in int64 or in float64, and neither holds every uint64.
+    n_evaluated = 0 if X.dtype == np.uint64 else 1
 
     def call(names, **more):
-        terms = [constant, *(f"I({name})" for name in names[:1]), *names[1:]]
+        terms = [constant, *(f"I({name})" for name in names[:n_evaluated]), *names[n_evaluated:]]
         return flr.fit("y ~ " + " + ".join(terms), **more)
 
     return _in_pandas(call, X, y, weights, options)
@@ -155,7 +157,8 @@ def expression(X, y, weights, rng, options):
         """An expression knows only the rows of its frame, so new ones join it with weight 0."""
         new = pl.DataFrame(_features(X) | {"y": y}).with_columns(w=0.0, key=1)
         values = function(names, "y", **options | {"weights": "w"}).over("key")
-        return quietly(pl.concat([table, new]).select, values).to_series().to_numpy()[len(table) :]
+        joined = pl.concat([table, new], how="vertical_relaxed")
+        return quietly(joined.select, values).to_series().to_numpy()[len(table) :]
 
     return _from_figures(
         options,

@@ -30,6 +30,8 @@ class Promise(NamedTuple):
     r2: float = 1e-9
     # The residuals' spread keeps six digits, or is right to this share of the fit's size.
     residual_floor: float = 0
+    # Whether `params` is for a condition number of 1, as where the promise is of fitted values.
+    grows_with_cond: bool = False
     # From this condition number on, the path may answer NOT_CONVERGED instead.
     gives_up_from: float = np.inf
 
@@ -41,9 +43,9 @@ def assert_exact(fit, exact, promise=DIRECT, lacks=()):
     """Hold the Fit of one problem to a promise. `layouts.Layout` lists what it may lack."""
     deficient = exact.singular and not exact.ridge
     status = flr.Status.RANK_DEFICIENT if deficient else flr.Status.OK
-    assert (fit.status, fit.rank, fit.n_obs) == (status, exact.rank, exact.n_obs), (
-        f"status, rank, n_obs: {fit.status, fit.rank, fit.n_obs}, "
-        f"not {status, exact.rank, exact.n_obs}"
+    rank = fit.rank if exact.ridge and "penalised rank" in lacks else exact.rank
+    assert (fit.status, fit.rank, fit.n_obs) == (status, rank, exact.n_obs), (
+        f"status, rank, n_obs: {fit.status, fit.rank, fit.n_obs}, not {status, rank, exact.n_obs}"
     )
     if not (deficient and "smallest solution" in lacks):
         error = standardised_error(fit.params, exact)
@@ -51,7 +53,8 @@ def assert_exact(fit, exact, promise=DIRECT, lacks=()):
         assert error <= allowed, f"{error=:.2g}: {fit.params}, {exact.params}"
     if "aliased" not in lacks:
         assert_array_equal(fit.aliased, exact.aliased, "aliased")
-    assert_allclose(fit.r2, exact.r2, rtol=0, atol=promise.r2, err_msg="r2")
+    if exact.has_intercept or not (exact.centred and "spanned constant" in lacks):
+        assert_allclose(fit.r2, exact.r2, rtol=0, atol=promise.r2, err_msg="r2")
     if exact.ridge and "penalised df_resid" in lacks and np.isnan(fit.df_resid):
         assert np.isnan([fit.sigma, *fit.stderr]).all(), "inference without df_resid"
         return

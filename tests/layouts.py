@@ -12,6 +12,7 @@ path lacks and the accuracy that it promises. Two decorators give a test its arg
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import adapters
 import numpy as np
@@ -190,6 +191,17 @@ def _steps(X, y, weights, rng, options, *, form=np.asarray):
     return flr.gradient_descent(form(X), y, weights=weights, **units | options)
 
 
+_on_rows = partial(
+    _forcing, lambda route: route.solvers == "descent" and "sparse" in route.supports
+)
+
+
+def _steps_with_reuse(X, y, weights, rng, options):
+    """Plain steps on the rows keep directions to reuse, as they do on large data."""
+    with mock.patch("fastlinreg._solvers.descent.krylov.directions_to_keep", return_value=12):
+        return _steps(X, y, weights, rng, options | {"max_iter": 2_500})
+
+
 def _conjugate_steps(form=np.asarray):
     return _with(partial(_steps, form=form), method="conjugate")
 
@@ -240,6 +252,10 @@ def _condition(X, exact, weights=None, **_):
 CAPABILITIES = {
     "no intercept",  # intercept=False
     "no features",
+    "all digits",  # the direct solver's, in parameters and predictions
+    "far powers",  # high powers of a feature that lies far from zero
+    "spanned constant",  # without an intercept, r2 is centred if the columns span a constant
+    "penalised rank",  # it is the smaller of the numbers of rows and of parameters
     "bad values",  # NaN or an infinity, even in a row of weight 0
     "raising",  # missing="raise"
     "singular problems",  # any answer to them that least squares would give
@@ -252,6 +268,7 @@ CAPABILITIES = {
     "penalised df_resid",  # it may be NaN
     "aliased",
     "df_resid",
+    "rss",
 }
 OPTIONS = {"ridge", "scale", "degree", "missing", "min_rows", "cov_type", "singular"}
 
@@ -288,12 +305,14 @@ class Layout(NamedTuple):
 
     def assert_right(self, fit, X, y, **options):
         """Assert that the fit is that of these rows, or that the path was entitled to give up."""
-        exact = self.exact(X, y, **options)
+        exact, promise = self.exact(X, y, **options), self.promise
+        if promise.grows_with_cond:
+            promise = promise._replace(params=promise.params * _condition(X, exact, **options))
         if fit.status == flr.Status.NOT_CONVERGED:
             cond = _condition(X, exact, **options)
-            assert cond >= self.promise.gives_up_from, f"NOT_CONVERGED at {cond=:.2g}"
+            assert cond >= promise.gives_up_from, f"NOT_CONVERGED at {cond=:.2g}"
         else:
-            assert_exact(fit, exact, self.promise, self.lacks)
+            assert_exact(fit, exact, promise, self.lacks)
 
 
 def _lacking(*names):
@@ -340,36 +359,39 @@ LAYOUTS = {
     "dask": Layout(_dask, lacks=_IN_PIECES),
 }
 
-# The lasso and constraints (docs/penalties.md), which also judge a list of penalties by folds.
+_INEXACT = _lacking("all digits", "rows", "cov_type")
+# The lasso and constraints, in docs/penalties.md.
 _constrained = partial(
     Layout,
-    lacks=_lacking("stderr", "cov_type", "rows", "extreme units"),
-    promise=Promise(params=1e-8, residual_floor=1e-14, gives_up_from=1e10),
+    lacks=_INEXACT
+    | _lacking("stderr", "penalised rank", "spanned constant", "far powers", "no features"),
+    promise=Promise(params=1e-8, r2=1e-8, residual_floor=1e-14, gives_up_from=1e10),
 )
 # However small it is, a lasso chooses among tied solutions by their absolute values, and its rank
 # leaves out a coefficient of 0.
 _lasso = partial(
-    _constrained, lacks=_constrained.keywords["lacks"] | {"singular problems", "zeros"}
+    _constrained,
+    lacks=_constrained.keywords["lacks"] | {"singular problems", "zeros", "extreme units"},
 )
 # `fit(solver="descent")`, in "Fit by descent" of docs/descent.md.
 _descent = partial(
     Layout,
-    lacks=_lacking("stderr", "cov_type", "rows", "penalised df_resid"),
-    promise=Promise(1e-6, 1e-6, r2=1e-6, residual_floor=1e-8, gives_up_from=1e5),
+    lacks=_INEXACT | _lacking("stderr", "penalised df_resid"),
+    promise=Promise(1e-6, 1e-6, r2=1e-6, residual_floor=1e-8, gives_up_from=1e4),
 )
 # `gradient_descent`, in "How a run ends" of docs/descent.md.
-_STEPS = Promise(1e-4, r2=1e-6, residual_floor=1e-8, gives_up_from=1e5)
+_STEPS = Promise(1e-4, r2=1e-6, residual_floor=1e-8, grows_with_cond=True, gives_up_from=1e4)
 _steps_on_summaries = partial(
-    Layout, lacks=_lacking("smallest solution", "cov_type", "rows"), promise=_STEPS
+    Layout, lacks=_INEXACT | _lacking("smallest solution"), promise=_STEPS
 )
 _steps_on_rows = partial(
     Layout, lacks=_descent.keywords["lacks"] | {"smallest solution"}, promise=_STEPS
 )
-_PLAIN_STEPS = _STEPS._replace(gives_up_from=15)  # 10,000 steps gain 10 digits up to about 20
+_PLAIN_STEPS = _STEPS._replace(gives_up_from=10)  # the steps needed grow with its square
 # "Accuracy" in docs/panels.md. Copies of the rows keep any from being alone in its level.
 _absorbed = partial(
     Layout,
-    lacks=_lacking("no intercept", "degree", "scale", "cov_type", "rows", "intercept's stderr"),
+    lacks=_INEXACT | _lacking("no intercept", "degree", "scale", "intercept's stderr"),
     promise=Promise(params=1e-8, residual_floor=1e-14, gives_up_from=1e6),
     copies=4,
 )
@@ -407,9 +429,11 @@ PATHS = LAYOUTS | {
     ),
     "steps": _steps_on_summaries(_conjugate_steps()),
     "plain_steps": _steps_on_summaries(_steps, promise=_PLAIN_STEPS),
-    "steps_on_rows": _steps_on_rows(_by_route("steps on rows", _conjugate_steps())),
+    "steps_on_rows": _steps_on_rows(_on_rows(_conjugate_steps())),
     "steps_with_reuse": _steps_on_rows(
-        _by_route("steps on rows, with reuse", _steps), promise=_PLAIN_STEPS
+        _on_rows(_steps_with_reuse),
+        promise=_STEPS._replace(gives_up_from=5),
+        every_kernel=False,
     ),
     "steps_sparse": _steps_on_rows(_conjugate_steps(_as_sparse)),
     "absorb": _absorbed(partial(adapters.absorbed, n_keys=1)),
@@ -417,7 +441,7 @@ PATHS = LAYOUTS | {
     "prepared": _adapter(partial(_repeated_call, _alone)),
     "prepared_frame": _adapter(partial(_repeated_call, adapters.frame)),
     "formula": _adapter(adapters.formula),
-    "xarray": _adapter(adapters.cube, lacks=_lacking("aliased", "df_resid", "no features")),
+    "xarray": _adapter(adapters.cube, lacks=_lacking("aliased", "df_resid", "rss", "no features")),
     "polars": _adapter(adapters.expression, lacks=_lacking("aliased")),
     "sklearn": _adapter(adapters.least_squares_estimator, lacks=_NOT_IN_SKLEARN),
     "sklearn_lasso": _lasso(

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from checks import assert_exact, conditioned, ordinary
 from exact import exact_fit, standardised_error
-from layouts import IN_PIECES, LAYOUTS, in_layouts
+from layouts import LAYOUTS, in_layouts, on_every_path
 
 import fastlinreg as flr
 
 pytestmark = pytest.mark.usefixtures("kernel")
 
 
-@in_layouts()
+@on_every_path()
 def test_condition_numbers_up_to_1e10(layout):
     for power in range(11):
         layout.check(*conditioned(23, 2 + power % 4, 10**power, seed=power))
 
 
-@in_layouts()
+@on_every_path()
 def test_condition_numbers_where_float64_gives_out(layout):
     for seed, cond in enumerate(np.geomspace(10, 1000, 18)):
         noise = [0.01, 1, 100][seed // 6]
@@ -47,25 +47,25 @@ def test_beyond_1e10_no_worse_than_qr(layout, cond):
     assert standardised_error(layout.fit(X, y).params, exact) <= by_qr
 
 
-@in_layouts()
+@on_every_path()
 def test_near_perfect_fits_keep_sigma_and_stderr(layout):
     for power in range(1, 13):
         layout.check(*ordinary((21, 3), seed=power, noise=10.0**-power))
 
 
-@in_layouts(but=IN_PIECES)  # these cannot return to their rows
+@on_every_path("rows")
 def test_residuals_a_few_hundred_times_the_rounding_of_y(layout):
     layout.check(*ordinary((21, 3), noise=5e-14))
 
 
-@in_layouts()
+@on_every_path()
 def test_near_perfect_fits_of_ill_conditioned_designs(layout):
     for cond, noise in [(30, 1e-3), (300, 1e-2), (1e4, 1e-6), (1e6, 1e-5), (1e8, 1e-3)]:
         layout.check(*conditioned(21, 3, cond, seed=2, noise=noise))
         layout.check(*conditioned(21, 3, cond, seed=3, noise=noise * 1e-4))
 
 
-@in_layouts()
+@on_every_path()
 def test_offsets(layout):
     X, y = ordinary((19, 3))
     for offset in (1e2, 1e4, 1e6, 1e9, 1e13):
@@ -73,7 +73,7 @@ def test_offsets(layout):
         layout.check(X, y + offset)
 
 
-@in_layouts()
+@on_every_path("no intercept")
 def test_offsets_without_an_intercept(layout):
     X, y = ordinary((19, 3))
     for offset in (10, 300, 1e4, 1e8):
@@ -95,7 +95,7 @@ def test_units(layout):
         layout.check(X * units, y * y_unit)
 
 
-@in_layouts()
+@on_every_path()
 def test_weights_of_any_size(layout):
     X, y = ordinary((19, 3))
     even = np.random.default_rng(1).uniform(0.5, 2, 19)
@@ -103,7 +103,7 @@ def test_weights_of_any_size(layout):
         layout.check(X, y, weights=weights)
 
 
-@in_layouts()
+@on_every_path()
 def test_an_outlier_in_any_place(layout):
     for row in (0, 9, 18):
         X, y = ordinary((19, 2))
@@ -112,7 +112,7 @@ def test_an_outlier_in_any_place(layout):
         layout.check(X, y, weights=np.where(np.arange(19) == row, 1e-15, 1))
 
 
-@in_layouts()
+@on_every_path("ridge", "scale", "zeros")
 def test_ridge_in_the_units_of_each_scale(layout):
     X, y = ordinary((15, 3))
     X = np.column_stack([X * [1, 1e3, 1e-2], np.full(15, 4.0)])
@@ -122,7 +122,7 @@ def test_ridge_in_the_units_of_each_scale(layout):
         layout.check(X, y, ridge=2.5, scale=scale, intercept=False)
 
 
-@in_layouts()
+@on_every_path("ridge", "zeros")
 def test_ridge_from_negligible_to_overwhelming(layout):
     X, y = ordinary((15, 2))
     for ridge in (1e-14, 1e-7, 1e-2, 1e9, 1e200):

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from checks import assert_exact, quietly
 from exact import exact_fit
-from layouts import IN_PIECES, in_layouts
+from layouts import IN_PIECES, in_layouts, on_every_path
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlinreg as flr
-from fastlinreg._plan import forced
+from fastlinreg._plan import ROUTES, forced
 
 pytestmark = pytest.mark.usefixtures("kernel")
 
@@ -72,7 +72,10 @@ def test_the_residuals_of_a_descent_agree_with_its_rss(solver, case):
     else:
         options |= {"method": "plain" if solver == "plain" else "conjugate"}
         options |= {"scale": None} if "ridge" in options else {}
-        with forced("steps on rows" if solver in ("on rows", "sparse") else "steps on summaries"):
+        on_rows = [
+            one.name for one in ROUTES if one.solvers == "descent" and "sparse" in one.supports
+        ]
+        with forced(*on_rows if solver == "on rows" else ()):
             fit = quietly(
                 flr.gradient_descent, sparse.csr_array(X) if solver == "sparse" else X, y, **options
             )
@@ -149,7 +152,7 @@ def ticks():
     return k, k / 1000 + 1e-3 * rng.normal(size=20)
 
 
-@in_layouts()
+@on_every_path("all digits", "degree", "aliased")
 class TestIntegersAbove2To53:
     @pytest.mark.parametrize("start", [NANOSECONDS, -NANOSECONDS, np.uint64(2**64 - 10**5)])
     @pytest.mark.parametrize("degree", [1, 2])
@@ -173,7 +176,8 @@ class TestIntegersAbove2To53:
     def test_that_float64_cannot_tell_apart(self, layout, options):
         k, y = ticks()
         X = np.column_stack([NANOSECONDS + k % 7, k])
-        assert_exact(*assert_predicts(layout, X, y + k % 7, **options))
+        fit, _ = assert_predicts(layout, X, y + k % 7, **options)
+        layout.assert_right(fit, X, y + k % 7, **options)
 
     def test_that_are_months_and_milliseconds_apart(self, layout):
         k, y = ticks()
@@ -182,7 +186,7 @@ class TestIntegersAbove2To53:
         assert_exact(layout.fit(X, y + k % 97), layout.exact(X, y + k % 97))
 
 
-@in_layouts()
+@on_every_path("all digits", "rss")
 @pytest.mark.parametrize("far", ["x", "y", "x beside ones"])
 def test_floats_whose_spread_is_in_their_last_digits(layout, far):
     k, y = ticks()

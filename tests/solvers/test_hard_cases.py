@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from checks import assert_exact, ordinary
 from exact import exact_fit, standardised_error
-from layouts import in_layouts
+from layouts import in_layouts, on_every_path
 from numpy.testing import assert_allclose
 from public_data import gapminder
 
@@ -25,7 +25,7 @@ def assert_digits(values, expected, digits=9):
     assert_allclose(values, expected, rtol=10.0**-digits)
 
 
-@in_layouts()
+@on_every_path("all digits")
 class TestFourHouses:
     def test_with_an_intercept(self, layout):
         fit = layout.check(HOUSES, PRICES)
@@ -44,7 +44,7 @@ class TestFourHouses:
         assert_digits(fit.params, expected, 8)
 
 
-@in_layouts()
+@on_every_path("all digits", "bad values", "degree", "rss")
 class TestScaleAndOffset:
     def test_timestamps(self, layout):
         steps = np.arange(10.0)
@@ -103,7 +103,7 @@ def test_a_million_float32_rows_of_unequal_features():
     assert_exact(flr.fit(X, y), exact_fit(X, y))
 
 
-@in_layouts()
+@on_every_path("all digits", "aliased")
 class TestDependentColumns:
     def test_a_multiple(self, layout):
         fit = layout.check(np.column_stack([CM, 10 * CM]), KG)

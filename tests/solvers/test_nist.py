@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from layouts import in_layouts
+from layouts import on_every_path
 from public_data import nist
 
 import fastlinreg as flr
@@ -38,7 +38,7 @@ def test_powers_made_by_degree(data_dir, name):
     assert digits(fit.stderr, stderr) >= 10
 
 
-@in_layouts()
+@on_every_path("degree", "far powers")
 @pytest.mark.parametrize("name", ["Pontius", "Filip", "Longley", "Wampler1", "Wampler5"])
 def test_the_promise_holds_in_every_layout(data_dir, name, layout):
     X, y, _, _ = nist(data_dir, name)

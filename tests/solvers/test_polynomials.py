@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from checks import assert_exact, assert_fits_rows, ordinary
 from exact import exact_fit
-from layouts import in_layouts
+from layouts import on_every_path
 from numpy.testing import assert_allclose
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -24,7 +24,7 @@ def test_terms_come_in_the_order_of_scikit_learn(width, degree):
     assert list(fit.names[1:]) == list(expansion.get_feature_names_out())
 
 
-@in_layouts()
+@on_every_path("degree", "all digits")
 def test_degree_seven_in_unix_seconds(layout):
     rng = np.random.default_rng(0)
     seconds = 1.7e9 + np.sort(rng.uniform(0, 86_400, 40))
@@ -34,7 +34,7 @@ def test_degree_seven_in_unix_seconds(layout):
     assert_allclose(fit.predict(later), layout.exact(seconds, y, degree=7).predict(later), 1e-9)
 
 
-@in_layouts()
+@on_every_path("degree")
 def test_products_with_each_option(layout):
     X, y = ordinary((25, 2))
     X += [2000, -30]
@@ -45,7 +45,7 @@ def test_products_with_each_option(layout):
         layout.check(X, y, degree=2, ridge=0.7, scale=scale)
 
 
-@in_layouts()
+@on_every_path("degree", "singular problems")
 def test_dependent_terms_get_the_smallest_coefficients_in_the_callers_basis(layout):
     X, y = ordinary((18, 1))
     flag = np.arange(18.0) % 2
@@ -54,7 +54,7 @@ def test_dependent_terms_get_the_smallest_coefficients_in_the_callers_basis(layo
     layout.check(np.column_stack([X, np.full(18, 3.0)]), y, degree=2)
 
 
-@in_layouts()
+@on_every_path("degree", "extreme units")
 def test_powers_of_large_and_small_values(layout):
     X, y = ordinary((14, 1))
     for unit in (1e-60, 1e60):
