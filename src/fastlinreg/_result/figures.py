@@ -414,6 +414,7 @@ class Figures:
         It is 1 for orthogonal columns, exact for two columns, and infinite if singular.
         With ``degree`` above 1, that design holds the powers of x less its mean, which are what
         the solver factors. The plain powers of a feature far from zero have a far larger one.
+        With a lasso or a constraint, it covers only the columns whose coefficients are free.
         """
         return self._shaped(inference.condition_bound(self._estimates.inflation, self._terms.count))
 

@@ -9,10 +9,11 @@ from .._parallel import run
 from .dropped_rows import describe_dropped_rows
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
+from .lost_errors import explain_lost_errors
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
 from .report import Report, Table
 from .selection import select
-from .warning import diagnose, edge_choices
+from .warning import diagnose, edge_choices, unresolved_residuals
 
 _MOST_CANDIDATES = 20
 # The optional figures that the heading of a summary states in words, or that add nothing there.
@@ -34,9 +35,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     notes = diagnose(fit, fit._estimates.status != expected.value) + edge_choices(fit)
     if fit._is_average:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
-    if fit._estimates.clipped is not None and fit._estimates.clipped.any():
-        notes.append("Negative eigenvalues of the covariance are set to 0, so joint tests are NaN.")
-    notes += _why_no_errors(fit)
+    notes += unresolved_residuals(fit) + _why_no_errors(fit) + explain_lost_errors(fit)
     if shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
     if fit.shape:
