@@ -22,7 +22,7 @@ from fastlinreg._plan import forced
 LASSOS, RIDGES = [0.03, 1.0, 0.003, 0.2], [30.0, 0.01, 1.0]
 
 
-@pytest.mark.parametrize("route", ["paths", "working sets"])
+@pytest.mark.parametrize("route", ["paths", "lapack"])
 def test_the_diabetes_features_enter_in_their_known_order(kernel, route):
     with forced(route):
         path = flr.fit(*load_diabetes(return_X_y=True), lasso="auto", path=True, cv=False)
@@ -100,7 +100,7 @@ def test_folds_are_those_of_the_usable_rows(kernel, placing, listed, options):
     assert_allclose([*fit.params, fit.sigma], [*alone.params, alone.sigma], rtol=1e-8)
 
 
-@pytest.mark.parametrize("route", ["folds", "working sets"])
+@pytest.mark.parametrize("route", ["paths", "lapack"])
 @pytest.mark.parametrize("n_labels", [3, 40])
 def test_folds_by_label_in_every_layout(kernel, route, n_labels):
     X, y = ordinary((90, 2), noise=3)
@@ -128,7 +128,7 @@ def test_folds_by_label_in_every_layout(kernel, route, n_labels):
     assert_allclose(stack.cv_error[:, 1], expected(np.arange(10, 20)), rtol=1e-8)
 
 
-@pytest.mark.parametrize("route", ["folds", "working sets"])
+@pytest.mark.parametrize("route", ["paths", "lapack"])
 def test_timestamps_and_extreme_units_do_not_change_the_choice(kernel, route):
     X, y = ordinary((40, 3), noise=3)
     X = np.round(X * 64) / 64
@@ -163,7 +163,7 @@ def test_a_half_life_is_weights_that_decay(kernel, options):
     )
 
 
-@pytest.mark.parametrize("route", ["lanes", "working sets"])
+@pytest.mark.parametrize("route", ["lanes", "lapack"])
 def test_degrees_of_freedom_are_the_trace_of_the_fit_s_derivative(kernel, route):
     X, y = ordinary((12, 5))
     options = {"lasso": 0.3, "ridge": 4.0, "total": 1}
@@ -188,7 +188,7 @@ def _all_layouts(X, Y, **options):
     yield fastlinreg.dask.fit(*lazy, **options)
     lazy = da.from_array(rows[0], (7, -1)), da.from_array(rows[1], (7, 3))
     yield fastlinreg.dask.fit_groups(*lazy, keys, **options)
-    with forced("lapack", "working sets"):
+    with forced("lapack"):
         yield flr.fit(X, Y, **options)
 
 
@@ -209,7 +209,7 @@ def test_each_problem_and_target_can_have_its_own_penalty(kernel, name, shape):
 def test_each_among_many_targets_windows_and_wide_designs(kernel):
     X, Y = ordinary((30, 4), (40,))
     values = np.linspace(0.01, 1, 40)
-    with forced("many constrained targets"):
+    with forced("many targets"):
         assert_optimal(
             flr.fit(X, Y, lasso=flr.each(values))[29], optimum(X, Y[:, 29], lasso=values[29])
         )
@@ -274,7 +274,7 @@ def test_a_problem_with_too_few_rows_for_its_folds_gets_a_status(kernel):
     X, y = ordinary((23, 2))
     keys = np.repeat(["a", "b", "c"], [3, 10, 10])
     y[-1] = np.inf
-    for route in ("folds", "working sets"):
+    for route in ("paths", "lapack"):
         with forced(route), pytest.warns(flr.FitWarning, match="too few usable rows for the folds"):
             fit = flr.fit_groups(X, y, keys, lasso="auto", missing="drop")
         assert list(fit.status) == [Status.TOO_FEW_ROWS, Status.OK, Status.NONFINITE]

@@ -26,10 +26,10 @@ def _on_route(name, layout):
 
 
 ROUTES = {
-    "working set": _on_route("working sets", "alone"),
-    "working sets of targets": _on_route("working sets", "few_targets"),
-    "shared design": _on_route("many constrained targets", "many_targets"),
-    "shared design with gaps": _on_route("many constrained targets", "targets_with_gaps"),
+    "working set": _on_route("lapack", "alone"),
+    "working sets of targets": _on_route("lapack", "few_targets"),
+    "shared design": _on_route("many targets", "many_targets"),
+    "shared design with gaps": _on_route("many targets", "targets_with_gaps"),
 }
 EVERYWHERE = {name: one for name, one in LAYOUTS.items() if name not in BY_LAPACK} | ROUTES
 QUICK = ["alone", "stack", "few_targets", "group", "window", "sparse", "accumulator", *ROUTES]
@@ -170,13 +170,13 @@ def test_bounds_that_do_not_bind_give_the_plain_fit_by_the_same_rank_rule(kernel
         celsius = X.astype(dtype)
         X3 = np.c_[celsius, celsius[:, 0] * dtype(1.8) + dtype(32)]
         plain = quietly(flr.fit, X3, y)
-        for route in ("lanes", "working sets"):
+        for route in ("lanes", "lapack"):
             with forced(route), pytest.warns(flr.FitWarning, match="'x0', 'x2' tie"):
                 fit = flr.fit(X3, y, bounds=(-100, 100))
             assert_allclose(fit.params, plain.params, rtol=1e-8 if dtype is np.float64 else 1e-3)
 
 
-@pytest.mark.parametrize("route", ["lanes", "working sets"])
+@pytest.mark.parametrize("route", ["lanes", "lapack"])
 def test_what_ties_leave_open_can_be_nan(kernel, route):
     X, y = DESIGNS["plain"]
     X = np.c_[X[:, :2], X[:, 0]]
@@ -228,7 +228,7 @@ def test_a_perfect_fit_of_wide_data_is_optimal_and_tied(kernel, shape):
     assert (quietly(flr.fit, X, y, bounds=(0, None)).coef >= 0).all()
 
 
-@pytest.mark.parametrize("route", ["lanes", "working sets"])
+@pytest.mark.parametrize("route", ["lanes", "lapack"])
 def test_a_target_without_spread_has_coefficients_of_zero(kernel, route):
     X, at = ordinary((20, 30))[0], np.linspace(0, 1, 80)
     bumps = np.exp(-((at[:, None] - at[::2]) ** 2) / 0.02)
