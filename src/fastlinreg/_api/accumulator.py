@@ -98,7 +98,9 @@ class Accumulator:
         if weights is groups is None and self._added_quickly(X, y, data):
             return self
         if is_formula(X, y, data):
-            spec, rows, labels = read_piece(X, weights, data, self._spec, self._formula)
+            spec, rows, labels = read_piece(
+                X, weights, data, self._spec, self._formula, groups=groups
+            )
         else:
             if self._totals is not None:
                 X, y = self._totals.columns.arrange(X, y, data)

@@ -160,7 +160,9 @@ def fit(
     """
     spec = read_spec(locals())
     keyed = clusters is not None or time is not None
-    spec, rows, labels, absorbed = read_model(X, y, weights, data, spec, absorb, True, True, keyed)
+    spec, rows, labels, absorbed = read_model(
+        X, y, weights, data, spec, absorb=absorb, sparse=True, keyed=keyed
+    )
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
     layout = RowLayout(rows)
     if spec.folds:

@@ -134,7 +134,7 @@ def fit_groups(
     """
     spec = read_spec(locals())
     spec, rows, labels, absorbed = read_model(
-        X, y, weights, data, spec, absorb, stack=False, keyed=True
+        X, y, weights, data, spec, absorb=absorb, groups=groups, stack=False
     )
     grouping, keys = read_groups(groups, data, rows, labels, spec)
     dependence = read_dependence(clusters, time, data, rows, labels, spec, groups=grouping)
