@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -103,6 +104,46 @@ def test_a_forked_child_can_fit():
     assert printed.split() == ["0"]
 
 
+# What a thread of the parent is doing at the fork, and where it is held up until the fork is over.
+BUSY_AT_FORK = {
+    "a cached figure": (
+        "flr._cov.inference.two_sided_p",
+        "flr.fit(X, y).pvalue",
+    ),
+    "an update": (
+        "flr._layouts.totals.Totals.merged",
+        "sums.update(X, y, weights=y).fit()",
+    ),
+}
+
+
+@posix_only
+@pytest.mark.parametrize(("function", "work"), BUSY_AT_FORK.values(), ids=BUSY_AT_FORK)
+def test_a_child_forked_beside_a_busy_thread_does_not_hang(function, work):
+    printed = run_script(f"""
+        import os, signal, threading
+        X, y = np.random.default_rng(0).random((2, 50))
+        sums = flr.Accumulator().update(X, y)
+        work = lambda: {work}
+        work()  # all imports are done
+        original, entered, forked = {function}, threading.Event(), threading.Event()
+        def held_up(*arguments):
+            {function} = original
+            entered.set()
+            forked.wait()
+            return original(*arguments)
+        {function} = held_up
+        threading.Thread(target=work, daemon=True).start()
+        assert entered.wait(30)
+        if (child := os.fork()) == 0:
+            signal.alarm(10)
+            work()
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert printed.split() == ["0"]
+
+
 @pytest.mark.parametrize("allowed", [0, 1])
 def test_a_fit_needs_no_new_thread(allowed, monkeypatch):
     X, y = ordinary((600_000, 3))
@@ -145,6 +186,54 @@ def test_threads_and_memory_follow_a_quota(monkeypatch):
     """)
     assert printed.split()[0] == "3"
     assert "more than the 0.5 GB" in printed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce RLIMIT_AS")
+def test_memory_follows_a_limit_on_the_address_space():
+    printed = run_script("""
+        import resource
+        def stack(count):
+            rows = np.broadcast_to(np.arange(3.0), (count, 3))
+            return flr.fit(rows[..., None], rows, threads=1)
+        stack(500_000)  # this looks up the limits, before there is one
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 200 * 10**6, hard))
+        try:
+            stack(4_000_000)
+        except MemoryError as error:
+            print(error)
+        print(stack(500_000).ok.all())
+    """)
+    assert re.fullmatch(r"the result would take .* more than the 0\.[12]\d* GB .*\nTrue\n", printed)
+
+
+@pytest.mark.parametrize("caught", [MemoryError, ValueError])
+def test_a_lack_of_memory_is_both_errors(caught):
+    rows = np.broadcast_to(1.5, (10**13, 3))
+    with pytest.raises(caught, match="would take"):
+        flr.fit(rows[..., None], rows)
+
+
+def test_a_failure_to_read_the_quota_leaves_the_figures_of_the_machine(monkeypatch):
+    monkeypatch.delenv("FASTLINREG_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    printed = run_script("""
+        import os, proclimits
+        def fail():
+            raise RuntimeError("unreadable cgroup")
+        os.sched_getaffinity = lambda pid: range(3)
+        proclimits.get_cpu_limit = proclimits.get_memory_budget = fail
+        rows = np.broadcast_to(np.arange(3.0), (10**13, 3))
+        print(flr.fit(rows[:500_000, :, None], rows[:500_000]).ok.all())
+        print(flr.runtime_info()["threads"])
+        try:
+            flr.fit(rows[..., None], rows)
+        except MemoryError as error:
+            print(error)
+    """)
+    assert printed.split()[:2] == ["True", "3"]
+    assert "that this process may use" in printed
 
 
 def test_ordinary_fits_do_not_wait_for_scipy_to_load():
