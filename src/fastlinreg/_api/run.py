@@ -13,6 +13,7 @@ from .._layouts.layout import Layout
 from .._layouts.rows import RowLayout
 from .._layouts.totals import Totals
 from .._result.axes import ProblemAxes
+from .._result.dropped_rows import record_given_rows
 from .._result.fit import Fit
 from .._spec import Spec
 
@@ -43,6 +44,8 @@ def run(
         spec, estimates = _plan.solve(spec, layout, dependence)
     if not spec.drop and isinstance(layout, RowLayout):
         refuse_missing(layout.data, labels, estimates)
+    elif isinstance(layout, RowLayout):
+        record_given_rows(estimates, layout, layout.data.n_rows)
     candidates: tuple[int, ...] = (spec.n_candidates,) if spec.path else ()
     if spec.has_each:
         spec = spec.with_each(lambda each, name: None)
@@ -58,4 +61,7 @@ def run(
 
 def fit_totals(spec: Spec, totals: Totals) -> Fit:
     layout, keys = totals.joined(spec.threads)
-    return run(spec, layout, totals.columns.labels, keys)
+    result = run(spec, layout, totals.columns.labels, keys)
+    if spec.drop:
+        record_given_rows(result._estimates, layout, totals.n_rows)
+    return result
