@@ -1,6 +1,5 @@
 """Clustered, Newey-West and Driscoll-Kraay errors: published figures, exact sums, and coverage."""
 
-from decimal import Decimal, localcontext
 from fractions import Fraction
 from itertools import product
 from pathlib import Path
@@ -29,18 +28,6 @@ def inverse(matrix):
     return both[:, len(matrix) :]
 
 
-def without_negative_eigenvalues(cov):
-    """(V + |V|) / 2, with the sign of V by Newton's iteration in 200 digits."""
-    with localcontext(prec=200):
-        as_decimal = np.vectorize(lambda x: Decimal(x.numerator) / x.denominator, otypes=[object])
-        sign = cov
-        for _ in range(200):
-            before, sign = sign, exactly(as_decimal((sign + inverse(sign)) / 2))
-            if np.abs(sign - before).max() < 1e-80:
-                break
-    return (cov + sign @ cov) / 2
-
-
 def exact_cov(X, y, cov_type, weights=None, clusters=None, time=None, lags=None, degree=1):
     """The double sum over pairs of rows, in rational arithmetic; and the degrees of freedom."""
     times = np.arange(len(y)) if time is None else np.unique(time, return_inverse=True)[1]
@@ -66,8 +53,9 @@ def exact_cov(X, y, cov_type, weights=None, clusters=None, time=None, lags=None,
         @ bread
         * Fraction((n - 1) * count, (n - k) * (count - 1))
     )
-    cov = without_negative_eigenvalues(cov) if len(keys) == 2 else cov
-    return cov.astype(float), count - 1 if cov_type == "cluster" else min(count - 1, n - k)
+    cov, undefined = cov.astype(float), cov.diagonal() <= 0
+    cov[undefined] = cov[:, undefined] = np.nan
+    return cov, count - 1 if cov_type == "cluster" else min(count - 1, n - k)
 
 
 ROWS = 40
@@ -126,7 +114,7 @@ def in_targets(X, y, **options):
 
 
 def projected(X, y, **options):
-    with forced("many targets, Newey-West"):
+    with forced("many targets"):
         return in_targets(X, y, **options)
 
 
@@ -293,7 +281,7 @@ def test_many_trends_have_the_errors_of_each_alone(kernel, order, constant, rout
     options = {"cov_type": "hac", "weights": rng.integers(0, 4, 203), "intercept": constant is None}
     X[:, 2], Y[:, 5] = constant or 0, 3
     fit = quietly(flr.fit, X, Y, **options)
-    assert routes_taken[-1] == "many targets, Newey-West"
+    assert routes_taken[-1] == "many targets"
     for target in (0, 5, 700, 1300):
         alone = quietly(flr.fit, X, Y[:, target], **options)
         assert_allclose(fit.stderr[target], alone.stderr, rtol=1e-9, atol=1e-15)

@@ -196,15 +196,18 @@ def test_an_average_leaves_out_each_parameters_own_gaps(lags, tmp_path):
         mean[1].average()
 
 
-def test_a_clipped_covariance_gives_no_false_joint_test():
+def test_an_indefinite_covariance_gives_no_false_joint_test():
     draws, (firm, year) = np.random.default_rng(1), np.divmod(np.arange(500), 10)
     design = draws.normal(size=(400, 500, 3)) + np.array([0, 0, 2000])
     options = {"cov_type": "cluster", "clusters": (firm, year), "full_cov": True}
-    fit = flr.fit(design, draws.normal(size=(400, 500)), **options)
-    pvalue = fit.test().pvalue
-    assert 0.1 < np.isnan(pvalue).mean() < 0.5
-    assert np.nanmin(pvalue) > 1e-8
-    assert "joint tests are NaN" in fit[int(np.isnan(pvalue).argmax())].summary()
+    fit = quietly(flr.fit, design, draws.normal(size=(400, 500)), **options)
+    found, slopes, cov = fit.test(), fit.coef, np.nan_to_num(fit.cov[:, 1:, 1:])
+    pvalue, is_definite = found.pvalue, np.linalg.eigvalsh(cov)[:, 0] > 0
+    assert (np.isnan(pvalue) == ~is_definite).all()
+    solved = np.linalg.solve(cov[is_definite], slopes[is_definite, :, None])[..., 0]
+    assert_allclose(found.fvalue[is_definite], (solved * slopes[is_definite]).mean(axis=1))
+    assert_allclose(fit.test(["x0", "x1", "x2"]).fvalue, found.fvalue)
+    assert 0.05 < np.isnan(pvalue).mean() < 0.5
 
 
 def test_the_default_test_spares_a_column_of_ones():

@@ -33,9 +33,9 @@ def estimate(
         found = (_clustered if rows.time is None else _over_time)(spec, rows, solve)
         if problems is None:
             return found
-        out = out or _unsolved(spec, layout)
+        out = out or _unsolved(spec, layout, keys)
         out.put((problems[:, None] * layout.n_targets + np.arange(layout.n_targets)).ravel(), found)
-    return out or _unsolved(spec, layout)
+    return out or _unsolved(spec, layout, keys)
 
 
 def default_lags(n_times: AnyArray) -> Ints:
@@ -43,14 +43,16 @@ def default_lags(n_times: AnyArray) -> Ints:
     return np.floor(4 * (n_times / 100) ** (2 / 9) + 1e-9).astype(np.int64)
 
 
-def _unsolved(spec: Spec, layout: RowLayout) -> Estimates:
+def _unsolved(spec: Spec, layout: RowLayout, keys: Dependence) -> Estimates:
     entries = layout.n_problems * layout.n_targets
     out = Estimates.allocate(entries, terms_of(layout.n_features, spec.degree), spec)
     out.mark_unsolved(slice(None), Status.TOO_FEW_ROWS)
     out.n_obs[:], out.df_test = 0, np.zeros(entries, np.int64)
     out.log_weights = None if layout.data.weights is None else np.zeros(entries)
     if spec.cov_type == "cluster":
-        out.lags, out.clipped = None, np.zeros(entries, np.bool_)
+        out.lags = None
+        if len(keys.clusters) == 2 and out.root is not None:
+            out.negative_root = out.root.copy()
     else:
         out.n_clusters = None
     return out
@@ -101,16 +103,15 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
         scale_covariance(out, cluster_factor(spec, out, _cells(out)))
     else:
         first, second = rows.clusters
-        with_roots = spec.changed(full_cov=True)
-        parts = [solve(with_roots, rows.layout(k), 0) for k in ([first], [second], [first, second])]
+        parts = [solve(spec, rows.layout(k), 0) for k in ([first], [second], [first, second])]
         out, fewest = parts[0], np.minimum(_cells(parts[0]), _cells(parts[1]))
-        counts = [_cells(part) if spec.small_sample == "each" else fewest for part in parts]
-        with np.errstate(all="ignore"):
-            factors = [cluster_factor(spec, out, count) for count in counts]
-            two_way.combine(
-                parts, factors, terms_of(rows.data.n_features, spec.degree), spec.threads
-            )
-        out.n_clusters, out.root = fewest, out.root if spec.full_cov else None
+        for part in parts:
+            count = _cells(part) if spec.small_sample == "each" else fewest
+            scale_covariance(part, cluster_factor(spec, part, np.where(fewest > 1, count, 0)))
+        two_way.combine(out, parts[1], parts[2], terms_of(rows.data.n_features, spec.degree))
+        out.n_clusters = fewest
+    if out.root is not None:  # where every variance is rounding, so is that of any prediction
+        out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK)] = np.nan
     out.df_test, out.lags = np.maximum(_cells(out) - 1, 0), None
     return out
 

@@ -16,8 +16,9 @@ def scale_covariance(out: Estimates, factor: Floats | float) -> None:
     """Multiply each entry's covariance by its factor, in place."""
     scale = np.sqrt(factor).reshape(-1, 1)
     out.stderr *= scale
-    if out.root is not None:
-        out.root *= scale[:, None]
+    for root in (out.root, out.negative_root):
+        if root is not None:
+            root *= scale[:, None]
 
 
 def cluster_factor(spec: Spec, out: Estimates, n_clusters: Ints) -> Floats:

@@ -30,6 +30,7 @@ _MOST_POOLED = 512  # terms times targets, up to which each thread takes blocks 
 _WELL_CONDITIONED = 1e-11  # the error of a solve
 _LEAST_SHARE = 1e-7  # of the terms of a variance, which then keeps 8 digits
 _CLEARLY_REGULAR = 1e6  # the trace of a meat's inverse, on a unit diagonal
+_EIGENVALUE_NOISE = 1e-14  # of a meat's largest eigenvalue; the root of less would pass for real
 
 
 class Factor(Protocol):
@@ -204,5 +205,6 @@ def _roots(meats: Floats, threads: int | None) -> Floats:
             meat[:] = multiply(inverse[None], meat[None], threads)[0]
             continue
         values, vectors = linalg.eigh(meat, driver="evd")
-        meat[:] = (vectors * np.sqrt(values.clip(0))).T
+        values[values < _EIGENVALUE_NOISE * values.max(initial=0)] = 0
+        meat[:] = (vectors * np.sqrt(values)).T
     return meats

@@ -1,7 +1,7 @@
 """Wald tests of linear restrictions, for every problem at once."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,19 @@ from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._cov import inference
+from .._cov.rounding import MEAT_SHARE
+from .._cov.two_way import MIN_SHARE_LEFT, error_of_difference
 from .._data.arrays import real_array
 from .._data.frames import Frame, Series, recognise
+from .._estimates import Estimates
 from .._parallel import slices
 from .figures import Figures
+from .lost_errors import lost_errors
 from .naming import counted, listing
 
 _BLOCK_VALUES = 2**18
+# A smaller share of the largest singular value of a root is rounding.
+_MIN_SINGULAR_VALUE = 1e-13
 # For each entry: F, the number of restrictions, and each one's estimate, error and df.
 _Found = tuple[Floats, AnyArray, Floats, Floats, AnyArray]
 
@@ -75,11 +81,9 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
     df = fit._df_test
     if fit._is_average:
         df = np.where(np.isnan(estimate), df[:, None], df_rows).min(axis=1, initial=2**62)
-    # So few clusters or fits, or an eigenvalue set to 0, leave the covariance singular.
+    # The scores of G clusters or fits sum to 0, so their covariance has a rank under G.
     if estimates.n_clusters is not None or fit._is_average:
         fvalue[n_tested > df] = np.nan
-    if estimates.clipped is not None:
-        fvalue[estimates.clipped & (n_tested > 1)] = np.nan
     df_rows = np.broadcast_to(df_rows, estimate.shape)
     each = [fit._shaped(a if shape else a[:, 0]) for a in (estimate, stderr, df_rows)]
     return WaldTest(fit._shaped(fvalue), (fit._shaped(n_tested), fit._shaped(df)), *each)
@@ -117,12 +121,12 @@ def _test_every_slope(fit: Figures) -> _Found:
             assert own.local is not None
             assert own.root is not None
             assert own.target_origin is not None
-            gaps, root = own.local.copy(), own.root[:, :, has_constant:]
+            gaps, slopes = own.local.copy(), np.eye(fit._terms.count + 1)[has_constant:]
             gaps[:, 0] += own.target_origin
             gaps[:, 1:][own.aliased & np.isnan(gaps[:, 1:])] = 0  # never determined in an average
-            fvalue[part] = _wald(
-                gaps[:, has_constant:], root, np.hypot.reduce(root, axis=1), n_tested[part]
-            )
+            covariance = _Covariance.of(fit, own, own.root, slopes[None])
+            fvalue[part] = covariance.wald(gaps[:, has_constant:], n_tested[part])
+        fvalue[lost_errors(fit)[:, first:].any(axis=1)] = np.nan
         is_singular = estimates.status == Status.RANK_DEFICIENT
         # Only then is a singular fit's covariance that of its aliased parameters too.
         is_smallest = fit._terms.degree == 1 and estimates.null_test is not None
@@ -143,12 +147,16 @@ def _test_rows(fit: Figures, rows: Floats, values: Floats) -> _Found:
     else:
         fit._require_covariance("a test of several parameters")
         fvalue = np.empty(len(values))
+        lost = lost_errors(fit)
         for part in _blocks(fit, len(rows)):
-            found, root, is_open = _contrasts(fit, rows, part)
-            spread = np.where(is_open, np.nan, np.hypot.reduce(root, axis=1))
+            found, covariance, is_open = _contrasts(fit, rows, part)
+            # A sum of parameters whose variances are all 0 has no variance either.
+            is_lost = ~(~lost[part] @ (rows != 0).T)
+            errors = np.where(is_open | is_lost, np.nan, covariance.errors())
             estimate[part, ~alone] = np.where(is_open, np.nan, found)[:, ~alone]
-            stderr[part, ~alone] = spread[:, ~alone]
-            fvalue[part] = _wald(estimate[part] - values[part], root, spread, n_tested[part])
+            stderr[part, ~alone] = errors[:, ~alone]
+            joint = covariance.wald(estimate[part] - values[part], n_tested[part])
+            fvalue[part] = np.where(np.isnan(errors).any(axis=1), np.nan, joint)
     # In a perfect fit, a restriction that holds but for rounding has nothing to be judged by.
     rounding = 16 * EPS * np.abs(np.nan_to_num(estimates.params)) @ np.abs(rows.T)
     is_lost = np.maximum(np.abs(estimate - values), stderr) <= rounding
@@ -165,8 +173,8 @@ def _blocks(fit: Figures, n_rows: int) -> list[slice]:
     return slices(len(fit._df_test), _BLOCK_VALUES // ((n_rows + 1) * len(fit._names) + 1) + 1)
 
 
-def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, Floats, AnyArray]:
-    """R @ params, a root (k, q) of its covariance, and whether the data leave each row open."""
+def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covariance", AnyArray]:
+    """R @ params, its covariance, and whether the data leave each row open."""
     own, terms = fit._estimates.take(part), fit._terms
     weights = np.pad(rows, [(0, 0), (terms.count + 1 - rows.shape[1], 0)])
     found = np.nan_to_num(own.params) @ rows.T
@@ -181,7 +189,8 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, Floats,
         root, origin, tests = (array[used] for array in own.shared)
         local = terms.local_contrast(weights, origin[:, None])
     assert root is not None
-    root = root @ local.swapaxes(1, 2)
+    covariance = _Covariance.of(fit, own, root, local)
+    root = covariance.root
     if tests is None:
         is_open = np.isnan(own.stderr) @ (rows != 0).T
     else:
@@ -190,24 +199,72 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, Floats,
         root, is_open = root[design] * own.sigma_of_classical()[:, None, None], is_open[design]
     root[own.status > Status.RANK_DEFICIENT] = np.nan
     found[~fit._solved[part]] = np.nan
-    return found, root, is_open
+    return found, covariance._replace(root=root), is_open
 
 
-def _wald(gaps: Floats, root: Floats, spread: Floats, n_tested: AnyArray) -> Floats:
-    """gaps' inverse(root' root) gaps / n_tested, where the root's rank should be n_tested."""
-    if gaps.shape[1] == 1:
-        return np.asarray(np.square(gaps / spread)[:, 0])
-    fvalue = np.full(len(gaps), np.nan)
-    known = np.isfinite(spread).all(axis=1) & np.isfinite(gaps).all(axis=1) & (n_tested > 0)
-    unit, count = np.where(spread > 0, spread, 1)[known], n_tested[known]
-    _, sizes, axes = np.linalg.svd(root[known] / unit[:, None], full_matrices=False)
-    parts = np.einsum("eij,ej->ei", axes, gaps[known] / unit) / sizes
-    used = np.arange(sizes.shape[1]) < count[:, None]
-    # In a perfect fit all sizes are 0, and the statistic is infinite.
-    is_regular = ~(used & (sizes < 1e-13 * sizes[:, :1])).any(axis=1)
-    squares = np.where(spread[known].any(axis=1), np.where(used, parts**2, 0).sum(axis=1), np.inf)
-    fvalue[known] = np.where(is_regular, squares / count, np.nan)
-    return fvalue
+class _Covariance(NamedTuple):
+    """The covariance of q contrasts of each entry's parameters, kept as roots (entries, k, q).
+
+    The covariance is root.T @ root, less the same square of ``negative_root`` if there is one.
+    """
+
+    root: Floats
+    negative_root: Floats | None
+    # For a sandwich: a root of the covariance that rounding alone could give (_cov/rounding.py).
+    noise_root: Floats | None
+
+    @classmethod
+    def of(cls, fit: Figures, own: Estimates, root: Floats, contrasts: Floats) -> "_Covariance":
+        """Apply contrasts (entries or 1, q, slots) to a root in the local basis of ``own``."""
+        weights, noise = contrasts.swapaxes(1, 2), None
+        if fit._spec.cov_type != "classical":
+            # The errors of the parameters may cancel in a contrast, but the collinearity of the
+            # design explains no more than a factor of sqrt(inflation).
+            share = np.nan_to_num(np.sqrt(MEAT_SHARE / np.maximum(own.inflation, 1)))
+            noise = (share[:, None] * np.hypot.reduce(root, axis=1))[:, :, None] * weights
+        negative = None if own.negative_root is None else own.negative_root @ weights
+        return cls(root @ weights, negative, noise)
+
+    def errors(self) -> Floats:
+        """Return the standard error of each contrast, or NaN if its variance is not positive."""
+        errors: Floats = np.hypot.reduce(self.root, axis=1)
+        if self.noise_root is not None:
+            errors[errors < np.hypot.reduce(self.noise_root, axis=1)] = np.nan
+        if self.negative_root is not None:
+            errors = error_of_difference(errors, np.hypot.reduce(self.negative_root, axis=1))
+        return errors
+
+    def wald(self, gaps: Floats, n_tested: AnyArray) -> Floats:
+        """Return F = gaps' V^-1 gaps / n_tested, or NaN unless V is positive definite.
+
+        In a singular fit, V counts only along its ``n_tested`` largest axes.
+        """
+        if gaps.shape[1] == 1:
+            return np.asarray(np.square(gaps / self.errors())[:, 0])
+        fvalue, scale = np.full(len(gaps), np.nan), np.hypot.reduce(self.root, axis=1)
+        known = np.isfinite(scale).all(axis=1) & np.isfinite(gaps).all(axis=1) & (n_tested > 0)
+        unit, count = np.where(scale > 0, scale, 1)[known, None], n_tested[known]
+        _, sizes, axes = np.linalg.svd(self.root[known] / unit, full_matrices=False)
+        used = np.arange(sizes.shape[1]) < count[:, None]
+
+        def whitened(rows: Floats) -> Floats:
+            """Express rows along the axes in use, in units in which ``root`` is orthonormal."""
+            along = (rows[known] / unit) @ axes.swapaxes(1, 2)
+            return np.where((used & (sizes > 0))[:, None], along / sizes[:, None], 0)
+
+        is_definite = ~(used & (sizes < _MIN_SINGULAR_VALUE * sizes[:, :1])).any(axis=1)
+        if self.noise_root is not None:
+            is_definite &= (np.square(whitened(self.noise_root)).sum(axis=1) < 1).all(axis=1)
+        parts, eigenvalues = whitened(gaps[:, None]), np.ones(sizes.shape)
+        if self.negative_root is not None:
+            negative = whitened(self.negative_root)
+            taken, vectors = np.linalg.eigh(np.nan_to_num(negative.swapaxes(1, 2) @ negative))
+            parts, eigenvalues = parts @ vectors, 1 - taken
+            is_definite &= (eigenvalues > MIN_SHARE_LEFT).all(axis=1)
+        squares = (parts[:, 0] ** 2 / eigenvalues).sum(axis=1)
+        squares[~scale[known].any(axis=1)] = np.inf  # a perfect fit
+        fvalue[known] = np.where(is_definite, squares / count, np.nan)
+        return fvalue
 
 
 def _by_labels(given: Any) -> Any:

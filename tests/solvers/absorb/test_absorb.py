@@ -329,8 +329,6 @@ def test_errors_are_those_with_indicators(kernel, kind, gaps):
         ),
     ]
     for fit, full in pairs:
-        if kind == "two-way" and full._estimates.clipped.any():
-            continue
         assert_allclose(fit.cov, full.cov[1:3, 1:3], rtol=1e-8)
         assert_allclose(fit.pvalue, full.pvalue[1:3], rtol=1e-6)
         assert_allclose(fit.test().fvalue, full.test(["x0", "x1"]).fvalue, rtol=1e-7)
@@ -564,7 +562,7 @@ def test_a_summary_says_why_a_descent_has_no_errors():
     D = np.c_[X, indicators(keys[:1])[:, 1:]]
     fit = flr.fit(D, y, solver="descent")
     assert np.isnan(fit.stderr).all()
-    assert "Standard errors are NaN, since a descent" in fit.summary()
+    assert "descent computed no covariance" in fit.summary()
     assert "NaN" not in flr.fit(D, y).summary()
 
 
