@@ -23,8 +23,8 @@ SCALES = ["standard", "range", "max", None]
 
 ROUTES = {
     "summary": "steps on summaries",
-    "rows": "steps on rows",
-    "reused": "steps on rows",
+    "rows": "descent on rows",
+    "reused": "descent on rows",
 }
 
 

@@ -219,3 +219,14 @@ def test_a_perfect_fit_is_ok_only_with_the_right_coefficients(solver, gap):
     else:
         assert fit.status == Status.NOT_CONVERGED
         assert gap < 1e-3 or "plain" in solver
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_feature_of_rounding_noise_gets_no_coefficient(solver, scale, intercept):
+    x, errors = np.random.default_rng(0).normal(size=(2, 150))
+    y, options = 2 + 3 * x + errors, {"scale": scale, "intercept": intercept}
+    fit = solve(solver, np.c_[np.sin(np.pi * np.arange(150)), x], y, **options)
+    assert fit.status == Status.RANK_DEFICIENT
+    assert_allclose(fit.coef, [0, *flr.fit(x, y, intercept=intercept).coef], rtol=1e-7)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core.descent import Steps
+from ..._core.rank import suspect_limits
 from ..._core.status import Status
 from ..._core.typing import Ints
 from ..._estimates import Estimates
@@ -56,6 +57,7 @@ class DescentBatch:
         out, runs = self.out, self.rate_starts + entry
         objective = RowObjective(rows, self.spec, reuse=not self.settings.conjugate)
         self._run(objective, np.array([entry]))
+        assert out.n_iter is not None
         # Searches take more passes, which only a run that has converged is worth.
         converged = runs[out.status[runs] == Status.OK]
         if out.spans_constant is not None and spans_constant(rows, search=len(converged) > 0):
@@ -63,6 +65,12 @@ class DescentBatch:
             squares = out.unexplained[runs], objective.units.y_variance[0]
             write_results(out, runs, spans_constant=True, sums_of_squares=squares)
         self._write_rank(objective, runs[out.status[runs] != Status.DIVERGED], converged)
+        # A dependence that rounding hides keeps plain steps from converging. So a long run gets the
+        # search for it too, if the features' types are coarse enough to hide one.
+        is_long = self.settings.tol and np.any(out.n_iter[runs] >= objective.n_terms)
+        if is_long and suspect_limits(rows.rounding).tolerance.any() and not self.spec.ridge:
+            _ = objective.null_space
+        write_results(out, runs, noise=objective.suspects())
 
     def _write_rank(self, objective: RowObjective, runs: Ints, converged: Ints) -> None:
         """Constant columns and a lack of rows are plain to see. Other dependences need a search."""

@@ -42,7 +42,7 @@ class EntryRows:
         self.status = Status.NONFINITE if len(rows) else Status.TOO_FEW_ROWS
         if design is None or not design.columns.finite.all():
             return
-        self.columns = design.columns
+        self.columns, self.n_features = design.columns, data.n_features
         y = Columns(data.y, rows, np.array([target]), centred=spec.intercept)
         y.measure()
         figures = _statistics(design.columns)
@@ -57,7 +57,7 @@ class EntryRows:
         self.y = (halves[0] - y_origin + halves[1:].sum(axis=0)) - y_local_mean * spec.intercept
 
         mean, features = origin + local_mean, design.features
-        self.rounding = rounding_of_terms(data.X.rounding, len(sd))
+        self.rounding = rounding_of_terms(data.X.rounding, design.terms)
         clear_noise(sd, mean, self.rounding, penalised=bool(spec.ridge))
         self.moments = Statistics(
             n_obs=np.array([self.n_obs]),

@@ -154,6 +154,7 @@ def write_minimiser(
         entry,
         deficient=is_singular,
         rank=rank,
+        noise=objective.suspects(),
         inflation=np.inf if is_singular else np.nan,
         null_test=objective.null_test() if is_singular else None,
         n_iter=out.n_iter[entry] + objective.steps,

@@ -18,7 +18,7 @@ from ... import _parallel
 from ..._core import rank
 from ..._core.caching import cached_property
 from ..._core.data import EPS
-from ..._core.typing import Flags, Floats, Ints
+from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._kernels import build_of
 from ..._spec import Spec
 from .accuracy import Errors, is_perfect
@@ -220,8 +220,12 @@ class RowObjective:
         near, found = self.conjugate(start, precond, gradient, coarse_tol)
         if not found:
             return near, False
+        least_curvature = self.least_curvature
         nearer, found = self.conjugate(near, precond, gradient, FINEST_TOL)
-        return nearer if found and self.hessian_times(nearer - near)[1] > 0 else near, True
+        if self.hessian_times(nearer - near)[1] == 0:
+            self.least_curvature = least_curvature  # those steps met only rounding
+            return near, True
+        return nearer if found else near, True
 
     def verify(self, point: Floats) -> tuple[Floats, bool]:
         """Check that a point without a gradient is a minimiser, and refine it if need be."""
@@ -299,6 +303,19 @@ class RowObjective:
     @cached_property
     def null_space(self) -> NullSpace:
         return NullSpace(self)
+
+    def suspects(self) -> AnyArray:
+        """Return the ``rank.Suspicion`` of each feature: whether it may be only rounding noise.
+
+        Passes give no variance inflation factors. The inverse of the least curvature that a descent
+        has met is about the largest of them, and stands in for all.
+        """
+        moments, intercept = self.rows.moments, self.units.intercept
+        features = slice(self.rows.n_features)
+        spread, mean = moments.sd[0, features], moments.mean[0, features]
+        inflation = (self.units.penalty is None) / np.float64(self.least_curvature)
+        rounding = self.rows.rounding[features]
+        return rank.suspicion(rounding, spread, mean, intercept=intercept, inflation=inflation)
 
     def null_test(self) -> Floats:
         """Return the test of which predictions the data determine: see ``rank.null_test``."""

@@ -120,7 +120,7 @@ class SummaryObjective:
         scale, mean, sd = kernels.column_moments(
             summaries.gram, summaries.mean, summaries.origin, summaries.scale, weight
         ).transpose(0, 2, 1)
-        rounding = rounding_of_terms(summaries.rounding, n)
+        rounding = rounding_of_terms(summaries.rounding, summaries.terms)
         clear_noise(sd[:, :n], mean[:, :n], rounding, penalised=bool(spec.ridge))
         sd[np.isnan(exact.unexplained[solvable]), n] = 0  # the direct solve found y constant
         moments = Statistics(

@@ -27,7 +27,7 @@ import numpy as np
 
 from ..._core import rank
 from ..._core.data import EPS
-from ..._core.terms import terms_of
+from ..._core.terms import Terms, terms_of
 from ..._core.typing import Flags, Floats, Ints
 from ..._estimates import Estimates
 from ..._spec import Spec
@@ -59,13 +59,24 @@ class Statistics:
 
 
 def clear_noise(sd: Floats, mean: Floats, rounding: Floats, *, penalised: bool) -> None:
-    """Set to 0 the standard deviation of each column that the rank rule takes for a constant."""
+    """Set to 0 the standard deviation of each column that the rank rule takes for a constant.
+
+    A column whose rounding could explain all of its values counts as zeros, and loses its mean too.
+    """
     sd[rank.is_constant(sd, mean, rounding, penalised=penalised)] = 0
+    mean[..., rank.constant_share(rounding, penalised) >= 1] = 0
 
 
-def rounding_of_terms(of_features: Floats, count: int) -> Floats:
-    """Extend the features' relative rounding errors to their products, which are float64."""
-    return np.concatenate([of_features, np.full(count - len(of_features), EPS)])
+def rounding_of_terms(of_features: Floats, terms: Terms) -> Floats:
+    """Extend the features' relative rounding errors to their products.
+
+    A product is as coarse as its coarsest factor. The powers of a lone feature are an exception,
+    since they are independent however coarse the feature is.
+    """
+    if terms.degree == 1:
+        return of_features
+    of_factors = np.append(of_features * (len(of_features) > 1), EPS)[terms.table]
+    return np.append(of_features, of_factors.max(axis=1, initial=EPS)[len(of_features) :])
 
 
 class Standardisation:
