@@ -106,10 +106,3 @@ class DescentBatch:
         descents.run()
         self.safe_rates.append(descents.write())
         self.advance(steps_left)  # the bar also counts the steps that early stops saved
-
-
-def __getattr__(name: str) -> object:
-    """The router still looks for the entry points here."""
-    if not name.startswith("on_"):
-        raise AttributeError(name)
-    return getattr(__import__(f"{__package__}.routes", fromlist=["_"]), name.split("_with")[0])

@@ -218,10 +218,3 @@ def _is_held_by_penalty(objective: RowObjective, space: NullSpace | None, point:
     penalty = objective.units.penalty[0] / stretch**2
     error = space.largest_shift(gradient / stretch, EPS * np.sqrt(mean_square), penalty)
     return bool(error <= _NULL_ERROR * np.abs(point).max(initial=1))
-
-
-def __getattr__(name: str) -> object:
-    """The router still looks for the entry points here."""
-    if not name.startswith("on_"):
-        raise AttributeError(name)
-    return getattr(__import__(f"{__package__}.routes", fromlist=["_"]), name.split("_with")[0])
