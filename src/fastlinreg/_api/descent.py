@@ -139,7 +139,7 @@ def gradient_descent(
     spec = read_spec(locals())
     ungrouped = groups is None
     spec, rows, labels, _ = read_model(
-        X, y, weights, data, spec, stack=ungrouped, sparse=ungrouped, keyed=not ungrouped
+        X, y, weights, data, spec, groups=groups, stack=ungrouped, sparse=ungrouped
     )
     grouping, keys = (None, None) if ungrouped else read_groups(groups, data, rows, labels, spec)
     layout = RowLayout(rows, grouping)
