@@ -14,7 +14,7 @@ from .._data.windows import read_windows
 from .._layouts.rows import RowLayout
 from .._layouts.windows import WindowLayout
 from .._result.fit import Fit
-from .._result.selection import select
+from .._result.selection import select_problems
 from .._result.warning import warn_about
 from .._spec import Spec, read_spec
 from .run import run
@@ -118,7 +118,9 @@ def fit_rolling(
     """
     spec = read_spec(locals() | {"min_rows": 1 if min_rows is None else min_rows})
     keyed = any(key is not None for key in (groups, time, clusters))
-    spec, rows, labels, _ = read_model(X, y, weights, data, spec, stack=False, keyed=keyed)
+    spec, rows, labels, _ = read_model(
+        X, y, weights, data, spec, groups=groups, stack=False, keyed=keyed
+    )
     if window is _REQUIRED:
         raise TypeError("fit_rolling needs window: a number of rows, a span of time, or None")
     windows, timeline = read_windows(window, time, groups, lag, halflife, data, rows, labels, spec)
@@ -136,11 +138,12 @@ def fit_rolling(
     dependence = read_dependence(clusters, periods, data, rows, labels, spec, windows.groups)
     result = run(spec, layout, labels, timeline=timeline, dependence=dependence)
     if (sources := layout.rows_to_copy()) is not None:
-        copied = select(result, (*[slice(None)] * len(result._axes.candidates), sources))
+        copied = select_problems(result, sources)
         result = Fit(copied._estimates, result._axes, result._spec, result._terms, result._labels)
     warm_up = layout.warm_up(result._estimates.of_candidate(-1 % spec.n_kept, spec))
+    exempt = None if warm_up is None else np.tile(warm_up, spec.n_kept)  # in every candidate
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
-    warn_about(result, exempt=warm_up, advice=_advice(result, left_out))
+    warn_about(result, exempt=exempt, advice=_advice(result, left_out))
     return result
 
 

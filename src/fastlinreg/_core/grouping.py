@@ -36,6 +36,18 @@ class Groups:
         sizes = np.diff(self.offsets)
         return np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(-len(sizes) - 1)), sizes)
 
+    def in_positions(self, of_rows: AnyArray) -> AnyArray:
+        """Rearrange a value for each row into one for each position."""
+        return of_rows if self.order is None else of_rows[self.order]
+
+    def in_rows(self, of_positions: AnyArray, n_rows: int, *, otherwise: int) -> AnyArray:
+        """The reverse of ``in_positions``. Rows that have no position get ``otherwise``."""
+        if self.order is None:
+            return of_positions
+        of_rows = np.full(n_rows, otherwise, of_positions.dtype)
+        of_rows[self.order] = of_positions
+        return of_rows
+
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
         own = np.zeros_like(problems) if self.shared else problems
         return self.offsets[own], self.offsets[own + 1]

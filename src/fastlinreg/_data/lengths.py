@@ -47,8 +47,9 @@ class Duration(NamedTuple):
     offset: Any = None  # in their place, a pandas offset with rules of its own, such as BDay
 
     @property
-    def is_whole_months(self) -> bool:
-        return bool(self.months) and not (self.days or self.seconds)
+    def needs_calendar(self) -> bool:
+        """Whether the length differs from date to date, even without daylight saving."""
+        return bool(self.months) or self.offset is not None
 
 
 def read_length_of_time(value: Any, what: str) -> Duration | Span | None:

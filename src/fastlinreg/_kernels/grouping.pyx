@@ -167,30 +167,12 @@ def rank_codes(
             first += count
 
 
-cdef check_groups(const int64_t[::1] offsets, Py_ssize_t n_positions):
-    cdef Py_ssize_t group
-    for group in range(offsets.shape[0]):
-        if not (offsets[group - 1] if group else 0) <= offsets[group] <= n_positions:
-            raise ValueError("offsets must ascend within the rows")
-
-
-def is_ascending(const int64_t[::1] clock, const int64_t[::1] offsets):
-    """Whether time never falls within a group of adjacent rows."""
-    check_groups(offsets, clock.shape[0])
-    cdef Py_ssize_t group, row
-    cdef bint falls = False
-    with nogil:
-        for group in range(offsets.shape[0] - 1):
-            for row in range(offsets[group] + 1, offsets[group + 1]):
-                falls |= clock[row] < clock[row - 1]
-    return not falls
-
-
 def sort_by_time(const int64_t[::1] clock, const int64_t[::1] offsets, int32_t[::1] order):
     """Sort each group's stretch of order by the time of its rows, keeping ties as they are."""
-    check_groups(offsets, order.shape[0])
     if offsets.shape[0] < 2:
         return
+    if np.diff(offsets, prepend=0, append=order.shape[0]).min() < 0:
+        raise ValueError("offsets must ascend within the rows")
     cdef int32_t[::1] spare = np.empty(np.diff(offsets).max() + 1, np.int32)
     cdef Py_ssize_t group, at
     cdef SignalTimer timer = SignalTimer(0)

@@ -22,6 +22,13 @@ from .rows import RowLayout
 from .summaries import Summaries, record_size
 from .tasks import lengths_of, summarize_spans
 
+_ANY_LENGTH = 2**31  # more rows than any window has
+# A run keeps a summary for each row of its suffix, and these should stay in the cache. So runs
+# reach further where a summary has few columns.
+_NARROW_WIDTH, _NARROW_REACH, _WIDE_REACH = 8, 256, 64
+_LEAST_MERGES = 256  # ranges in one task, which repay its Python
+_FASTEST_DECAY = 1e300  # half-lives in one tick; a finite rate keeps an age of 0 from giving NaN
+
 
 def _for_each_tile(job: Job, problems: Ints, *borders: Ints) -> Spans:
     units = (problems[:, None] * job.n_tiles + np.arange(job.n_tiles)).ravel()
@@ -55,7 +62,7 @@ def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: LaneKernels) 
         out = merged[task.start * tiles : task.stop * tiles]
         kernels.merge_ranges(job.rows, job.model, own, *ranges, out, tiles)
 
-    step = max(256, 4 * int((highs - lows).max()))  # so that the overlap costs little
+    step = max(_LEAST_MERGES, 4 * int((highs - lows).max()))  # so that the overlap costs little
     _parallel.run(merge, _parallel.slices(len(starts), step), job.spec.threads)
     return merged
 
@@ -76,14 +83,13 @@ class WindowLayout(RowLayout):
         job = Job(
             self.data, spec.changed(bounds=None, total=None), windows.groups, clock=windows.clock
         )
-        # A run keeps a summary for each row of its suffix, and these should stay in the cache.
-        reach = 256 if job.width <= 8 else 64
+        reach = _NARROW_REACH if job.width <= _NARROW_WIDTH else _WIDE_REACH
         length = windows.length and min(windows.length, self.data.n_rows + 1)
         self.runs = Runs(job.rows, self._offsets, length, windows.span, self._lag, reach)
 
     def _new_job(self, spec: Spec, halvings: int = 1) -> Job:
         windows, tile = self.windows, 1 if spec.solver == "descent" else None
-        decay = halvings * min(1 / windows.halflife, 1e300) if windows.halflife else 0.0
+        decay = halvings * min(1 / windows.halflife, _FASTEST_DECAY) if windows.halflife else 0.0
         return Job(self.data, spec, self.groups, tile, clock=windows.decay_clock, decay=decay)
 
     def at_half_the_halflife(self, spec: Spec) -> Job:
@@ -103,7 +109,9 @@ class WindowLayout(RowLayout):
         group_starts = self._offsets[np.searchsorted(self._offsets, positions, side="right") - 1]
         if self.runs.step_starts is None:
             stops = positions + 1 - self._lag
-            starts = np.maximum(group_starts, stops - min(self.windows.length or 2**31, 2**31))
+            starts = np.maximum(
+                group_starts, stops - min(self.windows.length or _ANY_LENGTH, _ANY_LENGTH)
+            )
         else:
             steps = np.searchsorted(self._step_ends, positions) - self._lag
             stops = np.where(steps >= 0, self._step_ends[np.maximum(steps, 0)] + 1, 0)
@@ -177,12 +185,16 @@ class WindowLayout(RowLayout):
         if not (self._lag or self._has_skipped_rows) and offsets[-1] == n_rows:
             return None
         if self.runs.step_starts is None:
-            without = self._first_rows(np.minimum(np.diff(offsets), self._lag), otherwise=True)
+            sizes = np.diff(offsets)
+            waiting = np.minimum(sizes, self._lag)
+            lacking = np.tile([True, False], len(sizes)).repeat(
+                np.c_[waiting, sizes - waiting].flat
+            )
         else:
             lacking = np.repeat(self._steps_without_window(), np.diff(self._step_ends, prepend=-1))
             if self._has_skipped_rows:
                 lacking |= self.runs.step_starts < 0
-            without = self._by_row(lacking, otherwise=True)
+        without = self.windows.groups.in_rows(lacking, n_rows, otherwise=True)
         return (
             np.flatnonzero(without)[:, None] * self.n_targets + np.arange(self.n_targets)
         ).ravel()
@@ -219,7 +231,7 @@ class WindowLayout(RowLayout):
             low, high = np.where(too_old, middle + 1, low), np.where(too_old, high, middle)
         return spans._replace(starts=low)
 
-    def warm_up(self, estimates: Estimates) -> Ints | None:
+    def warm_up(self, estimates: Estimates) -> Flags | None:
         """The entries that fail only because their window is still filling."""
         if not len(entries := np.flatnonzero(estimates.status.view(np.bool_))):  # OK is 0
             return None
@@ -227,37 +239,16 @@ class WindowLayout(RowLayout):
         is_short = estimates.n_obs[entries] < estimates.params.shape[1]
         is_short &= status == Status.RANK_DEFICIENT.value
         is_short |= status == Status.TOO_FEW_ROWS.value
-        rows, counts = entries // self.n_targets, self._n_filling()
-        if self._order is None:
-            ends = np.append(self._offsets[:-1] + counts, 0)
-            is_filling = rows < ends[np.searchsorted(self._offsets, rows, side="right") - 1]
-        else:
-            is_filling = self._first_rows(counts, otherwise=False)[rows]
-        exempt: Ints = entries[is_short & is_filling]
+        entries = entries[is_short]
+        positions = entries // self.n_targets
+        if self._order is not None:
+            numbers = np.arange(len(self._order), dtype=np.int32)
+            positions = self.windows.groups.in_rows(numbers, self.data.n_rows, otherwise=-1)[
+                positions
+            ]
+        entries, positions = entries[positions >= 0], positions[positions >= 0].astype(np.int64)
+        first, start, stop = self._bounds(positions)
+        is_partial = (start == first) & (stop - start < (self.windows.length or _ANY_LENGTH))
+        exempt = np.zeros(len(estimates.status), np.bool_)
+        exempt[entries] = (stop <= first) | is_partial
         return exempt
-
-    def _n_filling(self) -> Ints:
-        """For each group: how many of its windows are still filling. They come first."""
-        starts, length = self._offsets[:-1], self.windows.length or 2**31
-        if self.runs.step_starts is None:
-            return np.minimum(np.diff(self._offsets), min(self._lag + length - 1, 2**31))
-        low, high = starts.copy(), self._offsets[1:].copy()
-        while len(at := np.flatnonzero(low < high)):  # bisection
-            middle = (low[at] + high[at]) // 2
-            first, start, stop = self._bounds(middle)
-            filling = (stop <= first) | ((start == first) & (stop - start < length))
-            low[at], high[at] = np.where(filling, [middle + 1, high[at]], [low[at], middle])
-        return low - starts
-
-    def _first_rows(self, counts: Ints, otherwise: bool) -> Flags:
-        """Mark so many rows at the start of each group."""
-        lengths = np.c_[counts, np.diff(self._offsets) - counts].ravel()
-        return self._by_row(np.repeat(np.tile([True, False], len(counts)), lengths), otherwise)
-
-    def _by_row(self, of_positions: Flags, otherwise: bool) -> Flags:
-        """Rows without a key or a time have no position, and get ``otherwise``."""
-        if self._order is None and len(of_positions) == self.data.n_rows:
-            return of_positions
-        flags = np.full(self.data.n_rows, otherwise)
-        flags[slice(len(of_positions)) if self._order is None else self._order] = of_positions
-        return flags

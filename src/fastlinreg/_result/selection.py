@@ -56,6 +56,11 @@ def select(fit: AnyFit, index: object) -> AnyFit:
     return type(fit)(fit._estimates.take(entries.reshape(-1)), taken, fit._spec, fit._terms, labels)
 
 
+def select_problems(fit: AnyFit, index: object) -> AnyFit:
+    """Index the first axis of problems, which follows the axis of candidates if there is one."""
+    return select(fit, (*[slice(None)] * len(fit._axes.candidates), index))
+
+
 def by_key(fit: AnyFit, key: Any) -> AnyFit:
     """The fit of a group, or else of a named target."""
     axes, names = fit._axes, target_names(fit)
@@ -70,7 +75,7 @@ def by_key(fit: AnyFit, key: Any) -> AnyFit:
             found: Any = keys.find(key)
             if axes.timeline and not len(found := axes.timeline.rows_of(found)):
                 raise KeyError(f"no group has the key {key!r}")
-            return select(fit, (*[slice(None)] * len(axes.candidates), found))
+            return select_problems(fit, found)
         except KeyError:
             if not homes:
                 raise
@@ -85,12 +90,11 @@ def last(fit: AnyFit) -> AnyFit:
     if axes.layout != "rolling":
         raise ValueError("last() is for the windows of fit_rolling, and this fit has none")
     rows = np.arange(axes.batch[0])[-1:] if timeline is None else timeline.last_rows()
-    every_candidate = (slice(None),) * len(axes.candidates)
     if timeline is None or timeline.keys is None:
         if not len(rows):
             raise ValueError("last() needs at least one window, but this fit has none")
-        return select(fit, (*every_candidate, rows[0]))
-    windows = select(fit, (*every_candidate, rows))
+        return select_problems(fit, rows[0])
+    windows = select_problems(fit, rows)
     keys = timeline.keys.take(timeline.owners[rows])
     by_group = ProblemAxes(axes.candidates, rows.shape, axes.targets, "groups", keys)
     return type(fit)(windows._estimates, by_group, fit._spec, fit._terms, fit._labels)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.data import Chunk
 from ..._core.typing import AnyArray, Flags, Ints
-from .columns import KeyColumn, read_key_column, read_own_order, with_pandas_periods
+from .columns import KeyColumn, read_key_column, read_own_order, renumbered, with_pandas_periods
 from .groups import Key, RowContext
 from .objects import (
     are_periods,
@@ -59,12 +59,10 @@ def _as_times(column: KeyColumn, what: str, threads: int | None) -> KeyColumn:
         if column.levels is not None:
             column.levels = since_midnight(column.levels)
         return column
-    codes, texts = column.encode(threads)
-    used = np.flatnonzero(np.bincount(codes + 1)[1:])
-    instants, aware = _parse(texts[used], what)
-    ranks = np.full(len(texts) + 1, -1, np.int32)  # the last takes the code of missing values
-    levels, ranks[used] = np.unique(instants, return_inverse=True)
-    return KeyColumn([Chunk(ranks[codes])], levels, aware)
+    codes, texts = column.ranks(threads)
+    instants, aware = _parse(texts, what)
+    levels, ranks = np.unique(instants, return_inverse=True)
+    return KeyColumn([Chunk(renumbered(codes, ranks))], levels, aware)
 
 
 def _parse(items: AnyArray, what: str) -> tuple[AnyArray, bool]:

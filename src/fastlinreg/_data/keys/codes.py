@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.data import Chunk
-from ..._core.typing import AnyArray, RowIndex
-from ..._kernels import grouping
-from .columns import KeyColumn
-from .groups import Key, RowContext
+from ..._core.checks import quoted
+from ..._core.typing import RowIndex
+from .columns import renumbered
+from .groups import Key, RowContext, with_column
 from .keys import Keys
+
+__all__ = ["codes_among", "encode_keys", "renumbered"]
 
 
 def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[RowIndex, Keys]:
@@ -17,33 +18,10 @@ def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[R
     keys: list[Key] = []
     codes: RowIndex = np.empty(0, np.int32)
     for name, value in columns.items():
-        named = f"{what} {name!r}"
+        named = f"{what} {quoted(name)}"
         column, rows = rows.read(value, named)
-        ranks, levels = _occurring(*column.encode(rows.threads))
-        if not rows.drop and ranks.min(initial=0) < 0:
-            rows.refuse_missing(ranks < 0, named)
-        if keys:
-            pairs = Chunk(codes.astype(np.int64) * len(levels) + ranks, (codes < 0) | (ranks < 0))
-            ranks, used = _occurring(*KeyColumn([pairs]).encode(rows.threads))
-            earlier, own = np.divmod(used, max(len(levels), 1))
-            keys, levels = [key._replace(values=key.values[earlier]) for key in keys], levels[own]
-        codes = ranks
-        keys.append(Key(name, levels, column.aware, column.origin))
+        codes, keys = with_column(codes, keys, column, name, named, rows)
     return codes, Keys(keys)
-
-
-def _occurring(codes: RowIndex, levels: AnyArray) -> tuple[RowIndex, AnyArray]:
-    counts = np.zeros(len(levels) + 1, np.int32)
-    grouping.count_keys(codes, 2**64 - 1, counts)  # from -1 on
-    if (occurs := counts[1:] > 0).all():
-        return codes, levels
-    return renumbered(codes, np.cumsum(occurs) - 1), levels[occurs]
-
-
-def renumbered(codes: RowIndex, table: AnyArray) -> RowIndex:
-    """``table[codes]``, in place, where -1 stays."""
-    grouping.translate(codes, table.astype(np.int32), codes)
-    return codes
 
 
 def codes_among(

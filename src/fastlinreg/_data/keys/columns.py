@@ -10,22 +10,24 @@ from ..._core.data import Chunk
 from ..._core.typing import AnyArray, Flags, RowIndex
 from ..._kernels import grouping
 from ..._kernels.arrow import borrow
-from ..._parallel import run, slices
+from ..._parallel import slices
 from ..arrays import as_array
 from ..buffers import arrow_chunks, arrow_of, nullable_chunk, nulls_of, refuse_old_polars
 from ..frames import Frame, Series
 from .objects import narrow, object_array, rank_objects
 from .sorting import (
-    Piece,
     compacted,
-    cut,
     dense_range,
     hash_texts,
     hash_values,
     is_plain_integer,
     is_sparse_span,
+    offsets_in,
     rank_values,
 )
+
+_MINUS_ONE = 2**64 - 1  # as the kernels take it, which subtract modulo 2**64
+_BLOCK_ROWS = 2**16  # so that temporary arrays stay in the cache
 
 
 class Origin(NamedTuple):
@@ -66,41 +68,45 @@ class KeyColumn:
 
     def encode(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
         """Return new codes, -1 where missing, and ascending levels, of which some may not occur."""
-        codes, levels = self._encode(threads, may_skip=False)
-        if isinstance(levels, range):
-            low = self.arrays[0].dtype.type(levels.start)
-            levels = np.arange(len(levels)).astype(low.dtype, copy=False)
-            levels += low
-        return codes, levels
+        if self.levels is not None:
+            return self.arrays[0].astype(np.int32), self.levels
+        if span := self._dense_range(threads):  # such integers need no hashing
+            levels = np.arange(len(span)).astype(self.arrays[0].dtype, copy=False)
+            levels += levels.dtype.type(span.start)
+            return self._masked(offsets_in(self.arrays, span, threads)), levels
+        codes, levels = hash_values(self.arrays, threads)
+        return self._masked(codes), levels
 
     def codes(self, threads: int | None) -> RowIndex:
-        """The same, without the time to list the levels."""
-        return self._encode(threads, may_skip=True)[0]
+        """Codes that ascend with the keys, -1 where missing, for callers that need no levels."""
+        if self.levels is not None or not (span := self._dense_range(threads)):
+            return self.encode(threads)[0]
+        if is_sparse_span(len(span), len(self)) and self.arrays[0].dtype == np.int64:
+            return self._masked(compacted(self.arrays, span, threads)[0])
+        return self._masked(offsets_in(self.arrays, span, threads))
 
-    def _encode(self, threads: int | None, may_skip: bool) -> tuple[RowIndex, AnyArray | range]:
-        """If it ``may_skip`` the integers that do not occur, the levels are of no use."""
-        arrays = self.arrays
-        if self.levels is not None:
-            return arrays[0].astype(np.int32), self.levels
-        levels: AnyArray | range
-        span = dense_range(arrays, threads) if is_plain_integer(arrays) else None
-        is_int64 = all(values.dtype == np.int64 for values in arrays)
-        if span and may_skip and is_int64 and is_sparse_span(len(span), len(self)):
-            codes, levels = compacted(arrays, span, threads)[0], span
-        elif span:
-            codes, low = np.empty(len(self), np.int32), arrays[0].dtype.type(span.start)
+    def ranks(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
+        """As ``encode``, with only the levels that occur."""
+        codes, levels = self.encode(threads)
+        counts = np.zeros(len(levels) + 1, np.int32)
+        grouping.count_keys(codes, _MINUS_ONE, counts)  # the first counts the missing values
+        if (occurs := counts[1:] > 0).all():
+            return codes, levels
+        return renumbered(codes, np.cumsum(occurs) - 1), levels[occurs]
 
-            def subtract(piece: Piece) -> None:
-                # The difference is small, so that any wrapping of either side cancels.
-                np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
+    def _dense_range(self, threads: int | None) -> range | None:
+        return dense_range(self.arrays, threads) if is_plain_integer(self.arrays) else None
 
-            run(subtract, [piece for share in cut(arrays, threads) for piece in share], threads)
-            levels = span
-        else:
-            codes, levels = hash_values(arrays, threads)
+    def _masked(self, codes: RowIndex) -> RowIndex:
         if (nulls := self.nulls()) is not None:
             codes[nulls] = -1
-        return codes, levels
+        return codes
+
+
+def renumbered(codes: RowIndex, table: AnyArray) -> RowIndex:
+    """Overwrite the codes with ``table[codes]``, where -1 stays -1, and return them."""
+    grouping.translate(codes, table.astype(np.int32), codes)
+    return codes
 
 
 def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
@@ -285,15 +291,12 @@ def _from_text(column: Any, threads: int | None) -> KeyColumn:
 
 def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyColumn:
     # Categories may be shared with other columns, so read each code's text from a row that has it.
-    codes, physical = KeyColumn(arrow_chunks(series.to_physical())).encode(threads)
+    codes, physical = KeyColumn(arrow_chunks(series.to_physical())).ranks(threads)
     rows = np.full(len(physical) + 1, -1)  # the last takes the code of missing values
-    for part in slices(len(codes), 2**16):
+    for part in slices(len(codes), _BLOCK_ROWS):
         rows[codes[part]] = np.arange(part.start, part.stop)
-    used = np.flatnonzero(rows[:-1] >= 0)
-    ranks = np.full(len(physical), -1, np.int32)
-    ranks[used], levels = rank_objects(series.gather(rows[used]).to_list(), what)
-    grouping.translate(codes, ranks, codes)
-    return KeyColumn([Chunk(codes)], levels)
+    ranks, levels = rank_objects(series.gather(rows[:-1]).to_list(), what)
+    return KeyColumn([Chunk(renumbered(codes, ranks))], levels)
 
 
 def _days(chunks: list[Chunk]) -> KeyColumn:
@@ -307,12 +310,8 @@ def _days(chunks: list[Chunk]) -> KeyColumn:
 
 def _times_of_day(chunks: list[Chunk], unit: str, threads: int | None) -> KeyColumn:
     """As ``datetime.time``, or as spans since midnight where that would lose nanoseconds."""
-    codes, ticks = KeyColumn(chunks).encode(threads)
-    used = np.flatnonzero(np.bincount(codes + 1)[1:])
-    ranks = np.full(len(ticks), -1, np.int32)
-    ranks[used] = np.arange(len(used))
-    grouping.translate(codes, ranks, codes)
-    levels = ticks[used].astype(f"m8[{unit}]")
+    codes, ticks = KeyColumn(chunks).ranks(threads)
+    levels = ticks.astype(f"m8[{unit}]")
     if np.array_equal(coarse := levels.astype("m8[us]"), levels):
         instants = (np.datetime64(0, "us") + coarse).tolist()
         levels = object_array(list(map(dt.datetime.time, instants)))

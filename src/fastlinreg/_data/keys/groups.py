@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.checks import quoted
 from ..._core.data import Chunk
 from ..._core.grouping import MAX_SORTED_ROWS, Groups
-from ..._core.typing import AnyArray, Flags
+from ..._core.typing import AnyArray, Flags, RowIndex
 from ..frames import Frame, Series, check_index, recognise, resolve
 from ..missing import describe_row
 from .columns import KeyColumn, Origin, read_key_column
 from .sorting import is_plain_integer, sort_integers
+
+_FIRST_ITEMS = 8  # of a list, which tell whether it holds columns or a key for each row
 
 
 class Key(NamedTuple):
@@ -21,6 +24,9 @@ class Key(NamedTuple):
     values: AnyArray
     aware: bool = False  # the values are instants in UTC
     origin: Origin | None = None
+
+    def take(self, index: AnyArray) -> "Key":
+        return self._replace(values=self.values[index])
 
 
 class RowContext(NamedTuple):
@@ -66,7 +72,7 @@ def split_keys(groups: Any, frame: Frame | None, what: str = "groups") -> list[A
     """The one or several columns that ``groups`` stands for."""
     if groups is None:
         raise TypeError(f"{what} must be an array of keys or a column's name, got None")
-    several = isinstance(groups, list | tuple) and any(map(_is_column, groups[:8]))
+    several = isinstance(groups, list | tuple) and any(map(_is_column, groups[:_FIRST_ITEMS]))
     columns: list[Any] = []
     for item in groups if several else [groups]:
         value = resolve(item, frame, what)
@@ -100,43 +106,45 @@ def names_of_keys(columns: list[Any]) -> list[str]:
 def group_rows(
     columns: list[Any], rows: RowContext, absent: Flags | None = None
 ) -> tuple[Groups, list[Key]]:
-    """Sort the rows by key, leaving out the absent ones and those whose key is missing."""
-    keys: list[Key] = []  # at first with each column's levels
-    steps: list[tuple[int, AnyArray | None]] = []  # what undoes each combination
-    codes: AnyArray = np.empty(0, np.int32)
-    size = 1  # the codes are below this
+    """Sort the rows by key, leaving out the ``absent`` ones and those whose key is missing.
+
+    Returns the groups, and for each column its value in each group.
+    """
+    keys: list[Key] = []
+    codes: RowIndex = np.empty(0, np.int32)
     for value, name in zip(columns, names_of_keys(columns), strict=True):
-        what = "groups" if name == "key" else f"groups (column {name!r})"
+        what = "groups" if name == "key" else f"groups (column {quoted(name)})"
         column, rows = rows.read(value, what)
         if len(columns) == 1 and absent is None and (found := _sort_directly(column, rows)):
             return found[0], [Key(name, found[1], column.aware, column.origin)]
-        ranks, levels = column.encode(rows.threads)
-        keys.append(Key(name, levels, column.aware, column.origin))
-        del column
-        if ranks.min(initial=0) < 0:
-            rows.refuse_missing(ranks < 0, what)
-            absent = ranks < 0 if absent is None else absent | (ranks < 0)
-        radix, table = max(len(levels), 1), None
-        if steps:
-            codes = codes if size * radix < 2**31 else codes.astype(np.int64)
-            codes *= radix
-            codes += ranks
-        else:
-            codes = ranks
-        del ranks
-        size *= radix
-        if codes.dtype != np.int32:  # back to 32 bits, by numbering the combinations that occur
-            codes, table = KeyColumn([Chunk(codes)]).encode(rows.threads)
-            size = len(table)
-        steps.append((radix, table))
-
+        codes, keys = with_column(codes, keys, column, name, what, rows)
     if absent is not None:
         codes[absent] = -1
     groups, used = _without_missing(*sort_integers([codes], rows.threads))
-    for at, (radix, table) in reversed(list(enumerate(steps))):
-        used, rank = np.divmod(used if table is None else table[used], radix)
-        keys[at] = keys[at]._replace(values=keys[at].values[rank])
-    return groups, keys
+    return groups, [key.take(used) for key in keys]
+
+
+def with_column(
+    codes: RowIndex, keys: list[Key], column: KeyColumn, name: str, what: str, rows: RowContext
+) -> tuple[RowIndex, list[Key]]:
+    """Extend a key by one more column, which is called ``name``, and ``what`` in messages.
+
+    ``keys`` lists the combinations of the earlier columns that occur, in ascending order, and
+    ``codes`` has each row's place among them, or -1 where a value is missing. Returns the same
+    two with the new column. For the first column, ``keys`` is empty.
+    """
+    ranks, levels = column.ranks(rows.threads)
+    if not rows.drop and ranks.min(initial=0) < 0:
+        rows.refuse_missing(ranks < 0, what)
+    if keys:
+        radix, missing = max(len(levels), 1), (codes < 0) | (ranks < 0)
+        pairs = codes if len(keys[0].values) * radix < 2**31 else codes.astype(np.int64)
+        pairs *= radix
+        pairs += ranks
+        ranks, used = KeyColumn([Chunk(pairs, missing)]).ranks(rows.threads)
+        earlier, own = np.divmod(used, radix)
+        keys, levels = [key.take(earlier) for key in keys], levels[own]
+    return ranks, [*keys, Key(name, levels, column.aware, column.origin)]
 
 
 def _sort_directly(column: KeyColumn, rows: RowContext) -> tuple[Groups, AnyArray] | None:

@@ -6,13 +6,14 @@ import numpy as np
 
 from ..._core.caching import cached_property
 from ..._core.data import Data
-from ..._core.grouping import Groups, UnsortedGroups
+from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..._spec import Spec
 from ..frames import read_frame
 from ..labels import Labels
 from . import export as key_export
-from .groups import Key, RowContext, group_rows, split_keys
+from .columns import renumbered
+from .groups import Key, RowContext, group_rows, split_keys, with_column
 from .objects import comparable, contents, in_type_of, in_utc, narrow, object_array, since_midnight
 
 
@@ -68,7 +69,7 @@ class Keys:
                 index = np.flatnonzero(index)
             index = index.astype(np.int64, copy=False)
             in_order = bool((np.diff(index % max(len(self), 1)) > 0).all())
-        columns = [column._replace(values=column.values[index]) for column in self.columns]
+        columns = [column.take(index) for column in self.columns]
         return Keys(columns, self.ascending and in_order)
 
     def renamed(self, names: tuple[str, ...]) -> "Keys":
@@ -102,17 +103,12 @@ class Keys:
         names = [getattr(column, "name", None) for column in given]
         if len(given) == len(self.columns) and set(names) == set(self.names):
             given = [given[names.index(name)] for name in self.names]
-        layout, columns = group_rows(given, RowContext(None, pandas_index))
-        places = self.match(Keys(columns))
-        if isinstance(layout, UnsortedGroups) and layout.keys is not None:  # no need to sort
-            low = np.uint64(layout.low).view(np.int64)
-            return places[layout.group_of].take(np.subtract(layout.keys, low, dtype=np.int64))
-        found = np.repeat(places, np.diff(layout.offsets))
-        if layout.order is None:
-            return found
-        positions = np.full(len(getattr(given[0], "native", given[0])), -1, np.int64)
-        positions[layout.order] = found
-        return positions
+        keys: list[Key] = []
+        rows, codes = RowContext(None, pandas_index), np.empty(0, np.int32)
+        for value in given:
+            column, rows = rows.read(value, "groups")
+            codes, keys = with_column(codes, keys, column, "", "groups", rows)
+        return renumbered(codes, self.match(Keys(keys))).astype(np.int64)
 
     def match(self, other: "Keys") -> Ints:
         """The position here of each of the other's keys, or -1. The cost follows the other."""

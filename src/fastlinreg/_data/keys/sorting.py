@@ -17,7 +17,11 @@ from ..._parallel import poll, run, slices, thread_count
 
 _PIECE_ROWS = 2**20  # a few milliseconds of work
 _LEAST_SHARE = 2**16  # fewer rows do not repay a thread
-_SAMPLE = 512
+_SAMPLE = 512  # rows that are looked at before a whole pass, which they may show to be useless
+_SPARE_SLOTS = 1024  # a table may have this many slots more than there are rows
+_MARGIN_DIVISOR, _LEAST_MARGIN = 32, 16  # a sample misses a few times range / _SAMPLE at each end
+_CACHED_ROWS = 2**16  # a block of keys that stays in the cache
+_TEXTS_AT_ONCE = 2**18  # decoded between two chances for Ctrl-C
 
 
 class Piece(NamedTuple):
@@ -54,7 +58,7 @@ def dense_range(chunks: list[AnyArray], threads: int | None) -> range | None:
 
     def extremes(share: list[Piece]) -> list[int]:
         # Block by block, so that the second reduction reads from the cache.
-        blocks = [values[part] for _, values in share for part in slices(len(values), 2**16)]
+        blocks = [values[part] for _, values in share for part in slices(len(values), _CACHED_ROWS)]
         return [int(end) for block in blocks for end in (block.min(), block.max())]
 
     if _sampled_range(chunks) is None:
@@ -64,13 +68,26 @@ def dense_range(chunks: list[AnyArray], threads: int | None) -> range | None:
 
 
 def _if_dense(low: int, high: int, chunks: list[AnyArray]) -> range | None:
-    return range(low, high + 1) if high - low < sum(map(len, chunks)) + 1024 else None
+    return range(low, high + 1) if high - low < sum(map(len, chunks)) + _SPARE_SLOTS else None
 
 
 def _sampled_range(chunks: list[AnyArray]) -> range | None:
+    """As ``dense_range``, for evenly spaced rows only. The other rows may lie outside it."""
     step = sum(map(len, chunks)) // _SAMPLE | 1
     sample = np.concatenate([chunk[::step] for chunk in chunks])
     return _if_dense(int(sample.min()), int(sample.max()), chunks) if len(sample) else None
+
+
+def offsets_in(chunks: list[AnyArray], span: range, threads: int | None) -> RowIndex:
+    """Each integer less the start of ``span``, which holds them all, as int32."""
+    codes, low = np.empty(sum(map(len, chunks)), np.int32), chunks[0].dtype.type(span.start)
+
+    def subtract(piece: Piece) -> None:
+        # The difference is small, so that any wrapping of either side cancels.
+        np.subtract(piece.values, low, codes[piece.rows], dtype=np.int32, casting="unsafe")
+
+    run(subtract, [piece for share in cut(chunks, threads) for piece in share], threads)
+    return codes
 
 
 def sort_integers(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray]:
@@ -79,7 +96,7 @@ def sort_integers(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, 
         return found
     if guess := _sampled_range(chunks):
         # A margin around a sample's range usually holds every key, and saves a pass.
-        margin = len(guess) // 32 + 16
+        margin = len(guess) // _MARGIN_DIVISOR + _LEAST_MARGIN
         limits = np.iinfo(chunks[0].dtype)
         wider = range(max(guess[0] - margin, limits.min), min(guess[-1] + margin, limits.max) + 1)
         if found := _counting_sort(chunks, wider, threads):
@@ -203,7 +220,9 @@ def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[s
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     _renumber(codes, shares, [ranks[table] for table in tables], threads)
-    return codes, [text for part in slices(len(order), 2**18) for text in merged.texts(order[part])]
+    return codes, [
+        text for part in slices(len(order), _TEXTS_AT_ONCE) for text in merged.texts(order[part])
+    ]
 
 
 def _renumber(
@@ -257,15 +276,15 @@ def is_sparse_span(count: int, n_rows: int) -> bool:
 
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:
     """Put the rows of each group in order of time. The order is sorted in place."""
-    offsets = groups.offsets
+    offsets, order = groups.offsets, groups.order
+    if order is None:
+        falls = clock[1:] < clock[:-1]
+        falls[offsets[1:-1] - 1] = False  # from one group to the next
+        if not falls.any():
+            return groups
+        order = np.arange(offsets[-1], dtype=np.int32)
     marks = np.searchsorted(offsets, np.arange(0, offsets[-1], _PIECE_ROWS // 8))
     borders = np.unique([*marks, len(offsets) - 1])
     tasks = [offsets[start : stop + 1] for start, stop in pairwise(borders)]
-    if groups.order is not None:
-        order = groups.order
-    elif all(run(lambda part: grouping.is_ascending(clock, part), tasks, threads)):
-        return groups
-    else:
-        order = np.arange(offsets[-1], dtype=np.int32)
     run(lambda part: grouping.sort_by_time(clock, part, order), tasks, threads)
     return Groups(offsets, order)

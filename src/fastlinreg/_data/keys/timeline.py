@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..._core.caching import cached_property
-from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
 from ..frames import Frame, Series
 from .clock import ORDER_OF, read_clock
@@ -22,20 +21,11 @@ class Timeline:
     keys: Keys | None
     time: Key | None  # a number or an instant for each row
 
-    @classmethod
-    def of(cls, groups: Groups, n_rows: int, keys: Keys | None, time: Key | None) -> "Timeline":
-        owners = in_order = groups.group_of_positions()
-        if groups.order is not None:
-            owners = np.full(n_rows, -1, in_order.dtype)
-            owners[groups.order] = in_order
-        return cls(owners, keys, time)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Timeline, (self.owners, self.keys, self.time)
 
     def take(self, rows: Ints) -> "Timeline":
-        time = self.time and self.time._replace(values=self.time.values[rows])
-        return Timeline(self.owners[rows], self.keys, time)
+        return Timeline(self.owners[rows], self.keys, self.time and self.time.take(rows))
 
     def present(self) -> Ints:
         """The owners that have rows, ascending. A slice of the rows may lack some."""
