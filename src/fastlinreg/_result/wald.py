@@ -84,6 +84,8 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
     # The scores of G clusters or fits sum to 0, so their covariance has a rank under G.
     if estimates.n_clusters is not None or fit._is_average:
         fvalue[n_tested > df] = np.nan
+    if estimates.clipped is not None:  # in an old file, whose covariance was made singular
+        fvalue[estimates.clipped & (n_tested > 1)] = np.nan
     df_rows = np.broadcast_to(df_rows, estimate.shape)
     each = [fit._shaped(a if shape else a[:, 0]) for a in (estimate, stderr, df_rows)]
     return WaldTest(fit._shaped(fvalue), (fit._shaped(n_tested), fit._shaped(df)), *each)

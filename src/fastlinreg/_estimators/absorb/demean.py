@@ -173,7 +173,7 @@ class Demeaned:
         is_exact[self.data.n_features :] = True
         is_exact[self.n :] = False
         # Integers differ by whole steps, so their iteration may stop at a tiny share of a step.
-        steps = (self.rounding == 0) * self.total_weight * (_MIN_INTEGER_SPREAD * self.unit) ** 2
+        steps = self.total_weight * ((self.rounding == 0) * _MIN_INTEGER_SPREAD * self.unit) ** 2
         least = np.maximum(resolution, np.minimum(self.flat, steps))
         self.flat, self.noise = (np.where(is_exact, least, own) for own in (self.flat, self.noise))
         self.stored_noise = rank.noise_share(self.rounding) * uncentred
