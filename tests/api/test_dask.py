@@ -206,7 +206,7 @@ def test_bad_arguments_are_refused_before_any_work():
         with pytest.raises(error, match=message):
             flr_dask.fit(*arguments, **options)
     for lazy in (X, frame):
-        with pytest.raises(TypeError, match=r"use fastlinreg\.dask"):
+        with pytest.raises(TypeError, match=r"fastlinreg\.dask\.fit"):
             flr.fit(lazy, np.ones(10))
 
 

@@ -281,3 +281,14 @@ def test_a_key_that_is_named_as_a_feature_stays(run):
     expression = flp.fit(["firm", cs.by_name(X)], "y", intercept=False).over("firm")
     found = quietly(run, panel(), lambda f: f.select(expression).unnest("fit"))
     assert found.columns[:3] == ["firm", *X]
+
+
+def test_bad_bounds_beside_a_selector_get_their_own_message(run):
+    def fitted(**options):
+        return run(panel(), lambda f: f.select(flp.fit(cs.by_name(X), "y", **options)))
+
+    with pytest.raises(ValueError, match="not a pair for each feature"):
+        fitted(bounds=((0, 1), (0, 1)))
+    with pytest.raises(ValueError, match="bounds names 'c'"):
+        fitted(bounds=({"c": 0}, None))
+    assert fitted(bounds=({"a": 50}, None), total=-1).unnest("fit")["b"].item() == -51

@@ -25,6 +25,7 @@ import polars as pl
 from .._core import empty_series
 from .._core.caching import cached_property
 from .._core.checks import quoted
+from .._core.constraints import read_bounds
 from .._core.penalties import DEFAULT_FOLDS
 from .._core.terms import distinct_names
 from .._core.time_units import read_time_unit
@@ -123,8 +124,14 @@ class Call:
     def _map_groups(self, compute: Compute, dtype: Any = None) -> pl.Expr:
         """Apply ``compute`` to batches of whole groups. It returns one item for each group."""
 
+        # Bounds depend on the terms that selectors will match, and Polars hides any error while
+        # it infers a type. So trials get a bound that fits any terms, with the same result type.
+        trial_options = self.options
+        if self.has_selectors and read_bounds(self.options.get("bounds"), "bounds"):
+            trial_options = self.options | {"bounds": (None, np.finfo(float).max)}
+
         def nulls(groups: pl.Series) -> pl.Series:
-            return _trial_run(compute, groups.struct.fields, self.options).clear(len(groups))
+            return _trial_run(compute, groups.struct.fields, trial_options).clear(len(groups))
 
         def evaluate(groups: pl.Series) -> pl.Series:
             batch = GroupBatch(groups, self.options)
@@ -146,9 +153,7 @@ class Call:
             groups = pairs.struct.field("rows")
             return pl.DataFrame({"rows": groups, "result": evaluate(groups)}).to_struct()
 
-        # Polars hides any error while it infers a type, so check the options now. Bounds are
-        # left out, since they depend on the terms that the selectors will match.
-        _trial_run(compute, names, self.options | {"bounds": None})
+        _trial_run(compute, names, trial_options)  # check the options now, while errors show
         typed = self.rows.map_batches(append_nulls, is_elementwise=True)
         return typed.map_batches(fill, pl.self_dtype(), is_elementwise=True).struct.field("result")
 
