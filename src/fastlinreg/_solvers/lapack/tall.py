@@ -11,6 +11,7 @@ from ..._core.data import EPS
 from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov import sandwich
+from ..._cov.rounding import unless_rounding
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
 from ..._linalg import FLOAT64, multiply, row_sums, squared_norms
@@ -257,6 +258,9 @@ class _Model:
             own = int(lags[self.writer.first + targets.numbers[0]])
             middles = sandwich.dependent_roots(self.basis, self.factor, targets, slots, own)
             variances = np.square(self._each_times(middles, self._raw_root[0])).sum(axis=1)
+            variances = unless_rounding(
+                variances, self._raw_variances, outcome.rss / self.df, middles
+            )
             if with_roots:
                 outcome.root = self._each_times(middles, self._local_root)
         else:
@@ -269,6 +273,7 @@ class _Model:
             variances, roots = sandwich.robust_variances(
                 self.basis, self.factor, targets, slots, hc_weight, self._raw_root, with_roots
             )
+            variances = unless_rounding(variances, self._raw_variances, outcome.rss / self.df, None)
             if roots is not None and hc_weight.all():
                 outcome.root = self._each_times(roots, self._local_root)
         outcome.stderr = np.full(outcome.slots.shape[1:], np.nan)
