@@ -173,7 +173,8 @@ def test_a_column_that_is_constant_up_to_rounding_gets_zero(shape, options):
     fit, without = (quietly(flr.fit, x, y, **options) for x in (X, X[:, 1:]))
     assert fit.coef[0] == 0
     assert_allclose(np.delete(fit.params, 1), without.params, rtol=1e-8)
-    assert_allclose(np.delete(fit.stderr, 1), without.stderr, rtol=1e-8)
+    assert np.isnan(fit.stderr[:2]).all()  # the column's effect could pass for the intercept
+    assert_allclose(fit.stderr[2:], without.stderr[1:], rtol=1e-8)
 
 
 def test_one_weight_of_1e16(kernel):
@@ -428,11 +429,13 @@ def test_polynomials_of_dummies_and_a_constant():
     assert check(X, y, degree=2).coef[4] == 0
 
 
-def test_a_constant_feature_leaves_a_polynomial_its_intercept():
+@pytest.mark.parametrize("value", [0, 1, 3])
+def test_only_zeros_or_ones_leave_a_polynomial_the_error_of_its_intercept(value):
     X, y = whole(120, 10)
-    X[:, 9] = 3
+    X[:, 9] = value
     fit, without = quietly(flr.fit, X, y, degree=2), flr.fit(X[:, :9], y, degree=2)
-    assert_allclose([fit.intercept, fit.stderr[0]], [without.intercept, without.stderr[0]], 1e-8)
+    stderr = np.nan if value == 3 else without.stderr[0]
+    assert_allclose([fit.intercept, fit.stderr[0]], [without.intercept, stderr], 1e-8)
 
 
 @pytest.mark.parametrize("change", [CHANGES["plain"], dependent, low_rank])
@@ -535,3 +538,11 @@ def test_summaries_with_options(shape, degree, options):
 def test_progress(shape, capsys):
     quietly(flr.fit, *whole(*shape), progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_sigma_of_a_close_bounded_fit_on_correlated_columns():
+    rng = np.random.default_rng(0)
+    start = 1_700_000_000 * 10**9 + rng.integers(0, 365 * 86_400 * 10**9, 200)
+    X = np.c_[start, start + rng.integers(10**7, 4 * 10**7, 200)]
+    y = (X[:, 1] - X[:, 0]) + rng.normal(size=200)
+    assert_allclose(flr.fit(X, y, bounds=(-5, 5)).sigma, exact_fit(X, y).sigma, rtol=1e-6)

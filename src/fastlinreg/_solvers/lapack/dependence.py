@@ -7,6 +7,7 @@ from scipy import linalg
 
 from ..._core.caching import cached_property
 from ..._core.data import EPS
+from ..._core.rank import SPAN_CANCELLATION
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.design import Basis, Design, Units
 from ..._linalg import multiply, squared_norms
@@ -33,13 +34,20 @@ class Dependence:
 
     def undetermined(self) -> Flags:
         """The caller's parameters that the data leave open."""
-        left_open = np.zeros(self.basis.width, np.bool_)
+        basis, factor = self.basis, self.factor
+        assert isinstance(basis, Design)
+        left_open = np.zeros(basis.width, np.bool_)
+        is_constant = ~self.movable | (factor.diagonal[factor.null_slots] == 0)
         if self.movable.any():
             nulls, noise = self._raw_nulls()
-            if self.shifted:  # a constant feature's powers are pinned at 0, as a flat column is
-                nulls[self.factor.diagonal[self.factor.null_slots] == 0, 0] = 0
+            if self.shifted:  # what a constant does to the intercept is decided below
+                nulls[is_constant, 0] = 0
             left_open |= (np.abs(nulls) > noise).any(axis=0)
-        left_open[self.factor.null_slots] = True
+        if basis.constant and is_constant.any():
+            slots = factor.null_slots[is_constant]
+            values = -basis.raw(factor.nulls[None, is_constant], slice(1))[0, :, 0]
+            left_open[0] |= hides_intercept(basis, slots - 1, values, factor.noise[slots])
+        left_open[factor.null_slots] = True
         return left_open
 
     def smallest(self, slots: Floats) -> Floats:
@@ -68,6 +76,19 @@ class Dependence:
             return along(start - start[:, own] @ raw) - start[:, own]
 
         return along_raw, nulls
+
+
+def hides_intercept(design: Design, terms: AnyArray, values: Floats, noise: Floats) -> bool:
+    """Return True if some constant term could have an effect that passes for the intercept.
+
+    ``values`` and ``noise`` hold each term's scaled value and its allowance under the rank rule.
+    A column of zeros has no effect, and a column of ones is taken for the caller's own intercept.
+    """
+    is_zero = values**2 * design.rows.total_weight <= noise
+    values = np.ldexp(values, design.columns.exponent[terms])
+    is_product = terms >= design.terms.n_features  # about an origin of 1, its sign may be either
+    is_one = np.abs(np.where(is_product, np.abs(values), values) - 1) < SPAN_CANCELLATION
+    return not (is_zero | is_one).all()
 
 
 def _least_norm(nulls: Floats, takes_part: Flags, own: AnyArray, units: Units) -> Map:

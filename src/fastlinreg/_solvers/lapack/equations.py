@@ -37,6 +37,7 @@ class Equations:
     """Gram matrices and moments, each reduced when it is first needed."""
 
     floor = FLOOR
+    has_rows = True  # on which residuals can be measured
     _kept_for: Operand | None = None
 
     def __init__(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core.typing import Flags, Floats
 from ..._data.source.design import Design, Units
+from .dependence import hides_intercept
 
 N_PROBES = 4
 _RETURNED = 1e-7  # in standardised units, where a probe's entries are near 1
@@ -67,4 +68,8 @@ def left_open(wide: WideColumns, fitted: Floats) -> Flags:
         undetermined[0] = (
             np.abs(design.constant_at_zero(missed[None])[0, :, 0]) > within * reach
         ).any()
+        flat = np.flatnonzero(wide.spread == 0)
+        undetermined[0] |= hides_intercept(
+            design, flat, design.columns.mean[flat], wide.noise[flat]
+        )
     return undetermined

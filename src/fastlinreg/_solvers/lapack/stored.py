@@ -72,6 +72,7 @@ class _Figures(Columns):
 
     def describe(self, mean: Floats, centred_squares: Floats) -> None:
         self.mean, self.centred_squares, self.varies = mean, centred_squares, centred_squares > 0
+        self.spread = np.ldexp(np.sqrt(centred_squares / self.rows.total_weight), self.exponent)
         offsets = self.rows.total_weight * mean**2
         self.is_far = bool((self.varies & (offsets > FAR_FROM_ZERO**2 * centred_squares)).any())
 
@@ -83,6 +84,8 @@ class _Figures(Columns):
 
 class _Stored(Equations):
     """The Gram matrix of [constant, terms, targets] about origins that float64 can hold."""
+
+    has_rows = False
 
     def __init__(
         self, summary: Summaries, centred: Floats, numbers: AnyArray, threads: int | None
@@ -112,7 +115,7 @@ class _Stored(Equations):
         columns.low, columns.high = np.ldexp(
             [summary.low[0, :n], summary.high[0, :n]], -exponent[:n]
         )
-        features.varies = varies[:f]
+        features.describe(mean[0, :f] + polynomial * features.origin, centred[0].diagonal()[:f])
         self.targets = _Figures(rows, numbers, exponent[n + numbers], origin[n + numbers])
         self.targets.describe(mean[0, n + numbers], centred[0].diagonal()[n + numbers])
         shifted = polynomial and bool(features.origin.any())

@@ -8,6 +8,7 @@ import numpy as np
 from ... import _parallel
 from ..._core.caching import cached_property
 from ..._core.data import EPS
+from ..._core.perfect_fits import is_unresolved
 from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov import sandwich
@@ -150,12 +151,12 @@ class _Model:
         return design.null_test(factor.nulls, self.equations.squares[terms], factor.noise[terms])
 
     @cached_property
-    def inflation(self) -> float:
-        if self.rank < self.writer.design.width or isinstance(self.basis, Compressed):
-            return np.inf
-        terms = slice(self.basis.constant, None)
+    def inflations(self) -> Floats | None:
+        """The variance inflation factor of each term; None in a compressed basis."""
+        if isinstance(self.basis, Compressed):
+            return None
         squares = self.equations.centred_squares + self.factor.penalty
-        return float(self.factor.variances[terms] @ squares[terms])
+        return np.asarray(self.factor.variances * squares)[self.basis.constant :]
 
     @cached_property
     def df_resid(self) -> float:
@@ -177,21 +178,28 @@ class _Model:
         slots, shrink = self.dependence.smallest(found.slots), self.excess
         if isinstance(self.basis, Compressed):
             slots, shrink = self.basis.lift(slots), self.basis.lift_exponents(shrink)
+        design, inflations = self.writer.design, self.inflations
         outcome = Outcome(
-            slots,
-            found.rss,
-            found.tss,
-            self.ridge,
-            self.rank,
-            self.undetermined,
-            self.inflation,
-            self.df_resid,
-            spans,
+            slots=slots,
+            rss=found.rss,
+            tss=found.tss,
+            ridge=self.ridge,
+            rank=self.rank,
+            undetermined=self.undetermined,
+            inflation=np.inf
+            if inflations is None or self.rank < design.width
+            else inflations.sum(),
+            df_resid=self.df_resid,
+            spans_constant=spans,
+            shrink=shrink,
         )
-        outcome.shrink = shrink
+        if inflations is not None and not self.ridge:
+            outcome.inflations = inflations[: design.terms.n_features]
+        if not self.equations.has_rows and (self.df or self.ridge):
+            outcome.unresolved = self._is_unresolved(targets, found)
         if self.writer.estimates.null_test is not None and self.undetermined.any():
             outcome.null_test = self.null_test
-        if self.writer.design.shifted:  # as in shorten_solution, in the kernels
+        if design.shifted:  # as in shorten_solution, in the kernels
             before, after = (
                 row_sums(one[0] ** 2, self.equations.squares) for one in (found.slots, slots)
             )
@@ -199,8 +207,18 @@ class _Model:
             outcome.predicting = np.where(cancels[:, None], found.slots, slots)
         if self.df and (self.writer.estimates.root is not None or not self.undetermined.all()):
             self._add_errors(outcome, targets, found.slots)
-            self._mark_negligible(outcome, targets, found.slots[0])
+            self._mark_negligible(outcome, targets, found)
         self.writer.write(targets, outcome)
+
+    def _size(self, found: Solution) -> Floats:
+        """Return the sums of squares that cancel in each RSS (see ``_core/perfect_fits.py``)."""
+        return found.tss + row_sums(found.slots[0] ** 2, self.equations.centred_squares)
+
+    def _is_unresolved(self, targets: Columns, found: Solution) -> Flags:
+        integer_squares = np.ldexp(self.basis.rows.total_weight, -2 * targets.exponent)
+        if self.writer.target_rounding:
+            integer_squares[:] = np.inf
+        return is_unresolved(found.rss, found.tss, self._size(found), integer_squares)
 
     @cached_property
     def _raw_root(self) -> Floats:
@@ -222,17 +240,18 @@ class _Model:
         root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
         return self.writer.design.local(root)
 
-    def _mark_negligible(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
+    def _mark_negligible(self, outcome: Outcome, targets: Columns, found: Solution) -> None:
         """As mark_negligible and rounding_of_fit in the kernels."""
         design, weight = self.writer.design, self.basis.rows.total_weight
         own, least = noise_share(np.array([self.writer.target_rounding, EPS]))
-        size = outcome.tss + row_sums(slots**2, self.equations.centred_squares)
-        noise = own * (outcome.tss + weight * targets.origin**2) + max(own, least) * size
+        # The offset of y is added once. Only the sum of the terms goes through several roundings.
+        noise = self.writer.target_rounding**2 * (outcome.tss + weight * targets.origin**2)
+        noise += max(own, least) * self._size(found)
         if design.constant:
             n = design.terms.n_features
             offsets = outcome.slots[0, :, 1 : n + 1] * design.features.origin
             noise += weight * row_sums(offsets**2, np.minimum(noise_share(design.rounding), least))
-        perfect = outcome.rss <= noise
+        perfect = outcome.resolved_rss <= noise
         if perfect.any():
             params = self.writer.raw(targets, outcome.slots)[:, ~self.undetermined]
             outcome.negligible = np.zeros(outcome.slots.shape[1:], np.bool_)
@@ -250,7 +269,7 @@ class _Model:
         kind, n_rows = self.spec.cov_type, len(self.basis.rows)
         with_roots = self.writer.estimates.root is not None
         if kind == "classical":
-            variance = outcome.rss / self.df
+            variance = outcome.resolved_rss / self.df
             variances = np.outer(variance, self._raw_variances)
             if with_roots:
                 outcome.root = np.sqrt(variance)[:, None, None] * self._local_root

@@ -222,6 +222,20 @@ class _Target:
             _parallel.run(subtract, _parallel.slices(len(shared.rows), height), shared.rows.threads)
         return np.asarray(residuals)
 
+    def double_double_rss(self, coef: Floats) -> float:
+        """Measure RSS for coefficients (terms of the set, 2) whose float64 residuals cancel."""
+        shared, constant = self.shared, self.design.constant
+        slots = np.zeros((DOUBLE_DOUBLE, 1, constant + len(self.terms)))
+        slots[:, 0, constant:] = coef.T * ~shared.flat[self.terms]
+        slots[0, 0, :constant] = self.constants(coef[:, 0], self.terms)
+        residuals = np.empty(len(shared.rows))
+        for part in shared.parts_for(len(self.terms)):
+            block = shared.block(part, self.terms, DOUBLE_DOUBLE)
+            residuals[part] = passes.residuals(block, part, self.target, slots, 1)[0, 0]
+        # The constant was rounded to float64, which shifts all residuals alike.
+        residuals -= constant * self.roots * (self.roots * residuals).sum() / shared.weight
+        return float(np.square(residuals).sum())
+
     def along(self, penalties: Floats) -> Iterator[Outcome]:
         """The fit under each row (ridge, lasso)."""
         shared, n, done = self.shared, len(self.rest), 0
@@ -239,7 +253,8 @@ class _Target:
             solutions = problem.along(batch)
             coef = np.array([one.coef[:, 0] for one in solutions])
             descents, rss = coef, problem.rss(coef)
-            if len(self.terms) < n or np.isnan(rss).any():
+            has_cancelled = np.isnan(rss)
+            if len(self.terms) < n or has_cancelled.any():
                 residuals = self.residuals(coef)
                 descents, rss = shared.products(residuals), np.square(residuals).sum(axis=1)
             for at, solution in enumerate(solutions):
@@ -251,6 +266,8 @@ class _Target:
                 if not solution.verified and self.parts == FLOAT64:
                     self.parts, problem = DOUBLE_DOUBLE, None
                     break
+                if has_cancelled[at] and self.parts == DOUBLE_DOUBLE:
+                    rss[at] = self.double_double_rss(solution.coef)
                 terms = self.terms
                 if solution.verified and not batch[at, 0]:  # a ridge leaves no ties
                     terms, solution = self.with_wide_ties(solution, batch[at])
@@ -383,6 +400,8 @@ class _Target:
             False,
             status=status if solution.verified else Status.NOT_CONVERGED,
         )
+        if not penalties.any():  # their sum bounds each feature's own
+            outcome.inflations = solution.inflation
         if aliased.any():
             outcome.null_test = design.null_test(tie[None], shared.squares, shared.noise, idle)
         return outcome

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core import rank
 from ..._core.status import Status
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.dense import Columns
@@ -13,6 +14,7 @@ from ..._data.source.design import Design
 from ..._estimates import Estimates
 from ..._linalg import add
 from ..._spec import Spec
+from ..writer import write_results
 
 
 @dataclass
@@ -36,6 +38,13 @@ class Outcome:
     shrink: AnyArray | int = 0  # powers of two by which the slots are too large
     score: Floats | None = None  # (t,): the sum of squared leave-one-out errors
     status: Status | None = None  # with a lasso or a constraint; else the rank tells it
+    inflations: Floats | float | None = None  # each feature's variance inflation, without a penalty
+    unresolved: Flags | None = None  # (t,): a stored summary cannot give six digits of sigma
+
+    @property
+    def resolved_rss(self) -> Floats:
+        """RSS for sigma and the standard errors. R-squared needs fewer digits, and uses ``rss``."""
+        return self.rss if self.unresolved is None else np.where(self.unresolved, np.nan, self.rss)
 
 
 @dataclass
@@ -46,8 +55,9 @@ class Writer:
     first: int
     design: Design
     target_rounding: float
+    candidate: int = 0  # the place of the penalty on a path
 
-    def raw(self, targets: Columns, slots: Floats, constrained: bool = False) -> Floats:
+    def raw(self, targets: Columns, slots: Floats, *, constrained: bool = False) -> Floats:
         """The caller's parameters (t, width), still scaled."""
         design, slots = self.design, slots.copy()
         if design.constant:
@@ -60,69 +70,86 @@ class Writer:
             norms[self.first + targets.numbers] = np.ldexp(np.sqrt(scores), exponent)
 
     def of_candidate(self, number: int, spec: Spec) -> "Writer":
-        return replace(self, estimates=self.estimates.of_candidate(number, spec))
+        return replace(self, estimates=self.estimates.of_candidate(number, spec), candidate=number)
 
     def write(self, targets: Columns, outcome: Outcome) -> None:
+        """Convert an outcome to the caller's units, and store it in the entries of its targets."""
         out, design, rows = self.estimates, self.design, self.design.rows
-        entries = self.first + targets.numbers
-        y_exponent = targets.exponent
-        exponent = y_exponent[:, None] - design.exponent - outcome.shrink
-        constrained = outcome.status is not None
-        out.params[entries] = np.ldexp(self.raw(targets, outcome.slots, constrained), exponent)
-        if out.negligible is not None and outcome.negligible is not None:
-            out.negligible[entries] = outcome.negligible
-            # What is left of an exact 0 by our own arithmetic would lie outside its interval.
-            is_zero = outcome.negligible & (outcome.rss[:, None] == 0)
-            out.params[entries] = np.where(is_zero, 0.0, out.params[entries])
-        out.stderr[entries] = (
-            np.nan if outcome.stderr is None else np.ldexp(outcome.stderr, exponent)
-        )
-        rss, tss = outcome.rss, outcome.tss
-        out.resid_norm[entries] = np.ldexp(np.sqrt(rss), y_exponent + rows.exponent)
-        rss = rss if constrained else np.minimum(rss, tss)
-        if out.spans_constant is not None:
-            out.spans_constant[entries] = outcome.spans_constant
-            if outcome.spans_constant:
-                tss = targets.squares(centred=True) * targets.varies
-        out.unexplained[entries] = np.where(tss > 0, rss / tss, np.nan)
-        if out.df_resid is not None:
-            out.df_resid[entries] = np.broadcast_to(outcome.df_resid, targets.count)
-        out.inflation[entries] = outcome.inflation
+        entries, constrained = self.first + targets.numbers, outcome.status is not None
+        exponent = targets.exponent[:, None] - design.exponent - outcome.shrink
+        params = np.ldexp(self.raw(targets, outcome.slots, constrained=constrained), exponent)
+        if outcome.negligible is not None:
+            # What our own arithmetic leaves of an exact 0 would lie outside its interval.
+            params[outcome.negligible & (outcome.rss[:, None] == 0)] = 0
+        # Only constraints can make a fit worse than the mean. Otherwise that would be rounding.
+        rss = outcome.rss if constrained else np.minimum(outcome.rss, outcome.tss)
+        tss = outcome.tss
+        if outcome.spans_constant and not design.constant:
+            tss = targets.squares(centred=True) * targets.varies
 
-        ridge = np.broadcast_to(outcome.ridge, targets.count)
-        deficient = (ridge == 0) & (outcome.rank < design.width)
-        out.rank[entries] = np.where(ridge == 0, outcome.rank, min(design.width, len(rows)))
-        out.status[entries] = np.where(deficient, Status.RANK_DEFICIENT, Status.OK)
-        if outcome.status is not None:
-            out.rank[entries], out.status[entries] = outcome.rank, outcome.status
-            deficient[:] = outcome.status == Status.RANK_DEFICIENT
-        out.aliased[entries] = np.outer(deficient, outcome.undetermined[design.constant :])
-        if isinstance(out.ridge, np.ndarray) and not constrained:
-            out.ridge[entries] = ridge
+        is_penalised = np.greater(outcome.ridge, 0) & (not constrained)
+        deficient = ~is_penalised & (outcome.rank < design.width)
+        if constrained:
+            deficient = outcome.status == Status.RANK_DEFICIENT
+        null_test = outcome.null_test
+        if null_test is not None:
+            null_test = np.ldexp(null_test, np.insert(-design.columns.exponent, 0, 0))
+        write_results(
+            out,
+            entries,
+            sums_of_squares=(rss, tss),
+            deficient=deficient,
+            params=params,
+            stderr=np.nan if outcome.stderr is None else np.ldexp(outcome.stderr, exponent),
+            negligible=outcome.negligible,
+            resid_norm=np.ldexp(np.sqrt(outcome.resolved_rss), targets.exponent + rows.exponent),
+            spans_constant=outcome.spans_constant,
+            df_resid=outcome.df_resid,
+            inflation=outcome.inflation,
+            rank=np.where(is_penalised, min(design.width, len(rows)), outcome.rank),
+            status=outcome.status,
+            aliased=outcome.undetermined[design.constant :],
+            null_test=null_test,
+            noise=self._suspects(outcome),
+            ridge=None if constrained else outcome.ridge,
+        )
         if outcome.score is not None:
             self.write_scores(targets, outcome.score)
+        if out.local is not None:
+            self._write_local(targets, outcome, exponent)
 
-        if not design.constant:  # the local basis has one all the same
-            exponent = np.column_stack([y_exponent, exponent])
-        if out.origin is not None and out.local is not None and out.target_origin is not None:
-            slots = outcome.slots if outcome.predicting is None else outcome.predicting
-            moved = not design.constant and targets.is_far
-            y_origin = targets.mean if moved else targets.origin
-            local = design.local(slots, y_origin)
-            out.origin[entries] = np.ldexp(design.local_origin, design.features.exponent)
-            out.target_origin[entries] = np.ldexp(y_origin, y_exponent)
-            out.local[entries] = np.ldexp(local, exponent)
-        if out.null_test is not None and outcome.null_test is not None:
-            test = np.ldexp(outcome.null_test, np.insert(-design.columns.exponent, 0, 0))
-            out.null_test[entries] = deficient[:, None, None] * test
-        if out.root is None:
-            return
-        if outcome.root is None:
-            out.root[entries] = np.nan
-            return
-        for entry, root, powers in zip(entries, outcome.root, exponent, strict=True):
-            np.ldexp(root, powers.astype(np.int32), out=out.root[entry, : outcome.rank])
-            out.root[entry, outcome.rank :] = 0
+    def _suspects(self, outcome: Outcome) -> AnyArray | None:
+        """Return why each feature might be rounding noise, for ``noise_columns.py`` to test."""
+        if self.candidate and outcome.inflations is None:
+            return None  # the marks of a path's first candidate serve all
+        design, features = self.design, self.design.features
+        return rank.suspicion(
+            design.rounding,
+            features.spread,
+            np.ldexp(features.mean, features.exponent),
+            intercept=bool(design.constant),
+            inflation=0.0 if outcome.inflations is None else outcome.inflations,
+        )
+
+    def _write_local(self, targets: Columns, outcome: Outcome, exponent: AnyArray) -> None:
+        """Store the fit about the data's own origin, and the root of its covariance there."""
+        out, design, entries = self.estimates, self.design, self.first + targets.numbers
+        if not design.constant:  # the local basis has a constant all the same
+            exponent = np.column_stack([targets.exponent, exponent])
+        slots = outcome.slots if outcome.predicting is None else outcome.predicting
+        y_origin = targets.mean if targets.is_far and not design.constant else targets.origin
+        write_results(
+            out,
+            entries,
+            origin=np.ldexp(design.local_origin, design.features.exponent),
+            target_origin=np.ldexp(y_origin, targets.exponent),
+            local=np.ldexp(design.local(slots, y_origin), exponent),
+            root=np.nan if outcome.root is None else None,
+        )
+        if out.root is not None and outcome.root is not None:  # in place, since a root is large
+            for entry, root, powers in zip(entries, outcome.root, exponent, strict=True):
+                np.ldexp(root, powers.astype(np.int32), out=out.root[entry, : outcome.rank])
+                out.root[entry, outcome.rank :] = 0
 
 
 class Task(NamedTuple):
