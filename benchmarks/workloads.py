@@ -20,7 +20,6 @@ WINDOW = 252
 class Workload:
     name: str
     size: str
-    must: float  # the fastest peer's time over ours that we hold ourselves to
     make: Callable[[], dict]  # the arguments of the call
     function: str  # the public function that takes them
     flops: float  # the arithmetic that no method avoids
@@ -52,93 +51,93 @@ def dimensions(*shape):
     return " x ".join(f"{length:,}" for length in shape)
 
 
-def plain(name, must, *shape, make=data.regression, calls=1):
+def plain(name, *shape, make=data.regression, calls=1):
     problems, m, n = (1, *shape)[-3:]
     flops = problems * (gram_flops(m, n) + solve_flops(n))
-    return Workload(name, dimensions(*shape), must, partial(make, *shape), "fit", flops, calls)
+    return Workload(name, dimensions(*shape), partial(make, *shape), "fit", flops, calls)
 
 
-def wide(name, must, *shape, calls=1):
+def wide(name, *shape, calls=1):
     problems, m, n = (1, *shape)[-3:]
     flops = problems * (gram_flops(n, m) + solve_flops(m) / 2 + 2 * m * n)
 
     def make():
         return data.regression(*shape) | {"intercept": False}
 
-    return Workload(name, dimensions(*shape), must, make, "fit", flops, calls)
+    return Workload(name, dimensions(*shape), make, "fit", flops, calls)
 
 
-def targets(name, must, m, n, count, missing=0.0):
+def targets(name, m, n, count, missing=0.0):
     def make():
         return data.many_targets(m, n, count, missing) | {"missing": "drop" if missing else "raise"}
 
     each = 2 * m * (n + 2) + 2 * n**2
     if missing:
         each += gram_flops(missing * m, n) + solve_flops(n)
-    return Workload(name, f"{dimensions(m, n)}, {count:,} targets", must, make, "fit", count * each)
+    return Workload(name, f"{dimensions(m, n)}, {count:,} targets", make, "fit", count * each)
 
 
-def groups(name, must, m, n, keys, shuffled, answer="params"):
+def groups(name, m, n, keys, shuffled, answer="params"):
     make = partial(data.grouped, m, n, keys, shuffled)
     flops = gram_flops(m, n) + keys * solve_flops(n)
     size = f"{dimensions(m, n)}, {keys:,} keys"
-    return Workload(name, size, must, make, "fit_groups", flops, answer=answer)
+    return Workload(name, size, make, "fit_groups", flops, answer=answer)
 
 
-def rolling(name, must, m, n, answer="params"):
+def rolling(name, m, n, answer="params"):
     def make():
         return data.regression(m, n) | {"window": WINDOW}
 
     flops = 2 * gram_flops(m, n) + m * solve_flops(n)  # each row enters a window, and leaves one
     size = f"{dimensions(m, n)}, window {WINDOW}"
-    return Workload(name, size, must, make, "fit_rolling", flops, answer=answer)
+    return Workload(name, size, make, "fit_rolling", flops, answer=answer)
 
 
-def newey_west(name, must, m, count, lags):
+def newey_west(name, m, count, lags):
     def make():
         return data.trends(m, count) | {"cov_type": "hac", "lags": lags}
 
     # A row costs the fit and its residual, a running sum over the lags, and two squared scores.
     flops = count * m * (6 + 4 + 2 * 5)
     size = f"{dimensions(m, 1)}, {count:,} targets, {lags} lags"
-    return Workload(name, size, must, make, "fit", flops, answer="stderr")
+    return Workload(name, size, make, "fit", flops, answer="stderr")
 
 
-def clustered(name, must, m, n, count):
+def clustered(name, m, n, count):
     def make():
         return data.clustered(m, n, count) | {"cov_type": "cluster"}
 
     flops = gram_flops(m, n) + m * 4 * (n + 1) + gram_flops(count, n)  # the fit, scores, products
     size = f"{dimensions(m, n)}, {count:,} clusters"
-    return Workload(name, size, must, make, "fit", flops, answer="stderr")
+    return Workload(name, size, make, "fit", flops, answer="stderr")
 
 
-def absorbed(name, must, m, n):
+def absorbed(name, m, n):
     move = panels.MOVES[name]
     size = f"{dimensions(m, n)}, {'three' if move else 'two'} keys, clustered"
     flops = gram_flops(m, n) + m * 8 * (n + 1)  # the fit, demeaning by one key, the scores
-    return Workload(name, size, must, partial(panels.panel, move, m, n), "fit", flops)
+    return Workload(name, size, partial(panels.panel, move, m, n), "fit", flops)
 
 
-def penalised(name, must, size, make, flops, answer="coef", **options):
-    return Workload(name, size, must, lambda: make() | options, "fit", flops, answer=answer)
+def penalised(name, size, make, flops, answer="coef", **options):
+    return Workload(name, size, lambda: make() | options, "fit", flops, answer=answer)
 
 
-def constrained_targets(name, must, m, n, count, **options):
+def constrained_targets(name, m, n, count, **options):
     size, flops = f"{dimensions(m, n)}, {count:,} targets", count * (2 * m * n + solve_flops(n))
     make = partial(data.mixtures, m, n, count)
-    return penalised(name, must, size, make, flops, intercept=False, **options)
+    return penalised(name, size, make, flops, intercept=False, **options)
 
 
-def ridge_list(name, must, m, n, candidates, *targets):
+def ridge_list(name, m, n, candidates, *targets):
     count = math.prod(targets)
     size = f"{dimensions(m, n)}, {f'{count:,} targets, ' * bool(targets)}{candidates} ridges"
     flops = 2 * gram_flops(m, n) + 2 * m * n * (candidates + 2 * count)
     make = partial(data.correlated, m, n, targets)
-    return penalised(name, must, size, make, flops, ridge=np.geomspace(0.1, 1e4, candidates))
+    return penalised(name, size, make, flops, ridge=np.geomspace(0.1, 1e4, candidates))
 
 
-def descent(name, must, steps, *shape):
+def descent(name, steps, *shape):
     def make():
         return data.regression(*shape) | {"learning_rate": RATE, "max_iter": steps, "tol": 0}
 
@@ -146,68 +145,65 @@ def descent(name, must, steps, *shape):
     on_summary = min(steps * 2 * n**2, math.log2(steps) * n**3)  # by steps, or by squaring
     flops = problems * min(gram_flops(m, n) + on_summary, steps * 4 * m * n)
     size = f"{dimensions(*shape)}, {steps} steps"
-    return Workload(name, size, must, make, "gradient_descent", flops)
+    return Workload(name, size, make, "gradient_descent", flops)
 
 
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        plain("stack-tiny", 8, 1_000_000, 16, 3),
-        plain("stack-small", 3, 100_000, 64, 8),
-        plain("stack-medium", 2, 4_000, 500, 32),
-        plain("stack-singular", 3, 50_000, 64, 8, make=data.singular),
-        plain("tall", 1.5, 2_000_000, 20),
-        plain("tall-200", 2, 200_000, 200),
-        plain("one-small", 15, 50, 2, calls=500),
-        plain("one-tiny", 2, 20, 1, calls=500),
-        plain("one-100", 2, 100, 5, calls=500),
-        wide("one-small-wide", 2, 20, 100, calls=100),
-        wide("stack-wide", 2, 20_000, 10, 30),
-        wide("wide", 1, 1_500, 6_000),
-        plain("stack-350", 1.5, 40, 2_000, 350),
-        replace(plain("p-values", 10, 1_000_000, 16, 3), answer="pvalue"),
+        plain("stack-tiny", 1_000_000, 16, 3),
+        plain("stack-small", 100_000, 64, 8),
+        plain("stack-medium", 4_000, 500, 32),
+        plain("stack-singular", 50_000, 64, 8, make=data.singular),
+        plain("tall", 2_000_000, 20),
+        plain("tall-200", 200_000, 200),
+        plain("one-small", 50, 2, calls=500),
+        plain("one-tiny", 20, 1, calls=500),
+        plain("one-100", 100, 5, calls=500),
+        wide("one-small-wide", 20, 100, calls=100),
+        wide("stack-wide", 20_000, 10, 30),
+        wide("wide", 1_500, 6_000),
+        plain("stack-350", 40, 2_000, 350),
+        replace(plain("p-values", 1_000_000, 16, 3), answer="pvalue"),
         penalised(
             "sparse-ridge",
-            2,
             dimensions(100_000, 5_000) + ", 10 in a row",
             partial(data.sparse_rows, 100_000, 5_000, 10),
             20 * 4 * 100_000 * 10,  # twenty conjugate steps
             ridge=1.0,
         ),
-        targets("targets", 1.5, 500, 10, 100_000),
-        targets("targets-missing", 5, 500, 10, 100_000, missing=0.05),
-        groups("groups-shuffled", 4, 4_000_000, 5, 50_000, shuffled=True),
-        groups("groups-sorted", 8, 4_000_000, 5, 50_000, shuffled=False),
-        rolling("rolling", 10, 1_000_000, 5),
-        groups("slope-by-key", 2, 5_000_000, 1, 2_000, shuffled=True, answer="coef"),
-        rolling("rolling-beta", 2, 2_000_000, 1, answer="coef"),
-        newey_west("newey-west", 8, 500, 100_000, lags=5),
-        clustered("clustered", 4, 5_000_000, 5, 500_000),
-        absorbed("absorb-two", 2, 2_000_000, 10),
-        absorbed("absorb-three", 2, 2_000_000, 10),
-        absorbed("absorb-chain", 2, 2_000_000, 10),
-        ridge_list("ridge-list", 10, 20_000, 300, 50),
-        ridge_list("ridge-targets", 2, 2_000, 400, 10, 5_000),
+        targets("targets", 500, 10, 100_000),
+        targets("targets-missing", 500, 10, 100_000, missing=0.05),
+        groups("groups-shuffled", 4_000_000, 5, 50_000, shuffled=True),
+        groups("groups-sorted", 4_000_000, 5, 50_000, shuffled=False),
+        rolling("rolling", 1_000_000, 5),
+        groups("slope-by-key", 5_000_000, 1, 2_000, shuffled=True, answer="coef"),
+        rolling("rolling-beta", 2_000_000, 1, answer="coef"),
+        newey_west("newey-west", 500, 100_000, lags=5),
+        clustered("clustered", 5_000_000, 5, 500_000),
+        absorbed("absorb-two", 2_000_000, 10),
+        absorbed("absorb-three", 2_000_000, 10),
+        absorbed("absorb-chain", 2_000_000, 10),
+        ridge_list("ridge-list", 20_000, 300, 50),
+        ridge_list("ridge-targets", 2_000, 400, 10, 5_000),
         penalised(
             "lasso-stack",
-            3,
             dimensions(100_000, 64, 8),
             partial(data.regression, 100_000, 64, 8),
             100_000 * (gram_flops(64, 8) + solve_flops(8)),
             lasso=0.2,
         ),
-        constrained_targets("lasso-targets", 5, 100, 20, 100_000, lasso=0.01),
-        constrained_targets("non-negative", 5, 200, 8, 100_000, bounds=(0, None)),
+        constrained_targets("lasso-targets", 100, 20, 100_000, lasso=0.01),
+        constrained_targets("non-negative", 200, 8, 100_000, bounds=(0, None)),
         penalised(
             "lasso-cv",
-            5,
             dimensions(20_000, 100) + ", 5 folds",
             partial(data.correlated, 20_000, 100),
             gram_flops(20_000, 100) + 500 * 2 * 100**2,
             lasso="auto",
         ),
-        descent("descent-tall", 100, 500, 100_000, 50),
-        descent("descent-stack", 10, 500, 10_000, 100, 8),
-        descent("descent-wide", 1.5, 50, 3_000, 12_000),
+        descent("descent-tall", 500, 100_000, 50),
+        descent("descent-stack", 500, 10_000, 100, 8),
+        descent("descent-wide", 50, 3_000, 12_000),
     ]
 }
