@@ -277,8 +277,18 @@ class Estimates:
     def put(self, entries: AnyArray | slice, others: "Estimates") -> None:
         """Copy ``others`` into these entries. Arrays that ``self`` lacks are skipped."""
         for name, array in others.arrays().items():
-            if (own := getattr(self, name)) is not None:
+            if (own := getattr(self, name)) is not None and name != "cost_history":
                 own[entries] = array
+        if self.cost_history is None or others.cost_history is None or self.n_iter is None:
+            self.cost_history = None
+            return
+        # A history is as long as the longest run, which may have changed.
+        width = self.n_iter.max(initial=0) + 1
+        own, new = self.cost_history[:, :width], others.cost_history[:, :width]
+        self.cost_history = np.full((len(own), width), np.nan)
+        self.cost_history[:, : own.shape[1]] = own
+        self.cost_history[entries] = np.nan
+        self.cost_history[entries, : new.shape[1]] = new
 
     def with_origins(self, n_features: int) -> "Estimates":
         """Return the same fit with a local basis. If it has none yet, the origin is zero."""
