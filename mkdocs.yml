@@ -21,6 +21,8 @@ plugins:
           paths: [src]
           options:
             allow_inspection: false # it would import kernels that this CPU may be unable to run
+            docstring_options:
+              warn_unknown_params: false # the estimators inherit their constructors
             docstring_style: numpy
             docstring_section_style: list
             filters: ["!^_"]
