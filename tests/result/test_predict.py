@@ -189,7 +189,7 @@ def test_wrong_arguments_are_named():
         (lambda: groups.predict(X, groups=[0] * 12), "rows, features"),
         (lambda: groups.predict(X[0], groups=[0, 1]), "2 keys, but X has 12 rows"),
         (lambda: groups.predict(X[0], groups=[0] * 12, unknown="skip"), "unknown must be"),
-        (lambda: windows.predict(X[0, :4]), r"fit\[-1\]"),
+        (lambda: windows.predict(X[0, :4]), r"fit\.last\(\)"),
         (lambda: stack[[0] * 10**5].predict(np.broadcast_to(1.0, (10**9, 2))), "GB"),
     ]:
         with pytest.raises(ValueError, match=message):
