@@ -1,8 +1,6 @@
 """The public function ``gradient_descent``. It checks its arguments for _solvers/descent/."""
 
-import math
 from dataclasses import replace
-from decimal import ROUND_DOWN, Context
 from typing import Any
 
 from .._core.status import Status
@@ -159,16 +157,5 @@ def gradient_descent(
     exempt, status = None, fit._estimates.status
     if not steps.tol and steps.cost_tol is None:  # the caller asked for steps, not for convergence
         exempt = (status == Status.NOT_CONVERGED) | (status == Status.RANK_DEFICIENT)
-    warn_about(fit, exempt=exempt, advice=_advice(fit._estimates.safe_rate, spec.scale))
+    warn_about(fit, exempt=exempt, steps=steps)
     return fit
-
-
-def _advice(safe_rate: float, scale: str | None) -> str:
-    """Name a learning rate that works. ``safe_rate`` is infinite if no run diverged."""
-    if safe_rate == math.inf:
-        return ""
-    if not safe_rate > 0:
-        return "The columns are too large for any rate: use scale='standard'."
-    rate = float(Context(prec=2, rounding=ROUND_DOWN).create_decimal_from_float(safe_rate))
-    advice = f"learning_rate={rate:g} would not diverge, nor would learning_rate='auto'."
-    return advice + " With scale='standard', far fewer steps may do." * (scale is None)
