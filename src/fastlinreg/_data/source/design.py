@@ -127,9 +127,9 @@ class Design:
 
     def lost_in_scaling(self, scale: str | None) -> Flags:
         """The terms whose spread is only rounding, which this scale would blow up."""
-        if scale not in ("standard", "range"):
-            return np.zeros(self.terms.count, np.bool_)
         rounding = self.rounding[self.terms.table[:, -1]] if self.polynomial else self.rounding
+        if scale not in ("standard", "range"):  # "max" only blows up noise about zero
+            return (rank.constant_share(rounding, penalised=True) > 1) & (scale == "max")
         spread = np.sqrt(self.centred_squares / self.rows.total_weight)
         return rank.is_constant(spread, self.columns.mean, rounding, penalised=True)
 
@@ -143,7 +143,7 @@ class Design:
         sd = np.zeros(columns.count)
         if scale in ("standard", "range"):
             sd = np.sqrt(self.centred_squares / self.rows.total_weight)
-        size = rank.scale_of(scale, sd * ~self.lost_in_scaling(scale), columns.low, columns.high)
+        size = rank.scale_of(scale, sd, columns.low, columns.high) * ~self.lost_in_scaling(scale)
         mantissa, exponent = np.frexp(np.where(size > 0, size, 1.0))
         exponent = exponent - np.where(size > 0, 0, columns.exponent)
         return Units(self.per_slot(mantissa), self.per_slot(exponent))
