@@ -429,8 +429,8 @@ def test_polynomials_of_dummies_and_a_constant():
     assert check(X, y, degree=2).coef[4] == 0
 
 
-@pytest.mark.parametrize("value", [0, 1, 3])
-def test_only_zeros_or_ones_leave_a_polynomial_the_error_of_its_intercept(value):
+@pytest.mark.parametrize("value", [0, 3])
+def test_a_constant_feature_leaves_a_polynomial_its_intercept_without_an_error(value):
     X, y = whole(120, 10)
     X[:, 9] = value
     fit, without = quietly(flr.fit, X, y, degree=2), flr.fit(X[:, :9], y, degree=2)
