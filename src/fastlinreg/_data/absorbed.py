@@ -1,4 +1,9 @@
-"""The argument ``absorb``."""
+"""Reading the keys whose fixed effects a fit absorbs, from ``absorb=`` or a formula.
+
+A key is one column, or a combination of several such as region and year. Its distinct values are
+its *levels*. The solver in ``_solvers/absorb`` needs only each row's *code*, which is the number of
+its level. The levels themselves are kept to label the effects, and to find them for new rows.
+"""
 
 from typing import Any
 
@@ -18,6 +23,7 @@ ABSORBED_KEY = "the absorbed key"
 
 
 def split_absorbed(absorb: Any, frame: Frame | None) -> list[KeyColumns]:
+    """Return the keys that the argument ``absorb`` stands for, each as one named column."""
     if isinstance(absorb, np.ndarray) and absorb.ndim == 2:
         absorb = tuple(absorb.T)  # a column for each key
     columns = split_keys(absorb, frame, "absorb")
@@ -27,7 +33,7 @@ def split_absorbed(absorb: Any, frame: Frame | None) -> list[KeyColumns]:
 def read_absorbed(
     keys: list[KeyColumns], data: Data, labels: Labels, spec: Spec
 ) -> tuple[tuple[KeyCodes, ...], tuple[Keys, ...]]:
-    """The codes of each key, and its levels."""
+    """Return the rows' codes for each key, and the levels of each key."""
     if data.batch_shape:
         raise ValueError(
             "absorb is not for a stack, whose problems would each need keys; "

@@ -1,32 +1,52 @@
-"""X, y and weights: viewed where they lie, and checked against each other."""
+"""Reading X, y and weights: viewing them where they lie, and checking them against each other.
+
+Every fit passes through ``read_data``, and every prediction through ``read_design``. Each argument
+is read in two steps. ``_read`` first views it as an ``_Argument``, whatever its container. The
+shape of X then gives the axes their meaning:
+
+    X        (*batch, rows, features), or (rows,) for one feature
+    y        (*batch, rows, *targets)
+    weights  the shape of y, or any shape that broadcasts to (*batch, rows)
+
+The *batch* axes number the problems of a stack, and are empty for a single problem. The results are
+the *operands* of ``_core/data.py``, which keep the caller's types and strides.
+
+``what`` is the argument to blame in a message. ``unit`` is the option ``time_unit``, without which
+dates and durations are refused.
+"""
 
 from dataclasses import dataclass, replace
-from keyword import iskeyword
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.checks import quoted, shortened
 from .._core.data import EXACT_INTEGERS, Array, Chunk, Data, Dense, Fields, Operand, Sparse, Table
 from .._core.memory import require_memory
 from .._core.terms import count_terms
 from .._core.ticks import Rate
 from .._core.typing import AnyArray, Flags
 from .._spec import Spec
-from .arrays import REAL_KINDS, NotNumbersError, as_array, is_sparse, not_numbers, real_array
+from .arrays import NotNumbersError, as_array, is_sparse, not_numbers, real_array
 from .buffers import numpy_columns, real_chunks, single_block
 from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
+from .formula.quoting import as_code
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
 from .plain import is_plain, read_plain
 from .sparse_frames import as_sparse
 
+# Values of ``NotNumbersError.contents`` for which this module has better advice.
 _TIMES = ("dates", "spans of time")
 _LEVELS = ("text", "categories")
+# The approximate bytes of one polynomial term: its tables, for each degree; and each of its
+# cross-products, in double-double.
+_TABLE_BYTES, _PRODUCT_BYTES = 200, 16
 
 
 class NamedFeatures(NamedTuple):
-    """An X of which each feature is an array (*batch, rows) of its own. There is at least one."""
+    """An X given as one array of shape (*batch, rows) for each feature, as xarray has it."""
 
     names: tuple[str, ...]
     arrays: list[AnyArray]
@@ -34,7 +54,7 @@ class NamedFeatures(NamedTuple):
 
 @dataclass(slots=True)
 class _Argument:
-    """One argument's numbers, before its axes have a meaning."""
+    """One argument's values and labels, before it is known which axis holds the rows."""
 
     values: AnyArray | Table | Fields | Sparse
     shape: tuple[int, ...]
@@ -42,15 +62,16 @@ class _Argument:
     names: tuple[str, ...] | None = None
     library: str | None = None
     index: Any = None
-    rate: Rate | None = None
+    rate: Rate | None = None  # converts dates or durations to the time unit
 
     def array(self) -> AnyArray:
-        """The values as one array. A table is copied: only a stack's y or weights need that."""
+        """Return the values as one array. This copies a table, which only a stack needs."""
         if isinstance(self.values, np.ndarray):
             return self.values
         return self.values.read().reshape(self.shape)
 
     def dense(self, row_axis: int) -> Dense:
+        """Return the values as an operand whose rows lie along this axis."""
         if isinstance(self.values, Table) and row_axis == 0:
             return self.values
         return Array(self.array(), row_axis, self.mask)
@@ -66,22 +87,11 @@ def read_data(
     sparse: bool = False,
     stack: bool = True,
 ) -> tuple[Data, Labels]:
-    """View the arguments. ``frame`` is the caller's ``data=``.
+    """Return checked views of X, y and the weights, and the labels that came with them.
 
-    ``sparse`` admits a SciPy sparse X, and ``stack`` admits batch axes.
+    ``frame`` is the caller's ``data=``, in which the other arguments may name columns. ``sparse``
+    allows X to be a sparse matrix, and ``stack`` allows batch axes.
     """
-    if (
-        type(X) is type(y) is np.ndarray
-        and weights is frame is None
-        and X.ndim == 2
-        and y.ndim == 1
-        and len(X) == len(y)
-        and X.dtype.kind in REAL_KINDS
-        and y.dtype.kind in REAL_KINDS
-        and spec.degree == 1
-        and spec.time_unit is None
-    ):  # one plain problem, where every microsecond shows
-        return Data(Array(X, 0), Array(y, 0), None, (), (), len(y), X.shape[1]), NO_LABELS
     is_simple = weights is None and spec.degree == 1 and spec.time_unit is None
     if is_simple and (plain := read_plain(X, y, None, frame)):
         return plain.data(), plain.labels()
@@ -89,17 +99,17 @@ def read_data(
     frame = read_frame(frame)
     X = resolve(X, frame, "X")
     try:
-        features = _read_features(X, sparse, spec.time_unit)
+        features = _read_features(X, spec.time_unit, sparse=sparse)
     except NotNumbersError as error:
         if error.contents not in _LEVELS or not isinstance(X, Frame | Series):
             raise
         formula = _formula_for(X, resolve(y, frame, "y"))
         raise TypeError(
-            f"{error.fault}; a formula encodes such columns: flr.fit({formula}, data=df). "
-            "For a fit of each level, pass the column as groups to fit_groups"
+            f"{error.fault}; a formula encodes such columns: flr.fit({shortened(formula)}, "
+            "data=df). For a fit of each level, pass the column as groups to fit_groups"
         ) from None
     design, batch, n_rows, n_features = _as_design(features)
-    if spec.time_unit and design.exact_below and n_rows:
+    if spec.time_unit and design.exact_below and n_rows:  # exact_below is 0 only for times
         raise ValueError(
             f"X holds no dates or durations, so {spec.describe('time_unit')} would be ignored; "
             "convert the column of times to dates, or leave it out"
@@ -140,14 +150,19 @@ def read_data(
 def read_design(
     X: Any, frame: Any, n_features: int, names: tuple[str, ...] | None, time_unit: str | None = None
 ) -> tuple[Operand, tuple[int, ...], int]:
-    """View X alone, as a fit with these features needs it: (X, batch shape, rows)."""
+    """View the X of a prediction, and return it with its batch shape and its number of rows.
+
+    ``n_features`` and ``names`` are those of the fit. A frame's columns are found by those names.
+    """
     frame = read_frame(frame)
     X = frame if X is None and frame is not None else resolve(X, frame, "X")
     if isinstance(X, Frame) and names is not None:
         if not X.is_whole and set(X.names("X")) != set(names):
-            raise ValueError(f"X names the columns {X.names('X')}, but the fit has {names}")
+            raise ValueError(
+                f"X names the columns {quoted(X.names('X'))}, but the fit has {quoted(names)}"
+            )
         X = X.select(names, "the fit", "X" if frame is None else "data")
-    features = _read_features(X, True, time_unit)
+    features = _read_features(X, time_unit, sparse=True)
     design, batch, n_rows, found = _as_design(features)
     if found != n_features:
         one_row = features.shape == (n_features,)
@@ -161,7 +176,7 @@ def read_design(
 def read_alone(
     value: Any, frame: Any, what: str, names: tuple[str, ...] | None = None
 ) -> tuple[Dense, tuple[int, ...]]:
-    """View y or weights alone, with its shape. A frame's columns are matched to ``names``."""
+    """View y or weights without an X, and return its shape too. ``names`` orders a frame."""
     value = resolve(value, read_frame(frame), what)
     if isinstance(value, Frame) and names is not None:
         value = value.select(names, "the fit", what)
@@ -170,16 +185,19 @@ def read_alone(
 
 
 def index_of(value: Any, frame: Any) -> Any:
-    """The pandas index that an argument brings, or None."""
+    """Return the pandas index of an argument, or of ``data=`` if the argument is None."""
     value = (
         resolve(value, read_frame(frame), "X") if value is not None else recognise(frame, "data")
     )
     return value.index if isinstance(value, Frame | Series) else None
 
 
-def _read_features(X: Any, sparse: bool, unit: str | None) -> _Argument:
+def _read_features(X: Any, unit: str | None, *, sparse: bool) -> _Argument:
+    """View X. If it holds times but the fit has no unit, the error recommends ``time_unit``."""
     try:
-        return _read_fields(X, unit) if type(X) is NamedFeatures else _read(X, "X", sparse, unit)
+        if type(X) is NamedFeatures:
+            return _read_fields(X, unit)
+        return _read(X, "X", unit, sparse=sparse)
     except NotNumbersError as error:
         if unit or error.contents not in _TIMES:
             raise
@@ -189,13 +207,10 @@ def _read_features(X: Any, sparse: bool, unit: str | None) -> _Argument:
 
 
 def _formula_for(X: Frame | Series, y: Any) -> str:
-    """A formula of these columns, in quotes, with C() round those that hold levels."""
-
-    def quoted(name: str) -> str:
-        return name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
+    """Suggest a formula for an X with text or categories, as a string literal for a message."""
 
     def term(column: Series) -> str:
-        name = quoted(column.name or "x")
+        name = as_code(column.name or "x")
         try:
             real_chunks(column, name)
         except NotNumbersError as error:
@@ -203,28 +218,31 @@ def _formula_for(X: Frame | Series, y: Any) -> str:
         return name
 
     targets = y.columns() if isinstance(y, Frame) else [y] if isinstance(y, Series) else []
-    left = " + ".join(quoted(column.name or "y") for column in targets) or "y"
+    left = " + ".join(as_code(column.name or "y") for column in targets) or "y"
     right = " + ".join(map(term, X.columns() if isinstance(X, Frame) else [X]))
     formula = f"{left} ~ {right}"
     return repr(formula) if set(formula) & set('"\\') else f'"{formula}"'
 
 
-def _read(value: Any, what: str, sparse: bool = False, unit: str | None = None) -> _Argument:
+def _read(value: Any, what: str, unit: str | None = None, *, sparse: bool = False) -> _Argument:
+    """View one argument, whatever its container."""
     if is_plain(value):
         return _Argument(value, value.shape)
     if isinstance(value, Frame):
-        return _read_frame(value, what, sparse, unit)
+        return _read_frame(value, what, unit, sparse=sparse)
     if isinstance(value, Series):
         return _read_series(value, what, unit)
     if is_sparse(value):
-        return _read_sparse(value, what, sparse)
+        return _read_sparse(value, what, admitted=sparse)
     if value is None:
         raise TypeError(f"{what} must be an array of real numbers, got None")
     if isinstance(value, list | tuple) and value and isinstance(value[0], str):
-        raise not_numbers(what, "text", f"{value[0]!r}: names of columns need data=frame")
+        raise not_numbers(what, "text", f"{quoted(value[0])}: names of columns need data=frame")
     if unit and (times := _read_times(*as_array(value, what), what, unit)):
         return times
     array, mask = real_array(value, what)
+    # Converting rows of Python numbers gives all columns one type. If that has rounded long
+    # integers to floats, each column is converted again by itself.
     is_cells = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.object_
     if what == "X" and is_cells and mask is None and _may_be_rounded(array):
         columns = [[Chunk(*real_array(cells, what))] for cells in np.asarray(value, object).T]
@@ -233,7 +251,7 @@ def _read(value: Any, what: str, sparse: bool = False, unit: str | None = None) 
 
 
 def _read_times(array: AnyArray, mask: Flags | None, what: str, unit: str) -> _Argument | None:
-    """An array that holds times: throughout, or as objects in some of its columns."""
+    """View an array of times, or of objects with some columns of times. Otherwise return None."""
     if array.dtype.kind in "mM" or (array.ndim != 2 and has_time_objects(array)):
         chunk = feature_array(array, mask, what, unit)
         return _Argument(chunk.values, array.shape, chunk.mask, rate=chunk.rate)
@@ -245,6 +263,7 @@ def _read_times(array: AnyArray, mask: Flags | None, what: str, unit: str) -> _A
 
 
 def _read_fields(X: NamedFeatures, unit: str | None) -> _Argument:
+    """View features that are separate arrays, without stacking them into one."""
     *batch, n_rows = X.arrays[0].shape
     arrays = []
     for name, values in zip(*X, strict=True):
@@ -261,19 +280,20 @@ def _read_fields(X: NamedFeatures, unit: str | None) -> _Argument:
 
 
 def _may_be_rounded(rows: AnyArray) -> bool:
-    """Floats in one column would cost a column of long integers beside it their last digits."""
+    """Return True for a matrix of floats so large that some may be rounded integers."""
     is_table = rows.ndim == 2 and rows.dtype.kind == "f"
     return is_table and bool((np.abs(rows) >= np.float64(EXACT_INTEGERS)).any())
 
 
-def _read_frame(frame: Frame, what: str, sparse: bool, unit: str | None) -> _Argument:
+def _read_frame(frame: Frame, what: str, unit: str | None, *, sparse: bool) -> _Argument:
+    """View a frame's columns, by the quickest way that suits how they are stored."""
     names, n_rows = frame.names(what), len(frame.native)
     values: AnyArray | Table | Sparse | None = single_block(frame)
     if values is None and (plain := numpy_columns(frame)):
         values = Table(plain, n_rows)
     if values is None:
         series = frame.columns()
-        values = as_sparse(frame, series, what, sparse and not unit)
+        values = as_sparse(frame, series, what, admitted=sparse and not unit)
     if values is None:
         columns = [feature_chunks(one, f"column {one.name!r} of {what}", unit) for one in series]
         values = Table(columns, n_rows) if columns else np.empty((n_rows, 0))
@@ -281,6 +301,7 @@ def _read_frame(frame: Frame, what: str, sparse: bool, unit: str | None) -> _Arg
 
 
 def _read_series(series: Series, what: str, unit: str | None) -> _Argument:
+    """View a series as one array, or as a table if it has several chunks or a null bitmap."""
     names = None if series.name is None else (series.name,)
     chunks = feature_chunks(series, f"{what} (column {series.name!r})" if names else what, unit)
     shape = (len(series.native),)
@@ -290,7 +311,8 @@ def _read_series(series: Series, what: str, unit: str | None) -> _Argument:
     return _Argument(Table([chunks], shape[0]), shape, None, names, series.library, series.index)
 
 
-def _read_sparse(matrix: Any, what: str, admitted: bool) -> _Argument:
+def _read_sparse(matrix: Any, what: str, *, admitted: bool) -> _Argument:
+    """View a SciPy sparse matrix as CSR, with valid indices and without duplicate entries."""
     if not admitted:
         raise TypeError(
             f"{what} is a sparse matrix, which only the X of fit and gradient_descent may be; "
@@ -310,7 +332,7 @@ def _read_sparse(matrix: Any, what: str, admitted: bool) -> _Argument:
 
 
 def _as_design(X: _Argument) -> tuple[Operand, tuple[int, ...], int, int]:
-    """X with its batch shape and its numbers of rows and features."""
+    """Return X as an operand, with its batch shape and its numbers of rows and features."""
     if not X.shape:
         raise ValueError("X must have shape (rows,) or (..., rows, features), got a scalar")
     shape = X.shape if len(X.shape) > 1 else (*X.shape, 1)
@@ -322,9 +344,11 @@ def _as_design(X: _Argument) -> tuple[Operand, tuple[int, ...], int, int]:
 
 
 def _as_weights(weights: _Argument, rows: tuple[int, ...], y: _Argument) -> Dense:
+    """Return the weights as an operand. ``rows`` is the shape (*batch, rows)."""
     if weights.names != y.names and set(weights.names or ()) == set(y.names or ()):
         raise ValueError(
-            f"weights has the columns of y in another order: {weights.names} for {y.names}"
+            f"weights has the columns of y in another order: "
+            f"{quoted(weights.names)} for {quoted(y.names)}"
         )
     if weights.shape in (rows, y.shape):
         return weights.dense(len(rows) - 1)
@@ -340,10 +364,10 @@ def _as_weights(weights: _Argument, rows: tuple[int, ...], y: _Argument) -> Dens
 
 
 def _require_room_for_terms(data: Data, degree: int) -> None:
+    """Refuse a polynomial whose terms would not fit in memory, before any are listed."""
     count = count_terms(data.n_features, degree)
-    # Each term has its tables, which grow with the degree, and a row of cross-products.
     require_memory(
-        count * (200 * degree + 16 * min(count, data.n_rows)),
+        count * (_TABLE_BYTES * degree + _PRODUCT_BYTES * min(count, data.n_rows)),
         f"the terms of degree={degree} on {data.n_features} features",
         "lower the degree, or use fewer features",
     )

@@ -1,4 +1,11 @@
-"""Array-likes as real NumPy arrays: viewed where they are numbers, converted where objects."""
+"""Reading array-like arguments as NumPy arrays of real numbers.
+
+An array that already holds numbers is viewed in its own type, with its mask if it has one. An array
+of Python objects is converted. Anything else is refused, with a message that says what it holds and
+what to do. Frames and series are read by ``buffers.py`` instead.
+
+``what`` is the argument to blame in a message, such as "X".
+"""
 
 import datetime as dt
 import reprlib
@@ -12,7 +19,8 @@ import numpy as np
 
 from .._core.typing import AnyArray, Flags
 
-REAL_KINDS = "fiub"
+REAL_KINDS = "fiub"  # NumPy's letters for floats, signed and unsigned integers, and booleans
+# For messages: what an array holds, by its letter or by the class of an item, and what to do then.
 _CONTENTS = {
     **dict.fromkeys("UST", "text"),
     "M": "dates",
@@ -36,12 +44,17 @@ _REMEDIES = {
 
 
 class NotNumbersError(TypeError):
-    """Callers that know a better remedy for these contents say the fault again with theirs."""
+    """An argument holds something other than real numbers.
+
+    ``contents`` says what, such as "text" or "dates". ``fault`` is the message without its advice,
+    so that a caller with better advice can raise it again.
+    """
 
     fault = contents = ""
 
 
 def not_numbers(what: str, contents: str, dtype: object) -> NotNumbersError:
+    """Return the error for such contents, with the usual advice. ``dtype`` is shown as detail."""
     fault = f"{what} must hold real numbers, but holds {contents} ({dtype})"
     error = NotNumbersError(fault + (f"; {_REMEDIES[contents]}" if contents in _REMEDIES else ""))
     error.fault, error.contents = fault, contents
@@ -49,7 +62,7 @@ def not_numbers(what: str, contents: str, dtype: object) -> NotNumbersError:
 
 
 def null_types() -> set[type]:
-    """The types whose only values stand for a missing one."""
+    """Return the classes whose instances mean a missing value, such as that of ``pandas.NA``."""
     nulls: set[type] = {type(None), type(np.ma.masked)}
     if pandas := sys.modules.get("pandas"):
         nulls |= {type(pandas.NA), type(pandas.NaT)}
@@ -57,11 +70,13 @@ def null_types() -> set[type]:
 
 
 def is_sparse(value: Any) -> bool:
+    """Return True for a SciPy sparse matrix, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(value))
 
 
 def refuse_dask(value: Any, what: str) -> None:
+    """Raise for a Dask collection, which NumPy would silently compute as a whole."""
     # xarray has Dask's methods even on an array in memory.
     dask = sys.modules.get("dask")
     if dask and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value):
@@ -72,6 +87,7 @@ def refuse_dask(value: Any, what: str) -> None:
 
 
 def refuse_expression(value: Any, what: str) -> None:
+    """Raise for a Polars expression, which only ``fastlinreg.polars`` takes."""
     if isinstance(value, getattr(sys.modules.get("polars"), "Expr", ())):
         raise TypeError(
             f"{what} holds a Polars expression, {value}; those are for fastlinreg.polars, as in "
@@ -80,7 +96,7 @@ def refuse_expression(value: Any, what: str) -> None:
 
 
 def as_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
-    """Any array-like as a plain array of any type, and its mask if it has one."""
+    """Return any array-like as a plain array of any type, and its mask or None."""
     refuse_dask(value, what)
     try:
         # np.asarray would drop the masks of a list's items.
@@ -97,7 +113,7 @@ def as_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
 
 
 def real_array(value: Any, what: str) -> tuple[AnyArray, Flags | None]:
-    """As ``as_array``, for values that must be real numbers."""
+    """Return an array of real numbers, and its mask or None. Raise for other contents."""
     array, mask = as_array(value, what)
     if array.dtype.kind in REAL_KINDS:
         return array, mask
@@ -116,7 +132,10 @@ def holds_only_numbers(objects: AnyArray) -> bool:
 
 
 def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
-    # NumPy's own cast would parse text.
+    """Convert an array of Python objects to integers if all are whole, and else to float64.
+
+    The items are checked first, because NumPy's own cast would parse text such as "1.5".
+    """
     kinds, nulls = set(map(type, array.flat)), null_types()
     if wrong := {kind for kind in kinds - nulls if not _is_real(kind)}:
         at, item = next(pair for pair in enumerate(array.flat) if type(pair[1]) in wrong)
@@ -139,7 +158,10 @@ def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
 
 
 def _as_integers(array: AnyArray, nulls: set[type]) -> tuple[AnyArray, Flags | None] | None:
-    """Whole numbers in 64 bits, if they are and fit: float64 would round those above 2**53."""
+    """Convert integers and whole decimals to 64 bits, with a mask for nulls; or return None.
+
+    float64 would round those above 2**53, such as timestamps in nanoseconds.
+    """
     if any(isinstance(item, Decimal) and item.as_tuple().exponent != 0 for item in array.flat):
         return None
     mask = np.array([type(item) in nulls for item in array.flat], np.bool_).reshape(array.shape)

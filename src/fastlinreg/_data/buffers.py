@@ -1,4 +1,12 @@
-"""The memory of frame columns as NumPy views."""
+"""Viewing the memory of pandas, Polars and Arrow columns as NumPy arrays, without copying it.
+
+A column becomes a list of ``Chunk``s (see ``_core/data.py``), one for each contiguous stretch of
+memory. A chunk marks its nulls in the way that its library does: by NaN, by a boolean mask, or by
+an Arrow validity bitmap. The kernels read all three. Only types that the kernels cannot read, such
+as decimals and Python objects, are converted.
+
+``what`` names the column in a message.
+"""
 
 import re
 import sys
@@ -15,8 +23,11 @@ from .frames import Frame, Series
 from .plain import PANDAS, is_plain
 
 _OLDEST_POLARS = (1, 36)
-_FEW_COLUMNS, _FEW_ROWS = 12, 10_000  # under both, looking for a block costs more than it saves
+# In a frame that is under both sizes, ``single_block`` would cost more than it saves.
+_FEW_COLUMNS, _FEW_ROWS = 12, 10_000
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+# NumPy's type for each format string of the Arrow C data interface: numbers, timestamps,
+# durations, times of day, booleans and dates.
 _ARROW_FORMATS = {
     **dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True)),  # noqa: SIM905
     **{f"ts{letter}": f"M8[{unit}]" for letter, unit in _UNITS.items()},
@@ -29,18 +40,20 @@ _ARROW_FORMATS = {
 
 
 def _unpack(bitmap: AnyArray, start: int, length: int) -> Flags:
+    """Return ``length`` bits of an Arrow bitmap as booleans, from bit number ``start``."""
     bits = np.unpackbits(bitmap[start >> 3 :], count=(start & 7) + length, bitorder="little")
     return bits[start & 7 :].view(np.bool_)
 
 
 def nulls_of(chunk: Chunk) -> Flags | None:
+    """Return a flag for each of a chunk's nulls, or None if it has neither mask nor bitmap."""
     if chunk.validity is None:
         return chunk.mask
     return ~_unpack(chunk.validity, chunk.bit_offset, len(chunk.values))
 
 
 def refuse_old_polars(what: str) -> None:
-    """Older releases cannot lend every type of column through the Arrow stream."""
+    """Raise if Polars is too old to lend every type of column through an Arrow stream."""
     version = sys.modules["polars"].__version__
     if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_POLARS:
         oldest = ".".join(map(str, _OLDEST_POLARS))
@@ -51,7 +64,7 @@ def refuse_old_polars(what: str) -> None:
 
 
 def arrow_chunks(column: Any) -> list[Chunk]:
-    """View a fixed-width Polars or Arrow column. Only booleans, which are bits, are unpacked."""
+    """View a Polars or Arrow column of fixed width. Booleans are bits, so they are unpacked."""
     code, loans = arrow.borrow(column)
     dtype = np.dtype(_ARROW_FORMATS[code.partition(":")[0]])
     chunks = []
@@ -70,7 +83,7 @@ def arrow_chunks(column: Any) -> list[Chunk]:
 
 
 def arrow_of(series: Series) -> Any:
-    """The chunked array behind a series, or None if it has none."""
+    """Return the Arrow chunked array behind an Arrow or pandas column, or None if it has none."""
     if series.library == "pandas":
         import pandas
 
@@ -81,7 +94,11 @@ def arrow_of(series: Series) -> Any:
 
 
 def nullable_chunk(series: Any) -> Chunk | None:
-    """View a pandas series of a type such as Int64. pandas has no public way to do so."""
+    """View a pandas series of a nullable type such as Int64. Return None for other types.
+
+    This reads two private attributes. The public ``to_numpy`` copies a column that has nulls, which
+    doubles the time of a whole fit.
+    """
     from pandas.arrays import BooleanArray, FloatingArray, IntegerArray
 
     array = series.array
@@ -91,7 +108,7 @@ def nullable_chunk(series: Any) -> Chunk | None:
 
 
 def real_chunks(series: Series, what: str) -> list[Chunk]:
-    """View a column that must hold real numbers."""
+    """View a column that must hold real numbers, or raise ``NotNumbersError``."""
     if series.library == "pandas" and _is_real(series.native.dtype):
         return [Chunk(series.native.to_numpy())]
     if (column := arrow_of(series)) is not None:
@@ -115,6 +132,7 @@ def _is_real(dtype: Any) -> bool:
 
 
 def _real_arrow(column: Any, what: str) -> list[Chunk]:
+    """As ``real_chunks``, for an Arrow chunked array."""
     import pyarrow
     from pyarrow import types
 
@@ -135,12 +153,13 @@ def _real_arrow(column: Any, what: str) -> list[Chunk]:
 
 
 def _real_polars(series: Any, what: str) -> list[Chunk]:
+    """As ``real_chunks``, for a Polars series."""
     import polars
 
     kind = series.dtype
     whole = kind.scale == 0 if kind.is_decimal() else str(kind).endswith("Int128")
     if whole:
-        with suppress(polars.exceptions.InvalidOperationError):  # as for Arrow
+        with suppress(polars.exceptions.InvalidOperationError):  # float64 would round long integers
             return arrow_chunks(series.cast(polars.Int64))
     if whole or kind.is_decimal() or kind == polars.Null:
         return arrow_chunks(series.cast(polars.Float64))
@@ -154,7 +173,7 @@ def _real_polars(series: Any, what: str) -> list[Chunk]:
 
 
 def numpy_columns(frame: Frame) -> list[list[Chunk]] | None:
-    """A pandas frame's columns, if all are NumPy's numbers."""
+    """View a pandas frame's columns without building series. Return None unless all are plain."""
     if not (frame.library == "pandas" and frame.picked):
         return None
     arrays = [PANDAS.column(frame.native, at) for at in frame.picked]
@@ -162,7 +181,11 @@ def numpy_columns(frame: Frame) -> list[list[Chunk]] | None:
 
 
 def single_block(frame: Frame) -> AnyArray | None:
-    """Adjacent pandas columns as one array, if they are stored as one: far quicker for many."""
+    """View adjacent pandas columns as one 2-D array, or return None if they are stored apart.
+
+    pandas keeps columns of one type in a common block. Viewing that block costs the same for any
+    number of columns.
+    """
     native, picked = frame.native, list(frame.picked)
     if frame.library != "pandas" or not picked or not len(native):
         return None
@@ -174,7 +197,7 @@ def single_block(frame: Frame) -> AnyArray | None:
     first = native.iloc[:, picked[0]]
     if not _is_real(first.dtype):
         return None
-    # to_numpy() gives a view of one block, and a copy of several: try it on one row.
+    # to_numpy() gives a view if the columns share a block, or else a copy. One row shows which.
     if np.may_share_memory(native.iloc[:1, columns].to_numpy(), first.to_numpy()):
         return np.asarray(native.iloc[:, columns].to_numpy())
     return None

@@ -1,4 +1,12 @@
-"""Recognising data frames and series, and finding their columns by name."""
+"""Recognising data frames and series, and finding their columns by name.
+
+``recognise`` wraps an object of pandas, Polars or Arrow in a ``Frame`` or a ``Series``, so that
+later code can treat the three libraries alike. ``resolve`` also accepts the names of columns in the
+caller's ``data=``. Nothing here reads values: ``buffers.py`` does that. ``names.py`` explains the
+difference between a column's label and its name.
+
+Throughout, ``what`` is the argument to blame in a message, such as "X" or "groups".
+"""
 
 import sys
 import weakref
@@ -9,27 +17,32 @@ from typing import Any
 import numpy as np
 
 from .._core.caching import cached_property
-from .._core.checks import shortened
+from .._core.checks import quoted, shortened
 from .arrays import refuse_dask, refuse_expression
 from .names import Name, find_names, lacking, name_of, names_of, repeated, require_names
 
 _NEVER_FRAMES = (np.ndarray, np.generic, list, tuple, range, str, int, float, type(None))
-_FIRST_ITEMS = 32  # of a list, which may as well hold a value for each row
+# A list may hold a value for each row, so only its first items are searched for Polars expressions.
+_FIRST_ITEMS = 32
 _streamed_tables: dict[int, Any] = {}  # by the id of the Arrow stream that each was read from
 
 
 @dataclass(slots=True)
 class Series:
-    """A pandas or Polars series, or an Arrow chunked array."""
+    """One column: a pandas or Polars series, or an Arrow chunked array, held as ``native``."""
 
     native: Any
-    library: str
+    library: str  # "pandas", "polars" or "pyarrow"
     name: str | None
     index: Any = None  # the pandas index of its rows, which other arguments must share
 
 
 class Frame:
-    """Some columns of a pandas or Polars frame, or of an Arrow table."""
+    """A selection of columns from a pandas or Polars frame, or from an Arrow table.
+
+    ``native`` is always the whole frame, and ``picked`` lists the positions of the selected
+    columns, so that a selection copies nothing. ``index`` is the pandas index, or None.
+    """
 
     def __init__(self, native: Any, library: str, index: Any = None) -> None:
         self.native = native
@@ -39,12 +52,13 @@ class Frame:
 
     @cached_property
     def labels(self) -> list[Any]:
-        """pandas takes as long to list them as a small fit does."""
+        """The labels of all columns, picked or not. They are cached, since pandas is slow here."""
         labels = self.native.column_names if self.library == "pyarrow" else self.native.columns
         return list(labels.tolist() if self.library == "pandas" else labels)
 
     @property
     def is_whole(self) -> bool:
+        """True if all columns are picked, in their own order."""
         return list(self.picked) == list(range(len(self.labels)))
 
     def names(self, what: str) -> tuple[str, ...]:
@@ -55,52 +69,54 @@ class Frame:
 
     def _column(self, at: int) -> Series:
         if self.library == "pandas":
-            by_label = type(self.labels[at]) is str and self.native.columns.is_unique  # quicker
+            # pandas finds a column faster by its label than by its position.
+            by_label = type(self.labels[at]) is str and self.native.columns.is_unique
             native = self.native[self.labels[at]] if by_label else self.native.iloc[:, at]
         else:
             native = self.native.to_series(at) if self.library == "polars" else self.native[at]
         return Series(native, self.library, name_of(self.labels[at]), self.index)
 
     def select(self, names: Sequence[str], what: str, owner: str = "data") -> "Frame":
-        """The columns with these names, as a fit keeps them."""
-        frame = self._with_levels(names)
+        """Pick columns by the names that a fit keeps. ``owner`` names this frame in a message."""
+        frame = self._with_index_levels(names)
         return frame._picking(require_names(frame.labels, names, what, owner))
 
     def column_named(self, name: str) -> Series | None:
-        """As ``select``, for a column that may be absent."""
-        frame = self._with_levels([name])
-        (homes,) = find_names(frame.labels, [name])
-        return frame._column(homes[0]) if len(homes) == 1 else None
+        """Return the column with this name, or None unless there is exactly one."""
+        frame = self._with_index_levels([name])
+        (places,) = find_names(frame.labels, [name])
+        return frame._column(places[0]) if len(places) == 1 else None
 
     def pick(self, labels: Sequence[Any], what: str) -> "Frame":
-        """The columns with these labels, as the frame's library finds them."""
-        if unknown := [label for label in labels if not self._find(label)]:
-            frame = self._with_levels([label for label in unknown if isinstance(label, str)])
-        else:
-            frame = self
+        """Pick columns by labels that the caller gave, as the frame's own library finds them."""
+        unknown = [label for label in labels if isinstance(label, str) and not self._find(label)]
+        frame = self._with_index_levels(unknown) if unknown else self
         picked = []
         for label in labels:
-            if not (homes := self._find(label) or frame._find(label)):
+            if not (places := self._find(label) or frame._find(label)):
                 raise lacking(self.labels, label, what, "data")
-            if len({frame.labels[at] for at in homes}) < len(homes):
+            if len({frame.labels[at] for at in places}) < len(places):
                 raise repeated("data", label)
-            picked += homes
+            picked += places
         return frame._picking(picked)
 
     def has(self, label: Any) -> bool:
         return bool(self._find(label))
 
     def _picking(self, picked: Sequence[int]) -> "Frame":
-        frame = object.__new__(Frame)  # reading the labels again would be slow
+        frame = object.__new__(Frame)  # a shallow copy, which shares the cached labels
         frame.__dict__.update(self.__dict__, picked=picked, labels=self.labels)
         return frame
 
-    def _with_levels(self, names: Sequence[str]) -> "Frame":
-        """A level of a pandas index stands in for a column of its name, as in ``groupby``."""
+    def _with_index_levels(self, names: Sequence[str]) -> "Frame":
+        """Return the frame with any levels of its pandas index that are named here as columns.
+
+        So a level can stand in for a column, as it does in pandas' ``groupby``.
+        """
         if self.library != "pandas":
             return self
         levels = [name for name in self.native.index.names if isinstance(name, str)]
-        if not (added := [name for name in levels if name in names and name not in self._homes]):
+        if not (added := [name for name in levels if name in names and name not in self._places]):
             return self
         native = self.native.copy(deep=False)
         native.columns = native.columns.to_flat_index()
@@ -109,20 +125,20 @@ class Frame:
         return Frame(native, "pandas", self.index)
 
     @cached_property
-    def _homes(self) -> dict[Any, list[int]]:
-        homes: dict[Any, list[int]] = {}
+    def _places(self) -> dict[Any, list[int]]:
+        places: dict[Any, list[int]] = {}
         for at, label in enumerate(self.labels):
-            homes.setdefault(label, []).append(at)
-        return homes
+            places.setdefault(label, []).append(at)
+        return places
 
     def _find(self, label: Any) -> list[int]:
-        """The places of a label; several for the top of a pivot's columns."""
-        if isinstance(label, Name):  # one of a fit's names, handed back
+        """Return a label's positions. The top label of pivoted columns has several."""
+        if isinstance(label, Name):  # the caller passed one of a fit's own names
             return find_names(self.labels, [label])[0]
         try:
-            if label in self._homes or self.library != "pandas":
-                return self._homes.get(label, [])
-        except TypeError:
+            if label in self._places or self.library != "pandas":
+                return self._places.get(label, [])
+        except TypeError:  # it has no hash, so it is no label
             return []
         import pandas
 
@@ -136,7 +152,11 @@ class Frame:
 
 
 def recognise(value: Any, what: str) -> Any:
-    """A ``Frame`` or a ``Series`` if the value is one, else the value."""
+    """Wrap a frame or a series, and return any other value as it is.
+
+    An Arrow stream is read into a table. Lazy frames, Dask collections and Polars expressions are
+    refused, since they hold no values yet.
+    """
     if isinstance(value, (*_NEVER_FRAMES, Frame, Series)):
         return value
     import narwhals.stable.v2 as nw
@@ -203,7 +223,7 @@ def _name_of(value: Any) -> str | None:
 
 
 def read_frame(data: Any) -> Frame | None:
-    """The argument ``data=``."""
+    """Return the argument ``data=`` as a ``Frame``, or None if it was not given."""
     if data is None:
         return None
     frame = recognise(data, "data")
@@ -213,30 +233,34 @@ def read_frame(data: Any) -> Frame | None:
 
 
 def resolve(value: Any, frame: Frame | None, what: str) -> Any:
-    """As ``recognise``, with a column's name standing for a series and a list for a frame."""
-    if frame is not None:
-        for item in value[:_FIRST_ITEMS] if isinstance(value, list | tuple) else [value]:
-            refuse_expression(item, what)
+    """Return what an argument stands for, given the frame of ``data=``.
+
+    One label stands for that column, and a list of labels for a frame of those columns. Any other
+    value goes through ``recognise``.
+    """
     if frame is None:
         if isinstance(value, str):
-            raise TypeError(f"{what} is the text {value!r}; a column's name needs data=frame")
-    elif isinstance(value, str) or (may_be_label(value) and frame.has(value)):
+            raise TypeError(f"{what} is the text {quoted(value)}; a column's name needs data=frame")
+        return recognise(value, what)
+    for item in value[:_FIRST_ITEMS] if isinstance(value, list | tuple) else [value]:
+        refuse_expression(item, what)
+    if isinstance(value, str) or (may_be_label(value) and frame.has(value)):
         found = frame.pick([value], what)
         return found.columns()[0] if len(found.picked) == 1 else found
-    elif _are_labels(value, frame, what):
+    if _are_labels(value, frame, what):
         return frame.pick(list(value), what)
     return recognise(value, what)
 
 
 def may_be_label(value: Any) -> bool:
-    """Whether this is one value, as a label or a key is, and no column of them."""
+    """Return True for a single value, such as a label or a key, and False for a column."""
     if isinstance(value, tuple):
         return all(map(may_be_label, value))
     return isinstance(value, str | bytes) or not (value is None or hasattr(value, "__len__"))
 
 
 def _are_labels(values: Any, frame: Frame, what: str) -> bool:
-    """Whether this lists columns, as opposed to holding a value for each row."""
+    """Return True if a sequence lists columns, and False if it holds a value for each row."""
     if isinstance(values, np.ndarray):
         return (
             values.dtype.kind in "OU"
@@ -249,10 +273,9 @@ def _are_labels(values: Any, frame: Frame, what: str) -> bool:
         return False
     if all(map(frame.has, values)):
         return len(values) != len(frame.native) or _has_each_once(values, frame)
-    may_be_text = what in ("groups", "time") and len(values) == len(frame.native)
-    if may_be_text:
-        return False
-    # Text is no number, so it is meant as a label, and an error should say which is wrong.
+    if what in ("groups", "time") and len(values) == len(frame.native):
+        return False  # keys and times may be text, with one for each row
+    # Other arguments hold numbers. So text is meant as a label, and ``pick`` will name a wrong one.
     return all(isinstance(value, str) or frame.has(value) for value in values)
 
 
@@ -261,7 +284,12 @@ def _has_each_once(values: Any, frame: Frame) -> bool:
 
 
 def check_index(index: Any, other: Any, what: str, others: str) -> Any:
-    """Refuse to pair the rows of pandas objects by position if their labels differ."""
+    """Return the index that two arguments share, or raise if their pandas indexes differ.
+
+    Rows are paired by position, which would be wrong for pandas objects in different orders. Either
+    index may be None. ``what`` names the owner of ``other``, and ``others`` the owners of
+    ``index``.
+    """
     if index is None or other is None:
         return other if index is None else index
     if index is not other and not index.equals(other):

@@ -1,27 +1,30 @@
-"""The names that came with the caller's frames, and how to encode later frames."""
+"""What a fit remembers about the caller's data, apart from the numbers.
 
-from dataclasses import dataclass
+``read_data`` returns ``Labels`` beside the numeric ``Data``. Solvers ignore them. A ``Fit`` uses
+them to name its parameters, to find the same columns in a later frame, and to return tables in the
+caller's own library.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 
 @dataclass(slots=True, frozen=True)
 class Labels:
+    """The names and origin of X and y. A field is None or empty where the input had none."""
+
     features: tuple[str, ...] | None = None
     targets: tuple[str, ...] | None = None  # one name for a series, or one for each column
     library: str | None = None  # "pandas", "polars" or "pyarrow"
     index: Any = None  # the pandas index of the rows
     times: str = ""  # with a time unit, a letter for each feature: see ``dates.time_kinds``
-    # The modules of these two types import this one.
-    formula: Any = None  # a Formula
-    absorbed: tuple[Any, ...] = ()  # the Keys that are the levels of each absorbed key
+    # These two are typed as Any, because the modules of their classes import this module.
+    formula: Any = None  # the Formula that encodes later frames
+    absorbed: tuple[Any, ...] = ()  # for each absorbed key, a Keys that holds its levels
 
     def without_index(self) -> "Labels":
-        """What is worth keeping once the rows are gone."""
-        if self.index is None:
-            return self
-        return Labels(
-            self.features, self.targets, self.library, None, self.times, self.formula, self.absorbed
-        )
+        """Return the labels without the index, which is as long as the data and is not kept."""
+        return self if self.index is None else replace(self, index=None)
 
 
 NO_LABELS = Labels()

@@ -1,4 +1,11 @@
-"""Finding the value that an error should name. Kernels only report that there is one."""
+"""Errors for missing values, infinities and negative weights, which name the value and its place.
+
+A kernel only reports that a fit met a value that is not finite, by the status NONFINITE. Under
+``missing="raise"``, this module then searches the data block by block for the first such value. So
+clean data never pays for a separate check.
+
+A block has shape (problems, rows, columns), where the problems are those of a stack.
+"""
 
 from collections.abc import Iterator
 
@@ -11,19 +18,21 @@ from .._estimates import Estimates
 from .._parallel import slices
 from .labels import Labels
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**17  # are searched at a time, so that the search needs little memory
 _NONFINITE = bytes([Status.NONFINITE])
 
 
 def refuse_missing(data: Data, labels: Labels, estimates: Estimates | None = None) -> None:
     """Raise ``ValueError`` for the first NaN, null or infinity in a row that has weight.
 
-    With estimates, look only if some entry is NONFINITE.
+    If ``estimates`` are given, the search starts at the first problem whose status is NONFINITE,
+    and is skipped if there is none.
     """
     first_problem = 0
     if estimates is not None:
         status = estimates.status
-        is_clear = len(status) > _BLOCK_VALUES and status.max() < Status.NONFINITE  # spares a copy
+        # Searching bytes is the quickest way for a few fits, but it copies a long array.
+        is_clear = len(status) > _BLOCK_VALUES and status.max() < Status.NONFINITE
         entry = -1 if is_clear else status.tobytes().find(_NONFINITE)
         if entry < 0:
             return
@@ -45,6 +54,7 @@ def refuse_missing(data: Data, labels: Labels, estimates: Estimates | None = Non
 
 
 def refuse_negative_weights(data: Data, labels: Labels) -> None:
+    """Raise ``ValueError`` for the first negative weight. A quick scan comes before the search."""
     weights = data.weights
     if weights is None or not any(map(_has_negative, _buffers(weights))):
         return
@@ -60,6 +70,7 @@ def refuse_negative_weights(data: Data, labels: Labels) -> None:
 
 
 def _buffers(operand: Dense) -> list[AnyArray]:
+    """Return the raw arrays behind an operand, including the values under its nulls."""
     if isinstance(operand, Array):
         values = operand.values  # a broadcast axis need be read only once
         return [values[tuple(slice(None if stride else 1) for stride in values.strides)]]
@@ -71,6 +82,7 @@ def _has_negative(values: AnyArray) -> bool:
 
 
 def _blocks(data: Data, width: int, first_problem: int = 0) -> Iterator[tuple[slice, slice]]:
+    """Yield slices of problems and of rows that cut data of ``width`` columns into blocks."""
     rows = max(_BLOCK_VALUES // max(width, 1), 1)
     step = max(rows // max(data.n_rows, 1), 1)
     for start in range(first_problem, data.n_problems, step):
@@ -79,6 +91,7 @@ def _blocks(data: Data, width: int, first_problem: int = 0) -> Iterator[tuple[sl
 
 
 def _refuse_in_sparse(data: Data, X: Sparse, labels: Labels) -> None:
+    """As ``refuse_missing``, for the stored values of a sparse X."""
     matrix = X.matrix
     for part in slices(matrix.nnz, _BLOCK_VALUES):
         bad = part.start + np.flatnonzero(~np.isfinite(matrix.data[part]))
@@ -94,13 +107,14 @@ def _refuse_in_sparse(data: Data, X: Sparse, labels: Labels) -> None:
 def _first(
     bad: Flags, block: Floats, what: str, problems: slice, rows: slice, data: Data, labels: Labels
 ) -> tuple[float, str]:
-    """The first bad value of a block, and its place in words."""
+    """Return the first flagged value of a block, and its place in words."""
     problem, row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
     place = _place(what, problems.start + problem, rows.start + row, column, data, labels)
     return block[problem, row, column], place
 
 
 def _place(what: str, problem: int, row: int, column: int, data: Data, labels: Labels) -> str:
+    """Describe a value's place, such as "problem 3, row 7, column 'price'"."""
     parts = [f"problem {_position(problem, data.batch_shape)}"] if data.batch_shape else []
     parts.append(describe_row(row, None if data.batch_shape else labels.index))
     if what == "X":
@@ -114,12 +128,13 @@ def _place(what: str, problem: int, row: int, column: int, data: Data, labels: L
 
 
 def describe_row(row: int, index: object) -> str:
-    """A row by its position, and by its pandas label where that says more."""
+    """Describe a row by its position, and by its pandas label if that is different."""
     label = row if index is None else index[row]  # type: ignore[index]
     return f"row {row}" + (f" (index {label})" if str(label) != str(row) else "")
 
 
 def _position(flat: int, shape: tuple[int, ...]) -> str:
+    """Write a flat position as an index into an array of this shape."""
     return str(flat if len(shape) == 1 else tuple(map(int, np.unravel_index(flat, shape))))
 
 

@@ -1,22 +1,30 @@
-"""X and y, or a formula in their place; and the keys to absorb."""
+"""The first step of every fit: reading X and y, or a formula in their place, and absorbed keys.
+
+``read_model`` decides which form a call has. Arrays and frames go straight to ``read_data``. A
+formula is first encoded into frames by the package ``formula``, and then goes the same way. The
+result includes the spec, because a formula or absorbed keys decide whether there is an intercept.
+
+Formulas and keys are imported on first use, to keep ``import fastlinreg`` quick.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from .._core.checks import quoted
 from .._core.data import Data
 from .._core.effects import KeyCodes
 from .._spec import Spec
 from .arguments import read_data
-from .frames import Series, read_frame
+from .frames import Frame, Series, read_frame
 from .labels import Labels
 
 if TYPE_CHECKING:
     from .formula.encoding import Encoder, Formula
 
-Model = tuple[Spec, Data, Labels, tuple[KeyCodes, ...]]  # the last is the absorbed keys
-CANNOT_ABSORB: Any = object()  # in place of ``absorb``, in a function that has none
-_MOST_NAMES = 10  # a longer list of text was meant as the levels of the rows
-_DECLARE = (
+Model = tuple[Spec, Data, Labels, tuple[KeyCodes, ...]]  # the last item is the absorbed keys
+CANNOT_ABSORB: Any = object()  # the value of ``absorb`` for a function without that parameter
+_MOST_NAMES = 10  # a longer list of text in ``absorb`` holds a level for each row, and not names
+_DECLARE_LEVELS = (
     "the first piece settles the levels, so declare them all, as in C(column, levels=[...]), "
     "or give the column a categorical type that lists them"
 )
@@ -34,114 +42,132 @@ def read_model(
     keyed: bool = False,
     groups: Any = None,
 ) -> Model:
-    """As ``read_data``, with the spec that a formula or the keys imply.
+    """Read the caller's arguments, and return the spec, the rows, their labels and absorbed keys.
 
-    ``keyed`` tells that groups, clusters or times order the rows.
+    ``sparse`` and ``stack`` are as for ``read_data``. ``groups`` is the caller's argument, and
+    ``keyed`` means that the call has clusters or times. Only a formula needs to know of those two:
+    its dot leaves out the groups, and its lags must not cross any key.
     """
     if isinstance(absorb, list | tuple) and not absorb:
         absorb = None
-    absorbs = absorb is not None and absorb is not CANNOT_ABSORB
-    if not (absorbs or y is None or isinstance(X, str)):
-        rows, labels = read_data(X, y, weights, data, spec, sparse=sparse, stack=stack)
-        return spec, rows, labels, ()
-    from .absorbed import read_absorbed, split_absorbed  # few calls need it, and imports are timed
-
-    frame, keys = read_frame(data), []
+    can_absorb = absorb is not CANNOT_ABSORB
+    absorb = absorb if can_absorb else None
+    keys = []
     if is_formula(X, y, data):
-        encoder = _learn(X, data, spec, weights, absorb, groups, False)
-        for at in encoder.values:
-            encoder.check_row_order(
-                at, keyed=keyed or absorbs or groups is not None or bool(encoder.formula.keys)
-            )
-        spec, rows, labels = _encoded(encoder, weights)
+        encoder = _learn(X, data, spec, weights, absorb, groups, can_absorb=can_absorb)
         keys = encoder.absorbed()
+        keyed = keyed or bool(keys) or absorb is not None or groups is not None
+        for at in encoder.values:
+            encoder.check_row_order(at, keyed=keyed)
+        spec, rows, labels = _read_encoded(encoder, weights)
     else:
-        rows, labels = read_data(X, y, weights, frame, spec, sparse=sparse, stack=stack)
-    lists_text = isinstance(absorb, list | tuple) and isinstance(absorb[0], str)
-    if lists_text and frame is None and len(absorb) < min(rows.n_rows, _MOST_NAMES):
-        raise TypeError(f"absorb lists {absorb[0]!r}; the names of columns need data=frame")
-    if not (keys := split_absorbed(absorb, frame) if absorbs else keys):
+        rows, labels = read_data(X, y, weights, data, spec, sparse=sparse, stack=stack)
+    if absorb is None and not keys:
         return spec, rows, labels, ()
+    from .absorbed import read_absorbed, split_absorbed
+
+    lists_text = isinstance(absorb, list | tuple) and isinstance(absorb[0], str)
+    if lists_text and data is None and len(absorb) < min(rows.n_rows, _MOST_NAMES):
+        raise TypeError(f"absorb lists {quoted(absorb[0])}; the names of columns need data=frame")
+    keys = keys or split_absorbed(absorb, read_frame(data))
     codes, levels = read_absorbed(keys, rows, labels, spec)
     return spec.changed(intercept=False, absorb=True), rows, replace(labels, absorbed=levels), codes
 
 
 def is_formula(X: Any, y: Any, data: Any) -> bool:
-    """Whether X is one. Raises if y is missing without one, or given beside it."""
+    """Return True if X is a formula. Raise if y is missing without one, or is given beside one."""
     if not (isinstance(X, str) and "~" in X):
         if y is None:
             raise TypeError("y is missing; it may be left out only after a formula such as 'y ~ x'")
         return False
     frame = read_frame(data)
-    if y is not None and frame is not None and frame.has(X):
-        return False
     if y is not None:
+        if frame is not None and frame.has(X):  # a column with ~ in its name
+            return False
         raise TypeError(
-            f"the formula {X!r} stands for both X and y; pass the other arguments by name, "
+            f"the formula {quoted(X)} stands for both X and y; pass the other arguments by name, "
             "such as data=, groups= and window="
         )
     if frame is None:
-        raise TypeError(f"the formula {X!r} needs data=, the frame that holds its columns")
+        raise TypeError(f"the formula {quoted(X)} needs data=, the frame that holds its columns")
     return True
 
 
 def read_piece(
     text: str, weights: Any, data: Any, spec: Spec, earlier: "Formula | None", groups: Any = None
 ) -> tuple[Spec, Data, Labels]:
-    """A piece of a formula's data, encoded as the earlier ones were."""
+    """Read one piece of an accumulator's rows by a formula.
+
+    The first piece learns the formula. Later pieces are encoded by that ``earlier`` one.
+    """
     from .formula.encoding import Encoder
 
-    frame = read_frame(data)
-    assert frame is not None
-    if earlier is None or earlier.text != text:  # the schema refuses another formula
-        encoder = _learn(text, frame, spec, weights, CANNOT_ABSORB, groups, True)
+    if earlier is None or earlier.text != text:  # ``Schema.joined`` refuses a different text
+        encoder = _learn(text, data, spec, weights, None, groups, more_to_come=True)
     else:
-        encoder = Encoder(earlier, frame, spec, _DECLARE)
+        encoder = Encoder(earlier, _frame(data), spec, _DECLARE_LEVELS)
     for at, factor in enumerate(encoder.formula.factors):
-        values = encoder.evaluated(at)
-        if factor.follows_row_order(frame, spec, values) or factor.reads_other_rows(
-            frame, spec, values
-        ):
+        piece = encoder.frame, spec, encoder.evaluated(at)
+        if factor.follows_row_order(*piece) or factor.reads_other_rows(*piece):
             raise ValueError(
-                f"the formula's {factor.text!r} depends on other rows, and so on where the pieces "
-                "are cut; use center() or another transform that remembers, or make it a column"
+                f"the formula's {quoted(factor.text)} depends on other rows, and so on where the "
+                "pieces are cut; use center() or another transform that remembers, or make it a "
+                "column"
             )
-    return _encoded(encoder, weights)
+    return _read_encoded(encoder, weights)
 
 
 def spec_for(formula: "Formula | None", spec: Spec) -> Spec:
+    """Return the spec with the settings that a formula decides."""
     if formula is None:
         return spec
     return spec.changed(intercept=formula.intercept, has_categories=formula.has_categories)
 
 
+def _frame(data: Any) -> Frame:
+    frame = read_frame(data)
+    assert frame is not None  # ``is_formula`` has checked this
+    return frame
+
+
 def _learn(
-    text: str, data: Any, spec: Spec, weights: Any, absorb: Any, groups: Any, more_to_come: bool
+    text: str,
+    data: Any,
+    spec: Spec,
+    weights: Any,
+    absorb: Any,
+    groups: Any,
+    *,
+    can_absorb: bool = False,
+    more_to_come: bool = False,
 ) -> "Encoder":
+    """Learn a formula, and check that the calling function can absorb the keys after its ``|``."""
     from .formula.learning import learn
     from .keys.groups import split_keys
 
-    frame, absorbs = read_frame(data), absorb is not None and absorb is not CANNOT_ABSORB
-    assert frame is not None
-    given = [keys for keys in (absorb if absorbs else None, groups) if keys is not None]
-    columns = (
-        [column for keys in given for column in split_keys(keys, frame)] if "." in text else []
-    )
-    key_names = {str(column.name) for column in columns if isinstance(column, Series)}
+    frame, absorbs = _frame(data), absorb is not None
+    key_names = {
+        str(column.name)
+        for what, keys in (("absorb", absorb), ("groups", groups))
+        if keys is not None and "." in text
+        for column in split_keys(keys, frame, what)
+        if isinstance(column, Series)
+    }
     encoder = learn(
         text, frame, spec, weights, key_names, absorbs=absorbs, more_to_come=more_to_come
     )
     if encoder.formula.keys and absorbs:
         raise ValueError("keys are given both after | in the formula and as absorb; list them once")
-    if encoder.formula.keys and absorb is CANNOT_ABSORB:
+    if encoder.formula.keys and not can_absorb:
         raise ValueError(
-            "only fit and fit_groups absorb the keys after |, since that takes all of a problem's "
-            "rows at once and a solver of its own; here, write them as C(key) before it"
+            "only fit and fit_groups absorb the keys after |, since absorbing needs all of a "
+            "problem's rows at once; here, write each one as C(key) among the features"
         )
     return encoder
 
 
-def _encoded(encoder: "Encoder", weights: Any) -> tuple[Spec, Data, Labels]:
+def _read_encoded(encoder: "Encoder", weights: Any) -> tuple[Spec, Data, Labels]:
+    """Compute a formula's X and y, and read them as if the caller had passed those frames."""
     from .formula.rounding import with_inherited_rounding
 
     X, spec = encoder.features(), spec_for(encoder.formula, encoder.spec)

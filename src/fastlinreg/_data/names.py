@@ -1,4 +1,12 @@
-"""The names that a fit gives to columns, and finding those columns again in another frame."""
+"""The names that a fit gives to columns, and finding those columns again in another frame.
+
+A *label* is what a frame calls a column. In pandas it can be a number, a date or a tuple. A *name*
+is the text that a fit shows and saves for that column. Usually it is ``str(label)``. Two labels
+that print alike, such as 1 and "1", get the names "1 (int)" and "1 (str)".
+
+In the functions below, ``what`` is the argument to blame in a message, such as "X", and ``owner``
+is the frame that was searched.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,23 +15,28 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import quoted, shortened
+
+_MOST_LISTED = 12  # labels in a message
+
 
 class Name(str):
-    """A label as text. It remembers the label, so that 1 is not taken for "1"."""
+    """A name that remembers its label, so that the column 1 is not taken for the column "1"."""
 
     label: Any
 
 
 def name_of(label: Any, text: str | None = None) -> str:
+    """Return the name for a label. ``text`` replaces the usual spelling."""
     if text is None and type(label) is str and label.isidentifier():
-        return label  # which no number, date or tuple prints as
+        return label  # no number, date or tuple prints as an identifier
     name = Name(str(_plain(label)) if text is None else text)
     name.label = label
     return name
 
 
 def _plain(label: Any) -> Any:
-    """NumPy's scalars print with their type inside a tuple, and pandas gives either kind."""
+    """Replace NumPy's scalars in a tuple by Python's, which print without their type."""
     if isinstance(label, tuple):
         return tuple(p.item() if isinstance(p, np.number | np.str_) else p for p in label)
     return label
@@ -34,7 +47,7 @@ def _with_type(label: Any) -> str:
 
 
 def names_of(labels: Sequence[Any], what: str) -> tuple[str, ...]:
-    """A name for each label. Different labels that print alike are told apart by their types."""
+    """Return a distinct name for each label, or raise if a label is repeated."""
     names = tuple(map(name_of, labels))
     if len(set(names)) < len(names):
         counts = Counter(names)
@@ -49,41 +62,47 @@ def names_of(labels: Sequence[Any], what: str) -> tuple[str, ...]:
 
 
 def find_names(labels: Sequence[Any], names: Sequence[str]) -> list[list[int]]:
-    """The places among the labels that answer to each of a fit's names.
+    """Return, for each of a fit's names, the positions of the labels that match it.
 
-    A file keeps names as text only, and so do Polars and Arrow, so text is enough for a match.
+    Equal text is enough for a match, because saved files, Polars and Arrow keep names only as text.
+    The original label decides only among several matches.
     """
-    homes: dict[str, list[int]] = {}
+    places: dict[str, list[int]] = {}
     for at, label in enumerate(labels):
-        homes.setdefault(label if type(label) is str else str(_plain(label)), []).append(at)
-    found = [homes.get(name, []) for name in names]
+        places.setdefault(label if type(label) is str else str(_plain(label)), []).append(at)
+    found = [places.get(name, []) for name in names]
     for at, name in enumerate(names):
         if len(found[at]) > 1 and isinstance(name, Name):
-            found[at] = [home for home in found[at] if labels[home] == name.label] or found[at]
-        elif not found[at] and name.endswith(")"):
-            alike = homes.get(name.rpartition(" (")[0], [])
-            found[at] = [home for home in alike if _with_type(labels[home]) == name]
+            found[at] = [place for place in found[at] if labels[place] == name.label] or found[at]
+        elif not found[at] and name.endswith(")"):  # a name like "1 (int)"
+            alike = places.get(name.rpartition(" (")[0], [])
+            found[at] = [place for place in alike if _with_type(labels[place]) == name]
     return found
 
 
 def require_names(labels: Sequence[Any], names: Sequence[str], what: str, owner: str) -> list[int]:
-    """As ``find_names``, where each name must have one place."""
+    """Return the position of each name, or raise unless exactly one label matches it."""
     found = find_names(labels, names)
-    for name, homes in zip(names, found, strict=True):
-        if not homes:
+    for name, places in zip(names, found, strict=True):
+        if not places:
             raise lacking(labels, name, what, owner)
-        if len(homes) > 1:
+        if len(places) > 1:
             raise repeated(owner, name)
-    return [homes[0] for homes in found]
+    return [places[0] for places in found]
 
 
 def lacking(labels: Sequence[Any], wanted: Any, what: str, owner: str) -> ValueError:
+    """Return the error for a column that is absent. It suggests a similar label if there is one."""
     texts = {str(label).casefold(): label for label in labels}
     close = get_close_matches(str(wanted).casefold(), texts, n=1)
-    listed = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
-    hint = f"did you mean {texts[close[0]]!r}?" if close else f"it has {listed or 'none'}"
-    return ValueError(f"{what} needs the column {wanted!r}, which {owner} lacks; {hint}")
+    listed = shortened(", ".join(map(repr, labels[:_MOST_LISTED])))
+    listed += ", ..." * (len(labels) > _MOST_LISTED)
+    hint = f"did you mean {quoted(texts[close[0]])}?" if close else f"it has {listed or 'none'}"
+    return ValueError(f"{what} needs the column {quoted(wanted)}, which {owner} lacks; {hint}")
 
 
 def repeated(what: str, label: Any) -> ValueError:
-    return ValueError(f"{what} has more than one column named {label!r}; drop or rename the others")
+    """Return the error for a label that several columns have."""
+    return ValueError(
+        f"{what} has more than one column named {quoted(label)}; drop or rename the others"
+    )

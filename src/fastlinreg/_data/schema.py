@@ -1,8 +1,14 @@
-"""What the pieces of one data set must have in common."""
+"""What all pieces of one data set must have in common.
+
+An ``Accumulator`` or a Dask fit receives its rows in *pieces*, and adds up their summaries. That is
+right only if every piece has the same features, targets and keys, in the same order. A ``Schema``
+records those for one piece, and ``Schema.joined`` compares two.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
+from .._core.checks import quoted
 from .._core.data import Data
 from .frames import Frame, read_frame, resolve
 from .keys.groups import default_names
@@ -14,13 +20,13 @@ Names = tuple[str, ...] | None
 
 @dataclass(slots=True, frozen=True)
 class Schema:
-    """The shape of a piece apart from its rows, and the names that it brought."""
+    """The shape of a piece, apart from its number of rows, and the names that came with it."""
 
     n_features: int
     target_shape: tuple[int, ...]
     batch_shape: tuple[int, ...]
     labels: Labels
-    keys: Names  # None without groups
+    keys: Names  # the names of the columns of ``groups``, or None without groups
 
     @classmethod
     def of(cls, data: Data, labels: Labels, keys: Keys | None) -> "Schema":
@@ -30,13 +36,16 @@ class Schema:
         )
 
     def arrange(self, X: Any, y: Any, data: Any) -> tuple[Any, Any]:
-        """Put the columns of a piece's frames in the order that the first piece had."""
+        """Return a piece's X and y, with their columns in the order of the first piece."""
         frame = read_frame(data)
         X = _arranged(resolve(X, frame, "X"), self.labels.features, "X")
         return X, _arranged(resolve(y, frame, "y"), self.labels.targets, "y")
 
     def joined(self, other: "Schema") -> "Schema":
-        """Raise unless the other's rows can follow ours. Unnamed columns pair by position."""
+        """Return the schema of both pieces together, or raise if they do not match.
+
+        Columns without names pair by position, and take their names from the other piece.
+        """
         ours, theirs = self.labels, other.labels
         formula = _common_formula(ours.formula, theirs.formula)
         features = _common(ours.features, theirs.features, "X")
@@ -58,37 +67,41 @@ class Schema:
 
 
 def _arranged(value: Any, names: Names, what: str) -> Any:
+    """Reorder a frame that has exactly these columns. Return any other value as it is."""
     if isinstance(value, Frame) and names and set(value.names(what)) == set(names):
         return value.select(names, what, what)
     return value
 
 
 def _if_named(keys: Names) -> Names:
+    """Return the names of keys, or None if they are only the defaults given to arrays."""
     return None if keys is None or list(keys) == default_names(len(keys)) else keys
 
 
 def _common_formula(ours: Any, theirs: Any) -> Any:
+    """Return the formula of two pieces, or raise unless both encode their rows alike."""
     if ours is theirs:
         return ours
     from .formula.stored import first_difference
 
-    earlier, later = ("no formula" if one is None else repr(one.text) for one in (ours, theirs))
+    earlier, later = ("no formula" if one is None else quoted(one.text) for one in (ours, theirs))
     if earlier != later:
         raise _differs(f"the columns come from {later}", earlier)
     if text := first_difference(ours, theirs):
         raise ValueError(
-            f"the pieces do not match: they encode {text!r} differently, since each learned it "
-            "from its own first rows; declare levels, as in C(column, levels=[...]), and give "
-            "transforms their centres, scales and knots"
+            f"the pieces do not match: they encode {quoted(text)} differently, since each "
+            "learned it from its own first rows; declare levels, as in C(column, levels=[...]), "
+            "and give transforms their centres, scales and knots"
         )
     return ours
 
 
 def _common(ours: Names, theirs: Names, what: str) -> Names:
+    """Return the names that either piece has, or raise if both have names and they differ."""
     if ours and theirs and ours != theirs:
-        raise _differs(f"{what} has the columns {list(theirs)}", list(ours))
+        raise _differs(f"{what} has the columns {quoted(list(theirs))}", quoted(list(ours)))
     return ours or theirs
 
 
-def _differs(came: str, wanted: object) -> ValueError:
-    return ValueError(f"the pieces do not match: {came} here, but earlier pieces had {wanted}")
+def _differs(found: str, earlier: object) -> ValueError:
+    return ValueError(f"the pieces do not match: {found} here, but earlier pieces had {earlier}")

@@ -1,18 +1,26 @@
-"""A frame of pandas' sparse columns as a sparse matrix."""
+"""Reading a pandas frame of sparse columns, as ``get_dummies(sparse=True)`` makes, as a matrix.
+
+pandas stores each sparse column as the positions and values that differ from a *fill value*. If
+that value is 0, the columns are those of a CSC matrix, and X never has to be made dense.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from .._core.data import Sparse, rounding_of
+from .._core.data import EXACT_INTEGERS, Sparse, rounding_of
 from .._core.memory import require_memory
 from .arrays import REAL_KINDS
 from .buffers import real_chunks
 from .frames import Frame, Series
 
 
-def as_sparse(frame: Frame, columns: list[Series], what: str, admitted: bool) -> Sparse | None:
-    """The frame as a matrix, if most of its columns leave out zeros and the caller can use one."""
+def as_sparse(frame: Frame, columns: list[Series], what: str, *, admitted: bool) -> Sparse | None:
+    """Return the frame as a sparse matrix, or None if it should be read as dense columns.
+
+    The matrix is built if the calling function has ``admitted`` one, and most columns are sparse
+    with a fill value of 0. Otherwise this function checks that the dense columns fit in memory.
+    """
     if frame.library != "pandas":
         return None
     import pandas
@@ -32,12 +40,17 @@ def as_sparse(frame: Frame, columns: list[Series], what: str, admitted: bool) ->
 
 
 def _leaves_out_zeros(array: Any) -> bool:
+    """Return True for a sparse array of real numbers whose fill value is 0."""
     fill = getattr(array, "fill_value", None)
     is_zero = isinstance(fill, int | float | np.number | np.bool_) and fill == 0
     return bool(is_zero) and array.sp_values.dtype.kind in REAL_KINDS
 
 
 def _stack(columns: list[Series], what: str) -> Sparse | None:
+    """Join sparse and dense columns into a CSR matrix, or return None if that would lose digits.
+
+    The matrix is float64, but each column keeps the rounding of the type that it came in.
+    """
     from scipy.sparse import csc_array
 
     rows, values, rounding = [], [], []
@@ -51,7 +64,10 @@ def _stack(columns: list[Series], what: str) -> Sparse | None:
             dense = np.concatenate([chunk.read(slice(None)) for chunk in chunks])
             places = np.flatnonzero(dense).astype(np.int32)
             stored = dense[places]
-        if stored.dtype.kind in "iu" and np.abs(stored.astype(float)).max(initial=0) >= 2**53:
+        if (
+            stored.dtype.kind in "iu"
+            and np.abs(stored.astype(float)).max(initial=0) >= EXACT_INTEGERS
+        ):
             return None  # a matrix of floats would round them
         rows.append(places)
         values.append(stored)

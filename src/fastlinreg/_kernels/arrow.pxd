@@ -1,6 +1,9 @@
+# The declarations that arrow.pyx shares with dictionary.pyx, which reads Arrow text directly.
+
 from libc.stdint cimport int64_t
 
-# As laid out by the Arrow specification.
+# One chunk of a column, as the Arrow C data interface lays it out. The chunk has `length` values,
+# which begin `offset` values into its buffers. Calling `release` gives the memory back.
 cdef struct ArrowArray:
     int64_t length
     int64_t null_count
@@ -16,5 +19,5 @@ cdef struct ArrowArray:
 
 cdef class Loan:
     cdef ArrowArray array
-    cdef readonly str format
+    cdef readonly str format  # Arrow's code for the type, such as "g" for float64
     cdef readonly int64_t length, offset

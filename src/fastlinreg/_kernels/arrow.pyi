@@ -1,3 +1,5 @@
+"""The types of arrow.pyx, which lends the memory of Polars and Arrow columns."""
+
 from typing import Any
 
 class Loan:

@@ -1,6 +1,12 @@
-"""A reader of the Arrow C stream interface, by which Polars and PyArrow lend their buffers.
+"""A reader of the Arrow C stream interface, by which Polars and PyArrow lend their memory.
 
 Polars has no other public way to show a column with nulls without copying it or needing PyArrow.
+A column arrives as a stream of chunks. In each chunk, buffer 0 is a bitmap with a 0 for each null,
+and buffer 1 holds the values. `borrow` wraps each chunk in a `Loan`, which keeps the memory alive.
+_data/buffers.py makes NumPy views of it, and dictionary.pyx reads text from it.
+
+arrow.pxd declares `Loan` and `ArrowArray`. The structures follow the Apache Arrow specifications
+"The Arrow C data interface" and "The Arrow C stream interface".
 """
 
 from cpython.buffer cimport PyBuffer_FillInfo
@@ -28,21 +34,26 @@ cdef struct ArrowStream:
 
 
 cdef class Loan:
-    """One chunk of a column. Its memory stays for as long as this object lives."""
+    """One chunk of a column. Its memory stays valid for as long as this object lives."""
 
     def __dealloc__(self):
         if self.array.release != NULL:
             self.array.release(&self.array)
 
     def buffer(self, int index, Py_ssize_t n_bytes):
-        """The start of its validity (0) or values (1), for ``np.frombuffer``. None if absent."""
+        """Return the first n_bytes of the bitmap (index 0) or the values (1), as a memoryview.
+
+        The bitmap is None if the chunk has no nulls. Arrow does not record the size of a buffer,
+        so the caller computes n_bytes from the chunk's type, offset and length.
+        """
         if index not in (0, 1):
             raise IndexError("a chunk lends its validity and its values")
         if index == 0 and not (self.array.null_count and self.array.buffers[0]):
             return None
         cdef Buffer made = Buffer.__new__(Buffer)
         made.loan, made.start, made.n_bytes = self, self.array.buffers[index], n_bytes
-        return memoryview(made)  # which refuses NumPy's wish to write more cheaply
+        # NumPy first asks for a writable buffer, and a memoryview refuses that more quickly.
+        return memoryview(made)
 
 
 cdef class Buffer:
@@ -71,7 +82,7 @@ def borrow(column):
         loan = Loan()
         if stream.get_next(stream, &loan.array):
             raise OSError("the column's Arrow stream broke off")
-        if loan.array.release == NULL:
+        if loan.array.release == NULL:  # the end of the stream
             return code, loans
         if loan.array.n_buffers < 2:
             raise TypeError(f"the Arrow type {code!r} has no values of its own")

@@ -1,4 +1,9 @@
-"""A frame's columns as a formula sees them, and the encoded ones as a frame of the same library."""
+"""Conversions between a formula and the columns of pandas, Polars and Arrow frames.
+
+A formula sees three kinds of column: numbers, times and categories. Products of terms need NumPy
+arrays, and Python expressions need pandas series. The encoded columns then go back into a frame of
+the caller's own library, so that plain columns pass through without a copy.
+"""
 
 from typing import Any
 
@@ -16,15 +21,17 @@ from ..keys.columns import read_own_order
 from ..keys.groups import RowContext
 from ..records import Record
 
-_OBJECTS = {  # what pandas may find in a column of objects
+# The kind of a column of objects, by what pandas infers. Any other such column is a category.
+_OBJECTS = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "numbers"),
     **dict.fromkeys(["boolean", "empty"], "numbers"),
     **dict.fromkeys(["date", "datetime", "datetime64", "timedelta", "timedelta64"], "times"),
 }
+_INT64_LIMIT = 2**63
 
 
 def kind_of(series: Series) -> str:
-    """One of "numbers", "times" and "categories"."""
+    """Return "numbers", "times" or "categories". Booleans are numbers, and text is a category."""
     if (arrow := arrow_of(series)) is not None:
         from pyarrow import types
 
@@ -48,7 +55,7 @@ def kind_of(series: Series) -> str:
 
 
 def numbers_of(series: Series) -> AnyArray:
-    """In their own type, and without a copy, unless nulls must become NaN."""
+    """Return a numeric column as one array. It is a view unless it has nulls or several chunks."""
     chunks = real_chunks(series, f"column {series.name!r}")
     if any(nulls is not None and nulls.any() for nulls in map(nulls_of, chunks)):
         values = Table([chunks], len(series.native)).read().ravel()
@@ -59,18 +66,20 @@ def numbers_of(series: Series) -> AnyArray:
 
 
 def counted(series: Series, spec: Spec) -> AnyArray:
-    """As ``numbers_of``, with dates and durations in the fit's unit."""
+    """Return a column as numbers, with dates and durations counted in the fit's ``time_unit``."""
     if kind_of(series) != "times":
         return numbers_of(series)
-    nothing = np.broadcast_to(0.0, len(series.native))
-    values: Floats = read_data(series, nothing, None, None, spec)[0].X.read().ravel()
+    # ``read_data`` has the rules and the messages for times, and it needs some y.
+    no_target = np.broadcast_to(0.0, len(series.native))
+    values: Floats = read_data(series, no_target, None, None, spec)[0].X.read().ravel()
     return values
 
 
 def as_pandas(series: Series, *, floats: bool) -> Any:
-    """What an expression computes with, whatever the frame's library.
+    """Return a column as a pandas series with the default index, for an expression to use.
 
-    Integers are widened, or with ``floats`` converted, since they would overflow silently.
+    Integers are widened to int64, since narrow ones would overflow silently. With ``floats``, they
+    become float64. Nulls become NaN, except among booleans, which stay booleans.
     """
     import pandas
 
@@ -80,9 +89,9 @@ def as_pandas(series: Series, *, floats: bool) -> Any:
         if values.dtype.kind == "f" and _holds_booleans(series):
             return pandas.Series(values, dtype="boolean")
         if values.dtype.kind in "iu":
-            fits = not floats and values.max(initial=0) < 2**63
+            fits = not floats and values.max(initial=0) < _INT64_LIMIT
             values = values.astype(np.int64 if fits else np.float64, copy=False)
-        values = values.view()
+        values = values.view()  # read-only, so that the expression cannot change the caller's data
         values.flags.writeable = False
         return pandas.Series(values, copy=False)
     if series.library == "pandas":
@@ -90,6 +99,7 @@ def as_pandas(series: Series, *, floats: bool) -> Any:
     if kind == "times":
         options = {"date_as_object": False} if series.library == "pyarrow" else {}
         return series.native.to_pandas(**options)
+    # Text and categories of Polars or Arrow become objects. The code -1 picks the final None.
     codes, levels = encode_keys({str(series.name): series}, "column", RowContext())
     objects = pandas.Series(np.append(levels.values.astype(object), np.array(None))[codes])
     if (declared := declared_levels(series)) is None:
@@ -99,6 +109,7 @@ def as_pandas(series: Series, *, floats: bool) -> Any:
 
 
 def _holds_booleans(series: Series) -> bool:
+    """Return True for a column of booleans, even if its nulls make NumPy read it as floats."""
     from pandas.api.types import infer_dtype
 
     if series.library == "pandas":
@@ -108,7 +119,7 @@ def _holds_booleans(series: Series) -> bool:
 
 
 def declared_levels(series: Series) -> Series | None:
-    """The categories that a column's type lists, in their order."""
+    """Return the categories that a column's type lists, in their order, or None if it has none."""
     if series.library == "pandas" and series.native.dtype.name == "category":
         return Series(series.native.dtype.categories.to_series(), "pandas", None)
     found = read_own_order(series, f"column {series.name!r}")
@@ -116,13 +127,14 @@ def declared_levels(series: Series) -> Series | None:
 
 
 def frame_of_row(record: Record) -> Any:
+    """Return one row, such as a dict passed to ``predict``, as a pandas frame."""
     import pandas
 
     return pandas.DataFrame([record.values], columns=record.labels)
 
 
 def frame_like(frame: Frame, columns: dict[str, Series | AnyArray]) -> Any:
-    """A frame of these columns, which are the frame's own or arrays. None is copied."""
+    """Return the columns as a frame of the same library as ``frame``, without copying them."""
     if not columns:
         return np.empty((len(frame.native), 0))
     natives: dict[str, Any] = {name: getattr(one, "native", one) for name, one in columns.items()}

@@ -18,14 +18,17 @@ from ..._core.typing import AnyArray
 
 @lru_cache(maxsize=64)
 def independent_parts(
-    terms: tuple[tuple[int, ...], ...], spanning: frozenset[int], intercept: bool
-) -> list[list[list[tuple[int, bool]]]]:
-    """For each term, the products to make of its factors, and which of those lose a column.
+    terms: tuple[tuple[int, ...], ...], spanning: frozenset[int], *, has_constant: bool
+) -> list[list[dict[int, bool]]]:
+    """Split each term into the products of factors that keep all columns independent.
 
-    The ``spanning`` factors have columns that sum to 1. Two rows show formulaic all it needs.
+    A term lists its factors by number, and the ``spanning`` factors have columns that sum to 1.
+    Each product maps its factors to True if they are reduced. For example, beside an intercept,
+    ``a:b`` of two categories becomes reduced b, and reduced a times full b. formulaic decides this
+    on two rows of stand-in data.
     """
     if not spanning:
-        return [[[(at, False) for at in term]] for term in terms]
+        return [[dict.fromkeys(term, False)] for term in terms]
     import pandas
     from formulaic import Formula
 
@@ -33,21 +36,25 @@ def independent_parts(
     frame = pandas.DataFrame(
         {f"f{at}": pandas.Categorical(["a", "b"]) if at in spanning else [0, 1] for at in used}
     )
-    words = [str(int(intercept)), *(":".join(f"f{at}" for at in term) for term in terms)]
+    words = [str(int(has_constant)), *(":".join(f"f{at}" for at in term) for term in terms)]
     matrix: Any = Formula(" + ".join(words), _ordering="none").get_model_matrix(frame)
     return [
         [
-            [(int(one.factor.expr[1:]), one.reduced) for one in part.factors]
+            {int(one.factor.expr[1:]): one.reduced for one in part.factors}
             for part in own.scoped_terms
         ]
-        for own in matrix.model_spec.structure[intercept:]
+        for own in matrix.model_spec.structure[has_constant:]
     ]
 
 
 def contrasts(
-    metadata: Any, text: str, levels: AnyArray, reduced: bool
+    metadata: Any, text: str, levels: AnyArray, *, reduced: bool
 ) -> tuple[AnyArray, list[str]]:
-    """The coding of a category (see ``Block``), and the names of its columns."""
+    """Return a category's coding, as ``encoding.Block`` defines it, and its columns' names.
+
+    ``metadata`` comes from ``C(...)`` and holds the choice of contrasts. It is None for a bare
+    column, which gets treatment contrasts. formulaic encodes one row of each level.
+    """
     import pandas
     from formulaic import ModelSpec
     from formulaic.transforms import C
@@ -69,6 +76,7 @@ def contrasts(
         ) from error
     own, matrix = encoded.__formulaic_metadata__, csc_array(encoded.__wrapped__)
     names = [own.get_format().format(name=text, field=field) for field in own.column_names]
+    # Treatment contrasts are plain indicators, for which the numbers of the levels are enough.
     if (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all():
         return matrix.indices.astype(np.int64), names
     return matrix.toarray().astype(np.float64), names

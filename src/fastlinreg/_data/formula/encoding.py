@@ -1,4 +1,23 @@
-"""A formula once it has met its first frame: the recipe that turns any frame into X, y and keys."""
+"""Applying a learned formula to a frame, to get the features X, the targets y and the keys.
+
+``learning.py`` builds a ``Formula`` from the fitted frame. An ``Encoder`` then computes the columns
+for that frame, or for the new rows of a prediction. Its results are frames of the caller's own
+library, so the rest of the package reads them like any other X and y.
+
+A *factor* is a column or a Python expression. A *term* is a product of factors, and becomes one or
+more *blocks* of columns. For example, with a category ``day`` of levels Fri, Sat and Sun,
+``y ~ price + price:day`` has these factors and blocks:
+
+    factors:   0 is y,  1 is price,  2 is day
+    targets:   factors (0,),    codings ([0],),         names ("y",)
+    features:  factors (1,),    codings ([0],),         names ("price",)
+               factors (1, 2),  codings ([0], [1, 2]),  names ("price:day[T.Sat]", ...)
+
+Each *coding* says which columns one factor contributes to its block. The last block multiplies
+column 0 of price by the indicators of levels 1 and 2 of day. Throughout this module, ``at`` is a
+factor's place in ``Formula.factors``. A row's *code* is the number of its level in a category, or
+-1 if its level is missing or has no column.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,17 +37,32 @@ from ..keys.codes import codes_among
 from ..keys.groups import RowContext
 from ..keys.order import clock_of_dates
 from .columns import counted, frame_like, kind_of
-from .factors import Factor
+from .factors import FormulaFactor
 from .values import FactorValues
 
+# Phrases for messages.
 CATEGORY = "the category"
 ABSORB_INSTEAD = "absorb a category of many levels in fit or fit_groups, as in 'y ~ x | firm'"
 
+# An encoded column. A series is a column of the caller's frame, passed on without a copy.
+Column = Series | AnyArray
+
 
 class Block(NamedTuple):
-    """Columns that are all the products of some factors' columns, the first running fastest.
+    """All products that take one column from each of some factors.
 
-    A *coding* picks a factor's columns or its levels' indicators; or is a matrix of contrasts.
+    Attributes
+    ----------
+    factors : tuple of int
+        The places of the factors in ``Formula.factors``.
+    codings : tuple of arrays
+        One for each factor. For a numeric factor, a vector lists which of its columns to use. For
+        a category, a vector lists the levels that get an indicator, and a matrix of shape
+        (levels, columns) gives each level's value in each contrast.
+    scale : float
+        A number that multiplies every column, as in ``2:x``.
+    names : tuple of str
+        The names of the products. The first factor's column changes fastest.
     """
 
     factors: tuple[int, ...]
@@ -39,13 +73,15 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
+    """A formula with everything that it learned from the fitted frame."""
+
     text: str
     intercept: bool
-    factors: tuple[Factor, ...]
+    factors: tuple[FormulaFactor, ...]
     targets: tuple[Block, ...]
     features: tuple[Block, ...]
-    keys: tuple[tuple[int, ...], ...]  # the factors of each absorbed key
-    trusted: bool = True  # False if it came from a file, unless the caller vouched for that
+    keys: tuple[tuple[int, ...], ...]  # for each absorbed key, the factors that it combines
+    trusted: bool = True  # False if it was loaded from a file without ``trusted=True``
 
     @property
     def has_categories(self) -> bool:
@@ -53,73 +89,96 @@ class Formula:
 
     @property
     def is_plain(self) -> bool:
-        """Whether each feature is a column as it stands."""
+        """True if every feature is a numeric column as it stands, so an array can serve as X."""
         return all(map(self._is_column, self.features))
 
     @property
     def only_names_columns(self) -> bool:
-        """Whether one target is too, there are no keys, and all have their columns' names."""
-        blocks = (*self.features, *self.targets)
+        """True if the formula only lists columns: one target, no transforms and no absorbed keys.
+
+        Such a formula can take the short path of small calls.
+        """
         return (
-            len(self.targets) == 1
+            self.is_plain
+            and len(self.targets) == 1
+            and self._is_column(self.targets[0])
             and not self.keys
-            and all(map(self._is_column, blocks))
-            and all(block.names == (self.factors[block.factors[0]].text,) for block in blocks)
         )
 
     def _is_column(self, block: Block) -> bool:
-        if not len(block.factors) == block.scale == 1:
-            return False
-        factor = self.factors[block.factors[0]]
-        return factor.is_column and factor.levels is None
+        first = self.factors[block.factors[0]]
+        is_numeric_column = first.is_column and first.levels is None
+        return is_numeric_column and block.names == (first.text,) and block.scale == 1
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The columns that a prediction reads."""
-        used = [self.factors[at] for at in chain(*(b.factors for b in self.features), *self.keys)]
-        return tuple(chain(*(one.inputs for one in used)))
+        """The names of the columns that a prediction reads. A name may occur more than once."""
+        used = chain(*(block.factors for block in self.features), *self.keys)
+        return tuple(name for at in used for name in self.factors[at].inputs)
 
 
 class Encoder:
-    """A formula on one frame. Each factor is evaluated when it is first needed.
+    """Computes a formula's columns in one frame.
 
-    An unknown level is an error that ends with ``remedy``; or, if that is None, is missing.
+    Each factor is evaluated once, when it is first needed. So a frame for a prediction need not
+    hold the target.
+
+    Attributes
+    ----------
+    remedy : str or None
+        The advice that ends the error for a level which the fit has not seen. If it is None,
+        such a row counts as missing instead.
+    values, codes : dict
+        By the factor's place, the values of each factor that has been evaluated, and the codes of
+        each category.
+    has_counted_all_times : bool
+        Set by ``features``. True if the formula read dates or durations, but all of them went into
+        products or transforms, so that X holds only numbers. ``time_unit`` has then been used, and
+        the reader of X must not refuse that option as idle.
     """
 
     def __init__(self, formula: Formula, frame: Frame, spec: Spec, remedy: str | None) -> None:
         self.formula, self.frame, self.spec, self.remedy = formula, frame, spec, remedy
-        self.rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
         self.values: dict[int, FactorValues] = {}
         self.codes: dict[int, RowIndex] = {}
-        self.has_counted_all_times = False  # there were dates, but only in products or transforms
+        self.has_counted_all_times = False
 
     def features(self) -> Any:
+        """Return X as a frame, with a column for each feature."""
         columns = self._columns(self.formula.features)
         self.has_counted_all_times |= any(one.has_counted_times for one in self.values.values())
         if self.spec.time_unit and self.has_counted_all_times:
-            plain = [kind_of(one) for one in columns.values() if isinstance(one, Series)]
-            self.has_counted_all_times = "times" not in plain
+            kinds = [kind_of(column) for column in columns.values() if isinstance(column, Series)]
+            self.has_counted_all_times = "times" not in kinds
         return frame_like(self.frame, columns)
 
     def targets(self, absent: Flags | None = None) -> Any:
-        """A series for one, and a frame for several. They are missing in ``absent`` rows."""
+        """Return y: a series for one target, or a frame for several. ``absent`` rows are NaN."""
         columns = self._columns(self.formula.targets)
         if absent is not None:
-            columns = {n: np.where(absent, np.nan, self._numbers(c)) for n, c in columns.items()}
-        found = recognise(frame_like(self.frame, columns), "y")
-        return found.columns()[0] if len(columns) == 1 else found
+            columns = {name: self._with_nan(column, absent) for name, column in columns.items()}
+        y = recognise(frame_like(self.frame, columns), "y")
+        return y.columns()[0] if len(columns) == 1 else y
 
     def absorbed(self) -> list[KeyColumns]:
-        texts = [factor.text for factor in self.formula.factors]
-        return [{texts[at]: self.evaluated(at).as_key for at in key} for key in self.formula.keys]
+        """Return the columns of each key after the ``|``."""
+        return [
+            {self.formula.factors[at].text: self.evaluated(at).as_key for at in key}
+            for key in self.formula.keys
+        ]
 
     def unmarked(self) -> Flags | None:
-        """The rows without a level that no feature can show: its category has no column."""
-        shown = {at for block in self.formula.features if block.names for at in block.factors}
-        lacking = [codes < 0 for at, codes in self.codes.items() if at not in shown]
-        return flags if (flags := np.any(lacking, axis=0)).any() else None
+        """Return the rows that are missing although ``features`` could not mark them with NaN.
+
+        A category of one level has no column beside an intercept. A row that lacks this level
+        must still be left out. The result is None if there is no such row.
+        """
+        marked = {at for block in self.formula.features if block.names for at in block.factors}
+        rows = np.any([codes < 0 for at, codes in self.codes.items() if at not in marked], axis=0)
+        return rows if rows.any() else None
 
     def evaluated(self, at: int) -> FactorValues:
+        """Return a factor's values in this frame."""
         if at not in self.values:
             factor = self.formula.factors[at]
             values = factor.evaluate(self.frame, self.spec, trusted=self.formula.trusted)
@@ -144,51 +203,39 @@ class Encoder:
                 "df.groupby(key)['x'].shift()"
             )
 
-    def _codes(self, at: int) -> RowIndex:
-        if at not in self.codes:
-            factor, series = self.formula.factors[at], self.evaluated(at).as_key
-            assert factor.levels is not None
-            codes = codes_among(factor.levels, [series], CATEGORY, self.rows, self.remedy)
-            self.codes[at] = np.where(codes < factor.n_coded, codes, np.int32(-1))
-        return self.codes[at]
-
-    def _numbers(self, column: Series | AnyArray) -> AnyArray:
-        if not isinstance(column, Series):
-            return column
-        self.has_counted_all_times |= kind_of(column) == "times"
-        return counted(column, self.spec)
-
-    def _columns(self, blocks: tuple[Block, ...]) -> dict[str, Series | AnyArray]:
-        self._require_room(blocks)
-        columns: dict[str, Series | AnyArray] = {}
-        for block in blocks:
-            parts = [self._coded(*pair) for pair in zip(block.factors, block.codings, strict=True)]
-            if len(parts) == 1 and block.scale == 1:
-                found = parts[0]
-            else:
-                numbers = [list(map(self._numbers, part)) for part in reversed(parts)]
-                found = [_product(some, block.scale) for some in product(*numbers)]
-            for at in block.factors:  # one column is enough to make a row missing
-                if found and at in self.codes and (lacking := self.codes[at] < 0).any():
-                    found[0] = np.where(lacking, np.nan, self._numbers(found[0]))
-            columns |= zip(block.names, found, strict=True)
-        return columns
-
-    def _require_room(self, blocks: tuple[Block, ...]) -> None:
-        def size(block: Block) -> int:
-            """The least bytes of a value."""
-            kinds = {self.formula.factors[at].levels is None for at in block.factors}
-            has_contrasts = any(coding.ndim == 2 for coding in block.codings)
-            return 0 if kinds == {True} else 8 if True in kinds or has_contrasts else 1
-
-        count = sum(len(block.names) for block in blocks)
+    def _columns(self, blocks: tuple[Block, ...]) -> dict[str, Column]:
+        """Compute the columns of some blocks, and return them by name."""
         require_memory(
-            len(self.frame.native) * sum(len(block.names) * size(block) for block in blocks),
-            f"the formula's {count:,} columns",
+            len(self.frame.native) * sum(map(self._least_bytes_per_row, blocks)),
+            f"the formula's {sum(len(block.names) for block in blocks):,} columns",
             ABSORB_INSTEAD,
         )
+        by_name: dict[str, Column] = {}
+        for block in blocks:
+            of_factors = list(map(self._columns_of_factor, block.factors, block.codings))
+            columns = of_factors[0]
+            if len(of_factors) > 1 or block.scale != 1:
+                # In itertools.product, the last list changes fastest.
+                numbers = [list(map(self._numbers, own)) for own in reversed(of_factors)]
+                columns = [_product(picked, block.scale) for picked in product(*numbers)]
+            # An indicator is a byte, and cannot be NaN. One NaN is enough to make a row missing,
+            # so only the block's first column is converted to floats.
+            for at in block.factors:
+                if columns and at in self.codes and (lacks_level := self.codes[at] < 0).any():
+                    columns[0] = self._with_nan(columns[0], lacks_level)
+            by_name |= zip(block.names, columns, strict=True)
+        return by_name
 
-    def _coded(self, at: int, coding: AnyArray) -> list[Series | AnyArray]:
+    def _least_bytes_per_row(self, block: Block) -> int:
+        """Return a lower bound on the memory of a block's columns, for one row."""
+        is_category = [self.formula.factors[at].levels is not None for at in block.factors]
+        if not any(is_category):
+            return 0  # the columns may be the caller's own
+        are_indicators = all(is_category) and all(coding.ndim == 1 for coding in block.codings)
+        return len(block.names) * np.dtype(np.uint8 if are_indicators else np.float64).itemsize
+
+    def _columns_of_factor(self, at: int, coding: AnyArray) -> list[Column]:
+        """Return the columns that a factor contributes to a block, as its coding says."""
         factor = self.formula.factors[at]
         if factor.levels is not None:
             codes = self._codes(at)
@@ -198,11 +245,37 @@ class Encoder:
         values = self.evaluated(at)
         columns = list(values.columns.values())
         if coding.max(initial=-1) >= len(columns) or values.is_categorical:
-            raise ValueError(f"the formula's {factor.text!r} must hold numbers, as it did at first")
+            raise ValueError(
+                f"the formula's {quoted(factor.text)} must hold numbers, as it did in the fit"
+            )
         picked = [columns[number] for number in coding.tolist()]
         if factor.is_column:
             return list(picked)
-        return [_marked(self._numbers(series), values.missing) for series in picked]
+        return [self._with_nan(series, values.missing) for series in picked]
+
+    def _codes(self, at: int) -> RowIndex:
+        """Return each row's code in a category."""
+        if at not in self.codes:
+            factor, series = self.formula.factors[at], self.evaluated(at).as_key
+            assert factor.levels is not None
+            rows = RowContext(len(self.frame.native), None, self.spec.drop, self.spec.threads)
+            codes = codes_among(factor.levels, [series], CATEGORY, rows, self.remedy)
+            self.codes[at] = np.where(codes < factor.n_coded, codes, np.int32(-1))
+        return self.codes[at]
+
+    def _numbers(self, column: Column) -> AnyArray:
+        """Return a column as an array. Dates and durations are counted in the fit's unit."""
+        if not isinstance(column, Series):
+            return column
+        self.has_counted_all_times |= kind_of(column) == "times"
+        return counted(column, self.spec)
+
+    def _with_nan(self, column: Column, rows: Flags | None) -> AnyArray:
+        """Return a column as an array, with NaN in the flagged rows."""
+        values = self._numbers(column)
+        if values.dtype == np.bool_:  # Arrow and Polars would pack booleans into bits
+            values = values.view(np.uint8)
+        return values if rows is None else np.where(rows, np.nan, values)
 
 
 def _disorder_of(index: Any) -> str:
@@ -216,16 +289,14 @@ def _disorder_of(index: Any) -> str:
     return "" if ascends else "the dates of its index repeat or go back"
 
 
-def _marked(values: AnyArray, missing: Flags | None) -> AnyArray:
-    """The result of an expression, in a type that any library's frame holds as it is."""
-    values = values.view(np.uint8) if values.dtype == np.bool_ else values
-    return values if missing is None else np.where(missing, np.nan, values)
-
-
 def _product(columns: tuple[AnyArray, ...], scale: float) -> AnyArray:
-    """One column times indicators keeps its type, and so its digits and its rounding."""
-    others = [one for one in columns if one.dtype != np.uint8 or one.max(initial=0) > 1]
+    """Multiply columns and a number.
+
+    One column times indicators keeps its type, so that long integers keep all their digits. Any
+    other product is computed in float64, where integers cannot overflow.
+    """
+    numeric = [one for one in columns if one.dtype != np.uint8 or one.max(initial=0) > 1]
     with np.errstate(all="ignore"):
-        if len(others) <= 1 and scale == 1 and all(one.dtype.kind in "fi" for one in others):
+        if len(numeric) <= 1 and scale == 1 and all(one.dtype.kind in "fi" for one in numeric):
             return reduce(np.multiply, columns)
         return np.asarray(math.prod(columns, start=np.float64(scale)))

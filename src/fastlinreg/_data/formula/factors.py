@@ -1,7 +1,7 @@
 """One factor of a formula: a column, or a Python expression with what it has learned.
 
-``Factor.learn`` evaluates a factor on the fitted frame. It records the columns and the caller's
-variables that the expression reads, and the state of its transforms. ``Factor.evaluate`` repeats
+``FormulaFactor.learn`` evaluates a factor on the fitted frame. It records the columns and the
+caller's variables that the expression reads, and the state of its transforms. ``evaluate`` repeats
 the same computation on any later frame. Both give ``FactorValues``: one or several columns that
 are not yet encoded or multiplied into terms, which is the job of ``encoding.py``.
 
@@ -35,7 +35,7 @@ _OTHER_ORDER_OF_SUMS = 1e-3  # the same, relative to the largest value, for shuf
 
 
 @dataclass(slots=True)
-class Factor:
+class FormulaFactor:
     """A factor with all that is needed to evaluate it again. Only ``learning.py`` changes one."""
 
     text: str
@@ -56,12 +56,12 @@ class Factor:
         """Leave out the variables that cannot be pickled. ``evaluate`` looks them up again."""
         own = {one.name: getattr(self, one.name) for one in fields(self)}
         own["variables"] = {name: one for name, one in self.variables.items() if _pickles(one)}
-        return Factor, tuple(own.values())
+        return FormulaFactor, tuple(own.values())
 
     @classmethod
     def learn(
         cls, text: str, frame: Frame, spec: Spec, *, is_column: bool
-    ) -> tuple["Factor", FactorValues]:
+    ) -> tuple["FormulaFactor", FactorValues]:
         """Return the factor and its values in the fitted frame. A category has no levels yet."""
         factor = cls(text, is_column)
         if is_column:

@@ -11,12 +11,11 @@ So this module expands the tree itself. Where an operator can only have been mea
 it refuses the formula and gives the right spelling.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
-
-import numpy as np
 
 from ..._core.checks import quoted, shortened
 from ..names import lacking
@@ -45,7 +44,7 @@ class FactorText(NamedTuple):
 class Term(NamedTuple):
     """A product of factors and a number, as in ``2:price:day``."""
 
-    factors: tuple[FactorText, ...]
+    factors: tuple[int, ...]  # places in ``ParsedFormula.factors``
     scale: float
 
 
@@ -59,18 +58,12 @@ class Nesting(NamedTuple):
 class ParsedFormula(NamedTuple):
     """The terms of each section. The features are sorted by their number of factors."""
 
+    factors: tuple[FactorText, ...]  # each distinct factor, in order of its first use
     targets: tuple[Term, ...]
     features: tuple[Term, ...]
     keys: tuple[Term, ...]
     intercept: bool
     nestings: tuple[Nesting, ...]
-
-
-def require_formulaic() -> None:
-    try:
-        import formulaic  # noqa: F401
-    except ImportError as error:
-        raise ImportError("formulas need formulaic: pip install 'fastlinreg[formula]'") from error
 
 
 @lru_cache(maxsize=64)
@@ -79,7 +72,10 @@ def parse(text: str, columns: tuple[str, ...], reserved: frozenset[str]) -> Pars
 
     A dot stands for the columns that are not ``reserved`` and that no other section reads.
     """
-    from formulaic.errors import FormulaicError
+    try:
+        from formulaic.errors import FormulaicError
+    except ImportError as error:
+        raise ImportError("formulas need formulaic: pip install 'fastlinreg[formula]'") from error
 
     code, aliases = hide_backticks(text)
     separators, sources = _split(code)
@@ -96,19 +92,24 @@ def parse(text: str, columns: tuple[str, ...], reserved: frozenset[str]) -> Pars
         reason = shortened(restore_backticks(str(error).partition("\n")[0], aliases))
         advice = "; write Python code inside I()" * isinstance(error, SyntaxError)
         raise ValueError(f"the formula {quoted(text)} does not parse: {reason}{advice}") from error
-    terms = {}
+    places: dict[FactorText, int] = {}
+    terms: dict[Role, tuple[Term, ...]] = {"keys": ()}
+    intercept = False
     for role, section in sections.items():
         others = (other.names_read() for other in sections.values() if other is not section)
-        terms[role] = section.terms(reserved.union(*others))
+        scales = section.terms(reserved.union(*others))
+        if role == "features":
+            intercept = () in scales
+        terms[role] = tuple(
+            Term(tuple(places.setdefault(one, len(places)) for one in factors), scales[factors])
+            for factors in (sorted(scales, key=len) if role == "features" else scales)
+            if factors
+        )
     if not terms["targets"]:
         raise ValueError(f"the formula {quoted(text)} has no target; write one before the ~")
-    features = sorted(terms["features"], key=lambda term: len(term.factors))
+    nestings = tuple(sections["features"].nestings)
     return ParsedFormula(
-        targets=tuple(terms["targets"]),
-        features=tuple(term for term in features if term.factors),
-        keys=tuple(term for term in terms.get("keys", ()) if term.factors),
-        intercept=any(not term.factors for term in features),
-        nestings=tuple(sections["features"].nestings),
+        tuple(places), terms["targets"], terms["features"], terms["keys"], intercept, nestings
     )
 
 
@@ -152,10 +153,13 @@ class _Section:
             elif node.kind.value == "python":
                 yield from Expression(restore_backticks(node.token, self.aliases)).value_names
 
-    def terms(self, outside_dot: frozenset[str]) -> list[Term]:
-        """Return the terms in the order written. The intercept is a term without factors."""
+    def terms(self, outside_dot: frozenset[str]) -> dict[tuple[FactorText, ...], float]:
+        """Return each term's factors and scale, in the order written.
+
+        The intercept is a term without factors.
+        """
         self.outside_dot = outside_dot
-        found: dict[tuple[FactorText, ...], Term] = {}
+        found: dict[tuple[FactorText, ...], float] = {}
         for own in self._expand(self.tree, is_outermost=True):
             factors = _factors_of(own)
             literals = [one.expr for one in own.factors if one.eval_method.value == "literal"]
@@ -166,8 +170,8 @@ class _Section:
                 raise self._arithmetic(
                     "has a number as a term", "I(x / 100)", ". Put a column's name in backticks"
                 )
-            found[factors] = Term(factors, float(np.prod(list(map(float, literals)))))
-        return list(found.values())
+            found[factors] = math.prod(map(float, literals), start=1.0)
+        return found
 
     def _expand(self, node: Any, *, is_outermost: bool = False) -> TermSet:
         """Return the terms of a subtree. ``is_outermost`` means that no brackets enclose it."""

@@ -1,4 +1,9 @@
-"""A formula as what JSON can hold and arrays, and back. Reading one evaluates nothing."""
+"""Saving and loading a ``Formula``, and comparing the formulas of two accumulators.
+
+A saved fit has a JSON header and named arrays (see ``_result/storage.py``). The levels of each
+category go among the arrays, and everything else into the header. Loading evaluates no expression:
+``untrusted.py`` decides later whether one may run.
+"""
 
 import json
 import math
@@ -6,33 +11,35 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.checks import quoted
 from ..._core.typing import AnyArray
 from ..keys.keys import Keys
 from .encoding import Block, Formula
-from .factors import Factor
+from .factors import FormulaFactor
 from .values import is_literal
+
+_PLAIN_FIELDS = ("text", "is_column", "columns", "n_coded", "checksum", "replaced")  # of a factor
 
 
 def to_stored(formula: Formula, arrays: dict[str, AnyArray]) -> dict[str, Any]:
-    """Return the header, and add the rest to ``arrays``. The caller's functions are left out."""
+    """Return a formula's part of the header, and add its levels to ``arrays``.
+
+    The caller's functions and modules are left out. They are looked up by name when the loaded
+    formula is used.
+    """
     factors = []
     for at, factor in enumerate(formula.factors):
         if not is_literal(factor.state):
-            raise TypeError(f"what the formula's {factor.text!r} has learned cannot be saved")
+            raise TypeError(f"what the formula's {quoted(factor.text)} has learned cannot be saved")
         if names := factor.unsavable:
             raise TypeError(
                 f"the formula's variable {names[0]!r} cannot be saved; write its value into the "
                 "formula, a date as text, or make the expression a column"
             )
         levels = None if factor.levels is None else factor.levels.store(f"factor{at}/", arrays)
-        factors.append(
-            {
-                **{name: getattr(factor, name) for name in ("text", "is_column", "columns")},
-                **{"variables": _packed(factor.constants), "state": _packed(factor.state)},
-                **{"levels": levels, "n_coded": factor.n_coded, "checksum": factor.checksum},
-                **({"replaced": factor.replaced} if factor.replaced else {}),
-            }
-        )
+        stored = {name: getattr(factor, name) for name in _PLAIN_FIELDS}
+        stored |= {"variables": _packed(factor.constants), "state": _packed(factor.state)}
+        factors.append(stored | {"levels": levels})
     targets, features = (
         [block._replace(codings=_packed(block.codings))._asdict() for block in side]
         for side in (formula.targets, formula.features)
@@ -44,8 +51,9 @@ def to_stored(formula: Formula, arrays: dict[str, AnyArray]) -> dict[str, Any]:
 
 
 def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool) -> Formula:
+    """Rebuild a formula from a file, and check that its blocks agree with its factors."""
     factors = tuple(
-        Factor(
+        FormulaFactor(
             str(own["text"]),
             bool(own["is_column"]),
             tuple(map(str, own["columns"])),
@@ -54,14 +62,15 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
             own["levels"] and Keys.from_stored(own["levels"], arrays, f"factor{at}/"),
             int(own["n_coded"]),
             own["checksum"] and int(own["checksum"]),
-            tuple(map(str, own.get("replaced", ()))),
+            tuple(map(str, own.get("replaced", ()))),  # older files lack it
         )
         for at, own in enumerate(meta["factors"])
     )
+    checked_place = range(len(factors)).index  # raises ValueError for any other number
     targets, features = (
         tuple(
             Block(
-                tuple(map(range(len(factors)).index, own["factors"])),
+                tuple(map(checked_place, own["factors"])),
                 tuple(_unpacked(own["codings"])),
                 float(own["scale"]),
                 tuple(map(str, own["names"])),
@@ -76,14 +85,14 @@ def from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
             coding.ndim != 1 and coding.shape[:-1] != (factors[at].n_coded,) for at, coding in pairs
         ):
             raise ValueError("the formula's columns do not agree with its factors")
-    keys = tuple(tuple(map(range(len(factors)).index, key)) for key in meta["keys"])
+    keys = tuple(tuple(map(checked_place, key)) for key in meta["keys"])
     return Formula(
         str(meta["text"]), bool(meta["intercept"]), factors, targets, features, keys, trusted
     )
 
 
 def first_difference(ours: Formula, theirs: Formula) -> str | None:
-    """The text of a factor that two formulas encode differently, if there is one."""
+    """Return the text of the first factor that two formulas encode differently, or None."""
     if len(ours.factors) != len(theirs.factors) or ours.intercept != theirs.intercept:
         return ours.text
     for a, b in zip(ours.factors, theirs.factors, strict=True):
@@ -94,14 +103,15 @@ def first_difference(ours: Formula, theirs: Formula) -> str | None:
     return None
 
 
-def _fingerprint(factor: Factor) -> str:
+def _fingerprint(factor: FormulaFactor) -> str:
+    """Return text that is equal for two factors if they have learned the same, levels apart."""
     return json.dumps(
         [factor.text, factor.n_coded, _packed([factor.state, factor.constants])], default=repr
     )
 
 
 def _packed(value: Any) -> Any:
-    """JSON has no arrays or tuples, and only text as keys."""
+    """Return a value in a form that JSON keeps. JSON lacks arrays, tuples and numeric keys."""
     if isinstance(value, dict):
         return {"pairs": [[_packed(key), _packed(one)] for key, one in value.items()]}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
@@ -114,6 +124,7 @@ def _packed(value: Any) -> Any:
 
 
 def _unpacked(value: Any) -> Any:
+    """Undo ``_packed``. Arrays may only hold numbers, since the file may come from anyone."""
     if isinstance(value, list):
         return list(map(_unpacked, value))
     if not isinstance(value, dict):

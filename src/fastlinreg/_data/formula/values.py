@@ -42,6 +42,11 @@ class FactorValues(NamedTuple):
         return Series(native.mask(self.missing), "pandas", series.name)
 
     @property
+    def spans_constant(self) -> bool:
+        """True if the columns sum to 1, as a category's indicators and some splines do."""
+        return self.is_categorical if self.metadata is None else self.metadata.spans_intercept
+
+    @property
     def is_categorical(self) -> bool:
         if self.metadata is not None and self.metadata.kind.value != "unknown":
             return bool(self.metadata.kind.value == "categorical")
