@@ -325,6 +325,9 @@ class Data:
     target_shape: tuple[int, ...]
     n_rows: int
     n_features: int
+    # False for features that were already searched for rounding noise, and that now declare a
+    # coarser rounding than their type's. The search would take that for a narrow type.
+    may_hold_noise: bool = True
 
     @property
     def n_problems(self) -> int:

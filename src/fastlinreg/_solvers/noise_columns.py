@@ -21,6 +21,7 @@ from .._core import rank
 from .._core.typing import AnyArray, Flags, Ints
 from .._estimates import Estimates
 from .._layouts.layout import Layout
+from .._layouts.rows import RowLayout
 from .._spec import Spec
 
 # Fits some problems of a layout. The estimates have room for all problems.
@@ -43,6 +44,8 @@ def drop_noise_columns(spec: Spec, layout: Layout, out: Estimates, solve: SolveS
     # Every candidate of a path, and every rate of a sweep, has the same suspects.
     suspects = out.noise.reshape(spec.n_kept, -1, layout.n_features).max(axis=0)
     out.noise[:] = 0
+    if isinstance(layout, RowLayout) and not layout.data.may_hold_noise:
+        return
     if spec.scale is None and (spec.lasso or min(spec.ridges) > 0):
         return  # in the caller's units, a penalty already holds a faint feature at 0
 
@@ -70,7 +73,7 @@ def drop_noise_columns(spec: Spec, layout: Layout, out: Estimates, solve: SolveS
 
 def _least_squares(spec: Spec) -> Spec:
     """The spec of the plain fit that supplies the evidence: ``spec`` itself, if that is plain."""
-    if not (spec.ridge or spec.is_constrained or spec.steps):
+    if not (spec.ridge or spec.is_constrained or spec.solver == "descent"):  # it has no stderr
         return spec
     unpenalised = {"ridge": 0.0, "lasso": 0.0, "bounds": None, "total": None}
     return spec.changed(**unpenalised, cv=None, path=False, steps=None, solver="auto")
