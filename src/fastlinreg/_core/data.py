@@ -1,4 +1,18 @@
-"""The rows to fit, as checked views of the caller's memory."""
+"""The rows to fit, as checked views of the caller's memory.
+
+``_data/`` turns the arguments of a call into a ``Data``, which holds X, y and the weights. Each of
+those is an *operand*, in the form that avoids a copy:
+
+- ``Array`` is one NumPy array of shape (*batch, rows, *columns). The batch axes run over the
+  problems of a stack.
+- ``Table`` holds the columns of a data frame, each of its own type and in one or more chunks.
+- ``Fields`` holds one array of shape (*batch, rows) for each feature, as xarray has them.
+- ``Sparse`` is a SciPy CSR matrix.
+
+The kernels read operands in place (_kernels/rows.pyx). Python code calls ``read``, which returns a
+small block as float64. Float64 rounds dates and integers above 2**53, and ``read_remainder``
+returns what was lost, so that the two together are exact.
+"""
 
 import copy
 import math
@@ -13,10 +27,12 @@ from .typing import AnyArray, Flags, Floats
 
 EPS = float(np.finfo(np.float64).eps)
 ALL = slice(None)
-Pick: TypeAlias = slice | AnyArray
+Pick: TypeAlias = slice | AnyArray  # selects along one axis
+# The machine epsilon of each type, by NumPy's letter for it.
 _ROUNDINGS = {"e": 2.0**-10, "f": 2.0**-23, "d": EPS, "g": EPS} | dict.fromkeys(
     "mM", ticks.ROUNDING
 )
+_CACHED_COLUMNS = 256  # a cache line of each of this many columns fits in the first cache
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to this
 
 
@@ -26,16 +42,23 @@ def rounding_of(dtype: np.dtype[Any]) -> float:
 
 
 def is_long_integer(dtype: np.dtype[Any]) -> bool:
-    """Whether float64 may round these. Dates and durations are such integers too."""
+    """Whether float64 may round values of this type: 64-bit integers, dates and durations."""
     return dtype.kind in "iumM" and dtype.itemsize == 8
 
 
 def _exact_below(dtype: np.dtype[Any]) -> float:
+    """The size below which float64 holds such values exactly.
+
+    A change of unit may round any time.
+    """
     return 0.0 if dtype.kind in "mM" else EXACT_INTEGERS
 
 
 def remainder_of(values: AnyArray, rate: ticks.Rate | None = None) -> Floats:
-    """What converting to float64 takes from each value: 0, but in times and long integers."""
+    """What converting to float64 takes from each value.
+
+    It is 0 except in times and long integers.
+    """
     if rate:
         return rate.remainder(values, remainder_of(values.view(np.int64)))
     if not is_long_integer(values.dtype):
@@ -46,6 +69,7 @@ def remainder_of(values: AnyArray, rate: ticks.Rate | None = None) -> Floats:
 
 
 def _numbers(pick: Pick, length: int) -> AnyArray:
+    """The indexes that ``pick`` selects along an axis of this length."""
     return np.arange(*pick.indices(length)) if isinstance(pick, slice) else pick
 
 
@@ -81,7 +105,7 @@ class _Columns:
 class Array(_Columns):
     """A real NumPy array of shape (*batch, rows, *columns), of any type and strides.
 
-    With a rate, it holds dates or durations, in this machine's byte order.
+    Given a ``rate``, it holds dates or durations, in this machine's byte order.
     """
 
     __slots__ = ("mask", "rate", "row_axis", "values")
@@ -130,6 +154,9 @@ class Array(_Columns):
         return remainder_of(self._take(self.values, problems, rows, columns), self.rate)
 
     def _take(self, array: AnyArray, problems: Pick, rows: Pick, columns: Pick) -> AnyArray:
+        """Select a block (problems, rows, columns) from the values or the mask, copying only the
+        block.
+        """
         batch = array.shape[: self.row_axis] or (1,)
         across = array.shape[self.row_axis + 1 :] or (1,)
         n_rows = array.shape[self.row_axis]
@@ -155,7 +182,10 @@ class Chunk(NamedTuple):
     rate: ticks.Rate | None = None  # as in an Array
 
     def read(self, rows: Pick) -> AnyArray:
-        """The values with NaN for nulls; perhaps a view, in their own type."""
+        """Return these rows with NaN for nulls.
+
+        The result may be a view, in the column's own type.
+        """
         values = self.rate.convert(self.values[rows]) if self.rate else self.values[rows]
         if self.mask is not None:
             values = np.where(self.mask[rows], np.nan, values.astype(np.float64, copy=False))
@@ -205,6 +235,8 @@ class Table(_Columns):
     def _collect(
         self, read: Callable[[Chunk, Pick], AnyArray], rows: Pick, columns: Pick
     ) -> Floats:
+        """Build a block (1, rows, columns) by calling ``read`` on the chunks that hold those rows.
+        """
         wanted = _numbers(rows, self.n_rows).astype(np.int64, copy=False)
         picked = _numbers(columns, self.n_columns)
         block = np.empty((len(picked), len(wanted)))
@@ -290,7 +322,7 @@ Operand: TypeAlias = Array | Table | Fields | Sparse
 
 
 def in_place(operand: Operand) -> Floats | None:
-    """The values of an array that a kernel can read as one block of float64, or None."""
+    """Return the operand's values if a kernel can read them as one block of float64, else None."""
     if not isinstance(operand, Array) or operand.mask is not None:
         return None
     values = operand.values
@@ -299,8 +331,10 @@ def in_place(operand: Operand) -> Floats | None:
 
 
 def suits_row_by_row(operand: Operand) -> bool:
-    """Whether each row is contiguous, or so short that it stays in the cache for the next."""
-    if operand.n_columns <= 256:
+    """Whether reading X a row at a time is quick: each row is contiguous, or short enough for the
+    cache.
+    """
+    if operand.n_columns <= _CACHED_COLUMNS:
         return True
     return isinstance(operand, Array) and operand.values.strides[-1] == operand.values.itemsize
 
@@ -308,7 +342,7 @@ def suits_row_by_row(operand: Operand) -> bool:
 def remainder_in(
     operand: Operand, block: Floats, problems: Pick = ALL, rows: Pick = ALL, columns: Pick = ALL
 ) -> Floats | None:
-    """What was rounded away from the block that was read there; None if nothing was."""
+    """Return what ``read`` rounded away from ``block``, or None if it rounded nothing."""
     if operand.has_long_integers and (np.abs(block) >= operand.exact_below).any():
         return operand.read_remainder(problems, rows, columns)
     return None
@@ -339,6 +373,6 @@ class Data:
 
     @property
     def target_rounding(self) -> float:
-        """That of the finest type among the targets."""
+        """The rounding of the finest type among the targets."""
         y = self.y
         return rounding_of(y.values.dtype) if isinstance(y, Array) else y.rounding.min(initial=1)

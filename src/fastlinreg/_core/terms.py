@@ -1,8 +1,12 @@
-"""Polynomial terms, and the change of basis that keeps them accurate.
+"""The terms of a polynomial, and the change of basis that keeps them accurate.
 
-Powers of a feature far from zero are nearly dependent, so fits are made in the *local*
-basis: the same products, of x - origin. A vector of parameters has *slots*: the constant
-first, then one for each term.
+A *term* is a column of the design other than the constant: a feature, or with ``degree`` above 1 a
+product of features. A vector of parameters has *slots*: the constant first, then one for each term.
+
+The powers of a feature far from zero, such as a year, are nearly dependent. So solvers work in the
+*local basis*: the same products, but of x - origin, for an origin near the data. ``Terms.shift``
+converts local parameters to the caller's *raw* ones. It is a Taylor shift by repeated synthetic
+division, that is, Horner's scheme.
 """
 
 import math
@@ -48,6 +52,7 @@ class Terms:
 
     @cached_property
     def _slots(self) -> dict[tuple[int, ...], int]:
+        """The slot of each term, keyed by its factors. The constant has none, and slot 0."""
         return {term: slot for slot, term in enumerate([(), *self.factors])}
 
     @cached_property
@@ -93,7 +98,7 @@ class Terms:
         return (constant, *terms)
 
     def expand(self, features: Floats) -> Floats:
-        """Turn (..., features) into (..., terms)."""
+        """Compute the terms (..., terms) from the features (..., features)."""
         if self.degree == 1:
             return features
         terms = np.empty((self.count, *features.shape[:-1]))
@@ -113,7 +118,10 @@ class Terms:
         return slots
 
     def local_contrast(self, weights: Floats, origin: Floats) -> Floats:
-        """The transpose of ``shift``: weights of local parameters that give the same sum."""
+        """Rewrite a weighted sum of raw parameters as one of local parameters.
+
+        This is the transpose of ``shift``.
+        """
         shape = np.broadcast_shapes(weights.shape[:-1], origin.shape[:-1])
         local = np.broadcast_to(weights, (*shape, self.count + 1)).copy()
         if self.degree == 1:
@@ -126,6 +134,7 @@ class Terms:
 
 @lru_cache(maxsize=32)
 def terms_of(n_features: int, degree: int) -> Terms:
+    """The shared ``Terms`` of this size, whose tables are then built only once."""
     return Terms(n_features, degree)
 
 

@@ -1,10 +1,14 @@
-# `num` in float64: one float64 in each lane. double_double.pxi has the same operations.
+# `num` in float64: a plain `vec` (vec.pxi), with one float64 in each lane.
+#
+# Kernels that are written on `num` compile in two precisions. This file gives them the quick one,
+# in which each operation is a single instruction or none. double_double.pxi defines the same
+# operations with twice the digits, and explains each.
 
 ctypedef vec num
 
 cdef enum:
     DOUBLE_DOUBLE = 0
-    NUM_TILE = TILE
+    NUM_TILE = TILE  # the side of a square of `num` sums that fits in the registers
 
 
 cdef inline num widen(vec a) noexcept nogil:

@@ -1,4 +1,11 @@
-"""Checked, GIL-free views of what to fit (`Model`), where (`Spans`) and into what (`Output`)."""
+"""What a kernel is to fit (`Model`), on which rows (`read_spans`), and into which arrays
+(`Output`).
+
+Kernels run without the GIL and without bounds checks. So these classes check the size of every
+array once, keep the array alive, and store its address in a plain C struct. model.pxd defines the
+structs and their words. `Model` also carries the constants of the rank rule from Python to the
+kernels, so that both languages use the same values.
+"""
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
@@ -15,9 +22,10 @@ ERRORS = {
 
 
 cdef void* contents(array, Py_ssize_t count, Py_ssize_t item_size, list held) except? NULL:
-    """The address of a contiguous array of exactly that size, or NULL for None.
+    """Return the address of a contiguous array of exactly this size, or NULL for None.
 
-    A typed memoryview checks the same, at a cost that a dozen of them make felt in a small fit.
+    The array is appended to `held`, which keeps it alive. A typed memoryview would check the same,
+    but a dozen of those take longer than a small fit.
     """
     cdef Py_buffer buffer
     if array is None:
@@ -37,7 +45,9 @@ cdef void* contents(array, Py_ssize_t count, Py_ssize_t item_size, list held) ex
 cdef class Model:
     """The terms of a fit, and the options that summaries and their solver need.
 
-    `rounding` is that of each feature, and then that of the targets.
+    `tile` is the number of targets in a summary. `rounding` holds the rounding of each feature, and
+    then that of the targets. `constraints` is (lower bounds, upper bounds, total) for a lasso or a
+    constrained fit.
     """
 
     def __cinit__(
@@ -99,7 +109,10 @@ cdef class Model:
 
 @cython.final
 cdef class Output:
-    """Where solutions go, and the penalty of each. `score` takes leave-one-out errors."""
+    """The arrays of an `Estimates`, and the ridge of each entry.
+
+    `score` receives leave-one-out errors.
+    """
 
     def __cinit__(self, estimates, Model model not None, ridge, score=None):
         cdef OutputView* view = &self.view

@@ -1,3 +1,5 @@
+# The C structs through which kernels read the caller's data. rows.pyx fills and explains them.
+
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cdef enum:
@@ -14,28 +16,28 @@ ctypedef struct Stretch:  # rows start to stop of one column
     const char* values
     Py_ssize_t stride
     char kind  # NumPy's: b, i, u or f; or M for dates and durations
-    double units  # for those, as in a Rate
+    double units  # for kind M, this many units of time take `ticks` ticks (_core/ticks.py)
     double ticks
-    int size
-    bint swapped
-    const char* mask
+    int size  # bytes in a value
+    bint swapped  # the byte order is not this machine's
+    const char* mask  # a byte for each row, nonzero where it is null; or NULL
     Py_ssize_t mask_stride
-    const uint8_t* validity
-    Py_ssize_t bit_offset
+    const uint8_t* validity  # Arrow's bitmap, 0 where a row is null; or NULL
+    Py_ssize_t bit_offset  # the bit of the first row
     bint floats  # native float32 or float64: vectors can load it
-    bint direct  # that, and whole and without nulls
+    bint direct  # `floats`, without nulls, and the whole column
 
-ctypedef struct ChunkIndex:  # to the stretches of a column that has several
+ctypedef struct ChunkIndex:  # finds a row's stretch, in a column that has several
     int shift
-    Py_ssize_t* stretch  # for each i, the one that holds row i << shift, or the last
+    Py_ssize_t* stretch  # for each i, the stretch that holds row i << shift; NULL for one chunk
 
-ctypedef struct Source:
+ctypedef struct Source:  # X, y or the weights
     Py_ssize_t n_columns
-    bint long_integers  # some column has 64 bits of them, more than a double holds
-    Stretch* stretches  # an array has one, which the axes below move about
+    bint long_integers  # some column holds 64-bit integers or times, which a double may round
+    Stretch* stretches  # an array has one, to which the axes below add offsets
     Py_ssize_t* first_stretch  # of each column of a table; NULL for an array
     ChunkIndex* chunk_index  # of each column of a table
-    Axes* batch_of  # each column, if a table is of Fields, which have one stretch each; else NULL
+    Axes* batch_of  # for Fields, the batch axes of each column; else NULL
     Axes batch
     Axes columns
     Axes mask_batch
@@ -46,11 +48,11 @@ ctypedef struct RowsView:
     Source y
     Source weights
     bint weighted
-    bint drop
+    bint drop  # rows with a NaN are left out
     bint stacked  # problems are batch entries, rather than ranges of one table's rows
     Py_ssize_t n_batch
     Py_ssize_t n_rows
-    Py_ssize_t n_positions
+    Py_ssize_t n_positions  # the rows that are left after sorting, which drops null keys
     const int32_t* order  # position -> row, or NULL
     const int64_t* clock  # row -> ticks, or NULL where time is the position
     const int64_t* periods  # position -> period (see Groups), or NULL where that is the position
@@ -91,6 +93,7 @@ cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t n
 
 
 cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept nogil:
+    """The offset in bytes of entry `index`, counting in C order over the axes."""
     cdef Py_ssize_t offset = 0
     cdef int axis
     for axis in range(axes.count - 1, 0, -1):
@@ -102,6 +105,7 @@ cdef inline Py_ssize_t offset_of(const Axes* axes, Py_ssize_t index) noexcept no
 cdef inline const Stretch* stretch_at(
     const Source* table, Py_ssize_t column, Py_ssize_t row
 ) noexcept nogil:
+    """The chunk of a table's column that holds this row."""
     cdef const ChunkIndex* chunks = table.chunk_index + column
     if not chunks.stretch:
         return table.stretches + table.first_stretch[column]
@@ -116,6 +120,7 @@ cdef inline const Stretch* stretch_at(
 
 
 cdef inline bint is_null(const Stretch* s, Py_ssize_t row) noexcept nogil:
+    """Whether the stretch's bitmap or mask marks this row as missing."""
     cdef Py_ssize_t bit = row - s.start + s.bit_offset
     if s.validity and not s.validity[bit >> 3] >> (bit & 7) & 1:
         return True
@@ -123,4 +128,5 @@ cdef inline bint is_null(const Stretch* s, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline Py_ssize_t row_at(const RowsView* rows, Py_ssize_t position) noexcept nogil:
+    """The row that lies at this position after sorting."""
     return rows.order[position] if rows.order else position

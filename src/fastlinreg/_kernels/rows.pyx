@@ -1,4 +1,18 @@
-"""The kernels' view of the caller's memory, and a reader for every type it can hold."""
+"""`Rows`: the kernels' view of the caller's X, y and weights, and a reader for every type they can
+hold.
+
+Nothing is copied before a fit. `Rows` takes a `Data` (_core/data.py), checks its shapes, and
+records the address, type and strides of every piece in plain C structs, which rows.pxd defines.
+Kernels can then read the data without the GIL.
+
+An operand is a `Source`, in one of three forms. An *array* is one strided NumPy array. A *table*
+has columns of their own types, each in one or more chunks. *Fields* have one array for each feature
+of a stack. Each array or chunk is a `Stretch`.
+
+`read_column` converts part of any column to float64, with NaN for nulls. The readers share their
+last arguments: they read `count` positions from `start` on, and write every `step`-th double of
+`out`. A *position* is a row number, or an index into `order` unless that is NULL.
+"""
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
@@ -12,8 +26,8 @@ from fastlinreg._kernels.support cimport prefetch
 from fastlinreg._core.data import Array, Fields, Sparse
 
 cdef enum:
-    ROWS_AHEAD = 512  # a block in every lane
-    GATHERED = 512
+    ROWS_AHEAD = 512  # how far ahead to prefetch: a block of rows for every lane
+    GATHERED = 512  # scattered rows of a chunked column that are read at a time
     IN_FLIGHT = 128  # rows of a chunked column that are on their way from memory
 
 ctypedef long double longdouble
@@ -33,6 +47,7 @@ ctypedef fused stored:
 
 
 cdef inline double from_half(uint16_t bits) noexcept nogil:
+    """Decode an IEEE float16, for which C has no portable type."""
     cdef int exponent = (bits >> 10) & 31
     cdef int fraction = bits & 1023
     cdef double size
@@ -47,6 +62,7 @@ cdef void convert(
     stored* _type, const Stretch* stretch, const int32_t* order, Py_ssize_t start,
     Py_ssize_t count, double* out, Py_ssize_t step,
 ) noexcept nogil:
+    """Convert values of the type that `_type` points to. The pointer only selects the type."""
     cdef stored value
     cdef Py_ssize_t i, stride = stretch.stride
     cdef size_t byte
@@ -79,6 +95,7 @@ cdef void count_ticks(
     const Stretch* stretch, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
     Py_ssize_t step,
 ) noexcept nogil:
+    """Convert dates or durations from ticks to the fit's `time_unit`, with NaN for NaT."""
     cdef Stretch s = stretch[0]  # a copy, which no store can touch
     cdef Py_ssize_t i, row
     cdef int64_t time
@@ -99,6 +116,7 @@ cdef void read_stretch(
     const Stretch* s, const int32_t* order, Py_ssize_t start, Py_ssize_t count, double* out,
     Py_ssize_t step,
 ) noexcept nogil:
+    """Convert positions of one stretch to float64, with NaN for nulls."""
     if s.kind == b"f" and s.size == 8:
         convert(<double*>NULL, s, order, start, count, out, step)
     elif s.kind == b"f" and s.size == 4:
@@ -155,7 +173,9 @@ cdef void gather_chunks(
     const Source* table, Py_ssize_t column, const int32_t* rows, Py_ssize_t count, double* out,
     Py_ssize_t step,
 ) noexcept nogil:
-    """Read up to GATHERED rows of a chunked column, by making them a stretch of their own."""
+    """Read up to GATHERED scattered rows of a chunked column, by first copying them into one
+    stretch.
+    """
     cdef const char* at[GATHERED]
     cdef longdouble values[GATHERED]
     cdef char nulls[GATHERED]
@@ -170,7 +190,7 @@ cdef void gather_chunks(
             prefetch(at[i])
         nulls[i] = is_null(home, rows[i])
         any_null |= nulls[i]
-    for i in range(count):  # apart, since few instructions keep many misses in flight
+    for i in range(count):  # a short loop of its own keeps many cache misses in flight
         if i + IN_FLIGHT < count:
             prefetch(at[i + IN_FLIGHT])
         if size == 8:
@@ -261,7 +281,10 @@ cdef double decay_factor(const RowsView* rows, Py_ssize_t position, Py_ssize_t n
 
 
 cdef Py_ssize_t read_axes(Axes* axes, const Py_buffer* buffer, int first, int stop) noexcept:
-    """Describe these axes with as few as can be, and return the number of their entries."""
+    """Describe axes `first` to `stop` of a buffer with as few axes as their strides allow.
+
+    Return the product of their lengths.
+    """
     cdef Py_ssize_t entries = 1
     cdef int axis
     axes.count = 0
@@ -283,6 +306,9 @@ cdef const char* read_layout(
     array, int row_axis, Py_ssize_t n_batch, Py_ssize_t n_rows, Axes* batch, Axes* columns,
     Py_ssize_t* n_columns, Py_ssize_t* stride,
 ) except? NULL:
+    """Check the shape of an array (*batch, rows, *columns), describe its axes, and return its
+    address.
+    """
     cdef Py_buffer buffer
     PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
     try:
@@ -302,7 +328,7 @@ cdef const char* read_layout(
 cdef int read_values(
     Stretch* stretch, Source* source, held, int row_axis, Py_ssize_t n_batch
 ) except -1:
-    """Describe the values that an `Array` or a `Chunk` holds."""
+    """Fill a stretch from an `Array` or a `Chunk`, and the axes of its source with it."""
     values, mask = held.values, held.mask
     cdef Py_ssize_t n_rows = stretch.stop - stretch.start, mask_columns
     dtype = values.dtype
@@ -332,6 +358,7 @@ cdef int read_values(
 
 
 cdef bint all_below(const int32_t* rows, Py_ssize_t count, Py_ssize_t n_rows) noexcept:
+    """Whether every row number lies in range(n_rows)."""
     cdef int32_t outside = 0, stop = <int32_t>min(n_rows, 2**31 - 1)
     cdef Py_ssize_t i
     for i in range(count):  # without a branch, so that it runs in vectors
@@ -341,9 +368,11 @@ cdef bint all_below(const int32_t* rows, Py_ssize_t count, Py_ssize_t n_rows) no
 
 @cython.final
 cdef class Rows:
-    """Checked pointers into a `Data`, which stays alive with this object.
+    """Checked pointers into a `Data`, which stays alive as long as this object.
 
-    The other arguments are those of groups and windows. A sparse X has no columns here.
+    `drop` says that rows with a NaN are left out. The other arguments serve groups and windows, and
+    fill the fields of `RowsView` that have their names. `n_unsorted` is the number of periods, if
+    `periods` holds codes in any order. A sparse X has no columns here.
     """
 
     def __cinit__(
@@ -392,6 +421,7 @@ cdef class Rows:
             view.clock = &ticks[0] if view.n_rows else NULL
 
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL:
+        """Return zeroed memory that lives as long as this object."""
         block = bytearray(n_bytes + 1)
         self.held.append(block)
         return PyByteArray_AsString(block)
@@ -464,7 +494,11 @@ cdef class Rows:
         return 0
 
     cdef int index_chunks(self, Source* source, Py_ssize_t column, Py_ssize_t n_rows) except -1:
-        """So many that, with chunks of like length, most rows need no search between two."""
+        """Build the `ChunkIndex` of a column.
+
+        It has up to 32 entries for each chunk, so that most rows need no search if the chunks are
+        of like length.
+        """
         cdef ChunkIndex* chunks = source.chunk_index + column
         cdef Py_ssize_t i, home = source.first_stretch[column]
         cdef Py_ssize_t last = source.first_stretch[column + 1] - 1
@@ -479,9 +513,9 @@ cdef class Rows:
         return 0
 
     def read_features(self, Py_ssize_t problem, rows, Py_ssize_t first, double[:, :] out):
-        """Fill (rows, features) from feature `first` on, with NaN for nulls.
+        """Fill `out` (rows, features) from feature `first` on, with NaN for nulls.
 
-        `rows` is the first of some adjacent ones, or an int32 array of any.
+        `rows` is the number of the first of some adjacent rows, or an int32 array of row numbers.
         """
         cdef Py_ssize_t j, m = out.shape[0], n = out.shape[1], step = out.strides[0] // 8, start = 0
         cdef const int32_t[::1] picked

@@ -1,8 +1,13 @@
-# Where loops are so short that they cost more than their arithmetic, the same code is inlined
-# once for each size. It then unrolls, and works in registers.
+# Macros that compile a function once for each small size.
+#
+# Loops over a few features cost more than their arithmetic. `with_up_to_8(size, function, ...)` is
+# a C switch that calls the inline `function(size, ...)` with each size from 1 to 8 as a constant.
+# The compiler then unrolls the loops and keeps the values in registers. A size outside that range
+# calls nothing, so the caller must check it. Cython has no templates over integers, which is why
+# this is C.
 
 cdef enum:
-    MAX_SMALL = 8
+    MAX_SMALL = 8  # the most features that count as few
 
 cdef extern from *:
     """
@@ -16,6 +21,5 @@ cdef extern from *:
     #define with_up_to_12(size, ...) \\
         switch (size) { FLR_FOUR(0, __VA_ARGS__) FLR_FOUR(4, __VA_ARGS__) FLR_FOUR(8, __VA_ARGS__) }
     """
-    # with_up_to_8(size, function, ...) is function(size, ...), with a size from 1 as a constant.
     void with_up_to_8(int size, ...) noexcept nogil
     void with_up_to_12(int size, ...) noexcept nogil

@@ -1,3 +1,5 @@
+# Prefetching, scratch memory and Ctrl-C, for every kernel. support.pyx explains them.
+
 cdef extern from *:
     """
     #if defined(__GNUC__) || defined(__clang__)
@@ -26,7 +28,7 @@ cdef int poll() except -1 nogil
 cdef inline int check_signals(SignalTimer* timer, double operations) except -1 nogil:
     """Count vector operations, and every so often give Ctrl-C its chance."""
     timer.work += operations
-    if timer.work < 1e8:
+    if timer.work < 1e8:  # about a tenth of a second
         return 0
     timer.work = 0
     return poll()

@@ -1,4 +1,9 @@
-"""What every kernel needs around its arithmetic: scratch memory, Ctrl-C, the CPU's features."""
+"""What every kernel needs around its arithmetic: scratch memory, Ctrl-C, and the CPU's features.
+
+An entry point creates one `Arena`, takes all its scratch from it, and then releases the GIL. The
+memory is freed with the arena, so no kernel has to free anything on an error. Long loops call
+`check_signals` (support.pxd), which now and then takes the GIL back through `poll`.
+"""
 
 from cpython.bytearray cimport PyByteArray_AsString, PyByteArray_FromStringAndSize
 
@@ -23,7 +28,7 @@ cdef extern from *:
 
 cdef enum:
     CACHE_LINE = 64
-    LARGEST_GROWTH = 1 << 24
+    LARGEST_GROWTH = 1 << 24  # bytes; blocks triple in size up to this
     SMALLEST_BLOCK = 65536
 
 
@@ -34,6 +39,8 @@ cdef class Arena:
         self.blocks = []
 
     cdef void* take(self, Py_ssize_t n_bytes) except NULL:
+        """Return `n_bytes` of memory from the present block, or from a new one if that is used up.
+        """
         cdef Py_ssize_t padded = (n_bytes // CACHE_LINE + 1) * CACHE_LINE
         cdef Py_ssize_t last
         if padded > self.left:
@@ -53,6 +60,7 @@ cdef class Arena:
 
 
 cdef int poll() except -1 nogil:
+    """Raise if the user pressed Ctrl-C, or another thread of the call has failed."""
     with gil:
         _parallel.poll()
     return 0

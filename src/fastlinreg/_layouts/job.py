@@ -1,4 +1,13 @@
-"""A call's data and options, in the form that the kernels take."""
+"""``Job``: a call's data and options, in the form that the lane kernels take.
+
+The kernels work on *units*. A unit is one problem together with a *tile* of its targets, which
+share one summary of the design. With one target in each tile, a unit is the same as an *entry*: one
+target of one problem. Units are numbered with the tiles running fastest. ``Spans`` lists some
+units, with the range of rows that each covers.
+
+A job holds the kernels' checked view of the data (``Rows``) and of the options (``Model``). The
+solvers in _solvers/lanes/ pass those, with some spans, to each kernel.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -18,7 +27,10 @@ from .._spec import Spec
 
 
 class Spans(NamedTuple):
-    """Units, each with the range of positions that holds its rows."""
+    """Some units, each with the range of positions that holds its rows.
+
+    A position is a row's number after sorting by key.
+    """
 
     units: range | Ints
     starts: Ints | None = None  # None: all rows
@@ -26,6 +38,7 @@ class Spans(NamedTuple):
     nows: Ints | None = None  # the position from which weights decay
 
     def take(self, index: slice | AnyArray) -> "Spans":
+        """The spans at these indexes."""
         taken: range | Ints
         if isinstance(index, slice):
             taken = self.units[index]
@@ -48,6 +61,7 @@ def _model(
     target_rounding: float,
     *rest: object,
 ) -> Model:
+    """``Model`` behind a cache, which needs hashable arguments."""
     roundings = np.append(np.broadcast_to(rounding, terms.n_features), target_rounding)
     return Model(terms, tile, intercept, roundings, *rest)  # type: ignore[arg-type]
 
@@ -60,7 +74,11 @@ def model_of(
     ranges: bool,
     spec: Spec,
 ) -> Model:
-    """The kernels' description of a fit. Equal ones are shared, which small calls notice."""
+    """Describe a fit to the kernels. Equal models are shared, which saves time in small calls.
+
+    ``rounding`` is that of each feature, or one value for all. With ``ranges``, summaries keep the
+    least and greatest value of each term.
+    """
     return _model(
         terms,
         tile,
@@ -77,7 +95,7 @@ def model_of(
 
 
 def _widest_tile(data: Data, spec: Spec, n_terms: int) -> int:
-    """How many targets share a summary. They must share their rows, weights and penalty."""
+    """How many targets share a summary. They must have the same rows, weights and penalty."""
     n_targets = data.n_targets
     if (
         n_targets < 2
@@ -87,13 +105,19 @@ def _widest_tile(data: Data, spec: Spec, n_terms: int) -> int:
         or (spec.full_cov and (spec.cov_type != "classical" or spec.halflife))
     ):
         return 1
-    # The targets' products with each other are waste, which this bound keeps under half.
+    # A summary also holds the products of its targets with each other, which are never used. No
+    # more targets than terms keeps that waste under half of the work.
     n_tiles = -(-n_targets // max(4, min(n_terms, 32)))
     return -(-n_targets // n_tiles)
 
 
 class Job:
-    """A *unit* is one problem with ``tile`` of its targets; with one, units are entries."""
+    """The rows and the options of one call, ready for the kernels.
+
+    ``groups`` sorts the rows by key, ``tile`` overrides the number of targets in a unit, and
+    ``ranges`` keeps each term's range even if ``spec`` does not need it. Under a half-life, weights
+    halve ``decay`` times in each tick of ``clock``.
+    """
 
     __slots__ = ("data", "groups", "model", "n_tiles", "ranges", "rows", "spec", "terms", "tile")
 
@@ -120,6 +144,7 @@ class Job:
         self._configure(spec, tile)
 
     def _configure(self, spec: Spec, tile: int | None) -> None:
+        """Set everything that depends on the options."""
         data = self.data
         self.spec = spec
         self.tile = self.n_tiles = 1
@@ -132,7 +157,8 @@ class Job:
 
     @property
     def rounding(self) -> float | Floats:
-        """Of the features; one for all, where that is quicker."""
+        """The rounding of each feature, or one value for all of an array, which is quicker to hash.
+        """
         X = self.data.X
         is_uniform = isinstance(X, Array) and not X.has_declared_rounding
         return rounding_of(X.values.dtype) if is_uniform else X.rounding  # type: ignore[union-attr]
@@ -159,6 +185,7 @@ class Job:
         return self.terms.count + self.tile
 
     def spans(self, units: slice | AnyArray = slice(None)) -> Spans:
+        """The spans of these units."""
         chosen = range(self.n_units)[units] if isinstance(units, slice) else units.astype(np.int64)
         if self.groups is None:
             return Spans(chosen)
@@ -170,4 +197,5 @@ class Job:
 
 
 def unit_numbers(units: range | Ints) -> Ints:
+    """A range or an array of units, as an array."""
     return np.arange(units.start, units.stop, dtype=np.int64) if isinstance(units, range) else units

@@ -1,4 +1,10 @@
-"""The precision fallback: float64 first, and double-double where its error bound is too large."""
+"""The precision fallback: solve in float64, and again in double-double where that falls short.
+
+The lane kernels are compiled in both precisions. The float64 build checks its own error bounds
+(_kernels/lanes/guards.pxi), and returns a byte for each unit that says what the unit still needs. A
+*unit* is one problem with some of its targets (job.py). Only the units that need more precision are
+solved again, so one hard problem does not slow the others.
+"""
 
 from collections.abc import Callable
 
@@ -11,22 +17,28 @@ from .job import Spans
 
 # What the kernels say that a unit still needs.
 MORE_PRECISION, RESIDUALS = 1, 2
-# Under this many products, double-double costs less than the call itself.
+# Under this many multiplications, double-double takes less time than the Python around it.
 FREE_PRODUCTS = 20_000
 
 
 def most_free_rows(width: int) -> int:
+    """Up to how many rows a summary of ``width`` columns is too small for float64 to save any time.
+    """
     return 2 * FREE_PRODUCTS // (width * (width + 1)) - 2 * width
 
 
 def precisions_for(degree: int, width: int, n_rows: int) -> tuple[LaneKernels, ...]:
-    """The kernels to try in turn on a call of so many rows."""
+    """The builds to try in turn on a call of so many rows.
+
+    Polynomials always need double-double.
+    """
     if degree > 1 or n_rows <= most_free_rows(width):
         return (build_of("double_double"),)
     return build_of("float64"), build_of("double_double")
 
 
 def needing(needs: bytearray, need: int) -> Ints:
+    """The indexes of the units for which a kernel reported this need."""
     return np.flatnonzero(np.frombuffer(needs, np.uint8) == need)
 
 

@@ -1,5 +1,9 @@
 """Summaries outside the kernels: one flat record of float64 for each unit.
 
+A *summary* holds all that least squares needs to know of a set of rows: their number, means and
+centred cross-products (_kernels/lanes/summary.pxi). A *unit* is one problem with a *tile* of its
+targets (job.py). Records let Python keep, merge, save and send summaries between kernel calls.
+
 With p columns (the terms, then the targets), a record holds, in this order:
 
 =============  ===========  ==================================================================
@@ -36,20 +40,26 @@ _DEFAULT = Spec()
 
 
 def _place_of_weight(width: int) -> int:
+    """The index in a record at which the double-double fields begin."""
     return 3 + 4 * width
 
 
 def record_size(width: int) -> int:
+    """The number of floats in the record of a summary with ``width`` columns."""
     return _place_of_weight(width) + 2 * (1 + width + width * (width + 1) // 2)
 
 
 def weight_and_mean(records: Floats, width: int) -> Floats:
-    """Their high halves."""
+    """The high halves of each record's weight and means."""
     return records[:, _place_of_weight(width) :][:, : 1 + width]
 
 
 @dataclass(slots=True)
 class Summaries:
+    """The records of some units, with what is needed to solve them.
+
+    The properties view their fields.
+    """
     records: Floats  # (units, record_size), C-contiguous
     terms: Terms
     tile: int  # targets in each unit
@@ -61,6 +71,7 @@ class Summaries:
 
     @classmethod
     def of(cls, job: Job, records: Floats) -> "Summaries":
+        """Wrap records that were made for this job."""
         data = job.data
         return cls(
             records,
@@ -81,9 +92,12 @@ class Summaries:
         return self.terms.count + self.tile
 
     def _columns(self, field: int) -> Floats:
+        """One of the four fields that have a value for each column, by its order in the record."""
         return self.records[:, 3 + field * self.width : 3 + (field + 1) * self.width]
 
     def _double_double(self, start: int, stop: int | None) -> Floats:
+        """Part of the double-double fields, as (units, 2, length): the high halves, then the low.
+        """
         halves = self.records[:, _place_of_weight(self.width) :]
         return halves.reshape(len(self), 2, halves.shape[1] // 2)[:, :, start:stop]
 
@@ -132,6 +146,7 @@ class Summaries:
         return self._double_double(1 + self.width, None)
 
     def model(self, spec: Spec | None = None) -> Model:
+        """The kernels' description of a fit of these summaries under ``spec``."""
         spec = (spec or _DEFAULT).changed(intercept=self.intercept)
         return model_of(
             self.terms, self.tile, self.rounding, self.target_rounding, self.ranges, spec
@@ -141,7 +156,10 @@ class Summaries:
         return replace(self, records=np.ascontiguousarray(self.records[units]))
 
     def needs_change_of_basis(self, spec: Spec) -> bool:
-        """Whether the options are about raw powers that only the lanes can solve for."""
+        """Whether a ridge or a missing intercept refers to raw powers that are ill conditioned.
+
+        Only the lanes can solve such problems (change_basis.pxi).
+        """
         if self.terms.degree == 1 or (spec.intercept and not spec.ridge):
             return False
         features = np.arange(self.terms.n_features)
@@ -152,7 +170,9 @@ class Summaries:
         return has_ill_conditioned_powers(mean, spread, self.terms.degree)
 
     def as_linear(self) -> "Summaries":
-        """The same with each term, a product of x - origin, taken for a feature of its own."""
+        """The same summaries with every term, a product of x - origin, taken as a feature of its
+        own.
+        """
         n, records = self.terms.count, self.records.copy()
         rounding = np.append(self.rounding, np.full(n - len(self.rounding), EPS))
         linear = replace(self, records=records, terms=terms_of(n, 1), rounding=rounding)

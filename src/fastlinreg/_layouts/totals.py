@@ -1,7 +1,12 @@
-"""The summaries of all pieces seen so far: the state of an Accumulator, and Dask's partial results.
+"""``Totals``: the summaries of all the pieces of a data set that have been seen so far.
 
-Totals are never changed, only replaced. That makes an update atomic and a Dask task safe to
-run twice.
+Totals are the state of an ``Accumulator``, and the partial results of a Dask fit. Each piece of
+rows is reduced to one *summary* for each group: its count, means and centred cross-products
+(summaries.py). Summaries of the same group merge exactly, so the rows can then be forgotten.
+``Totals.joined`` finally gives a ``PieceLayout``, which the plan solves like any other layout.
+
+Totals are never changed, only replaced. So an update is atomic, and a Dask task is safe to run
+twice.
 """
 
 import math
@@ -36,7 +41,7 @@ _SHELF_RATIO = 4
 
 
 class PieceLayout(Layout):
-    """Problems of which only the summaries are left."""
+    """Problems of which only the summaries are left, and no rows."""
 
     traits = frozenset({"pieces"})
     longest = 0
@@ -77,16 +82,18 @@ class Shelf(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class Totals:
-    """A key may lie on several shelves, which are merged only when they are of like size.
+    """The merged summaries of some pieces, kept on *shelves*.
 
-    So a piece with few keys costs little however many there are in all, as in a
-    log-structured merge tree.
+    Merging each piece into one sorted table would cost time for every key ever seen. So a key may
+    lie on several shelves, and two shelves are merged only when they are of like size, as in a
+    log-structured merge tree. A piece with few keys then costs little, however many keys there are
+    in all.
     """
 
-    spec: Spec  # those that shape a summary: intercept and degree
+    spec: Spec  # of its options, `intercept` and `degree` shape a summary
     columns: Schema
-    tile: int
-    ranges: bool
+    tile: int  # the targets in each summary
+    ranges: bool  # whether summaries keep each term's least and greatest value
     rounding: Floats  # the coarsest that each feature came in
     target_rounding: float
     n_rows: int
@@ -168,6 +175,7 @@ class Totals:
         return math.prod(self.columns.target_shape)
 
     def merged(self, other: "Totals", threads: int | None) -> "Totals":
+        """The totals of the pieces of both. It raises if their columns or keys do not match."""
         columns = self.columns.joined(other.columns)
         ours, theirs = self.shelves[0].keys, other.shelves[0].keys
         if ours is not None and theirs is not None:
@@ -191,7 +199,7 @@ class Totals:
         )
 
     def joined(self, threads: int | None) -> tuple[PieceLayout, Keys | None]:
-        """All shelves as one layout, with its keys."""
+        """Merge all shelves, and return them as one layout with its keys."""
         columns = self.columns
         keys, records, logs = reduce(lambda a, b: self._join(b, a, threads), self.shelves[::-1])
         if keys is not None and columns.keys is not None:
@@ -215,6 +223,7 @@ class Totals:
         )
 
     def _join(self, a: Shelf, b: Shelf, threads: int | None) -> Shelf:
+        """Merge two shelves into one that has the keys of both."""
         if a.keys is None or b.keys is None:
             keys, count = None, math.prod(self.columns.batch_shape)
             where_a = where_b = np.arange(count)
@@ -233,6 +242,9 @@ class Totals:
         return Shelf(keys, merged.records, logs)
 
     def _untiled(self) -> "Totals":
+        """The same totals with one target in each summary, a form in which any two totals can
+        merge.
+        """
         shelves = tuple(
             Shelf(keys, merging.one_for_each_target(self._summaries(records)).records, logs)
             for keys, records, logs in self.shelves
@@ -241,4 +253,5 @@ class Totals:
 
 
 def _size(shelf: Shelf) -> int:
+    """The number of groups on a shelf."""
     return 1 if shelf.keys is None else len(shelf.keys)

@@ -1,4 +1,10 @@
-"""What the data of a singular problem do not determine."""
+"""The parameters that the data of a singular problem do not determine.
+
+A singular problem has many solutions, and every solver returns the smallest. The solver also marks
+the terms that take part in a dependence (``aliased``), and stores a *null test*, by which
+``rank.is_undetermined`` tells whether all solutions agree on the prediction at a row. This module
+runs after any solver, and applies the option ``singular="nan"``.
+"""
 
 import numpy as np
 
@@ -8,11 +14,15 @@ from .._spec import Spec
 
 
 def mark_undetermined(spec: Spec, out: Estimates, terms: Terms) -> None:
-    """With ``singular="nan"``, blank such parameters. The local basis stays, to predict with."""
+    """Narrow the null tests to the aliased terms, and with ``singular="nan"`` blank those
+    parameters.
+
+    The local basis keeps the smallest solution, from which determined rows are still predicted.
+    """
     assert out.null_test is not None
     entries = np.flatnonzero(out.aliased.any(axis=1))
     blank = out.aliased[entries]
-    if spec.intercept and terms.degree == 1:  # other columns have no say, however far from zero
+    if spec.intercept and terms.degree == 1:  # the other columns may then take any value
         out.null_test[entries, :, 1:] *= blank[:, None]
     if spec.singular != "nan":
         return

@@ -1,4 +1,21 @@
-# The kernels of the normal equation, written on `num` and built in both precisions.
+# The kernels of the normal equation for small problems, with one problem in each SIMD lane.
+#
+# A `vec` (vec.pxi) holds one float64 for each of LANES problems, so scalar-looking code solves
+# LANES problems at once. The files are written on the type `num`, and builds/ compiles them twice:
+# with `num` as a `vec` (float64.pxi), and as a pair of them (double_double.pxi). The constant
+# DOUBLE_DOUBLE tells which, and the compiler removes the branches of the other.
+#
+# A problem passes through the files in about this order:
+#
+# 1. block, gather and pack copy rows into a block of vectors.
+# 2. gram, reduce and summary turn blocks into a *summary*: the means and centred cross-products.
+# 3. solve, rank, change_basis and singular solve the normal equation, and guards checks its
+#    accuracy.
+# 4. residual_pass, bartlett and decay read the rows again, where the standard errors need them.
+# 5. answer writes the result. finish ties steps 3 to 5 together.
+#
+# The remaining files are the entry points that Python calls, one for each way of laying out
+# problems.
 
 include "../num.pxi"
 include "../sizes.pxi"

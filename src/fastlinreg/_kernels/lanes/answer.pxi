@@ -1,4 +1,16 @@
-# From a solver's scaled lanes to the caller's units, and into the arrays of the result.
+# From a solver's lanes to the caller's units, and from there into the arrays of `Estimates`.
+#
+# There are two steps. `fill_answer` derives every figure of a fit from the `Solver` (solve.pxi) and
+# from the sums of any second pass (residual_pass.pxi). It puts each figure in a *cell*, a vector
+# with one problem in each lane. `write_target` then transposes the cells into the output, where
+# each *entry* (one target of one problem) has its own row. Kernels that need no `Solver`, such as
+# targets.pxi and dual.pxi, fill the cells themselves and share the second step.
+#
+# `OutputView` (model.pxd) points at the arrays, which _estimates.py describes. With k parameters, a
+# target's cells are:
+#
+#     CELL_RESID_NORM ... CELL_TARGET_ORIGIN | params (k) | errors (k) | negligible (k) |
+#     local (slots) | origin (features) | null test (2 * slots) | root (k * slots)
 
 from fastlinreg._estimates import NeedsOriginsError
 
@@ -21,10 +33,21 @@ cdef enum:  # the cells of one target
     CELL_EFFECTIVE_ROWS
     CELL_RSS_DIVISOR
     CELL_TARGET_ORIGIN
-    CELL_PARAMS  # k of them and k errors; then the parts that Answer places
+    CELL_PARAMS  # the first parameter; the `at_` fields of Answer locate the later cells
 
 cdef enum:
-    WRITE_AHEAD = 16
+    WRITE_AHEAD = 16  # entries of the output that are prefetched ahead of the writes
+
+cdef extern from *:
+    """
+    /* A pivot of the meat that falls to this share of its diagonal has cancelled. */
+    #define SPENT_MEAT 1e-14
+    /* An RSS measured on the rows that is under this share of its size is an exact 0. */
+    #define ZERO_RSS 1e-54
+    /* A parameter under this part of what rounding could explain is our own error on an exact 0. */
+    #define ZERO_PARAMETER 1e-12
+    """
+    const double SPENT_MEAT, ZERO_RSS, ZERO_PARAMETER
 
 ctypedef fused stored:
     double
@@ -46,6 +69,7 @@ ctypedef struct Answer:
 cdef int make_answer(
     Answer* answer, const OutputView* output, const ModelView* model, Arena arena
 ) except -1:
+    """Check that the output suits the model, and allocate the cells."""
     cdef Py_ssize_t k = output.n_params, slots = model.n_terms + 1
     if (
         output.n_terms != model.n_terms or output.n_features != model.n_features
@@ -81,7 +105,10 @@ cdef int make_answer(
 cdef inline mask can_answer(
     const Answer* answer, const Solver* solver, vec cancellation
 ) noexcept nogil:
-    """The lanes whose answer in float64 may stand."""
+    """The lanes whose answer in float64 may stand.
+
+    Data far from zero may only be answered if the output keeps a local basis.
+    """
     cdef mask safe = is_accurate_after(solver, cancellation)
     if answer.extras and answer.output.local:
         return safe
@@ -89,7 +116,7 @@ cdef inline mask can_answer(
 
 
 cdef inline int require_origins(const Answer* answer, const Solver* solver) except -1 nogil:
-    """Stop the call if a solution in double-double needs a local basis that is not kept."""
+    """Raise NeedsOriginsError if a lane needs a local basis that the output does not keep."""
     if DOUBLE_DOUBLE and not answer.output.local and lane_bits(
         is_far_from_zero(solver) & solver.enough & solver.finite
     ):
@@ -101,6 +128,7 @@ cdef inline int require_origins(const Answer* answer, const Solver* solver) exce
 cdef inline vec in_user_units(
     const Solver* solver, vec value, Py_ssize_t slot, vec y_unit
 ) noexcept nogil:
+    """Undo the scales of a slot's parameter or error. `y_unit` is 1 / the target's scale."""
     if not DOUBLE_DOUBLE:
         return value
     return (value * solver.scale[slot - 1] if slot else value) * y_unit
@@ -109,6 +137,7 @@ cdef inline vec in_user_units(
 cdef inline void fill_params(
     const Solver* solver, const num* slots, Py_ssize_t column, vec y_unit, mask solved, vec* out
 ) noexcept nogil:
+    """Write raw parameters in the caller's units; NaN in the lanes that are not `solved`."""
     cdef Py_ssize_t slot, first = 1 - solver.model.intercept
     cdef vec value
     for slot in range(first, solver.n_slots):
@@ -117,7 +146,10 @@ cdef inline void fill_params(
 
 
 cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
-    """Cholesky in place, for a matrix that may be singular."""
+    """Replace a positive semidefinite lower triangle by its Cholesky factor.
+
+    A pivot that has cancelled gives a column of zeros.
+    """
     cdef Py_ssize_t i, j, k
     cdef vec left, pivot
     for i in range(slots):
@@ -129,11 +161,13 @@ cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
             if j < i:
                 meat[triangle(i) + j] = masked(less(splat(0), pivot), left / pivot)
             else:
-                meat[triangle(i) + j] = masked(less(pivot * splat(1e-14), left), square_root(left))
+                meat[triangle(i) + j] = masked(
+                    less(pivot * splat(SPENT_MEAT), left), square_root(left)
+                )
 
 
 cdef void variances_from_meat(const Solver* solver, vec* meat, vec* out) noexcept nogil:
-    """It leaves the meat factored."""
+    """Write the variance of each raw parameter to `out`, and leave `meat` factored."""
     cdef Py_ssize_t i, j, k, slots = solver.n_slots
     cdef num part
     factor_meat(meat, slots)
@@ -150,6 +184,7 @@ cdef void fill_local(
     const Answer* answer, const Solver* solver, Py_ssize_t target, vec y_unit, mask solved,
     vec* cells,
 ) noexcept nogil:
+    """Fill the cells of the local basis: the same fit about origins near the data."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef Py_ssize_t j, column = model.n_terms + target
@@ -172,6 +207,9 @@ cdef void fill_local(
 cdef void fill_null_test(
     const Answer* answer, const Solver* solver, mask shifted, vec* out
 ) noexcept nogil:
+    """Fill the two vectors by which `rank.is_undetermined` tests a new row; zeros if none is
+    singular.
+    """
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef Py_ssize_t j, slots = solver.n_slots
@@ -202,6 +240,11 @@ cdef inline mask has_origins(const Solver* solver) noexcept nogil:
 cdef void fill_root(
     const Answer* answer, const Solver* solver, vec* meat, vec factor, vec y_unit, vec* out
 ) noexcept nogil:
+    """Fill the root R of the local parameters' covariance, R'R.
+
+    Its rows are the orthonormal basis, mixed by the Cholesky factor of `meat` unless that is NULL,
+    and multiplied by `factor`.
+    """
     cdef Py_ssize_t i, j, k, slots = solver.n_slots
     cdef mask shifted = has_origins(solver)
     cdef const num* row
@@ -245,10 +288,11 @@ cdef void mark_negligible(
         reach = in_user_units(solver, square_root(noise * solver.variance[j]), j, y_unit)
         cells[answer.at_negligible + j - first] = masked(perfect & at_most(size, reach), splat(1))
         # What is left of an exact 0 by our own arithmetic would lie outside its interval.
-        param[0] = masked(~(perfect & at_most(size, reach * splat(1e-12))), param[0])
+        param[0] = masked(~(perfect & at_most(size, reach * splat(ZERO_PARAMETER))), param[0])
 
 
 cdef inline const mask* aliased_of(const Solver* solver, Py_ssize_t target) noexcept nogil:
+    """For each slot, the lanes in which the data do not determine this target's parameter."""
     if solver.constrained:
         return solver.constrained.aliased + target * solver.n_slots
     return solver.aliased
@@ -259,7 +303,7 @@ cdef inline vec root_for(const Answer* answer, vec square) noexcept nogil:
 
 
 cdef inline void take_roots(vec* cells, Py_ssize_t n_params) noexcept nogil:
-    """Of the cells that were left as squares."""
+    """Take the square roots of the cells that were left squared (see `Answer.squares`)."""
     cdef Py_ssize_t j
     cells[CELL_RESID_NORM] = square_root(cells[CELL_RESID_NORM])
     for j in range(CELL_PARAMS + n_params, CELL_PARAMS + 2 * n_params):
@@ -269,7 +313,7 @@ cdef inline void take_roots(vec* cells, Py_ssize_t n_params) noexcept nogil:
 cdef inline void fill_target(
     const Answer* answer, const Solver* solver, Py_ssize_t target, vec* sums
 ) noexcept nogil:
-    """`sums` are those of a second pass, or NULL."""
+    """Fill the cells of one target. `sums` are those of a second pass, or NULL."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t j, k = model.n_terms + model.intercept, column = model.n_terms + target
@@ -278,7 +322,7 @@ cdef inline void fill_target(
     cdef vec* out = cells + CELL_PARAMS
     cdef vec nan = splat(NAN), tss = solver.spread[column], rss = solver.rss[target]
     cdef vec y_unit = splat(1) / solver.scale[column] if DOUBLE_DOUBLE else splat(1)
-    cdef vec n_rows = s.count[0], freedom, divisor, factor, error
+    cdef vec n_rows = s.count[0], df_resid, divisor, factor, error
     cdef const vec* variance = solver.variance
     cdef mask finite = solver.finite & is_finite(tss)
     cdef mask solved = finite & solver.enough
@@ -290,7 +334,7 @@ cdef inline void fill_target(
         solved &= finite
     cdef mask unresolved = no_lanes()
     if DOUBLE_DOUBLE and sums:
-        rss = masked(less(solver.size[target] * splat(1e-54), sums[SUM_RSS]), sums[SUM_RSS])
+        rss = masked(less(solver.size[target] * splat(ZERO_RSS), sums[SUM_RSS]), sums[SUM_RSS])
     if DOUBLE_DOUBLE:
         unresolved = is_unresolved(solver, target) & answer.unmeasured
     if solver.constrained:  # a constraint may fit worse than the mean does
@@ -298,6 +342,7 @@ cdef inline void fill_target(
     else:
         rss = masked(~interpolates(solver), smaller(larger(rss, splat(0)), tss))
 
+    # The figures of the fit as a whole.
     cells[CELL_RESID_NORM] = blend(
         solved & ~unresolved,
         (square_root(rss) / square_root(s.weight_scale[0]) * y_unit if DOUBLE_DOUBLE
@@ -338,18 +383,19 @@ cdef inline void fill_target(
     if DOUBLE_DOUBLE:
         mark_negligible(answer, solver, target, rss, y_unit, solved, cells)
 
+    # The degrees of df_resid, and the factor that turns `variance` into squared standard errors.
     if model.decays and sums:
         n_rows = effective_rows_of(sums)
-    divisor = freedom = n_rows - solver.rank
+    divisor = df_resid = n_rows - solver.rank
     if solver.any_penalty:
-        freedom = blend(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), freedom)
+        df_resid = blend(solver.penalised, larger(n_rows - solver.hat_trace, splat(0)), df_resid)
     if model.decays and sums:
         divisor = sums[SUM_DECAY] - sums[SUM_DECAYED_LEVERAGE]
         if solver.constrained:  # as if all rows had the same leverage
             divisor = sums[SUM_DECAY] * (splat(1) - solver.hat_trace / n_rows)
         cells[CELL_EFFECTIVE_ROWS] = blend(solved, n_rows, nan)
         cells[CELL_RSS_DIVISOR] = blend(solved, divisor, nan)
-    cells[CELL_DF_RESID] = blend(solved, freedom, nan)
+    cells[CELL_DF_RESID] = blend(solved, df_resid, nan)
     factor = rss / divisor
     if sandwich:
         variance = sums + SUM_VARIANCES
@@ -357,15 +403,15 @@ cdef inline void fill_target(
             variances_from_meat(solver, sums + SUM_VARIANCES + slots, sums + SUM_VARIANCES)
             cells[CELL_N_CELLS] = sums[SUM_CELLS]
         if is_robust(model):
-            factor = n_rows / freedom if model.errors == HC1 else splat(1)
+            factor = n_rows / df_resid if model.errors == HC1 else splat(1)
             factor = masked(less(splat(0), rss), factor)
             for j in range(first, slots):
                 sums[SUM_VARIANCES + j] = unless_rounding(
-                    variance[j], solver.variance[j], rss / freedom,
+                    variance[j], solver.variance[j], rss / df_resid,
                     variance + slots if model.errors == HAC else NULL, slots,
                 )
     factor = blend(
-        solved & ~unresolved & ~solver.penalised & less(splat(0), freedom)
+        solved & ~unresolved & ~solver.penalised & less(splat(0), df_resid)
         & less(solver.rank, s.count[0]),
         factor, nan,
     )
@@ -389,6 +435,7 @@ cdef inline void fill_target(
 cdef void fill_answer(
     const Answer* answer, Solver* solver, const ResidualPass* residuals
 ) noexcept nogil:
+    """Fill the cells of every target. `residuals` is NULL if there was no second pass."""
     cdef Py_ssize_t target
     for target in range(solver.model.tile):
         if solver.constrained:
@@ -400,6 +447,7 @@ cdef void fill_answer(
 
 
 cdef inline void store_as(stored* out, vec values) noexcept nogil:
+    """Store a vector of whole numbers, or of floats, in the type of `out`."""
     cdef int lane
     if stored is double:
         store(out, values)
@@ -415,7 +463,9 @@ cdef inline void store_as(stored* out, vec values) noexcept nogil:
 cdef inline void scatter(
     double* out, const Py_ssize_t* entries, const vec* cells, Py_ssize_t count
 ) noexcept nogil:
-    """out[entry, :count] = the cells of its lane."""
+    """For each lane, write its `count` cells to row `entries[lane]` of `out`, unless that is
+    negative.
+    """
     cdef vec square[LANES]
     cdef Py_ssize_t done = 0, width
     cdef int lane
@@ -432,6 +482,7 @@ cdef inline void scatter(
 
 
 cdef inline void write_each(double* out, const Py_ssize_t* entries, vec values) noexcept nogil:
+    """`scatter` for a single cell."""
     cdef int lane
     for lane in range(LANES):
         if entries[lane] >= 0:
@@ -454,6 +505,10 @@ cdef inline void raise_flags(
 cdef inline void write_figures(
     const OutputView* output, const vec* cells, const Py_ssize_t* entries
 ) noexcept nogil:
+    """Write the figures that every fit has.
+
+    Lanes of consecutive entries are stored as whole vectors.
+    """
     cdef Py_ssize_t entry = entries[0]
     cdef bint in_order = entry >= 0
     cdef int lane
@@ -501,7 +556,10 @@ cdef void write_suspects(
 cdef void write_target(
     const Answer* answer, const Solver* solver, Py_ssize_t target, const Py_ssize_t* entries
 ) noexcept nogil:
-    """Store a target's answer from each lane at its entry, unless that is negative."""
+    """Write one target's cells from each lane to its entry, unless that entry is negative.
+
+    Float64 does not read `solver`.
+    """
     cdef OutputView output = answer.output[0]  # a copy, which no store can touch
     cdef const vec* cells = answer.cells + target * answer.n_cells
     cdef const vec* vectors = cells + CELL_PARAMS
@@ -547,7 +605,7 @@ cdef inline void write_answer(
     const Answer* answer, const Solver* solver, Py_ssize_t tile, const Py_ssize_t* problems,
     const Py_ssize_t* first_targets, Py_ssize_t n_targets,
 ) noexcept nogil:
-    """Store the answers of each lane whose problem is not negative."""
+    """Write a tile of targets for each lane whose problem is not negative."""
     cdef Py_ssize_t entries[LANES]
     cdef Py_ssize_t target, column
     cdef int lane

@@ -1,12 +1,21 @@
-# Summaries of a few narrow groups, without sorting their rows: each row is added to its group's
-# sums, which all stay in the cache.
+# Summaries of a few narrow groups, without sorting their rows.
 #
-# A group's *cell* holds its count, an origin, and the sums and products of the rows less that. The
-# origin is its first row, and soon the mean of its first few, so that an outlier is no origin.
+# Sorting millions of rows by key takes longer than fitting one or two features. So this kernel
+# reads the rows in their own order, and adds each row to the running sums of its group. That pays
+# while the sums of all groups stay in the cache. _solvers/lanes/by_key.py calls it, and then solves
+# the summaries (summary.pxi) in the usual way.
+#
+# A group's sums are its *cell*, an array of scalars for `width` columns:
+#
+#     count | origin (width) | sums of row - origin (width) | their products (a lower triangle)
+#
+# The origin starts as the group's first row. It then moves to the mean of the first few rows, so
+# that an outlier does not remain the origin. Whatever still cancels is charged to the summary's
+# `depth`, which guards.pxi reads. Only the float64 build runs this kernel.
 
 cdef enum:
-    KEY_ROWS = 256  # read at a time
-    ROWS_FOR_ORIGIN = 16
+    KEY_ROWS = 256  # the rows that are converted to float64 at a time
+    ROWS_FOR_ORIGIN = 16  # after this many rows, a cell's origin moves to their mean
 
 ctypedef fused key_type:
     signed char
@@ -20,6 +29,7 @@ ctypedef struct Stream:  # where a column's next block lies, to be fetched durin
 
 
 cdef Stream stream_of(const Source* source, Py_ssize_t column, Py_ssize_t row) noexcept nogil:
+    """Where a column lies one block after `row`, for prefetching."""
     cdef const Stretch* home = stretch_at(source, column, row) if source.first_stretch else NULL
     if home:
         return Stream(home.values + (row - home.start + KEY_ROWS) * home.stride, home.stride)
@@ -29,6 +39,7 @@ cdef Stream stream_of(const Source* source, Py_ssize_t column, Py_ssize_t row) n
 
 
 cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
+    """Move a cell's origin to its mean, and adjust its sums and products to match."""
     cdef double* origin = cell + 1
     cdef double* sums = origin + width
     cdef double* products = sums + width
@@ -50,6 +61,10 @@ cdef void move_cell_to_mean(double* cell, int width) noexcept nogil:
 cdef inline void add_to_cell(
     int width, double* cell, const double* values, bint drop
 ) noexcept nogil:
+    """Add one row, whose columns lie KEY_ROWS apart in `values`.
+
+    With `drop`, a row with a NaN is skipped.
+    """
     cdef double row[MAX_SMALL]
     cdef double seen = cell[0]
     cdef bint missing = False
@@ -79,7 +94,7 @@ cdef inline void add_to_cells(
     int width, double** cells, const double* values, Py_ssize_t count, bint drop,
     const Stream* streams,
 ) noexcept nogil:
-    """Add each row to its own of the cells."""
+    """Add row i of a block to `cells[i]`, while prefetching later cells and the next block."""
     cdef Py_ssize_t at, first = 0
     cdef int i
     while first < count:
@@ -97,7 +112,10 @@ cdef inline void add_to_cells(
 
 
 cdef void write_cell(const ModelView* model, const Summary* s, const double* cell) noexcept nogil:
-    """Make it a summary in every lane. What has cancelled counts as rounding."""
+    """Turn a cell into a summary, in every lane.
+
+    Cancellation in the centring counts as rounding.
+    """
     cdef Py_ssize_t i, j, width = model.width
     cdef const double* sums = cell + 1 + width
     cdef double product, loss = 1, share = 1 / cell[0] if cell[0] else 0
@@ -107,16 +125,19 @@ cdef void write_cell(const ModelView* model, const Summary* s, const double* cel
         for j in range(i + 1):
             product = sums[width + triangle(i) + j] - sums[i] * sums[j] * share
             s.gram[triangle(i) + j] = constant(product)
-        if sums[i]:
+        if sums[i]:  # a spread that has cancelled altogether gets a loss that no guard passes
             loss = max(loss, sums[width + triangle(i) + i] / product if product > 0 else 1e100)
-    s.depth[0] = splat(max(cell[0], 256) * loss * loss)
+    s.depth[0] = splat(max(cell[0], USUAL_DEPTH) * loss * loss)
 
 
 def summarize_by_key(
     Rows rows not None, Model model not None, Py_ssize_t first_row, const key_type[:] keys,
     uint64_t low, const int32_t[::1] group_of, double[:, ::1] records,
 ):
-    """A record for each group, of some adjacent rows. A row's group is group_of[key - low]."""
+    """Write a record for each group, from the rows that `keys` covers, starting at `first_row`.
+
+    The group of a row is group_of[key - low].
+    """
     if DOUBLE_DOUBLE:
         raise TypeError("the cells hold only float64")
     cdef Arena arena = Arena()
@@ -124,7 +145,7 @@ def summarize_by_key(
     cdef const RowsView* source = &rows.view
     cdef Summary summary
     cdef Py_ssize_t j, column, count, done = 0, n_groups = records.shape[0], n = view.n_features
-    cdef Py_ssize_t stride = (1 + 2 * view.width + triangle(view.width) + 7) // 8 * 8
+    cdef Py_ssize_t stride = (1 + 2 * view.width + triangle(view.width) + 7) // 8 * 8  # whole lines
     cdef double values[MAX_SMALL * KEY_ROWS]
     cdef double* own_cells[KEY_ROWS + 8]
     cdef Stream streams[MAX_SMALL + 1]

@@ -1,23 +1,33 @@
-# A basis for polynomials whose penalty, or lack of a constant, is about their raw coefficients.
+# Other columns for a polynomial whose penalty, or lack of an intercept, refers to its raw powers.
 #
-# Far from zero, the fit is well conditioned only in the powers of x - origin, and the penalty
-# only in the powers of x. The Taylor shift between the two is a matrix of small integers scaled on
-# both sides, which Gaussian elimination with complete pivoting factors accurately in every entry.
-# After it, each heavily penalised coefficient belongs to one new column, and both parts of the
-# objective are well conditioned at once. Having no constant is an infinite penalty on it.
+# Far from zero, the fit is well conditioned only in the powers of x - origin, which the summary
+# holds. A ridge is well conditioned only in the powers of x, whose coefficients it penalises. This
+# file finds new columns in which both parts of the objective are well conditioned at once.
+#
+# The Taylor shift between the two sets of powers is a matrix of small integers, scaled on both
+# sides. Gaussian elimination with complete pivoting factors such a matrix accurately in every
+# entry. After that elimination, each heavily penalised coefficient belongs to one new column.
+# Having no intercept is treated as an infinite penalty on the constant.
+#
+# The new columns are the rows of two square matrices in `Solver` (solve.pxi). `as_given` writes
+# each as a combination of the summary's columns, and `as_raw` as a combination of the raw terms.
+# Only the double-double build runs this file.
 
 cdef extern from *:
     """
     /* A penalty's root may be this many times its column's norm, before it takes a pivot. */
     #define MAX_PENALTY_RATIO 1e3
+    /* Floors that keep the norms of constant features, and of their products, above 0. */
+    #define LEAST_FEATURE_NORM 1e-20
+    #define LEAST_PRODUCT_NORM 1e-150
     """
-    const double MAX_PENALTY_RATIO
+    const double MAX_PENALTY_RATIO, LEAST_FEATURE_NORM, LEAST_PRODUCT_NORM
 
 
 cdef void combine_rows(
     num* out, const num* factors, const num* rows, Py_ssize_t n_rows, Py_ssize_t width
 ) noexcept nogil:
-    """out = factors @ rows. Most factors are often 0."""
+    """out = factors @ rows, skipping the factors that are 0 in every lane."""
     cdef Py_ssize_t i
     for i in range(width):
         out[i] = constant(0)
@@ -31,7 +41,10 @@ cdef inline bint is_nonzero(num value) noexcept nogil:
 
 
 cdef void shift_terms(const Solver* solver, num* same, num* shifted, double sign) noexcept nogil:
-    """Fill the identity, and a row for each product of x + sign * origin, over those of x."""
+    """Set `same` to the identity, and `shifted` to the matrix of the Taylor shift.
+
+    Row i of `shifted` writes term i of x + sign * origin as a combination of the terms of x.
+    """
     cdef const ModelView* model = solver.model
     cdef const Shift* shift
     cdef Py_ssize_t i, j, slots = solver.n_slots
@@ -51,7 +64,7 @@ cdef void shift_terms(const Solver* solver, num* same, num* shifted, double sign
 
 
 cdef void start_basis(Solver* solver, vec* norms) noexcept nogil:
-    """Begin with the given columns. `norms` takes a typical value of each."""
+    """Start with the summary's own columns, and write a typical size of each to `norms`."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef const Product* product
@@ -62,11 +75,12 @@ cdef void start_basis(Solver* solver, vec* norms) noexcept nogil:
         if is_product(model, j):
             product = product_of(model, j)
             norms[j + 1] = larger(
-                norms[product.earlier + 1] * norms[product.feature + 1], splat(1e-150)
+                norms[product.earlier + 1] * norms[product.feature + 1], splat(LEAST_PRODUCT_NORM)
             )
         else:
             norms[j + 1] = larger(
-                square_root(squares_about_origin(s, j) / rounded(s.weight[0])), splat(1e-20)
+                square_root(squares_about_origin(s, j) / rounded(s.weight[0])),
+                splat(LEAST_FEATURE_NORM),
             )
 
 
@@ -74,10 +88,12 @@ cdef mask pivot_on_largest(
     Solver* solver, const vec* norms, const vec* weights, Py_ssize_t first_term,
     Py_ssize_t n_terms, vec least, mask* is_open, vec* picked,
 ) noexcept nogil:
-    """One step of the elimination, in the lanes where an entry of an open column exceeds `least`.
+    """Take one step of the elimination, in the lanes where some entry exceeds `least`.
 
-    Entries are those of `n_terms` raw terms, times `weights` and over `norms`. Returns those
-    lanes, with their pivot's column in `picked`.
+    The candidates are the entries of `as_raw` for `n_terms` raw terms from `first_term` on, in the
+    columns that `is_open` marks as not yet chosen. An entry's size is multiplied by its term's
+    weight and divided by its column's norm. Return the lanes that found a pivot, and write that
+    pivot's column to `picked`.
     """
     cdef Py_ssize_t i, j, slots = solver.n_slots
     cdef num* given = solver.local
@@ -121,14 +137,15 @@ cdef mask pivot_on_largest(
                 row[j] = mul_add(factor, raw[j], row[j])
                 # What cancels is exactly 0, and a heavy penalty would make much of its rounding.
                 row[j] = masked_num(
-                    ~at_most(absolute(rounded(row[j])), before * splat(1e-24)), row[j]
+                    ~at_most(absolute(rounded(row[j])), before * splat(CANCELLED)), row[j]
                 )
     return found
 
 
 cdef int find_basis(Solver* solver) except -1 nogil:
+    """Fill `as_given` and `as_raw`. The solver's other arrays serve as scratch."""
     cdef Py_ssize_t i, j, slots = solver.n_slots
-    cdef vec* norms = solver.doubt
+    cdef vec* norms = solver.error_bound
     cdef mask* is_open = solver.aliased
     cdef vec picked, one = splat(1)
     cdef vec least = splat(MAX_PENALTY_RATIO) * square_root(rounded(solver.given.weight[0]))
@@ -160,16 +177,19 @@ cdef int find_basis(Solver* solver) except -1 nogil:
 cdef void rewrite_summary(
     const Solver* solver, const Summary* out, const Summary* s
 ) noexcept nogil:
-    """Write a summary about the given origins over the new columns."""
+    """Write to `out` the summary `s` over the new columns.
+
+    `s` must have the given summary's origins.
+    """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, n = model.n_terms, slots = solver.n_slots
     cdef num* products = solver.pivot_row  # of one new column with each old one
     cdef const num* column
     copy_summary(model, out, s)
     for i in range(n):
-        column = solver.as_given + (i + 1) * slots + 1
+        column = solver.as_given + (i + 1) * slots + 1  # its terms, which follow its constant
         out.origin[i] = splat(0)
-        out.mean[i] = add(column[-1], dot(column, s.mean, n))
+        out.mean[i] = add((column - 1)[0], dot(column, s.mean, n))
         for j in range(model.width):
             products[j] = constant(0)
         for k in range(n):
@@ -182,7 +202,7 @@ cdef void rewrite_summary(
 
 
 cdef void enter_basis(Solver* solver) noexcept nogil:
-    """Write the summary and the noise over the new columns."""
+    """Make the solver work on the new columns: rewrite its summary and its allowances."""
     cdef Py_ssize_t i, j, n = solver.model.n_terms, slots = solver.n_slots
     cdef vec part
     rewrite_summary(solver, &solver.moved, &solver.given)
@@ -196,7 +216,10 @@ cdef void enter_basis(Solver* solver) noexcept nogil:
 
 
 cdef void change_to_raw_basis(Solver* solver) noexcept nogil:
-    """A lasso and bounds single out the raw terms, so no other columns will do."""
+    """Take the raw terms themselves as the new columns.
+
+    A lasso and bounds single those terms out.
+    """
     shift_terms(solver, solver.as_raw, solver.as_given, 1)
     enter_basis(solver)
 
@@ -225,9 +248,10 @@ cdef int change_basis(Solver* solver) except -1 nogil:
 cdef inline const num* over_given_terms(
     const Solver* solver, const num* local, mask far, num* out
 ) noexcept nogil:
-    """The same function, as a constant and the terms about the given origins.
+    """Return `local` as parameters of a constant and the summary's terms about their origins.
 
-    Without an intercept or products, that is only worth its rounding in the `far` lanes.
+    `out` is scratch that may hold the result. A model without an intercept or products gains a
+    constant by this move. The move rounds, so it is made only in the `far` lanes.
     """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j

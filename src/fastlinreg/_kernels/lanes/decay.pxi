@@ -1,21 +1,30 @@
-# Inference under a half-life. An old row is less relevant, not noisier, so its decay d is no
-# precision weight. With A = X'DWX and B = X'D^2WX,
+# Standard errors under a half-life, from summaries alone.
+#
+# A half-life multiplies each row's weight by a decay d. An old row is less relevant, but no
+# noisier, so d is not a precision weight and the usual formulas would give far too narrow
+# intervals. Let D and W be the diagonal matrices of the decays and of the caller's weights. With A
+# = X'DWX and B = X'D^2WX,
 #
 #     sigma^2 = RSS / (sum(d) - trace(inv(A) B)),    cov = sigma^2 inv(A) B inv(A).
 #
-# B is the summary of the same rows at half the half-life, called `recent` here.
+# A is the summary (summary.pxi) that the `Solver` (solve.pxi) has solved. B is the summary of the
+# same rows at half the half-life, called `recent` here. The results go to the array of sums that
+# residual_pass.pxi defines, so that answer.pxi treats them like any other sandwich.
 
 cdef extern from *:
     """
     /* A column has decayed away once the mean decay of its sum of squares is under 2^-100. */
     #define DECAYED 0x1p-100
+    /* The divisor of RSS keeps its digits while it is at least this share of sum(d). */
+    #define MIN_DIVISOR 1e-4
     """
-    const double DECAYED
+    const double DECAYED, MIN_DIVISOR
 
 
 cdef inline mask has_decayed(
     vec squares, vec recent_squares, const Summary* s, const Summary* recent
 ) noexcept nogil:
+    """The lanes where a sum of squares comes only from rows whose decay is negligible."""
     return at_most(
         recent_squares * rounded(s.weight[0]), squares * rounded(recent.weight[0]) * splat(DECAYED)
     )
@@ -24,7 +33,7 @@ cdef inline mask has_decayed(
 cdef void clear_decayed(
     const ModelView* model, const Summary* s, const Summary* recent
 ) noexcept nogil:
-    """Make constant the terms that vary only in rows that have decayed away."""
+    """Make each term of `s` a constant if it varies only in rows that have decayed away."""
     cdef Py_ssize_t i, j
     cdef mask constant_now, zero_now
     cdef num* entry
@@ -48,7 +57,11 @@ cdef enum:  # which factors of a product a @ b.T are lower triangles
 cdef inline void multiply_square(
     num* out, const num* a, Factors b, Py_ssize_t size, int shape, bint whole, int side
 ) noexcept nogil:
-    """The lower triangle of a @ b.T, or the `whole` of it, in tiles of a constant `side`."""
+    """Write the lower triangle of a @ b.T, or the `whole` product, for square matrices.
+
+    `shape` says which factors are triangular, so that their zeros are skipped. The product is
+    computed in tiles whose `side` is a constant.
+    """
     cdef num sums[NUM_TILE * NUM_TILE]
     cdef Py_ssize_t rows[NUM_TILE]
     cdef Py_ssize_t columns[NUM_TILE]
@@ -77,9 +90,10 @@ cdef inline void multiply_square(
 cdef inline void sum_decayed(
     const Solver* solver, const Summary* recent, vec* sums, bint keep_meat, num* scratch, int side
 ) noexcept nogil:
-    """Fill the sums that a pass over the rows would, from the solver's basis and `recent`.
+    """Fill the sums that a pass over the rows would give, from the solver's basis and `recent`.
 
-    That is over the solver's columns. `scratch` has room for two square matrices of the slots.
+    `recent` must be written over the solver's own columns. `scratch` has room for two square
+    matrices of the slots.
     """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, slots = solver.n_slots
@@ -107,10 +121,12 @@ cdef inline void sum_decayed(
                 mul_add(total, means[j], recent.gram[triangle(i - 1) + j - 1]), ratio
             )
     multiply_square(
-        product, solver.local_basis, Factors(meat, slots, 1), slots, LEFT_LOWER, False, side
+        product, solver.local_basis, Factors(meat, slots, 1), slots, LEFT_LOWER, whole=False,
+        side=side,
     )
     multiply_square(
-        meat, product, Factors(solver.local_basis, slots, 1), slots, RIGHT_LOWER, False, side
+        meat, product, Factors(solver.local_basis, slots, 1), slots, RIGHT_LOWER, whole=False,
+        side=side,
     )
     for i in range(slots):
         trace += rounded(meat[i * slots + i])
@@ -136,12 +152,13 @@ cdef inline void sum_decayed(
 
 
 cdef inline vec effective_rows_of(const vec* sums) noexcept nogil:
+    """Kish's effective sample size, sum(d)**2 / sum(d**2)."""
     return sums[SUM_DECAY] * (sums[SUM_DECAY] / sums[SUM_SQUARED_DECAY])
 
 
 cdef inline mask is_divisor_accurate(const Solver* solver, const vec* sums) noexcept nogil:
     """The lanes where the divisor of RSS has not cancelled, or is not used."""
-    return less(sums[SUM_DECAYED_LEVERAGE], sums[SUM_DECAY] * splat(1 - 1e-4)) | ~less(
+    return less(sums[SUM_DECAYED_LEVERAGE], sums[SUM_DECAY] * splat(1 - MIN_DIVISOR)) | ~less(
         solver.hat_trace if solver.any_penalty else solver.rank, effective_rows_of(sums)
     )
 
@@ -149,7 +166,8 @@ cdef inline mask is_divisor_accurate(const Solver* solver, const vec* sums) noex
 cdef inline mask is_decay_accurate(
     const Solver* solver, const Summary* recent, const vec* sums
 ) noexcept nogil:
-    """The same, in the lanes where no column has decayed away either."""
+    """The lanes where float64 may answer: the divisor is accurate, and no column has decayed away.
+    """
     cdef const Summary* s = &solver.given
     cdef mask accurate = is_divisor_accurate(solver, sums)
     cdef Py_ssize_t j

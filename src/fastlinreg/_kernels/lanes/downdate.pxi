@@ -1,14 +1,23 @@
-# Where few values are missing, a target's sums over its own rows are quickest found as the sums
-# over all rows less those over its gaps. What that cancels is charged to its accuracy.
+# The design's sums over the rows that a target has, as the sums over all rows less those over its
+# gaps.
+#
+# Many targets that each miss a few values each need their own X'X. Subtracting the products of the
+# missing rows is far quicker than adding those of the present rows. targets.pxi charges the
+# cancellation to the summary's accuracy.
+#
+# panel_product.pxi notes each target's gaps as bits, while it reads the targets in *steps* of STEP
+# rows. `products` holds, for each row of the design, its weight, its features and their products.
+# In this file alone a vector runs along such a row, and `read_downdate` transposes the results back
+# to one target in each lane.
 
 cdef enum:
     STEP = 16  # rows that a panel product takes at a time
 
 ctypedef struct Downdate:
     const double* products  # [row][column], padded to whole vectors; then a row of their sums
-    const double* whole
-    Py_ssize_t n_vectors
-    Py_ssize_t n_steps  # a multiple of four
+    const double* whole  # that row of sums
+    Py_ssize_t n_vectors  # in a row of `products`
+    Py_ssize_t n_steps  # a multiple of four, so that a target's bits fill whole 64-bit words
     uint16_t* gaps  # [target of the panel][step]: a bit for each row that the target lacks
     const double** missed  # the products of one target's gaps
     vec* own  # [lane][vector]
@@ -18,6 +27,10 @@ cdef int make_downdate(
     Downdate* downdate, const double[:, ::1] products, Py_ssize_t n_rows, Py_ssize_t n_columns,
     Py_ssize_t n_targets, Arena arena,
 ) except -1:
+    """Allocate room for the gaps of a panel of `n_targets` targets.
+
+    `products` of None switches it off.
+    """
     downdate.products = NULL
     if products is None:
         return 0
@@ -37,7 +50,10 @@ cdef int make_downdate(
 cdef inline void note_gaps(
     const Downdate* downdate, Py_ssize_t target, Py_ssize_t step, vec bits
 ) noexcept nogil:
-    """Each lane of `bits` holds a sum of 2**row over the rows of the step that it lacks."""
+    """Record the gaps of a vector of targets in one step.
+
+    Each lane of `bits` is the sum of 2**row over the rows that its target lacks.
+    """
     cdef uint16_t* gaps = downdate.gaps + target * downdate.n_steps + step
     cdef int lane
     for lane in range(LANES):
@@ -45,6 +61,8 @@ cdef inline void note_gaps(
 
 
 cdef inline Py_ssize_t list_gaps(const Downdate* downdate, Py_ssize_t target) noexcept nogil:
+    """Point `missed` at the products of each row that this target lacks, and return their number.
+    """
     cdef const uint16_t* gaps = downdate.gaps + target * downdate.n_steps
     cdef Py_ssize_t word, row, count = 0
     cdef uint64_t bits
@@ -64,6 +82,7 @@ cdef inline Py_ssize_t list_gaps(const Downdate* downdate, Py_ssize_t target) no
 cdef inline void take_out_gaps(
     int width, const Downdate* downdate, Py_ssize_t n_gaps, Py_ssize_t first, vec* own
 ) noexcept nogil:
+    """Write to `own` the total less the listed gaps, for `width` vectors from vector `first` on."""
     cdef vec sums[12]
     cdef Py_ssize_t gap
     cdef int j
@@ -79,7 +98,8 @@ cdef inline void take_out_gaps(
 cdef void read_downdate(
     const Downdate* downdate, Py_ssize_t target, Py_ssize_t n_columns, vec* totals
 ) noexcept nogil:
-    """The sums of a vector of targets over their own rows."""
+    """Write to `totals` the sums over each target's own rows, for LANES targets from `target` on.
+    """
     cdef vec square[LANES]
     cdef Py_ssize_t j, n_gaps, n = downdate.n_vectors
     cdef int lane

@@ -1,7 +1,11 @@
-# What every layout does with a summary: solve it, check the solution, and fill the answer.
-# It is inlined into each layout's loop, since storing a million summaries would cost the speed.
+# `finish`: what every entry point does with a summary, whatever the layout of its problems.
+#
+# It solves the summary (solve.pxi), checks the solution (guards.pxi), lets the layout read the rows
+# again if the errors need them (residual_pass.pxi), and fills the answer (answer.pxi). The caller
+# then stores that answer with `write_answer`. `finish` is inlined into each layout's loop, since
+# storing a million summaries between two kernels would cost more than solving them.
 
-ctypedef struct Finisher:
+ctypedef struct Finisher:  # the memory that one thread needs to finish summaries
     const ModelView* model
     Solver solver
     Answer answer
@@ -13,9 +17,9 @@ ctypedef struct Finisher:
     Summary recent_over_basis
     num* scratch
     # What the last finish() found:
-    bint has_sums  # `residuals` holds those of a second pass
+    bint has_sums  # whether `residuals` holds the sums of a second pass
     mask accurate  # the lanes whose answer needs no higher precision
-    mask lacks_rss  # those whose RSS has cancelled even in double-double
+    mask lacks_rss  # the lanes whose RSS has cancelled even in double-double
 
 # A layout's own way to fill the residual sums, once the solver has the solution.
 ctypedef int (*SecondPass)(void* layout, Finisher* finisher) except -1 nogil
@@ -24,6 +28,7 @@ ctypedef int (*SecondPass)(void* layout, Finisher* finisher) except -1 nogil
 cdef int make_finisher(
     Finisher* f, const ModelView* model, const OutputView* output, Arena arena
 ) except -1:
+    """Allocate a solver, an answer and the sums of a second pass."""
     f.model = model
     make_solver(&f.solver, model, arena)
     f.solver.lasso = splat(output.lasso)
@@ -35,7 +40,7 @@ cdef int make_finisher(
 
 
 cdef int make_room_for_parts(Finisher* f, Arena arena) except -1:
-    """For a layout whose summaries come in two parts."""
+    """Allocate what a layout needs if its summaries come in two parts, as windows do."""
     make_merger(&f.merger, f.model, arena)
     make_summary(&f.merged, f.model, arena)
     if f.model.decays:
@@ -48,6 +53,7 @@ cdef int make_room_for_parts(Finisher* f, Arena arena) except -1:
 cdef inline const Summary* merge_parts(
     Finisher* f, const Summary* room, const Parts* parts
 ) noexcept nogil:
+    """Return the summary of both parts: the first part itself, or their merge in `room`."""
     if not parts.second:
         return parts.first
     if f.model.decays:
@@ -58,7 +64,7 @@ cdef inline const Summary* merge_parts(
 
 
 cdef void start_sums(Finisher* f) noexcept nogil:
-    """Give each target the first one's sums, with the RSS that the solver found."""
+    """Copy the first target's sums to the others, and give each the RSS that the solver found."""
     cdef ResidualPass* residuals = &f.residuals
     cdef Py_ssize_t target
     for target in range(f.model.tile):
@@ -72,6 +78,7 @@ cdef void start_sums(Finisher* f) noexcept nogil:
 
 
 cdef void sum_from_recent(Finisher* f, const Summary* recent) noexcept nogil:
+    """Under a half-life, fill the sums of a second pass from the `recent` summary (decay.pxi)."""
     cdef const Solver* solver = &f.solver
     cdef const Summary* aligned = recent
     if DOUBLE_DOUBLE and f.model.polynomial:
@@ -89,7 +96,11 @@ cdef inline int finish(
     Finisher* f, const Parts* rows, const Parts* recent, vec ridge, SecondPass second_pass,
     void* layout,
 ) except -1 nogil:
-    """`recent` is NULL, or the same rows at half the half-life. `second_pass` may be NULL."""
+    """Solve the summary of `rows` in each lane, and fill `f.answer` and the flags of `f`.
+
+    Under a half-life, `recent` may summarise the same rows at half the half-life; otherwise it is
+    NULL. Unless `second_pass` is NULL, it is called with `layout` once the solver has its solution.
+    """
     cdef const ModelView* model = f.model
     cdef Solver* solver = &f.solver
     cdef Parts whole = Parts(&f.merged, NULL, splat(1))

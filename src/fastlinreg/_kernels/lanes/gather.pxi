@@ -1,11 +1,21 @@
-# Packing sorted rows, which lie anywhere in memory. The time goes to waiting for cache lines, so
-# all columns of a row are asked for together, and a fixed number of lines is always on its way.
+# Filling a block (block.pxi) with rows that were sorted by key or time, and so lie anywhere in
+# memory.
+#
+# The time goes to waiting for cache lines. So the columns of a row are prefetched together, and a
+# fixed number of lines is always on its way while earlier rows are copied. A `Strand` is one column
+# of the caller's data, and `Gather` lists the strands. Columns of an unusual type are only
+# prefetched here, and pack.pxi then converts them.
 
 cdef enum:
-    LINES_AHEAD = 192
+    LINES_AHEAD = 192  # cache lines that are requested before the first of them is read
+    # Columns that were allocated separately tend to share their low address bits, and so compete
+    # for the same cache sets. Each such column therefore starts a few rows after the previous one.
+    LEAD_STEP = 5
+    LEAD_PERIOD = 32
 
 
 cdef int make_gather(Block* block, Arena arena) except -1:
+    """List the strands of a block. The lists stay empty unless the rows were sorted."""
     cdef const RowsView* rows = block.rows
     cdef Gather* gather = &block.gather
     cdef Py_ssize_t j, n = block.n_features, n_slots = 1 + n + block.n_targets
@@ -31,7 +41,11 @@ cdef int make_gather(Block* block, Arena arena) except -1:
 cdef bint join_chunks(
     Gather* gather, const Source* table, Py_ssize_t column, Strand* strand, Arena arena
 ) except -1:
-    """Take in a chunked column if it is cut like the others, so that one search serves them all."""
+    """Give a chunked column its table of chunks, and return whether the gather can copy it.
+
+    The column must be cut at the same rows as the other chunked columns, so that one search for a
+    row's chunk serves them all.
+    """
     cdef Py_ssize_t i, count = table.first_stretch[column + 1] - table.first_stretch[column]
     if not gather.table:
         gather.table, gather.column = table, column
@@ -52,11 +66,15 @@ cdef bint join_chunks(
 cdef int add_strand(
     Block* block, const Source* source, Py_ssize_t column, Py_ssize_t slot, Arena arena
 ) except -1:
+    """Add a column of `source` to the gather.
+
+    `slot` is its column in the block, the weights first.
+    """
     cdef Gather* gather = &block.gather
     cdef bint in_table = source.first_stretch != NULL
     cdef const Stretch* stretch = source.stretches
     stretch += source.first_stretch[column] if in_table else 0
-    cdef const Strand* kept
+    cdef const Strand* previous
     cdef Strand strand = Strand(
         stretch.values + (0 if in_table else offset_of(&source.columns, column)), stretch.stride,
         stretch, NULL, stretch.validity != NULL or stretch.mask != NULL,
@@ -68,18 +86,20 @@ cdef int add_strand(
         if not (is_copied and join_chunks(gather, source, column, &strand, arena)):
             return 0
     if gather.n_fetched:
-        # Columns allocated apart tend to share their low address bits, and so their cache sets.
-        kept = gather.fetched + gather.n_fetched - 1
-        strand.lead = (kept.lead + 5 * (not 0 <= strand.values - kept.values <= 64)) % 32
+        previous = gather.fetched + gather.n_fetched - 1
+        strand.lead = previous.lead
+        if not 0 <= strand.values - previous.values <= CACHE_LINE:
+            strand.lead = (previous.lead + LEAD_STEP) % LEAD_PERIOD
     if is_copied:
         gather.copied[gather.n_copied] = strand
         gather.n_copied += 1
         gather.covers[slot] = True
     if gather.n_fetched >= 2:  # a column between two that are a line apart needs no fetch
-        kept = gather.fetched + gather.n_fetched - 2
+        previous = gather.fetched + gather.n_fetched - 2
         gather.n_fetched -= (
-            not kept[1].chunks and kept[0].stride == kept[1].stride == strand.stride
-            and kept[0].values <= kept[1].values <= strand.values <= kept[0].values + 64
+            not previous[1].chunks and previous[0].stride == previous[1].stride == strand.stride
+            and previous[0].values <= previous[1].values <= strand.values
+            and strand.values <= previous[0].values + CACHE_LINE
         )
     gather.fetched[gather.n_fetched] = strand
     gather.n_fetched += 1
@@ -89,7 +109,7 @@ cdef int add_strand(
 cdef inline void visit(
     const Gather* gather, const Strand* strand, Py_ssize_t turn, Py_ssize_t count, bint copy
 ) noexcept nogil:
-    """Fetch or copy one row for each lane."""
+    """Copy one row of a strand for each lane, or only prefetch that row."""
     cdef Py_ssize_t row = turn + (strand.lead if strand.lead < count else 0)
     cdef const char* at[LANES]
     cdef int64_t whole
@@ -117,6 +137,7 @@ cdef inline void visit(
 
 
 cdef void blank_picked(const Gather* gather, const Strand* strand, Py_ssize_t count) noexcept nogil:
+    """Write NaN over the first `count` copied values of a strand wherever they are null."""
     cdef Py_ssize_t i
     for i in range(count):
         if is_null(strand.stretch + (gather.chunk_of[i] if strand.chunks else 0), gather.picked[i]):
@@ -141,9 +162,9 @@ cdef void gather_rows(const Block* block) noexcept nogil:
         )
     for row in range(-ahead, count):
         for j in range(gather.n_fetched if row + ahead < count else 0):
-            visit(&gather, gather.fetched + j, row + ahead, count, False)
+            visit(&gather, gather.fetched + j, row + ahead, count, copy=False)
         for j in range(gather.n_copied if row >= 0 else 0):
-            visit(&gather, gather.copied + j, row, count, True)
+            visit(&gather, gather.copied + j, row, count, copy=True)
     for j in range(gather.n_copied):
         if gather.copied[j].has_nulls:
             blank_picked(&gather, gather.copied + j, count * LANES)

@@ -1,18 +1,25 @@
-# The cross-products of a block's columns, a square tile of them at a time.
+# `cross_products`: the Gram matrix X'X of a block's columns, separately in each lane.
+#
+# This is the innermost loop of nearly every fit. The columns lie STRIDE apart (block.pxi), and the
+# result is a lower triangle stored by rows. The triangle is computed in square *tiles* of NUM_TILE
+# columns, a size at which a tile's sums stay in registers for all rows of the block. A *band* is a
+# row of tiles: NUM_TILE columns against themselves and all earlier columns. `num` and NUM_TILE come
+# from float64.pxi or double_double.pxi.
 
-ctypedef struct Centring:  # for each column, its mean, and the sum of what that leaves
-    vec* origin
-    num* sums
-    vec reciprocal  # of the count of rows
+ctypedef struct Centring:  # the results of centring a block's columns
+    vec* origin  # each column's mean
+    num* sums  # the sum of each centred column, which is the rounding error of its mean
+    vec reciprocal  # given: 1 / the number of rows
 
 
 cdef inline void multiply_tile(
     const num* a, int height, const num* b, int width, bint diagonal, Py_ssize_t count,
     num* sums, Ahead* ahead,
 ) noexcept nogil:
-    """sums[i * NUM_TILE + j] = column i of a . column j of b; on the diagonal only for j <= i.
+    """Set sums[i * NUM_TILE + j] to the dot product of column i of `a` and column j of `b`.
 
-    Call it with constant sizes: the loops over them then unroll, and the sums are registers.
+    A tile on the `diagonal` has a = b, and only needs j <= i. The sizes must be constants, so that
+    the loops over them unroll and the sums stay in registers.
     """
     cdef num right[NUM_TILE + 1]
     cdef num left
@@ -32,7 +39,8 @@ cdef inline void multiply_tile(
 
 
 cdef inline void sum_band(const num* band, int height, Py_ssize_t count, num* out) noexcept nogil:
-    cdef Py_ssize_t pair  # of rows, so that half as many additions wait for the last
+    """The sum of each of `height` columns."""
+    cdef Py_ssize_t pair  # rows go in pairs, so that fewer additions wait for the previous one
     cdef int i
     for i in range(height):
         out[i] = band[i * STRIDE + count - 1] if count & 1 else constant(0)
@@ -45,9 +53,9 @@ cdef inline void centre_tile(
     num* band, int height, Py_ssize_t count, const Centring* centring,
     Py_ssize_t top, num* sums, Ahead* ahead,
 ) noexcept nogil:
-    """Multiply out a tile on the diagonal, and centre its columns on the way: the loads are shared.
+    """Compute a tile on the diagonal, and centre its columns in place on the way.
 
-    Float64 and rows of weight 1 only.
+    The centring and the products share their loads. This serves only float64 and rows of weight 1.
     """
     cdef vec* origin = centring.origin + top  # read from memory, since registers run short
     cdef num totals[NUM_TILE + 1]
@@ -79,6 +87,7 @@ cdef inline void multiply_band(
     num* columns, Py_ssize_t top, int height, Py_ssize_t count, num* gram,
     const Centring* centring, Ahead* ahead,
 ) noexcept nogil:
+    """Write the rows of `gram` that belong to `height` columns, from column `top` on."""
     cdef num sums[(NUM_TILE + 1) * (NUM_TILE + 1)]
     cdef num* band = columns + top * STRIDE
     cdef Py_ssize_t side = 0
@@ -86,13 +95,16 @@ cdef inline void multiply_band(
     if not DOUBLE_DOUBLE and centring:
         centre_tile(band, height, count, centring, top, sums, ahead)
     else:
-        multiply_tile(band, height, band, height, True, count, sums, ahead)
+        multiply_tile(
+            band, height, band, height, diagonal=True, count=count, sums=sums, ahead=ahead
+        )
     for i in range(height):
         for j in range(i + 1):
             gram[triangle(top + i) + top + j] = settle(sums[i * NUM_TILE + j])
     while side < top:
         multiply_tile(
-            band, height, columns + side * STRIDE, NUM_TILE, False, count, sums, ahead
+            band, height, columns + side * STRIDE, NUM_TILE, diagonal=False, count=count, sums=sums,
+            ahead=ahead,
         )
         for i in range(height):
             for j in range(NUM_TILE):
@@ -104,9 +116,10 @@ cdef void cross_products(
     num* columns, Py_ssize_t n_columns, Py_ssize_t count, num* gram,
     const Centring* centring, Ahead ahead,
 ) noexcept nogil:
-    """Write the lower triangle of the columns' products, separately in each lane.
+    """Write the lower triangle of the columns' products over `count` rows.
 
-    With `centring`, the columns are first centred in place.
+    Unless `centring` is NULL, each column is first centred in place. Every branch below passes a
+    constant height, for which the compiler then unrolls the band.
     """
     cdef Py_ssize_t top = 0, height
     while top < n_columns:

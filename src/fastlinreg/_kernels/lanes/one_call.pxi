@@ -1,17 +1,28 @@
-# A small call, with all of its memory and checks made ready beforehand. It then costs little more
-# than its arithmetic. It keeps the GIL, so threads can share the memory.
+# `Prepared`: a solver for small calls, whose memory and checks are made ready once.
+#
+# Allocating and checking would take ten times as long as fitting a hundred rows. So _api/small.py
+# keeps a `Prepared` for each kind of call that recurs. Each call only points the kernel's view of
+# the rows (rows.pxd) at the new arrays, runs the same code as `fit_units` (units.pxi), and returns
+# all results as one string of bytes. Anything unusual returns None, and Python then takes the
+# general way. A call keeps the GIL, so threads can share the memory.
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
 from fastlinreg._kernels.rows cimport read_axes
 
 
+cdef enum:
+    MOST_PREPARED_ROWS = 1 << 17  # a call holds the GIL, and Ctrl-C has to wait for it
+
+
 cdef Py_ssize_t point_at(
     const RowsView* rows, Source* source, Py_ssize_t column, array, int row_axis
 ) except -1:
-    """Make it the source's array, or a table's column. Return its rows, or 0 if it does not fit.
+    """Point a source, or one column of a table, at `array`. Return its rows, or 0 if its shape
+    differs.
 
-    The caller keeps it alive, and has checked its type, which the buffer does not tell cheaply.
+    The caller keeps the array alive and has checked its type, which the buffer does not tell
+    cheaply.
     """
     cdef Py_buffer buffer
     cdef Stretch* stretch = source.stretches + column
@@ -30,7 +41,7 @@ cdef Py_ssize_t point_at(
 
 
 cdef bint is_plain_source(const Source* source) noexcept:
-    """An array, or a table of whole columns; without nulls."""
+    """Whether the source is an array or a table of unchunked columns, without nulls."""
     cdef Py_ssize_t j, count = source.n_columns if source.first_stretch else 1
     if source.batch_of or (source.first_stretch and source.first_stretch[count] != count):
         return False
@@ -42,9 +53,9 @@ cdef bint is_plain_source(const Source* source) noexcept:
 
 @cython.final
 cdef class Prepared:
-    """Fits data of the types, problems and columns of `rows`, whose pointers it overwrites.
+    """Fits data of the same types, problems and columns as `rows`, whose pointers it overwrites.
 
-    The arrays of `output` all lie in `record`.
+    All arrays of `output` lie in `record`. `is_wide` selects dual.pxi, for fewer rows than terms.
     """
 
     cdef Rows rows
@@ -95,7 +106,7 @@ cdef class Prepared:
         """
         cdef RowsView* view = &self.rows.view
         cdef Py_ssize_t j, m = point_at(view, &view.y, 0, y, self.row_axis)
-        if not 0 < m <= 1 << 17:  # Ctrl-C has to wait
+        if not 0 < m <= MOST_PREPARED_ROWS:
             return None
         if view.weighted and point_at(view, &view.weights, 0, weights, self.row_axis) != m:
             return None

@@ -1,13 +1,24 @@
-# The orthonormal basis of a design, on which targets.pxi projects.
+# The orthonormal basis of one design, on which targets.pxi projects many targets.
+#
+# The design is summarised and solved like any problem, with a target of zeros. Elimination
+# (solve.pxi) yields combinations of the columns that are orthonormal under the weights. A second
+# pass evaluates those combinations on every row. Both passes run in double-double, so the basis is
+# orthonormal to the last bit of float64 even if the design is ill conditioned.
+# _solvers/lanes/targets.py wraps the results in a `Projection`.
 
 def orthonormalise(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,
     double[:, :, ::1] maps, double[::1] origin, uint8_t[::1] aliased,
 ):
-    """Orthonormalise one design, and return the rest of its `Projection`; None if it has none.
+    """Write the basis of the problem in `span`, and return the figures of its design.
 
-    `columns` takes the basis and then the roots of the weights. `maps` takes, for each basis
-    vector, its parameters, its local parameters and the roots of its penalties.
+    `columns` (slots + 1, rows) receives the basis vectors, and then the roots of the weights.
+    `maps` (3, slots, slots) receives three matrices with a column for each basis vector: its raw
+    parameters, its local parameters, and the roots of its penalties. `origin` and `aliased` receive
+    those of the design.
+
+    The result is (rows, rank, trace of the hat matrix, inflation, is singular, is far from zero,
+    spans the constant). It is None if the targets must be fitted in another way.
     """
     if not DOUBLE_DOUBLE:
         raise TypeError("a basis needs double-double")
@@ -43,7 +54,7 @@ def orthonormalise(
     with nogil:
         take_units(&units, &rows.view, 0)
         summarize_problems(&reducer, &units.lanes, 1, &summary, &timer)
-        solve(&solver, &summary, splat(ridge), True)
+        solve(&solver, &summary, splat(ridge), keep_basis=True)
         lift = square_root(summary.weight_scale[0])
         spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         while done < parts.length[0]:

@@ -1,14 +1,34 @@
-# Copying rows into a block. Type, strides, nulls and weights are settled here, so that all later
-# loops see one layout.
+# `pack`: copy rows of the caller's arrays into a `Block` (block.pxi), one problem in each lane.
+#
+# Types, strides, nulls and weights are all settled here. `weigh_rows` is the kernels' one rule for
+# which rows count: an absent row gets weight 0 and values of 0. _data/source/selection.py has the
+# same rule for the Python solvers.
+#
+# Each lane's rows lie at their own address, so packing is a transposition. The quickest ways load
+# whole vectors and transpose squares of LANES by LANES values. Anything else goes through
+# `read_column` (rows.pyx), which converts one value at a time. A *run* is one lane's contiguous
+# stretch of memory.
+
+cdef extern from *:
+    """
+    #define LEAST_DOUBLE 0x1p-1074 /* the least positive float64 */
+    #define EXACT_INTEGERS 0x1p53  /* float64 holds every integer up to this */
+    """
+    const double LEAST_DOUBLE, EXACT_INTEGERS
+
 
 cdef inline Py_ssize_t gap_between(const char** runs) noexcept nogil:
+    """The average distance in bytes from one lane's run to the next lane's."""
     return (runs[LANES - 1] - runs[0]) // max(LANES - 1, 1)
 
 
 cdef inline Py_ssize_t distance_ahead(
     const Block* block, const char** runs, Py_ssize_t n_bytes
 ) noexcept nogil:
-    """To the runs that should come next: the next problems' or, in long ones, those behind."""
+    """The bytes from these runs to the runs that will be packed next.
+
+    Those belong to the next problems if problems are short, and otherwise follow directly.
+    """
     return LANES * gap_between(runs) if block.brief and LANES > 1 else n_bytes
 
 
@@ -16,6 +36,7 @@ cdef inline void transpose_square(
     const char** runs, Py_ssize_t first, int size, vec* out, const int32_t* places,
     Py_ssize_t distance, Ahead* ahead,
 ) noexcept nogil:
+    """Transpose LANES values of each run, from element `first` on. See `transpose_runs`."""
     cdef vec square[LANES]
     cdef Py_ssize_t to[LANES]  # all found before the first store, for which later loads may wait
     cdef int lane
@@ -35,9 +56,11 @@ cdef inline void transpose_runs(
     const char** runs, Py_ssize_t count, int size, vec* out, const int32_t* places,
     Py_ssize_t distance, Ahead* ahead,
 ) noexcept nogil:
-    """Turn one contiguous run for each lane, of LANES elements or more, into vectors.
+    """Turn `count` floats of each lane's run into `count` vectors. `count` is at least LANES.
 
-    With `ahead`, take its turns and use `places`. Without, fetch what lies `distance` bytes on.
+    Given `ahead`, the runs hold whole rows: element i goes to the byte offset `places[i]` of `out`,
+    and prefetching takes its turns. Otherwise the runs hold one column, which is stored in order,
+    and the data `distance` bytes further on are prefetched.
     """
     cdef const char* own[LANES]
     cdef Py_ssize_t done = 0
@@ -63,7 +86,7 @@ cdef inline void pack_direct(
     if adjacent:
         for row in range(count):
             out[row] = load_sized(at[0] + row * stride, size)
-            prefetch(at[0] + row * stride + 128)  # the next problems' share of this row
+            prefetch(at[0] + row * stride + 2 * CACHE_LINE)  # this row of the next problems
             if not block.brief:  # a long problem has pushed its lines out of the nearer caches
                 prefetch(at[0] + (row + 8) * stride)
     elif stride == size and count >= LANES:
@@ -80,7 +103,11 @@ cdef inline bint find_floats(
     const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
     const Stretch** homes, const char** starts,
 ) noexcept nogil:
-    """Find where the block starts in each lane's column. Tell whether vectors can load it."""
+    """Find where the block starts in each lane's column, and the chunk (`homes`) that holds it.
+
+    Return whether `pack_direct` can load the column: all lanes must have floats of one size and
+    stride, and the block must not cross the end of a chunk.
+    """
     cdef const Stretch* home = source.stretches
     cdef bint found = block.readable and not block.rows.order
     cdef int lane
@@ -118,6 +145,7 @@ cdef void pack_column(
     const Block* block, const Source* source, const Lanes* lanes, const Py_ssize_t* columns,
     vec* out,
 ) noexcept nogil:
+    """Pack column `columns[lane]` of `source` for each lane into `out`. Nulls become NaN."""
     cdef const char* starts[LANES]
     cdef const Stretch* homes[LANES]
     cdef Py_ssize_t row
@@ -157,7 +185,10 @@ cdef void pack_column(
 
 
 cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
-    """Pack X in one pass, if it is a C-ordered array of floats, or most columns of one."""
+    """Pack all of X in one pass, and return whether that was possible.
+
+    X must be a C-ordered array of floats, or most of the columns of one.
+    """
     cdef const Source* X = &block.rows.X
     cdef const Stretch* stretch = X.stretches
     cdef const char* runs[LANES]
@@ -192,7 +223,11 @@ cdef bint pack_whole_rows(Block* block, const Lanes* lanes) noexcept nogil:
 
 
 cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
-    """Give each row its weight, and clear the rows that are absent."""
+    """Give each row its weight, and clear the rows that are absent.
+
+    A row is absent if it lies past the end of its lane, has weight 0, or holds a NaN while missing
+    values are dropped.
+    """
     cdef const RowsView* rows = block.rows
     cdef Py_ssize_t columns[LANES]
     cdef Py_ssize_t row, column
@@ -226,11 +261,12 @@ cdef void weigh_rows(Block* block, const Lanes* lanes) noexcept nogil:
             block.decay[row] = masked(present, block.decay[row])
             # A decayed row still counts as present, so its weight stays above 0.
             block.weight[row] = masked(
-                present, larger(splat(5e-324), block.weight[row] * block.decay[row])
+                present, larger(splat(LEAST_DOUBLE), block.weight[row] * block.decay[row])
             )
 
 
 cdef void measure_decay(Block* block, const Lanes* lanes) noexcept nogil:
+    """Under a half-life, set the share of its weight that is left to each row of the block."""
     cdef const RowsView* rows = block.rows
     cdef Py_ssize_t row, last
     cdef double step = decay_factor(rows, 0, 1) if not rows.clock else 0, decay
@@ -246,7 +282,7 @@ cdef void measure_decay(Block* block, const Lanes* lanes) noexcept nogil:
 
 
 cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
-    """Read the last bits of times, and of the integers that were too large for a double."""
+    """Read the low bits that float64 lost from times and from integers above 2**53."""
     cdef const RowsView* rows = block.rows
     cdef Py_ssize_t row, column, n = block.n_features
     cdef const vec* values
@@ -259,7 +295,7 @@ cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
         values, out = block.values + column * STRIDE, block.remainders + column * STRIDE
         large = no_lanes()
         for row in range(block.count):
-            large |= at_most(splat(2.0**53), absolute(values[row]))
+            large |= at_most(splat(EXACT_INTEGERS), absolute(values[row]))
             out[row] = splat(0)
         is_time = column < n and (
             rows.X.stretches[rows.X.first_stretch[column] if rows.X.first_stretch else 0].kind
@@ -281,7 +317,10 @@ cdef void pack_remainders(Block* block, const Lanes* lanes) noexcept nogil:
 cdef inline Py_ssize_t target_of(
     const Block* block, const Lanes* lanes, int lane, Py_ssize_t column
 ) noexcept nogil:
-    """A last tile of targets that is not full repeats the final one."""
+    """The lane's target for this column of its tile.
+
+    A last tile that is not full repeats the final target.
+    """
     return min(lanes.target[lane] + column, block.rows.y.n_columns - 1)
 
 
@@ -325,6 +364,7 @@ cdef void pack(
 
 
 cdef inline Py_ssize_t longest(const Lanes* lanes) noexcept nogil:
+    """The most rows that any lane has."""
     cdef Py_ssize_t most = 0
     cdef int lane
     for lane in range(LANES):
@@ -335,7 +375,10 @@ cdef inline Py_ssize_t longest(const Lanes* lanes) noexcept nogil:
 cdef void spread_over_lanes(
     Lanes* parts, const Lanes* lanes, int lane, Py_ssize_t offset, Py_ssize_t count
 ) noexcept nogil:
-    """Give each lane of `parts` an equal share of rows offset to offset + count of one lane."""
+    """Split rows `offset` to `offset + count` of one lane evenly over all the lanes of `parts`.
+
+    A lone long problem then uses the whole vector.
+    """
     cdef Py_ssize_t start, share = (count + LANES - 1) // LANES
     cdef int part
     for part in range(LANES):

@@ -1,11 +1,21 @@
-# Multiplying a table of the design's columns with a panel of targets, in one pass over them.
-# A table is laid out (steps, columns, STEP).
+# The products of a design's columns with many targets, in one pass over the targets.
+#
+# This is the inner loop of targets.pxi, a matrix product with one target in each lane. The targets
+# usually dwarf the design, so each of their values is read from memory only once. They are taken a
+# *panel* at a time, and the rows a *step* of STEP rows at a time. The design comes as a table of
+# shape (steps, columns, STEP).
+#
+# Each step of two vectors of targets is first *staged*: converted to float64, shifted by the
+# target's first value so that its squares do not cancel, weighted, and cleared where it is missing.
+# The staged values are then multiplied by the table's columns, with the sums held in registers.
+# `Block` and `pack_column` (block.pxi, pack.pxi) read the targets that vectors cannot load
+# directly.
 
 from libc.stdlib cimport llabs
 
 cdef enum:
-    HELD = 6 + 6 * (TILE >> 2)  # columns whose sums with two vectors stay in registers
-    TARGET_PANEL = 256  # go through the rows together, where a row's targets are adjacent
+    HELD = 6 + 6 * (TILE >> 2)  # this many columns' sums with two vectors stay in registers
+    TARGET_PANEL = 256  # the targets in a panel, where a row's targets are adjacent in memory
 
 cdef enum:  # the sums of a vector of targets
     TARGET_SHIFT  # the first value present, subtracted from all
@@ -15,22 +25,22 @@ cdef enum:  # the sums of a vector of targets
 
 table_step = STEP
 
-ctypedef struct Coming:  # a step of two vectors of targets, fetched during the arithmetic
+ctypedef struct Upcoming:  # a step of two vectors of targets, fetched during the arithmetic
     const char* at
     Py_ssize_t stride
 
 ctypedef struct PanelProduct:
     Block block
     Lanes lanes
-    bint intercept
-    bint gaps
+    bint intercept  # whether targets are shifted
+    bint gaps  # whether targets differ in their rows or weights
     const char* adjacent  # the problem's y, if a row's targets are adjacent native floats
     const double* table
     const double* row_factors  # weights with gaps, else their roots; 0 for an absent row
-    Py_ssize_t n_slots
-    Py_ssize_t n_columns
-    Py_ssize_t n_sums
-    Py_ssize_t panel
+    Py_ssize_t n_slots  # the constant and the terms
+    Py_ssize_t n_columns  # of the table: the slots, and with gaps perhaps their products
+    Py_ssize_t n_sums  # for each vector of targets
+    Py_ssize_t panel  # the targets in a panel
     Downdate downdate
     vec* sums
 
@@ -40,6 +50,11 @@ cdef int make_panel_product(
     Py_ssize_t problem, targets, const double[:, :, ::1] table, const double[::1] row_factors,
     bint gaps, const double[:, ::1] products, Arena arena,
 ) except -1:
+    """Check the table against the rows and the output, and allocate the sums of one panel.
+
+    `gaps` says that targets differ in their rows or weights. `products` is for downdate.pxi, or
+    None.
+    """
     cdef const Source* y = &rows.y
     cdef Py_ssize_t lane, steps = (rows.n_rows + STEP - 1) // STEP
     panels.n_slots = model.n_terms + 1
@@ -69,7 +84,7 @@ cdef int make_panel_product(
     panels.table = &table[0, 0, 0]
     panels.row_factors = &row_factors[0]
     panels.n_sums = TARGET_PRODUCTS + panels.n_slots + (triangle(panels.n_slots) if gaps else 0)
-    # Where a target's rows are the nearer neighbours, it is read from top to bottom.
+    # If each target's own rows are adjacent in memory, a narrow panel reads them in order.
     panels.panel = (
         2 * LANES if y.first_stretch or llabs(y.stretches.stride) < llabs(y.columns.strides[0])
         else TARGET_PANEL
@@ -83,6 +98,9 @@ cdef int make_panel_product(
 cdef void read_scattered(
     PanelProduct* panels, const Source* source, Py_ssize_t target, Py_ssize_t top, vec* out
 ) noexcept nogil:
+    """Read one step of a vector of columns of `source`, from row `top` on, whatever its type and
+    strides.
+    """
     cdef Py_ssize_t columns[LANES]
     cdef Block* block = &panels.block
     cdef int lane
@@ -97,6 +115,10 @@ cdef void read_scattered(
 cdef inline mask present_in(
     const RowsView* rows, bint gaps, vec value, vec weight, double factor
 ) noexcept nogil:
+    """The lanes in which a row counts, by the rule of `weigh_rows` in pack.pxi.
+
+    `factor` is the row's shared weight.
+    """
     cdef mask present = ~equal(splat(factor), splat(0))
     if gaps:
         present &= ~equal(weight, splat(0))
@@ -107,10 +129,13 @@ cdef inline mask present_in(
 
 cdef inline vec stage_from(
     const PanelProduct* panels, bint gaps, bint own_weights, const char* at, Py_ssize_t stride,
-    int size,
-    const double* factors, vec* sums, vec* values, vec* weights,
+    int size, const double* factors, vec* sums, vec* values, vec* weights,
 ) noexcept nogil:
-    """Shift and weigh a step of values. With gaps, return those as note_gaps takes them."""
+    """Stage one step of floats of this `size`, and add their squares and count to `sums`.
+
+    With `gaps`, `weights` receives each row's weight, and the result marks the missing rows as
+    `note_gaps` takes them.
+    """
     cdef const RowsView* rows = panels.block.rows
     cdef vec shift = sums[TARGET_SHIFT], count = splat(0), lacking = splat(0), value, weight
     cdef vec squares[4]  # independent, so that no addition waits for the last
@@ -145,7 +170,7 @@ cdef inline vec stage_from(
 cdef inline void stage_plainly(
     const char* at, Py_ssize_t stride, vec* sums, vec* values
 ) noexcept nogil:
-    """The same for rows of weight 1, once each target has its shift."""
+    """`stage_from` for complete float64 rows of weight 1, once each target has its shift."""
     cdef vec shift = sums[TARGET_SHIFT]
     cdef vec squares[4]
     cdef int row
@@ -179,6 +204,7 @@ cdef inline vec stage_as(
     PanelProduct* panels, bint gaps, Py_ssize_t target, Py_ssize_t top, vec* sums, vec* values,
     vec* weights,
 ) noexcept nogil:
+    """The body of `stage`, inlined once with gaps and once without."""
     cdef const RowsView* rows = panels.block.rows
     cdef const Stretch* y = rows.y.stretches
     cdef const double* factors = panels.row_factors + top
@@ -198,8 +224,7 @@ cdef inline vec stage_as(
 
 cdef void stage(
     PanelProduct* panels, Py_ssize_t first, Py_ssize_t target, Py_ssize_t step, vec* sums,
-    vec* values,
-    vec* weights,
+    vec* values, vec* weights,
 ) noexcept nogil:
     """Read a step of a vector of targets, shifted and weighted. The panel starts at `first`."""
     cdef vec lacking
@@ -213,8 +238,9 @@ cdef void stage(
 
 cdef inline void multiply_columns(
     int n_columns, const double* table, const vec* values, vec* sums, vec* other_sums,
-    Py_ssize_t n_rows, Coming ahead,
+    Py_ssize_t n_rows, Upcoming ahead,
 ) noexcept nogil:
+    """`multiply_table` for a constant number of columns, whose sums stay in registers."""
     cdef vec totals[12][2]
     cdef vec entry
     cdef Py_ssize_t row
@@ -223,7 +249,7 @@ cdef inline void multiply_columns(
         totals[column][0], totals[column][1] = sums[column], other_sums[column]
     for row in range(n_rows):  # not a constant: unrolled, it would spill its sums
         for column in range(LINES_IN_TURN):
-            prefetch(ahead.at + row * ahead.stride + 64 * column)
+            prefetch(ahead.at + row * ahead.stride + CACHE_LINE * column)
         for column in range(n_columns):
             entry = splat(table[column * STEP + row])
             totals[column][0] = fmadd(entry, values[row], totals[column][0])
@@ -234,7 +260,7 @@ cdef inline void multiply_columns(
 
 cdef void multiply_table(
     const double* table, Py_ssize_t n_columns, const vec* values, vec* sums, vec* other_sums,
-    Py_ssize_t n_rows, Coming ahead,
+    Py_ssize_t n_rows, Upcoming ahead,
 ) noexcept nogil:
     """Add each table column's product with two staged vectors of targets to their sums."""
     cdef Py_ssize_t j = 0, width
@@ -247,21 +273,25 @@ cdef void multiply_table(
         j += width
 
 
-cdef inline Coming values_to_come(
+cdef inline Upcoming values_to_come(
     const PanelProduct* panels, Py_ssize_t first, Py_ssize_t turn, Py_ssize_t pairs
 ) noexcept nogil:
-    """What is staged a few turns after this one, where a step of a panel has so many turns."""
+    """The values that will be staged a few turns after this one.
+
+    A turn is one step of two vectors of targets, and a step of the panel has `pairs` turns.
+    """
     cdef const Stretch* y = panels.block.rows.y.stretches
     if not panels.adjacent:
-        return Coming(<const char*>panels.sums, 0)
+        return Upcoming(<const char*>panels.sums, 0)
     turn += 32 // LANES
     first += turn % pairs * 2 * LANES
-    return Coming(panels.adjacent + turn // pairs * STEP * y.stride + first * y.size, y.stride)
+    return Upcoming(panels.adjacent + turn // pairs * STEP * y.stride + first * y.size, y.stride)
 
 
 cdef int multiply_panel(
     PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
 ) except -1 nogil:
+    """Set `panels.sums` for `count` targets from `first` on, over all rows."""
     cdef vec values[2 * STEP]
     cdef vec weights[2 * STEP]
     cdef Py_ssize_t i, step, n_sums = panels.n_sums, pairs = (count + 2 * LANES - 1) // (2 * LANES)
@@ -271,7 +301,7 @@ cdef int multiply_panel(
     cdef Py_ssize_t target, n_plain, stride = panels.block.rows.y.stretches.stride
     cdef const char* at
     cdef bint shifted = False
-    cdef Coming ahead
+    cdef Upcoming ahead
     memset(panels.sums, 0, 2 * pairs * n_sums * sizeof(vec))
     for i in range(2 * pairs):
         panels.sums[i * n_sums + TARGET_SHIFT] = splat(NAN if panels.intercept else 0)

@@ -1,8 +1,18 @@
-# Ordinary fits (small.pxi) in windows of so many rows, where merges would take most of the time.
+# Ordinary rolling fits (`is_small` in small.pxi) in windows of a fixed number of rows.
 #
-# All windows of a run share one origin: that of the core, or else the last row before the run.
-# A window's *sums* about it are its suffix's plus its prefix's, and are then centred. What that
-# cancels is measured, and counts in the guards. Each stage takes a batch of steps.
+# rolling.pxi builds each window from a suffix, a core and a prefix, and merges their summaries.
+# With a few features those merges, each of which moves to a new origin, take most of the time. This
+# file keeps the same three parts, but as plain *sums*: the count, the weight, and the sums and
+# products of the rows less one fixed origin. Two sets of sums are joined by adding them.
+#
+# All windows of a run share that origin. It is the mean of the core, or else a row next to the run.
+# Each window's sums are then centred into a summary, which cancels if the window lies far from the
+# origin. The factor by which the squares shrink is measured, and the guards (guards.pxi) count it.
+# A run that fails them goes to rolling.pxi in double-double.
+#
+# A *step* is one window in each lane. The work goes in batches of BATCH steps, so that each stage
+# is a tight loop: `summarize_steps`, then `answer_small`, then `hand_out_batch`. `Roller` and `Run`
+# are defined in rolling.pxi and runs.pxd.
 
 cdef enum:
     BATCH = 32  # steps; a multiple of LANES that divides BLOCK_ROWS
@@ -18,21 +28,23 @@ cdef enum:
 ctypedef struct PlainWindows:
     vec origin[MAX_SMALL + 1]
     mask has_origin
-    vec depth
-    vec prefix[MOST_SUMS]  # with the core
-    vec* suffixes  # as a track's, but of sums
+    vec depth  # the length of the chain of additions, as in a summary
+    vec prefix[MOST_SUMS]  # the core and the rows after it
+    vec* suffixes  # a set of sums for each row at which a window may start
     # For each step of a batch:
     vec* summaries
-    vec cancellation[BATCH]
-    vec* cells
+    vec cancellation[BATCH]  # the most by which centring shrank a column's squares
+    vec* cells  # the answers (answer.pxi)
     int32_t places[BATCH * (MAX_SMALL + 2)]  # bytes into `cells`: of each step, then each parameter
 
 
 cdef inline Py_ssize_t n_sums_of(Py_ssize_t width) noexcept nogil:
+    """The number of sums for `width` columns."""
     return SUMS_COLUMNS + width + triangle(width)
 
 
 cdef int make_plain_windows(Roller* roller, Arena arena) except -1:
+    """Set `roller.plain` if these windows suit this file, and otherwise leave it NULL."""
     cdef const Answer* answer = &roller.finisher.answer
     cdef const ModelView* model = roller.model
     if roller.starts or model.decays or not is_small(answer, model, splat(answer.output.ridge)):
@@ -54,6 +66,7 @@ cdef int make_plain_windows(Roller* roller, Arena arena) except -1:
 cdef void start_from_core(
     PlainWindows* plain, const Summary* core, Py_ssize_t width
 ) noexcept nogil:
+    """Take the core's origin, and turn its summary into the first prefix of sums."""
     cdef vec* sums = plain.prefix + SUMS_COLUMNS
     cdef Py_ssize_t i, j
     plain.prefix[SUMS_COUNT], plain.prefix[SUMS_WEIGHT] = core.count[0], rounded(core.weight[0])
@@ -68,7 +81,8 @@ cdef void start_from_core(
 
 
 cdef void find_origins(PlainWindows* plain, const Block* block, bint backwards) noexcept nogil:
-    """Give each lane that has no rows yet the first that it will meet in this block."""
+    """Give each lane that has no origin yet the first present row that it will meet in this block.
+    """
     cdef Py_ssize_t at, row, j
     for at in range(block.count):
         if not lane_bits(~plain.has_origin):
@@ -84,6 +98,7 @@ cdef void find_origins(PlainWindows* plain, const Block* block, bint backwards) 
 cdef inline void add_to_sums(
     int width, vec* sums, const Block* block, Py_ssize_t row, const vec* origin
 ) noexcept nogil:
+    """Add one row of the block to a set of sums."""
     cdef vec weight = splat(1) if block.uniform else block.weight[row], weighted
     cdef vec values[MAX_SMALL + 1]
     cdef vec* products = sums + SUMS_COLUMNS + width
@@ -101,7 +116,9 @@ cdef inline void add_to_sums(
 cdef inline void sum_backwards(
     int size, const PlainWindows* plain, const Block* block, vec* suffixes
 ) noexcept nogil:
-    """Give each row of the block its suffix, from the one that follows them."""
+    """Write the suffix that starts at each row of the block, from the suffix that follows the
+    block.
+    """
     cdef Py_ssize_t row, n_sums = n_sums_of(size + 1)
     cdef vec sums[MOST_SUMS]
     copy_vectors(sums, suffixes + block.count * n_sums, n_sums)
@@ -114,6 +131,10 @@ cdef inline void summarize_steps(
     int size, PlainWindows* plain, const ModelView* shared, const Block* block, Py_ssize_t step,
     Py_ssize_t count,
 ) noexcept nogil:
+    """Write the summary and the cancellation of `count` windows, from `step` on.
+
+    Each step adds a row to the prefix, adds that step's suffix, and centres the total.
+    """
     cdef ModelView model = shared[0]
     cdef Py_ssize_t at, i, j, width = size + 1, n_sums = n_sums_of(size + 1)
     cdef vec prefix[MOST_SUMS]
@@ -122,7 +143,7 @@ cdef inline void summarize_steps(
     cdef vec cancellation
     cdef num reciprocal
     cdef Summary s
-    fix_constants(&model, size, False)
+    fix_constants(&model, size, decays=False)
     copy_vectors(prefix, plain.prefix, n_sums)
     for at in range(count):
         add_to_sums(size + 1, prefix, block, step % BLOCK_ROWS + at, plain.origin)
@@ -145,6 +166,7 @@ cdef inline void summarize_steps(
 
 
 cdef void sum_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
+    """Sum every suffix of the lanes' runs, from the shortest to the longest."""
     cdef PlainWindows* plain = roller.plain
     cdef Block* block = &roller.tracks[ROWS].reducer.block
     cdef Py_ssize_t count, stop = longest(lanes), n_sums = n_sums_of(roller.model.width)
@@ -153,7 +175,7 @@ cdef void sum_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
         count = min(stop, BLOCK_ROWS)
         stop -= count
         pack(block, lanes, stop, count)
-        find_origins(plain, block, True)
+        find_origins(plain, block, backwards=True)
         with_up_to_8(
             <int>roller.model.n_terms, sum_backwards, plain, block, plain.suffixes + stop * n_sums
         )
@@ -162,7 +184,11 @@ cdef void sum_suffixes(Roller* roller, Lanes* lanes) noexcept nogil:
 cdef void align_suffixes(
     const Roller* roller, int used, Py_ssize_t built, Py_ssize_t steps
 ) noexcept nogil:
-    """Make suffix i that of the window which ends at step i. Only filling windows lag behind."""
+    """Rearrange the suffixes so that suffix i belongs to the window that ends at step i.
+
+    Full windows are in that order already. A window that is still filling keeps an earlier start,
+    so its lane is copied from there.
+    """
     cdef Py_ssize_t j, step, source, n_sums = n_sums_of(roller.model.width)
     cdef vec* suffixes = roller.plain.suffixes
     cdef const Run* run
@@ -185,7 +211,11 @@ cdef inline void write_along(
     stored* out, const vec* cells, const int32_t* places, Py_ssize_t k, const Py_ssize_t* entries,
     size_t step, bint roots,
 ) noexcept nogil:
-    """Store k cells, or their roots, from each of LANES steps. `entries` are those of step 0."""
+    """Store k cells, or their square roots, for LANES steps of every lane.
+
+    A lane's steps are consecutive entries of the output, starting at `entries[lane]` for step 0. So
+    a transposed square of cells gives each lane a whole vector to store.
+    """
     cdef vec square[LANES]
     cdef Py_ssize_t at
     cdef int lane
@@ -206,7 +236,10 @@ cdef inline void write_neighbours(
     Py_ssize_t k, const PlainWindows* plain, const OutputView* output, const Py_ssize_t* firsts,
     Py_ssize_t count,
 ) noexcept nogil:
-    """As write_target, for whole vectors of steps whose entries follow each other."""
+    """Do what `write_target` does for `count` steps, where each lane writes consecutive entries.
+
+    `count` is a multiple of LANES.
+    """
     cdef OutputView out = output[0]  # copies, which no store can touch
     cdef Py_ssize_t entries[LANES]
     cdef const vec* cells = plain.cells
@@ -230,12 +263,15 @@ cdef inline void write_neighbours(
 cdef void hand_out_batch(
     Roller* roller, const UnitLanes* units, Py_ssize_t step, Py_ssize_t count
 ) noexcept nogil:
+    """Store a batch of answers: by `write_neighbours` while every lane allows it, then step by
+    step.
+    """
     cdef Answer answer = roller.finisher.answer
     cdef const RowsView* rows = &roller.tracks[ROWS].rows
     cdef Py_ssize_t firsts[LANES]
     cdef Py_ssize_t left[LANES]
     cdef Py_ssize_t entries[LANES]
-    cdef Py_ssize_t at, together = count, most = 0
+    cdef Py_ssize_t at, in_step = count, most = 0
     cdef const Run* run
     cdef int lane
     for lane in range(LANES):
@@ -243,13 +279,13 @@ cdef void hand_out_batch(
         firsts[lane] = run.cursor + step
         at = min(run.stop - run.first, run.group_stop - run.cursor) if lane < units.used else 0
         left[lane] = min(count, max(at - step, 0))
-        together, most = min(together, left[lane]), max(most, left[lane])
-    together = 0 if rows.order or units.n_targets > 1 else together // LANES * LANES
+        in_step, most = min(in_step, left[lane]), max(most, left[lane])
+    in_step = 0 if rows.order or units.n_targets > 1 else in_step // LANES * LANES
     if answer.output.n_params == 2:
-        write_neighbours(2, roller.plain, answer.output, firsts, together)
+        write_neighbours(2, roller.plain, answer.output, firsts, in_step)
     else:
-        write_neighbours(answer.output.n_params, roller.plain, answer.output, firsts, together)
-    for at in range(together, most):
+        write_neighbours(answer.output.n_params, roller.plain, answer.output, firsts, in_step)
+    for at in range(in_step, most):
         for lane in range(LANES):
             entries[lane] = (
                 row_at(rows, firsts[lane] + at) * units.n_targets + units.lanes.target[lane]
@@ -261,7 +297,10 @@ cdef void hand_out_batch(
 
 
 cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except -1 nogil:
-    """Return the lanes that need more precision, as bits."""
+    """Fit and store all windows of the lanes' runs.
+
+    Return the lanes that need more precision, as bits.
+    """
     cdef const ModelView* model = roller.model
     cdef PlainWindows* plain = roller.plain
     cdef Block* block = &roller.tracks[ROWS].reducer.block
@@ -286,7 +325,7 @@ cdef int roll_plain(Roller* roller, UnitLanes* units, SignalTimer* timer) except
     while step < steps and lane_bits(unsafe) & all_used != all_used:
         if step % BLOCK_ROWS == 0:
             pack(block, lanes, step, min(steps - step, BLOCK_ROWS))
-            find_origins(plain, block, False)
+            find_origins(plain, block, backwards=False)
         count = min(steps - step, BATCH)
         with_up_to_8(<int>model.n_terms, summarize_steps, plain, model, block, step, count)
         left = lengths - splat(step)

@@ -1,25 +1,36 @@
-# Rows to summaries: each block is centred on its own mean, multiplied out, and merged.
+# From rows to a `Summary` (summary.pxi), for one problem in each lane.
+#
+# The rows are read once, a block at a time (block.pxi, pack.pxi). Each block is centred on its own
+# mean, multiplied out (gram.pxi), and merged into the summary so far. Centring each block is the
+# corrected two-pass algorithm of Chan, Golub and LeVeque (1983), "Algorithms for computing the
+# sample variance", applied while the block is in the cache. It keeps the products accurate however
+# far the data lie from zero.
+#
+# In double-double, each column of a block is first scaled by a power of two, and a polynomial's
+# products are formed from the centred features. `summarize_problems` is the function that the entry
+# points call.
 
 cdef enum:
-    LONG_ROWS = 4096  # from here, one stream of memory is worth more than spreading costs
-    SPREAD_COST = 48  # of spreading one problem over the lanes, in rows
+    LONG_ROWS = 4096  # from this many rows, one stream of memory beats one stream for each lane
+    SPREAD_COST = 48  # spreading one problem over the lanes costs as much as this many rows
 
-ctypedef struct Reducer:
+ctypedef struct Reducer:  # the memory that one thread needs to summarise rows
     const ModelView* model
     Block block
     # The block as the products see it, times the root of each row's weight: a column of ones,
     # the terms about the origin, the targets. In float64 it overwrites the block.
     num* slots
     num* spare_slots  # for a polynomial's change of basis
-    vec* raw_terms
+    vec* raw_terms  # one row's terms, for their ranges
     Merger merger
-    Summary part
-    Summary spread
+    Summary part  # of one block
+    Summary spread  # of one problem that was spread over the lanes
 
 
 cdef int make_reducer(
     Reducer* reducer, const RowsView* rows, const ModelView* model, Arena arena
 ) except -1:
+    """Allocate the block and the scratch summaries for reducing these rows."""
     if rows.X.n_columns != model.n_features:
         raise ValueError("the model and the rows differ in their features")
     if model.decays != (rows.decay != 0):
@@ -48,14 +59,17 @@ cdef inline vec* values_of(const Reducer* reducer, Py_ssize_t column) noexcept n
 
 
 cdef inline num* slot_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
+    """The centred and weighted values of a summary's column."""
     return reducer.slots + (1 + column) * STRIDE
 
 
 cdef inline vec* remainders_of(const Reducer* reducer, Py_ssize_t column) noexcept nogil:
+    """The low bits of the packed values of a summary's column (see `pack_remainders`)."""
     return reducer.block.remainders + (values_of(reducer, column) - reducer.block.values)
 
 
 cdef inline vec scale_of(const vec* values, Py_ssize_t count) noexcept nogil:
+    """The power of two that brings the largest of these values near 1."""
     cdef vec most = splat(0)
     cdef Py_ssize_t row
     for row in range(count):
@@ -70,6 +84,7 @@ cdef inline void multiply_all(vec* values, Py_ssize_t count, vec factor) noexcep
 
 
 cdef inline vec weighted_sum(const vec* values, const vec* weight, Py_ssize_t count) noexcept nogil:
+    """The dot product of `values` and `weight`, or the sum of `values` if `weight` is NULL."""
     cdef vec sums[4]  # independent, so that no addition waits for the last
     cdef Py_ssize_t row = 0
     cdef int i
@@ -112,10 +127,12 @@ cdef inline void clear_ranges(const ModelView* model, const Summary* s) noexcept
 
 
 cdef inline mask is_present(const Block* block, Py_ssize_t row) noexcept nogil:
+    """The lanes in which this row of the block counts."""
     return ~no_lanes() if block.uniform else ~equal(block.weight[row], splat(0))
 
 
 cdef void apply_scales(Reducer* reducer, const Summary* s) noexcept nogil:
+    """Multiply the block's weights and columns by the powers of two of the summary `s`."""
     cdef Block* block = &reducer.block
     cdef Py_ssize_t j
     if not block.uniform:
@@ -131,6 +148,7 @@ cdef inline num centre_value(
     num* out, const vec* values, vec origin, const num* roots, Py_ssize_t row, bint weighted,
     num total,
 ) noexcept nogil:
+    """One row of `centre_column`. It returns `total` with that row added."""
     cdef num value = difference(values[row], origin) if values else out[row]
     if weighted:
         value = mul(value, roots[row])
@@ -142,7 +160,11 @@ cdef inline num centre_column(
     num* out, const vec* values, vec origin, const num* roots, Py_ssize_t count, bint weighted,
     Ahead* ahead,
 ) noexcept nogil:
-    """Write the centred column (or, without values, weigh it), and return its weighted sum."""
+    """Write (values - origin) * roots to `out`, and return the weighted sum of values - origin.
+
+    `roots` are the square roots of the weights, and are read only if `weighted`. If `values` is
+    NULL, `out` is centred already and is only weighted.
+    """
     cdef num sums[4]
     cdef Py_ssize_t row = 0
     cdef int i
@@ -163,10 +185,11 @@ cdef inline num centre_column(
 cdef inline void centre_columns(
     Reducer* reducer, vec* origin, num* sums, const num* reciprocal, bint weighted
 ) noexcept nogil:
+    """The body of `centre_block`, inlined once with weights and once without."""
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
-    # These are first written out whole, and weighted afterwards.
+    # Products and remainders need the unweighted columns, so the weights then come second.
     cdef bint in_two_steps = DOUBLE_DOUBLE and (model.polynomial or block.has_remainders)
     cdef num roots[BLOCK_ROWS]
     cdef const num* earlier
@@ -193,7 +216,7 @@ cdef inline void centre_columns(
                 values, block.weight if weighted else NULL, count
             )
         if in_two_steps:
-            centre_column(out, values, origin[j], NULL, count, False, &ahead)
+            centre_column(out, values, origin[j], NULL, count, weighted=False, ahead=&ahead)
             for row in range(count if block.has_remainders else 0):
                 out[row] = add(out[row], widen(remainders_of(reducer, j)[row]))
         else:
@@ -211,18 +234,19 @@ cdef inline void centre_columns(
 cdef void centre_block(
     Reducer* reducer, vec* origin, num* sums, const num* reciprocal
 ) noexcept nogil:
-    """Fill the slots from a scaled block, and give each column's weighted sum.
+    """Fill the slots from a scaled block, and write each column's weighted sum to `sums`.
 
-    Given the reciprocal of the block's weight, make its mean the origin, and skip the ones.
+    Given the `reciprocal` of the block's weight, the block's own mean is written to `origin` and
+    used. Given NULL, as in a second pass, `origin` is read, and the column of ones is filled too.
     """
     if reducer.block.uniform:
-        centre_columns(reducer, origin, sums, reciprocal, False)
+        centre_columns(reducer, origin, sums, reciprocal, weighted=False)
     else:
-        centre_columns(reducer, origin, sums, reciprocal, True)
+        centre_columns(reducer, origin, sums, reciprocal, weighted=True)
 
 
 cdef inline void take_means(Py_ssize_t width, num* sums, num* gram, num reciprocal) noexcept nogil:
-    """Turn the sums into means, and take from the products what the origin missed."""
+    """Turn the sums about the origin into means, and centre the products exactly on those means."""
     cdef num total
     cdef Py_ssize_t j
     for j in range(width):
@@ -232,6 +256,7 @@ cdef inline void take_means(Py_ssize_t width, num* sums, num* gram, num reciproc
 
 
 cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
+    """Write the summary of the packed block to `s`."""
     cdef const ModelView* model = reducer.model
     cdef Block* block = &reducer.block
     cdef Py_ssize_t row, j, count = block.count
@@ -276,13 +301,16 @@ cdef void summarize_block(Reducer* reducer, const Summary* s) noexcept nogil:
 
 
 cdef inline double block_cost(const ModelView* model) noexcept nogil:
-    return BLOCK_ROWS * (10 + triangle(model.width)) * (1 + 11 * DOUBLE_DOUBLE)
+    """About how many operations a block takes, for pacing the polls for Ctrl-C."""
+    return BLOCK_ROWS * (10 + triangle(model.width)) * (DD_COST if DOUBLE_DOUBLE else 1)
 
 
 cdef inline int add_block(
     Reducer* reducer, const Lanes* lanes, Py_ssize_t offset, Py_ssize_t count, bint is_first,
     const Summary* out, SignalTimer* timer,
 ) except -1 nogil:
+    """Pack `count` rows from `offset` on, and add them to the summary `out`, or start it with them.
+    """
     pack(&reducer.block, lanes, offset, count)
     if is_first:
         summarize_block(reducer, out)
@@ -293,13 +321,18 @@ cdef inline int add_block(
 
 
 cdef inline Py_ssize_t next_block(Py_ssize_t left, Py_ssize_t capacity) noexcept nogil:
-    """The rows to take next: a last block of a few rows would cost a whole merge."""
+    """How many of the rows that are `left` to take next.
+
+    The last two blocks share their rows evenly, since a block of a few rows would cost a whole
+    merge.
+    """
     return left if left <= capacity else min(capacity, (left + 1) >> 1)
 
 
 cdef int summarize_lanes(
     Reducer* reducer, const Lanes* lanes, const Summary* out, SignalTimer* timer
 ) except -1 nogil:
+    """Summarise each lane's own rows."""
     cdef Py_ssize_t done = 0, length = longest(lanes), count
     if length == 0:
         clear_summary(reducer.model, out)

@@ -1,15 +1,35 @@
-# The second pass over the rows, for what no summary holds: robust and leave-one-out errors,
-# and the RSS of a nearly perfect fit, with what a half-life needs beside them (decay.pxi).
-# Its results are sums, so pieces of a problem add up.
+# The second pass over the rows, for the figures that no summary holds.
+#
+# Those figures are robust and leave-one-out errors, and the RSS of a nearly perfect fit. The pass
+# packs each block again (reduce.pxi), and computes each row's residual e from the solution in the
+# `Solver` (solve.pxi). The solver's orthonormal basis turns a row into a vector q, whose squared
+# length is the row's leverage h. The results are plain sums over the rows, so the pieces of a long
+# problem add up.
+#
+# The robust covariances are the sandwiches of White (1980) and of MacKinnon and White (1985):
+#
+#     cov = inv(X'X) @ sum(a**2 * x x') @ inv(X'X)
+#
+# Here a is e for HC0 and HC1, e / sqrt(1 - h) for HC2, and e / (1 - h) for HC3. The last is also
+# the leave-one-out error. The middle factor is the *meat*, and is kept in the orthonormal basis.
+# Clustered and Newey-West errors sum their meat in bartlett.pxi.
 
 from fastlinreg._kernels.model cimport CLASSICAL, HAC, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
 
+cdef extern from *:
+    """
+    /* A leverage this near 1 counts as 1 in double-double, and is too near for float64. */
+    #define DD_LEVERAGE_GAP 1e-20
+    #define FLOAT64_LEVERAGE_GAP 1e-4
+    """
+    const double DD_LEVERAGE_GAP, FLOAT64_LEVERAGE_GAP
+
 cdef enum:  # the sums of one target
     SUM_RSS
-    SUM_SCORE
-    SUM_CELLS
+    SUM_SCORE  # the squares of the adjusted residuals: the leave-one-out score
+    SUM_CELLS  # the number of clusters or periods
     SUM_LEVERED  # rows whose leverage is too near 1 for this precision
-    SUM_DECAY
+    SUM_DECAY  # this and the next two serve a half-life (decay.pxi)
     SUM_SQUARED_DECAY
     SUM_DECAYED_LEVERAGE
     SUM_VARIANCES  # one for each slot; then, for a covariance, the triangle of the sandwich's meat
@@ -27,19 +47,21 @@ ctypedef struct ResidualPass:
     num* influence  # of a unit residual in each row on each parameter
     num* residual
     num* meat
-    num* ignored
+    num* ignored  # takes the column sums of `centre_block`, which this pass does not need
     vec* one_minus_h  # 1 - leverage
-    vec* adjusted
+    vec* adjusted  # the residuals, adjusted for leverage
     Bartlett* bartlett  # one for each target, where rows depend on each other
-    vec* gaps
+    vec* gaps  # for each row, how many periods it lies after the row before
 
 
 cdef inline Py_ssize_t count_sums(const ModelView* model, bint keep_meat) noexcept nogil:
+    """The number of sums for each target."""
     cdef Py_ssize_t slots = model.n_terms + 1
     return SUM_VARIANCES + slots + (triangle(slots) if keep_meat else 0)
 
 
 cdef inline bint is_robust(const ModelView* model) noexcept nogil:
+    """Whether the standard errors use each row's own residual."""
     return model.errors in (HC0, HC1, HC2, HC3, HAC)
 
 
@@ -49,12 +71,14 @@ cdef inline bint has_sandwich(const ModelView* model) noexcept nogil:
 
 
 cdef inline bint needs_leverage(const ModelView* model) noexcept nogil:
+    """Whether the model needs the solver's orthonormal basis, and so a second pass."""
     return model.errors != CLASSICAL or model.decays
 
 
 cdef int make_residual_pass(
     ResidualPass* residuals, const ModelView* model, bint keep_root, Arena arena
 ) except -1:
+    """Allocate the sums and the scratch. `keep_root` says that the whole covariance is wanted."""
     cdef Py_ssize_t slots = model.n_terms + 1, column = STRIDE * sizeof(num)
     residuals.keep_meat = (keep_root and has_sandwich(model)) or model.errors == HAC
     residuals.bartlett = NULL
@@ -74,6 +98,7 @@ cdef int make_residual_pass(
 cdef int make_room_for_cells(
     ResidualPass* residuals, const ModelView* model, Py_ssize_t most_lags, Arena arena
 ) except -1:
+    """Allocate what clustered and Newey-West errors need besides (bartlett.pxi)."""
     cdef Py_ssize_t target, slots = model.n_terms + 1
     residuals.bartlett = <Bartlett*>arena.take(model.tile * sizeof(Bartlett))
     residuals.gaps = <vec*>arena.take(BLOCK_ROWS * sizeof(vec))
@@ -85,7 +110,8 @@ cdef int make_room_for_cells(
     return 0
 
 
-ctypedef struct Factors:  # factor j of result i is first[i * across + j * down]
+# A strided matrix: factor j of combination i is first[i * across + j * down].
+ctypedef struct Factors:
     const num* first
     Py_ssize_t across
     Py_ssize_t down
@@ -94,6 +120,10 @@ ctypedef struct Factors:  # factor j of result i is first[i * across + j * down]
 cdef inline void combine_strip(
     num* out, Factors factors, const num* columns, Py_ssize_t n_columns, int height, int width
 ) noexcept nogil:
+    """Compute `width` linear combinations of the block's columns, for `height` rows.
+
+    Both sizes must be constants, so that the results stay in registers.
+    """
     cdef num sums[STRIP * ABREAST]
     cdef num held[ABREAST]
     cdef Py_ssize_t j
@@ -117,6 +147,7 @@ cdef inline void combine_strip(
 cdef inline void combine_abreast(
     num* out, Factors factors, const num* columns, Py_ssize_t n_columns, Py_ssize_t count, int width
 ) noexcept nogil:
+    """Compute `width` linear combinations of the block's columns, for all `count` rows."""
     cdef Py_ssize_t row = 0
     while row + STRIP <= count:
         combine_strip(out + row, factors, columns + row, n_columns, STRIP, width)
@@ -137,6 +168,7 @@ cdef inline void apply_to_strip(
     num* out, const num* lower, bint transposed, const num* columns, Py_ssize_t side,
     Py_ssize_t count,
 ) noexcept nogil:
+    """`apply_triangle` for a few rows. The zeros of the triangle are skipped."""
     cdef Py_ssize_t k = 0, first, stop
     cdef Factors factors
     cdef int width
@@ -161,7 +193,10 @@ cdef void apply_triangle(
     num* out, const num* lower, bint transposed, const num* columns, Py_ssize_t side,
     Py_ssize_t count,
 ) noexcept nogil:
-    """Multiply each row of a block by a lower triangle, stored square, or by its transpose."""
+    """Multiply each row of a block by a lower triangular matrix, or by its transpose.
+
+    The matrix is stored as a square of this `side`.
+    """
     cdef Py_ssize_t row = 0
     while row < count:  # a strip of all columns stays in the first cache
         row = max(min(row, count - STRIP), 0)  # the last overlaps the one before
@@ -172,7 +207,7 @@ cdef void apply_triangle(
 
 
 cdef void centre_for(Reducer* reducer, const Solver* solver, num* ignored) noexcept nogil:
-    """Fill the slots from a packed block, in the scales and about the origin of a solution."""
+    """Fill the slots from a packed block, in the scales, origins and columns of a solution."""
     cdef Py_ssize_t j, n = solver.model.n_terms
     if DOUBLE_DOUBLE:
         apply_scales(reducer, &solver.given)
@@ -200,6 +235,7 @@ cdef inline void find_residuals(
 cdef void measure_leverage(
     ResidualPass* residuals, const Reducer* reducer, const Solver* solver
 ) noexcept nogil:
+    """Fill `orthonormal` and `one_minus_h` for a centred block, and `influence` for a sandwich."""
     cdef Py_ssize_t k, row, slots = solver.n_slots
     cdef Py_ssize_t count = reducer.block.count
     cdef num* leverage = residuals.residual
@@ -228,6 +264,7 @@ cdef void measure_leverage(
 cdef void sum_robust(
     ResidualPass* residuals, const Solver* solver, vec* sums, const Block* block
 ) noexcept nogil:
+    """Add a block to one target's sums: the leave-one-out score, and each parameter's variance."""
     cdef int errors = solver.model.errors
     cdef Py_ssize_t j, row, slots = solver.n_slots, count = block.count
     cdef vec* adjusted = residuals.adjusted
@@ -244,7 +281,9 @@ cdef void sum_robust(
                 adjusted[row] = square_root(part)
         if errors in (HC2, HC3, LEAVE_ONE_OUT):
             one_minus_h = residuals.one_minus_h[row]
-            alone = less(one_minus_h, splat(1e-20 if DOUBLE_DOUBLE else 1e-4))
+            alone = less(
+                one_minus_h, splat(DD_LEVERAGE_GAP if DOUBLE_DOUBLE else FLOAT64_LEVERAGE_GAP)
+            )
             any_alone |= alone
             adjusted[row] = masked(
                 ~alone, adjusted[row] / (square_root(one_minus_h) if errors == HC2 else one_minus_h)
@@ -262,8 +301,8 @@ cdef void sum_robust(
             # A row that the fit must pass through says nothing of its own error.
             for row in range(count):
                 part = rounded(residuals.influence[j * STRIDE + row])
-                alone = less(residuals.one_minus_h[row], splat(1e-20))
-                alone &= less(solver.variance[j] * splat(1e-20), part * part)
+                alone = less(residuals.one_minus_h[row], splat(DD_LEVERAGE_GAP))
+                alone &= less(solver.variance[j] * splat(DD_LEVERAGE_GAP), part * part)
                 total = blend(alone, splat(NAN), total)
         sums[SUM_VARIANCES + j] += total
 
@@ -271,6 +310,7 @@ cdef void sum_robust(
 cdef void sum_meat(
     ResidualPass* residuals, Py_ssize_t slots, vec* sums, Py_ssize_t count, num* scratch
 ) noexcept nogil:
+    """Add a block to the meat. It reads the adjusted residuals that `sum_robust` left."""
     cdef Py_ssize_t j, row
     for j in range(slots):
         for row in range(count):
@@ -286,7 +326,10 @@ cdef int add_residual_sums(
     ResidualPass* residuals, Reducer* reducer, const Solver* solver, const Lanes* lanes,
     SignalTimer* timer
 ) except -1 nogil:
-    """Needs the solver's basis if it needs leverage."""
+    """Read all rows of the lanes, and set each target's sums.
+
+    If the model needs leverage, the solver must have kept its basis.
+    """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t done = 0, length = longest(lanes), count, row, target, slots = solver.n_slots
     cdef num* residual = residuals.residual
@@ -338,8 +381,11 @@ cdef int sum_with_overlaps(
     ResidualPass* residuals, Reducer* reducer, const Solver* solver, const Lanes* lanes,
     Py_ssize_t lags, Py_ssize_t stop, vec* spare, SignalTimer* timer,
 ) except -1 nogil:
-    """Newey-West sums of the pairs of rows that begin in each lane's: those of its rows and the
-    next `lags`, less those of the next alone."""
+    """Set the Newey-West sums over the pairs of rows whose first row belongs to the lane.
+
+    These are the sums over the lane's rows and the next `lags` rows, less the sums over those next
+    rows alone. The problem's rows end at `stop`. The pieces of one long series then add up.
+    """
     cdef Lanes longer = lanes[0], beyond = lanes[0]
     cdef Py_ssize_t j, count = solver.model.tile * residuals.n_sums
     cdef int lane, turn
@@ -361,6 +407,8 @@ cdef int sum_with_overlaps(
 cdef inline mask are_residual_sums_accurate(
     const ResidualPass* residuals, const Solver* solver
 ) noexcept nogil:
+    """The lanes whose sums float64 may report: no leverage is too near 1, and no divisor cancelled.
+    """
     cdef const ModelView* model = solver.model
     cdef vec levered = splat(0)
     cdef Py_ssize_t target

@@ -1,6 +1,28 @@
-# Rolling windows: one run (see runs.pyx) in each lane.
+# Rolling windows, with one *run* of consecutive windows in each lane (see runs.pyx).
+#
+# Sliding a window by subtracting its oldest row would let one spike spoil every later window. So
+# rows are only ever added. The windows of a run all hold a common stretch of rows, the *core*. Each
+# window is then the merge of three summaries (summary.pxi):
+#
+#     low          split          first          stop
+#      |-- suffix --|--- core ----|-- prefix --|
+#
+# The suffixes are built backwards from `split`, and one is kept for each row at which a window may
+# start. The prefix starts as the core, which Python has summarised, and grows by one row at each
+# step. So a window costs about three merges, whatever its length. This is the two-stack method for
+# sliding aggregates.
+#
+# A `Track` holds the suffixes and the prefix of one kind of summary. Ordinary windows of a few
+# features take the quicker sums of plain_windows.pxi.
 
 from fastlinreg._kernels.runs cimport Run, Runs, window_start
+
+cdef extern from *:
+    """
+    /* Deviations are rounded to float64, so they give RSS only down to this share of their size. */
+    #define MIN_DEVIATION_RSS 1e-14
+    """
+    const double MIN_DEVIATION_RSS
 
 cdef enum:  # the summaries that slide along a run together
     ROWS
@@ -11,12 +33,12 @@ cdef enum:  # the summaries that slide along a run together
 ctypedef struct Track:
     bint used
     RowsView rows
-    RowsView undecayed
+    RowsView undecayed  # the same rows without their half-life
     vec decayed  # what is left of the weights since the run's first window
     vec* suffixes  # summary r holds positions low + r to split
     Summary suffix  # of the window that ends now
-    Summary prefix  # with the core
-    Summary picked
+    Summary prefix  # the core and the rows after it
+    Summary picked  # room for a suffix whose lanes come from different indexes
     Reducer reducer
 
 ctypedef struct Roller:
@@ -25,12 +47,12 @@ ctypedef struct Roller:
     Finisher finisher
     Solver reference  # the fit of the core
     Solver of_deviations
-    const int32_t* starts
-    Py_ssize_t length
+    const int32_t* starts  # where the window that ends at each position starts; or NULL
+    Py_ssize_t length  # the rows in a window, if `starts` is NULL
     Run run[LANES]
-    Summary row
+    Summary row  # of a single row
     Summary core
-    Summary deviating  # the window of that track
+    Summary deviating  # the present window of the DEVIATIONS track
     vec* deviations
     PlainWindows* plain  # NULL unless plain_windows.pxi takes the runs
 
@@ -43,6 +65,10 @@ cdef inline Summary suffix_at(const Track* track, Py_ssize_t index) noexcept nog
 cdef void pack_track(
     Roller* roller, Track* track, const Lanes* lanes, Py_ssize_t offset, Py_ssize_t count
 ) noexcept nogil:
+    """Pack a block of rows for a track.
+
+    For DEVIATIONS, y is replaced by its residual from the fit of the core.
+    """
     cdef Reducer* reducer = &track.reducer
     cdef const Solver* reference = &roller.reference
     cdef num* residual = roller.finisher.residuals.residual
@@ -70,7 +96,10 @@ cdef void append_row(
     Roller* roller, Reducer* reducer, const Summary* out, const Summary* s, const vec* decay,
     Py_ssize_t row,
 ) noexcept nogil:
-    """out = s, after any decay, and one row of the block."""
+    """Set `out` to the summary `s` plus one row of the block.
+
+    Unless NULL, `decay` first multiplies `s`.
+    """
     cdef const ModelView* model = reducer.model
     cdef Summary one = roller.row
     cdef const Product* product
@@ -106,7 +135,7 @@ cdef void append_row(
 
 
 cdef Py_ssize_t point_at_suffixes(const Roller* roller, Lanes* lanes) noexcept nogil:
-    """Return the most rows in a lane."""
+    """Give each lane the rows before its run's core, and return the most rows in a lane."""
     cdef int lane
     for lane in range(LANES):
         lanes.start[lane] = roller.run[lane].low
@@ -116,6 +145,7 @@ cdef Py_ssize_t point_at_suffixes(const Roller* roller, Lanes* lanes) noexcept n
 
 
 cdef Py_ssize_t point_at_prefixes(const Roller* roller, Lanes* lanes) noexcept nogil:
+    """Give each lane the rows after its run's core, and return the most rows in a lane."""
     cdef int lane
     for lane in range(LANES):
         lanes.start[lane] = roller.run[lane].first
@@ -126,6 +156,7 @@ cdef Py_ssize_t point_at_prefixes(const Roller* roller, Lanes* lanes) noexcept n
 cdef int build_suffixes(
     Roller* roller, Track* track, Lanes* lanes, SignalTimer* timer
 ) except -1 nogil:
+    """Summarise every suffix of the lanes' runs, from the shortest to the longest."""
     cdef Summary later, earlier
     cdef Py_ssize_t row, count, stop = point_at_suffixes(roller, lanes)
     track.reducer.block.rows = &track.rows
@@ -146,12 +177,12 @@ cdef int build_suffixes(
 cdef int summarize_core_deviations(
     Roller* roller, Lanes* lanes, SignalTimer* timer
 ) except -1 nogil:
-    """Fit the core, which every window of the run holds, and summarise it less that fit."""
+    """Fit the core, and start the DEVIATIONS track with the core's rows less that fit."""
     cdef Track* track = roller.tracks + DEVIATIONS
     cdef Py_ssize_t count, done = 0
     cdef int lane
     copy_summary(roller.model, &roller.core, &roller.tracks[ROWS].prefix)
-    solve(&roller.reference, &roller.core, splat(0), False)
+    solve(&roller.reference, &roller.core, splat(0), keep_basis=False)
     for lane in range(LANES):
         lanes.start[lane] = roller.run[lane].split
         lanes.length[lane] = roller.run[lane].first - roller.run[lane].split
@@ -168,14 +199,19 @@ cdef int summarize_core_deviations(
 
 
 cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcept nogil:
-    """Find the suffix of each window that ends at this step, and return those lanes as bits."""
+    """Give each track the suffix of the window that ends at this step. Return the lanes that have
+    one, as bits.
+
+    Usually all lanes need the suffix of the same index, which is then used in place. The lanes that
+    stray from that index are copied in one by one.
+    """
     cdef const ModelView* model = roller.model
     cdef Py_ssize_t index[LANES]
     cdef Py_ssize_t start, common = 0
     cdef const Run* run
     cdef Track* track
     cdef Summary other
-    cdef int lane, at, ending = 0, astray = 0
+    cdef int lane, at, ending = 0, straying = 0
     for lane in range(used):
         run = roller.run + lane
         if run.first + step < run.stop:
@@ -188,24 +224,27 @@ cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcep
         run = roller.run + lane
         # Past its split, all of a lane's suffixes are alike: empty.
         if (ending >> lane) & 1 and index[lane] < min(common, run.split - run.low):
-            astray |= 1 << lane
+            straying |= 1 << lane
     for at in range(N_TRACKS if ending else 0):
         track = roller.tracks + at
         if not track.used:
             continue
         track.suffix = suffix_at(track, common)
-        if astray:
+        if straying:
             copy_summary(model, &track.picked, &track.suffix)
             track.suffix = track.picked
             for lane in range(used):
-                if (astray >> lane) & 1:
+                if (straying >> lane) & 1:
                     other = suffix_at(track, index[lane])
                     copy_lane(model, &track.picked, lane, &other, lane)
     return ending
 
 
 cdef inline void hand_out(Roller* roller, const UnitLanes* units, int ending) noexcept nogil:
-    """Write each ending window to all the rows of the step that receives it."""
+    """Write the window of each `ending` lane to all the rows that receive it.
+
+    Rows of one time share a window.
+    """
     cdef Py_ssize_t rows[LANES]
     cdef Run* run
     cdef int lane
@@ -226,6 +265,7 @@ cdef inline void hand_out(Roller* roller, const UnitLanes* units, int ending) no
 
 
 cdef vec decay_factor_at(const Roller* roller, Py_ssize_t step) noexcept nogil:
+    """The factor by which weights decay from the previous step to this one."""
     cdef const RowsView* rows = &roller.tracks[ROWS].rows
     cdef vec factor = splat(1)
     cdef Py_ssize_t position
@@ -244,7 +284,11 @@ cdef inline Parts parts_of(const Track* track) noexcept nogil:
 
 
 cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
-    """Take each RSS from the deviations, where they can tell it."""
+    """The `SecondPass` of nearly perfect fits: take each RSS from the DEVIATIONS track.
+
+    Subtracting a fixed fit from y leaves the residuals of every window unchanged, and removes the
+    large squares that cancelled. A lane whose deviations cancel too keeps its `lacks_rss`.
+    """
     cdef Roller* roller = <Roller*>layout
     cdef Solver* solver = &roller.of_deviations
     cdef Parts parts = parts_of(roller.tracks + DEVIATIONS)
@@ -252,15 +296,14 @@ cdef int measure_on_deviations(void* layout, Finisher* f) except -1 nogil:
     cdef vec* rss
     cdef vec ratio, size
     cdef mask known, all_known = ~no_lanes()
-    solve(solver, merge_parts(f, &roller.deviating, &parts), splat(0), False)
+    solve(solver, merge_parts(f, &roller.deviating, &parts), splat(0), keep_basis=False)
     start_sums(f)
     for target in range(f.model.tile):
         column = f.model.n_terms + target
         rss = f.residuals.sums + target * f.residuals.n_sums + SUM_RSS
         ratio = f.solver.scale[column] / solver.scale[column]
         size = solver.size[target] + total_squares(&solver.summary, column)
-        # The deviations were rounded to float64.
-        known = at_most(size * splat(1e-14), solver.rss[target])
+        known = at_most(size * splat(MIN_DEVIATION_RSS), solver.rss[target])
         rss[0] = blend(known, solver.rss[target] * ratio * ratio, rss[0])
         all_known &= known
     f.lacks_rss &= ~all_known
@@ -344,11 +387,11 @@ def fit_runs(
     Rows rows not None, Model model not None, Output output not None, Runs runs not None, spans,
     const double[:, :, ::1] cores, const int64_t[::1] core_of, bint nearly_perfect=False,
 ):
-    """Fit the windows of units whose problems are runs; as fit_units.
+    """Fit all windows of some runs, and return what each (run, tile) unit still needs.
 
-    `core_of` gives the record of each unit's core, or -1 where it has none. With a half-life,
-    `cores` has a second set of records, at half of it. For `nearly_perfect` fits, RSS is measured
-    on the deviations from the core's fit.
+    `core_of` gives the index in `cores` of each unit's core, or -1 if it has none. With a
+    half-life, `cores` has a second set of records, at half the half-life. For `nearly_perfect`
+    fits, RSS is measured on the deviations from the fit of the core.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
@@ -412,11 +455,12 @@ def merge_ranges(
     Rows rows not None, Model model not None, double[:, ::1] segments, const int64_t[::1] times,
     const int64_t[::1] lows, const int64_t[::1] highs, double[:, ::1] out, Py_ssize_t n_tiles,
 ):
-    """out[i] = segments lows[i] to highs[i] merged, for ranges that only move forward.
+    """Set out[i] to the merge of segments lows[i] to highs[i], for ranges that only move forward.
 
-    Each range is a suffix, which overwrites `segments`, and a prefix, so a segment takes part in
-    two merges however long the ranges are. Weights decay to the position `times` of a range's
-    last segment. Every segment and range has `n_tiles` records, which go across the lanes.
+    Each range is split into a suffix and a prefix, so a segment takes part in two merges however
+    long the ranges are. The suffixes overwrite `segments`. Weights decay to the position, in
+    `times`, of a range's last segment. Every segment and every range has `n_tiles` records, which
+    go across the lanes.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view

@@ -1,13 +1,41 @@
-# The normal equation of the summary in each lane: minimise RSS + ridge * |coef / unit|^2.
+# The normal equation of the summary (summary.pxi) in each lane. With weights w, it minimises
 #
-# Elimination runs on [G | I] in one triangle, without pivoting. After pivot k, row k holds the
-# combination of columns 0..k that is orthogonal to those before k, so its length, its
-# coefficients and the rank all come from the same step. A target's row ends as -coef and RSS.
+#     sum(w * (y - intercept - X @ coef)**2) + ridge * sum((coef * unit)**2)
 #
-# The columns are the summary's terms, except for some polynomials (change_basis.pxi). Vectors
-# called `local` are over those columns, and vectors called `raw` are over the caller's terms.
+# where `unit` is 1, or each term's spread if `scale=` asks for that.
+#
+# Let G hold the centred cross-products of the terms and the targets, with the penalty added to its
+# diagonal. The method is symmetric Gaussian elimination of [G | I] without pivoting, which is
+# Gram-Schmidt orthogonalisation carried out on G; see Goodnight (1979), "A tutorial on the SWEEP
+# operator". Both halves share one lower triangle, `table`. After pivot k, row k holds the
+# combination of columns 0 to k that is orthogonal to the columns before k, and the pivot is that
+# combination's squared length. So one elimination gives everything:
+#
+# - A pivot that rounding could explain (rank.pxi) marks a dependent column (singular.pxi).
+# - A target's row ends as -coef, followed by RSS.
+# - The rows divided by their lengths are an orthonormal basis, whose squares sum to the variances.
+#
+# A vector of parameters has *slots*: the constant, then the terms. A `local` vector refers to the
+# summary's columns, about their origins. A `raw` vector refers to the caller's terms, about zero.
+# Both are still in the summary's scaled units, and answer.pxi converts them. Some polynomials are
+# first rewritten over other columns (change_basis.pxi), and `local` then refers to those.
 
 from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD, UNSCALED
+
+cdef extern from *:
+    """
+    /* A trial elimination in float64 skips a pivot under this share of its column's squares. */
+    #define TRIAL_PIVOT 1e-9
+    /* The penalty that holds a constant column at exactly 0; see ENDLESS_PENALTY in rank.pxi. */
+    #define PINNING_PENALTY 1e300
+    /* The largest root of a polynomial's penalty. Sums of its squares stay in range. */
+    #define MAX_PENALTY_ROOT 1e135
+    """
+    const double TRIAL_PIVOT, PINNING_PENALTY, MAX_PENALTY_ROOT
+
+cdef enum:
+    QUICK_TERMS = 64  # a solve of up to this many terms ends too soon to need a poll for Ctrl-C
+    DD_COST = 12  # an operation in double-double takes about this many in float64
 
 ctypedef struct Dependent:  # a column that the earlier ones explain, in some lanes
     Py_ssize_t index
@@ -18,32 +46,33 @@ ctypedef struct Dependent:  # a column that the earlier ones explain, in some la
 ctypedef struct Solver:
     const ModelView* model
     Py_ssize_t n_slots  # the constant and the terms
-    Summary given
-    Summary summary  # the one being solved: that, or `moved`
+    Summary given  # the caller's summary
+    Summary summary  # the one being solved: `given`, or `moved` after a change of basis
     Summary moved
-    # A polynomial's change of basis: each new column, over the given and over the raw terms.
+    # A polynomial's change of basis: each new column as a combination of the given terms, and of
+    # the raw terms.
     bint changed_basis
     num* as_given
     num* as_raw
     num* penalty_matrix  # a lower triangle
     vec* penalty_root  # of each raw term
-    num* table
-    num* pivot_row
+    num* table  # the lower triangle that is eliminated
+    num* pivot_row  # a copy of the present pivot's row; scratch outside `eliminate`
     num* reciprocal  # of each pivot; 0 for a dependent column
     # For each column:
-    vec* scale
+    vec* scale  # the power of two that multiplies it
     vec* origin
     vec* spread  # its sum of squares
     vec* noise  # how much of that rounding could explain
     vec* carried_noise  # the same as it passes into products; only for a polynomial
     vec* unit  # a coefficient times this is what is penalised, or kept small
     vec* penalty
-    vec* inverse_diagonal
+    vec* inverse_diagonal  # the diagonal of inverse(G)
     # For each target, in the local and in the caller's basis, less the target's origin:
     num* local
     num* raw
     vec* rss
-    vec* size  # of the terms that cancel in RSS
+    vec* size  # the sum of the squares that cancel in RSS: y's, and each term's share of the fit
     # Orthonormal combinations of the slots, one in each row:
     num* local_basis
     num* raw_basis
@@ -54,31 +83,32 @@ ctypedef struct Solver:
     Py_ssize_t n_nulls
     num* nulls
     num* null_mix  # a generic combination of the null vectors; NULL unless it is wanted
-    vec* doubt
-    mask* aliased
+    vec* error_bound  # of each entry of the newest null vector
+    mask* aliased  # for each slot: the lanes where it takes part in a dependence
     vec rank
     vec hat_trace  # the trace of the hat matrix; only with a penalty
-    vec inflation
+    vec inflation  # the sum of the terms' variance inflation factors
     mask spans_constant  # only without an intercept
-    mask undecided  # about that, in float64
+    mask undecided  # float64 could not decide `spans_constant`
     bint any_penalty
     mask penalised
     mask singular
-    mask finite  # the design and the weights are
-    mask enough  # rows
+    mask finite  # the lanes whose design and weights are finite
+    mask enough  # the lanes that have at least `min_rows` rows
     SignalTimer timer
     Constrained* constrained  # NULL without a lasso or a constraint
     vec lasso
 
 
 cdef inline Py_ssize_t solver_size(const ModelView* model) noexcept nogil:
-    """In vectors."""
+    """The number of vectors that `lay_out_solver` needs."""
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     cdef Py_ssize_t nums = triangle(width) + 2 * width + 2 * (model.tile + slots) * slots
     return 7 * width + 2 * model.tile + 3 * slots + (1 + DOUBLE_DOUBLE) * nums
 
 
 cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* memory) noexcept nogil:
+    """Point the arrays that every solve needs into `memory`."""
     cdef Py_ssize_t width = model.width, slots = model.n_terms + 1
     solver.model = model
     solver.n_slots = slots
@@ -95,9 +125,9 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.rss = solver.inverse_diagonal + width
     solver.size = solver.rss + model.tile
     solver.variance = solver.size + model.tile
-    solver.doubt = solver.variance + slots
-    solver.aliased = <mask*>(solver.doubt + slots)
-    solver.table = <num*>(solver.doubt + 2 * slots)
+    solver.error_bound = solver.variance + slots
+    solver.aliased = <mask*>(solver.error_bound + slots)
+    solver.table = <num*>(solver.error_bound + 2 * slots)
     solver.pivot_row = solver.table + triangle(width)
     solver.reciprocal = solver.pivot_row + width
     solver.local = solver.reciprocal + width
@@ -107,6 +137,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
 
 
 cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except -1:
+    """Allocate a solver, with the further arrays that the model and the precision need."""
     lay_out_solver(solver, model, <vec*>arena.take(solver_size(model) * sizeof(vec)))
     if DOUBLE_DOUBLE:
         solver.dependent = <Dependent*>arena.take(model.n_terms * sizeof(Dependent))
@@ -125,15 +156,19 @@ cdef int make_solver(Solver* solver, const ModelView* model, Arena arena) except
 
 
 cdef inline int check_signals_if_large(Solver* solver, double squares) except -1 nogil:
-    """Count the work of so many square matrices. A solve of hundreds of terms takes seconds."""
-    if solver.model.n_terms <= 64:
+    """Count the work of so many square matrices, and give Ctrl-C its chance now and then.
+
+    A solve of hundreds of terms takes seconds.
+    """
+    if solver.model.n_terms <= QUICK_TERMS:
         return 0
     return check_signals(
-        &solver.timer, squares * solver.n_slots * solver.n_slots * (1 + 11 * DOUBLE_DOUBLE)
+        &solver.timer, squares * solver.n_slots * solver.n_slots * (DD_COST if DOUBLE_DOUBLE else 1)
     )
 
 
 cdef inline num centre_of(const Summary* s, Py_ssize_t column) noexcept nogil:
+    """A column's mean about zero."""
     return add(widen(s.origin[column]), s.mean[column])
 
 
@@ -142,6 +177,7 @@ cdef inline vec centred_squares(const Summary* s, Py_ssize_t column) noexcept no
 
 
 cdef inline vec total_squares(const Summary* s, Py_ssize_t column) noexcept nogil:
+    """A column's weighted sum of squares about zero."""
     cdef vec centre = s.origin[column] + rounded(s.mean[column])
     return fmadd(rounded(s.weight[0]) * centre, centre, centred_squares(s, column))
 
@@ -156,7 +192,7 @@ cdef inline bint has_changed_basis(const Solver* solver) noexcept nogil:
 
 
 cdef inline void set_up_table(Solver* solver) noexcept nogil:
-    """Copy the cross-products; without an intercept, as those about zero."""
+    """Copy the cross-products into the table. Without an intercept they are taken about zero."""
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t i, j
@@ -174,6 +210,7 @@ cdef inline void set_up_table(Solver* solver) noexcept nogil:
 
 
 cdef inline void check_rows(Solver* solver) noexcept nogil:
+    """Find the lanes whose design is finite, and the lanes that have enough rows."""
     cdef const Summary* s = &solver.summary
     cdef vec design = rounded(s.weight[0])
     cdef Py_ssize_t j
@@ -186,7 +223,11 @@ cdef inline void check_rows(Solver* solver) noexcept nogil:
 
 
 cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
-    """Find the unit and the penalty of each of the caller's terms."""
+    """Find the unit of each of the caller's terms, and the penalty that it adds to the diagonal.
+
+    A term that is constant but for rounding keeps the caller's unit, since its spread would blow it
+    up.
+    """
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
     cdef Py_ssize_t j
@@ -224,10 +265,12 @@ cdef void choose_penalties(Solver* solver, vec ridge) noexcept nogil:
         solver.unit[j] = blend(solver.penalised, unit, solver.scale[j])
         solver.penalty[j] = masked(solver.penalised, ridge * unit * unit)
         if DOUBLE_DOUBLE and model.intercept:  # an endless penalty gives a constant exactly 0
-            solver.penalty[j] = blend(flat & solver.penalised, splat(1e300), solver.penalty[j])
+            solver.penalty[j] = blend(
+                flat & solver.penalised, splat(PINNING_PENALTY), solver.penalty[j]
+            )
         if DOUBLE_DOUBLE and model.polynomial:  # a root stays in range where its square would not
             solver.penalty_root[j] = masked(
-                solver.penalised, smaller(square_root(ridge) * unit, splat(1e135))
+                solver.penalised, smaller(square_root(ridge) * unit, splat(MAX_PENALTY_ROOT))
             )
 
 
@@ -245,7 +288,11 @@ cdef inline void add_penalty(Solver* solver) noexcept nogil:
 
 
 cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
-    """A `trial` only wants the pivots' rows, and in float64 skips doubtful pivots."""
+    """Eliminate the terms from the table, and find the rank and the null space.
+
+    A `trial` only needs the pivots' rows, for `find_constant`. It skips the null space, and in
+    float64 it also skips the pivots that are too small to trust.
+    """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t i, j, k, width = model.width
     cdef num* table = solver.table
@@ -255,6 +302,7 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
     cdef num pivot, reciprocal, factor
     cdef vec explained, rank = splat(model.intercept)
     cdef mask null, used_up, faint
+    cdef bint skips_small_pivots = trial and not DOUBLE_DOUBLE
     solver.n_nulls = solver.n_dependent = 0
     solver.singular = no_lanes()
     for k in range(model.n_terms):
@@ -262,13 +310,14 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
         pivot = row[k]
         row[k] = constant(1)
         inverse_diagonal[k] = splat(0)
-        explained = solver.spread[k] * splat(1e-9) if trial and not DOUBLE_DOUBLE else splat(0)
+        explained = solver.spread[k] * splat(TRIAL_PIVOT) if skips_small_pivots else splat(0)
         for j in range(k + 1):
             pivot_row[j] = row[j]
             if DOUBLE_DOUBLE:
                 explained = fmadd(rounded(row[j]) * rounded(row[j]), solver.noise[j], explained)
         null = at_most(rounded(pivot), explained)
         if DOUBLE_DOUBLE:
+            # Once the rank has reached the number of rows, every further column is dependent.
             used_up = at_most(solver.summary.count[0], rank)
             if solver.any_penalty:
                 faint = is_penalty_faint(solver, k, rounded(pivot), explained)
@@ -303,6 +352,7 @@ cdef inline int eliminate(Solver* solver, bint trial) except -1 nogil:
 
 
 cdef inline void count_rank(Solver* solver, vec n_pivots) noexcept nogil:
+    """Set the rank, and under a penalty also the trace of the hat matrix."""
     solver.rank = smaller(n_pivots, solver.summary.count[0])
     if solver.any_penalty:
         solver.hat_trace = n_pivots - shrinkage(solver)
@@ -311,7 +361,7 @@ cdef inline void count_rank(Solver* solver, vec n_pivots) noexcept nogil:
 
 
 cdef vec shrinkage(const Solver* solver) noexcept nogil:
-    """The trace of the inverse times the penalty: the degrees of freedom that it takes away."""
+    """The degrees of freedom that the penalty takes away: the trace of inverse(G) @ penalty."""
     cdef Py_ssize_t k
     cdef vec total = splat(0)
     for k in range(solver.model.n_terms):
@@ -325,6 +375,7 @@ cdef vec shrinkage(const Solver* solver) noexcept nogil:
 
 
 cdef num quadratic_form(const num* lower, const num* vector, Py_ssize_t count) noexcept nogil:
+    """v' A v, for a symmetric A whose lower triangle is stored by rows."""
     cdef num total = constant(0), cross
     cdef Py_ssize_t j
     for j in range(count):
@@ -335,9 +386,11 @@ cdef num quadratic_form(const num* lower, const num* vector, Py_ssize_t count) n
 
 
 cdef void find_constant(Solver* solver) noexcept nogil:
-    """Regress a column of ones on terms that have been eliminated without a penalty.
+    """Decide whether the terms of a model without an intercept span the constant.
 
-    They span it if no more is left than their rounding explains, or their own cancelling hides.
+    The terms must have been eliminated without a penalty. A column of ones is regressed on them,
+    and they span it if no more is left than their rounding explains, or than their own cancellation
+    could hide.
     """
     cdef const Summary* s = &solver.summary
     cdef Py_ssize_t j, n = solver.model.n_terms
@@ -370,7 +423,10 @@ cdef void find_constant(Solver* solver) noexcept nogil:
 cdef inline void to_raw_basis(
     const Solver* solver, num* local, num* raw, Py_ssize_t used
 ) noexcept nogil:
-    """Give a combination of the first `used` terms its constant, and write it without origins."""
+    """Complete the constant of `local`, and write the same parameters about zero to `raw`.
+
+    Only the first `used` terms take part. On entry, `local[0]` is the fitted value at the means.
+    """
     cdef const ModelView* model = solver.model
     cdef const Shift* shift
     cdef Py_ssize_t j
@@ -396,6 +452,7 @@ cdef inline void to_raw_basis(
 
 
 cdef inline void read_solutions(Solver* solver) noexcept nogil:
+    """Read each target's parameters and RSS from its row of the eliminated table."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j, target, n = model.n_terms
     cdef num* local
@@ -431,7 +488,12 @@ cdef inline void read_solutions(Solver* solver) noexcept nogil:
 
 
 cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
-    """Sum the parameters' variances over the orthogonal combinations, and keep those if asked."""
+    """Find the parameters' variances and the sum of the variance inflation factors.
+
+    A variance is a sum over the orthogonal combinations that the elimination left in the table.
+    With `keep_basis`, those combinations are also normalised and kept, for leverages and the
+    covariance.
+    """
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j, k, n_raw, slots = solver.n_slots
     cdef num* local = solver.local_basis
@@ -471,12 +533,13 @@ cdef inline void read_basis(Solver* solver, bint keep_basis) noexcept nogil:
 
 
 cdef int find_constant_beside_penalty(Solver* solver) except -1 nogil:
+    """Run `find_constant` for a penalised model, on a trial elimination without the penalty."""
     cdef mask penalised = solver.penalised
     solver.any_penalty, solver.penalised = False, no_lanes()
     set_up_table(solver)
     if DOUBLE_DOUBLE:
         settle_noise(solver)
-    eliminate(solver, True)
+    eliminate(solver, trial=True)
     find_constant(solver)
     solver.any_penalty, solver.penalised = True, penalised
     return 0
@@ -501,6 +564,7 @@ cdef inline void start_solving(
 cdef inline int solve_inline(
     Solver* solver, const Summary* summary, bint any_penalty, vec ridge, bint keep_basis
 ) except -1 nogil:
+    """The body of `solve`, which small.pxi inlines once for each number of features."""
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t j
     start_solving(solver, summary, any_penalty, ridge)
@@ -515,7 +579,7 @@ cdef inline int solve_inline(
             solver.aliased[j] = no_lanes()
     if any_penalty:
         add_penalty(solver)
-    eliminate(solver, False)
+    eliminate(solver, trial=False)
     if not (any_penalty or model.intercept):
         find_constant(solver)
     read_solutions(solver)
@@ -524,6 +588,7 @@ cdef inline int solve_inline(
 
 
 cdef int solve(Solver* solver, const Summary* summary, vec ridge, bint keep_basis) except -1 nogil:
+    """Solve the summary of each lane with that lane's ridge, or its lasso and constraints."""
     if solver.constrained:
         return solve_constrained(solver, summary, ridge)
     return solve_inline(solver, summary, lane_bits(less(splat(0), ridge)) != 0, ridge, keep_basis)

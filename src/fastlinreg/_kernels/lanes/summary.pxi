@@ -1,19 +1,40 @@
-# The summary of a set of rows, one in each lane, and how two of them merge.
-# _reduce/summaries.py describes the fields, and the records that hold them outside the kernels.
+# `Summary`: all that least squares needs to know of a set of rows, with one set in each lane.
+#
+# A summary holds the number of rows, the sum of the weights, and the weighted means and centred
+# cross-products of its *columns*. The columns are the terms of the model followed by a *tile* of
+# targets, which share the design. Each mean is stored as a float64 `origin` near the data plus a
+# small `mean` about that origin, so that data far from zero lose no digits. In double-double, each
+# column and the weights are also multiplied by a power of two, which keeps their squares in range.
+#
+# Two summaries merge into the summary of all their rows, by the pairwise update of Chan, Golub and
+# LeVeque (1979), "Updating formulae and a pairwise algorithm for computing sample variances". With
+# weights Wa and Wb, and the gap d between the means:
+#
+#     gram = gram_a + gram_b + (Wa * Wb / (Wa + Wb)) * d * d'
+#
+# Outside the kernels a summary is a *record*, a flat array of float64 that _layouts/summaries.py
+# describes. `vec` and `num` come from vec.pxi and num.pxi, and `ModelView` from model.pxd.
 
 from fastlinreg._kernels.model cimport Model, ModelView, Product, Shift
 
+cdef extern from *:
+    """
+    /* Weights that have decayed below this count as none, since their reciprocal could overflow. */
+    #define LEAST_WEIGHT 1e-290
+    """
+    const double LEAST_WEIGHT
+
 ctypedef struct Summary:  # pointers into one run of vectors, in this order
-    vec* count
-    vec* depth
-    vec* weight_scale
-    vec* scale  # this and weight_scale are only read and written in double-double
-    vec* origin
-    vec* low
-    vec* high
-    num* weight
-    num* mean
-    num* gram
+    vec* count  # the number of rows
+    vec* depth  # the longest chain of merges behind the summary, which bounds its rounding
+    vec* weight_scale  # the power of two that multiplies the weights; double-double only
+    vec* scale  # the power of two that multiplies each column; double-double only
+    vec* origin  # what is subtracted from each scaled column
+    vec* low  # each term's least value; only if `model.ranges`
+    vec* high  # and its greatest value
+    num* weight  # the sum of the weights
+    num* mean  # each column's mean, about its origin
+    num* gram  # the centred cross-products: a lower triangle, stored by rows
     vec* decayed_count  # the sum of the rows' decay; it lies in the first target's unused `low`
 
 ctypedef struct Parts:  # a summary, or two that are still to be merged
@@ -21,7 +42,7 @@ ctypedef struct Parts:  # a summary, or two that are still to be merged
     const Summary* second  # or NULL
     vec decay  # of the first's weights, under a half-life
 
-ctypedef struct Merger:
+ctypedef struct Merger:  # scratch memory for `merge_into`
     const ModelView* model
     num* gap
     vec* ratio
@@ -31,23 +52,27 @@ ctypedef struct Merger:
 
 
 cdef inline Py_ssize_t n_vec_fields(const ModelView* model) noexcept nogil:
+    """The number of fields that are plain float64 in both precisions: `count` to `high`."""
     return 3 + 4 * model.width
 
 
 cdef inline Py_ssize_t n_num_fields(const ModelView* model) noexcept nogil:
+    """The number of fields in the build's precision: `weight`, `mean` and `gram`."""
     return 1 + model.width + triangle(model.width)
 
 
 cdef inline Py_ssize_t summary_size(const ModelView* model) noexcept nogil:
-    """In vectors."""
+    """The number of vectors that a summary takes."""
     return n_vec_fields(model) + (1 + DOUBLE_DOUBLE) * n_num_fields(model)
 
 
 cdef inline Py_ssize_t record_size(const ModelView* model) noexcept nogil:
+    """The number of floats in a record, which always has room for double-double."""
     return n_vec_fields(model) + 2 * n_num_fields(model)
 
 
 cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nogil:
+    """Point the fields of a summary into `memory`."""
     cdef Summary s
     s.count = memory
     s.depth = memory + 1
@@ -64,15 +89,20 @@ cdef inline Summary summary_at(const ModelView* model, vec* memory) noexcept nog
 
 
 cdef inline bint is_product(const ModelView* model, Py_ssize_t column) noexcept nogil:
+    """Whether a column is a polynomial term of degree 2 or more.
+
+    Only double-double has such terms.
+    """
     return DOUBLE_DOUBLE and model.n_features <= column < model.n_terms
 
 
 cdef inline const Product* product_of(const ModelView* model, Py_ssize_t column) noexcept nogil:
+    """The earlier term and the feature whose product this column is."""
     return model.products + (column - model.n_features)
 
 
 cdef void clear_summary(const ModelView* model, const Summary* s) noexcept nogil:
-    """Make it the summary of no rows, whose scales give way to any other's."""
+    """Make `s` the summary of no rows. Its scales are so large that a merge adopts the other's."""
     cdef vec no_scale = unit_scale(splat(0)) if DOUBLE_DOUBLE else splat(1)
     cdef Py_ssize_t j
     memset(s.count, 0, summary_size(model) * sizeof(vec))
@@ -116,7 +146,7 @@ cdef inline void copy_summary(
 cdef inline void copy_moments(
     const ModelView* model, const Summary* out, const Summary* s
 ) noexcept nogil:
-    """The fields that float64 uses, without ranges."""
+    """Copy only the fields that float64 uses when there are no ranges."""
     cdef Py_ssize_t i
     out.count[0] = s.count[0]
     out.depth[0] = s.depth[0]
@@ -141,6 +171,7 @@ cdef void copy_lane(
 cdef void write_record(
     const ModelView* model, double* record, const Summary* s, int lane
 ) noexcept nogil:
+    """Store one lane of a summary as a record."""
     cdef Py_ssize_t field, n_vec = n_vec_fields(model), n_num = n_num_fields(model)
     for field in range(n_vec):
         record[field] = lanes_of(s.count + field)[lane]
@@ -153,6 +184,7 @@ cdef void write_record(
 cdef void read_record(
     const ModelView* model, const Summary* s, int lane, const double* record
 ) noexcept nogil:
+    """Load a record into one lane of a summary."""
     cdef Py_ssize_t field, n_vec = n_vec_fields(model), n_num = n_num_fields(model)
     for field in range(n_vec):
         lanes_of(s.count + field)[lane] = record[field]
@@ -181,7 +213,7 @@ cdef void decay_weights(const ModelView* model, const Summary* s, vec factor) no
 cdef void rescale(
     Merger* merger, const Summary* out, const Summary* s, const Summary* other
 ) noexcept nogil:
-    """Copy `s` into the scales that hold both it and `other`."""
+    """Copy `s` to `out`, in the powers of two that keep both `s` and `other` in range."""
     cdef const ModelView* model = merger.model
     cdef vec* ratio = merger.ratio
     cdef vec weight_ratio
@@ -205,11 +237,17 @@ cdef void rescale(
 
 
 cdef inline num* entry_of(num* gram, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """The address of element (i, j) of a symmetric matrix whose lower triangle is stored by rows.
+    """
     return gram + (triangle(i) + j if i >= j else triangle(j) + i)
 
 
 cdef void move_origin(const ModelView* model, const Summary* s, const vec* origin) noexcept nogil:
-    """Rewrite the terms about another origin of the features: the transpose of a Taylor shift."""
+    """Rewrite a polynomial's summary, in place, about another origin of the features.
+
+    Each step of `model.shifts` adds a multiple of a lower term to a higher one. The steps are those
+    of a Taylor shift (_core/terms.py), transposed and so taken in reverse.
+    """
     cdef Py_ssize_t step, j, lower, higher
     cdef const Shift* shift
     cdef num by, cross
@@ -235,6 +273,7 @@ cdef void move_origin(const ModelView* model, const Summary* s, const vec* origi
 
 
 cdef inline vec between(vec a, vec share_a, vec b, vec share_b) noexcept nogil:
+    """The weighted mean of a and b. It is exact where they are equal, so a constant stays one."""
     return blend(equal(a, b), a, fmadd(a, share_a, b * share_b))
 
 
@@ -242,10 +281,11 @@ cdef inline void merge_into(
     Merger* merger, const Summary* out, const Summary* a, const Summary* b, bint b_is_row,
     const vec* decay,
 ) noexcept nogil:
-    """The summary of a's rows and b's. `out` may be `a`. A single row's `gram` is not read.
-    Unless it is NULL, `decay` multiplies the weights of a's rows.
+    """Set `out` to the summary of the rows of `a` and `b`. `out` may be `a`.
 
-    Only squares are added, about a new origin between the two, so nothing cancels.
+    If `b_is_row`, `b` summarises a single row, and its `gram` is not read. Unless `decay` is NULL,
+    it multiplies the weights of the rows of `a`. The new origin lies between the two old ones, and
+    only squares are added, so nothing cancels.
     """
     cdef const ModelView* model = merger.model
     cdef Py_ssize_t i, j, at = 0, width = model.width
@@ -264,8 +304,7 @@ cdef inline void merge_into(
         memcpy(out.weight_scale, a.weight_scale, (1 + width) * sizeof(vec))
     cdef num weight_a = scaled(a.weight[0], factor) if decay else a.weight[0], earlier
     total = add(weight_a, b.weight[0])
-    # Weights that have decayed to the edge of the range would overflow their reciprocal.
-    reciprocal = masked_num(~at_most(rounded(total), splat(1e-290)), inverse(total))
+    reciprocal = masked_num(~at_most(rounded(total), splat(LEAST_WEIGHT)), inverse(total))
     share_a = mul(weight_a, reciprocal)
     share_b = mul(b.weight[0], reciprocal)
     pull = mul(weight_a, share_b)
@@ -306,17 +345,17 @@ cdef inline void merge_into(
 cdef void merge(
     Merger* merger, const Summary* out, const Summary* a, const Summary* b
 ) noexcept nogil:
-    merge_into(merger, out, a, b, False, NULL)
+    merge_into(merger, out, a, b, b_is_row=False, decay=NULL)
 
 
 cdef void merge_decayed(
     Merger* merger, const Summary* out, const Summary* a, vec decay, const Summary* b
 ) noexcept nogil:
-    merge_into(merger, out, a, b, False, &decay)
+    merge_into(merger, out, a, b, b_is_row=False, decay=&decay)
 
 
 cdef void fold_lanes(Merger* merger, const Summary* s, const Summary* spare) noexcept nogil:
-    """Merge all lanes into the first."""
+    """Merge the summaries of all lanes into the first lane, by halving. `spare` is scratch."""
     cdef Py_ssize_t field
     cdef int half = LANES // 2, lane
     cdef vec numbers

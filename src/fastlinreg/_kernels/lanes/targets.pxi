@@ -1,10 +1,31 @@
-# Many targets on one design, one target in each lane. What depends on the design alone comes
-# as a table, so that all the work on a target is one product of the table with its values.
+# Many targets on one design, with one target in each lane. Only the float64 build runs this file.
 #
-# Complete targets are projected on an orthonormal basis of the design, made in
-# double-double: as accurate and as quick for a singular or polynomial design as for any other.
-# Targets with gaps or weights of their own each get a summary, from a table of the rows' products.
-# So do those with a lasso or a constraint, but if complete they share the design's part of it.
+# Whatever depends on the design alone is computed once, and arrives as a *table* of columns. All
+# the work on a target is then one product of the table with the target's values, which
+# panel_product.pxi computes for a *panel* of targets at a time. There are two entry points.
+#
+# - `project_targets` takes complete targets. Its table is an orthonormal basis Q of the design
+#   (orthonormalise.pxi). With z = Q'y, the parameters are a fixed matrix times z, and RSS = y'y -
+#   z'z. This is as accurate and as quick for a singular or polynomial design as for any other.
+# - `fit_target_summaries` takes targets with gaps, weights of their own, a lasso or constraints.
+#   Its table holds the features and their products, from which each target gets a summary
+#   (summary.pxi) that is solved in the usual way.
+#
+# Both return a byte for each target that says whether it needs more precision.
+# _solvers/lanes/targets.py prepares the tables.
+
+cdef extern from *:
+    """
+    /* The most by which centring may shrink a target's squares: beside an intercept, without one,
+       and in a summary. A design's squares may shrink by the last factor. */
+    #define MAX_CENTRING 1e3
+    #define MAX_CENTRING_WITHOUT_INTERCEPT 1e5
+    #define MAX_SUMMARY_CENTRING 30.0
+    #define MAX_DESIGN_CENTRING 16.0
+    """
+    const double MAX_CENTRING, MAX_CENTRING_WITHOUT_INTERCEPT
+    const double MAX_SUMMARY_CENTRING, MAX_DESIGN_CENTRING
+
 
 cdef void write_lanes(
     const PanelProduct* panels, const Answer* answer, Py_ssize_t target, Py_ssize_t stop, mask safe,
@@ -21,6 +42,7 @@ cdef void write_lanes(
 
 
 cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexcept nogil:
+    """The dot product of one row of a map with each lane's projections z."""
     cdef vec sums[4]  # independent, so that no addition waits for the last
     cdef Py_ssize_t at = 0
     cdef int i
@@ -59,6 +81,7 @@ cdef inline void add_step(
     int slots, Bartlett* b, const num* orthonormal, const vec* z, const vec* values,
     Py_ssize_t count
 ) noexcept nogil:
+    """Add the scores of `count` rows to the Newey-West sums, given their projections z."""
     cdef num residual[STEP]
     cdef vec fitted
     cdef Py_ssize_t row
@@ -74,7 +97,7 @@ cdef inline void add_step(
 cdef inline void stage_again(
     PanelProduct* panels, Py_ssize_t target, Py_ssize_t top, bint plain, vec shift, vec* values
 ) noexcept nogil:
-    """As `stage` for complete targets, without its sums."""
+    """Load one step of a vector of complete targets, less `shift` and weighted, as `stage` does."""
     cdef const Source* y = &panels.block.rows.y
     cdef const char* at = <const char*>values
     cdef Py_ssize_t row, stride = sizeof(vec)
@@ -97,7 +120,9 @@ cdef inline void stage_again(
 cdef int sum_panel_meat(
     PanelMeat* meats, PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
 ) except -1 nogil:
-    """A second pass over a panel that has just been projected, while it is in the cache."""
+    """Sum and factor the Newey-West meat of a panel that has just been projected, and so is in the
+    cache.
+    """
     cdef vec values[STEP]
     cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots
     cdef Py_ssize_t n_rows = panels.block.rows.n_rows, n_vectors = (count + LANES - 1) // LANES
@@ -130,7 +155,10 @@ cdef int sum_panel_meat(
 cdef inline vec error_from_meat(
     const vec* factor, const double* row, Py_ssize_t slots, vec classical_error
 ) noexcept nogil:
-    """For the parameter that is `row` times the projections."""
+    """The Newey-West error of the parameter that is `row` times the projections.
+
+    `factor` is the Cholesky factor of the meat.
+    """
     cdef vec part, variance = splat(0), unit_variance = splat(0)
     cdef Py_ssize_t i, k
     for i in range(slots):
@@ -147,7 +175,8 @@ def project_targets(
     Rows rows not None, Model model not None, Output output not None, Py_ssize_t problem, targets,
     basis,
 ):
-    """Fit a range of complete targets from the design's `Projection` (lanes/targets.py)."""
+    """Fit a range of complete targets from the design's `Projection`, and return what each needs.
+    """
     if DOUBLE_DOUBLE:
         raise TypeError("a projection needs only float64")
     cdef Arena arena = Arena()
@@ -161,6 +190,7 @@ def project_targets(
     cdef bint are_integers = view.rounding[view.n_features] == 0
     cdef Py_ssize_t k = view.n_terms + view.intercept, slots = view.n_terms + 1
     cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
+    cdef double most_centring = MAX_CENTRING if view.intercept else MAX_CENTRING_WITHOUT_INTERCEPT
     cdef bint penalised = output.view.ridge > 0
     cdef PanelProduct panels
     cdef PanelMeat meats
@@ -223,9 +253,9 @@ def project_targets(
                 for j in range(view.n_terms if penalised else 0):
                     part = map_row(&maps[k + slots + j, 0], z, slots)
                     rss -= part * part
-                safe = within(squares, 1e-150, 1e150) & less(
-                    squares, tss * splat(1e3 if view.intercept else 1e5)
-                )
+                # The checks of guards.pxi, as they apply to a projection.
+                safe = within(squares, 1 / MAX_SQUARES, MAX_SQUARES)
+                safe &= less(squares, tss * splat(most_centring))
                 if not output.view.local:
                     safe &= less(uncentred * splat(view.far_share), tss)
                 if penalised or rank < n_obs:
@@ -237,8 +267,8 @@ def project_targets(
                 safe &= at_most(squares * splat(least_weak), part * part)
                 safe |= equal(squares, splat(0)) & equal(reach, splat(0))  # a constant target
                 if are_integers:  # those above 2**53 were rounded
-                    safe &= less(uncentred, splat(weight * 2.0**100)) | less(
-                        uncentred * splat(inflation), tss * splat(1e8)
+                    safe &= less(uncentred, splat(weight * EXACT_SQUARES)) | less(
+                        uncentred * splat(inflation), tss * splat(MAX_ROUNDED_OFFSET)
                     )
                 cells[CELL_UNEXPLAINED] = rss / tss
                 cells[CELL_RESID_NORM] = square_root(rss)
@@ -264,9 +294,9 @@ cdef mask summarize_sums(
     const ModelView* model, const Summary* s, const PanelProduct* panels, Py_ssize_t target,
     const double* origin, vec* shared,
 ) noexcept nogil:
-    """Centre a vector of targets' sums. Return the lanes whose y survives that.
+    """Turn the sums of a vector of targets into a summary. Return the lanes where little cancelled.
 
-    Complete targets have the design's count and totals in `shared`.
+    Complete targets take the design's count and totals from `shared`, which is otherwise NULL.
     """
     cdef Py_ssize_t i, j, n = model.n_terms
     cdef const Downdate* downdate = &panels.downdate
@@ -296,10 +326,10 @@ cdef mask summarize_sums(
                 product = splat(downdate.whole[n + 1 + triangle(i) + i])
             loss = larger(product / centred_squares(s, i), loss)
     # What has cancelled counts as rounding.
-    s.depth[0] = splat(max(panels.block.rows.n_rows, 256)) * loss * loss
+    s.depth[0] = splat(max(panels.block.rows.n_rows, USUAL_DEPTH)) * loss * loss
     return less(s.count[0], splat(model.min_rows)) | at_most(
-        sums[TARGET_SQUARES], centred_squares(s, n) * splat(30)
-    ) & less(loss, splat(16))
+        sums[TARGET_SQUARES], centred_squares(s, n) * splat(MAX_SUMMARY_CENTRING)
+    ) & less(loss, splat(MAX_DESIGN_CENTRING))
 
 
 def fit_target_summaries(
@@ -307,12 +337,12 @@ def fit_target_summaries(
     const double[:, :, ::1] table, const double[::1] weights, const double[::1] origin,
     const double[:, ::1] products, design=None,
 ):
-    """Fit a range of targets, each on its own rows; as fit_units.
+    """Fit a range of targets, each on its own rows, and return what each still needs.
 
-    The table's columns are 1, the features less `origin`, and the triangle of their products.
-    Given those columns row by row as `products` (downdate.pxi), the table needs no triangle.
-    Nor does it for complete targets, given the `design`'s count and the sums of those columns;
-    `weights` are then roots, by which the table is multiplied.
+    In general the columns of `table` are 1, the features less `origin`, and the triangle of their
+    products. Two cases need no triangle. Targets with few gaps pass those columns row by row as
+    `products` (downdate.pxi). Complete targets pass the `design`'s count and column sums; their
+    `weights` are square roots, by which the table has been multiplied.
     """
     if DOUBLE_DOUBLE:
         raise TypeError("the table holds only float64")

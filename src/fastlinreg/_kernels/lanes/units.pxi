@@ -1,5 +1,14 @@
-# The entry points for stacks, groups and pieces. They work on *units*, LANES at a time: a unit
-# is one problem with one tile of its targets, and a span gives it a range of rows.
+# The entry points for stacks, groups and stored summaries, which Python calls.
+#
+# They work on *units*, LANES at a time. A unit is one problem with one *tile* of its targets, and a
+# *span* gives a unit its range of rows (`Spans` in _layouts/job.py). `fit_units` takes units from
+# rows to results in one call. For a long problem, Python instead calls `summarize_units` on pieces
+# of the rows in several threads, and then `merge_records` and `solve_records`. A *record* is a
+# summary (summary.pxi) stored as a flat array.
+#
+# Most entry points return a byte for each unit that says what the unit still needs: nothing, more
+# precision, or a pass over its residuals. Each checks its shapes, allocates from an `Arena`, and
+# then releases the GIL. `Rows`, `Model` and `Output` come from rows.pyx and model.pyx.
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
@@ -15,7 +24,7 @@ ctypedef struct UnitLanes:
     Py_ssize_t n_targets
     Py_ssize_t n_tiles
     Py_ssize_t tile
-    # The ones now in the lanes. Idle lanes repeat the first, as problem -1.
+    # The units that are now in the lanes. Idle lanes repeat the first, as problem -1.
     int used
     Py_ssize_t problem[LANES]
     Lanes lanes
@@ -25,6 +34,7 @@ cdef int make_units(
     UnitLanes* units, spans, const ModelView* model, const RowsView* rows, Py_ssize_t n_targets,
     const OutputView* output, Py_ssize_t n_problems=PY_SSIZE_T_MAX,
 ) except -1:
+    """Check the spans against the rows and the output, either of which may be NULL."""
     if rows and rows.stacked:
         n_problems = min(n_problems, rows.n_batch)
     if n_targets < 1:
@@ -43,6 +53,7 @@ cdef int make_units(
 cdef inline void take_units(
     UnitLanes* units, const RowsView* rows, Py_ssize_t first
 ) noexcept nogil:
+    """Put up to LANES units into the lanes, from span `first` on."""
     cdef SpansView spans = units.spans
     cdef Lanes* lanes = &units.lanes
     cdef Py_ssize_t at, problem, target
@@ -69,7 +80,7 @@ cdef inline void take_units(
 cdef inline vec take_penalties(
     Solver* solver, const UnitLanes* units, const OutputView* output
 ) noexcept nogil:
-    """Give the solver the units' lassos, and return their ridges."""
+    """Give the solver each lane's lasso, and return each lane's ridge."""
     cdef vec ridge = splat(output.ridge)
     cdef Py_ssize_t entry
     cdef int lane
@@ -83,6 +94,7 @@ cdef inline vec take_penalties(
 cdef inline void take_penalty(
     Solver* solver, vec* ridge, int lane, const OutputView* output, Py_ssize_t entry
 ) noexcept nogil:
+    """Set one lane's penalties to those of an entry, if entries have their own."""
     if output.ridges:
         lanes_of(ridge)[lane] = output.ridges[entry]
     if output.lassos:
@@ -92,7 +104,10 @@ cdef inline void take_penalty(
 cdef inline void start_cells(
     ResidualPass* residuals, const UnitLanes* units, const OutputView* output
 ) noexcept nogil:
-    """Targets that share a summary share their rows, and so their lags."""
+    """Start the clustered or Newey-West sums with each lane's lags.
+
+    The targets of a tile share their rows, and so their lags.
+    """
     cdef vec lags = splat(output.most_lags)
     cdef Py_ssize_t target
     cdef int lane
@@ -106,6 +121,7 @@ cdef inline void start_cells(
 
 
 cdef inline void mark(uint8_t* needs, mask lanes, int used, int need) noexcept nogil:
+    """Set the bytes of these lanes to `need`."""
     mark_bits(needs, lane_bits(lanes), used, need)
 
 
@@ -128,7 +144,7 @@ cdef int check_records(
 cdef void read_records(
     const ModelView* model, const Summary* s, const double* records, int used
 ) noexcept nogil:
-    """Idle lanes keep what they held."""
+    """Load `used` consecutive records into the first lanes. The other lanes keep what they held."""
     cdef int lane
     for lane in range(used):
         read_record(model, s, lane, records + lane * record_size(model))
@@ -149,6 +165,10 @@ ctypedef struct RowPass:  # what a second pass over the units' rows needs
 
 
 cdef int pass_over_rows(void* layout, Finisher* f) except -1 nogil:
+    """The `SecondPass` of units whose rows are at hand.
+
+    It reads them only if some figure needs that.
+    """
     cdef RowPass* rows = <RowPass*>layout
     cdef const Lanes* lanes = &rows.units.lanes
     cdef Lanes parts
@@ -169,6 +189,7 @@ cdef int pass_over_rows(void* layout, Finisher* f) except -1 nogil:
 cdef inline void write_units(
     const Finisher* f, const UnitLanes* units, uint8_t* needs
 ) noexcept nogil:
+    """Store the answers of the units in the lanes, and note what each still needs."""
     mark(needs, f.lacks_rss, units.used, RESIDUALS)
     mark(needs, ~f.accurate, units.used, MORE_PRECISION)
     write_answer(
@@ -177,7 +198,7 @@ cdef inline void write_units(
 
 
 def fit_units(Rows rows not None, Model model not None, Output output not None, spans):
-    """Reduce, solve and store each unit. Return a byte for each: what it still needs."""
+    """Summarise, solve and store each unit. Return a byte for each: what the unit still needs."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
@@ -216,7 +237,11 @@ def fit_units(Rows rows not None, Model model not None, Output output not None, 
 def summarize_units(
     Rows rows not None, Model model not None, spans, double[:, ::1] records, bint check=False
 ):
-    """Write each span's summary. With `check`, return a byte for each: what it still needs."""
+    """Write the record of each span.
+
+    Return a byte for each: what it needs before any merge. The bytes are all 0 unless `check` is
+    set.
+    """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
@@ -239,7 +264,7 @@ def summarize_units(
             summarize_problems(&reducer, &units.lanes, units.used, &summary, &timer)
             write_records(view, &records[first, 0], &summary, units.used)
             if check and not DOUBLE_DOUBLE:
-                solve(&solver, &summary, splat(0), False)
+                solve(&solver, &summary, splat(0), keep_basis=False)
                 mark(needs + first, ~is_mergeable(&solver), units.used, MORE_PRECISION)
             first += LANES
     return result
@@ -251,6 +276,7 @@ ctypedef struct StoredSums:  # of a second pass that was made in pieces: a row f
 
 
 cdef int read_stored_sums(void* layout, Finisher* f) except -1 nogil:
+    """The `SecondPass` of units whose sums Python has added up from pieces."""
     cdef const StoredSums* sums = <StoredSums*>layout
     cdef Py_ssize_t j, count = f.model.tile * f.residuals.n_sums
     cdef int lane
@@ -262,7 +288,7 @@ cdef int read_stored_sums(void* layout, Finisher* f) except -1 nogil:
 
 
 cdef inline mask is_scaled(const ModelView* model, const Summary* s) noexcept nogil:
-    """The lanes whose summary was made in double-double, in units that only it reads."""
+    """The lanes whose summary has scales, which only double-double reads."""
     cdef mask scaled = ~equal(s.weight_scale[0], splat(1))
     cdef Py_ssize_t j
     for j in range(model.width):
@@ -274,7 +300,10 @@ def solve_records(
     Model model not None, Output output not None, const double[:, ::1] records, spans,
     Py_ssize_t n_targets, const double[:, ::1] sums=None,
 ):
-    """Solve each unit's summary, with the sums of a second pass if there was one; as fit_units."""
+    """Solve and store each unit from its record, and return what each still needs.
+
+    `sums` has a row for each unit, from `residual_sums`, if a second pass was made.
+    """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
@@ -322,12 +351,18 @@ def residual_sums(
     const double[:, ::1] record, span, double[:, :, ::1] cells=None, Py_ssize_t lags=0,
     Py_ssize_t stop=0,
 ):
-    """Return the sums of a second pass over one span of a unit, given the whole unit's summary.
+    """Return the sums of a second pass over one piece of a unit, given the record of the whole
+    unit.
 
-    Clustered and HAC errors list their `cells` (tile, 1 + rows, 2 + terms) in place of the meat.
-    With periods in any order, they add to those of a table with a row for each. Rows that are each
-    a period need no table: given the `lags` and where the unit's rows `stop`, the meat is that of
-    the pairs of rows whose first lies in the span.
+    Clustered and HAC errors sum the rows' scores in a *cell* for each period, and come in three
+    forms:
+
+    - For rows sorted by period, the cells are listed in `cells`, of shape (tile, 1 + rows, 2 +
+      terms).
+    - For periods in any order, `cells` is a table with a row for each period, and is added to.
+    - If each row is its own period, `cells` is None. The meat is then that of the pairs of rows
+      whose first row lies in the piece, given the `lags` and the position where the unit's rows
+      `stop`.
     """
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
@@ -374,7 +409,7 @@ def residual_sums(
     with nogil:
         for lane in range(LANES):
             read_record(view, &summary, lane, &record[0, 0])
-        solve(&solver, &summary, take_penalties(&solver, &units, &output.view), True)
+        solve(&solver, &summary, take_penalties(&solver, &units, &output.view), keep_basis=True)
         if overlaps:
             sum_with_overlaps(&residuals, &reducer, &solver, &parts, lags, stop, spare, &timer)
         else:
@@ -389,7 +424,7 @@ def residual_sums(
 def merge_records(
     Model model not None, const double[:, ::1] a, const double[:, ::1] b, double[:, ::1] out
 ):
-    """out[i] = the summary of the rows of a[i] and b[i]. `out` may be either."""
+    """Set out[i] to the summary of the rows of a[i] and b[i]. `out` may be `a` or `b`."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Merger merger
@@ -436,7 +471,7 @@ def move_to_zero(Model model not None, double[:, ::1] records):
 
 
 def check_mergeable(Model model not None, const double[:, ::1] records):
-    """Return a byte for each summary made in this precision: what it needs before any merge."""
+    """Return a byte for each record made in this precision: what it needs before any merge."""
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef Solver solver
@@ -454,7 +489,7 @@ def check_mergeable(Model model not None, const double[:, ::1] records):
         while first < count:
             used = <int>min(LANES, count - first)
             read_records(view, &summary, &records[first, 0], used)
-            solve(&solver, &summary, splat(0), False)
+            solve(&solver, &summary, splat(0), keep_basis=False)
             mark(needs + first, ~is_mergeable(&solver), used, MORE_PRECISION)
             first += LANES
     return result
