@@ -38,6 +38,7 @@ SPAN_CAP, SPAN_CANCELLATION = 1e-8, 1e-12
 _ROUNDINGS = 4  # how often a stored value may have been rounded
 _COMPUTED = 1e-13  # the relative error of a computed float64 column, such as the steps of a grid
 _TRACE = 2.0**-70  # the relative spread that double-double arithmetic leaves in a constant
+_LEAST_NOISE = 1e-200  # keeps the noise of an exact null vector above 0
 _POWERS_CONDITION = 1e6  # raw powers with a larger condition number cancel in predictions
 
 _EPS32 = float(np.finfo(np.float32).eps)
@@ -187,27 +188,37 @@ def spans_constant(missed: float, noise: float, parts: float) -> bool:
 
 
 def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None = None) -> Floats:
-    """A generic combination of null vectors, above how far a determined row may be from it.
+    """Return two vectors (2, 1 + terms) by which ``is_undetermined`` tests the prediction at a row.
 
-    The data determine the prediction for a row only if it is orthogonal to every null vector, and
-    one generic combination tells that. ``nulls`` is (any, 1 + terms), with a constant first.
-    ``variance`` and ``noise`` are each term's, for each unit of weight. The terms marked ``flat``
-    are null vectors by themselves, and need not be listed.
+    The data determine a prediction only if the row is orthogonal to every null vector. One
+    combination of the null vectors tells that, if its factors follow no pattern. The first result
+    is such a combination, with each null vector divided by its own noise. The second gives the
+    tolerance for each unit of each term.
+
+    ``nulls`` has shape (any, 1 + terms), with the constant first. ``variance`` and ``noise`` are
+    each term's, for each unit of weight. The terms marked ``flat`` are null vectors by themselves,
+    and need not be listed.
     """
     errors = noise + NULL_FLOOR * variance
     alone = np.zeros(len(errors), np.bool_) if flat is None else flat
     generic = 1 + 0.5 * np.sin(np.arange(1.0, len(nulls) + len(errors) + 1) ** 2)
-    mix = generic[: len(nulls)] / np.sqrt(nulls[:, 1:] ** 2 @ errors + 1e-200) @ nulls
-    mix[1:] += alone * generic[len(nulls) :] / np.sqrt(errors + 1e-200)
-    reach = np.append(1.0, np.where((noise < variance) & ~alone, variance, np.inf) ** -0.5)
-    return np.stack([mix, NULL_MARGIN * np.sqrt(len(nulls) + alone.sum()) * reach])
+    mix = generic[: len(nulls)] / np.sqrt(nulls[:, 1:] ** 2 @ errors + _LEAST_NOISE) @ nulls
+    mix[1:] += alone * generic[len(nulls) :] / np.sqrt(errors + _LEAST_NOISE)
+    tolerance = np.append(1.0, np.where((noise < variance) & ~alone, variance, np.inf) ** -0.5)
+    return np.stack([mix, NULL_MARGIN * np.sqrt(len(nulls) + alone.sum()) * tolerance])
 
 
 def is_undetermined(terms: Floats, tests: Floats, constant: Floats | float = 1.0) -> Flags:
-    """For local terms (..., terms) and their null tests (..., 2, 1 + terms), which broadcast."""
-    mix, reach = tests[..., 0, :], tests[..., 1, :]
+    """Whether the data leave the prediction at each row open.
+
+    ``terms`` (..., terms) holds the rows in the local basis, and broadcasts against ``tests`` (...,
+    2, 1 + terms) from ``null_test``.
+    """
+    mix, tolerance = tests[..., 0, :], tests[..., 1, :]
     product = constant * mix[..., 0] + np.einsum("...j,...j->...", terms, mix[..., 1:])
-    allowed = (constant * reach[..., 0]) ** 2 + np.square(terms * reach[..., 1:]).sum(axis=-1)
+    allowed = (constant * tolerance[..., 0]) ** 2 + np.square(terms * tolerance[..., 1:]).sum(
+        axis=-1
+    )
     undetermined: Flags = np.abs(product) > np.sqrt(allowed)
     return undetermined
 

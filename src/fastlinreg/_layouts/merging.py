@@ -1,4 +1,9 @@
-"""Merging the summaries of different pieces of data, which may hold different groups."""
+"""Merging the summaries of two pieces of data, which may hold different groups.
+
+``Totals`` (totals.py) calls these functions. A summary is stored as a flat record, whose layout
+summaries.py describes, and holds one problem with a *tile* of its targets. Merges run in
+double-double, since no rows are left to repair their errors.
+"""
 
 from dataclasses import replace
 
@@ -13,14 +18,20 @@ _TASK_VALUES = 2**17  # a megabyte of records, which stays in the cache between 
 
 
 def is_finite(records: Floats, width: int) -> bool:
-    """A NaN or an infinity in any row reaches its column's mean, or the weight."""
+    """Whether all rows were finite.
+
+    A NaN or an infinity in any row reaches a mean or the weight.
+    """
     return b"\0" not in np.isfinite(weight_and_mean(records, width)).tobytes()  # quicker than all()
 
 
 def merge_problems(
     a: Summaries, b: Summaries, where_a: Ints, where_b: Ints, count: int, threads: int | None
 ) -> Summaries:
-    """Summaries of ``count`` problems, among which those of a and b have these ascending places."""
+    """Return the summaries of ``count`` problems, merged from those of ``a`` and ``b``.
+
+    ``where_a`` and ``where_b`` give the place of each of their problems in the result, ascending.
+    """
     n_tiles, size = -(-a.n_targets // a.tile), a.records.shape[1]
     merged = replace(a, records=np.empty((count * n_tiles, size)))
     if not len(merged):
@@ -52,7 +63,10 @@ def merge_problems(
 
 
 def one_for_each_target(summaries: Summaries) -> Summaries:
-    """The same with a tile of 1, so that targets can go on with rows or weights of their own."""
+    """Split each tile into one summary for each target.
+
+    The targets can then be merged with pieces in which they have rows or weights of their own.
+    """
     tile, width, n_terms = summaries.tile, summaries.width, summaries.terms.count
     if tile == 1:
         return summaries
@@ -60,6 +74,7 @@ def one_for_each_target(summaries: Summaries) -> Summaries:
     tiles = summaries.records.reshape(-1, n_tiles, record_size(width))
     records = np.empty((len(tiles), summaries.n_targets, record_size(n_terms + 1)))
     for target in range(tile):
+        # The indexes, in a record of the tile, of the fields that this target's record keeps.
         columns = np.append(np.arange(n_terms), n_terms + target)
         row, column = (columns[index] for index in np.tril_indices(len(columns)))
         high = np.concatenate([[0], 1 + columns, 1 + width + row * (row + 1) // 2 + column])

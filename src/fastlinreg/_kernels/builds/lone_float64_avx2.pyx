@@ -1,3 +1,6 @@
+# The active-set solver for one large problem, in float64. setup.py compiles this module for AVX2,
+# and the included files hold the code.
+
 include "../active_set/one_lane.pxi"
 include "../float64.pxi"
 include "../active_set/lone.pxi"

@@ -1,2 +1,5 @@
+# The kernels for one large or sparse problem. setup.py compiles this module for AVX-512, and the
+# included files hold the code.
+
 include "../vec.pxi"
 include "../matrix/all.pxi"
