@@ -58,7 +58,7 @@ def _designs():
         "duplicated": (np.c_[X[:, :3], X[:, 0], -X[:, 1]], y),
         "constant": (np.c_[X[:, :2], np.full(12, 3.0), np.zeros(12)], y),
         "timestamps": (np.c_[X[:, :3], seconds], y + seconds / 500),
-        "units": (X * [1e-9, 1, 1e7, 1e3], y * 1e4),
+        "units": (X * [1e-6, 1, 1e10, 1e3], y * 1e4),
         "wide": ordinary((4, 6), seed=5),
     }
 
