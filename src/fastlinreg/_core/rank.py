@@ -158,7 +158,7 @@ def suspicion(
     largest = size.max(axis=-1, keepdims=True, initial=0)
     least, most = np.multiply.outer(NOISE_OF_LARGEST, largest)
     is_faint = (spread < limits.spread) | (least < spread) & (spread < most.clip(max=LARGEST_NOISE))
-    is_faint &= varies & (SMALLEST_NOISE < spread) & (spread < limits.beside_largest * largest)
+    is_faint &= varies & (spread > SMALLEST_NOISE) & (spread < limits.beside_largest * largest)
     kind = np.where(spread < NEAR_CONSTANT * size, Suspicion.NEAR_CONSTANT, Suspicion.NEAR_ZERO)
     otherwise = np.where(inflation * limits.tolerance > 1, Suspicion.NEAR_DEPENDENT, 0)
     return np.where(is_faint, kind, otherwise).astype(np.int8)

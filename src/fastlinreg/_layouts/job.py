@@ -157,7 +157,7 @@ class Job:
 
     @property
     def rounding(self) -> float | Floats:
-        """The rounding of each feature, or one value for all of an array, which is quicker to hash."""
+        """The rounding of each feature; for an array one value, which is quicker to hash."""
         X = self.data.X
         is_uniform = isinstance(X, Array) and not X.has_declared_rounding
         return rounding_of(X.values.dtype) if is_uniform else X.rounding  # type: ignore[union-attr]

@@ -22,7 +22,7 @@ FREE_PRODUCTS = 20_000
 
 
 def most_free_rows(width: int) -> int:
-    """Up to how many rows a summary of ``width`` columns is too small for float64 to save any time."""
+    """Up to how many rows of ``width`` columns float64 would save no time."""
     return 2 * FREE_PRODUCTS // (width * (width + 1)) - 2 * width
 
 

@@ -97,7 +97,7 @@ class Summaries:
         return self.records[:, 3 + field * self.width : 3 + (field + 1) * self.width]
 
     def _double_double(self, start: int, stop: int | None) -> Floats:
-        """Part of the double-double fields, as (units, 2, length): the high halves, then the low."""
+        """Part of the double-double fields, as (units, high or low half, length)."""
         halves = self.records[:, _place_of_weight(self.width) :]
         return halves.reshape(len(self), 2, halves.shape[1] // 2)[:, :, start:stop]
 
