@@ -1,4 +1,12 @@
-"""Linear regressions by the million."""
+"""Linear regressions by the million.
+
+``fit`` solves one problem, a stack of problems, or many targets on one design. ``fit_groups`` makes
+a fit for each key, and ``fit_rolling`` one for each window. ``Accumulator`` fits data that comes in
+pieces, and ``gradient_descent`` fits step by step. All of them give a ``Fit``.
+
+The modules ``fastlinreg.sklearn``, ``.polars``, ``.xarray`` and ``.dask`` serve those libraries,
+and must be imported by name.
+"""
 
 from ._api.accumulator import Accumulator
 from ._api.compare import compare

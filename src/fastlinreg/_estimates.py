@@ -253,6 +253,11 @@ class Estimates:
         found = {name: getattr(self, name) for name in DECLARATIONS}
         return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
 
+    @property
+    def predicting_params(self) -> Floats:
+        """The parameters to predict with: those of the local basis, if there is one."""
+        return self.params if self.local is None else self.local
+
     def shown_figures(self) -> list[str]:
         """Return the names of the optional attributes of ``Fit`` that these estimates provide."""
         present = [one for name, one in DECLARATIONS.items() if getattr(self, name) is not None]

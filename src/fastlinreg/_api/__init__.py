@@ -1,1 +1,5 @@
-"""One thin module for each public function: the stages in order, and nothing numerical."""
+"""The public functions, with their signatures and docstrings. Nothing here is numerical.
+
+Each function checks its options into a ``Spec``, arranges its data as a ``Layout`` of problems, and
+passes both to ``run``, which returns the ``Fit``.
+"""

@@ -1,4 +1,10 @@
-"""``Accumulator``: a fit of data that comes in pieces."""
+"""``Accumulator``: a fit of data that comes in pieces.
+
+Each piece is reduced to its count, means and centred cross-products, and those are merged into a
+``Totals`` (see _layouts/totals.py). This class adds the public interface and the locking.
+``Totals`` are immutable, so an update builds new ones and then replaces a single reference. That is
+why a failed or interrupted update changes nothing.
+"""
 
 import os
 import threading
@@ -20,7 +26,8 @@ from .._result.warning import warn_about
 from .._spec import read_spec
 from .run import fit_totals
 
-KIND = "accumulator"
+KIND = "accumulator"  # in the header of a saved file
+# The options that decide what is summed. They are fixed at the start, and must agree in a merge.
 _SETTINGS = ("intercept", "degree", "time_unit", "missing")
 
 
@@ -69,7 +76,7 @@ class Accumulator:
 
     @property
     def n_rows(self) -> int:
-        """The rows of all pieces so far, dropped ones included: where a resumed job goes on."""
+        """The number of rows added so far, dropped ones included. A resumed job starts there."""
         return 0 if self._totals is None else self._totals.n_rows
 
     def update(
@@ -244,16 +251,24 @@ class Accumulator:
 
     @property
     def _formula(self) -> Any:
+        """The formula as the first piece encoded it, or None."""
         return None if self._totals is None else self._totals.columns.labels.formula
 
     def _settings(self) -> dict[str, Any]:
+        """Return the constructor's arguments that a file holds and ``repr`` shows."""
         return {name: value for name, value in self._spec.saved().items() if name in _SETTINGS}
 
     def _stored(self) -> tuple[dict[str, Any] | None, dict[str, AnyArray]]:
+        """Return the header and the arrays that hold the totals in a file."""
         totals = self._totals
         return (None, {}) if totals is None else totals_file.to_stored(totals)
 
     def _added_quickly(self, X: Any, y: Any, data: Any) -> bool:
+        """Add a few rows of plain numbers by a short way, and return whether that was possible.
+
+        This makes small updates three to six times as fast. Any piece that it declines goes the
+        general way, which has all the checks and messages.
+        """
         if self._totals is None or self._spec.time_unit:
             return False
         if type(X) is type(y) is np.ndarray and data is None:
@@ -268,12 +283,14 @@ class Accumulator:
         return totals is not None
 
     def _add(self, totals: Totals) -> None:
+        """Merge these totals into the accumulator's own."""
         with self._lock:
             before = self._totals
             self._totals = before.merged(totals, self._spec.threads) if before else totals
 
 
 def restore(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool) -> Accumulator:
+    """Build an accumulator from the contents of a file that ``Accumulator.save`` wrote."""
     accumulator = Accumulator(**meta["options"])
     if meta["totals"] is not None:
         accumulator._totals = totals_file.from_stored(

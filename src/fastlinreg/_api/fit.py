@@ -1,4 +1,9 @@
-"""``fit``: one problem, a stack of them, or many targets."""
+"""``fit``: one problem, a stack of problems, or many targets on one design.
+
+The function checks the options into a ``Spec``, views the data as a ``RowLayout``, has ``run``
+solve that layout, and warns of any problem that did not end OK. Its decorator, from small.py, skips
+those steps when a small call is repeated.
+"""
 
 from typing import Any
 
@@ -167,7 +172,7 @@ def fit(
     layout = RowLayout(rows)
     if spec.folds:
         layout.folds = read_folds(cv, data, rows, labels, spec)
-    foreseen = not layout.is_lone and warn_of_few_rows(spec, rows)
-    result = run(spec, layout, labels, None, None, dependence, absorbed)
-    warn_about(result, exempt=result.status == Status.RANK_DEFICIENT if foreseen else None)
+    has_warned = not layout.is_lone and warn_of_few_rows(spec, rows)
+    result = run(spec, layout, labels, dependence=dependence, absorbed=absorbed)
+    warn_about(result, exempt=result.status == Status.RANK_DEFICIENT if has_warned else None)
     return result

@@ -1,4 +1,8 @@
-"""``fit_groups``: one fit for each key."""
+"""``fit_groups``: one fit for each key.
+
+The steps are those of fit.py. In addition, the keys are read into a *grouping*, which lists the
+rows of each distinct key, and the layout makes one problem of each group.
+"""
 
 from typing import Any
 

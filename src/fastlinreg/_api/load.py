@@ -1,4 +1,8 @@
-"""``load``: read what was saved."""
+"""``load``: reading a saved ``Fit`` or ``Accumulator``.
+
+_result/files.py opens the container. The *kind* in the file's header then says which of the two
+objects to restore. Any failure to restore it is reported as damage to the file.
+"""
 
 from typing import Any
 
@@ -10,8 +14,11 @@ from .._result.fit import Fit
 from . import accumulator
 
 
-class _Watched(dict[str, AnyArray]):
-    """A file's arrays, and which of them its header has led to."""
+class _TrackedArrays(dict[str, AnyArray]):
+    """A file's arrays, with a record of those that have been read.
+
+    An array that restoring never reads shows that the header has lost a part.
+    """
 
     def __init__(self, arrays: dict[str, AnyArray]) -> None:
         super().__init__(arrays)
@@ -63,6 +70,6 @@ def load(path: FilePath, *, trusted: bool = False) -> Any:
     if kind != storage.KIND:
         raise unreadable(path, f"it holds a {quoted(kind)}, which this release does not know")
     with checking(path):
-        fit = storage.restore(Fit, meta, watched := _Watched(arrays), trusted)
-        refuse_unclaimed(arrays, watched.taken)
+        fit = storage.restore(Fit, meta, tracked := _TrackedArrays(arrays), trusted)
+        refuse_unclaimed(arrays, tracked.taken)
         return fit

@@ -1,4 +1,4 @@
-"""``runtime_info``: what this process will fit with."""
+"""``runtime_info``: the instruction set and the number of threads that this process fits with."""
 
 from typing import Any
 

@@ -1,4 +1,13 @@
-"""A fit as a data frame."""
+"""``Fit.to_frame``: a fit as a pandas, Polars or Arrow frame.
+
+A wide frame has a row for each entry of the fit, which is one target of one problem. A long frame
+has a row for each parameter of each entry. From left to right, the columns are:
+
+- the *keys* of the groups, if there are any;
+- the *positions*, which say to which candidate, problem and target a row belongs;
+- in a wide frame, the *parameters*;
+- the *statistics*, of the parameters and of the problem.
+"""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -17,21 +26,25 @@ from .naming import batch_noun, candidate_figures, optional_figures, target_name
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _ENDS = ("lower", "upper")
+# The figures that each parameter has, and those that every problem has once.
 _OF_PARAMETERS = ("stderr", "tvalue", "pvalue", *_ENDS)
 _OF_PROBLEMS = ("r2", "adj_r2", "sigma", "rss", "n_obs", "rank", "df_resid", "cond")
-_MOST_FRAGMENTS = 50
+# pandas warns of a fragmented frame at 100 separate arrays. This leaves the caller room for more.
+_MAX_SEPARATE_COLUMNS = 50
 
 Column = tuple[str, Any]  # a name, and an array or a narwhals series
 
 
 def to_frame(
     fit: Figures,
+    *,
     long: bool,
     stats: str | Sequence[str] | None,
     level: float,
     library: str | None,
     prefix: str,
 ) -> Any:
+    """Build the frame. ``Fit.to_frame`` describes the arguments."""
     import narwhals.stable.v2 as nw
 
     long = read_flag(long, "long")
@@ -51,46 +64,49 @@ def to_frame(
     figures = {stat: figures[stat].reshape(params.shape) for stat in stats}
 
     shape = (*fit.shape, len(names)) if long else fit.shape
-    keys, places, index = _places(fit, shape, backend)
+    keys, positions, index = _row_labels(fit, shape, backend)
     if long:
-        named: list[Column] = []
-        ours = [("name", _text(names, _along(shape, len(shape) - 1), backend))]
-        ours += [
+        parameters: list[Column] = []
+        statistics = [("name", _text_column(names, _along(shape, len(shape) - 1), backend))]
+        statistics += [
             (stat, values.reshape(-1)) for stat, values in {"estimate": params, **figures}.items()
         ]
     else:
-        named = list(zip(names, params.T, strict=True))
-        ours = [
+        parameters = list(zip(names, params.T, strict=True))
+        statistics = [
             (f"{name}_{stat}", column)
             for stat, values in figures.items()
             for name, column in zip(names, values.T, strict=True)
         ]
-        ours += _of_problems(fit, backend)
+        statistics += _problem_statistics(fit, backend)
 
-    # Where names collide, the keys keep theirs for the join, and then the features.
-    by_priority = [*keys, *named, *places, *ours]
+    # Where names collide, the keys keep theirs, so that a join works. The parameters come next.
+    by_priority = [*keys, *parameters, *positions, *statistics]
     titles = distinct_names(str(name) for name, _ in by_priority)
 
     def native(column: Column) -> Any:
         values = column[1]
-        return _own(values, backend) if isinstance(values, np.ndarray) else values.to_native()
+        return (
+            _native_copy(values, backend) if isinstance(values, np.ndarray) else values.to_native()
+        )
 
     columns = list(zip(titles, run(native, by_priority, fit._threads), strict=True))
-    first, second, third = np.cumsum([len(keys), len(named), len(places)])
+    # In the frame, the positions stand before the parameters.
+    first, second, third = np.cumsum([len(keys), len(parameters), len(positions)])
     ordered = [*columns[:first], *columns[second:third], *columns[first:second], *columns[third:]]
     if backend != "pandas":
         return nw.from_dict(dict(ordered), backend=backend).to_native()
     import pandas
 
-    # The columns are copies already. Another joins them, or pandas would warn of fragments.
-    frame = pandas.DataFrame(dict(ordered), copy=len(ordered) > _MOST_FRAGMENTS)
+    # The columns are copies already. A second copy serves only to join many of them in one block.
+    frame = pandas.DataFrame(dict(ordered), copy=len(ordered) > _MAX_SEPARATE_COLUMNS)
     return frame if index is None else frame.set_axis(index)
 
 
-def _own(values: AnyArray, backend: str) -> Any:
-    """A copy, since a frame may be written to and the fit may not.
+def _native_copy(values: AnyArray, backend: str) -> Any:
+    """Copy an array for the library ``backend``, since a frame may be written to and a fit not.
 
-    An undefined figure is null in Polars and Arrow, where NaN is a value and ranks above all.
+    An undefined figure becomes null in Polars and Arrow, where NaN is a value that sorts last.
     """
     values = np.array(values)
     if backend == "polars":
@@ -105,6 +121,7 @@ def _own(values: AnyArray, backend: str) -> Any:
 
 
 def _choose_library(fit: Figures, library: str | None) -> Any:
+    """Return the library asked for, or else that of the input, or else the first installed."""
     read_choice(library, "library", (None, *_LIBRARIES))
     library = (
         library
@@ -118,33 +135,41 @@ def _choose_library(fit: Figures, library: str | None) -> Any:
     raise ImportError(f"to_frame needs {' or '.join(wanted)}: pip install {wanted[0]}")
 
 
-def _of_problems(fit: Figures, backend: Any) -> list[Column]:
+def _problem_statistics(fit: Figures, backend: Any) -> list[Column]:
+    """Return the columns of a wide frame that describe each entry as a whole."""
     names = [*_OF_PROBLEMS, *optional_figures(fit)]
     if fit._axes.candidates:  # what tells the candidates apart is among the leading columns
         names = [name for name in names if name not in candidate_figures(fit)]
-    status = _text([code.name for code in Status], fit._estimates.status.astype(np.int64), backend)
+    status = _text_column(
+        [code.name for code in Status], fit._estimates.status.astype(np.int64), backend
+    )
     figures = run(lambda name: (name, np.ravel(getattr(fit, name))), names, fit._threads)
     return [*figures, ("status", status)]
 
 
-def _places(
+def _row_labels(
     fit: Figures, shape: tuple[int, ...], backend: Any
 ) -> tuple[list[Column], list[Column], Any]:
-    """What says whose each row is: the keys, other columns, and a pandas index or None."""
+    """Return the columns of keys, the columns of positions, and a pandas index or None.
+
+    The frame has a row for each element of an array of this ``shape``, in C order.
+    """
     keys: list[Column] = []
-    places: list[Column] = []
+    positions: list[Column] = []
     index = None
     if fit._axes.candidates:
         for name in candidate_figures(fit):
             values = getattr(fit, name).reshape(fit.shape + (1,) * (len(shape) - len(fit.shape)))
-            places.append((name, np.broadcast_to(values, shape).ravel()))
+            positions.append((name, np.broadcast_to(values, shape).ravel()))
 
-    def number(noun: str, first_axis: int, n_axes: int) -> None:
+    def add_positions(noun: str, first_axis: int, n_axes: int) -> None:
         for at in range(n_axes):
-            places.append((noun if n_axes == 1 else f"{noun}{at}", _along(shape, first_axis + at)))
+            positions.append(
+                (noun if n_axes == 1 else f"{noun}{at}", _along(shape, first_axis + at))
+            )
 
     if fit._axes.keys is not None:
-        # Repeated here, since Arrow cannot take rows from every type.
+        # Keys are repeated before they become a series: Arrow cannot take rows from every type.
         groups = _along(shape, len(fit._axes.candidates))
         keys = list(fit._axes.keys.take(groups).to_series(backend).items())
     elif fit._axes.index is not None and backend == "pandas":
@@ -152,28 +177,24 @@ def _places(
         rows = _along(shape, len(fit._axes.candidates))
         index = fit._axes.index if one_each else fit._axes.index.take(rows)
     else:
-        number(batch_noun(fit), len(fit._axes.candidates), len(fit._axes.batch))
+        add_positions(batch_noun(fit), len(fit._axes.candidates), len(fit._axes.batch))
     first_target = len(fit.shape) - len(fit._axes.targets)
     if names := target_names(fit):
-        places.append(("target", _text(names, _along(shape, first_target), backend)))
+        positions.append(("target", _text_column(names, _along(shape, first_target), backend)))
     else:
-        number("target", first_target, len(fit._axes.targets))
-    return keys, places, index
+        add_positions("target", first_target, len(fit._axes.targets))
+    return keys, positions, index
 
 
 def _along(shape: tuple[int, ...], axis: int) -> AnyArray:
-    """Each element's position along one axis, in C order."""
+    """Return, for each element of an array in C order, its position along one axis."""
     return np.broadcast_to(np.indices(shape, sparse=True)[axis], shape).ravel()
 
 
-def _text(words: Sequence[str], codes: AnyArray, backend: Any) -> Any:
+def _text_column(words: Sequence[str], codes: AnyArray, backend: Any) -> Any:
+    """Return the narwhals series ``words[codes]``, without making a Python string for each row."""
     import narwhals.stable.v2 as nw
 
-    return _take(nw.new_series("", list(map(str, words)), nw.String, backend=backend), codes)
-
-
-def _take(series: Any, positions: AnyArray) -> Any:
-    import narwhals.stable.v2 as nw
-
+    series = nw.new_series("", list(map(str, words)), nw.String, backend=backend)
     # pandas would align the columns on the repeated labels that taking leaves.
-    return nw.maybe_reset_index(series[positions])
+    return nw.maybe_reset_index(series[codes])

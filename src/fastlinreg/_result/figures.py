@@ -1,4 +1,13 @@
-"""The arrays of a ``Fit``, shaped for the caller and derived on first use."""
+"""The numerical attributes of a ``Fit``, derived on first use from its ``Estimates``.
+
+A solver stores as little as it can, in flat arrays with one *entry* for each target of each problem
+(see _estimates.py). Each property here computes one public figure from those arrays, gives it the
+fit's shape, and caches it. Below, k is the number of parameters: the intercept, if one is fitted,
+and the terms.
+
+``Fit`` adds the methods, in fit.py. The other modules of this folder take a ``Figures`` and read
+its private attributes, so none of them has to import ``Fit``.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,18 +27,19 @@ from .._spec import Spec
 from .axes import ProblemAxes
 from .effects import Effects, name_of_key, spread_out
 
-_LEAST_FOR_THREADS = 2**15
-_HAS_SOLUTION = np.isin(list(Status), [Status.OK, Status.RANK_DEFICIENT, Status.NOT_CONVERGED])
+# With fewer entries, waking threads takes longer than the passes that they would share.
+_MIN_ENTRIES_FOR_THREADS = 2**15
 
 
 class Figures:
-    """The state of a ``Fit``, which the other modules of this folder read, and its arrays."""
+    """The state of a ``Fit``, and the arrays that are derived from that state."""
 
     _axes: ProblemAxes
     _spec: Spec
     _terms: Terms
     _labels: Labels
-    # A small fit comes as one record, and is unpacked when more than its parameters are wanted.
+    # A repeated small call (see _api/small.py) sets these three in place of ``_estimates``. Its
+    # arrays stay packed in one record until a figure other than ``params`` is read.
     _packed: bytes = b""
     _packing: Packing
     _n_rows: int | None = None  # the rows that the small fit was given
@@ -46,39 +56,48 @@ class Figures:
         raise AttributeError(f"cannot set {name!r}: a Fit is read-only")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out what can be derived again."""
+        """Pickle the state alone, without the cached figures."""
         names = ("_estimates", "_axes", "_spec", "_terms", "_labels")
         return {name: getattr(self, name) for name in names}
 
     @cached_property
     def _estimates(self) -> Estimates:
+        """Unpack the record of a small call. Any other fit has this attribute from the start."""
         estimates = self._packing.unpack(bytearray(self._packed))
         if self._spec.drop:
             estimates.given_rows = self._n_rows
         return estimates
 
-    def _shaped(self, flat: AnyArray) -> Any:
-        """A read-only view with the fit's shape in place of the axis of entries, or a scalar."""
+    def _shaped(self, flat: AnyArray | None) -> Any:
+        """Return a read-only view of ``flat``, with the fit's shape in place of its first axis.
+
+        A single number is returned as a scalar. An absent array, None, stays None.
+        """
+        if flat is None:
+            return None
         view = flat.reshape(self._axes.shape + flat.shape[1:])
         view.setflags(write=False)
         return view if view.ndim else view[()]
 
     @cached_property
     def _solved(self) -> Flags:
+        """For each entry, whether it has parameters. One that did not converge has them."""
         status = self._estimates.status
-        is_quicker = len(status) > 1000 and not np.count_nonzero(status)
-        solved: Flags = status == Status.OK.value if is_quicker else _HAS_SOLUTION.take(status)
+        solved: Flags = (status <= Status.RANK_DEFICIENT.value) | (
+            status == Status.NOT_CONVERGED.value
+        )
         return solved
 
     @cached_property
     def _takes_plain_rows(self) -> bool:
-        """Whether it is a single fit, whose features are the columns of new rows as they stand."""
+        """True for a single fit that predicts from new columns without encoding them first."""
         formula = self._labels.formula
         is_encoded = self._spec.time_unit or (formula and not formula.only_names_columns)
         return not (self._axes.shape or self._labels.absorbed or is_encoded)
 
     @cached_property
     def _df(self) -> AnyArray:
+        """The residual degrees of freedom of each entry."""
         estimates = self._estimates
         return (
             estimates.n_obs - estimates.rank if estimates.df_resid is None else estimates.df_resid
@@ -86,7 +105,7 @@ class Figures:
 
     @cached_property
     def _uncentred(self) -> Flags:
-        """The entries whose total sum of squares is about zero."""
+        """For each entry, whether its total sum of squares is taken about 0 instead of the mean."""
         spans = self._estimates.spans_constant
         return np.full(len(self._df), not self._spec.intercept) if spans is None else ~spans
 
@@ -96,35 +115,41 @@ class Figures:
 
     @cached_property
     def _df_test(self) -> AnyArray:
+        """The degrees of freedom of each entry's tests and intervals."""
         return self._df if self._estimates.df_test is None else self._estimates.df_test
 
     @property
     def _threads(self) -> int | None:
-        """For tasks that each pass over all entries."""
-        return self._spec.threads if len(self._estimates.status) >= _LEAST_FOR_THREADS else 1
+        """The ``threads`` option for a set of tasks that each pass over all entries."""
+        return self._spec.threads if len(self._estimates.status) >= _MIN_ENTRIES_FOR_THREADS else 1
 
     @property
     def _is_average(self) -> bool:
+        """True for a result of ``Fit.average``."""
         return self._estimates.df_params is not None
 
     @property
     def _df_params(self) -> AnyArray:
-        """(entries, 1 or k)"""
-        own = self._estimates.df_params
-        return self._df_test[:, None] if own is None else own
+        """The degrees of freedom of t tests: (entries, 1), or (entries, k) for an average."""
+        df = self._estimates.df_params
+        return self._df_test[:, None] if df is None else df
 
     @cached_property
     def _undetermined(self) -> Flags:
-        """(entries, k): ``aliased``, with the intercept too."""
-        own = self._estimates
+        """Flags (entries, k) of the parameters that the data do not determine.
+
+        This extends ``aliased``, which covers the terms, to the intercept.
+        """
+        estimates = self._estimates
         if not self._spec.intercept:
-            return own.aliased
-        is_open = own.aliased.any(axis=1) & np.isnan(own.stderr[:, 0])
-        if own.null_test is not None:  # a fit may have no errors at all
-            is_open[is_open] = own.is_intercept_undetermined(is_open, self._terms)
-        return np.column_stack([is_open, own.aliased])
+            return estimates.aliased
+        intercept = estimates.aliased.any(axis=1) & np.isnan(estimates.stderr[:, 0])
+        if estimates.null_test is not None:  # a fit may have no errors at all
+            intercept[intercept] = estimates.is_intercept_undetermined(intercept, self._terms)
+        return np.column_stack([intercept, estimates.aliased])
 
     def _require_covariance(self, wanted: str) -> None:
+        """Raise ``ValueError`` unless the fit kept its covariance, which ``wanted`` needs."""
         if self._estimates.root is not None or self._estimates.shared is not None:
             return
         remedy = "fit again with full_cov=True"
@@ -204,11 +229,12 @@ class Figures:
         return self._shaped(self._tvalue_of(slice(None)))
 
     def _tvalue_of(self, entries: slice) -> Floats:
-        own = self._estimates
+        """Return the t values of some entries, so that ``pvalue`` can work block by block."""
+        estimates = self._estimates
         with np.errstate(all="ignore"):
-            tvalue = own.params[entries] / own.stderr[entries]
-        if own.negligible is not None and own.negligible[entries].any():
-            np.copyto(tvalue, np.nan, where=own.negligible[entries])
+            tvalue = estimates.params[entries] / estimates.stderr[entries]
+        if estimates.negligible is not None and estimates.negligible[entries].any():
+            np.copyto(tvalue, np.nan, where=estimates.negligible[entries])
         return tvalue
 
     @cached_property
@@ -242,12 +268,14 @@ class Figures:
         NaN in the rows and columns whose ``stderr`` is NaN.
         """
         self._require_covariance("cov")
-        own = self._estimates.unshared(self._terms)
-        root, origin = own.root, own.origin
+        estimates = self._estimates.unshared(self._terms)
+        root, origin = estimates.root, estimates.origin
         assert root is not None
         require_memory(2 * root.nbytes, "cov", "take it from a slice of the fit")
         assert origin is not None
-        cov = inference.covariance(root, origin, own.stderr, self._terms, own.negative_root)
+        cov = inference.covariance(
+            root, origin, estimates.stderr, self._terms, estimates.negative_root
+        )
         return self._shaped(cov)
 
     @cached_property
@@ -258,7 +286,7 @@ class Figures:
 
     @cached_property
     def cost(self) -> Any:
-        """J, which is ``rss / (2 * n_obs)``."""
+        """The cost J of gradient descent, ``rss / (2 * n_obs)``."""
         norm = self._estimates.resid_norm
         with np.errstate(all="ignore"):
             return self._shaped(norm * (norm / (2 * self._estimates.n_obs)))
@@ -271,8 +299,8 @@ class Figures:
         """
         divisor = self._estimates.rss_divisor
         divisor = self._df if divisor is None else np.where(self._df > 0, divisor, 0)
-        share = inference.per_degree_of_freedom(divisor)
-        return self._shaped(self._estimates.resid_norm * np.sqrt(share))
+        reciprocal = inference.per_degree_of_freedom(divisor)
+        return self._shaped(self._estimates.resid_norm * np.sqrt(reciprocal))
 
     @cached_property
     def r2(self) -> Any:
@@ -285,7 +313,7 @@ class Figures:
 
     @cached_property
     def r2_within(self) -> Any:
-        """The share that is explained of what the absorbed effects leave. None without those."""
+        """``r2`` of the variation that the absorbed effects leave. None without absorbed keys."""
         unexplained = self._estimates.unexplained_within
         return None if unexplained is None else self._shaped(1 - unexplained)
 
@@ -307,21 +335,26 @@ class Figures:
         return dict(zip(map(name_of_key, self._labels.absorbed), found, strict=True))
 
     def _effects_about_zero(self, tables: tuple[EffectTable, ...]) -> list[EffectTable]:
-        """They are kept about the local basis's origin. The first key takes its constant."""
-        own, first = self._estimates, tables[0]
-        assert own.local is not None
-        assert own.origin is not None
-        assert own.target_origin is not None
+        """Restate the effects for the caller's features, so that y = effects + X @ coef.
+
+        The stored effects are relative to the local basis, which has an origin and a constant of
+        its own. The effects of the first key take up the difference.
+        """
+        estimates, first = self._estimates, tables[0]
+        assert estimates.local is not None
+        assert estimates.origin is not None
+        assert estimates.target_origin is not None
         with np.errstate(all="ignore"):
-            constant = self._terms.shift(own.local, own.origin)[:, 0] + own.target_origin
+            constant = (
+                self._terms.shift(estimates.local, estimates.origin)[:, 0] + estimates.target_origin
+            )
         values = first.values + constant[first.cells // max(first.n_levels, 1)]
         return [first._replace(values=values), *tables[1:]]
 
     @cached_property
     def n_singletons(self) -> Any:
         """The rows dropped for being alone in an absorbed level. None without absorbed keys."""
-        count = self._estimates.n_singletons
-        return None if count is None else self._shaped(count)
+        return self._shaped(self._estimates.n_singletons)
 
     @property
     def formula(self) -> str | None:
@@ -333,8 +366,8 @@ class Figures:
         """``r2``, adjusted for the degrees of freedom used."""
         rows = self._estimates.effective_rows
         df_total = (self._estimates.n_obs if rows is None else rows) - ~self._uncentred
-        share = inference.per_degree_of_freedom(self._df)
-        return self._shaped(1 - self._estimates.unexplained * (df_total * share))
+        reciprocal = inference.per_degree_of_freedom(self._df)
+        return self._shaped(1 - self._estimates.unexplained * (df_total * reciprocal))
 
     @cached_property
     def n_obs(self) -> Any:
@@ -363,21 +396,20 @@ class Figures:
     def df_test(self) -> Any:
         """The degrees of freedom of tests and intervals.
 
-        They are ``df_resid``, or one under the number of clusters, or of times if that is less.
+        They are ``df_resid`` by default. With clustered errors they are the number of clusters less
+        one. HAC errors with ``time`` limit them to the number of times less one.
         """
         return self._shaped(self._df_test)
 
     @cached_property
     def n_clusters(self) -> Any:
         """The clusters in use; of two keys, the fewer. None unless ``cov_type="cluster"``."""
-        count = self._estimates.n_clusters
-        return None if count is None else self._shaped(count)
+        return self._shaped(self._estimates.n_clusters)
 
     @cached_property
     def lags(self) -> Any:
         """The lags of Newey-West errors, given or by default. None for other errors."""
-        lags = self._estimates.lags
-        return None if lags is None else self._shaped(lags)
+        return self._shaped(self._estimates.lags)
 
     @cached_property
     def loglik(self) -> Any:
@@ -404,8 +436,11 @@ class Figures:
         """``log(n_obs) * K - 2 * loglik``."""
         return self._criterion(np.log(np.maximum(self._estimates.n_obs, 1)))
 
-    def _criterion(self, price: Floats | float) -> Any:
-        return self._shaped(price * (self._estimates.n_obs - self._df) - 2 * np.ravel(self.loglik))
+    def _criterion(self, cost_per_parameter: Floats | float) -> Any:
+        """Return an information criterion: the cost of all parameters, less twice ``loglik``."""
+        return self._shaped(
+            cost_per_parameter * (self._estimates.n_obs - self._df) - 2 * np.ravel(self.loglik)
+        )
 
     @cached_property
     def cond(self) -> Any:
@@ -436,15 +471,16 @@ class Figures:
 
     @cached_property
     def ridge(self) -> Any:
-        """The penalty of each problem: the one given, or the one chosen from a list."""
+        """The ridge penalty of each problem: the one given, or the one chosen from a list."""
         return self._for_each(self._estimates.ridge)
 
     @cached_property
     def lasso(self) -> Any:
-        """The same for the lasso."""
+        """The lasso penalty of each problem: the one given, or the one chosen from a list."""
         return self._for_each(self._estimates.lasso)
 
     def _for_each(self, values: Floats | float) -> Any:
+        """Shape a figure that is stored either once for all entries or once for each."""
         return self._shaped(np.broadcast_to(np.asarray(values, float), len(self._estimates.status)))
 
     @cached_property
@@ -473,17 +509,14 @@ class Figures:
     @cached_property
     def n_iter(self) -> Any:
         """The number of steps that a descent took. None for the normal equation."""
-        steps = self._estimates.n_iter
-        return None if steps is None else self._shaped(steps)
+        return self._shaped(self._estimates.n_iter)
 
     @cached_property
     def learning_rate(self) -> Any:
         """The rate that a descent used. None for the normal equation."""
-        rate = self._estimates.learning_rate
-        return None if rate is None else self._shaped(rate)
+        return self._shaped(self._estimates.learning_rate)
 
     @cached_property
     def cost_history(self) -> Any:
         """``(*shape, steps + 1)``: J after each step, NaN once stopped. None unless kept."""
-        history = self._estimates.cost_history
-        return None if history is None else self._shaped(history)
+        return self._shaped(self._estimates.cost_history)

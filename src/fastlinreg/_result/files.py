@@ -1,6 +1,11 @@
-"""The container that results are saved in: a ZIP of one JSON header and ``.npy`` arrays.
+"""The container that results are saved in: a ZIP archive of one JSON header and ``.npy`` arrays.
 
-docs/saving.md describes the format. Nothing in a file is ever executed or unpickled.
+The header holds the format version, the *kind* of object ("fit" or "accumulator"), the names of the
+arrays, and ``meta``, a dict whose fields depend on the kind. storage.py and totals_file.py give
+``meta`` and the arrays their meaning. docs/saving.md describes the format.
+
+Nothing in a file is ever executed or unpickled. A file is written as a draft beside its
+destination, and replaces the destination only once it is complete.
 """
 
 import errno
@@ -26,6 +31,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 VERSION = 2
 _HEADER = "fastlinreg.json"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_ANY_WRITE_PERMISSION, _PRIVATE_TO_OWNER = 0o222, 0o600
 
 
 def write_file(
@@ -35,7 +42,7 @@ def write_file(
     import zipfile
 
     header = json.dumps({"version": VERSION, "kind": kind, "arrays": list(arrays), "meta": meta})
-    with _replacing(_checked(path)) as file, zipfile.ZipFile(file, "w") as archive:
+    with _replacing(_path_as_text(path)) as file, zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo carries no clock time, so equal results give equal files.
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for name, array in arrays.items():
@@ -44,15 +51,18 @@ def write_file(
 
 
 def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]:
-    """Return (kind, meta, arrays), or raise a ``ValueError`` with the file and the cause."""
+    """Return a file's kind, ``meta`` and arrays, upgraded to the present format version.
+
+    If the file cannot be understood, raise a ``ValueError`` that names the file and the cause.
+    """
     import zipfile
 
-    name = _checked(path)
+    name = _path_as_text(path)
     with open(name, "rb") as file:
-        start = file.read(4)
+        start = file.read(len(_ZIP_SIGNATURE))
         if not start:
             raise unreadable(name, "it is empty")
-        if not b"PK\x03\x04".startswith(start):
+        if not _ZIP_SIGNATURE.startswith(start):
             raise unreadable(name, "it is not a fastlinreg file")
         with checking(name):
             archive = zipfile.ZipFile(file)
@@ -78,12 +88,16 @@ def read_file(path: FilePath) -> tuple[str, dict[str, Any], dict[str, AnyArray]]
 
 
 def refuse_unclaimed(held: Iterable[str], claimed: Iterable[str]) -> None:
-    """A header that disowns part of its file would load as another result, or an empty one."""
+    """Raise ``ValueError`` if a file holds a member or array that its header does not claim.
+
+    Such a header is damaged, and the file would otherwise load as a different or empty result.
+    """
     if unclaimed := set(held).difference(claimed):
         raise ValueError(f"the header does not account for {quoted(min(unclaimed))}")
 
 
 def unreadable(path: FilePath, cause: str) -> ValueError:
+    """Return the error for a file that cannot be loaded."""
     return ValueError(f"cannot load {os.fspath(path)!r}: {cause}")
 
 
@@ -99,13 +113,14 @@ def checking(path: FilePath) -> Iterator[None]:
         raise unreadable(path, cause) from error
 
 
-def _checked(path: FilePath) -> str:
+def _path_as_text(path: FilePath) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a Path, got {type(path).__name__}")
     return os.fspath(path)
 
 
 def _read_array(archive: "ZipFile", name: str) -> AnyArray:
+    """Read one array, in C order and in this machine's byte order, as the kernels need it."""
     with archive.open(name) as member:
         array: AnyArray = np.lib.format.read_array(member, allow_pickle=False)
         if member.read(1):  # the checksum is compared only at the end of a member
@@ -115,9 +130,10 @@ def _read_array(archive: "ZipFile", name: str) -> AnyArray:
 
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """Yield a new file that takes the place of ``path`` once it is whole and on disk.
+    """Yield a draft file, which replaces ``path`` once it is complete and on disk.
 
-    If it cannot be given the earlier file's owner and group, it is copied into that file instead.
+    The draft is renamed, which is atomic. If the draft cannot be given the owner and group of an
+    earlier file at ``path``, it is copied into that file instead.
     """
     target = Path(os.path.realpath(path))  # write through a link, as open() does
     if target.exists() and not target.is_file():
@@ -127,9 +143,9 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
         if target.exists():
             _require_writable(target)
         with open(draft, "xb+") as file:
-            renaming = not target.exists() or _take_identity(draft, target)
+            can_rename = not target.exists() or _take_identity(draft, target)
             yield file
-            if renaming:
+            if can_rename:
                 _sync(file)
             else:
                 file.seek(0)
@@ -137,7 +153,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
                     shutil.copyfileobj(file, earlier)
                     earlier.truncate()
                     _sync(earlier)
-        if renaming:
+        if can_rename:
             os.replace(draft, target)
     except OSError as error:  # name the caller's file, not the draft
         raise OSError(error.errno, error.strerror or str(error), path) from error
@@ -147,8 +163,12 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 
 
 def _require_writable(target: Path) -> None:
-    """A rename asks only the folder's permission, and root needs none."""
-    if not target.stat().st_mode & 0o222:
+    """Raise ``PermissionError`` if the target is write-protected.
+
+    The rename would not notice, because it needs only the permission of the folder. The mode is
+    checked first, because root may open any file for writing.
+    """
+    if not target.stat().st_mode & _ANY_WRITE_PERMISSION:
         raise PermissionError(errno.EACCES, "the file is write-protected")
     os.close(os.open(target, os.O_WRONLY))
 
@@ -159,7 +179,7 @@ def _take_identity(draft: Path, target: Path) -> bool:
         with suppress(OSError):  # only root may give a file away
             os.chown(draft, *_owners(target))
     if _owners(draft) != _owners(target):
-        draft.chmod(0o600)
+        draft.chmod(_PRIVATE_TO_OWNER)
         return False
     shutil.copystat(target, draft)  # with any access list; writing then renews the time
     return True
@@ -171,5 +191,6 @@ def _owners(path: Path) -> tuple[int, int]:
 
 
 def _sync(file: IO[bytes]) -> None:
+    """Wait until the file's contents are on disk."""
     file.flush()
     os.fsync(file.fileno())

@@ -1,4 +1,8 @@
-"""``Fit``: the methods that users call. Each hands its work to a module of this folder."""
+"""``Fit``: the public methods of a result, with their docstrings.
+
+The public attributes are inherited from ``Figures``, in figures.py. Each method here hands its work
+to another module of this folder.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from .._core.checks import read_count
 from .._core.typing import Floats
 from .._data.plain import is_plain
-from . import export, path_plot, plots, prediction, selection, storage
+from . import export, observed, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
 from .files import FilePath
-from .new_data import Observed, read_new_weights, read_points
+from .new_data import read_points
 from .report import as_summary
 from .summary import summarize
 from .term import Term
@@ -19,7 +23,8 @@ from .wald import WaldTest, wald_test
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_ROWS_IN_REPR = 20
+_ROWS_IN_REPR = 20  # the most parameters that ``repr`` lists
+_LEVEL_IN_REPR = 0.95
 
 
 class Fit(Figures):
@@ -50,7 +55,7 @@ class Fit(Figures):
         return (self[i] for i in range(len(self)))
 
     def __contains__(self, key: Any) -> bool:
-        """Whether a group has this key. Python would compare the key with each ``fit[i]``."""
+        """Return whether ``get`` knows this key. Python would otherwise compare it with fits."""
         try:
             self.get(key)
         except KeyError:
@@ -58,13 +63,13 @@ class Fit(Figures):
         return True
 
     def __bool__(self) -> bool:
-        return True  # else `if fit:` would ask for the length
+        return True  # otherwise ``if fit:`` would ask for the length
 
     def __repr__(self) -> str:
-        return summarize(self, 0.95, _ROWS_IN_REPR).text()
+        return summarize(self, _LEVEL_IN_REPR, _ROWS_IN_REPR).text()
 
     def _repr_html_(self) -> str:
-        return summarize(self, 0.95, _ROWS_IN_REPR).html()
+        return summarize(self, _LEVEL_IN_REPR, _ROWS_IN_REPR).html()
 
     def get(self, key: Any) -> "Fit":
         """Return the fit of one group or target; of a rolling fit, that group's rows, in order.
@@ -310,8 +315,8 @@ class Fit(Figures):
         array([0.3])
         """
         only_rows = is_plain(y) and y.ndim == 1
-        points = read_points(self, X, groups, absorb, unknown, data, only_rows)
-        return Observed(self, points, y, data).residuals(self, points)
+        points = read_points(self, X, groups, absorb, unknown, data, only_rows=only_rows)
+        return observed.residuals(self, points, y, data)
 
     def predict_interval(
         self,
@@ -366,7 +371,7 @@ class Fit(Figures):
                 "formed; fit the keys as C(key) in a formula"
             )
         points = read_points(self, X, groups, None, unknown, data)
-        precision = read_new_weights(self, points, kind, weights, data)
+        precision = observed.read_new_weights(self, points, kind, weights, data)
         return prediction.predict_interval(self, points, level, precision)
 
     def summary(self, level: float = 0.95, *, max_rows: int | None = 100) -> str:
@@ -432,7 +437,9 @@ class Fit(Figures):
         >>> fit.to_frame(long=True, library="pandas").shape[0]
         2
         """
-        return export.to_frame(self, long, stats, level, library, prefix)
+        return export.to_frame(
+            self, long=long, stats=stats, level=level, library=library, prefix=prefix
+        )
 
     def plot_cost(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw J against the step of a descent, with a labelled curve for each learning rate.
@@ -494,7 +501,7 @@ class Fit(Figures):
             Where to draw; by default a new figure. The axes are returned.
         """
         points = read_points(self, X, groups, absorb, unknown, data)
-        residuals = Observed(self, points, y, data).residuals(self, points)
+        residuals = observed.residuals(self, points, y, data)
         return plots.plot_residuals(self, prediction.predict(self, points), residuals, ax)
 
     def plot_coef(

@@ -1,4 +1,8 @@
-"""One fit from the fits of the blocks of a stack."""
+"""Joining the fits of the blocks of a stack into one ``Fit``.
+
+Dask may cut a stack along its axes of problems and of targets, and fit each block apart. Every
+array of the blocks' ``Estimates`` is then copied to its place in an array for the whole stack.
+"""
 
 import dataclasses
 import math
@@ -13,19 +17,25 @@ from .fit import Fit
 
 
 def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
-    """Join fits that tile a result, in C order over a grid of their problems and targets."""
+    """Return the fit of a whole stack from those of its blocks.
+
+    ``grid`` is the number of blocks along each axis of problems and targets, and ``fits`` lists the
+    blocks in C order. An axis of candidates is never cut.
+    """
     first = fits[0]
-    n_leading = len(first._axes.candidates)
-    grid = (1,) * n_leading + grid
+    n_candidate_axes = len(first._axes.candidates)
+    grid = (1,) * n_candidate_axes + grid
     if len(fits) == 1:
         return first
+    # For each axis, the positions in the whole at which the blocks start and end.
     borders = []
     for axis, count in enumerate(grid):
-        along = fits[:: math.prod(grid[axis + 1 :])][:count]
-        borders.append(np.cumsum([0, *(fit.shape[axis] for fit in along)]).tolist())
+        fits_along_axis = fits[:: math.prod(grid[axis + 1 :])][:count]
+        borders.append(np.cumsum([0, *(fit.shape[axis] for fit in fits_along_axis)]).tolist())
     shape = tuple(ends[-1] for ends in borders)
     places = list(product(*([*map(slice, ends, ends[1:])] for ends in borders)))
 
+    # Give all blocks the same arrays. A shared covariance is kept only if one was asked for.
     estimates = [
         fit._estimates.unshared(fit._terms)
         if fit._spec.full_cov
@@ -45,7 +55,9 @@ def join_blocks(fits: list[Fit], grid: tuple[int, ...]) -> Fit:
                 if math.prod(fit.shape):
                     whole[place] = part.reshape(*fit.shape, *trailing)
             joined[name] = whole.reshape(math.prod(shape), *trailing)
-    split = n_leading + len(first._axes.batch)
-    axes = first._axes._replace(batch=shape[n_leading:split], targets=shape[split:])
+    first_target_axis = n_candidate_axes + len(first._axes.batch)
+    axes = first._axes._replace(
+        batch=shape[n_candidate_axes:first_target_axis], targets=shape[first_target_axis:]
+    )
     whole_fit = dataclasses.replace(estimates[0], **joined)
     return Fit(whole_fit, axes, first._spec, first._terms, first._labels)

@@ -1,10 +1,16 @@
-"""Robust and clustered standard errors that are NaN although the parameter is determined."""
+"""Robust and clustered standard errors that are NaN although the parameter is determined.
+
+These errors come from a *sandwich* covariance (see _cov/), whose variances can be 0 or, with two
+keys of clusters, negative. The solver then writes NaN but leaves the status as it is. This module
+finds such parameters, and words a line about them for the warning and for ``Fit.summary``. An
+*entry* is one target of one problem.
+"""
 
 import numpy as np
 
 from .._core.checks import quoted
 from .._core.status import Status
-from .._core.typing import Flags, Ints
+from .._core.typing import Flags
 from .figures import Figures
 from .naming import counted, listing
 
@@ -13,16 +19,18 @@ _PARAMETERS_NAMED = 8
 
 def lost_errors(fit: Figures) -> Flags:
     """Flag the (entries, parameters) whose sandwich gave no positive variance."""
-    own = fit._estimates
-    lost: Flags = np.isnan(own.stderr)
+    estimates = fit._estimates
+    lost: Flags = np.isnan(estimates.stderr)
     if fit._spec.cov_type == "classical" or fit._spec.ridge or fit._is_average or not lost.any():
         return np.zeros_like(lost)
-    has_errors = (own.status <= Status.RANK_DEFICIENT) & (fit._df > 0) & (fit._df_test > 0)
-    has_errors &= ~np.isnan(own.resid_norm)  # an unresolved residual has its own explanation
+    has_errors = (estimates.status <= Status.RANK_DEFICIENT) & (fit._df > 0) & (fit._df_test > 0)
+    has_errors &= ~np.isnan(
+        estimates.resid_norm
+    )  # an unresolved residual has its estimates explanation
     return lost & has_errors[:, None] & ~fit._undetermined
 
 
-def explain_lost_errors(fit: Figures, exempt: Flags | Ints | None = None) -> list[str]:
+def explain_lost_errors(fit: Figures, exempt: Flags | None = None) -> list[str]:
     """Return a line for the warning and the summary, if any entry that is not exempt needs one."""
     if fit._spec.cov_type == "classical":
         return []

@@ -1,4 +1,9 @@
-"""Words for columns and problems, shared by warnings, tables, frames and plots."""
+"""The words for a fit's columns, problems and figures, shared by warnings, tables and plots.
+
+A fit's shape is (*candidates, *batch, *targets). The *candidates* are the penalties of a path or
+the learning rates of a sweep. The *batch* axes run over the problems of a stack, over groups, or
+over the rows of a rolling fit. An *entry* is a flat position in that shape.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +16,10 @@ _NOUNS = {"stack": "problem", "groups": "group", "rolling": "row"}
 
 
 def term_name(fit: Figures, term: int) -> str:
-    """One term's name, without making up thousands of others."""
+    """Return the name of one term, counted without the intercept.
+
+    Unnamed features are named directly, since listing the names of a very wide fit is slow.
+    """
     if not fit._labels.features and term < fit._terms.n_features:
         return f"x{term}"
     return fit._names[term + fit._spec.intercept]
@@ -24,21 +32,22 @@ def listing(first: Sequence[str], total: int, separator: str = ", ") -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def batch_noun(fit: Figures) -> str:
-    """What the batch axes run over."""
+    """Return the word for one item of the batch axes: "problem", "group" or "row"."""
     return _NOUNS[fit._axes.layout]
 
 
 def candidate_noun(fit: Figures) -> str:
-    """What the axis of candidates runs over."""
+    """Return the word for one item of the axis of candidates."""
     return "candidate" if fit._spec.path else "learning rate"
 
 
 def penalty_names(fit: Figures) -> list[str]:
-    """Those in use."""
+    """Return those of "ridge" and "lasso" that the fit uses."""
     return [name for name in ("ridge", "lasso") if getattr(fit._spec, name)]
 
 
@@ -54,7 +63,7 @@ def optional_figures(fit: Figures) -> list[str]:
 
 
 def target_names(fit: Figures) -> tuple[str, ...] | None:
-    """The names along the one axis of targets, if it has any."""
+    """Return the names of the targets, if they have names and lie along exactly one axis."""
     return fit._labels.targets if len(fit._axes.targets) == 1 else None
 
 
@@ -77,4 +86,5 @@ def describe_entry(fit: Figures, entry: int) -> str:
 
 
 def _position(indices: list[int]) -> str:
+    """Write a position as a number if it has one axis, and as a tuple otherwise."""
     return str(indices[0] if len(indices) == 1 else tuple(indices))

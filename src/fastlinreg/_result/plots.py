@@ -1,4 +1,15 @@
-"""Pictures of a fit, on matplotlib axes."""
+"""``plot_cost``, ``plot_residuals`` and ``plot_coef``, and the helpers that all plots share.
+
+Each plot draws on the caller's matplotlib axes, or on a new figure, and returns the axes.
+matplotlib is imported only then. A large result is thinned, and the title says what was left out.
+An *entry* is one target of one problem, and a *column* here is a position in ``Fit.params``.
+
+``plot_coef`` draws one of three pictures:
+
+- for a single fit, a dot and a confidence interval for each coefficient;
+- for windows, and for groups keyed by dates, the *path* of each coefficient over time;
+- for any other batch, the *spread* of each coefficient, as quantiles over the problems.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -18,18 +29,23 @@ from .summary import determined_values, quantiles
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Beyond these a picture gains nothing but drawing time. Its title says what was left out.
-MOST_CURVES = 10
+# The most items that a picture shows. More would only take longer to draw and hide each other.
+MOST_CURVES = 10  # as many as matplotlib's default cycle has colours
 _MOST_PROBLEMS = 30
 _MOST_COEFFICIENTS = 30
 _MOST_POINTS = 20_000
 _MOST_WINDOWS = 5_000
 _MOST_MARKERS = 60
 _LEGEND_ROWS = 20
+# The cost axis reaches at most this far above and below the costs at the start of a descent.
+_HIGHEST_COST_RATIO, _LOWEST_COST_RATIO = 30, 1e-12
+_MOST_LINEAR_STEPS = 200  # longer descents get a logarithmic axis of steps
+_MOST_LARGE_DOTS = 1000  # more residuals are drawn small and faint
 ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
 def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
+    """Draw the cost of each run of a descent against its step."""
     history = fit._estimates.cost_history
     if history is None:
         raise ValueError(
@@ -38,8 +54,8 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     ax, own_figure = given_or_new(ax), ax is None
     n_rates = fit.shape[0] if fit._axes.candidates else 1
     n_problems = len(history) // max(n_rates, 1)
-    problems = _evenly(n_problems, _MOST_PROBLEMS)
-    # Each curve has its own colour and label if they are few, and otherwise each rate.
+    problems = _evenly_spaced(n_problems, _MOST_PROBLEMS)
+    # A *family* of curves shares a colour and a label: one curve if they are few, else one rate.
     if len(history) <= MOST_CURVES:
         families = list(np.arange(len(history))[:, None])
     else:
@@ -55,12 +71,17 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     starts, positive = costs[:, 0][np.isfinite(costs[:, 0])], costs[costs > 0]
     if len(starts) and starts.max() > 0:
         # Neither a cost that explodes nor one that reaches rounding may flatten the others.
-        top = min(positive.max(), 30 * starts.max()) if fit._solved.any() else positive.max()
-        bottom = max(positive.min(), 1e-12 * starts[starts > 0].min())
+        top = (
+            min(positive.max(), _HIGHEST_COST_RATIO * starts.max())
+            if fit._solved.any()
+            else positive.max()
+        )
+        bottom = max(positive.min(), _LOWEST_COST_RATIO * starts[starts > 0].min())
+        # Leave 5% of the logarithmic range free at each end.
         margin = max(top**0.05 / bottom**0.05, 1.03)
         ax.set_ylim(bottom / margin, top * margin)
         ax.set_yscale("log")
-    if history.shape[1] > 200:  # rates differ by factors, and so do their numbers of steps
+    if history.shape[1] > _MOST_LINEAR_STEPS:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
         ax.set_xlim(0, 1.3 * history.shape[1])
     else:
@@ -69,13 +90,17 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
     ax.set(xlabel="step", ylabel="cost J")
     if len(problems) < n_problems:
         ax.set_title(f"{len(problems)} of {n_problems:,} problems")
-    add_legend(ax, legend, own_figure)
+    add_legend(ax, legend, own_figure=own_figure)
     return ax
 
 
 def _draw_descent(
-    ax: "Axes", fit: Figures, history: Floats, entry: int, colour: str, alone: bool
+    ax: "Axes", fit: Figures, history: Floats, entry: int, colour: str, *, alone: bool
 ) -> Any:
+    """Draw one entry's costs with a marker at its last step, and return the line.
+
+    ``alone`` says that no other curve has this colour, so the line is drawn heavier.
+    """
     steps = np.flatnonzero(np.isfinite(history[entry]))
     diverged = fit._estimates.status[entry] == Status.DIVERGED
     return ax.plot(
@@ -91,6 +116,7 @@ def _draw_descent(
 
 
 def _name_descents(fit: Figures, entries: Ints) -> str:
+    """Return the legend's label for a family of runs, with a count of those that failed."""
     status, rates = fit._estimates.status[entries], fit._estimates.learning_rate
     rate = "" if rates is None or np.isnan(rates[entries[0]]) else f"rate {rates[entries[0]]:.3g}"
     if len(entries) == 1:
@@ -104,6 +130,7 @@ def _name_descents(fit: Figures, entries: Ints) -> str:
 
 
 def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | None") -> "Axes":
+    """Draw the residuals against the fitted values, pooled over all entries."""
     ax = given_or_new(ax)
     fitted, residuals = fitted.ravel(), residuals.ravel()
     shown = np.flatnonzero(np.isfinite(residuals))
@@ -114,7 +141,7 @@ def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | 
         sample = np.random.default_rng(0).choice(total, _MOST_POINTS - extremes, replace=False)
         shown = shown[np.union1d(sample, largest)]
         ax.set_title(f"{len(shown):,} of {total:,} residuals, with the {extremes} largest")
-    crowded = len(shown) > 1000
+    crowded = len(shown) > _MOST_LARGE_DOTS
     size, alpha = (5, 0.4) if crowded else (18, 0.8)
     ax.scatter(fitted[shown], residuals[shown], s=size, alpha=alpha, linewidths=0)
     ax.axhline(0, **ZERO_LINE)
@@ -127,12 +154,15 @@ def plot_residuals(fit: Figures, fitted: Floats, residuals: Floats, ax: "Axes | 
 def plot_coef(
     fit: Figures, names: str | Sequence[str] | None, level: float, ax: "Axes | None"
 ) -> "Axes":
+    """Draw the picture of the coefficients that suits the fit's layout."""
     if fit._spec.path and fit._axes.candidates:
         raise ValueError("this is a path of penalties; use plot_path(), or best().plot_coef()")
     wanted = columns_to_draw(fit, names)
     dates = _dates_of_groups(fit)
-    # Where windows must refuse too many paths, groups still have their spreads.
-    paths = fit._axes.layout == "rolling" or (dates is not None and not _crowded(fit, wanted))
+    # Dated groups with too many paths fall back on spreads. For windows that is an error.
+    paths = fit._axes.layout == "rolling" or (
+        dates is not None and not _has_too_many_paths(fit, wanted)
+    )
     columns = wanted[: MOST_CURVES if paths else _MOST_COEFFICIENTS] if names is None else wanted
     if paths:
         ax, title = _draw_paths(fit, dates, columns, level, ax)
@@ -150,7 +180,10 @@ def plot_coef(
 
 
 def columns_to_draw(fit: Figures, names: str | Sequence[str] | None) -> list[int]:
-    """The positions in ``params`` to draw. An intercept's size would dwarf the slopes."""
+    """Return the positions in ``params`` of these names.
+
+    The default is all but the intercept, whose size would dwarf the slopes.
+    """
     if names is None:
         return list(range(fit._spec.intercept and len(fit._names) > 1, len(fit._names)))
     names = [names] if isinstance(names, str) else list(names)
@@ -165,6 +198,7 @@ def columns_to_draw(fit: Figures, names: str | Sequence[str] | None) -> list[int
 def _draw_one(
     fit: Figures, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
+    """Draw a single fit's estimates and intervals. Return the axes and a title."""
     lower, upper = fit.conf_int(level)[columns].T
     ax = given_or_new(ax)
     ax.hlines(range(len(columns)), lower, upper, color="C0")
@@ -172,32 +206,38 @@ def _draw_one(
     aliased = fit._undetermined[0, columns]
     ax.plot(np.where(aliased, np.nan, fit.params[columns]), range(len(columns)), "o", color="C0")
     intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(lower).any())
-    return ax, f"estimates{intervals}" + _left_out(int(aliased.sum()))
+    return ax, f"estimates{intervals}" + _aliased_note(int(aliased.sum()))
 
 
 def _draw_spreads(fit: Figures, columns: list[int], ax: "Axes | None") -> tuple["Axes", str]:
-    shares = [0.05, 0.25, 0.5, 0.75, 0.95]
-    spreads = np.array([quantiles(determined_values(fit, column), shares) for column in columns])
-    low, lower, median, upper, high = spreads.reshape(-1, len(shares)).T
+    """Draw each coefficient's quantiles over a batch. Return the axes and a title."""
+    probabilities = [0.05, 0.25, 0.5, 0.75, 0.95]
+    spreads = np.array(
+        [quantiles(determined_values(fit, column), probabilities) for column in columns]
+    )
+    low, lower, median, upper, high = spreads.reshape(-1, len(probabilities)).T
     ax = given_or_new(ax)
     ax.hlines(range(len(columns)), low, high, color="C0")
     ax.hlines(range(len(columns)), lower, upper, color="C0", linewidth=7)
     ax.plot(median, range(len(columns)), "o", color="white", markeredgecolor="C0")
     noun = batch_noun(fit) if fit.shape == fit._axes.batch else "fit"
     solved = counted(int(np.count_nonzero(fit._solved)), noun)
-    return ax, f"median, middle 50% and 90% of {solved}" + _left_out(_count_aliased(fit, columns))
+    return ax, f"median, middle 50% and 90% of {solved}" + _aliased_note(
+        _count_aliased(fit, columns)
+    )
 
 
 def _count_aliased(fit: Figures, columns: list[int]) -> int:
     return sum(int(np.count_nonzero(fit._undetermined[:, column])) for column in columns)
 
 
-def _left_out(aliased: int) -> str:
+def _aliased_note(aliased: int) -> str:
+    """Return a line for the title that counts the coefficients left out, or nothing."""
     return f"\n{counted(aliased, 'aliased coefficient')} left out" if aliased else ""
 
 
 def _dates_of_groups(fit: Figures) -> Key | None:
-    """The keys as instants, if they are one column of at least two dates, times or periods."""
+    """Return the keys as instants, if they are one column of several dates, times or periods."""
     keys = fit._axes.keys
     if keys is None or len(keys.columns) > 1 or len(keys) < 2 or fit._axes.candidates:
         return None
@@ -208,7 +248,7 @@ def _dates_of_groups(fit: Figures) -> Key | None:
     return key if key.values.dtype.kind == "M" else None
 
 
-def _crowded(fit: Figures, columns: list[int]) -> bool:
+def _has_too_many_paths(fit: Figures, columns: list[int]) -> bool:
     n_targets = int(np.prod(fit._axes.targets))
     return n_targets > 1 and n_targets * len(columns) > MOST_CURVES
 
@@ -216,8 +256,12 @@ def _crowded(fit: Figures, columns: list[int]) -> bool:
 def _draw_paths(
     fit: Figures, dates: Key | None, columns: list[int], level: float, ax: "Axes | None"
 ) -> tuple["Axes", str]:
+    """Draw a path with a confidence band for each coefficient, target and group of windows.
+
+    ``dates`` are the keys of a fit by group, or None for windows. Return the axes and a title.
+    """
     n_targets = int(np.prod(fit._axes.targets))
-    if _crowded(fit, columns):
+    if _has_too_many_paths(fit, columns):
         raise ValueError(
             f"{n_targets:,} targets with {counted(len(columns), 'coefficient')} are too many "
             "paths for one picture; pick a target, as in fit[:, 0].plot_coef(), or use names="
@@ -227,7 +271,9 @@ def _draw_paths(
     groups, n_groups = _first_groups(fit, max(MOST_CURVES // max(n_targets * len(columns), 1), 1))
     lines, has_bands, shown, aliased = [], False, 0, 0
     for key, members in groups:
-        rows = members[places[members].argsort(kind="stable")][_evenly(len(members), _MOST_WINDOWS)]
+        rows = members[places[members].argsort(kind="stable")][
+            _evenly_spaced(len(members), _MOST_WINDOWS)
+        ]
         part, shown = select(fit, rows), shown + len(rows)
         ends = part.conf_int(level).reshape(len(rows), n_targets, len(fit._names), 2)
         aliased += _count_aliased(part, columns)
@@ -238,7 +284,7 @@ def _draw_paths(
             label = literal(", ".join(filter(None, [fit._names[column], key, which])))
             path = determined_values(part, column)[target::n_targets]
             dotted = dates is not None and len(rows) <= _MOST_MARKERS
-            lines.append(_draw_path(ax, x, path, ends[:, target, column], label, dotted))
+            lines.append(_draw_path(ax, x, path, ends[:, target, column], label, dotted=dotted))
     ax = given_or_new(ax)
     ax.axhline(0, **ZERO_LINE)
     ax.set(xlabel=literal(xlabel), ylabel="coefficient")
@@ -251,10 +297,12 @@ def _draw_paths(
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     else:
-        ax.locator_params(axis="x", nbins=5)  # row numbers are long
-    add_legend(ax, lines, own_figure)
+        ax.locator_params(axis="x", nbins=5)  # long row numbers would run together
+    add_legend(ax, lines, own_figure=own_figure)
     title = (
-        "estimates" + f" with {100 * level:g}% confidence bands" * has_bands + _left_out(aliased)
+        "estimates"
+        + f" with {100 * level:g}% confidence bands" * has_bands
+        + _aliased_note(aliased)
     )
     if len(groups) < n_groups:
         title += f"\nthe first {len(groups)} of {n_groups:,} groups; get(key) picks another"
@@ -263,7 +311,8 @@ def _draw_paths(
     return ax, title
 
 
-def _draw_path(ax: "Axes", x: Any, path: Floats, ends: Floats, label: str, dotted: bool) -> Any:
+def _draw_path(ax: "Axes", x: Any, path: Floats, ends: Floats, label: str, *, dotted: bool) -> Any:
+    """Draw one path and its band, and return the line. ``dotted`` marks every value."""
     # A value between two gaps has neither a line nor a band, so it gets a dot and a bar.
     known = np.pad(np.isfinite(path), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]
@@ -277,7 +326,7 @@ def _draw_path(ax: "Axes", x: Any, path: Floats, ends: Floats, label: str, dotte
 
 
 def _places_of_rows(fit: Figures, dates: Key | None) -> tuple[Any, str]:
-    """Where each row or dated group lies along the x axis, and the name of that axis."""
+    """Return where each window or dated group lies on the x axis, and the name of that axis."""
     index, timeline = fit._axes.index, fit._axes.timeline
     time = timeline.time if timeline else dates
     if index is not None and index.dtype.kind in "iufM" and not index.hasnans:
@@ -291,7 +340,10 @@ def _places_of_rows(fit: Figures, dates: Key | None) -> tuple[Any, str]:
 
 
 def _first_groups(fit: Figures, most: int) -> tuple[list[tuple[str, Ints]], int]:
-    """The key in words and the rows of the first few groups, and how many groups there are."""
+    """Return the first ``most`` groups of a rolling fit, and the number of all its groups.
+
+    Each group is its key in words, with its rows. Any other fit counts as one group.
+    """
     timeline = fit._axes.timeline
     if timeline is None:
         return [("", np.arange(fit.shape[0]))], 1
@@ -301,6 +353,7 @@ def _first_groups(fit: Figures, most: int) -> tuple[list[tuple[str, Ints]], int]
 
 
 def given_or_new(ax: "Axes | None") -> "Axes":
+    """Return the caller's axes, or else those of a new figure."""
     if ax is not None:
         return ax
     try:
@@ -310,8 +363,12 @@ def given_or_new(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def add_legend(ax: "Axes", lines: list[Any], own_figure: bool, gap: float = 0.02) -> None:
-    """Put the legend beside the axes: paths and bands can leave no free corner within them."""
+def add_legend(ax: "Axes", lines: list[Any], *, own_figure: bool, gap: float = 0.02) -> None:
+    """Put the legend to the right of the axes, where it cannot hide paths and bands.
+
+    To make room, a figure that we created (``own_figure``) is widened, and a caller's axes are
+    narrowed. ``gap`` is the distance from the axes, as a fraction of their width.
+    """
     if not lines:
         return
     has_room = ax.get_legend() is not None
@@ -333,19 +390,20 @@ def add_legend(ax: "Axes", lines: list[Any], own_figure: bool, gap: float = 0.02
 
 
 def _narrow(ax: "Axes", share: float) -> None:
-    """Free the right of the caller's axes, or a legend would run off the figure or over others."""
+    """Free this share of the axes' width at their right, so that a legend covers nothing."""
     cell = ax.get_subplotspec()
     if cell is None:
         ax.set_position(ax.get_position().shrunk(1 - share, 1))
-    elif not ax.figure.get_constrained_layout():  # which makes room by itself
+    elif not ax.figure.get_constrained_layout():  # that layout makes room by itself
         # Unlike a position, a cell outlasts tight_layout.
         ax.set_subplotspec(cell.subgridspec(1, 2, width_ratios=[1 - share, share], wspace=0)[0])
 
 
-def _evenly(total: int, most: int) -> Ints:
+def _evenly_spaced(total: int, most: int) -> Ints:
+    """Return at most ``most`` positions in range(total), including both ends."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
 
 
 def literal(text: str) -> str:
-    """Keep matplotlib from reading a name's dollars as a formula."""
+    """Escape dollar signs, which matplotlib would read as the ends of a formula."""
     return text.replace("$", r"\$")

@@ -1,11 +1,17 @@
-"""Tables of text, laid out for a terminal or a notebook."""
+"""Laying out a report as plain text for a terminal, or as HTML for a notebook.
+
+summary.py and comparison.py decide what a report says, and format its numbers. This module only
+arranges the strings. They may hold a caller's column names and keys, so each output format escapes
+whatever it would otherwise interpret.
+"""
 
 import html
 import re
 import textwrap
 from typing import NamedTuple
 
-_WIDTH = 88
+_NOTE_WIDTH = 88  # the column at which notes are wrapped
+# LaTeX's special characters, and how to print each of them literally.
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
     # At the start of a row, these would be read as arguments of the line break before it.
@@ -24,12 +30,16 @@ _LATEX = str.maketrans(
 
 
 class Table(NamedTuple):
+    """Cells of text. The first column is aligned to the left, and the others to the right."""
+
     header: list[str]
     rows: list[list[str]]  # the first cell names the row
-    sections: tuple[int, ...] = ()  # the rows that have a rule above them
+    sections: tuple[int, ...] = ()  # the positions of the rows that have a line above them
 
 
 class Report(NamedTuple):
+    """A title, lines of facts below the title, tables, and closing notes, in that order."""
+
     title: str
     facts: list[str]
     tables: list[Table]
@@ -52,7 +62,7 @@ class Report(NamedTuple):
 
 
 class Summary(str):
-    """Text that shows as it is at a prompt, and as a table in a notebook."""
+    """The result of ``Fit.summary``: a string that shows unquoted at a prompt, and as HTML."""
 
     html = ""
 
@@ -64,27 +74,31 @@ class Summary(str):
 
 
 def as_summary(report: Report) -> Summary:
+    """Render a report in both of its forms."""
     summary = Summary(report.text())
     summary.html = report.html()
     return summary
 
 
 def latex_text(text: str) -> str:
-    """LaTeX that prints this text as it is."""
+    """Return LaTeX that prints this text literally."""
     # Empty groups keep repeated hyphens, quotes and commas from joining into other signs.
     return re.sub(r"([-',])(?=\1)", r"\1{}", _printable(text).translate(_LATEX))
 
 
 def _printable(text: str) -> str:
-    """Spell out line breaks and terminal controls that came in a name."""
+    """Replace line breaks and terminal controls, which a name may hold, by their escapes."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _wrapped(note: str) -> str:
-    return textwrap.fill(_printable(note), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.fill(
+        _printable(note), _NOTE_WIDTH, subsequent_indent="  ", break_on_hyphens=False
+    )
 
 
 def _text_table(table: Table) -> str:
+    """Pad each column to its widest cell."""
     rows = [list(map(_printable, row)) for row in (table.header, *table.rows)]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [

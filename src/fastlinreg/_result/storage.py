@@ -1,4 +1,12 @@
-"""A fit as the header and arrays of a file, and back. docs/saving.md lists them."""
+"""Converting a ``Fit`` to the header and arrays of a file, and back.
+
+The header, ``meta``, is a dict that can be written as JSON. docs/saving.md lists its fields and the
+arrays. files.py reads and writes the container, and migrations.py has already brought an old file
+up to date when ``restore`` sees it.
+
+The kernels index a fit's arrays without checking bounds. So ``restore`` checks every type, shape
+and index, and a damaged file fails while it is loaded.
+"""
 
 import math
 from dataclasses import replace
@@ -29,6 +37,7 @@ _IN_HEADER = [name for name, declared in DECLARATIONS.items() if declared.saved 
 
 
 def save(fit: Figures, path: FilePath) -> None:
+    """Write the fit to ``path``."""
     axes, labels, estimates = fit._axes, fit._labels, fit._estimates
     arrays = {name: array for name, array in estimates.arrays().items() if name in _IN_ARRAYS}
     meta = {
@@ -39,19 +48,17 @@ def save(fit: Figures, path: FilePath) -> None:
         "solver": fit.solver,
         "n_features": fit._terms.n_features,
         "options": fit._spec.saved(),
-        "features": labels.features,
-        "targets": labels.targets,
-        "library": labels.library,
+        **labels_to_stored(labels, arrays),
         **({"times": labels.times} if labels.times else {}),
-        "ridge": None if "ridge" in arrays else float(fit._estimates.ridge),
-        **({} if "lasso" in arrays else {"lasso": float(fit._estimates.lasso)}),
+        "ridge": None if "ridge" in arrays else float(estimates.ridge),
+        **({} if "lasso" in arrays else {"lasso": float(estimates.lasso)}),
         "keys": None,
         "index": None if axes.index is None else index_to_stored(axes.index, "index", arrays),
     }
     for name in _IN_HEADER:
         if np.any(values := getattr(estimates, name)):
             meta[name] = np.asarray(values).tolist()
-    if (shared := fit._estimates.shared) is not None:
+    if (shared := estimates.shared) is not None:
         arrays |= {f"shared/{name}": array for name, array in shared._asdict().items()}
     if axes.keys is not None:
         meta["keys"], key_arrays = axes.keys.to_stored()
@@ -62,40 +69,50 @@ def save(fit: Figures, path: FilePath) -> None:
         meta["absorbed"] = [
             levels.store(f"absorbed{at}/", arrays) for at, levels in enumerate(labels.absorbed)
         ]
-    for at, table in enumerate(fit._estimates.effects):
+    for at, table in enumerate(estimates.effects):
         arrays |= {f"absorbed{at}/{name}": array for name, array in table.arrays().items()}
-    write_file(path, KIND, meta | store_formula(labels, arrays), arrays)
+    write_file(path, KIND, meta, arrays)
 
 
-def store_formula(labels: Labels, arrays: dict[str, AnyArray]) -> dict[str, Any]:
+def labels_to_stored(labels: Labels, arrays: dict[str, AnyArray]) -> dict[str, Any]:
+    """Return the header's names and formula. The formula's arrays are added to ``arrays``."""
+    meta = {"features": labels.features, "targets": labels.targets, "library": labels.library}
     if labels.formula is None:
-        return {}
+        return meta
     from .._data.formula.stored import to_stored
 
-    return {"formula": to_stored(labels.formula, arrays)}
+    return meta | {"formula": to_stored(labels.formula, arrays)}
 
 
-def with_formula(
-    labels: Labels, meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
-) -> Labels:
-    if "formula" not in meta:
-        return labels
-    from .._data.formula.stored import from_stored
+def labels_from_stored(meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool) -> Labels:
+    """Read what ``labels_to_stored`` wrote. ``trusted`` is the argument of ``load``."""
+    features, formula = read_names(meta["features"]), None
+    library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
+    if "formula" in meta:
+        from .._data.formula.stored import from_stored
 
-    formula = from_stored(meta["formula"], arrays, trusted)
-    names = tuple(name for block in formula.features for name in block.names)
-    _require(names == (labels.features or ()), "the formula")
-    return replace(labels, formula=formula)
+        formula = from_stored(meta["formula"], arrays, trusted)
+        names = tuple(name for block in formula.features for name in block.names)
+        _require(names == (features or ()), "the formula")
+    return Labels(features, read_names(meta["targets"]), library, formula=formula)
+
+
+def read_names(names: Any) -> tuple[str, ...] | None:
+    return None if names is None else tuple(map(str, names))
 
 
 def restore(
     cls: type[AnyFit], meta: dict[str, Any], arrays: dict[str, AnyArray], trusted: bool
 ) -> AnyFit:
-    """Build the fit, checking that its parts agree, so that a bad file fails here and now."""
+    """Build a fit of class ``cls`` from a file's contents. Raise if its parts do not agree.
+
+    The caller reports any error as damage to the file.
+    """
     _require(set(meta["options"]) <= set(OPTIONS) and meta["solver"] != "auto", "an option")
     spec = restore_spec(meta["options"] | {"solver": meta["solver"]})
     shape = tuple(read_count(length, "shape", least=0) for length in meta["shape"])
     n_features = read_count(meta["n_features"], "n_features", least=0)
+    # Check the width before listing terms: a damaged degree could ask for astronomically many.
     width = arrays["params"].shape[1]
     _require(n_features == 0 or max(n_features, spec.degree) <= width, "the number of terms")
     terms = terms_of(n_features, spec.degree)
@@ -105,20 +122,19 @@ def restore(
     if "lasso" in meta:
         estimates.lasso = float(meta["lasso"])
 
-    features, targets = (
-        None if names is None else tuple(map(str, names))
-        for names in (meta["features"], meta["targets"])
-    )
-    library = read_choice(meta["library"], "library", (None, "pandas", "polars", "pyarrow"))
+    labels = labels_from_stored(meta, arrays, trusted)
+    features, targets = labels.features, labels.targets
     index = None if meta["index"] is None else index_from_stored(meta["index"], "index", arrays)
     keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
     timeline = Timeline.from_stored(meta["timeline"], arrays) if "timeline" in meta else None
-    n_rates = read_count(meta["n_rate_axes"], "n_rate_axes", least=0)
+    n_candidate_axes = read_count(meta["n_rate_axes"], "n_rate_axes", least=0)
     first_target = len(shape) - read_count(meta["n_target_axes"], "n_target_axes", least=0)
-    _require(n_rates <= first_target, "the number of axes")
-    batch = shape[n_rates:first_target]
+    _require(n_candidate_axes <= first_target, "the number of axes")
+    batch = shape[n_candidate_axes:first_target]
     layout = read_choice(meta["layout"], "layout", ("stack", "groups", "rolling"))
-    axes = ProblemAxes(shape[:n_rates], batch, shape[first_target:], layout, keys, index, timeline)
+    axes = ProblemAxes(
+        shape[:n_candidate_axes], batch, shape[first_target:], layout, keys, index, timeline
+    )
     _require(features is None or len(features) == n_features, "the names of the features")
     _require(not targets or len(targets) == math.prod(axes.targets), "the names of targets")
     _require(layout == "stack" or len(batch) == 1, "the layout")
@@ -134,9 +150,7 @@ def restore(
         estimates.effects = _restore_effects(arrays, absorbed, estimates)
     times = str(meta.get("times", ""))
     _require(len(times) in (0, terms.n_features) and set(times) <= set("Mmf"), "'times'")
-    labels = with_formula(
-        Labels(features, targets, library, times=times, absorbed=absorbed), meta, arrays, trusted
-    )
+    labels = replace(labels, times=times, absorbed=absorbed)
     if labels.formula is not None:
         spec = spec.changed(has_categories=labels.formula.has_categories)
     return cls(estimates, axes, spec, terms, labels)
@@ -145,6 +159,7 @@ def restore(
 def _restore_effects(
     arrays: dict[str, AnyArray], absorbed: tuple[Keys, ...], estimates: Estimates
 ) -> tuple[EffectTable, ...]:
+    """Read the table of effects of each absorbed key. ``absorbed`` holds the keys' levels."""
     _require(bool(absorbed) and estimates.local is not None, "array 'absorbed_rank'")
     names = ["values", *["probes"] * (len(absorbed) > 1)]
     names += ["drifts"] * (estimates.absorbed_test is not None)
@@ -152,6 +167,7 @@ def _restore_effects(
     for at, levels in enumerate(absorbed):
         cells = arrays[f"absorbed{at}/cells"]
         figures = {name: arrays[f"absorbed{at}/{name}"] for name in names}
+        # With these two sentinels, one comparison checks both the order and the range of cells.
         ends = np.r_[-1, cells, len(levels) * len(estimates.status)]
         _require(
             cells.dtype == "i8"
@@ -166,6 +182,7 @@ def _restore_effects(
 def _restore_estimates(
     meta: dict[str, Any], arrays: dict[str, AnyArray], entries: int, terms: Terms, intercept: bool
 ) -> Estimates:
+    """Read the arrays that _estimates.py declares, and check them against their declarations."""
     found: dict[str, Any] = {name: arrays[name] for name in _IN_ARRAYS if name in arrays}
     found |= {
         name: np.array(meta[name], DECLARATIONS[name].dtype) for name in _IN_HEADER if name in meta
@@ -175,7 +192,7 @@ def _restore_estimates(
 
     def check(array: AnyArray, name: str, n_rows: int, prefix: str = "") -> None:
         declared = DECLARATIONS[name]
-        expected = declared.dtype, (n_rows, *declared.trailing_shape(lengths))
+        expected = np.dtype(declared.dtype), (n_rows, *declared.trailing_shape(lengths))
         _require((array.dtype, array.shape) == expected, f"array {prefix + name!r}")
 
     for name, array in found.items():
@@ -184,6 +201,7 @@ def _restore_estimates(
         else:
             check(array, name, entries)
     _require(bool(np.isin(found["status"], list(Status)).all()), "array 'status'")
+    # The arrays of the local basis come all together, and the covariance is stated in that basis.
     basis = {name in found for name in ("local", "origin", "target_origin")}
     _require(
         basis == {True} or (basis == {False} and not {"root", "null_test"} & set(found)),

@@ -1,4 +1,11 @@
-"""What a fit says of itself: a coefficient table for one problem, an overview for many."""
+"""The contents of ``Fit.summary`` and of ``repr(fit)``.
+
+A single fit gets a table of its coefficients. A batch gets the quartiles of each coefficient over
+its problems, and a second table if it has *candidates*: the penalties of a path, or several
+learning rates. Lines above the tables describe the model, the options and the outcome. Notes below
+them explain any trouble, in the words of diagnosis.py. report.py lays the result out as text or
+HTML.
+"""
 
 import numpy as np
 
@@ -6,6 +13,7 @@ from .._core.penalties import has_candidates, steps_of
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._parallel import run
+from .diagnosis import diagnose, edge_choices, unresolved_residuals
 from .dropped_rows import describe_dropped_rows
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
@@ -13,9 +21,8 @@ from .lost_errors import explain_lost_errors
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
 from .report import Report, Table
 from .selection import select
-from .warning import diagnose, edge_choices, unresolved_residuals
 
-_MOST_CANDIDATES = 20
+_MOST_CANDIDATES = 20  # the most rows in the table of penalties or learning rates
 # The optional figures that the heading of a summary states in words, or that add nothing there.
 _IN_WORDS = ["r2_within", "n_singletons", "ridge", "lasso", "n_clusters", "lags", "n_iter"]
 _IN_WORDS += ["learning_rate", "df_test", "loo_error", "cost"]
@@ -27,50 +34,43 @@ _SOLVERS = {
 
 
 def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
-    if fit.shape == fit._axes.targets == (1,):  # a frame of one column
+    """Return the report of a fit, with intervals of this level and at most so many parameters."""
+    if fit.shape == fit._axes.targets == (1,):  # y was a frame of one column: show a single fit
         fit = select(fit, 0)
-    shown = len(fit._names[:max_rows])
-    # Windows always start short of rows: the count says so, and no remedy is due.
+    n_shown = len(fit._names[:max_rows])
+    # The first windows always lack rows. The count of statuses says so, and they need no remedy.
     expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
     notes = diagnose(fit, fit._estimates.status != expected.value) + edge_choices(fit)
     if fit._is_average:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
     notes += unresolved_residuals(fit) + _why_no_errors(fit) + explain_lost_errors(fit)
-    if shown < len(fit._names):
-        notes.insert(0, f"{len(fit._names) - shown:,} more parameters are in Fit.params.")
+    if n_shown < len(fit._names):
+        notes.insert(0, f"{len(fit._names) - n_shown:,} more parameters are in Fit.params.")
     if fit.shape:
         if fit._estimates.aliased.any():
             notes.insert(0, "The data do not determine aliased coefficients; they are left out.")
-        tables = [_spreads(fit, shown), *([_candidates(fit)] if fit._axes.candidates else [])]
-        return Report(
-            _title(fit),
-            [*_model(fit), _settings(fit), _status_counts(fit._estimates.status)],
-            tables,
-            notes,
-        )
-    return Report(
-        _title(fit),
-        [*_model(fit), _settings(fit), _statistics(fit)],
-        [_coefficients(fit, level, shown)],
-        notes,
-    )
+        outcome = _status_counts(fit._estimates.status)
+        tables = [_spreads(fit, n_shown), *([_candidates(fit)] if fit._axes.candidates else [])]
+    else:
+        outcome, tables = _statistics(fit), [_coefficients(fit, level, n_shown)]
+    return Report(_title(fit), [*_model(fit), _settings(fit), outcome], tables, notes)
 
 
-def quantiles(values: AnyArray, shares: list[float]) -> Floats:
-    """Quantiles of the finite values; NaN if there are none."""
+def quantiles(values: AnyArray, probabilities: list[float]) -> Floats:
+    """Return linearly interpolated quantiles of the finite values, or NaN if there are none."""
     ordered = np.array(values, np.float64, order="C").ravel()
     ordered.sort()  # NumPy's vectorised sort beats the partitions of np.quantile
     ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
     if not len(ordered):
-        return np.full(len(shares), np.nan)
-    at = np.array(shares) * (len(ordered) - 1)
+        return np.full(len(probabilities), np.nan)
+    at = np.array(probabilities) * (len(ordered) - 1)
     below, above = np.floor(at).astype(int), np.ceil(at).astype(int)
     between: Floats = ordered[below] * (1 - (at - below)) + ordered[above] * (at - below)
     return between
 
 
 def determined_values(fit: Figures, column: int) -> Floats:
-    """This column of ``params``, with NaN where it is aliased."""
+    """Return one parameter of all entries, with NaN where the data do not determine it."""
     values = fit._estimates.params[:, column]
     if not fit._estimates.aliased.any():
         return values
@@ -89,15 +89,15 @@ def _title(fit: Figures) -> str:
 
 
 def _why_no_errors(fit: Figures) -> list[str]:
-    """Where the solver is the cause. The diagnosis of a status tells the other causes."""
-    own = fit._estimates
+    """Return a note if a descent is the reason for NaN errors. diagnosis.py has the others."""
+    estimates = fit._estimates
     if fit.solver != "descent" or fit._spec.ridge or fit._is_average:
         return []
     due = ~fit._undetermined & (fit._solved & (fit._df > 0))[:, None]
-    lacking = (due & np.isnan(own.stderr)).any(axis=1)
-    converged = lacking & (own.status <= Status.RANK_DEFICIENT)
+    lacking = (due & np.isnan(estimates.stderr)).any(axis=1)
+    converged = lacking & (estimates.status <= Status.RANK_DEFICIENT)
     # A descent that factors a matrix knows the variance inflation, and gives errors at ``tol``.
-    if np.isfinite(own.inflation[converged]).any():
+    if np.isfinite(estimates.inflation[converged]).any():
         return [
             "Standard errors are NaN where cost_tol stopped the descent before it reached the "
             "least cost. Leave out cost_tol, or use fit."
@@ -111,24 +111,23 @@ def _why_no_errors(fit: Figures) -> list[str]:
 
 
 def _model(fit: Figures) -> list[str]:
+    """Return the lines about the formula, the absorbed keys and the dropped rows, where due."""
     keys = list(map(name_of_key, fit._labels.absorbed))
     for at, table in enumerate(fit._estimates.effects):
         keys[at] += f" ({counted(len(levels_in_use(table)), 'level')})"
-    line = f"absorbs {', '.join(keys)}"
+    absorbed = f"absorbs {', '.join(keys)}" if keys else ""
     if not fit.shape and fit.n_singletons:
-        line += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
-    return [
-        *filter(None, [fit.formula]),
-        *[line] * bool(keys),
-        *filter(None, [describe_dropped_rows(fit)]),
-    ]
+        absorbed += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
+    return [line for line in (fit.formula, absorbed, describe_dropped_rows(fit)) if line]
 
 
 def _settings(fit: Figures) -> str:
+    """Return the line that names the solver and the options in use."""
     spec = fit._spec
-    shown = (spec.changed(intercept=True) if fit._labels.absorbed else spec).shown()
+    # Absorbed effects take the place of the intercept, so "no intercept" would mislead.
+    options = (spec.changed(intercept=True) if fit._labels.absorbed else spec).shown()
     words = [counted(len(fit._names), "parameter")]
-    words += ["active set" if spec.is_constrained else _SOLVERS[fit.solver], *shown]
+    words += ["active set" if spec.is_constrained else _SOLVERS[fit.solver], *options]
     words += [_penalty(fit, name) for name in penalty_names(fit)]
     if spec.folds:
         words.append("folds by label" if spec.folds == "labels" else f"{spec.folds} folds")
@@ -142,17 +141,19 @@ def _settings(fit: Figures) -> str:
 
 
 def _penalty(fit: Figures, name: str) -> str:
+    """Describe the penalty "ridge" or "lasso": its value, and how that was chosen."""
     given = getattr(fit._spec, name)
     if isinstance(given, float):
         return f"{name} {given:g}"
-    own = name if fit.shape else f"{name} {getattr(fit, name):g}"
+    words = name if fit.shape else f"{name} {getattr(fit, name):g}"
     if not has_candidates(given):
-        return own + " for each fit" * bool(fit.shape)
+        return words + " for each fit" * bool(fit.shape)
     values = counted(len(steps_of(given)), "value")
-    return f"{own} on a path of {values}" if fit._spec.path else f"{own} chosen from {values}"
+    return f"{words} on a path of {values}" if fit._spec.path else f"{words} chosen from {values}"
 
 
 def _errors(fit: Figures) -> str:
+    """Describe standard errors that are not classical."""
     if fit._is_average:
         return f"Fama-MacBeth standard errors ({counted(fit._spec.lags or 0, 'lag')})"
     if fit.n_clusters is not None:
@@ -164,6 +165,7 @@ def _errors(fit: Figures) -> str:
 
 
 def _statistics(fit: Figures) -> str:
+    """Return the line of a single fit's overall figures."""
     r2 = f"{fit.r2:.6g}" + " (uncentred)" * bool(fit._uncentred[0])
     r2 += "" if fit.r2_within is None else f", r2_within {fit.r2_within:.6g}"
     return (
@@ -178,11 +180,13 @@ def _further_figures(fit: Figures) -> list[str]:
 
 
 def _status_counts(status: AnyArray) -> str:
+    """Count each status, as in "98 OK, 2 RANK_DEFICIENT"."""
     counts = [(np.count_nonzero(status == code.value), code.name) for code in Status]
     return ", ".join(f"{count:,} {name}" for count, name in counts if count) or "empty"
 
 
-def _coefficients(fit: Figures, level: float, shown: int) -> Table:
+def _coefficients(fit: Figures, level: float, n_shown: int) -> Table:
+    """Tabulate the first parameters of a single fit, with their inference if there is any."""
     ends, tail = fit.conf_int(level), 50 * (1 - level)
     columns = [("estimate", fit.params, ".6g")]
     if not np.isnan(fit.stderr).all():
@@ -192,7 +196,7 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
     header = ["", *(title for title, _, _ in columns)]
     rows = [
         [name, *(format(values[at], spec) for _, values, spec in columns)]
-        for at, name in enumerate(fit._names[:shown])
+        for at, name in enumerate(fit._names[:n_shown])
     ]
     if fit.aliased.any():
         header.append("")
@@ -201,9 +205,10 @@ def _coefficients(fit: Figures, level: float, shown: int) -> Table:
     return Table(header, rows)
 
 
-def _spreads(fit: Figures, shown: int) -> Table:
-    figures = [(name, determined_values(fit, at)) for at, name in enumerate(fit._names[:shown])]
-    # The two kinds of r2 do not compare, so each has its own row.
+def _spreads(fit: Figures, n_shown: int) -> Table:
+    """Tabulate the quartiles over a batch of its first parameters and its overall figures."""
+    figures = [(name, determined_values(fit, at)) for at, name in enumerate(fit._names[:n_shown])]
+    # A centred r2 cannot be compared with an uncentred one, so each kind has its own row.
     r2, uncentred = np.ravel(fit.r2), fit._uncentred & fit._solved
     if not uncentred.any() or (fit._solved & ~uncentred).any():
         figures.append(("(r2)", r2[~uncentred]))
@@ -230,30 +235,32 @@ def _spreads(fit: Figures, shown: int) -> Table:
     if fit._estimates.aliased.any():
         header.append("aliased")
         for at, row in enumerate(rows):
-            count = np.count_nonzero(fit._undetermined[:, at]) if at < shown else 0
+            count = np.count_nonzero(fit._undetermined[:, at]) if at < n_shown else 0
             row.append(f"{count:,}" if count else "")
     return Table(header, rows)
 
 
 def _candidates(fit: Figures) -> Table:
+    """Tabulate each penalty or learning rate, with medians over the problems of a batch."""
+
     def median(values: AnyArray) -> str:
         return f"{quantiles(np.ravel(values), [0.5])[0]:.6g}"
 
     typical, count = "median " if len(fit.shape) > 1 else "", fit.shape[0]
     if fit._spec.path:  # a path is shown from end to end
-        shown = np.linspace(0, count - 1, min(count, _MOST_CANDIDATES)).round().astype(int)
+        picked = np.linspace(0, count - 1, min(count, _MOST_CANDIDATES)).round().astype(int)
         figures = {name: getattr(fit, name) for name in penalty_names(fit)}
         figures |= {"rank": fit.rank, "r2": fit.r2}
         figures |= {} if fit.cv_error is None else {"cv_error": fit.cv_error}
         figures = {typical + name: values for name, values in figures.items()}
     else:
-        shown = np.arange(min(count, _MOST_CANDIDATES))
+        picked = np.arange(min(count, _MOST_CANDIDATES))
         figures = {"learning rate": fit.learning_rate}
         figures |= {f"{typical}steps": fit.n_iter, f"{typical}cost": fit.cost}
     rows = [
         [*(median(values[at]) for values in figures.values()), _status_counts(fit.status[at])]
-        for at in shown
+        for at in picked
     ]
-    if count > len(shown) and not fit._spec.path:
+    if count > len(picked) and not fit._spec.path:
         rows.append(["..."] * 4)
     return Table([*figures, "status"], rows)

@@ -1,4 +1,4 @@
-"""One parameter's figures."""
+"""``Term``: the figures of one parameter of a fit, picked by name."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from .figures import Figures
 
 
 class Term:
-    """What ``Fit.term`` returns. Each figure is derived only when it is read."""
+    """One parameter of a fit, as ``Fit.term`` returns it.
+
+    Each figure has the shape of the fit, and is derived only when it is read.
+    """
 
     def __init__(self, fit: Figures, name: Any) -> None:
         self.name = str(name_of(name))
@@ -16,23 +19,27 @@ class Term:
             raise KeyError(
                 f"no parameter has the name {quoted(name)}; they are {quoted(fit.names)}"
             )
-        self._fit, self._at = fit, fit._names.index(self.name)
+        self._fit, self._position = fit, fit._names.index(self.name)
 
     @property
     def estimate(self) -> Any:
-        return self._fit.params[..., self._at][()]
+        """The parameter's value in ``Fit.params``."""
+        return self._fit.params[..., self._position][()]
 
     @property
     def stderr(self) -> Any:
-        return self._fit.stderr[..., self._at][()]
+        """The standard error."""
+        return self._fit.stderr[..., self._position][()]
 
     @property
     def tvalue(self) -> Any:
-        return self._fit.tvalue[..., self._at][()]
+        """The estimate over its standard error."""
+        return self._fit.tvalue[..., self._position][()]
 
     @property
     def pvalue(self) -> Any:
-        return self._fit.pvalue[..., self._at][()]
+        """The two-sided p-value of the hypothesis that the parameter is 0."""
+        return self._fit.pvalue[..., self._position][()]
 
     def __repr__(self) -> str:
         if self._fit.shape:
