@@ -1,7 +1,20 @@
-"""The design matrix of one large problem, and the units and basis it is fitted in.
+"""The design matrix of one large problem, and the conversions of its parameters.
+
+A ``Design`` joins the constant to the *terms*, which are the features or their polynomial products.
+It serves them through ``Columns`` (dense.py), so each term is divided by a power of two and shifted
+by an origin near its mean. A solver works in those units, and this module converts the solution.
 
 A vector of parameters has *slots*: the constant if there is one, then the terms. In scaled units,
-slot j is the caller's parameter times 2**(exponent[j] - the target's exponent).
+slot j is the caller's parameter times 2**(exponent[j] - the target's exponent). Arrays of slots
+have shape (parts, q, width): q vectors of ``width`` slots, in float64 if ``parts`` is 1 and as
+double-doubles if it is 2.
+
+The same fit can be written in three bases:
+
+- the solver's, whose terms are those that ``block`` returns;
+- the *raw* basis of ``Fit.params``, whose terms are the caller's own;
+- the *local* basis of ``Estimates.local``, whose terms are those of x - origin. Predictions use it,
+  because it does not cancel on data far from zero.
 """
 
 from typing import NamedTuple, Protocol
@@ -20,14 +33,17 @@ from .sparse import SparseColumns
 
 
 class Units(NamedTuple):
-    """A slot times mantissa * 2**exponent is what the norm of the coefficients measures."""
+    """Factors that turn slots into the coefficients that a penalty, or a smallest solution, counts.
+
+    Each factor is mantissa * 2**exponent, since it may lie outside the range of float64.
+    """
 
     mantissa: Floats  # 0 for the constant
     exponent: AnyArray
 
 
 class Basis(Protocol):
-    """Columns that the normal equations can be solved for."""
+    """Columns for which the normal equations can be solved. ``Design`` describes the members."""
 
     rows: Selection
     constant: int
@@ -42,7 +58,12 @@ class Basis(Protocol):
 
 
 class Design:
-    """The constant and the terms. If ``shifted``, terms are products of x - origin."""
+    """The constant and the terms, on a selection of rows. ``Design.of`` makes one.
+
+    ``columns`` holds the terms, and ``features`` the columns of X that they are made of. The two
+    differ only in a polynomial. If ``shifted``, its terms are products of x - origin and not of x.
+    ``constant`` is 1 with an intercept, and otherwise 0.
+    """
 
     def __init__(
         self,
@@ -64,7 +85,10 @@ class Design:
     def of(
         cls, X: Operand, rows: Selection, terms: Terms, intercept: bool, local: bool
     ) -> "Design":
-        """Its columns are unmeasured. If ``local``, polynomials are expanded about the mean."""
+        """Make a design. The caller must then call ``columns.measure``.
+
+        With ``local`` and an intercept, a polynomial is expanded about the features' means.
+        """
         polynomial = terms.count > terms.n_features
         shifted = polynomial and intercept and local
         numbers = np.arange(terms.n_features)
@@ -80,7 +104,7 @@ class Design:
         return cls(terms, X.rounding, int(intercept), columns, features, shifted)
 
     def per_slot(self, of_terms: AnyArray) -> AnyArray:
-        """Put a 0 for the constant before values for the terms."""
+        """Turn a value for each term into one for each slot, with 0 for the constant."""
         return np.concatenate([np.zeros(self.constant, of_terms.dtype), of_terms])
 
     @property
@@ -89,27 +113,30 @@ class Design:
 
     @property
     def without_spread(self) -> Flags:
-        """The slots of terms whose features are all constant, beside an intercept."""
+        """Flags for the slots of terms whose features are constant, beside an intercept."""
         flat = ~self.features.varies & bool(self.constant)
         if self.polynomial:
             flat = np.asarray(np.append(flat, True)[self.terms.table].all(axis=1))
         return self.per_slot(flat)
 
     def height(self, beside: int) -> int:
+        """Return how many rows fit in the cache, together with ``beside`` other columns."""
         return self.columns.height(beside)
 
     def block(self, part: slice, parts: int) -> Matrix:
+        """Return some rows of the design, scaled, centred and weighted."""
         return self.columns.block(part, parts, constant=self.constant)
 
     @property
     def centred_squares(self) -> Floats:
-        """Of each term. The first use takes a pass."""
+        """Each term's sum of squares about its mean. The first use takes a pass over the rows."""
         return self.columns.squares(centred=True)
 
     def noise(self, sums: Floats, squares: Floats) -> Floats:
-        """The sum of squares, in each slot, that the rank rule puts down to rounding.
+        """Return each slot's allowance: the sum of squares that rounding could explain.
 
-        ``sums`` and ``squares`` are each slot's weighted sums about its origin.
+        ``sums`` and ``squares`` are each slot's weighted sums about its origin. The rule for
+        features is in _core/rank.py. A product adds up the relative allowances of its factors.
         """
         terms, n, weight = slice(self.constant, None), self.terms.n_features, self.rows.total_weight
         sums, squares, origin = sums[terms], squares[terms], self.columns.origin
@@ -126,7 +153,7 @@ class Design:
         return self.per_slot(noise)
 
     def lost_in_scaling(self, scale: str | None) -> Flags:
-        """The terms whose spread is only rounding, which this scale would blow up."""
+        """Flag the terms that hold only rounding errors, which this ``scale`` would blow up."""
         rounding = self.rounding[self.terms.table[:, -1]] if self.polynomial else self.rounding
         if scale not in ("standard", "range"):  # "max" only blows up noise about zero
             return (rank.constant_share(rounding, penalised=True) > 1) & (scale == "max")
@@ -134,11 +161,12 @@ class Design:
         return rank.is_constant(spread, self.columns.mean, rounding, penalised=True)
 
     def constant_slots(self, scale: str | None) -> Flags:
-        """Those that get exactly 0 under a penalty."""
+        """Flag the slots whose coefficient is exactly 0 under a penalty."""
         lost = self.lost_in_scaling(scale) & bool(self.constant)
         return self.without_spread | self.per_slot(lost)
 
     def units(self, scale: str | None) -> Units:
+        """Return the units in which ``scale`` measures coefficients. None keeps the caller's."""
         columns = self.columns
         sd = np.zeros(columns.count)
         if scale in ("standard", "range"):
@@ -149,12 +177,12 @@ class Design:
         return Units(self.per_slot(mantissa), self.per_slot(exponent))
 
     def constant_at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
-        """The constant of (parts, q, slots of these terms) where the terms are 0."""
+        """Return the fitted value where the terms are 0, for slots that hold only these terms."""
         point = np.append(1.0, -self.columns.origin[terms])[None, :, None]
         return multiply(slots, point, self.rows.threads)
 
     def at_zero(self, slots: Floats, terms: Pick = ALL) -> Floats:
-        """The same slots, with their constant moved there."""
+        """Return the same slots with the constant of uncentred terms: see ``constant_at_zero``."""
         slots = slots.copy()
         if self.constant:
             slots[:, :, :1] = self.constant_at_zero(slots, terms)
@@ -162,15 +190,19 @@ class Design:
 
     @cached_property
     def local_origin(self) -> Floats:
-        """The features' origin in ``Estimates``, in scaled units."""
+        """The origin of the local basis, in scaled units.
+
+        A solver centres nothing without an intercept, but data far from zero still need an origin.
+        """
         features = self.features
         moved = not (self.constant or self.polynomial) and features.is_far
         return np.asarray(features.mean if moved else features.origin)
 
     def local(self, slots: Floats, less: Floats | None = None) -> Floats:
-        """Slots (parts, q, width) as ``Estimates.local`` has them, (q, 1 + terms).
+        """Convert slots to the local basis, still scaled. The result has shape (q, 1 + terms).
 
-        Without an intercept, ``less`` (q,) is taken from the constant.
+        That basis has a constant even without an intercept. In that case ``less``, which holds the
+        q targets' origins, is subtracted from the constant.
         """
         if self.constant:
             return np.asarray((self.at_zero(slots) if self.polynomial else slots)[0])
@@ -183,12 +215,15 @@ class Design:
     def null_test(
         self, nulls: Floats, squares: Floats, noise: Floats, flat: Flags | None = None
     ) -> Floats:
-        """As ``rank.null_test``, from null vectors (any, width) and figures for each term."""
+        """Return ``rank.null_test`` for null vectors of shape (any, width).
+
+        ``squares`` and ``noise`` are each term's sum of squares and its allowance for rounding.
+        """
         weight = self.rows.total_weight
         return rank.null_test(self.local(nulls[None]), squares / weight, noise / weight, flat)
 
     def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats:
-        """Slots (parts, q, width) in the caller's basis, still scaled."""
+        """Convert slots to the raw basis, still scaled, and return the ``wanted`` ones."""
         slots = self.at_zero(slots)
         if self.shifted:
             slots = self.terms.shift(np.asfortranarray(slots[0]), self.features.origin)[None]

@@ -1,4 +1,17 @@
-"""Passes over the rows of one large problem. Sums have an order that the shape alone fixes."""
+"""The sums over all rows that the normal equations of one large problem need.
+
+With Z the scaled, centred and weighted columns that dense.py and sparse.py serve, these functions
+compute the Gram matrix Z'Z, the products Z'y or Z'r with targets or residuals, and for wide
+problems ZZ'. The float64 Gram matrices come from a kernel that centres each block as it multiplies
+(_kernels/matrix/), so X is never copied as a whole. The double-double ones serve problems that are
+too ill conditioned for float64.
+
+Work is cut into pieces by the data's shape alone, and the pieces are added in order. So the result
+has the same bits for any number of threads.
+
+``parts`` is a precision, and the length of an array's first axis: 1 for float64, and 2 for the
+halves of a double-double. A *slot* is a place in a vector of parameters (see design.py).
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -26,14 +39,16 @@ from .design import Basis, Design
 from .selection import BLOCK
 
 Result = TypeVar("Result")
-Advance = Callable[[int], object]  # takes a number of rows
+Advance = Callable[[int], object]  # moves a progress bar by a number of rows
 _PIECE = 4096  # rows that a thread sums by itself
-_SHARED_WIDTH = 512  # from here on, threads share one Gram matrix instead of the rows
-_FUSED_TARGETS = 32
+_SHARED_WIDTH = 512  # beyond this side, threads always split the Gram matrix, and not the rows
+_PANEL = 128  # blocks are a multiple of this long, and a thread's share is at least this wide
+_FUSED_TARGETS = 32  # up to this many targets are multiplied in the same pass as the Gram matrix
+_FEW_VECTORS = 8  # for so few, writing centred tiles would cost more than multiplying them
 
 
 class Moments(NamedTuple):
-    """What the residuals of t targets have in common with the design, and with themselves."""
+    """The sums Z'r and r'r, for t targets or their residuals."""
 
     cross: Floats  # (parts, t, width)
     squares: Floats  # (t,)
@@ -42,7 +57,7 @@ class Moments(NamedTuple):
 def in_waves(
     work: Callable[[slice], Result], pieces: Sequence[slice], threads: int | None
 ) -> Iterator[Result]:
-    """Yield results in order, holding only a few for each thread."""
+    """Yield ``work(piece)`` for each piece in order, holding only a few results for each thread."""
     for wave in _parallel.slices(len(pieces), 4 * _parallel.thread_count(threads)):
         yield from _parallel.run(work, pieces[wave], threads)
 
@@ -53,27 +68,33 @@ def _sum_products(
     length: int,
     threads: int | None,
 ) -> Floats:
-    """Total ``add_piece(out, piece, share, shares)``. Threads split the length, or else ``out``."""
+    """Sum a square matrix of products over ``length`` rows, on several threads.
+
+    ``add_piece(out, piece, share, shares)`` adds some rows to one of ``shares`` parts of ``out``,
+    and returns ``out``. For a small matrix, each thread sums its own rows into its own copy. For a
+    large one, each thread reads all rows and fills its own part of the one matrix.
+    """
     shape = (side, side)
     total = zeros_on_lines(shape)
-    if side < 256 or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
+    if side < 2 * _PANEL or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
         pieces = _parallel.slices(length, _PIECE)
         for sums in in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
             total += sums
     else:
-        shares, whole = min(_parallel.thread_count(threads), side // 128), slice(0, length)
+        shares, whole = min(_parallel.thread_count(threads), side // _PANEL), slice(0, length)
         _parallel.run(lambda i: add_piece(total, whole, i, shares), range(shares), threads)
     return total
 
 
 def _padded(count: int) -> int:
+    """Round up to whole SIMD vectors, as the kernel lays out its columns."""
     return int(count + -count % kernels().n_lanes)
 
 
 def _uncentred(
     columns: Columns, part: slice, picked: Pick, roots: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """A block as ``add_gram`` takes it: values, scales, origins, and the roots of the weights."""
+    """Return a block for the kernel to centre: values, scales, origins and the weights' roots."""
     x, scale, origin = columns.values(part, FLOAT64, picked), columns.scale, columns.origin
     if len(x) == FLOAT64:
         return x[0], scale[picked], origin[picked], roots
@@ -82,10 +103,10 @@ def _uncentred(
 
 
 def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """With Z the columns times ``factors``: the lower triangle of Z @ Z.T, and Z @ vectors."""
+    """Return the lower triangle of Z @ Z.T, and Z @ vectors. Z is the columns times ``factors``."""
     m, count = len(columns.rows), vectors.shape[1]
     start, roots = _padded(m), columns.rows.roots(ALL, FLOAT64)[0]
-    width = max(8 * BLOCK // m // 128, 1) * 128
+    width = max(8 * BLOCK // m // _PANEL, 1) * _PANEL
 
     def add_columns(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for left in range(piece.start, piece.stop, width):
@@ -100,7 +121,7 @@ def float64_outer(columns: Columns, factors: Floats, vectors: Floats) -> tuple[F
 
 
 def float64_square(a: Floats, threads: int | None, factors: Floats | None = None) -> Floats:
-    """a.T @ a, after multiplying each row by its factor."""
+    """Return a.T @ a, after multiplying each row of ``a`` by its factor."""
     (m, n), none = a.shape, a[:, :0]
     factors = np.ones(m) if factors is None else np.ascontiguousarray(factors)
 
@@ -115,8 +136,8 @@ def float64_square(a: Floats, threads: int | None, factors: Floats | None = None
 
 
 def float64_times(left: Floats, columns: Columns) -> Floats:
-    """left @ the columns, in tiles that stay in the cache between centring and multiplying."""
-    is_few = len(left) <= 8  # writing the centred tiles would then cost more than the products
+    """Return left @ Z, in tiles that stay in the cache between centring and multiplying."""
+    is_few = len(left) <= _FEW_VECTORS
     height = max(4 * BLOCK // min(columns.count + 1, BLOCK // 32), 64) if is_few else 64
     tall, roots = _parallel.slices(len(columns.rows), height), columns.rows.roots(ALL, FLOAT64)[0]
 
@@ -131,7 +152,7 @@ def float64_times(left: Floats, columns: Columns) -> Floats:
                 out += float64_product(left[:, rows], block)
         return out
 
-    shares = 2 * -(-columns.count // (BLOCK // 32))  # which two threads share evenly
+    shares = 2 * -(-columns.count // (BLOCK // 32))  # an even number suits two threads
     wide = _parallel.slices(columns.count, max(-(-columns.count // shares), 256))
     left = np.ascontiguousarray(left)
     return np.hstack(_parallel.run(work, wide, columns.rows.threads))
@@ -140,16 +161,17 @@ def float64_times(left: Floats, columns: Columns) -> Floats:
 def float64_gram(
     design: Design, targets: Columns | None, advance: Advance, picked: Pick = ALL
 ) -> tuple[Floats, Moments | None]:
-    """The lower triangle of the Gram matrix, (1, width, width), and a few targets' moments.
+    """Return the Gram matrix of the constant and the ``picked`` terms, and the targets' moments.
 
-    It has the constant, and the terms that are picked.
+    The matrix has shape (1, width, width), and only its lower triangle is set. The moments are None
+    if there are no targets, or more than ``_FUSED_TARGETS``.
     """
     columns, rows, constant = design.columns, design.rows, design.constant
     n_targets = targets.count if targets and targets.count <= _FUSED_TARGETS else 0
     count = len(columns.numbers[picked])
-    start = _padded(count)  # of the constant and the targets
+    start = _padded(count)  # the kernel puts the constant and the targets here, after the terms
     side = start + _padded(constant + n_targets)
-    height = max(4 * BLOCK // side // 128, 1) * 128
+    height = max(4 * BLOCK // side // _PANEL, 1) * _PANEL
 
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
@@ -178,7 +200,7 @@ def float64_gram(
 
 
 def double_double_gram(basis: Basis, advance: Advance) -> Floats:
-    """The lower triangle of the Gram matrix, (2, width, width)."""
+    """Return the lower triangle of the Gram matrix, with shape (2, width, width)."""
     rows, shape = basis.rows, (DOUBLE_DOUBLE, basis.width, basis.width)
     # Each sparse block sweeps the whole matrix, so a larger matrix takes larger ones.
     height = basis.height(0) * (min(basis.width**2 // (16 * BLOCK), 15) * basis.sparse + 1)
@@ -202,13 +224,19 @@ def double_double_gram(basis: Basis, advance: Advance) -> Floats:
 def residuals(
     block: Matrix, part: slice, targets: Columns | None, slots: Floats, threads: int | None
 ) -> Floats:
-    """Weighted residuals (2, t, rows) at slots (parts, t, width). No targets means zeros."""
+    """Return a block's weighted residuals, with shape (2, t, rows), in double-double.
+
+    ``slots`` has shape (parts, t, width). Without ``targets``, y is taken to be 0.
+    """
     values = None if targets is None else transposed(targets.block(part, DOUBLE_DOUBLE))
     return multiply(-slots, transposed(block), threads, values)
 
 
 def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
-    """The moments of the targets, or with ``slots`` of their residuals in double-double."""
+    """Return the moments of the targets or, given ``slots``, of their residuals.
+
+    Residuals cancel, so they are always computed in double-double before they are summed.
+    """
     threads = basis.rows.threads
 
     def work(part: slice) -> Moments:
@@ -219,7 +247,7 @@ def moments(basis: Basis, targets: Columns | None, slots: Floats | None, parts: 
             assert targets is not None
             values = transposed(targets.block(part, parts))
         squares = np.einsum("ti,ti->t", values[0], values[0])
-        if parts == FLOAT64 and count > basis.width:  # the left side is copied
+        if parts == FLOAT64 and count > basis.width:  # put the smaller matrix on the left
             return Moments(float64_product(block[0].T, values[0].T).T[None], squares)
         if parts == FLOAT64:
             return Moments(float64_product(values[0], block[0])[None], squares)
