@@ -7,7 +7,7 @@
 #   unchecked_steps.pxi  many plain steps at once, for small problems
 #   rows.pxi             the gradient from rows that are stored one after another, dense or sparse
 #   columns.pxi          the same from data that are stored by columns
-#   summaries.pxi        statistics and residual sums of squares, from cross-products
+#   summaries.pxi        residual sums of squares, from cross-products
 #   costs.pxi            the cost history
 #
 # All of them use `vec`, a SIMD vector of LANES doubles, and `mask`, a flag for each lane.

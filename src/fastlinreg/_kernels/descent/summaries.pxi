@@ -1,4 +1,4 @@
-# What the descent reads from summaries: the statistics of their columns, and of residuals.
+# The residual sum of squares at any parameters, computed from summaries in place of the rows.
 #
 # A *summary* holds the means and centred cross-products of one problem's columns, which are its
 # terms and then y. The arguments are views of the records that _layouts/summaries.py describes:
@@ -42,43 +42,6 @@ cdef check_summaries(
         check_lengths(sizeof(double), (gram.strides[2], mean.strides[2], origin.strides[1]))
     if gram.shape[0] > 1:
         check_lengths(gram.strides[0], (mean.strides[0], origin.strides[0]))
-
-
-def column_moments(
-    const double[:, :, :] gram,
-    const double[:, :, :] mean,
-    const double[:, :] origin,
-    const double[:, :] scale,
-    const double[:] weight,
-):
-    """Return each column's scale, and its mean and standard deviation in the caller's units.
-
-    The result has shape (3, columns, summaries).
-    """
-    cdef Py_ssize_t count = origin.shape[0], width = origin.shape[1], first = 0, i, lane, some, at
-    check_summaries(gram, mean, origin)
-    check_lengths(count, (scale.shape[0], weight.shape[0]))
-    check_lengths(width, (scale.shape[1],))
-    found = np.empty((3, width, count))
-    cdef double[:, :, ::1] out = found
-    cdef vec unit = splat(1), centre = splat(0), variance = splat(0), total = splat(1)
-    with nogil:
-        while first < count:
-            some = min(<Py_ssize_t>LANES, count - first)
-            for lane in range(some):
-                lanes_of(&total)[lane] = weight[first + lane]
-            for i in range(width):
-                for lane in range(some):
-                    at = first + lane
-                    lanes_of(&unit)[lane] = scale[at, i]
-                    lanes_of(&centre)[lane] = origin[at, i] + mean[at, 0, i] + mean[at, 1, i]
-                    lanes_of(&variance)[lane] = gram[at, 0, triangle(i) + i]
-                variance = larger(splat(0), variance) / total
-                store_first(&out[0, i, first], unit, some)
-                store_first(&out[1, i, first], centre / unit, some)
-                store_first(&out[2, i, first], square_root(variance) / unit, some)
-            first += LANES
-    return found
 
 
 def residual_moments(

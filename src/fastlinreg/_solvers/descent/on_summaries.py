@@ -117,9 +117,11 @@ class SummaryObjective:
         self.exact, self.solvable = exact, solvable
         n, weight, kernels = summaries.terms.count, summaries.weight[:, 0], build_of("descent")
         # In Fortran order, so that NumPy's inner loops run over the problems, which are many.
-        scale, mean, sd = kernels.column_moments(
-            summaries.gram, summaries.mean, summaries.origin, summaries.scale, weight
-        ).transpose(0, 2, 1)
+        scale, columns = np.asfortranarray(summaries.scale), np.arange(n + 1)
+        mean = summaries.origin + summaries.mean[:, 0] + summaries.mean[:, 1]
+        squares = summaries.gram[:, 0, columns * (columns + 3) // 2]  # the triangle's diagonal
+        mean = np.asfortranarray(mean) / scale
+        sd = np.sqrt(np.asfortranarray(squares).clip(0) / weight[:, None]) / scale
         rounding = rounding_of_terms(summaries.rounding, summaries.terms)
         clear_noise(sd[:, :n], mean[:, :n], rounding, penalised=bool(spec.ridge))
         sd[np.isnan(exact.unexplained[solvable]), n] = 0  # the direct solve found y constant
