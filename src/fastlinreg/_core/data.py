@@ -235,7 +235,7 @@ class Table(_Columns):
     def _collect(
         self, read: Callable[[Chunk, Pick], AnyArray], rows: Pick, columns: Pick
     ) -> Floats:
-        """Build a block (1, rows, columns) by calling ``read`` on the chunks that hold those rows."""
+        """Build a block (1, rows, columns) by calling ``read`` on the chunks of those rows."""
         wanted = _numbers(rows, self.n_rows).astype(np.int64, copy=False)
         picked = _numbers(columns, self.n_columns)
         block = np.empty((len(picked), len(wanted)))

@@ -184,8 +184,11 @@ cdef vec suspicion(const Solver* solver, Py_ssize_t j, vec largest) noexcept nog
     cdef mask varies = less(constant_allowance(model, j, uncentred), squares)
     cdef mask near_constant = less(squares, uncentred * splat(model.near_constant_share))
     cdef mask near_dependent = less(splat(1), inflation * splat(model.suspect_tolerance[j]))
+    cdef mask penalised = (
+        solver.constrained.active.penalised if solver.constrained else solver.penalised
+    )
     return blend(
         varies & is_faint(solver, j, largest),
         blend(near_constant, splat(NEAR_CONSTANT), splat(NEAR_ZERO)),
-        masked(near_dependent & ~solver.penalised, splat(NEAR_DEPENDENT)),
+        masked(near_dependent & ~penalised, splat(NEAR_DEPENDENT)),
     )
