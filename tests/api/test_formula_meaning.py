@@ -71,6 +71,8 @@ def assert_fits(text, frame, X, y=None, **options):
         ("y ~ firm[age]", "C(firm):age"),
         ("y ~ x | firm^g", "write firm:g"),
         ("y ~ x | firm - g", "removes g"),
+        ("y ~ (a - a) / b", "no terms on one side"),
+        ("y ~ x | ()", "does not parse"),
     ],
 )
 def test_arithmetic_is_not_read_as_an_operation_on_terms(text, advice):
@@ -83,7 +85,7 @@ def test_arithmetic_is_not_read_as_an_operation_on_terms(text, advice):
     ("text", "names"),
     [
         ("y ~ (a + b)^2", "intercept a b a:b"),
-        ("y ~ (a + b + x)**99 - a:b:x - a:(b + x + age)", "intercept a b x b:x"),
+        ("y ~ (a + b + x)**5 - a:b:x - a:(b + x + age)", "intercept a b x b:x"),
         ("y ~ 0 + a - 1", "a"),
         ("y ~ -1 + a + b - b", "a"),
         ("y ~ . - y - g - firm - age", "intercept a b x"),
@@ -116,6 +118,17 @@ def test_a_formula_may_list_thousands_of_columns():
 def test_a_dot_leaves_out_what_the_targets_and_keys_read(text, options, names):
     frame = table()[["y", "x", "firm", "age"]]
     assert flr.fit(text, data=frame, **options).names == names.split()
+
+
+def test_a_dot_leaves_out_the_groups():
+    frame = table()[["y", "x", "g"]]
+    for fit in (
+        flr.fit_groups("y ~ .", groups="g", data=frame),
+        flr.fit_rolling("y ~ .", window=9, groups="g", data=frame),
+        flr.gradient_descent("y ~ .", groups=["g"], data=frame),
+        flr.Accumulator().update("y ~ .", groups="g", data=frame).fit(),
+    ):
+        assert fit.names == ["intercept", "x"]
 
 
 @pytest.mark.parametrize("labels", [[0, 1, 2], ["0", "1", "2"], [".", "1", "in"]])
@@ -204,6 +217,27 @@ def test_an_ordered_category_keeps_its_order_in_new_rows(tmp_path):
         assert np.isnan(own.predict({"size": "huge"}, unknown="nan")).all()
     text = flr.fit("y ~ I(size < 'medium')", data=frame.astype({"size": str}))
     assert_allclose(text.predict(frame), frame["y"], atol=1e-12)
+
+
+def test_the_codes_of_a_category_are_those_of_the_fit():
+    frame = table().astype({"g": "category"})
+    fit, last = flr.fit("y ~ I(g.cat.codes)", data=frame), frame["g"] == "r"
+    recoded = frame[last].astype({"g": str}).astype({"g": "category"})
+    assert_allclose(fit.predict(recoded), fit.predict(frame)[last])
+
+
+@pytest.mark.parametrize("size", [4, 10])
+def test_short_groups_of_many_levels_predict_their_own_rows(size):
+    rng = np.random.default_rng(0)
+    group = np.arange(40 * size) // size
+    product = rng.integers(100, size=len(group))
+    product[::size][:20] = 0  # with the reference level, a group's other levels are determined
+    frame = pd.DataFrame({"y": rng.normal(size=len(group)), "product": product, "g": group})
+    fit = quietly(flr.fit_groups, "y ~ C(product)", groups="g", data=frame)
+    means = frame.groupby(["g", "product"])["y"].transform("mean")
+    assert_allclose(fit.predict(frame), means, atol=1e-9)
+    absent = min(set(product) - set(product[:size]))
+    assert np.isnan(fit.predict({"product": absent, "g": 0})).all()
 
 
 def test_the_callers_function_comes_before_a_transform(tmp_path):

@@ -187,7 +187,12 @@ class Expression:
 
         @cache
         def column(name: str) -> Any:
-            return inputs.series(name, floats=floats, handles_missing=name in handled)
+            return inputs.series(
+                name,
+                floats=floats,
+                handles_missing=name in handled,
+                needs_codes="codes" in self.words,
+            )
 
         values: dict[Any, Any] = {}
         for node in self.names:

@@ -137,6 +137,8 @@ class _Section:
         self.text = restore_backticks(" ".join(source.split()), aliases)
         # Among the features, the parser writes "1 +" in front. Everywhere it reads 0 as "- 1".
         self.tree = DefaultFormulaParser(include_intercept=role == "features").get_ast(source)
+        if self.tree is None:
+            raise SyntaxError("it has empty brackets")
         self.nestings: list[Nesting] = []
         self.outside_dot: frozenset[str] = frozenset()
         self.has_dot = False
@@ -201,6 +203,8 @@ class _Section:
         if symbol in ("**", "^"):
             return self._expand_power(symbol, *node.args)
         left, right = map(self._expand, node.args)
+        if not (left and right):
+            raise self._refusal(f"has no terms on one side of its {symbol}")
         if symbol == "/":
             factors = frozenset(one for term in left | right for one in _factors_of(term))
             self.nestings.append(Nesting(factors, f"{_spelled(left)} / {_spelled(right)}"))
@@ -255,7 +259,8 @@ class _Section:
             key, slope = as_code(key), as_code(slopes[0])
             raise self._refusal(
                 f"indexes the column {key}; for a slope of {slope} in each of its levels, "
-                f"write C({key}):{slope} among the features, and absorb {key}"
+                f"write C({key}):{slope} among the features, and absorb {key}. For a combined "
+                f"key, write C(a):C(b):{slope} and absorb a:b"
             )
 
     def _refusal(self, problem: str) -> ValueError:

@@ -67,13 +67,17 @@ class Inputs:
         self.missing: dict[str, Flags] = {}
         self.has_counted_times, self.unknown_level = False, ""
 
-    def series(self, name: str, *, floats: bool, handles_missing: bool) -> Any:
+    def series(self, name: str, *, floats: bool, handles_missing: bool, needs_codes: bool) -> Any:
         """Return a column as a pandas series.
 
         ``floats`` converts integers. ``handles_missing`` means that the expression deals with this
-        column's missing values itself, so that the result is not missing there.
+        column's missing values itself, so that the result is not missing there. ``needs_codes``
+        means that it reads ``.cat.codes``, for which even an unordered category has an order.
         """
-        column = self._with_fitted_order(name, as_pandas(self.columns[name], floats=floats))
+        column = as_pandas(self.columns[name], floats=floats)
+        if needs_codes and column.dtype == "category":
+            column = column.cat.as_ordered()
+        column = self._with_fitted_order(name, column)
         if not handles_missing:
             self.missing[name] = column.isna().to_numpy()
             if column.dtype == "boolean":  # NumPy's functions refuse its nulls
