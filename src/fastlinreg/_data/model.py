@@ -36,6 +36,7 @@ def read_model(
     weights: Any,
     data: Any,
     spec: Spec,
+    *,
     absorb: Any = CANNOT_ABSORB,
     sparse: bool = False,
     stack: bool = True,
@@ -94,7 +95,7 @@ def is_formula(X: Any, y: Any, data: Any) -> bool:
 
 
 def read_piece(
-    text: str, weights: Any, data: Any, spec: Spec, earlier: "Formula | None", groups: Any = None
+    text: str, weights: Any, data: Any, spec: Spec, earlier: "Formula | None", *, groups: Any
 ) -> tuple[Spec, Data, Labels]:
     """Read one piece of an accumulator's rows by a formula.
 
