@@ -30,10 +30,10 @@ from .._spec import Spec
 from .arrays import NotNumbersError, as_array, is_sparse, not_numbers, real_array
 from .buffers import numpy_columns, real_chunks, single_block
 from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
-from .formula.quoting import as_code
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
+from .names import as_code
 from .plain import is_plain, read_plain
 from .sparse_frames import as_sparse
 

@@ -8,9 +8,11 @@ In the functions below, ``what`` is the argument to blame in a message, such as 
 is the frame that was searched.
 """
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from difflib import get_close_matches
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,13 @@ def names_of(labels: Sequence[Any], what: str) -> tuple[str, ...]:
             if names.count(name) > 1:
                 raise repeated(what, label)
     return names
+
+
+def as_code(name: str) -> str:
+    """Return a column's name as a formula spells it: in backticks, unless Python can read it."""
+    # Python normalises identifiers, so that a micro sign would become the Greek letter.
+    is_bare = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+    return name if is_bare and not iskeyword(name) else f"`{name}`"
 
 
 def find_names(labels: Sequence[Any], names: Sequence[str]) -> list[list[int]]:

@@ -18,9 +18,9 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ..._core.checks import quoted, shortened
-from ..names import lacking
+from ..names import as_code, lacking
 from .expressions import Expression
-from .quoting import STRING_LITERAL, as_code, hide_backticks, restore_backticks
+from .quoting import STRING_LITERAL, hide_backticks, restore_backticks
 
 Role = Literal["targets", "features", "keys"]
 TermSet = Any  # formulaic's ordered set of its own terms

@@ -5,19 +5,12 @@ Before a formula or an expression is parsed, each such name is replaced by an id
 """
 
 import re
-import unicodedata
-from keyword import iskeyword
+
+from ..names import as_code
 
 STRING_LITERAL = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _STRING_OR_QUOTED_NAME = re.compile(rf"{STRING_LITERAL}|`([^`]*)`")
 _ALIAS = re.compile(r"_quoted\d+_")
-
-
-def as_code(name: str) -> str:
-    """Return a column's name as a formula spells it: in backticks, unless Python can read it."""
-    # Python normalises identifiers, so that a micro sign would become the Greek letter.
-    is_bare = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
-    return name if is_bare and not iskeyword(name) else f"`{name}`"
 
 
 def hide_backticks(text: str) -> tuple[str, dict[str, str]]:
