@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Data
+from ..._core.data import EPS, Array, Data
 from ..._core.effects import KeyCodes
 from ..._core.grouping import Dependence, Groups
 from ..._core.memory import empty_on_huge_pages, require_memory
@@ -96,7 +96,7 @@ class Batches:
         self.batches = [batch for batch in self._each(demean, lengths) if batch]
         self.has_gaps = m > starts[-1]
         self.data = Data(
-            Array(values[:, :n], 0),
+            Array(values[:, :n], 0).with_rounding(np.maximum(given.X.rounding, EPS)),
             Array(values[:, n:width] if given.target_shape else values[:, n], 0),
             None if weights is None else Array(weights, 0),
             (),

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import _parallel
 from ..._core import rank
-from ..._core.data import ALL, Array, Chunk, Data, Table
+from ..._core.data import ALL, Data
 from ..._core.effects import EffectTable, KeyCodes
 from ..._core.grouping import Dependence, Groups
 from ..._core.status import Status
@@ -102,20 +102,6 @@ def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) ->
     return whole
 
 
-class _Noisy(Table):
-    """Demeaned columns, which carry the rounding of the larger ones that they came from."""
-
-    __slots__ = ("_rounding",)
-
-    def __init__(self, columns: Floats, rounding: Floats) -> None:
-        super().__init__([[Chunk(column)] for column in columns.T], len(columns))
-        self._rounding = rounding
-
-    @property
-    def rounding(self) -> Floats:
-        return self._rounding
-
-
 def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
     """Problems near the rank rule are fitted again, with the rounding that their columns carry."""
     data, groups, n = batches.data, batches.groups, batches.data.n_features
@@ -134,10 +120,11 @@ def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
         is_near = np.where(
             inflation < np.inf, inflation * most > 0.01, most > 100 * rank.MAX_CONDITION**-2
         )
-    assert isinstance(data.X, Array)
     for problems in _alike(np.flatnonzero(is_near), shares):
         rounding = np.sqrt(shares[problems].max(axis=0) / rank.noise_share(np.ones(1)))
-        noisy = replace(data, X=_Noisy(data.X.values, rounding))
+        X = data.X.with_rounding(np.maximum(rounding, data.X.rounding))
+        found_noise = out.noise is not None and out.noise.reshape(len(shares), -1)[problems].any()
+        noisy = replace(data, X=X, may_hold_noise=bool(found_noise))
         if groups is None or groups.shared:
             return solve(spec, RowLayout(noisy, groups), batches.dependence)
         _, again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)
