@@ -4,8 +4,8 @@ import doctest
 import re
 from xml.etree import ElementTree
 
-import pandas as pd
 import numpy as np
+import pandas as pd
 import pytest
 from checks import ordinary, quietly
 

@@ -1,16 +1,19 @@
-"""``compare``: a regression table of several fits."""
+"""``compare``: the public function that checks its arguments and builds a regression table.
+
+_result/comparison.py lays out the table.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.checks import is_number, read_count
+from .._core.checks import is_number, quoted, read_count
 from .._result.comparison import Comparison
 from .._result.fit import Fit
 
 _STARS = (0.1, 0.05, 0.01)
-_MOST_DIGITS = 17
+_MAX_DIGITS = 17  # all that a float64 has
 
 
 def compare(
@@ -58,7 +61,8 @@ def compare(
     -----
     A parameter that the data do not determine shows as ``aliased``, an undefined figure as
     ``n/a``, and the estimates of a descent that has not converged end in ``?``. If any fit is
-    not ``OK``, a last row gives each status.
+    not ``OK``, a last row gives each status. Each absorbed key gets a row, which says "yes" for
+    the fits that absorb it or have it as a category of their formula.
 
     Examples
     --------
@@ -85,12 +89,13 @@ def compare(
     * p < 0.1, ** p < 0.05, *** p < 0.01
     """
     titles, singles = _read_fits(fits)
-    if (digits := read_count(digits, "digits")) > _MOST_DIGITS:
-        raise ValueError(f"digits must be at most {_MOST_DIGITS}, got {digits}")
+    if (digits := read_count(digits, "digits")) > _MAX_DIGITS:
+        raise ValueError(f"digits must be at most {_MAX_DIGITS}, got {digits}")
     return Comparison(titles, singles, digits, _read_stars(stars))
 
 
 def _read_fits(fits: Any) -> tuple[list[str], list[Fit]]:
+    """Return the titles and the fits, after checking that each fit is a single problem."""
     if isinstance(fits, Mapping):
         titled = [(str(title), fit) for title, fit in fits.items()]
     elif isinstance(fits, Iterable) and not isinstance(fits, Fit | str | bytes):
@@ -104,22 +109,24 @@ def _read_fits(fits: Any) -> tuple[list[str], list[Fit]]:
         raise ValueError("fits must hold at least one Fit, got none")
     for title, fit in titled:
         if not isinstance(fit, Fit):
-            raise TypeError(f"each of fits must be a Fit, but {title!r} is {type(fit).__name__}")
+            raise TypeError(
+                f"each of fits must be a Fit, but {quoted(title)} is {type(fit).__name__}"
+            )
         if fit.shape:
             raise ValueError(
-                f"each of fits must be a single problem, but {title!r} is a batch of shape "
+                f"each of fits must be a single problem, but {quoted(title)} is a batch of shape "
                 f"{fit.shape}; pick one by index or with get(key), or use to_frame() for them all"
             )
     return [title for title, _ in titled], [fit for _, fit in titled]
 
 
 def _read_stars(stars: Any) -> list[float]:
-    """The levels, from that of one star down."""
+    """Return the significance levels in descending order, so that the first gives one star."""
     if isinstance(stars, bool | np.bool_):
         return list(_STARS) if stars else []
     if not (isinstance(stars, Sequence | np.ndarray) and all(map(is_number, stars))):
-        raise TypeError(f"stars must be a list of levels, True or False, got {stars!r}")
+        raise TypeError(f"stars must be a list of levels, True or False, got {quoted(stars)}")
     levels = sorted(set(map(float, stars)), reverse=True)
     if len(levels) < len(stars) or not all(0 < level < 1 for level in levels):
-        raise ValueError(f"stars must be distinct levels between 0 and 1, got {stars!r}")
+        raise ValueError(f"stars must be distinct levels between 0 and 1, got {quoted(stars)}")
     return levels

@@ -1,4 +1,8 @@
-"""What every way of fitting does, once it has a spec and a layout."""
+"""The step that every public way of fitting shares: from a spec and a layout to a ``Fit``.
+
+The *spec* holds the checked options, and the *layout* holds the data as a set of problems. ``run``
+hands both to the plan, through an estimator if the call asks for one, and labels the result.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -31,7 +35,12 @@ def run(
     dependence: Dependence | None = None,
     absorbed: tuple[KeyCodes, ...] = (),
 ) -> Fit:
-    """The fit, without its warning."""
+    """Fit every problem of the layout. The caller issues the warning, if one is due.
+
+    ``labels`` names the columns. ``keys`` labels the groups, and ``timeline`` the rows of a rolling
+    fit. ``dependence`` holds the keys of clustered or HAC errors, and ``absorbed`` those of the
+    fixed effects.
+    """
     terms = terms_of(layout.n_features, spec.degree)
     if spec.depends_on_data:
         spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
@@ -47,7 +56,7 @@ def run(
     elif isinstance(layout, RowLayout):
         record_given_rows(estimates, layout, layout.data.n_rows)
     candidates: tuple[int, ...] = (spec.n_candidates,) if spec.path else ()
-    if spec.has_each:
+    if spec.has_each:  # the estimates hold each entry's penalty, so the spec need not
         spec = spec.with_each(lambda each, name: None)
     if spec.steps:
         candidates = (spec.steps.n_rates,) * spec.steps.is_sweep
@@ -60,6 +69,7 @@ def run(
 
 
 def fit_totals(spec: Spec, totals: Totals) -> Fit:
+    """Fit the sums that an ``Accumulator`` or Dask has collected from pieces of the rows."""
     layout, keys = totals.joined(spec.threads)
     result = run(spec, layout, totals.columns.labels, keys)
     if spec.drop:

@@ -1,4 +1,10 @@
-"""Absorbed keys as solvers take them, and their effects as a fit keeps them."""
+"""Absorbed keys as an estimator takes them, and their fixed effects as a fit keeps them.
+
+An *entry* is one target of one problem. Each entry has its own effects, for just the levels that
+occur in its rows. A *cell* is such a pair of an entry and a level, and is numbered
+entry * n_levels + level. A table lists only the cells that exist, so many small groups take no
+more room than their rows do.
+"""
 
 from typing import NamedTuple
 
@@ -6,34 +12,41 @@ import numpy as np
 
 from .typing import AnyArray, Floats, Ints, RowIndex
 
-# Probes are of size 1, so a determined row's sum is far under this, and another's seldom is.
+# Probes are of size 1. Their sum is far under this at a row that the data determine, and is seldom
+# under it at any other row.
 PROBE_TOLERANCE = 1e-6
 
 
 class KeyCodes(NamedTuple):
-    codes: RowIndex  # of each row; -1 where missing
+    """One absorbed key, as integers."""
+
+    codes: RowIndex  # each row's level, from 0; -1 where the key is missing
     n_levels: int
 
 
 class EffectTable(NamedTuple):
-    """One key's effects. A *cell* is a level that an entry used: entry * n_levels + level.
+    """One key's effects in all entries, with an item in each array for each cell.
 
-    A row's prediction is that of the local basis plus the values of its cells.
+    A row's prediction is that of the slopes, about the origin of the fit, plus the value of its
+    cell in every key's table.
     """
 
     n_levels: int
     cells: Ints  # ascending
     values: Floats
-    # With several keys: a generic null vector of the indicators. Levels that the data connect
-    # have probes that sum to 0.
+    # With several keys, only some sums of effects are determined. The probes are a generic null
+    # vector of the levels' indicators, so they sum to 0 over the cells of exactly those sums.
     probes: Floats | None = None
-    # With singular="nan": the part of ``Estimates.absorbed_test``'s mix that the effects explain.
+    # With singular="nan", ``Estimates.absorbed_test`` holds a null combination of the demeaned
+    # features. The drifts are the effects of that combination, which a row's test subtracts.
     drifts: Floats | None = None
 
     def arrays(self) -> dict[str, AnyArray]:
+        """Return the arrays that this table has, by name."""
         return {name: one for name, one in self._asdict().items() if isinstance(one, np.ndarray)}
 
     def take(self, entries: Ints) -> "EffectTable":
+        """Return the table of some entries, which are numbered anew in the order given."""
         starts, stops = (self.cells.searchsorted((entries + end) * self.n_levels) for end in (0, 1))
         counts = stops - starts
         picked = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
@@ -43,7 +56,7 @@ class EffectTable(NamedTuple):
 
     @staticmethod
     def joined(parts: "list[EffectTable]") -> "EffectTable":
-        """One table from parts in any order."""
+        """Join tables of different entries, which may come in any order."""
         whole = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0].arrays()

@@ -1,7 +1,15 @@
-"""Clustered, Newey-West and Driscoll-Kraay errors in any layout. docs/errors.md has the formulas.
+"""Clustered, Newey-West and Driscoll-Kraay errors, for any layout that keeps its rows.
 
-Each is a fit of the rows in order of period, whose solver adds up the meat (see bartlett.py).
-What is left for here is the order, the lags, and the small-sample factor.
+All three allow the noise of different rows to be correlated. Each is a sandwich, whose meat sums
+the scores of the rows over *periods*: clusters, times, or single rows. The solvers compute that sum
+while they fit rows that come in order of period (see bartlett.py). This module sits between the
+plan and the solvers. It puts the rows in that order, chooses the lags, and applies the small-sample
+factor. Arrays have a value for each *entry*, which is one target of one problem.
+
+docs/errors.md has the formulas. They follow Liang and Zeger (1986, "Longitudinal data analysis
+using generalized linear models"), Newey and West (1987, "A simple, positive semi-definite,
+heteroskedasticity and autocorrelation consistent covariance matrix"), and Driscoll and Kraay (1998,
+"Consistent covariance matrix estimation with spatially dependent panel data").
 """
 
 from collections.abc import Callable
@@ -19,18 +27,22 @@ from .._spec import Spec
 from . import two_way
 from .factors import cluster_factor, ratio, scale_covariance
 
-Solve = Callable[[Spec, RowLayout, Ints | int], Estimates]  # the last is the lags
+# Fits a layout with the given lags, one for all entries or one for each. It applies no factor.
+SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
 
 
 def estimate(
-    spec: Spec, layout: RowLayout, keys: Dependence, solve: Solve, scatter: bool
+    spec: Spec, layout: RowLayout, keys: Dependence, solve: SolveWithLags, scatter: bool
 ) -> Estimates:
-    """``scatter`` tells that ``solve`` takes the periods of a long problem in any order."""
+    """Fit every entry of the layout, with the errors that the keys call for.
+
+    ``scatter`` says that ``solve`` can take the periods of a long problem in any order.
+    """
     if not keys.clusters and keys.time is None:
         return _newey_west(spec, layout, solve)
     out = None
-    for problems, rows in keyed_rows(layout, keys, spec.threads, scatter):
-        found = (_clustered if rows.time is None else _over_time)(spec, rows, solve)
+    for problems, rows in keyed_rows(layout, keys, spec.threads, scatter=scatter):
+        found = (_clustered if rows.time is None else _driscoll_kraay)(spec, rows, solve)
         if problems is None:
             return found
         out = out or _unsolved(spec, layout, keys)
@@ -39,11 +51,13 @@ def estimate(
 
 
 def default_lags(n_times: AnyArray) -> Ints:
-    # The margin keeps a whole number whole, as at 100 and 51,200 times.
+    """Return the usual rule of thumb, floor(4 * (T / 100) ** (2 / 9)), for T times."""
+    # The 1e-9 keeps rounding from lowering a whole number, as at 100 and 51,200 times.
     return np.floor(4 * (n_times / 100) ** (2 / 9) + 1e-9).astype(np.int64)
 
 
 def _unsolved(spec: Spec, layout: RowLayout, keys: Dependence) -> Estimates:
+    """Return estimates for all entries, as they stand for a problem without rows."""
     entries = layout.n_problems * layout.n_targets
     out = Estimates.allocate(entries, terms_of(layout.n_features, spec.degree), spec)
     out.mark_unsolved(slice(None), Status.TOO_FEW_ROWS)
@@ -58,7 +72,8 @@ def _unsolved(spec: Spec, layout: RowLayout, keys: Dependence) -> Estimates:
     return out
 
 
-def _newey_west(spec: Spec, layout: RowLayout, solve: Solve) -> Estimates:
+def _newey_west(spec: Spec, layout: RowLayout, solve: SolveWithLags) -> Estimates:
+    """Fit with HAC errors, where each row is a period and the rows are in order of time."""
     lags: Ints | int
     if spec.lags is not None:
         lags = spec.lags
@@ -67,7 +82,7 @@ def _newey_west(spec: Spec, layout: RowLayout, solve: Solve) -> Estimates:
         lags = np.zeros(layout.n_problems, np.int64)
         lags[problems] = default_lags(stops - starts)
         lags = lags.repeat(layout.n_targets)
-    else:
+    else:  # only a fit tells how many rows each entry uses
         counting = spec.changed(cov_type="classical", ridge=0.0, full_cov=False, progress=False)
         lags = default_lags(solve(counting, layout, 0).n_obs)
     out = solve(spec, layout, lags)
@@ -76,7 +91,8 @@ def _newey_west(spec: Spec, layout: RowLayout, solve: Solve) -> Estimates:
     return out
 
 
-def _over_time(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
+def _driscoll_kraay(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
+    """Fit with HAC errors over the key of time, within each cluster if there are clusters."""
     assert rows.time is not None
     layout, n_times = None, None
     if not spec.drop and rows.data.weights is None:
@@ -85,37 +101,41 @@ def _over_time(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
         )
     elif rows.clusters or spec.lags is None:  # only a fit tells which times an entry uses
         layout = rows.layout([rows.time])
-        n_times = _cells(solve(spec.changed(ridge=0.0, full_cov=False, progress=False), layout, 0))
+        n_times = _n_periods(
+            solve(spec.changed(ridge=0.0, full_cov=False, progress=False), layout, 0)
+        )
     lags = spec.lags if n_times is None or spec.lags is not None else default_lags(n_times)
     assert lags is not None
     if rows.clusters or layout is None:
         layout = rows.layout([*rows.clusters, rows.time], int(np.max(lags, initial=0)))
     out = solve(spec, layout, lags)
-    n_times = _cells(out) if n_times is None else n_times
+    n_times = _n_periods(out) if n_times is None else n_times
     out.df_test, out.n_clusters = np.minimum(n_times - 1, out.n_obs - out.rank).clip(0), None
     scale_covariance(out, cluster_factor(spec, out, n_times))
     return out
 
 
-def _clustered(spec: Spec, rows: KeyedRows, solve: Solve) -> Estimates:
+def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
+    """Fit with errors that are clustered by one key or by two."""
     if len(rows.clusters) == 1:
         out = solve(spec, rows.layout(rows.clusters), 0)
-        scale_covariance(out, cluster_factor(spec, out, _cells(out)))
+        scale_covariance(out, cluster_factor(spec, out, _n_periods(out)))
     else:
         first, second = rows.clusters
         parts = [solve(spec, rows.layout(k), 0) for k in ([first], [second], [first, second])]
-        out, fewest = parts[0], np.minimum(_cells(parts[0]), _cells(parts[1]))
+        out, fewest = parts[0], np.minimum(_n_periods(parts[0]), _n_periods(parts[1]))
         for part in parts:
-            count = _cells(part) if spec.small_sample == "each" else fewest
+            count = _n_periods(part) if spec.small_sample == "each" else fewest
             scale_covariance(part, cluster_factor(spec, part, np.where(fewest > 1, count, 0)))
         two_way.combine(out, parts[1], parts[2], terms_of(rows.data.n_features, spec.degree))
         out.n_clusters = fewest
     if out.root is not None:  # where every variance is rounding, so is that of any prediction
         out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK)] = np.nan
-    out.df_test, out.lags = np.maximum(_cells(out) - 1, 0), None
+    out.df_test, out.lags = np.maximum(_n_periods(out) - 1, 0), None
     return out
 
 
-def _cells(out: Estimates) -> Ints:
+def _n_periods(out: Estimates) -> Ints:
+    """Return how many periods the solver met in each entry."""
     assert out.n_clusters is not None
     return out.n_clusters

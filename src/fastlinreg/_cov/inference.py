@@ -1,27 +1,36 @@
-"""Formulas on flat arrays with one entry for each problem and target."""
+"""P-values, intervals and covariance matrices, which ``Fit`` derives from a solver's estimates.
+
+The first axis of every array runs over the *entries*: one for each target of each problem. k is the
+number of parameters. Degrees of freedom (df) of 0 or less give NaN. SciPy is imported at first use,
+because it loads slowly.
+"""
 
 from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
 
+from .._core.checks import quoted
 from .._core.terms import Terms
 from .._core.typing import AnyArray, Floats, Ints
 from .._parallel import run, slices
 from . import tails
 
-_TAILS_IN_TASK = 2**13  # a millisecond or two
+_TAILS_IN_TASK = 2**13  # p-values that SciPy computes in a millisecond or two
+_INTERPOLATED_IN_TASK = 2**16  # the same for interpolated ones
 
 
 def per_degree_of_freedom(df: AnyArray) -> Floats:
-    """1 / df, and NaN where no degree of freedom is left."""
+    """Return 1 / df, or NaN where no degree of freedom is left."""
     return 1 / np.where(df > 0, df, np.nan)
 
 
 def condition_bound(inflation: Floats, n_terms: int) -> Floats:
-    """Bound the condition number c of the scaled design, from its inflation factors.
+    """Return an upper bound on the condition number c of the centred, scaled design.
 
-    The Frobenius condition number is sqrt(n * inflation), and is at least n - 2 + c + 1/c.
+    ``inflation`` is the sum of the variance inflation factors of the n terms. The condition number
+    in the Frobenius norm is sqrt(n * inflation), and is at least n - 2 + c + 1/c. The bound solves
+    that for c.
     """
     if n_terms == 0:
         return np.where(np.isnan(inflation), np.nan, 1.0)
@@ -31,7 +40,7 @@ def condition_bound(inflation: Floats, n_terms: int) -> Floats:
 
 
 def _distinct(df: AnyArray) -> tuple[AnyArray, Ints]:
-    """The distinct values, of which a batch has few, and the place of each entry among them."""
+    """Return the distinct values, of which a batch has few, and the index of each among them."""
     if df.size > _TAILS_IN_TASK and df.min() == df.max():
         return df.flat[:1], np.broadcast_to(np.int64(0), df.shape)
     distinct = np.unique(df)
@@ -41,17 +50,21 @@ def _distinct(df: AnyArray) -> tuple[AnyArray, Ints]:
 def two_sided_p(
     tvalue_of: Callable[[slice], Floats], k: int, df: AnyArray, threads: int | None = 1
 ) -> Floats:
-    """For df (entries, 1 or k). The k statistics of each entry are made block by block."""
+    """Return the two-sided p-values (entries, k) of t statistics, for df (entries, 1 or k).
+
+    ``tvalue_of`` gives the statistics of a slice of the entries, so that they are never all held at
+    once. Many p-values with few distinct df are interpolated (see tails.py).
+    """
     if len(df) * k <= _TAILS_IN_TASK:
         return tails.exact(tvalue_of(slice(None)), df)
     pvalue, (distinct, which) = np.empty((len(df), k)), _distinct(df)
-    if pvalue.size < tails.LEAST_USES * len(distinct):
+    if pvalue.size < tails.MIN_USES_OF_TABLE * len(distinct):
         size = _TAILS_IN_TASK
 
         def fill(part: slice) -> None:
             pvalue[part] = tails.exact(tvalue_of(part), df[part])
     else:
-        size, which = 8 * _TAILS_IN_TASK, np.broadcast_to(which, pvalue.shape)
+        size, which = _INTERPOLATED_IN_TASK, np.broadcast_to(which, pvalue.shape)
         tables = np.array(run(tails.table_of, distinct.tolist(), threads))
 
         def fill(part: slice) -> None:
@@ -62,24 +75,28 @@ def two_sided_p(
 
 
 def upper_tail_of_f(fvalue: Floats, n_tested: AnyArray, df: AnyArray) -> Floats:
+    """Return the p-value of an F statistic with (n_tested, df) degrees of freedom."""
     from scipy.special import fdtrc
 
     return np.asarray(fdtrc(n_tested, np.where(df > 0, df, np.nan), fvalue), np.float64)[()]
 
 
 def interval(estimate: Floats, stderr: Floats, level: float, df: AnyArray) -> Floats:
+    """Return two-sided intervals, with a last axis for the lower and upper ends."""
     half = critical_t(level, df) * stderr
     return np.stack([estimate - half, estimate + half], axis=-1)
 
 
 def critical_t(level: float, df: AnyArray) -> Floats:
-    """The half-width, in standard errors, of a two-sided interval."""
+    """Return the half-width of a two-sided interval, in standard errors."""
     from scipy.special import stdtrit
 
     if not isinstance(level, Real):
-        raise TypeError(f"level must be a number such as 0.95, got {level!r}")
+        raise TypeError(f"level must be a number such as 0.95, got {quoted(level)}")
     if not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, got {level!r}")
+        raise ValueError(
+            f"level must lie strictly between 0 and 1, such as 0.95, got {quoted(level)}"
+        )
     distinct, which = _distinct(df)  # the quantile is found by iteration
     quantiles: Floats = -stdtrit(np.where(distinct > 0, distinct, np.nan), (1 - float(level)) / 2)
     return quantiles[which]
@@ -88,7 +105,11 @@ def critical_t(level: float, df: AnyArray) -> Floats:
 def covariance(
     root: Floats, origin: Floats, stderr: Floats, terms: Terms, negative_root: Floats | None = None
 ) -> Floats:
-    """Return the covariance of the caller's parameters, from its roots in the local basis."""
+    """Return the covariance (entries, k, k) of the caller's parameters.
+
+    The roots are those of ``Estimates``, for the fit about ``origin``. A parameter whose ``stderr``
+    is NaN gets NaN in its row and column.
+    """
 
     def square(local: Floats) -> Floats:
         own = terms.shift(local, origin[:, None, :])[:, :, terms.count + 1 - stderr.shape[1] :]

@@ -1,4 +1,9 @@
-"""One covariance for all the targets of a design: classical ones differ only by their sigma."""
+"""One classical covariance for all the targets of a design.
+
+The classical covariance is sigma**2 (X'WX)^-1, and only sigma depends on the target. So the plan
+fits many targets without a covariance, and fits each design once more with a made-up target. That
+second fit gives (X'WX)^-1, which all the targets of the design then share.
+"""
 
 from dataclasses import replace
 
@@ -11,7 +16,7 @@ from .._layouts.rows import RowLayout
 
 
 def with_one_target(layout: RowLayout) -> RowLayout:
-    """The same designs, with a target that none of them fits."""
+    """Return the same designs with one irregular target, so that no fit has a sigma of 0."""
     data = layout.data
     y = np.broadcast_to(
         np.sin(np.arange(1.0, data.n_rows + 1) ** 2), (*data.batch_shape, data.n_rows)
@@ -20,7 +25,10 @@ def with_one_target(layout: RowLayout) -> RowLayout:
 
 
 def share(out: Estimates, designs: Estimates) -> bool:
-    """Give the entries the covariances of their designs, unless some target lacks rows."""
+    """Give each entry of ``out`` the covariance of its design, from the fit ``designs``.
+
+    Returns False, and changes nothing, if some target used other rows than its design did.
+    """
     assert designs.root is not None
     assert designs.origin is not None
     assert designs.null_test is not None

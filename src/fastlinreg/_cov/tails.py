@@ -1,7 +1,12 @@
-"""Many p-values of few degrees of freedom, from polynomials fitted to SciPy's function.
+"""Two-sided p-values of the t distribution, interpolated where a batch needs very many.
 
-log p is smooth in |t| on the scale of 1 + |t|. So each octave of that is cut into equal pieces,
-which a float's leading bits number, and each piece is interpolated at Chebyshev's points.
+SciPy's function can take longer than the fits themselves. A batch has few distinct degrees of
+freedom (df), so ``inference.two_sided_p`` makes a *table* for each, and interpolates in it.
+
+log p is a smooth function of 1 + |t| on a logarithmic scale. So each *octave* of 1 + |t|, from one
+power of two to the next, is cut into equal *pieces*, and the leading bits of a float tell its
+piece. On each piece, a polynomial interpolates log p at Chebyshev points. The kernel in
+_kernels/results/tails.pxi evaluates the polynomials.
 """
 
 import numpy as np
@@ -9,20 +14,25 @@ import numpy as np
 from .. import _kernels
 from .._core.typing import AnyArray, Floats, Ints
 
-_OCTAVES = 24
-_TOLERANCE = 1e-10  # of the last Chebyshev coefficient; the error is some 50 times less
-_LEAST_P = 1e-290  # SciPy loses digits near underflow
-LEAST_USES = 2**13  # of each table, which costs 3,072 of SciPy's values
+_OCTAVES = 24  # a larger |t| is left to SciPy
+# A piece is used if its last Chebyshev coefficient is under this. Its error is some 50 times less.
+_TOLERANCE = 1e-10
+_MIN_P = 1e-290  # SciPy loses digits near underflow
+MIN_USES_OF_TABLE = 2**13  # p-values that repay a table, which costs 3,072 of SciPy's
 
 
 def exact(tvalue: Floats, df: AnyArray) -> Floats:
+    """Return SciPy's two-sided p-values."""
     from scipy.special import stdtr
 
     return np.asarray(2 * stdtr(np.where(df > 0, df, np.nan), -np.abs(tvalue)))
 
 
 def table_of(df: float) -> Floats:
-    """(pieces, coefficients), by rising power. NaN for a piece that is left to SciPy."""
+    """Return the polynomials for one df, as (pieces, coefficients by rising power).
+
+    A piece that a polynomial does not fit well enough holds NaN, and is left to SciPy.
+    """
     from numpy.polynomial import chebyshev
 
     kernels = _kernels.build_of("results")
@@ -32,7 +42,7 @@ def table_of(df: float) -> Floats:
     t = np.ldexp(in_octave, np.arange(_OCTAVES)[:, None, None]).reshape(-1, size) - 1
     p = exact(t, np.asarray(df))
     with np.errstate(all="ignore"):
-        logs = np.log(np.where(p > _LEAST_P, p, np.nan))
+        logs = np.log(np.where(p > _MIN_P, p, np.nan))
     # About each piece's first value, the sums below round far less.
     first, rises = logs[:, 0], logs - logs[:, :1]
     powers = np.linalg.inv(np.vander(nodes, increasing=True))
@@ -44,7 +54,10 @@ def table_of(df: float) -> Floats:
 
 
 def interpolate(tables: Floats, distinct: AnyArray, which: Ints, t: Floats, out: Floats) -> None:
-    """Fill contiguous ``out`` for t, whose degrees of freedom are ``distinct[which]``."""
+    """Write the p-values of ``t`` to ``out``, which must be contiguous.
+
+    Each statistic has the degrees of freedom ``distinct[which]``, and uses ``tables[which]``.
+    """
     which, t, out = which.reshape(-1), t.ravel(), out.reshape(-1)
     _kernels.build_of("results").piecewise(tables, which, t, out)
     with np.errstate(under="ignore"):

@@ -45,6 +45,7 @@ def combine(first: Estimates, second: Estimates, pairs: Estimates, terms: Terms)
         """Return a part's root about the origin of ``first``."""
         assert part.root is not None
         assert part.origin is not None
+        assert first.origin is not None
         return terms.shift(part.root, (part.origin - first.origin)[:, None])
 
     with np.errstate(all="ignore"):
@@ -52,5 +53,5 @@ def combine(first: Estimates, second: Estimates, pairs: Estimates, terms: Terms)
         first.negative_root = root_of(pairs)
     # R of a QR decomposition has the same square in half the rows. Without an intercept, the
     # constant's column depends on the others, so it goes last and the row that it adds is left out.
-    triangle = np.linalg.qr(stacked[:, :, ::-1], "r")
+    triangle = np.asarray(np.linalg.qr(stacked[:, :, ::-1], "r"))
     first.root = np.ascontiguousarray(triangle[:, : first.root.shape[1], ::-1])

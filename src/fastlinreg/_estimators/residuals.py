@@ -1,4 +1,8 @@
-"""Residuals of solved entries, for estimators that need them before any ``Fit`` exists."""
+"""Residuals of solved entries, for estimators that need them before any ``Fit`` exists.
+
+An *entry* is one target of one problem. The caller says which entry applies to each row, so the
+same function serves a single fit, groups and the rows of windows.
+"""
 
 import numpy as np
 

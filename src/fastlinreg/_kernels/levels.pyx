@@ -1,4 +1,12 @@
-"""The levels of absorbed keys as a graph, whose edges are the rows."""
+"""Algorithms on the levels of absorbed keys, for _estimators/absorb/.
+
+The levels form a graph, in which each row is an edge that joins its levels of all keys. A key comes
+as *codes*: a 32-bit integer for each row, which numbers that row's level. A level is also called a
+*node*. Nothing here reads X or y, and nothing uses SIMD, so one build serves every CPU.
+
+absorb/checks.pxi defines the checks that precede each unchecked loop, and support.pxd defines
+`Arena` and `SignalTimer`.
+"""
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -24,7 +32,10 @@ cdef inline uint32_t next_random(uint64_t* state) noexcept nogil:
 
 
 def sorted_places(const int32_t[::1] codes, int32_t[::1] cursors):
-    """Each row's place in a stable sort. The cursors start at each code's first place."""
+    """Return each row's index in a stable sort by code: the last pass of a counting sort.
+
+    `cursors` must hold the first index of each code, and is overwritten.
+    """
     require_codes(codes, codes.shape[0], cursors.shape[0])
     places = np.empty(codes.shape[0], np.int32)
     cdef int32_t[::1] out = places
@@ -37,7 +48,7 @@ def sorted_places(const int32_t[::1] codes, int32_t[::1] cursors):
 
 
 def put(const int32_t[::1] values, int32_t shift, const int32_t[::1] places, int32_t[::1] out):
-    """out[places] = values + shift"""
+    """Set out[places] = values + shift."""
     require_codes(places, values.shape[0], out.shape[0])
     cdef Py_ssize_t i
     with nogil:
@@ -115,6 +126,7 @@ def back_substitute(
 
 
 cdef inline int32_t root_of(int32_t* parents, int32_t node) noexcept nogil:
+    """Return the root of a node's tree, and halve the path to it on the way."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -122,7 +134,10 @@ cdef inline int32_t root_of(int32_t* parents, int32_t node) noexcept nogil:
 
 
 def connected_sets(const int32_t[::1] first, const int32_t[::1] second, Py_ssize_t n_nodes):
-    """The least node that the edges (first, second) connect with each node. By union-find."""
+    """Return, for each node, the least node of its connected set, by union-find.
+
+    The edges join first[i] and second[i].
+    """
     require_codes(first, first.shape[0], n_nodes)
     require_codes(second, first.shape[0], n_nodes)
     roots = np.arange(n_nodes, dtype=np.int32)
@@ -142,7 +157,7 @@ def connected_sets(const int32_t[::1] first, const int32_t[::1] second, Py_ssize
 
 
 def crossing(const int32_t[::1] codes, const int32_t[::1] clusters, Py_ssize_t n_levels):
-    """Flag the levels that have rows in more than one cluster. No cluster is negative."""
+    """Flag the levels that have rows in more than one cluster. No cluster may be negative."""
     require_codes(codes, clusters.shape[0], n_levels)
     flags = np.zeros(n_levels, np.bool_)
     cdef uint8_t[::1] out = flags.view(np.uint8)
@@ -162,11 +177,15 @@ def cross_table(
     const int64_t[::1] offsets, const int32_t[::1] codes, const double[::1] weights,
     Py_ssize_t n_levels,
 ):
-    """The weight of each code in each run of rows, as SciPy's (data, indices, indptr)."""
+    """Return the total weight of each code in each run of rows, as SciPy's CSR arrays.
+
+    Run r has the rows from offsets[r] to offsets[r + 1]. Without weights, each row counts 1.
+    """
     cdef Py_ssize_t m = codes.shape[0], run, i, count = 0, first
     require_codes(codes, m if weights is None else weights.shape[0], n_levels)
     require_offsets(offsets, m)
-    # Pages that stay untouched cost nothing.
+    # The arrays have room for the worst case, since pages that stay untouched cost nothing.
+    # homes[code] is where a code was last listed.
     found = np.empty(m), np.empty(m, np.int32), np.zeros(offsets.shape[0], np.int32)
     cdef double[::1] totals = found[0]
     cdef int32_t[::1] levels = found[1], ends = found[2], homes = np.full(n_levels, -1, np.int32)
@@ -189,6 +208,7 @@ ctypedef struct Edge:  # listed at its end that is eliminated first
 
 
 cdef int by_weight(const void* left, const void* right) noexcept nogil:
+    """Order edges by weight, and then by end, for qsort."""
     cdef const Edge* a = <const Edge*>left
     cdef const Edge* b = <const Edge*>right
     return (a.weight > b.weight) - (a.weight < b.weight) or a.end - b.end
@@ -197,6 +217,7 @@ cdef int by_weight(const void* left, const void* right) noexcept nogil:
 cdef inline void enlist(
     Edge* edges, int32_t* heads, int32_t at, int32_t a, int32_t b, double weight
 ) noexcept nogil:
+    """Store an edge at index `at`, in the list of its lesser end. Loops are left out."""
     if a != b and weight > 0:
         edges[at] = Edge(weight, max(a, b), heads[min(a, b)])
         heads[min(a, b)] = at
@@ -207,9 +228,13 @@ def approximate_cholesky(
 ):
     """Factor a graph's Laplacian as about U' diag(pivots) U, eliminating the nodes in order.
 
-    Eliminating a node would join all its neighbours. A random tree on them with the same
-    expectation takes the place of that clique, so the graph never gains edges and stays connected.
-    Return the pivots, and the (offsets, columns, entries) of the identity less U.
+    Eliminating a node exactly would join all its neighbours in a clique. A random tree on them,
+    with the same expectation, takes the place of that clique. So the graph never gains edges, and
+    stays connected (Gao, Kyng and Spielman, 2023, "Robust and practical solution of Laplacian
+    equations by approximate elimination").
+
+    The edges join first[i] and second[i]. Returns the pivots, and then the offsets, columns and
+    entries of the identity less U, in compressed rows.
     """
     cdef Py_ssize_t m = weights.shape[0], node, degree, i, low, high, middle, size = 0
     require_codes(first, m, n)
@@ -232,7 +257,7 @@ def approximate_cholesky(
             enlist(edges, &heads[0], i, first[i], second[i], weights[i])
         for node in range(n):
             at, degree, total = heads[node], 0, 0
-            while at >= 0:
+            while at >= 0:  # collect the neighbours in `near`, and merge parallel edges
                 end = edges[at].end
                 if homes[end] < degree and near[homes[end]].end == end:
                     near[homes[end]].weight += edges[at].weight
@@ -250,7 +275,7 @@ def approximate_cholesky(
                 sums[i] = total
             for i in range(degree):
                 columns[size + i], entries[size + i] = near[i].end, near[i].weight / total
-            for i in range(degree - 1):  # each joins a heavier one, drawn by weight
+            for i in range(degree - 1):  # join each neighbour to a heavier one, drawn by weight
                 rest, low, high = total - sums[i], i + 1, degree - 1
                 drawn = sums[i] + rest * next_random(&state) / 2.0**32
                 while low < high:

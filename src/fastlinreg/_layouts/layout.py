@@ -1,4 +1,12 @@
-"""What every layout offers to the solvers."""
+"""The interface between the shapes in which data come and the solvers.
+
+A *layout* presents the data of a call as a set of regression *problems*: the designs of a stack,
+the groups of a table, or the windows of a series. Every problem has the same features and targets.
+An *entry* is one target of one problem; entries are numbered with the targets running fastest.
+
+Every layout can reduce an entry's rows to a *summary*: their count, means and centred
+cross-products. A ``RowLayout`` can also give the rows themselves, which robust errors need.
+"""
 
 import math
 from typing import Self, TypeAlias
@@ -8,18 +16,15 @@ from .._spec import Spec
 from .summaries import Summaries
 
 Problems: TypeAlias = range | Ints  # the numbers of some problems, ascending
-NONE = range(0)
+NONE = range(0)  # no problems
 
 
 class Layout:
-    """Problems, each with the same targets. An *entry* is one target of one problem.
-
-    Every layout can summarise its entries. A ``RowLayout`` can also give their rows.
-    """
+    """The base class of all layouts. The problems have the shape ``batch_shape``."""
 
     name = "stack"  # or "groups" or "rolling": what a Fit's first axes run over
     is_lone = False  # one problem with one target, and all the rows of a dense X
-    traits: frozenset[str]  # what a route must support, as it must the features of a Spec
+    traits: frozenset[str]  # such as "groups" or "sparse"; a solver must declare that it takes each
     batch_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
     n_features: int
@@ -35,7 +40,7 @@ class Layout:
 
     @property
     def rows_per_problem(self) -> float:
-        """How many rows ``summarize`` reads for each, on average."""
+        """The mean number of rows that ``summarize`` reads for each problem."""
         return 0.0
 
     @property
@@ -48,16 +53,17 @@ class Layout:
         raise NotImplementedError
 
     def summarize(self, spec: Spec, entries: slice) -> tuple[slice | Ints, Summaries]:
-        """One summary for each of some entries, and which those are.
+        """Return the numbers of some entries, and a summary of each.
 
-        Slices that cover all numbers up to the count of entries give each entry once.
+        A layout may choose which entries a slice stands for. Slices that together cover the range
+        of all entries give each entry once.
         """
         raise NotImplementedError
 
     def log_weights(self, spec: Spec, n_obs: Ints) -> Floats | None:
-        """Each entry's sum of the logarithms of its weights; None without weights."""
+        """Return each entry's sum of the logarithms of its weights, or None without weights."""
         raise NotImplementedError
 
     def entries_without_rows(self) -> Ints | None:
-        """Those that no solver is given, such as the first rows of a lagged rolling fit."""
+        """Return the entries that no solver is given, such as the first of a lagged rolling fit."""
         return None

@@ -1,4 +1,12 @@
-"""The layouts that keep their rows, and so serve every solver: stacks and groups."""
+"""Stacks and groups: the layouts that keep their rows, and so can serve every solver.
+
+layout.py defines problems, entries and summaries. A ``RowLayout`` offers its rows in two forms:
+
+- The kernels take a ``Job`` and ``Spans``. Their *unit* of work is one problem with one *tile* of
+  targets, which is a few targets that are summarised together. A *span* is the range of positions
+  that holds a unit's rows, where a *position* numbers the rows in order of group.
+- Solvers in Python take a ``Selection`` of rows for each problem.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -26,7 +34,7 @@ _STACK, _TARGETS = frozenset({"stack"}), frozenset({"stack", "targets"})
 
 
 class RowLayout(Layout):
-    """A stack of problems with all their rows; or, given ``groups``, a problem for each key."""
+    """A stack of problems with all their rows or, given ``groups``, a problem for each group."""
 
     _job: Job | None = None
     folds: RowIndex | None = None  # given labels for cv: their codes (1 or problems, rows)
@@ -58,7 +66,7 @@ class RowLayout(Layout):
         return coarser
 
     def job(self, spec: Spec) -> Job:
-        """The rows and the spec as the kernels take them."""
+        """Return the rows and the spec in the form that the kernels take. The last job is kept."""
         if self._job is None or self._job.spec is not spec:
             self._job = self._new_job(spec)
         return self._job
@@ -68,20 +76,21 @@ class RowLayout(Layout):
         return Job(self.data, spec, self.groups, tile=1 if spec.solver == "descent" else None)
 
     def spans(self, job: Job, problems: Problems) -> Spans:
-        """The positions of the rows of these problems, for each tile of their targets."""
+        """Return the spans of these problems, one for each tile of their targets."""
         if len(problems) == job.n_problems:
             return job.spans()
         first_units = unit_numbers(problems)[:, None] * job.n_tiles
         return job.spans((first_units + np.arange(job.n_tiles)).ravel())
 
     def lengths(self, spec: Spec, problems: Problems) -> Ints:
+        """Return the number of rows of each of these problems, before any row is dropped."""
         if self.groups is None:
             return np.full(len(problems), self.data.n_rows)
         starts, stops = self.groups.bounds(unit_numbers(problems))
         return stops - starts
 
     def selections(self, spec: Spec, problems: Problems) -> Iterator[tuple[int, Selection]]:
-        """The number of each of these problems, with its rows."""
+        """Yield the number of each of these problems, with its rows."""
         for problem in unit_numbers(problems).tolist():
             if self.groups is None:
                 yield (
@@ -97,6 +106,7 @@ class RowLayout(Layout):
                 )
 
     def _select(self, spec: Spec, start: int, stop: int, problem: int = 0) -> Selection:
+        """Return the rows at a range of positions. ``problem`` picks the design of a stack."""
         assert self.groups is not None
         order, periods = self.groups.order, self.groups.periods
         index = range(start, stop) if order is None else order[start:stop]
@@ -108,7 +118,7 @@ class RowLayout(Layout):
         return Reader(self.data.X, Rows(self.data, False))
 
     def ranges(self) -> tuple[Ints, Ints, Ints]:
-        """The problems that have rows, and the positions at which those start and stop."""
+        """Return the problems that have rows, and the positions at which each starts and stops."""
         problems = np.arange(self.n_problems)
         groups = self.groups or Groups(np.array([0, self.data.n_rows]), shared=True)
         return problems, *groups.bounds(problems)
@@ -128,7 +138,12 @@ class RowLayout(Layout):
 
 
 def summarize(job: Job, spans: Spans) -> Summaries:
-    """Summaries accurate enough for their own fit, and for any merge with others."""
+    """Return a summary of each span, accurate enough for its own fit and for any merge.
+
+    Each summary is tried in the cheapest precision first. The kernels flag those that must be made
+    again in double-double. Short spans are shared among the threads whole, and long spans in
+    pieces.
+    """
     records = np.empty((len(spans.units), record_size(job.width)))
     summaries = Summaries.of(job, records)
     precisions = precisions_for(

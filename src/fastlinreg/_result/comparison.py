@@ -1,4 +1,9 @@
-"""Single fits side by side: the regression table of a paper."""
+"""Single fits side by side: the regression table of a paper, as text, HTML or LaTeX.
+
+The table has a column for each fit, and up to three *sections* of rows: the names of the targets,
+the estimates with their standard errors, and the statistics. Every cell is turned into text when
+the table is built. report.py renders and escapes the text and the HTML.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,13 +20,14 @@ from .report import Report, Table, latex_text
 _UNDEFINED = "n/a"
 _ALIASED = "aliased"
 _UNCONVERGED = "?"
-_ERRORS = {"classical": "classical", "cluster": "clustered"}  # the others are initials
+_ERRORS = {"classical": "classical", "cluster": "clustered"}  # other kinds are shown in capitals
+_MAX_WHOLE_NUMBER = 1e9  # a smaller number is written out, and not as a power of ten
 
 
 class _Cell(NamedTuple):
     text: str = ""
-    mark: str = ""  # stars, or a doubt
-    numeric: bool = False
+    mark: str = ""  # stars, or the mark of a fit that has not converged
+    numeric: bool = False  # LaTeX sets such a cell as mathematics
 
 
 class _Row(NamedTuple):
@@ -32,7 +38,7 @@ class _Row(NamedTuple):
 class Comparison:
     """The table that ``compare`` returns. It shows as text at a prompt, and as HTML in a notebook.
 
-    It holds none of the fits.
+    The table keeps no reference to the fits.
     """
 
     def __init__(
@@ -69,6 +75,7 @@ class Comparison:
         return "\n".join([*lines, r"\end{tabular}"])
 
     def _report(self) -> Report:
+        """Lay out the table for text and HTML."""
         rows = [row for section in self._sections for row in section]
         # Marks and closing brackets hang to the right, so that last digits line up.
         hang = max(1, *(len(cell.mark) for row in rows for cell in row.cells))
@@ -84,6 +91,7 @@ class Comparison:
 
 
 def _latex_cell(cell: _Cell) -> str:
+    """Return a cell as LaTeX, with real powers of ten and with its mark as a superscript."""
     if not cell.numeric:
         return latex_text(cell.text)
     text = cell.text.replace(",", "{,}")
@@ -96,12 +104,16 @@ def _latex_cell(cell: _Cell) -> str:
 
 
 def _targets(fits: Sequence[Figures]) -> list[_Row]:
+    """Return a row with the name of each target, unless none has a name."""
     names = [fit._labels.targets[0] if fit._labels.targets else "" for fit in fits]
     return [_Row("target", list(map(_Cell, names)))] if any(names) else []
 
 
 def _estimates(fits: Sequence[Figures], digits: int, stars: Sequence[float]) -> list[_Row]:
-    """Two rows for each parameter: the intercept, then the others as they first appear."""
+    """Return two rows for each parameter: its estimates, and their standard errors.
+
+    The intercept comes first, and the other parameters in the order in which they first appear.
+    """
     # None stands for the intercept, which must not share a row with a feature of that name.
     columns: list[dict[str | None, int]] = [
         {None if at < fit._spec.intercept else name: at for at, name in enumerate(fit._names)}
@@ -125,6 +137,7 @@ def _estimates(fits: Sequence[Figures], digits: int, stars: Sequence[float]) -> 
 def _estimate(
     fit: Figures, column: int, digits: int, stars: Sequence[float]
 ) -> tuple[_Cell, _Cell]:
+    """Return the cells of one parameter of one fit: the estimate, and the error below it."""
     value, error = fit.params[column], fit.stderr[column]
     if fit._undetermined[0, column]:
         return _Cell(_ALIASED), _Cell()
@@ -139,12 +152,14 @@ def _estimate(
 
 
 def _rounded(value: float, digits: int) -> str:
-    """Significant digits, since fixed decimals would show a slope in small units as 0.000."""
+    """Round to significant digits. Fixed decimals would show a slope in small units as 0.000."""
     text = f"{value + 0.0:#.{digits}g}".replace(".e", "e").removesuffix(".")
-    return f"{value:.0f}" if "e+" in text and abs(value) < 1e9 else text
+    return f"{value:.0f}" if "e+" in text and abs(value) < _MAX_WHOLE_NUMBER else text
 
 
 def _statistics(fits: Sequence[Figures]) -> list[_Row]:
+    """Return the rows below the estimates. A row that applies to no fit is left out."""
+
     def row(name: str, read: Callable[[Any], Any], spec: str = "") -> _Row:
         return _Row(name, [_statistic(read(fit), spec) for fit in fits])
 
@@ -199,10 +214,12 @@ def _category_name(text: str) -> str:
 
 
 def _is_uncentred(fit: Figures) -> bool:
+    """Tell whether a fit's R squared is measured about 0, and not about the mean of y."""
     return bool(fit._uncentred[0] and fit._solved[0])
 
 
 def _statistic(value: Any, spec: str) -> _Cell:
+    """Format a figure with the format ``spec``. None gives an empty cell."""
     if value is None or isinstance(value, str):
         return _Cell(value or "")
     if not np.isfinite(value).all():
@@ -219,6 +236,7 @@ def _kind_of_errors(fit: Figures) -> str:
 
 
 def _notes(fits: Sequence[Figures], estimates: list[_Row], stars: Sequence[float]) -> list[str]:
+    """Return the footnotes, for just those marks that the table can contain."""
     notes = ["Standard errors in parentheses."]
     if stars:
         notes.append(", ".join(f"{'*' * n} p < {level:g}" for n, level in enumerate(stars, 1)))

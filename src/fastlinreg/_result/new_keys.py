@@ -1,4 +1,9 @@
-"""The keys of new rows: found under the names that were fitted, and matched to absorbed levels."""
+"""The keys of the new rows that ``predict`` and ``residuals`` are given.
+
+A fit by group needs each row's group, and a fit with absorbed keys needs each row's levels. The
+caller may pass them, or leave them to be found in a frame under the names that were fitted.
+new_data.py calls these functions while it reads the other arguments.
+"""
 
 from typing import Any
 
@@ -15,7 +20,10 @@ UNKNOWN_REMEDY = "pass unknown='nan' to predict NaN there"
 
 
 def groups_in(frame: Frame | None, keys: Keys | None) -> tuple[Series | None, ...] | None:
-    """``groups``, if the frame has all its columns. Keys that came as bare arrays have no names."""
+    """Return the frame's columns that hold the fit's group keys, or None if it lacks one.
+
+    Keys that were fitted as bare arrays have only made-up names, so they are never looked up.
+    """
     if frame is None or keys is None:
         return None
     if keys.library is None and list(keys.names) == default_names(len(keys.names)):
@@ -25,7 +33,11 @@ def groups_in(frame: Frame | None, keys: Keys | None) -> tuple[Series | None, ..
 
 
 def absorbed_columns(fit: Figures, absorb: Any, source: Frame | Record | None) -> list[Any]:
-    """The columns of all the keys, in the fitted order."""
+    """Return the columns of all absorbed keys, in the order in which they were fitted.
+
+    They come from the argument ``absorb`` or, if that is None, from ``source``: the frame or the
+    single row that holds X.
+    """
     from .._data.absorbed import split_absorbed
 
     names = tuple(name for levels in fit._labels.absorbed for name in levels.names)
@@ -51,6 +63,10 @@ def absorbed_columns(fit: Figures, absorb: Any, source: Frame | Record | None) -
 def read_levels(
     fit: Figures, points: Points, columns: list[Any], unknown: str
 ) -> tuple[RowIndex, ...]:
+    """Return, for each absorbed key, the number of each row's level among the fitted levels.
+
+    A level that is unknown or missing raises an error, or with ``unknown="nan"`` gets -1.
+    """
     from .._data.absorbed import ABSORBED_KEY
     from .._data.keys.codes import codes_among
 

@@ -1,4 +1,14 @@
-"""Wald tests of linear restrictions, for every problem at once."""
+"""Wald tests of linear restrictions, R @ params == value, for every entry of a fit at once.
+
+An *entry* is one target of one problem. R has q rows, each of which is a *contrast* of the k
+parameters. With the gaps g = R @ params - value, and V the covariance of R @ params, the statistic
+is F = g' V^-1 g / q. Its p-value is from the F distribution with (q, ``df_test``) degrees of
+freedom.
+
+Contrasts are evaluated in the fit's *local basis*, which states the same fit about a point near the
+data (see _core/terms.py), and from roots of the covariance. Both keep the digits that the caller's
+own parameters would lose on data far from zero.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.caching import cached_property
+from .._core.checks import quoted
 from .._core.data import EPS
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
@@ -22,10 +33,15 @@ from .figures import Figures
 from .lost_errors import lost_errors
 from .naming import counted, listing
 
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**18  # in the roots of one block of entries
 # A smaller share of the largest singular value of a root is rounding.
 _MIN_SINGULAR_VALUE = 1e-13
-# For each entry: F, the number of restrictions, and each one's estimate, error and df.
+_ROUNDINGS = 16  # that a contrast of the parameters may have been through
+_UNLIMITED_DF = 2**62  # the neutral value for a minimum over degrees of freedom
+_TINY = 1e-300  # keeps a row or column of zeros from being divided by 0
+_NAMES_SHOWN = 8
+
+# For each entry: F, the number of restrictions, and each restriction's estimate, error and df.
 _Found = tuple[Floats, AnyArray, Floats, Floats, AnyArray]
 
 
@@ -34,12 +50,16 @@ class WaldTest:
 
     Attributes
     ----------
-    fvalue, pvalue
-        Of all the restrictions together. For one, ``fvalue`` is the square of t.
+    fvalue : float or ndarray
+        The F statistic of all the restrictions together. For one restriction it is the square of t.
+    pvalue : float or ndarray
+        The p-value of ``fvalue``.
     df : tuple
         The number of restrictions, and ``Fit.df_test``.
-    estimate, stderr
-        Of ``R @ params``, with a last axis for the rows of R unless that is a vector or a dict.
+    estimate : float or ndarray
+        ``R @ params``, with a last axis for the rows of R unless R is a vector or a dict.
+    stderr : float or ndarray
+        The standard errors of ``estimate``.
     """
 
     def __init__(
@@ -64,6 +84,7 @@ class WaldTest:
 
 
 def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
+    """Carry out ``Fit.test``, whose docstring describes the arguments."""
     estimates, first = fit._estimates, int(fit._spec.intercept)
     given = None if R is None else _read_restrictions(fit, R)
     shape = (fit._terms.count,) if given is None else given.shape[:-1]
@@ -79,8 +100,8 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
             values = values.reshape(-1, len(rows))
             fvalue, n_tested, estimate, stderr, df_rows = _test_rows(fit, rows, values)
     df = fit._df_test
-    if fit._is_average:
-        df = np.where(np.isnan(estimate), df[:, None], df_rows).min(axis=1, initial=2**62)
+    if fit._is_average:  # each parameter has its own df, and a test takes the least
+        df = np.where(np.isnan(estimate), df[:, None], df_rows).min(axis=1, initial=_UNLIMITED_DF)
     # The scores of G clusters or fits sum to 0, so their covariance has a rank under G.
     if estimates.n_clusters is not None or fit._is_average:
         fvalue[n_tested > df] = np.nan
@@ -92,7 +113,7 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
 
 
 def _test_every_slope(fit: Figures) -> _Found:
-    """In a singular fit, as many as the data determine."""
+    """Test that all slopes are 0. A singular fit tests as many as its data determine."""
     estimates, first, df = fit._estimates, int(fit._spec.intercept), fit._df_test
     estimate, stderr = estimates.params[:, first:], estimates.stderr[:, first:]
     n_tested = np.maximum(estimates.rank - ~fit._uncentred, 0).astype(np.int64)
@@ -102,7 +123,7 @@ def _test_every_slope(fit: Figures) -> _Found:
         n_tested = estimates.rank - estimates.absorbed_rank
     if fit._is_average:
         n_tested = np.count_nonzero(~estimates.aliased, axis=1)
-    if fit._spec.cov_type == "classical" and estimates.df_resid is None:
+    if fit._spec.cov_type == "classical" and estimates.df_resid is None:  # F follows from R squared
         within = estimates.unexplained_within
         unexplained = estimates.unexplained if within is None else within
         fvalue = (1 - unexplained) / unexplained * df / np.where(n_tested, n_tested, np.nan)
@@ -130,7 +151,8 @@ def _test_every_slope(fit: Figures) -> _Found:
             fvalue[part] = covariance.wald(gaps[:, has_constant:], n_tested[part])
         fvalue[lost_errors(fit)[:, first:].any(axis=1)] = np.nan
         is_singular = estimates.status == Status.RANK_DEFICIENT
-        # Only then is a singular fit's covariance that of its aliased parameters too.
+        # A singular fit's root covers its aliased parameters only for degree 1, and only in fits
+        # that have a null test. Old files have none.
         is_smallest = fit._terms.degree == 1 and estimates.null_test is not None
         fvalue[is_singular & (not (is_smallest or fit._is_average))] = np.nan
     if estimates.negligible is not None:  # as in Fit.tvalue
@@ -140,43 +162,49 @@ def _test_every_slope(fit: Figures) -> _Found:
 
 
 def _test_rows(fit: Figures, rows: Floats, values: Floats) -> _Found:
-    estimates, alone = fit._estimates, np.count_nonzero(rows, axis=1) == 1
+    """Test ``rows @ params == values``, for rows (q, k) and values (entries, q).
+
+    A row that names a single parameter takes that parameter's own estimate and error, so a test of
+    one such row needs no covariance matrix.
+    """
+    estimates, is_single = fit._estimates, np.count_nonzero(rows, axis=1) == 1
     own = np.abs(rows).argmax(axis=1)
     weight, n_tested = rows[np.arange(len(rows)), own], np.full(len(values), len(rows))
     estimate, stderr = estimates.params[:, own] * weight, estimates.stderr[:, own] * np.abs(weight)
-    if len(rows) == 1 and alone[0]:
+    if len(rows) == 1 and is_single[0]:
         fvalue = np.square((estimate - values) / stderr)[:, 0]
     else:
         fit._require_covariance("a test of several parameters")
         fvalue = np.empty(len(values))
         lost = lost_errors(fit)
         for part in _blocks(fit, len(rows)):
-            found, covariance, is_open = _contrasts(fit, rows, part)
+            found, covariance, undetermined = _contrasts(fit, rows, part)
             # A sum of parameters whose variances are all 0 has no variance either.
             is_lost = ~(~lost[part] @ (rows != 0).T)
-            errors = np.where(is_open | is_lost, np.nan, covariance.errors())
-            estimate[part, ~alone] = np.where(is_open, np.nan, found)[:, ~alone]
-            stderr[part, ~alone] = errors[:, ~alone]
+            errors = np.where(undetermined | is_lost, np.nan, covariance.errors())
+            estimate[part, ~is_single] = np.where(undetermined, np.nan, found)[:, ~is_single]
+            stderr[part, ~is_single] = errors[:, ~is_single]
             joint = covariance.wald(estimate[part] - values[part], n_tested[part])
             fvalue[part] = np.where(np.isnan(errors).any(axis=1), np.nan, joint)
     # In a perfect fit, a restriction that holds but for rounding has nothing to be judged by.
-    rounding = 16 * EPS * np.abs(np.nan_to_num(estimates.params)) @ np.abs(rows.T)
+    rounding = _ROUNDINGS * EPS * np.abs(np.nan_to_num(estimates.params)) @ np.abs(rows.T)
     is_lost = np.maximum(np.abs(estimate - values), stderr) <= rounding
     if estimates.negligible is not None:
         is_lost |= ~(~estimates.negligible @ (rows != 0).T) & (values == 0)
     fvalue[is_lost.all(axis=1)] = np.nan
     df_rows = fit._df_test[:, None]
     if estimates.df_params is not None:
-        df_rows = np.where(rows != 0, estimates.df_params[:, None], 2**62).min(axis=2)
+        df_rows = np.where(rows != 0, estimates.df_params[:, None], _UNLIMITED_DF).min(axis=2)
     return fvalue, n_tested, estimate, stderr, df_rows
 
 
 def _blocks(fit: Figures, n_rows: int) -> list[slice]:
+    """Cut the entries into blocks, so that ``n_rows`` restrictions take little memory."""
     return slices(len(fit._df_test), _BLOCK_VALUES // ((n_rows + 1) * len(fit._names) + 1) + 1)
 
 
 def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covariance", AnyArray]:
-    """R @ params, its covariance, and whether the data leave each row open."""
+    """Return R @ params, its covariance, and flags for the rows that the data do not determine."""
     own, terms = fit._estimates.take(part), fit._terms
     weights = np.pad(rows, [(0, 0), (terms.count + 1 - rows.shape[1], 0)])
     found = np.nan_to_num(own.params) @ rows.T
@@ -194,14 +222,17 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covar
     covariance = _Covariance.of(fit, own, root, local)
     root = covariance.root
     if tests is None:
-        is_open = np.isnan(own.stderr) @ (rows != 0).T
+        undetermined = np.isnan(own.stderr) @ (rows != 0).T
     else:
-        is_open = is_undetermined(local[..., 1:], tests[:, None], local[..., 0])
+        undetermined = is_undetermined(local[..., 1:], tests[:, None], local[..., 0])
     if design is not None:
-        root, is_open = root[design] * own.sigma_of_classical()[:, None, None], is_open[design]
+        root, undetermined = (
+            root[design] * own.sigma_of_classical()[:, None, None],
+            undetermined[design],
+        )
     root[own.status > Status.RANK_DEFICIENT] = np.nan
     found[~fit._solved[part]] = np.nan
-    return found, covariance._replace(root=root), is_open
+    return found, covariance._replace(root=root), undetermined
 
 
 class _Covariance(NamedTuple):
@@ -270,7 +301,10 @@ class _Covariance(NamedTuple):
 
 
 def _by_labels(given: Any) -> Any:
-    """A series that names its values as a dict, and a frame that names its columns as several."""
+    """Turn a labelled series into a dict, and a frame with named columns into a list of dicts.
+
+    Anything else is returned as it is.
+    """
     found = recognise(given, "R")
     if isinstance(found, Series) and found.index is not None and found.index.dtype.kind not in "iu":
         return dict(found.native.items())
@@ -281,7 +315,7 @@ def _by_labels(given: Any) -> Any:
 
 
 def _in_order_of(R: Any, value: Any) -> Any:
-    """Values that are labelled with the names in R, in R's order."""
+    """If R is a list of names and ``value`` is labelled with them, put ``value`` in their order."""
     named = _by_labels(value)
     names = R if isinstance(R, list | tuple) and all(isinstance(one, str) for one in R) else ()
     if names and isinstance(named, Mapping) and set(named) == set(names):
@@ -290,6 +324,7 @@ def _in_order_of(R: Any, value: Any) -> Any:
 
 
 def _read_restrictions(fit: Figures, R: Any) -> Floats:
+    """Return R as weights of the parameters: (k,) for one restriction, or else (q, k)."""
     k = len(fit._names)
     R = _by_labels(R)
     items = [R] if isinstance(R, str) else R
@@ -305,24 +340,27 @@ def _read_restrictions(fit: Figures, R: Any) -> Floats:
     if rows.ndim not in (1, 2) or rows.shape[-1] != k or not rows.size:
         raise ValueError(f"R has shape {rows.shape}, but needs a weight for each of {k} parameters")
     matrix = np.atleast_2d(rows)
-    balanced = matrix / np.abs(matrix).max(axis=0, initial=1e-300)
-    balanced /= np.abs(balanced).max(axis=1, keepdims=True, initial=1e-300)
+    # Scaling the columns and rows keeps the units of the parameters out of the rank.
+    balanced = matrix / np.abs(matrix).max(axis=0, initial=_TINY)
+    balanced /= np.abs(balanced).max(axis=1, keepdims=True, initial=_TINY)
     if np.linalg.matrix_rank(balanced) < len(matrix):
         raise ValueError("the rows of R must be linearly independent, and none may be all zeros")
     return rows
 
 
 def _by_name(fit: Figures, weights: Mapping[Any, Any]) -> Floats:
+    """Return a row of R from a mapping of parameter names to weights."""
     row = np.zeros(len(fit._names))
     for name, weight in zip(weights, _finite(list(weights.values()), "R"), strict=True):
         if str(name) not in fit._names:
-            known = listing([repr(one) for one in fit._names[:8]], len(fit._names))
-            raise KeyError(f"R names {name!r}, but the parameters are {known}")
+            known = listing([quoted(one) for one in fit._names[:_NAMES_SHOWN]], len(fit._names))
+            raise KeyError(f"R names {quoted(name)}, but the parameters are {known}")
         row[fit._names.index(str(name))] = weight
     return row
 
 
 def _read_value(fit: Figures, value: Any, rows: tuple[int, ...]) -> Floats:
+    """Broadcast ``value`` to the fit's shape, followed by the shape of the restrictions."""
     values, shape = _finite(value, "value"), (*fit.shape, *rows)
     try:
         return np.broadcast_to(values, shape)

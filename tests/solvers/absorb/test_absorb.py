@@ -241,7 +241,7 @@ def test_groups_that_are_badly_connected(kernel):
 
 
 def test_an_iteration_that_stops_short_says_so(monkeypatch):
-    monkeypatch.setattr(conjugate, "MOST_STEPS", 1)
+    monkeypatch.setattr(conjugate, "MAX_STEPS", 1)
     X, y, keys = problem(chain)
     with pytest.warns(flr.FitWarning, match="NOT_CONVERGED.*effects"):
         fit = flr.fit(X, y, absorb=keys)

@@ -80,6 +80,7 @@ def test_what_the_levels_explain_is_still_recognised(kernel, name):
     x, keys = np.random.default_rng(0).normal(size=600), KEYS[name]
     for explained in (sum(np.sin(key) for key in keys), sum(keys), WEEK * sum(keys) + 1):
         fit = flr.fit(x, explained, absorb=keys)
+        assert fit.ok
         assert np.isnan(fit.tvalue[0])
         assert abs(fit.coef[0]) < 1e-15
         assert quietly(flr.fit, explained, x, absorb=keys).aliased[0]

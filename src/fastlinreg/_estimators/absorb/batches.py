@@ -1,4 +1,10 @@
-"""One family's problems, demeaned in batches that fit the cache and spread over the threads."""
+"""The demeaned rows of one family of targets, in the form that a solver takes.
+
+A *problem* is one group, or the whole data without groups. Consecutive problems form a *batch*,
+which is sorted (panel.py) and demeaned (demean.py) as one piece of work. All batches write into one
+float64 array of shape (rows, features + targets), problem after problem. A row's index in that
+array is its *place*. Rows that the family does not use, and singletons, are left out.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,22 +30,31 @@ from .panel import Panel
 
 Result = TypeVar("Result")
 
-_BATCH_ROWS = 2**16
-_LEAST_SHARED_ROWS = 2**19  # a batch so long has all the threads to itself
-_DIGITS_TO_GO = 26  # of a squared error, when an iteration starts
+_BATCH_ROWS = 2**16  # about as many as the cache holds; a problem is never cut
+_MIN_ROWS_FOR_ALL_THREADS = 2**19  # a shorter batch runs on one thread, beside other batches
+_MIN_VALUES_FOR_HUGE_PAGES = 2**19  # 4 MiB
+# For the progress bar: the decimal digits that a squared error must lose during an iteration.
+_DIGITS_TO_GO = 26
 
 
 @dataclass(slots=True)
-class Batch:
+class DemeanedBatch:
+    """The outcome of demeaning one batch."""
+
     problems: slice
     places: slice  # among all the demeaned rows
     demeaned: Demeaned
-    rank: Ints
-    rank_in_errors: Ints
+    ranks: tuple[Ints, Ints]  # of each problem, as ``absorbed_ranks`` returns them
 
 
-class Batches:
-    """The demeaned rows as ``data``, with ``groups`` and ``dependence`` to fit them by."""
+class DemeanedRows:
+    """Demeans all problems for one family of targets, on construction.
+
+    Afterwards ``data``, ``groups`` and ``dependence`` describe the demeaned rows to a solver, and
+    ``batches`` holds what the demeaning found. ``singletons`` lists the caller's rows that were
+    dropped for being alone in a level. ``has_gaps`` tells that ``data`` also has rows of NaN, which
+    the solver must drop. ``advance`` is called with each count of rows that are done.
+    """
 
     def __init__(
         self,
@@ -68,14 +83,15 @@ class Batches:
         m = given.n_rows if spec.cov_type == "hac" else starts[-1]
         n, width = given.n_features, given.n_features + len(family.targets)
         require_memory(8 * m * (width + 1 + len(keys)), "the demeaned columns")
-        empty: Any = np.empty if m * width < 2**19 else empty_on_huge_pages
-        values = empty((m, width + (len(keys) > 2)))
+        empty: Any = np.empty if m * width < _MIN_VALUES_FOR_HUGE_PAGES else empty_on_huge_pages
+        values = empty((m, width + (len(keys) > 2)))  # the last column may be the probe
         values[starts[-1] :] = np.nan
         weights = None if given.weights is None else np.ones(m)
         clusters = dependence.clusters if dependence and spec.cov_type == "cluster" else ()
         arranged, source = np.empty((len(clusters), 1, m), np.int32), Rows(given, spec.drop)
 
-        def demean(at: int) -> Batch | None:
+        def demean(at: int) -> DemeanedBatch | None:
+            """Demean one batch into its places. Return None if the batch has no rows."""
             panel, places = panels[at], slice(starts[at], starts[at + 1])
             progress = _Progress(lengths[at] * len(family.targets), advance)
             if not len(panel.rows):
@@ -91,7 +107,7 @@ class Batches:
                 weights[places], found.weights = found.weights, None
             progress.report(1)
             ranks = absorbed_ranks(panel, found.probe, list(arranged[:, 0, places]))
-            return Batch(cuts[at], places, found, *ranks)
+            return DemeanedBatch(cuts[at], places, found, ranks)
 
         self.batches = [batch for batch in self._each(demean, lengths) if batch]
         self.has_gaps = m > starts[-1]
@@ -113,17 +129,23 @@ class Batches:
             batch.demeaned.panel.forget_rows()
 
     def _each(self, work: Callable[[int], Result], lengths: Sequence[int]) -> list[Result]:
-        short = [at for at, length in enumerate(lengths) if length < _LEAST_SHARED_ROWS]
+        """Call ``work`` with the number of each batch, given how many rows each has."""
+        short = [at for at, length in enumerate(lengths) if length < _MIN_ROWS_FOR_ALL_THREADS]
         found = dict(zip(short, _parallel.run(work, short, self.threads), strict=True))
         return [found[at] if at in found else work(at) for at in range(len(lengths))]
 
     def _restore_order(self, groups: Groups, dependence: Dependence, n_used: int) -> None:
+        """Make ``groups`` list the places in the caller's order, which HAC errors depend on.
+
+        The rows that were dropped get the places from ``n_used`` on, which hold NaN.
+        """
         places = np.full(self.data.n_rows, -1, np.int32)
         for batch in self.batches:
             places[batch.demeaned.panel.rows] = batch.demeaned.panel.places + batch.places.start
         places[places < 0] = np.arange(n_used, len(places))
 
         def moved(codes: RowIndex) -> RowIndex:
+            """Return codes of the caller's rows in order of place."""
             out = np.empty_like(codes)
             out[0, places] = codes[0]
             return out
@@ -137,8 +159,10 @@ class Batches:
         else:
             self.groups = groups.in_order(places[groups.order])
 
-    def gathered(self, read: Callable[[Batch], AnyArray], shape: tuple[int, ...] = ()) -> Floats:
-        """A figure of each problem, from its batch; 0 for those without rows."""
+    def gathered(
+        self, read: Callable[[DemeanedBatch], AnyArray], shape: tuple[int, ...] = ()
+    ) -> Floats:
+        """Collect an array (problems, *shape) from the batches. Batches without rows give 0."""
         out = np.zeros((self.n_problems, *shape))
         with np.errstate(all="ignore"):
             for batch in self.batches:
@@ -147,6 +171,7 @@ class Batches:
 
 
 def _rows_of(groups: Groups, problems: slice, usable: Flags | None) -> tuple[RowIndex, Ints]:
+    """Return the caller's usable rows, problem after problem, and each problem's count."""
     offsets = groups.offsets[problems.start : problems.stop + 1]
     if groups.order is None:
         rows = np.arange(offsets[0], offsets[-1], dtype=np.int32)
@@ -159,12 +184,13 @@ def _rows_of(groups: Groups, problems: slice, usable: Flags | None) -> tuple[Row
 
 
 class _Progress:
-    """Counts a batch as done by the digits that its iteration has gained."""
+    """Reports a batch's progress, by the digits that its iteration has gained."""
 
     def __init__(self, total: int, advance: Callable[[int], object]) -> None:
         self.total, self.left, self.advance = total, total, advance
 
     def report(self, error_over_goal: float) -> None:
+        """Advance the bar. A ratio of 1 or less completes the batch."""
         share = min(math.log10(max(error_over_goal, 1)) / _DIGITS_TO_GO, 1)
         left = min(int(self.total * share), self.left)
         self.advance(self.left - left)

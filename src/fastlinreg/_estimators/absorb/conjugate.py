@@ -1,4 +1,15 @@
-"""Preconditioned conjugate gradients on a Schur complement, for all problems and columns."""
+"""Preconditioned conjugate gradients for S x = g, where S is the system of schur.py.
+
+The method (Hestenes and Stiefel, 1952, "Methods of conjugate gradients for solving linear systems")
+minimises x'S x / 2 - g'x. Here x holds the effects of the keys that are not eliminated. All
+problems and columns step together: vectors are tables (nodes, columns), with a row for each level
+of each problem, and scalars are tables (problems, columns).
+
+The *error* of a column is r'P r, for the residual r = g - S x and the preconditioner P. It
+estimates the sum of squares that the demeaned column has still to lose. S is singular, because a
+constant can move from one key to another, so the iteration must guard against rounding that lies
+along null vectors.
+"""
 
 from collections.abc import Callable
 
@@ -10,15 +21,18 @@ from ..._core.typing import Flags, Floats
 from ..._kernels import build_of
 from .schur import Schur
 
-MOST_STEPS = 20_000
-# S is singular, so a residual that has fallen much further is rounding which no step can remove.
-_MOST_REDUCTION = 1e-16
-# Where that floor comes sooner, the steps diverge along null vectors, and are taken back.
-# Further from it, growth is the way of conjugate gradients on an ill-conditioned system.
-_MOST_GROWTH, _NEAR_FLOOR = 1e8, 1e9
+MAX_STEPS = 20_000
+# An error that has fallen by more than this factor is rounding, which no further step can remove.
+_MAX_REDUCTION = 1e-16
+# If rounding sets in sooner, the steps diverge along null vectors. So a column stops, at its best
+# point, when its error has grown by _MAX_GROWTH after coming within _NEAR_FLOOR of its goal.
+# Further from the goal, such growth is normal on an ill-conditioned system.
+_MAX_GROWTH, _NEAR_FLOOR = 1e8, 1e9
+_TRIAL_SHARE = 7  # the pace is judged after one part in so many of the patience
 
 
 def dots(system: Schur, a: Floats, b: Floats) -> Floats:
+    """Return the inner products of two tables, for each problem and column."""
     out = np.zeros((system.panel.n_problems, a.shape[1]))
     build_of("absorb").add_dots(a, b, None, system.owners, out)
     return out
@@ -27,10 +41,11 @@ def dots(system: Schur, a: Floats, b: Floats) -> Floats:
 def solve(
     system: Schur, gradient: Floats, goal: Floats, report: Callable[[float], None]
 ) -> tuple[Floats, Flags]:
-    """Step towards S x = gradient, until the squared error is about the goal or has fallen far.
+    """Step towards S x = gradient, until each error meets its goal or has fallen far.
 
-    Return x, and the (problems, columns) that ran out of steps. ``report`` hears the greatest
-    ratio of a squared error to its goal.
+    Returns x, and flags for the (problems, columns) that ran out of steps. ``report`` is called at
+    each step with the largest ratio of an error to its goal. If the steps are slow, the system is
+    given a stronger form or preconditioner, and the iteration starts again.
     """
     while (found := _attempt(system, gradient.copy(), goal, report)) is None:
         system.strengthen()
@@ -40,47 +55,53 @@ def solve(
 def _attempt(
     system: Schur, residual: Floats, goal: Floats, report: Callable[[float], None]
 ) -> tuple[Floats, Flags] | None:
-    """None if the steps are too slow for the system's patience."""
+    """Iterate from x = 0, overwriting ``residual``. Return None if the steps are too slow."""
     add_scaled, owners = build_of("absorb").add_scaled, system.owners
     solution, direction = zeros_on_lines(residual.shape), system.precondition(residual)
     error = dots(system, residual, direction)
-    enough = np.maximum(goal, _MOST_REDUCTION * error)
-    going, least, near_floor = error > enough, error, _NEAR_FLOOR * enough
-    ahead = None  # the steps since the least error, while some column is above that
-    distances: list[float] = []
-    while going.any() and len(distances) < MOST_STEPS:
+    enough = np.maximum(goal, _MAX_REDUCTION * error)
+    active, least, near_floor = error > enough, error, _NEAR_FLOOR * enough
+    # The steps since a column's least error. They join the solution only when it improves on that.
+    pending = None
+    log_ratios: list[float] = []
+    while active.any() and len(log_ratios) < MAX_STEPS:
         _parallel.poll()
-        report(ratio := float((error / goal)[going].max()))
-        distances.append(np.log(ratio))
-        if system.patience and _is_slow(distances, system.patience):
+        report(ratio := float((error / goal)[active].max()))
+        log_ratios.append(np.log(ratio))
+        if system.patience and _is_slow(log_ratios, system.patience):
             return None
         product = system.product(direction)
         curvature = dots(system, direction, product)
-        going &= curvature > 0
-        length = np.where(going, error / curvature, 0)
+        active &= curvature > 0
+        length = np.where(active, error / curvature, 0)
         add_scaled(residual, -length, product, owners, residual)
-        steepest = system.precondition(residual)
-        before, error = error, dots(system, residual, steepest)
-        is_least = (error < least) | ~going
-        if ahead is None and is_least.all():
+        preconditioned = system.precondition(residual)
+        before, error = error, dots(system, residual, preconditioned)
+        is_least = (error < least) | ~active
+        if pending is None and is_least.all():
             add_scaled(solution, length, direction, owners, solution)
         else:
-            ahead = np.zeros_like(solution) if ahead is None else ahead
-            add_scaled(ahead, length, direction, owners, ahead)
-            add_scaled(solution, np.where(is_least & going, 1.0, 0), ahead, owners, solution)
-            add_scaled(ahead, np.where(is_least, -1.0, 0), ahead, owners, ahead)
-            ahead = None if is_least.all() else ahead
+            pending = np.zeros_like(solution) if pending is None else pending
+            add_scaled(pending, length, direction, owners, pending)
+            add_scaled(solution, np.where(is_least & active, 1.0, 0), pending, owners, solution)
+            add_scaled(pending, np.where(is_least, -1.0, 0), pending, owners, pending)
+            pending = None if is_least.all() else pending
         least = np.minimum(least, error)
-        going &= (error > enough) & ((error < _MOST_GROWTH * least) | (least > near_floor))
-        add_scaled(steepest, np.where(going, error / before, 0), direction, owners, direction)
-    return solution, going
+        active &= (error > enough) & ((error < _MAX_GROWTH * least) | (least > near_floor))
+        add_scaled(
+            preconditioned, np.where(active, error / before, 0), direction, owners, direction
+        )
+    return solution, active
 
 
-def _is_slow(distances: list[float], patience: int) -> bool:
-    """Whether the pace of the later half of the steps would need over so many more."""
-    steps = len(distances) - 1
-    if steps < patience // 7:
+def _is_slow(log_ratios: list[float], patience: int) -> bool:
+    """Tell whether, at its recent pace, the iteration needs over ``patience`` more steps.
+
+    ``log_ratios`` holds the logarithm of the worst error over its goal, at each step so far.
+    """
+    steps = len(log_ratios) - 1
+    if steps < patience // _TRIAL_SHARE:
         return False
     recent = (steps + 1) // 2
-    pace = (distances[-1 - recent] - distances[-1]) / recent
-    return steps > 2 * patience or distances[-1] > patience * pace
+    pace = (log_ratios[-1 - recent] - log_ratios[-1]) / recent
+    return steps > 2 * patience or log_ratios[-1] > patience * pace

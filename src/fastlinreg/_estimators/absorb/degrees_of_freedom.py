@@ -62,7 +62,7 @@ def _rank(panel: Panel, counted: Flags, regular: Flags) -> Ints:
     pending = irregular.sum(axis=0) > 1
     while pending.any():  # each turn takes the problems that have the same irregular keys
         keys = irregular[:, pending.argmax()]
-        alike = (irregular.T == keys).all(axis=1)
+        alike = (keys == irregular.T).all(axis=1)
         rank -= alike * _redundancies(panel, np.flatnonzero(keys).tolist(), alike, added[keys])
         pending &= ~alike
     return rank

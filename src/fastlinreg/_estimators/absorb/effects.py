@@ -1,4 +1,10 @@
-"""The effects of a target: its own, less the features' times their slopes."""
+"""The fixed effects of a finished fit, as the tables that ``Fit`` keeps.
+
+Demeaning found the effects of every column by itself. Least squares is linear, so the effects of
+the model are those of the target, less those of the features times their slopes. Arrays here have
+a row for each *node*, which is one level of one key in one problem (see panel.py). An *entry* is
+one target of one problem. _core/effects.py defines the cells, probes and drifts of a table.
+"""
 
 import numpy as np
 
@@ -18,19 +24,21 @@ _Figures = dict[str, Floats]  # the arrays of an ``EffectTable`` by name, as (ce
 def effects_of(
     demeaned: Demeaned, fitted: Estimates, entries: Ints, n_levels: list[int]
 ) -> list[EffectTable]:
-    """A table for each key. ``fitted`` holds these (problems, targets) entries of the whole fit.
+    """Return a table of effects for each key, for the problems of one batch.
 
-    Its local basis is moved to the columns' origins, about which the effects lie.
+    ``fitted`` holds views of the batch's estimates, and ``entries`` (problems, targets) their
+    numbers in the whole fit. The effects are measured from the origins of the columns, so the local
+    basis of ``fitted`` is moved to those origins.
     """
     assert fitted.local is not None
     assert fitted.origin is not None
     assert fitted.target_origin is not None
     panel, n, shape = demeaned.panel, demeaned.data.n_features, entries.shape
     fitted.origin[:] = demeaned.origin[:, :n].repeat(shape[1], axis=0)
-    fitted.target_origin[:] = demeaned.origin[:, n : demeaned.n].ravel()
+    fitted.target_origin[:] = demeaned.origin[:, n : demeaned.n_columns].ravel()
     fitted.local[:, 0] = np.where(fitted.n_obs > 0, 0, np.nan)
     slopes = fitted.local[:, 1:].reshape(*shape, n)
-    values = demeaned.effects[:, n : demeaned.n] - _combined(demeaned, slopes)
+    values = demeaned.effects[:, n : demeaned.n_columns] - _combined(demeaned, slopes)
     _set_references(panel, values)
     # Fills come last, since a huge reference level would take the digits of all the others.
     values -= _of_fills(demeaned, slopes)
@@ -43,13 +51,10 @@ def effects_of(
         _write_null_tests(demeaned, fitted)
         mix = fitted.absorbed_test[:, 0, 1:].reshape(*shape, n)
         figures["drifts"] = _combined(demeaned, mix) + _of_fills(demeaned, mix)
-    cells = [
-        panel.owners[nodes] * np.int64(count) + panel.levels[nodes]
-        for nodes, count in zip(panel.nodes, n_levels, strict=True)
-    ]
+    cells = panel.cells
     by_key = [{name: own[nodes] for name, own in figures.items()} for nodes in panel.nodes]
     if panel.singletons:
-        by_key = _with_singletons(demeaned, fitted, cells, by_key, n_levels[0])
+        by_key = _with_singletons(demeaned, fitted, by_key, n_levels[0])
         cells = panel.singletons.cells
     tables, is_solved = [], ~np.isnan(fitted.resid_norm).reshape(shape)
     for own, found, count in zip(cells, by_key, n_levels, strict=True):
@@ -63,7 +68,7 @@ def effects_of(
 
 
 def _with_singletons(
-    demeaned: Demeaned, fitted: Estimates, cells: list[Ints], by_key: list[_Figures], n_levels: int
+    demeaned: Demeaned, fitted: Estimates, by_key: list[_Figures], n_levels: int
 ) -> list[_Figures]:
     """Extend each key's figures to the levels that only dropped rows have.
 
@@ -85,13 +90,13 @@ def _with_singletons(
         x = about(demeaned.origin[owners, : data.n_features], data.X, rows)[0]
         totals["drifts"] = np.einsum("rj,rtj->rt", x, fitted.absorbed_test[entries, 0, 1:])
     starts = np.cumsum([0, *map(len, singletons.cells)])
-    extended: list[_Figures] = [{} for _ in cells]
+    extended: list[_Figures] = [{} for _ in by_key]
     for name in by_key[0]:
         table = np.zeros((starts[-1], totals[name].shape[1]))
         if name == "probes":
             np.random.default_rng(1).standard_normal(out=table)
         for key, part in enumerate(np.split(table, starts[1:-1])):
-            part[singletons.cells[key].searchsorted(cells[key])] = by_key[key][name]
+            part[singletons.cells[key].searchsorted(demeaned.panel.cells[key])] = by_key[key][name]
             extended[key][name] = part
         total = np.ascontiguousarray(totals[name])
         back_substitute(singletons.codes, singletons.pivots, total, table)
@@ -108,7 +113,10 @@ def _of_fills(demeaned: Demeaned, weights: Floats) -> Floats | float:
 
 
 def _combined(demeaned: Demeaned, slopes: Floats) -> Floats:
-    """(nodes, targets): the features' effects times (problems, targets, features)."""
+    """Return (nodes, targets): the features' effects times ``slopes``.
+
+    ``slopes`` has the shape (problems, targets, features).
+    """
     own, owners = demeaned.effects[:, : slopes.shape[2]], demeaned.panel.owners
     if len(slopes) == 1:
         return np.asarray(np.einsum("lj,tj->lt", own, slopes[0]))
@@ -118,7 +126,10 @@ def _combined(demeaned: Demeaned, slopes: Floats) -> Floats:
 
 
 def _set_references(panel: Panel, values: Floats) -> None:
-    """In each connected set, make the least level of each later key 0. The first takes the rest."""
+    """Make the least level of each later key 0 in each connected set, in place.
+
+    The first key takes up the difference, so that the sum at every row stays as it was.
+    """
     first = panel.nodes[0]
     for nodes, sets in zip(panel.nodes[1:], panel.sets, strict=True):
         least = np.full(panel.n_nodes, panel.n_nodes)
@@ -128,21 +139,25 @@ def _set_references(panel: Panel, values: Floats) -> None:
 
 
 def _probes(demeaned: Demeaned) -> Floats | None:
+    """Return a generic null vector of the indicators, or None for one key, which has none."""
     panel = demeaned.panel
     if len(panel.nodes) == 1:
         return None
     first = panel.nodes[0]
-    if len(panel.nodes) == 2:  # the number of the connected set is exact
+    if len(panel.nodes) == 2:  # each connected set gets +c on one key and -c on the other
         probes = panel.sets[0].astype(np.float64)
         probes[first] *= -1
     else:
-        probes = demeaned.effects[:, demeaned.n].copy()
-        probes[first] += demeaned.origin[panel.owners[first], demeaned.n]
+        probes = demeaned.effects[:, demeaned.n_columns].copy()
+        probes[first] += demeaned.origin[panel.owners[first], demeaned.n_columns]
     return probes
 
 
 def _write_null_tests(demeaned: Demeaned, fitted: Estimates) -> None:
-    """As ``Estimates.null_test``, but by the columns' sizes before the effects were removed."""
+    """Fill ``absorbed_test``, which tells the rows whose predictions the data determine.
+
+    It is the test of ``rank.null_test``, with the tolerances of the columns before demeaning.
+    """
     assert fitted.null_test is not None
     assert fitted.absorbed_test is not None
     n, n_targets = demeaned.data.n_features, len(demeaned.targets)
@@ -154,6 +169,6 @@ def _write_null_tests(demeaned: Demeaned, fitted: Estimates) -> None:
         fitted.absorbed_test[entry] = rank.null_test(
             mix[None][: int(mix.any())],
             demeaned.centred[problem, :n] * per_weight,
-            demeaned.flat[problem, :n] * per_weight,
+            demeaned.constant_limit[problem, :n] * per_weight,
             flat,
         )

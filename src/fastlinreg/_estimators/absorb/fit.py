@@ -1,4 +1,9 @@
-"""The fit of demeaned rows, and what the absorbed levels change in it."""
+"""The entry point of ``absorb``: demean the rows, fit them, and account for the effects.
+
+The package's docstring gives the model. A *problem* is one group, or the whole data without groups,
+and has effects of its own. An *entry* is one target of one problem. Targets that use the same rows
+and weights form a *family*, which is demeaned and fitted together; most calls have one family.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,10 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from ... import _parallel
-from ..._core import rank
 from ..._core.data import ALL, Data
 from ..._core.effects import EffectTable, KeyCodes
-from ..._core.grouping import Dependence, Groups
+from ..._core.grouping import Dependence
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats, Ints, RowIndex
@@ -20,14 +24,18 @@ from ..._kernels.rows import Rows
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from ..seam import Solve
-from .batches import Batches
+from .batches import DemeanedRows
 from .effects import effects_of
+from .refits import solve_demeaned
 from .support import SUPPORT
 
-_PROMISE = 1e-8  # for the slopes
-_MOST_COLUMN_ERROR = 1e-7  # which robust standard errors would share
-_MOST_REFITS = 64
-_MIN_T_IN_ROUNDING = 6  # which noise reaches once in 500 million fits
+_MAX_SLOPE_ERROR = 1e-8  # the promise of docs/panels.md, relative to standardised slopes
+# Robust errors take a demeaned column's error as it is, and must keep six digits.
+_MAX_COLUMN_ERROR = 1e-7
+# Where y is explained but for its rounding, a slope is real only with a larger |t|. Noise reaches
+# this once in 500 million fits.
+_MIN_T_IN_ROUNDING = 6
+_BLOCK_VALUES = 2**16  # read at a time, so that a block stays in the cache
 
 
 def fit_absorbed(
@@ -38,21 +46,26 @@ def fit_absorbed(
     keys: tuple[KeyCodes, ...],
     solve: Solve,
 ) -> tuple[Spec, Estimates]:
-    """Fit the layout with an effect for each level of the keys. ``solve`` fits demeaned rows."""
+    """Fit the layout with an effect for each level of each key.
+
+    ``solve`` fits the demeaned rows. The spec comes back with the solver that ran.
+    """
     SUPPORT.check(spec, layout)
     plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
     data = layout.data
-    numbers = np.arange(layout.n_problems * layout.n_targets).reshape(-1, max(layout.n_targets, 1))
+    all_entries = np.arange(layout.n_problems * layout.n_targets).reshape(
+        -1, max(layout.n_targets, 1)
+    )
     parts, tables = [], [[_empty_table(spec, keys, key)] for key in keys]
     total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
     with _parallel.progress_bar(spec.progress, total, " rows") as advance:
         for family in _families(spec, data, keys, dependence) if layout.n_targets else ():
-            batches = Batches(spec, layout, keys, dependence, family, advance)
-            inner = plain.changed(missing="drop") if batches.has_gaps else plain
-            ran, out = _fit(inner, batches, solve)
-            _complete(spec, out, batches, layout, family)
-            entries, count = numbers[:, family.targets], len(family.targets)
-            for batch in batches.batches:
+            rows = DemeanedRows(spec, layout, keys, dependence, family, advance)
+            inner = plain.changed(missing="drop") if rows.has_gaps else plain
+            ran, out = solve_demeaned(inner, rows, solve)
+            _account_for_effects(spec, out, rows, layout, family)
+            entries, count = all_entries[:, family.targets], len(family.targets)
+            for batch in rows.batches:
                 own = out.take(slice(batch.problems.start * count, batch.problems.stop * count))
                 with np.errstate(all="ignore"):
                     found = effects_of(
@@ -61,8 +74,8 @@ def fit_absorbed(
                 for table, part in zip(tables, found, strict=True):
                     table.append(part)
             parts.append((entries.ravel(), out))
-            del batches  # before the next family's copy of the columns is made
-    if not parts:
+            del rows  # before the next family's copy of the columns is made
+    if not parts:  # without targets there are no entries, and only empty arrays are needed
         ran, out = solve(plain, layout, dependence)
         out.unexplained_within = out.unexplained
         out.absorbed_rank = out.n_singletons = out.n_obs
@@ -85,12 +98,14 @@ def _families(
 
 
 def _empty_table(spec: Spec, keys: tuple[KeyCodes, ...], key: KeyCodes) -> EffectTable:
+    """Return a table without cells, which has the same arrays as the tables of this fit."""
     none = np.empty(0)
     probes, drifts = (none if kept else None for kept in (len(keys) > 1, spec.tests_predictions))
     return EffectTable(key.n_levels, np.empty(0, np.int64), none, probes, drifts)
 
 
 def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) -> Estimates:
+    """Join the families' estimates. Each part comes with its entries in the whole fit."""
     whole = None
     for entries, part in parts:
         part = part.unshared(terms_of(n_features, 1)) if spec.full_cov else part
@@ -102,84 +117,39 @@ def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) ->
     return whole
 
 
-def _fit(spec: Spec, batches: Batches, solve: Solve) -> tuple[Spec, Estimates]:
-    """Problems near the rank rule are fitted again, with the rounding that their columns carry."""
-    data, groups, n = batches.data, batches.groups, batches.data.n_features
-    ran, out = solve(spec, RowLayout(data, groups), batches.dependence)
-    if spec.ridge or n < 2:
-        return ran, out
-    shares = batches.gathered(
-        lambda batch: np.where(
-            batch.demeaned.explained, 0, batch.demeaned.noise / batch.demeaned.squares
-        )[:, :n],
-        (n,),
-    )
-    most, inflation = shares.max(axis=1), out.inflation.reshape(-1, data.n_targets).max(axis=1)
-    with np.errstate(invalid="ignore"):
-        # A singular problem has met the rule already, unless its columns shrank a good deal.
-        is_near = np.where(
-            inflation < np.inf, inflation * most > 0.01, most > 100 * rank.MAX_CONDITION**-2
-        )
-    for problems in _alike(np.flatnonzero(is_near), shares):
-        rounding = np.sqrt(shares[problems].max(axis=0) / rank.noise_share(np.ones(1)))
-        X = data.X.with_rounding(np.maximum(rounding, data.X.rounding))
-        found_noise = out.noise is not None and out.noise.reshape(len(shares), -1)[problems].any()
-        noisy = replace(data, X=X, may_hold_noise=bool(found_noise))
-        if groups is None or groups.shared:
-            return solve(spec, RowLayout(noisy, groups), batches.dependence)
-        _, again = solve(spec, RowLayout(noisy, _some(groups, problems)), batches.dependence)
-        out.put((problems[:, None] * data.n_targets + np.arange(data.n_targets)).ravel(), again)
-    return ran, out
-
-
-def _alike(problems: Ints, shares: Floats) -> Iterator[Ints]:
-    """A few sets of these problems, in each of which the shares are of like size."""
-    if not len(problems):
-        return
-    sizes = np.log2(np.maximum(shares[problems], rank.MAX_CONDITION**-2)) // 2
-    sizes -= sizes.min(axis=0)
-    while (kinds := np.unique(sizes, axis=0, return_inverse=True)[1].ravel()).max() >= _MOST_REFITS:
-        sizes //= 2
-    for kind in range(kinds.max() + 1):
-        yield problems[kinds == kind]
-
-
-def _some(groups: Groups, problems: Ints) -> Groups:
-    starts, stops = groups.bounds(problems)
-    offsets = np.append(0, (stops - starts).cumsum())
-    positions = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
-    return Groups(
-        offsets, positions.astype(np.int32) if groups.order is None else groups.order[positions]
-    )
-
-
-def _complete(
-    spec: Spec, out: Estimates, batches: Batches, layout: RowLayout, family: TargetFamily
+def _account_for_effects(
+    spec: Spec, out: Estimates, rows: DemeanedRows, layout: RowLayout, family: TargetFamily
 ) -> None:
-    """Make a fit of the demeaned rows that of the model with the effects."""
+    """Turn a fit of the demeaned rows into the fit of the model with effects, in place.
+
+    The levels are added to the rank, R squared is measured against the original y, and an entry
+    whose demeaning was not accurate enough becomes ``NOT_CONVERGED``.
+    """
     n, count = layout.n_features, len(family.targets)
     targets = slice(n, n + count)
 
     def of_targets(name: str) -> Floats:
-        return batches.gathered(lambda b: getattr(b.demeaned, name)[:, targets], (count,)).ravel()
+        """Return a figure of ``Demeaned`` for each entry's target."""
+        return rows.gathered(lambda b: getattr(b.demeaned, name)[:, targets], (count,)).ravel()
 
     def worst(name: str) -> Floats:
-        features = batches.gathered(lambda b: getattr(b.demeaned, name)[:, :n].max(1, initial=0))
+        """Return the largest of a figure over each entry's features and target."""
+        features = rows.gathered(lambda b: getattr(b.demeaned, name)[:, :n].max(1, initial=0))
         return np.maximum(features.repeat(count), of_targets(name))
 
-    failed = batches.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
+    failed = rows.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
     if not spec.drop:  # a missing value is an error, though its row would not count
-        failed |= any(_has_nonfinite(layout.data, rows) for rows in batches.singletons)
+        failed |= any(_has_nonfinite(layout.data, dropped) for dropped in rows.singletons)
     out.mark_unsolved(failed.ravel(), Status.NONFINITE)
     solved = ~np.isnan(out.resid_norm)
-    ranks = batches.gathered(lambda batch: np.c_[batch.rank, batch.rank_in_errors], (2,))
-    levels = np.minimum(ranks.astype(np.int64).repeat(count, axis=0).T, out.n_obs - out.rank)
-    out.absorbed_rank, in_errors = np.ascontiguousarray(levels * solved)
-    add_to_rank(spec, out, out.absorbed_rank, in_errors)
-    out.n_singletons = batches.n_singletons.repeat(count)
+    ranks = rows.gathered(lambda batch: np.transpose(batch.ranks), (2,)).astype(np.int64)
+    levels = np.minimum(ranks.repeat(count, axis=0).T, out.n_obs - out.rank)
+    out.absorbed_rank, in_factor = np.ascontiguousarray(levels * solved)
+    add_to_rank(spec, out, out.absorbed_rank, in_factor)
+    out.n_singletons = rows.n_singletons.repeat(count)
 
     with np.errstate(all="ignore"):
-        weight_unit = batches.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
+        weight_unit = rows.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
         share = (out.resid_norm / of_targets("spread") * np.sqrt(weight_unit)) ** 2
         out.unexplained_within, out.unexplained = out.unexplained, np.minimum(share, 1)
         # If the levels leave only the rounding of y, a slope needs clear evidence to be real.
@@ -187,17 +157,20 @@ def _complete(
         is_rounding = solved & (of_targets("squares") <= of_targets("stored_noise"))
         is_unclear = ~(np.abs(out.params) > _MIN_T_IN_ROUNDING * out.stderr)
         out.negligible |= is_rounding[:, None] & is_unclear
+        # The iteration's error lies in the span of the indicators, to which the exact demeaned
+        # columns are orthogonal. So it moves the slopes only by its square.
         inflation = np.where(np.isfinite(out.inflation), np.maximum(out.inflation, 1), 1)
         error = worst("iteration_error")
         bound = np.sqrt(inflation) * worst("rounding_error") + inflation * error**2
-    doubtful = solved & ~((bound <= _PROMISE) & (error <= _MOST_COLUMN_ERROR))
+    doubtful = solved & ~((bound <= _MAX_SLOPE_ERROR) & (error <= _MAX_COLUMN_ERROR))
     out.status[doubtful], out.stderr[doubtful] = Status.NOT_CONVERGED, np.nan
-    out.spans_constant = np.ones(len(solved), np.bool_)
-    if spec.tests_predictions:
+    out.spans_constant = np.ones(len(solved), np.bool_)  # the effects contain an intercept
+    if spec.tests_predictions:  # effects.py fills it
         out.absorbed_test = np.zeros((len(solved), 2, n + 1))
 
 
 def _has_nonfinite(data: Data, rows: RowIndex) -> bool:
+    """Tell whether these rows hold a NaN or an infinity, in X, y or the weights."""
     operands = [one for one in (data.X, data.y, data.weights) if one is not None]
-    parts = _parallel.slices(len(rows), 2**16 // (data.n_features + data.n_targets) + 1)
+    parts = _parallel.slices(len(rows), _BLOCK_VALUES // (data.n_features + data.n_targets) + 1)
     return not all(np.isfinite(one.read(ALL, rows[p])).all() for p in parts for one in operands)

@@ -1,4 +1,11 @@
-"""Approximate inverses of graph Laplacians, which precondition badly connected levels."""
+"""Approximate inverses of graph Laplacians, which precondition badly connected levels.
+
+Take the levels of two keys as the nodes of a graph, and the rows as its weighted edges. The Gram
+matrix of the keys' indicators is that graph's Laplacian, once the sign of one key is flipped. Where
+few rows join the levels, as along a chain of firms, conjugate gradients need a step for each link.
+A randomised Cholesky factor of the Laplacian (Kyng and Sachdeva, 2016, "Approximate Gaussian
+elimination for Laplacians: fast, sparse, and simple") brings that down to a few dozen steps.
+"""
 
 import numpy as np
 
@@ -10,13 +17,14 @@ from ..._kernels.families import Preconditioner
 def factor_graph(
     first: RowIndex, second: RowIndex, weights: Floats, n_reduced: int, *, bipartite: bool
 ) -> Preconditioner:
-    """For these weighted edges between a panel's nodes, of which the first few are solved for.
+    """Factor the Laplacian of the weighted edges (first, second) between a panel's nodes.
 
-    With ``bipartite``, the edges join the levels of two keys, whose Gram matrix is the Laplacian
-    with one key negated.
+    The preconditioner acts on the nodes under ``n_reduced``, which are the unknowns of the
+    iteration. ``bipartite`` says that each edge joins the levels of two keys, so that the sign of
+    the second key must be flipped.
     """
     degrees = np.bincount(np.concatenate([first, second]))
-    # Few neighbours first, as the least fill needs, and otherwise at random.
+    # Nodes with few neighbours are eliminated first, since they add fewest edges. Ties are random.
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(degrees).astype(np.int32))
     nodes = nodes[np.argsort(degrees[nodes], kind="stable")]
     ranks = np.zeros(len(degrees), np.int32)
@@ -24,6 +32,7 @@ def factor_graph(
     first, second, n = ranks[first], ranks[second], len(nodes)
     pivots, offsets, columns, entries = levels.approximate_cholesky(first, second, weights, n)
 
+    # The constant on each connected set is a null vector, which the factor projects off.
     inside, signs = np.flatnonzero(nodes < n_reduced).astype(np.int32), np.ones(n)
     signs[second] = -1 if bipartite else 1
     roots = levels.connected_sets(first, second, n)[inside]

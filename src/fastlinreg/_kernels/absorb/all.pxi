@@ -1,5 +1,15 @@
-# Kernels for absorbed fixed effects. A vector runs along a row, so all columns share each index.
-# A *table* has a row for each level or problem, padded to whole vectors.
+# The kernels that demean columns for absorbed fixed effects. _estimators/absorb/ calls them.
+#
+# Each file builds/absorb_*.pyx includes this one for one instruction set, after ../vec.pxi, which
+# defines `vec` (a SIMD vector of LANES doubles) and its operations. A vector runs along a row of
+# the data, so one lookup of a row's level serves LANES columns at once.
+#
+# A *table* is a C-contiguous array with a row for each level or for each problem. Its width is the
+# number of data columns, padded to whole vectors.
+#
+#   checks.pxi  the checks of shapes and indexes, made before any unchecked loop
+#   rows.pxi    the passes over the rows
+#   tables.pxi  the arithmetic of conjugate gradients, and the preconditioner
 
 include "checks.pxi"
 

@@ -1,21 +1,32 @@
-# Passes over the rows, which are sorted by the levels of one key. That key is eliminated exactly.
+# The passes over the rows of an absorbed fit: copying them, demeaning them, and products with the
+# matrix S = D'WMD of _estimators/absorb/schur.py.
+#
+# The values are a C-contiguous array (rows, columns), sorted by the levels of one key, which is
+# called *eliminated*. The rows of one of its levels form a *run*, so M, which removes that key's
+# weighted means, works on one run at a time. D holds the indicators of the other keys: a product
+# with D looks up a row of a table for each key, and a product with D' adds to those rows. W holds
+# the weights.
+#
+# all.pxi defines tables and their helpers, ../vec.pxi defines `vec`, ../rows.pxd defines `Rows`
+# (a view of the caller's arrays), and ../support.pxd defines `Arena` and `SignalTimer`.
 
 from fastlinreg._kernels.rows cimport Rows, RowsView, read_column
 
 cdef enum:
-    BLOCK_VALUES = 2048
-    KEPT_ROWS = 256
-    ROWS_AHEAD = 32
-    LEVELS_AHEAD = 12
+    BLOCK_VALUES = 2048  # in scratch memory that stays in the first-level cache
+    KEPT_ROWS = 256  # of a run, whose effects a product looks up once; later rows do so twice
+    ROWS_AHEAD = 32  # how far ahead the values are prefetched
+    LEVELS_AHEAD = 12  # how many rows ahead the tables are prefetched
 
 
 def copy_rows(
     Rows source not None, const int32_t[::1] rows, const int32_t[::1] targets,
     const int32_t[::1] places, double[:, ::1] out,
 ):
-    """out[places] = the features and these targets of these rows, and then zeros.
+    """Copy the features and some targets of the caller's `rows` to `out[places]`, as float64.
 
-    Reading in order and writing at random misses the cache once for a row, not once for a value.
+    Further columns of `out` get zeros. Reading in order and writing at random misses the cache once
+    for each row, where the reverse would miss it once for each value.
     """
     cdef const RowsView* view = &source.view
     cdef Py_ssize_t m = rows.shape[0], n = view.X.n_columns, width = out.shape[1]
@@ -62,7 +73,7 @@ ctypedef struct Run:  # the rows of one level of the eliminated key
     Py_ssize_t n_keys
     Py_ssize_t key_stride
     Py_ssize_t width  # of the tables
-    Py_ssize_t left  # the rows from its first to the very last
+    Py_ssize_t left  # the rows from this run's first to the end of the data
 
 
 cdef inline vec weighed(const Run* run, Py_ssize_t i, vec values) noexcept nogil:
@@ -70,6 +81,7 @@ cdef inline vec weighed(const Run* run, Py_ssize_t i, vec values) noexcept nogil
 
 
 cdef inline vec effects_at(const Run* run, Py_ssize_t i, const double* table) noexcept nogil:
+    """Return the sum of a table's rows at the levels of row i: one row of D @ table."""
     cdef vec total = load(table + run.codes[i] * run.width)
     cdef Py_ssize_t key
     for key in range(1, run.n_keys):
@@ -78,6 +90,7 @@ cdef inline vec effects_at(const Run* run, Py_ssize_t i, const double* table) no
 
 
 cdef inline void add_at(const Run* run, Py_ssize_t i, double* table, vec values) noexcept nogil:
+    """Add values to a table's rows at the levels of row i: one row's part of D' @ values."""
     cdef Py_ssize_t key
     for key in range(run.n_keys):
         add_to(table + run.codes[key * run.key_stride + i] * run.width, values)
@@ -86,7 +99,7 @@ cdef inline void add_at(const Run* run, Py_ssize_t i, double* table, vec values)
 cdef inline void fetch_ahead(
     const Run* run, Py_ssize_t i, const double* table, const double* out
 ) noexcept nogil:
-    """For the last key, which has most levels."""
+    """Prefetch both tables for a later row, at its last key, which has the most levels."""
     cdef Py_ssize_t at
     if run.n_keys and i + LEVELS_AHEAD < run.left:
         at = run.codes[(run.n_keys - 1) * run.key_stride + i + LEVELS_AHEAD] * run.width
@@ -97,6 +110,11 @@ cdef inline void fetch_ahead(
 cdef inline void add_product(
     Run run, Py_ssize_t n_keys, const double* weights, vec share, const double* table, double* out
 ) noexcept nogil:
+    """Add one run's part of D'WMD @ table to `out`, for one vector of columns.
+
+    `share` is the reciprocal of the run's weight. Callers pass `n_keys` and `weights` as constants
+    where they can, so that the compiler removes the loops and tests on them.
+    """
     cdef vec kept[KEPT_ROWS + 1]
     cdef vec z, mean = splat(0), rest = splat(0)
     cdef Py_ssize_t i
@@ -155,7 +173,7 @@ cdef class Indicators:
     def product(
         self, Py_ssize_t start, Py_ssize_t stop, const double[:, ::1] table, double[:, ::1] out
     ):
-        """out += D'WMD table, over the rows of these levels."""
+        """Add D'WMD @ table to `out`, over the eliminated levels from `start` to `stop`."""
         cdef Py_ssize_t width = table.shape[1], level, j, v
         require(0 <= start <= stop <= self.owners.shape[0] and self.codes.shape[0] > 0)
         require_table(table, self.n_levels, width)
@@ -224,8 +242,8 @@ cdef class Indicators:
                 check_signals(&timer, 30.0 * vectors_for(n) * run.count)
 
 
-ctypedef struct Level:  # the rows of demean()'s arrays that belong to one
-    Py_ssize_t n
+ctypedef struct Level:  # pointers into the arrays of demean(), for one eliminated level
+    Py_ssize_t n  # the columns of `values`
     double* values
     double share  # the reciprocal of its weight
     const double* step
@@ -235,7 +253,7 @@ ctypedef struct Level:  # the rows of demean()'s arrays that belong to one
     double* squares
     double* largest
     # A level is read whole before any of it is written: a load that overlaps a recent store would
-    # stall. So many rows of each vector of columns are kept, and the others are read again.
+    # stall. `kept` holds `room` rows of each vector of columns, and further rows are read again.
     Py_ssize_t room
     vec* kept
 
@@ -243,6 +261,11 @@ ctypedef struct Level:  # the rows of demean()'s arrays that belong to one
 cdef inline void demean_level(
     Run run, Py_ssize_t n_keys, const double* weights, Level at, bint is_short
 ) noexcept nogil:
+    """Do the work of demean() on one run. `is_short` promises that `kept` holds all its rows.
+
+    The mean is taken twice: `rest` is the mean of what the first one left. That keeps the digits of
+    columns far from zero.
+    """
     cdef Py_ssize_t i, j, v, lanes, n = at.n, held = run.count if is_short else at.room
     cdef vec mean, rest, z, total, most
     cdef vec* kept
@@ -284,7 +307,7 @@ cdef inline vec value_at(
     const Run* run, Py_ssize_t i, const double* column, Py_ssize_t stride, Py_ssize_t lanes,
     const double* table,
 ) noexcept nogil:
-    """Less the effects in a table, if there is one."""
+    """Return `lanes` columns of row i, less their effects in `table` unless that is NULL."""
     column += i * stride
     cdef vec values = load(column) if lanes == LANES else load_first(column, lanes, 8)
     return values - effects_at(run, i, table) if table else values

@@ -1,11 +1,19 @@
-# What conjugate gradients do with tables. Each problem and column has scalars of its own.
+# The arithmetic of conjugate gradients for absorbed effects (_estimators/absorb/conjugate.py):
+# inner products and updates, products with a sparse matrix, and solves with a preconditioner.
+#
+# The vectors of the iteration are tables (levels, columns), and many problems share one table.
+# `owners` gives the problem of each level. Each problem and column iterates by itself, so the
+# scalars of the iteration are tables (problems, columns).
+#
+# all.pxi defines tables and their helpers, ../vec.pxi defines `vec`, and ../support.pxd defines
+# `Arena` and `SignalTimer`.
 
 
 def add_dots(
     const double[:, ::1] a, const double[:, ::1] b, const double[::1] weights,
     const int32_t[::1] owners, double[:, ::1] out,
 ):
-    """out[owners] += weights * a * b, where None stands for ones."""
+    """Add weights * a * b to `out`, summed over each problem's levels. None stands for ones."""
     cdef Py_ssize_t n = owners.shape[0], width = out.shape[1], i, j, v
     cdef vec weight = splat(1)
     require_table(a, n, width)
@@ -29,7 +37,7 @@ def add_scaled(
     const double[:, ::1] a, const double[:, ::1] factors, const double[:, ::1] b,
     const int32_t[::1] owners, double[:, ::1] out,
 ):
-    """out = a + factors[owners] * b, where None stands for ones. `out` may be either."""
+    """Set out = a + factors[owners] * b. None stands for ones, and `out` may be a or b."""
     cdef Py_ssize_t n = owners.shape[0], width = factors.shape[1], i, j, v
     cdef vec factor
     require_table(a, n, width)
@@ -49,7 +57,7 @@ def add_scaled(
 
 @cython.final
 cdef class CompressedRows:
-    """A square matrix in compressed rows."""
+    """A square sparse matrix in compressed sparse row (CSR) form."""
 
     cdef const int64_t[::1] offsets
     cdef const int32_t[::1] columns
@@ -66,7 +74,10 @@ cdef class CompressedRows:
     cdef inline void add_row_times(
         self, Py_ssize_t row, const double* table, Py_ssize_t width, int count, vec* totals
     ) noexcept nogil:
-        """For a constant count of vectors, whose sums then wait for each other's additions less."""
+        """Add one row of the matrix times `count` vectors of columns of a table to `totals`.
+
+        With a constant count, the sums stay in registers and their additions overlap.
+        """
         cdef Py_ssize_t at
         cdef int v
         for at in range(self.offsets[row], self.offsets[row + 1]):
@@ -90,7 +101,7 @@ cdef class CompressedRows:
     def product(
         self, Py_ssize_t start, Py_ssize_t stop, const double[:, ::1] table, double[:, ::1] out
     ):
-        """These rows of out = matrix @ table."""
+        """Set the rows from `start` to `stop` of out = matrix @ table."""
         cdef Py_ssize_t width = table.shape[1], i, j
         require(0 <= start <= stop <= self.n)
         require_table(table, self.n, width)
@@ -109,10 +120,11 @@ cdef class CompressedRows:
 
 @cython.final
 cdef class GraphFactor:
-    """A Laplacian as U' diag(pivots) U, where `upper` is the identity less U.
+    """A preconditioner from an approximate factor U' diag(pivots) U of a graph's Laplacian.
 
-    Its rows `inside` stand for these `nodes` of a table, times `signs`; the others for none. Each
-    of those lies in one of the connected `sets`, and has its share of that set's weight.
+    U is unit upper triangular, and `upper` holds the identity less U. Only some rows of U are
+    unknowns of the iteration: row inside[i] stands for row nodes[i] of a table, times signs[i].
+    That row lies in the connected set sets[i], and has the part shares[i] of that set's weight.
     """
 
     cdef CompressedRows upper
@@ -135,9 +147,10 @@ cdef class GraphFactor:
     def add_solution(
         self, Py_ssize_t first, int count, const double[:, ::1] residual, double[:, ::1] out
     ):
-        """Add the solution for one or two vectors of columns, from the `first` on.
+        """Add the preconditioned residual to `out`, for `count` vectors from column `first` on.
 
-        A constant on a connected set is a null vector, and is projected off before and after.
+        The count is 1 or 2. A constant on a connected set is a null vector of the Laplacian, and is
+        projected off before and after the solve.
         """
         cdef Py_ssize_t n_bytes = count * (self.upper.n + 2 * self.n_sets) * sizeof(vec)
         require(1 <= count <= 2 and 0 <= first <= out.shape[1] - count * LANES)
@@ -157,6 +170,7 @@ cdef class GraphFactor:
     cdef inline int solve(
         self, int count, vec* x, const double* residual, double* out, Py_ssize_t width
     ) except -1 nogil:
+        """Do the work of add_solution(), in the zeroed scratch memory `x`."""
         cdef Py_ssize_t n = self.upper.n, i, at, row, group
         cdef vec* sums = x + n * count
         cdef vec* means = sums + self.n_sets * count
@@ -173,7 +187,7 @@ cdef class GraphFactor:
             row, group = self.inside[i] * count, self.sets[i] * count
             for v in range(count):
                 x[row + v] -= splat(self.shares[i]) * sums[group + v]
-        for i in range(n):
+        for i in range(n):  # forward substitution with U', and division by the pivots
             copy_vectors(own, x + i * count, count)
             for at in range(self.upper.offsets[i], self.upper.offsets[i + 1]):
                 for v in range(count):
@@ -181,7 +195,7 @@ cdef class GraphFactor:
             for v in range(count):
                 x[i * count + v] = own[v] * splat(self.inverse_pivots[i])
             check_signals(&timer, 100)
-        for i in range(n - 1, -1, -1):
+        for i in range(n - 1, -1, -1):  # back substitution with U
             copy_vectors(own, x + i * count, count)
             self.upper.add_row_times(i, <double*>x, count * LANES, count, own)
             copy_vectors(x + i * count, own, count)

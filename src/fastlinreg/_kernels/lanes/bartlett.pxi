@@ -1,10 +1,24 @@
-# The meat of clustered and Newey-West errors. _cov/bartlett.py has the method.
+# The meat of clustered and Newey-West errors in the lanes. _cov/bartlett.py derives the method.
 #
-# Rows come in order of period, and the scores of one period are summed into a *cell*. A problem
-# that has a lane to itself adds its cells to the meat as they close. A long problem is cut across
-# lanes and threads, wherever its cells lie, so each piece only lists its cells in a table. If it
-# has few cells beside its rows, those need no order: each is added to its cell's row of the table.
-# If each row is a period, the pieces overlap instead (sum_with_overlaps).
+# A *lane* is one element of a SIMD vector, and holds one problem or one piece of a long problem.
+# residual_pass.pxi calls add_scores() with each block of rows. A row's *score* is its residual
+# times its row of the design in an orthonormal basis, which has `slots` columns. The scores of one
+# period (a cluster, a time or a single row) are summed into a *cell*. The meat is the sum of the
+# outer products of all *windows*, where a window is the sum of lags + 1 consecutive cells. It is
+# stored as a lower triangle, row after row.
+#
+# The cells reach the meat in one of four ways:
+#
+# - A problem with a lane to itself has its rows in order of period, and adds a window to the meat
+#   whenever a cell closes (close_cells).
+# - If each row is a period, and there are few slots, the sums stay in registers (add_consecutive).
+# - A long problem is cut across lanes and threads, even within a cell. Each piece only lists its
+#   cells in a table (list_cells), and Python sums the meat.
+# - If a long problem has few cells, its rows need no order. Each score is added to its cell's row
+#   of a table (scatter_scores).
+#
+# ../vec.pxi defines `vec` and `mask`, and ../num.pxi defines `num`, which is a vector in float64 or
+# in double-double. block.pxi defines `Block`, `Lanes` and STRIDE, and reduce.pxi defines `Reducer`.
 
 from libc.string cimport memmove
 
@@ -13,26 +27,27 @@ cdef enum:  # the columns of a table of cells
     AT_SCORES
 
 cdef enum:
-    CELLS_AHEAD = 64
-    LINE_VECTORS = 8 // LANES
+    CELLS_AHEAD = 64  # how many rows ahead a table of scattered cells is prefetched
+    LINE_VECTORS = 8 // LANES  # in a cache line of 8 doubles
 
-ctypedef struct Bartlett:  # of one target
+ctypedef struct Bartlett:  # the running sums of one target
     Py_ssize_t slots
-    Py_ssize_t depth  # of the ring: the most lags, and one
-    Py_ssize_t newest
-    vec* cell  # the open one
+    Py_ssize_t depth  # the cells in the ring: one more than the most lags of any lane
+    Py_ssize_t newest  # the ring's index of the cell that closed last
+    vec* cell  # the cell that is still open
     vec* window  # the sum of the last lags + 1 closed cells
-    vec* ring
+    vec* ring  # (depth, slots): the cells that closed last
     vec* lags
     vec* occupied  # not 0 if the open cell has a row in use
     vec* n_cells
     vec* meat
-    bint same_lags  # every lane has the most
+    bint same_lags  # whether every lane has depth - 1 lags
     double* table  # NULL, or (rows, 1 + slots): each lane lists its cells from its first row on
-    Py_ssize_t cursor[LANES]
+    Py_ssize_t cursor[LANES]  # each lane's next row of the table
 
 
 cdef int make_bartlett(Bartlett* b, Py_ssize_t slots, Py_ssize_t most_lags, Arena arena) except -1:
+    """Allocate the sums in one stretch of memory. The caller points `meat` at its own."""
     b.slots, b.depth, b.table = slots, most_lags + 1, NULL
     b.lags = <vec*>arena.take((3 + (2 + b.depth) * slots) * sizeof(vec))
     b.occupied, b.n_cells, b.cell = b.lags + 1, b.lags + 2, b.lags + 3
@@ -42,13 +57,14 @@ cdef int make_bartlett(Bartlett* b, Py_ssize_t slots, Py_ssize_t most_lags, Aren
 
 
 cdef inline void start_bartlett(Bartlett* b, vec lags) noexcept nogil:
+    """Clear the sums for new problems, each with the lags in its lane."""
     memset(b.lags, 0, (3 + (2 + b.depth) * b.slots) * sizeof(vec))
     b.lags[0], b.newest = lags, 0
     b.same_lags = not lane_bits(~equal(lags, splat(b.depth - 1)))
 
 
 cdef inline void find_gaps(vec* gaps, const Block* block, const Lanes* lanes) noexcept nogil:
-    """How many periods lie between each row of a block and the one before."""
+    """Write how many periods lie between each row of a block and the row before."""
     cdef const int64_t* periods
     cdef Py_ssize_t row
     cdef int lane
@@ -63,6 +79,7 @@ cdef inline void find_gaps(vec* gaps, const Block* block, const Lanes* lanes) no
 
 
 cdef inline void add_window(Py_ssize_t slots, vec* meat, const vec* window) noexcept nogil:
+    """Add the outer product of a window to the meat."""
     cdef Py_ssize_t i, j
     for i in range(slots):
         for j in range(i + 1):
@@ -70,7 +87,7 @@ cdef inline void add_window(Py_ssize_t slots, vec* meat, const vec* window) noex
 
 
 cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
-    """Move these lanes on by one period."""
+    """Move the lanes in `closing` on by one period, and add their new windows to the meat."""
     cdef Py_ssize_t j, age, at, slots = b.slots
     cdef vec* oldest
     cdef vec moved, held, total
@@ -102,7 +119,10 @@ cdef inline void close_cells(Bartlett* b, mask closing) noexcept nogil:
 cdef inline void list_cells(
     Bartlett* b, mask closing, const RowsView* rows, const Py_ssize_t* first, Py_ssize_t row
 ) noexcept nogil:
-    """Write these lanes' cells to the table. Each ended just before position first + row."""
+    """Append the open cells of the lanes in `closing` to the table.
+
+    Each of those cells ended just before the position first[lane] + row.
+    """
     cdef int lane, bits = lane_bits(closing & ~equal(b.occupied[0], splat(0)))
     cdef Py_ssize_t j, position
     cdef double* out
@@ -122,7 +142,10 @@ cdef inline void list_cells(
 cdef inline void add_consecutive(
     int slots, Bartlett* b, const num* orthonormal, const num* residual, Py_ssize_t count
 ) noexcept nogil:
-    """Rows that are each a period, in lanes with the same lags: the sums stay in registers."""
+    """Add rows that are each a period, in lanes that all have the same lags.
+
+    `slots` is a compile-time constant in each caller, so the sums stay in registers.
+    """
     cdef vec window[MAX_SMALL]
     cdef vec meat[MAX_SMALL * MAX_SMALL]
     cdef vec score
@@ -144,13 +167,20 @@ cdef inline void add_consecutive(
 
 
 cdef inline Py_ssize_t scattered_width(Py_ssize_t slots) noexcept nogil:
-    """Of a table for rows in any order: whole cache lines, of occupancy and then the scores."""
+    """Return the width of a table of scattered cells, in whole cache lines.
+
+    A row holds a number that is not 0 if the cell has rows in use, and then the scores.
+    """
     return (slots + 8) // 8 * 8
 
 
 cdef void scatter_scores(
     Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual
 ) noexcept nogil:
+    """Add each row's scores to the table's row for its period, in whatever order the rows come.
+
+    The scores are first transposed, so that those of one row fill whole cache lines.
+    """
     cdef const Block* block = &reducer.block
     cdef const int32_t* codes
     cdef Py_ssize_t row, line, j, v, last, width = scattered_width(b.slots)
@@ -184,7 +214,7 @@ cdef void add_scores(
     Bartlett* b, const Reducer* reducer, const num* orthonormal, const num* residual,
     const vec* gaps,
 ) noexcept nogil:
-    """Take in a block. Its first slot is 0 in the rows that are not in use."""
+    """Add the scores of a block. The reducer's first slot is 0 in the rows that are not in use."""
     cdef const Block* block = &reducer.block
     cdef Py_ssize_t row, j
     cdef vec gap, error
@@ -208,6 +238,7 @@ cdef void add_scores(
 
 
 cdef void end_bartlett(Bartlett* b, const RowsView* rows, const Lanes* lanes) noexcept nogil:
+    """Close the last cells. Without a table, also add the last windows and scale the meat."""
     cdef Py_ssize_t stops[LANES]
     cdef Py_ssize_t j
     if b.table:  # scattered rows leave no cell occupied
@@ -222,7 +253,10 @@ cdef void end_bartlett(Bartlett* b, const RowsView* rows, const Lanes* lanes) no
 
 
 cdef Py_ssize_t join_lists(Bartlett* b, const Lanes* lanes) noexcept nogil:
-    """Close the gaps between the lanes' lists, add the cells that two share, and count them all."""
+    """Join the lanes' lists of cells into one list, and return its length.
+
+    A cell that was cut between two lanes is added together again.
+    """
     cdef Py_ssize_t j, first, count = 0, width = 1 + b.slots
     cdef double* own
     cdef double* last
