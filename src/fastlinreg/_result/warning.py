@@ -59,7 +59,9 @@ def warning_of(
     lines += explain_lost_errors(fit, exempt) if fit._spec.has_dependent_rows else []
     if _may_lack_residuals(fit):
         lines += unresolved_residuals(fit)
-    if np.count_nonzero(status):
+    # Compare counts first. Fresh arrays of flags would cost a rolling beta a tenth of its time.
+    n_exempt = 0 if exempt is None else np.count_nonzero(status[exempt.ravel()])
+    if np.count_nonzero(status) > n_exempt:
         troubled = status != Status.OK.value
         if exempt is not None:
             troubled &= ~exempt.ravel()
