@@ -1,4 +1,10 @@
-"""``fit``, ``predict`` and ``residuals`` by named dimension. Dask's arrays give lazy results."""
+"""Regressions along named dimensions of xarray's arrays: ``fit``, ``predict`` and ``residuals``.
+
+``fit`` makes one regression for each *series*, which is one place of the dimensions that do not
+hold the rows. It returns a plain Dataset, whose variables and attributes are all that ``predict``
+needs, so the result may be sliced or go through a netCDF file. If any argument is backed by Dask,
+the result is lazy.
+"""
 
 import json
 from typing import Any
@@ -27,6 +33,7 @@ from ._api.cubes.arguments import (
 )
 from ._api.cubes.blocks import OWN_DIMS, PENALTIES, Fitting, Predicting
 from ._api.row_options import KEYS, follows_the_problems, labels_the_rows
+from ._core.checks import quoted
 from ._core.status import Status
 from ._core.terms import terms_of
 from ._core.time_units import read_time_unit
@@ -57,8 +64,9 @@ def fit(
     X : name of a coordinate of y, DataArray, a list or dict of those, or Dataset
         The features. They broadcast against y by dimension name.
     y : DataArray
+        The target.
     dim : name of a dimension, or several
-        Those that hold the rows.
+        The dimensions that hold the rows.
     weights : DataArray or name of a coordinate, optional
         Precision weights, of any dimensions.
     time_unit : str or timedelta, optional
@@ -66,8 +74,9 @@ def fit(
     missing : {"drop", "raise"}
         As for ``fastlinreg.fit``. A series without any data gets NaN, and no warning.
     **options
-        Those of ``fastlinreg.fit``. ``clusters``, ``time`` and labels for ``cv`` are given as
-        ``weights`` is. A DataArray as ``ridge`` or ``lasso`` holds a penalty for each series.
+        The other options of ``fastlinreg.fit``. ``absorb``, ``clusters``, ``time`` and labels for
+        ``cv`` are given as ``weights`` is. A DataArray as ``ridge`` or ``lasso`` holds a penalty
+        for each series.
 
     Returns
     -------
@@ -119,6 +128,7 @@ def fit(
 
         result, figures = lazy.fit(call, arrays)
 
+    # Label the figures, and give them the dimensions of the input in their order.
     path = ("candidate",) * result._spec.path
     dims, kept = (*roles.batch, *roles.targets, *path), [dim for dim in all_dims if dim not in rows]
     dims_of = OWN_DIMS | effects.own_dims(result)
@@ -188,9 +198,14 @@ def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray, *, absorb: Any = None) -
 
     Parameters
     ----------
-    fit, X, absorb
+    fit : Dataset
         As for ``predict``.
+    X : as for ``fit``
+        As for ``predict``. Names are those of y's coordinates.
     y : DataArray
+        The observed values.
+    absorb : as for ``fit``, optional
+        As for ``predict``.
 
     Raises
     ------
@@ -209,7 +224,11 @@ def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray, *, absorb: Any = None) -
 def _take_arrays(
     options: dict[str, Any], weights: Any, y: xr.DataArray, rows: Dims
 ) -> list[tuple[str, xr.DataArray]]:
-    """Remove the options that are labelled arrays, and list each array with its option."""
+    """Remove the labelled arrays from ``options``, and return each with the name of its option.
+
+    The weights come first. An option with several keys, such as two clusters, appears once for
+    each.
+    """
     if "data" in options:
         raise TypeError("data= is for frames; here, names are those of y's coordinates")
     slots = [] if weights is None else [("weights", read_array(weights, y, "weights"))]
@@ -245,12 +264,16 @@ def _refuse_other_kinds(fit: xr.Dataset, features: dict[str, xr.DataArray]) -> N
 def _evaluate(
     fit: xr.Dataset, X: Any, like: Any, y: xr.DataArray | None, absorb: Any
 ) -> xr.DataArray:
+    """Return the predictions, or the residuals if y is given."""
     names, options = _read_fit(fit)
     given = read_features(X, like)
+    # Features without names are matched by position.
     if list(given) == [f"x{at}" for at in range(len(names))] and not set(names) <= set(given):
         given = dict(zip(names, given.values(), strict=True))
     if not set(names) <= set(given):
-        raise ValueError(f"X has the features {list(given)}, but the fit needs {list(names)}")
+        raise ValueError(
+            f"X has the features {quoted(list(given))}, but the fit needs {quoted(list(names))}"
+        )
     features = {name: given[name] for name in names}
     _refuse_other_kinds(fit, features)
     keys = effects.keys_of_rows(fit, absorb, like, features)
@@ -287,7 +310,7 @@ def _evaluate(
 
 
 def _read_fit(fit: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The features of a fit, and the options that predicting needs."""
+    """Check a Dataset from ``fit``. Return its features' names, and the options for predicting."""
     if not (
         isinstance(fit, xr.Dataset)
         and {"params", "centred"} <= set(fit.data_vars)
@@ -303,7 +326,7 @@ def _read_fit(fit: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
     wanted, n_parts = list(terms.parameter_names(names, intercept)), len(names) + terms.count + 2
     if fit["term"].to_numpy().tolist() != wanted or fit.sizes.get("part") != n_parts:
         raise ValueError(
-            f"fit must have all of its terms, {wanted}, in that order; "
+            f"fit must have all of its terms, {quoted(wanted)}, in that order; "
             "to leave one out, set its params to 0"
         )
     return names, {

@@ -1,4 +1,9 @@
-"""``fit_rolling``: one fit for each row."""
+"""``fit_rolling``: one regression for each row, on the window of rows that ends there.
+
+The function reads the options, the data and the windows, lays the windows out as problems
+(``_layouts/windows.py``), and hands them to ``run``. Its warning leaves out the first windows of
+each group, which are expected to have too few rows.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -19,7 +24,7 @@ from .._result.warning import warn_about
 from .._spec import Spec, read_spec
 from .run import run
 
-_REQUIRED: Any = ...  # None has a meaning of its own
+_REQUIRED: Any = ...  # the default of window, for which None means an expanding window
 
 
 def fit_rolling(
@@ -63,32 +68,71 @@ def fit_rolling(
     Parameters
     ----------
     X : array-like of shape (m, n), frame, column names or formula
+        As for ``fit``, without a stack.
     y : array-like of shape (m, *targets), frame or column names
+        As for ``fit``.
     window : int, str, timedelta, pandas offset, span(length) or None
         A number of rows, in which dropped rows keep their place; the span (t - window, t] of
         ``time``, where text such as "90d" or "6mo" follows the calendar; or None, for all rows
-        so far. In the last two, rows of one time share a window.
+        so far. In the last two, rows of one time share a window. Monthly rows count whole months.
     time : array-like of shape (m,) or column name, optional
         Orders the rows, which need not come sorted. It is also the time of ``cov_type="hac"``.
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Windows never cross keys. Keys may be interleaved.
     lag : int
         Give each row the fit of this many steps earlier in its group, so that 1 predicts
-        without looking ahead. Given ``time``, a step is a distinct time. A span that ended
-        over a span before the row's own time is empty.
+        without looking ahead. Given ``time``, a step is a distinct time. With a span, a row
+        gets no fit if the lagged window ended more than one window length earlier.
     halflife : float, str, timedelta or span(length), optional
         A row's weight halves every so many rows, or every such span of ``time``. Standard
         errors take an old row as less relevant, not as noisier.
+    data : frame, optional
+        As for ``fit``.
+    intercept : bool
+        As for ``fit``.
+    weights : array-like or column name, optional
+        As for ``fit``.
+    ridge : float, list of float, or ``each(values)``
+        As for ``fit``.
+    lasso : float, list of float, "auto", or ``each(values)``
+        As for ``fit``.
+    bounds : (lower, upper), optional
+        As for ``fit``.
+    total : float, optional
+        As for ``fit``.
+    cv : int, array-like, column name or False, optional
+        As for ``fit``. Each window has its own folds; under a half-life, only contiguous ones.
+    path : bool
+        As for ``fit``.
+    scale : {None, "standard", "range", "max"}
+        As for ``fit``.
+    degree : int
+        As for ``fit``.
+    time_unit : str or timedelta, optional
+        As for ``fit``.
+    missing : {"raise", "drop"}
+        As for ``fit``.
     min_rows : int, optional
         By default ``window`` if that counts rows; else one more than the parameters, or 1 with
         a penalty.
-    data, intercept, weights, ridge, scale, degree, missing, cov_type, full_cov, singular
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
+        As for ``fit``. A half-life rules out "cluster" and "hac".
+    clusters : array-like, a tuple of two, or column names, optional
         As for ``fit``.
-    lasso, bounds, total, cv, path, time_unit
-        As for ``fit``. Each window has its own folds; under a half-life, only contiguous ones.
-    clusters, lags, small_sample, solver, threads, progress
-        As for ``fit``. A half-life needs the solver "auto" or "normal", and rules out "cluster"
-        and "hac".
+    lags : int, optional
+        As for ``fit``.
+    small_sample : {"min", "each", "none"}
+        As for ``fit``.
+    full_cov : bool
+        As for ``fit``.
+    singular : {"smallest", "nan"}
+        As for ``fit``.
+    solver : {"auto", "normal", "lapack", "descent"}
+        As for ``fit``. A half-life needs "auto" or "normal".
+    threads : int, optional
+        As for ``fit``.
+    progress : bool
+        As for ``fit``.
 
     Returns
     -------
@@ -109,6 +153,7 @@ def fit_rolling(
     See Also
     --------
     fit_groups : One fit for each key.
+    Fit.last : The last window of each group, which predicts new rows.
     Fit.predict : With ``lag=1``, predictions out of sample.
 
     Examples
@@ -130,7 +175,8 @@ def fit_rolling(
         min_rows = windows.length or (1 if min(spec.ridges) or spec.lasso else n_params + 1)
     spec = replace(spec, min_rows=int(min_rows), halflife=bool(windows.halflife))
     if windows.lag and not spec.drop:
-        # A group's last rows are in no lagged window; one fit of all rows is the quickest search.
+        # Missing values must be refused in a group's last rows too, which no lagged window reads.
+        # One fit of all rows is the quickest way to find them.
         run(Spec(threads=spec.threads), RowLayout(rows), labels)
     layout = WindowLayout(rows, windows, spec)
     layout.folds = read_folds(cv, data, rows, labels, spec, windows.length)

@@ -1,6 +1,8 @@
-"""How the rows of a long table fall into groups and windows.
+"""Records that say how the rows of a long table fall into groups, clusters and windows.
 
-A *position* numbers the rows in sorted order; ``order`` maps it to the caller's row.
+``_data`` builds them from the caller's keys and times, and ``_layouts`` reads the data through
+them. The data themselves are never sorted. A *row* is a row's number in the caller's data, and a
+*position* is its number in sorted order. The array ``order`` has the row at each position.
 """
 
 from collections.abc import Callable
@@ -12,12 +14,12 @@ import numpy as np
 
 from .typing import AnyArray, Ints, RowIndex
 
-MAX_SORTED_ROWS = 2**31 - 1
+MAX_SORTED_ROWS = 2**31 - 1  # row numbers are int32
 
 
 @dataclass(slots=True)
 class Groups:
-    """Group g holds positions offsets[g] to offsets[g + 1]."""
+    """Rows sorted into groups. Group g holds the positions ``offsets[g]`` to ``offsets[g + 1]``."""
 
     offsets: Ints
     # None where positions are rows. It leaves out rows whose key or time is missing.
@@ -29,6 +31,7 @@ class Groups:
     n_unsorted: int = 0  # if not 0, the periods are 32-bit codes under this, in any order
 
     def in_order(self, order: RowIndex) -> "Groups":
+        """The same groups over other row numbers, for data whose rows have been moved."""
         return Groups(self.offsets, order, self.periods, self.shared, self.n_unsorted)
 
     def group_of_positions(self) -> AnyArray:
@@ -49,14 +52,16 @@ class Groups:
         return of_rows
 
     def bounds(self, problems: Ints) -> tuple[Ints, Ints]:
+        """The positions at which the rows of each of these problems start and stop."""
         own = np.zeros_like(problems) if self.shared else problems
         return self.offsets[own], self.offsets[own + 1]
 
 
 class UnsortedGroups(Groups):
-    """Groups whose rows are put in order only when that is first needed.
+    """Groups whose sizes are known, but whose rows are sorted only when ``order`` is first read.
 
-    Until then, ``keys`` may hold an integer for each row, whose group is ``group_of[key - low]``.
+    Until then, ``keys`` may hold an integer for each row, whose group is ``group_of[key - low]``. A
+    solver that adds each row to its group's sums needs nothing more, and so spares the sort.
     """
 
     def __init__(
@@ -81,15 +86,22 @@ class UnsortedGroups(Groups):
 
 
 class Dependence(NamedTuple):
-    """Codes (1 or problems, rows) of the keys of clustered and HAC errors; -1 where missing."""
+    """The keys of clustered and HAC errors, as codes of shape (1 or problems, rows).
+
+    Rows with one key have one code, and a missing key has the code -1.
+    """
 
     clusters: tuple[RowIndex, ...]
-    time: RowIndex | None  # they ascend with it
+    time: RowIndex | None  # these codes ascend with time
 
 
 @dataclass(slots=True)
 class Windows:
-    """One window for each position. With neither length nor span, windows expand."""
+    """The windows of a rolling fit: one ends at each position, and none leaves its group.
+
+    A window has a ``length`` in rows or a ``span`` of time. With neither, it reaches back to the
+    start of its group. Times are *ticks*: integers that can be compared only within a group.
+    """
 
     groups: Groups
     clock: Ints | None = None  # the time of each *row* in ticks; ascending within each group
@@ -97,6 +109,6 @@ class Windows:
     # These two are in ticks: one for all or, where they follow the calendar, uint64 for each row.
     span: int | AnyArray | None = None  # the window is (t - span, t]
     longest_gap: int | AnyArray | None = None  # a lagged span that ended longer ago is empty
-    lag: int = 0
-    halflife: float | None = None
-    decay_clock: Ints | None = None  # as ``clock``, in the ticks of a half-life that is not in rows
+    lag: int = 0  # each row receives the window of this many steps earlier
+    halflife: float | None = None  # in rows, or in the ticks of ``decay_clock`` if there is one
+    decay_clock: Ints | None = None  # as ``clock``, but its ticks may have another length

@@ -1,4 +1,11 @@
-"""Counting back by months and days, on the wall clock of a time zone, as Polars does."""
+"""Counting back by months and days on the wall clock of a time zone, as Polars' windows do.
+
+``rulers.py`` uses this for windows such as "6mo". All times here are int64 seconds since 1970. An
+*instant* counts them in UTC, and a *wall time* is an instant plus its zone's *offset* from UTC. To
+count back, an instant is turned into a wall time, moved on the calendar, and turned back.
+
+Zones and calendars are slow to ask, so they are asked once for each distinct day.
+"""
 
 import datetime as dt
 import re
@@ -14,12 +21,17 @@ from .lengths import Duration
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _FIRST, _LAST = -719_160 * DAY, 2_932_894 * DAY  # within the years that Python's datetime has
+_SLOTS_PER_DAY = 4  # a table of days may be this many times as long as the days that it serves
 _MOST_DAYS = 10**12  # longer than any data, and far from overflow
 
 
 def zone_of(times: Any) -> dt.tzinfo:
-    """The time zone of zone-aware times. It is UTC for text, and for objects of several zones."""
+    """The time zone of a column of zone-aware times, from any library.
+
+    Text with offsets, and objects of several zones, follow UTC.
+    """
     native = times.native if isinstance(times, Series) else times
+    # Unwrap pandas' categories, pandas' Arrow types and Arrow's dictionaries, in that order.
     dtype = getattr(native, "dtype", None) or getattr(native, "type", None)
     dtype = getattr(getattr(dtype, "categories", None), "dtype", dtype)
     dtype = getattr(dtype, "pyarrow_dtype", dtype)
@@ -39,8 +51,11 @@ def zone_of(times: Any) -> dt.tzinfo:
 
 
 def seconds_back(times: Ints, duration: Duration, zone: dt.tzinfo) -> Ints:
-    """How far the calendar's part of a duration reaches back from these seconds since 1970."""
-    if zone.utcoffset(None) is not None:  # it never changes
+    """For each instant, the seconds that the months, days or offset of a duration reach back.
+
+    The duration's own ``seconds`` are not included.
+    """
+    if zone.utcoffset(None) is not None:  # the zone has one fixed offset
         wall = times + _offset_at(0, zone)
         return wall - _wall_clock_back(wall, duration)
     own = _offsets(times, zone)
@@ -61,13 +76,17 @@ def months_of(times: Ints, zone: dt.tzinfo) -> Ints:
 def _offset_near_a_change(
     wall: Ints, before: Ints, after: Ints, own: Ints, zone: dt.tzinfo
 ) -> Ints:
-    """A wall time that came twice, or never, is taken in the season that the row itself has."""
+    """The offset of wall times that lie within a day of a change from ``before`` to ``after``.
+
+    A wall time that came twice, or never, takes ``own``: the offset of the row that counts back.
+    """
     first, second = _offsets(wall - before, zone), _offsets(wall - after, zone)
     is_clear = (first == before) != (second == after)
     return np.where(np.where(is_clear, second == after, second == own), after, before)
 
 
 def _wall_clock_back(wall: Ints, duration: Duration) -> Ints:
+    """Move wall times back by the months and days of a duration, or by its pandas offset."""
     if duration.offset is not None:
         return _by_pandas(wall, duration.offset)
     days = min(duration.days, _MOST_DAYS)
@@ -79,7 +98,11 @@ def _wall_clock_back(wall: Ints, duration: Duration) -> Ints:
 
 
 def _days_in(months: int, until: Ints) -> Ints:
-    """The days in so many months before these days. A day that a month lacks becomes its last."""
+    """The number of days in so many months before each of the days ``until``.
+
+    A day that the earlier month lacks becomes its last: a month before 31 March is the end of
+    February.
+    """
     month = until.astype("M8[D]").astype("M8[M]")
     own, first, following = (
         (month - np.timedelta64(back, "M")).astype("M8[D]").astype(np.int64)
@@ -90,6 +113,7 @@ def _days_in(months: int, until: Ints) -> Ints:
 
 
 def _by_pandas(wall: Ints, offset: Any) -> Ints:
+    """Subtract from wall times a pandas offset with rules of its own, such as business days."""
     import warnings
 
     import pandas
@@ -104,9 +128,13 @@ def _by_pandas(wall: Ints, offset: Any) -> Ints:
 
 
 def _each_once(function: Callable[[Ints], AnyArray], days: Ints) -> AnyArray:
-    """The function of each day, along a last axis, computed once for each day that occurs."""
+    """Apply a function of days to each distinct day once, and repeat its results for all days.
+
+    The function's results run along their last axis. A table finds the distinct days where they lie
+    close together, and a sort otherwise.
+    """
     first = int(days.min())
-    if int(days.max()) - first > 4 * len(days):
+    if int(days.max()) - first > _SLOTS_PER_DAY * len(days):
         distinct, places = np.unique(days, return_inverse=True)
     else:
         occurs = np.bincount(days := days - first) > 0
@@ -115,7 +143,7 @@ def _each_once(function: Callable[[Ints], AnyArray], days: Ints) -> AnyArray:
 
 
 def _offsets(times: Ints, zone: dt.tzinfo) -> Ints:
-    """The seconds by which the wall clock is ahead of UTC at these times."""
+    """The seconds by which the wall clock is ahead of UTC at each of these instants."""
 
     def of_days(days: Ints) -> AnyArray:
         return np.array([_change_on(day, zone) for day in days.tolist()], np.int32).T
@@ -126,7 +154,10 @@ def _offsets(times: Ints, zone: dt.tzinfo) -> Ints:
 
 
 def _change_on(day: int, zone: dt.tzinfo) -> tuple[int, int, int]:
-    """The second of a day at which the offset changes, with the offsets before and from then."""
+    """Find by bisection the second of a UTC day at which the zone's offset changes.
+
+    Returns that second, and the offsets before it and from it on. On most days those are equal.
+    """
     start, low, high = day * DAY, 0, DAY
     before, after = _offset_at(start, zone), _offset_at(start + DAY, zone)
     while before != after and high - low > 1:
@@ -136,6 +167,7 @@ def _change_on(day: int, zone: dt.tzinfo) -> tuple[int, int, int]:
 
 
 def _offset_at(time: int, zone: dt.tzinfo) -> int:
+    """The zone's offset at one instant, which is clipped to the years that ``datetime`` has."""
     instant = _EPOCH + dt.timedelta(0, min(max(time, _FIRST), _LAST))
     offset = instant.astimezone(zone).utcoffset()
     return int(offset.total_seconds()) if offset else 0

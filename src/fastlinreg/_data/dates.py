@@ -1,4 +1,10 @@
-"""Dates and durations among the features, viewed as ticks with their rate in ``time_unit``."""
+"""Dates, durations and pandas Periods among the features.
+
+With ``time_unit``, such a column is counted in that unit, dates from 1970. The column is not
+converted here, since float64 would round nanoseconds. It stays an array of NumPy's integer times,
+and its ``Chunk`` carries a ``Rate`` that the kernels apply as they read it. ``arguments.py`` calls
+these functions for each array or column of X.
+"""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -18,7 +24,7 @@ _TIMES = (dt.date, dt.timedelta, np.datetime64, np.timedelta64)
 
 
 def feature_array(values: AnyArray, mask: Flags | None, what: str, unit: str | None) -> Chunk:
-    """An array of any shape and of one type, which with a unit may be one of time."""
+    """Read an array of any shape as features. It may hold times if ``unit`` is given."""
     if unit and values.dtype.kind in "mM":
         return _counted(Chunk(values, mask), what, unit)
     given = values if mask is None else np.ma.array(values, mask=mask)
@@ -29,7 +35,7 @@ def feature_array(values: AnyArray, mask: Flags | None, what: str, unit: str | N
 
 
 def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
-    """As ``real_chunks``, for a column that with a unit may be one of time."""
+    """Read a frame's column as a feature. It may hold times if ``unit`` is given."""
     series = with_pandas_periods(series)
     if unit and holds_times(series):
         return _from_keys(read_key_column(series, what, 1), what, unit)
@@ -37,7 +43,7 @@ def feature_chunks(series: Series, what: str, unit: str | None) -> list[Chunk]:
 
 
 def time_kinds(X: Operand, n_features: int) -> str:
-    """For each feature, "M" if it holds dates, "m" if durations, and otherwise "f"."""
+    """A letter for each feature: "M" for dates, "m" for durations, and "f" for numbers."""
     if isinstance(X, Table):
         kinds = [chunks[0].values.dtype.kind for chunks in X.columns]
     elif isinstance(X, Fields):
@@ -48,7 +54,11 @@ def time_kinds(X: Operand, n_features: int) -> str:
 
 
 def refuse_other_kinds(X: Operand, fitted: str, names: Sequence[str] | None) -> None:
-    """A number or a duration in place of a date would be counted from 1970."""
+    """Raise TypeError unless X has the ``time_kinds`` that were ``fitted``.
+
+    A number or a duration in place of a date would silently be counted from 1970. A column of
+    nothing but missing values passes for any kind.
+    """
     words = {"M": "dates", "m": "durations", "f": "numbers"}
     for at, (was, found) in enumerate(zip(fitted, time_kinds(X, len(fitted)), strict=True)):
         if was != found and not (
@@ -100,6 +110,7 @@ def _from_keys(column: KeyColumn, what: str, unit: str) -> list[Chunk]:
 
 
 def _counted(chunk: Chunk, what: str, unit: str) -> Chunk:
+    """Give a chunk of NumPy's times its rate. Months and years, whose lengths vary, become days."""
     values = chunk.values
     if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] in ("Y", "M", "generic"):
         values = values.astype("M8[D]")

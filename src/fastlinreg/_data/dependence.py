@@ -1,4 +1,9 @@
-"""The arguments ``clusters`` and ``time`` of clustered and HAC errors."""
+"""Reading the arguments ``clusters`` and ``time``, which say which rows' errors are correlated.
+
+Clustered and HAC errors need only to know which rows share a key, and the order of the times. So
+each column becomes integer *codes* that ascend with its values, and ``_layouts/periods.py`` later
+sorts the rows by them.
+"""
 
 from typing import Any
 
@@ -14,7 +19,7 @@ from .keys.groups import RowContext, split_keys
 from .keys.order import order_in_time
 from .labels import Labels
 
-_LAGS_ALWAYS_ALLOWED = 1000
+_LAGS_ALWAYS_ALLOWED = 1000  # more lags than rows are harmless, until they take much memory
 
 
 def read_dependence(
@@ -26,9 +31,10 @@ def read_dependence(
     spec: Spec,
     groups: Groups | None = None,
 ) -> Dependence | None:
-    """None for the kinds of errors that take rows as independent.
+    """Return the codes of the keys and times, or None for errors that take rows as independent.
 
-    ``groups`` are the series within which HAC errors without ``time`` count their lags.
+    ``frame`` is the caller's ``data=``. ``groups`` are the series within which HAC errors without
+    ``time`` count their lags.
     """
     if clusters is None and time is None and not spec.has_dependent_rows:
         return None
@@ -56,6 +62,7 @@ def read_dependence(
 
 
 def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
+    """Raise ValueError if ``cov_type`` lacks a column that it needs, or would ignore one."""
     kind = spec.describe("cov_type")
     if has_clusters and not spec.has_dependent_rows:
         raise ValueError(f"{kind} would ignore clusters; pass cov_type='cluster'")
@@ -68,7 +75,11 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
 
 
 def codes_of(value: Any, what: str, data: Data, rows: RowContext) -> RowIndex:
-    """(1 or problems, rows): the rank of each row's key, and -1 where it is missing."""
+    """Read the argument ``what`` as codes that ascend with its values, with -1 where missing.
+
+    The result has shape (1, rows), or (problems, rows) if the problems of a stack have keys of
+    their own. Some codes may be unused.
+    """
     n_problems = 1
     if data.batch_shape and getattr(value, "ndim", 1) > 1:
         shape, n_problems = (*data.batch_shape, data.n_rows), data.n_problems

@@ -1,4 +1,9 @@
-"""Lengths of time, as ``window`` and ``halflife`` take them."""
+"""Reading a length of time, as the arguments ``window`` and ``halflife`` take it.
+
+Text such as "1y6mo", timedeltas and pandas offsets all become a ``Duration``. A ``Span`` is a
+length along times that are plain numbers. Both are exact, and know nothing of the data:
+``rulers.py`` measures them against the rows' times.
+"""
 
 import datetime as dt
 import re
@@ -9,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.checks import quoted
 from .._core.time_units import seconds_in
 
 # Each unit in months, days and seconds. These are Polars' units, and pandas' where they are clear.
@@ -30,7 +36,7 @@ _UNITS_OF_OFFSETS = {
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Span:
-    """A length along a ``time`` that holds numbers."""
+    """A length along a ``time`` that holds numbers or pandas Periods, as ``span`` returns it."""
 
     length: Fraction
 
@@ -39,12 +45,12 @@ class Span:
 
 
 class Duration(NamedTuple):
-    """Months and days are those of the calendar, and are counted back before the seconds."""
+    """A length of time. Its months and days follow the calendar, and count before its seconds."""
 
     months: int = 0
     days: int = 0
     seconds: Fraction = Fraction(0)
-    offset: Any = None  # in their place, a pandas offset with rules of its own, such as BDay
+    offset: Any = None  # in place of all three, a pandas offset with rules of its own, such as BDay
 
     @property
     def needs_calendar(self) -> bool:
@@ -53,7 +59,10 @@ class Duration(NamedTuple):
 
 
 def read_length_of_time(value: Any, what: str) -> Duration | Span | None:
-    """None if the value is something else, such as a number of rows."""
+    """Read the argument ``what`` as a positive length of time.
+
+    Returns None if the value is of another type, such as a number of rows.
+    """
     if isinstance(value, Span):
         return value
     pandas = sys.modules.get("pandas")
@@ -67,11 +76,12 @@ def read_length_of_time(value: Any, what: str) -> Duration | Span | None:
         return None
     parts = duration[:3] if duration.offset is None else (value.n,)
     if any(part < 0 for part in parts) or not any(parts):
-        raise ValueError(f"{what} must be a positive span of time, got {value!r}")
+        raise ValueError(f"{what} must be a positive span of time, got {quoted(value)}")
     return duration
 
 
 def _sum(counts: list[tuple[int, str]]) -> Duration:
+    """Add up pairs of a count and one of ``_UNITS``."""
     months, days, seconds = (sum(n * _UNITS[unit][at] for n, unit in counts) for at in range(3))
     return Duration(int(months), int(days), Fraction(seconds))
 
@@ -80,14 +90,18 @@ def _from_text(text: str, what: str) -> Duration:
     parts = re.findall(r"([0-9]+)([A-Za-z]+)", text)
     if not parts or "".join(map("".join, parts)) != text or any(u not in _UNITS for _, u in parts):
         raise ValueError(
-            f"{what}={text!r} cannot be read as a span of time. Write whole numbers with the units "
-            "y, q, mo, w, d, h, m (minutes), s, ms, us or ns, such as '90d', '6mo' or '1y6mo'; "
+            f"{what}={quoted(text)} cannot be read as a span of time. Write whole numbers with the "
+            "units y, q, mo, w, d, h, min, s, ms, us or ns, such as '90d', '6mo' or '1y6mo'; "
             "or pass a number of rows, or span(length) for a time that holds numbers"
         )
     return _sum([(int(count), unit) for count, unit in parts])
 
 
 def _from_offset(offset: Any, what: str, offsets: Any) -> Duration:
+    """Read a pandas offset. ``offsets`` is the module ``pandas.offsets``.
+
+    Offsets that are plain sums of units become those units. The rest are left for pandas to apply.
+    """
     if offset.normalize:
         raise ValueError(f"{what} takes no offset with normalize=True; normalise time itself")
     if isinstance(offset, offsets.Day):

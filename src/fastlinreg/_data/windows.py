@@ -1,4 +1,9 @@
-"""The arguments of a rolling fit: rows in order of key and time, and the windows over them."""
+"""Reading the arguments of ``fit_rolling`` that define its windows.
+
+``read_windows`` checks them, sorts the rows by key and time, and returns a ``Windows`` record, from
+which ``_layouts/windows.py`` finds the rows of each window. Lengths of time are parsed in
+``lengths.py`` and measured against the rows' times in ``rulers.py``.
+"""
 
 import math
 import re
@@ -27,7 +32,7 @@ _BARE_M = re.compile(r"m(?![a-z])")  # the unit "m", and not the start of "mo", 
 
 
 def span(length: float) -> Span:
-    """Return a ``window`` or ``halflife`` in the units of a ``time`` that holds numbers.
+    """Return a ``window`` or ``halflife`` in the units of a ``time`` of numbers or Periods.
 
     A bare number counts rows. With gaps in ``time``, a span holds fewer rows than its length.
 
@@ -71,7 +76,11 @@ def read_windows(
     labels: Labels,
     spec: Spec,
 ) -> tuple[Windows, Timeline | None]:
-    """Check the arguments of ``fit_rolling``, and sort the rows if they do not come sorted."""
+    """Return the windows, and the keys and times that the fit keeps, if there are any.
+
+    The first five arguments are those of ``fit_rolling``, and ``frame`` is its ``data=``. Rows
+    without a key or a time are in no group, and so get no window.
+    """
     span, decay = read_length_of_time(window, "window"), read_length_of_time(halflife, "halflife")
     windows = Windows(
         Groups(np.array([0, data.n_rows], np.int64)),

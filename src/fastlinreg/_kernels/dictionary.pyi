@@ -1,3 +1,5 @@
+"""The types of ``dictionary.pyx``: the hash table of keys."""
+
 from .._core.typing import AnyArray, RowIndex
 from .arrow import Loan
 

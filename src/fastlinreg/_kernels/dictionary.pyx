@@ -1,4 +1,16 @@
-"""A hash table that numbers keys by their bytes: NumPy's fixed-width items, and Arrow's text."""
+"""A hash table that numbers keys by their bytes: NumPy's fixed-width items, and Arrow's text.
+
+`_data/keys/sorting.py` gives each thread a `Dictionary` for its share of a column, and then merges
+them. The frame libraries' own encoders use one thread, and NumPy's sorts, so whole fits by group
+take 1.4 to 3.5 times as long with those. This table also needs none of the optional libraries.
+
+The table uses open addressing with linear probing, and is at most half full. A key's *code* is the
+number of distinct keys that came before it. The bytes of all distinct keys lie one after another
+in one buffer. A slot holds a short key's bytes too, so most look-ups read nothing but their slot.
+Keys are looked up in batches, whose slots are prefetched first, so that the cache misses overlap.
+
+`arrow.pxd` defines `Loan`, a chunk of a column that is borrowed through Arrow's C interface.
+"""
 
 cimport cython
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -16,6 +28,8 @@ cdef enum:
     BATCH = 128  # keys hashed, and their slots prefetched, before any is looked up
     SHORT = 16  # bytes that a slot holds itself
     VIEW_INLINE = 12  # bytes that an Arrow view holds itself
+    FIRST_BITS = 9  # a new table has 2**9 slots, so that one doubling makes room for any batch
+    WORD_BYTES = 7  # bytes of a key that one pass of the sort compares
 
 cdef struct Key:
     const uint8_t* at  # NULL for a missing value
@@ -35,6 +49,7 @@ cdef struct View:  # as laid out by the Arrow specification
 
 
 cdef inline uint64_t mix(uint64_t word) noexcept nogil:
+    """Spread every bit of a word over its high bits, by multiplying with large odd constants."""
     word = (word ^ (word >> 32)) * 0x9E3779B97F4A7C15ULL
     return (word ^ (word >> 29)) * 0xBF58476D1CE4E5B9ULL
 
@@ -52,7 +67,10 @@ cdef inline uint32_t four_at(const uint8_t* at) noexcept nogil:
 
 
 cdef inline Slot slot_for(Key key) noexcept nogil:
-    """Reads overlap rather than pass the key's end."""
+    """The slot that stands for a key, still without its number.
+
+    The reads of its head and tail may overlap, so that none passes the end of the key.
+    """
     cdef const uint8_t* at = key.at
     cdef Py_ssize_t n = key.length, word
     cdef Slot slot = Slot(0, 0, <uint32_t>n, 0)
@@ -74,6 +92,7 @@ cdef inline bint same_bytes(const Slot* a, const Slot* b) noexcept nogil:
 
 
 cdef inline size_t home_of(Slot slot, int bits) noexcept nogil:
+    """The index at which the search for a key starts, in a table of 2**bits slots."""
     cdef uint64_t rest = slot.length + (slot.tail if slot.length <= SHORT else 0)
     return mix(slot.head + (rest ^ (rest >> 32)) * 0xD6E8FEB86659FD93ULL) >> (64 - bits)
 
@@ -93,13 +112,13 @@ cdef class Dictionary:
     cdef Slot* slots
     cdef int bits  # there are 2**bits slots, at most half of them in use
     cdef uint8_t* bytes  # of all keys, one after another
-    cdef Py_ssize_t* starts  # of each in those, and the end of the last
-    cdef Py_ssize_t count, room
+    cdef Py_ssize_t* starts  # where each key starts in `bytes`, and where the last one ends
+    cdef Py_ssize_t count, room  # the number of keys, and the capacity of `bytes`
 
     def __cinit__(self):
         self.room = 256
         self.bytes = <uint8_t*>resized(NULL, self.room)
-        self.grow(9)
+        self.grow(FIRST_BITS)
         self.starts[0] = 0
 
     def __dealloc__(self):
@@ -114,6 +133,7 @@ cdef class Dictionary:
         return Key(self.bytes + self.starts[code], self.starts[code + 1] - self.starts[code])
 
     cdef int grow(self, int bits) except -1 nogil:
+        """Move the keys into a new table of 2**bits slots."""
         cdef size_t old, at, size = <size_t>1 << bits
         self.starts = <Py_ssize_t*>resized(self.starts, (size // 2 + 1) * sizeof(Py_ssize_t))
         cdef Slot* slots = <Slot*>calloc(size, sizeof(Slot))
@@ -130,6 +150,7 @@ cdef class Dictionary:
         return 0
 
     cdef int32_t append(self, Key key) except -1 nogil:
+        """Copy the bytes of a new key into the buffer, and return its code plus 1."""
         cdef Py_ssize_t start = self.starts[self.count], end = start + key.length
         if key.length >> 31:
             with gil:
@@ -143,7 +164,7 @@ cdef class Dictionary:
         return <int32_t>self.count
 
     cdef inline int32_t probe(self, Key key, Slot wanted, size_t at) except -1 nogil:
-        """The number of a key, which is added if it is new."""
+        """Search from slot `at` for a key, add it if it is new, and return its code plus 1."""
         cdef Slot* slot = self.slots + at
         while slot.number:
             if same_bytes(slot, &wanted) if key.length <= SHORT else (
@@ -173,7 +194,9 @@ cdef class Dictionary:
             homes[i] = home_of(wanted[i], self.bits)
             prefetch(slots + homes[i])
             prefetch(&slots[homes[i]].number)
-        for i in range(n):  # most keys are short and at home: no branch waits for their slots
+        # Most keys are short and lie in their first slot. This loop settles those without a
+        # branch, and lists the others for a full search.
+        for i in range(n):
             codes[i] = slots[homes[i]].number - 1
             others[n_others] = i
             n_others += not (
@@ -253,7 +276,7 @@ cdef class Dictionary:
         return found
 
     def ascending(self):
-        """The codes in the order of their keys' bytes. For UTF-8, Python's order of text."""
+        """The codes in the order of their keys' bytes, which for UTF-8 is Python's order."""
         order = np.arange(self.count, dtype=np.int32)
         cdef int32_t[::1] codes = order, spare = np.empty_like(order)
         cdef int64_t[::1] words = np.empty(self.count, np.int64)
@@ -275,7 +298,7 @@ cdef class Dictionary:
                 words[codes[i]] = word_at(self.key_of(codes[i]), depth)
                 differ |= words[codes[i]] != words[codes[0]]
             check_signals(timer, 30.0 * n)
-            depth += 7
+            depth += WORD_BYTES
         radix_sort(words, codes, n, spare, timer)
         for i in range(1, n + 1):
             if i == n or words[codes[i]] != words[codes[start]]:
@@ -286,16 +309,19 @@ cdef class Dictionary:
 
 
 cdef inline int64_t word_at(Key key, Py_ssize_t depth) noexcept nogil:
-    """Seven bytes as a number, and below them how many the key has, which tells 0 from none."""
+    """The seven bytes of a key from `depth` on, as a number that sorts as they do.
+
+    The low three bits count how many of them the key has, which tells a zero byte from its end.
+    """
     cdef int64_t word = 0
     cdef Py_ssize_t at
-    for at in range(depth, depth + 7):
+    for at in range(depth, depth + WORD_BYTES):
         word = word << 8 | (key.at[at] if at < key.length else 0)
-    return word << 3 | min(key.length - depth, 7)
+    return word << 3 | min(key.length - depth, <Py_ssize_t>WORD_BYTES)
 
 
 cdef inline Key text_at(const void** buffers, int offset_size, Py_ssize_t row) noexcept nogil:
-    """A value of a column that has offsets of this size, or else views."""
+    """One row of Arrow text, whose offsets have so many bytes. A size of 0 stands for views."""
     cdef const View* view
     cdef int64_t start, end
     if offset_size == 0:

@@ -1,3 +1,5 @@
+# The radix sort of grouping.pyx, which dictionary.pyx uses to put its keys in order.
+
 from libc.stdint cimport int32_t, int64_t
 
 from fastlinreg._kernels.support cimport SignalTimer

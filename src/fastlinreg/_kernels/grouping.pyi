@@ -1,3 +1,5 @@
+"""The types of ``grouping.pyx``: the loops that sort rows by key."""
+
 from .._core.typing import AnyArray, Ints, RowIndex
 
 def find_runs(keys: AnyArray) -> RowIndex | None: ...

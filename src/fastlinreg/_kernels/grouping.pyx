@@ -1,6 +1,17 @@
-"""From keys to row order: runs, counting sort, and sorting by time within groups.
+"""The loops that number and sort rows by integer keys, and by time within groups.
 
-Each function handles one stretch of rows without the GIL; ``_inputs.sorting`` cuts the work.
+Each function handles one stretch of a column without the GIL. `_data/keys/sorting.py` cuts the
+work among threads and combines the results. Keys may be integers of any width and stride. Row
+numbers and codes are int32.
+
+- `find_runs` finds the groups of keys that are already sorted.
+- `count_keys` and `place_rows` are the two passes of a counting sort.
+- `mark_codes`, `rank_table` and `rank_codes` rank integers that lie far apart, through a bit set.
+- `sort_by_time` is a stable radix sort, which starts from the most significant bits.
+
+A key is turned into an index as `key - low` in unsigned 64-bit arithmetic. A key below `low` then
+wraps to a huge index, so that one comparison checks both ends. `support.pxd` defines `prefetch`
+and `check_signals`, which gives Ctrl-C its chance.
 """
 
 from libc.stdint cimport (
@@ -29,9 +40,9 @@ ctypedef fused long_integer:
 cdef enum:
     AHEAD = 24  # rows between a prefetch and its use
     STREAM_AHEAD = 256  # the same for keys, which are read in order
-    INSERTION_ROWS = 24
-    RADIX = 2048
-    RANKED = 256  # codes at a time
+    INSERTION_ROWS = 24  # up to this many rows, an insertion sort beats dealing into buckets
+    RADIX = 2048  # the most buckets of one pass, whose counts stay in the first-level cache
+    RANKED = 256  # codes that are ranked at a time, through a buffer on the stack
 
 
 def find_runs(const integer[:] keys):
@@ -43,7 +54,7 @@ def find_runs(const integer[:] keys):
     with nogil:
         while row < n:
             last = keys[row - 1]
-            while row + 4 <= n and not (
+            while row + 4 <= n and not (  # skip four equal keys with one branch
                 (keys[row] ^ last) | (keys[row + 1] ^ last)
                 | (keys[row + 2] ^ last) | (keys[row + 3] ^ last)
             ):
@@ -60,7 +71,7 @@ def find_runs(const integer[:] keys):
 
 
 def count_keys(const integer[:] keys, uint64_t low, int32_t[::1] counts):
-    """Add to counts[key - low], modulo 2**64. Return False, part way, for a key outside."""
+    """Add 1 to counts[key - low] for each key. Stop and return False at a key outside them."""
     cdef uint64_t at, size = counts.shape[0]
     cdef Py_ssize_t row
     cdef bint inside = True
@@ -97,7 +108,7 @@ def place_rows(
 
 
 def translate(const integer[:] codes, const int32_t[::1] table, int32_t[::1] out):
-    """Set out to table[codes], and to -1 for codes outside the table. They may be one array."""
+    """Set `out` to table[codes], or to -1 outside the table. `out` may be `codes` itself."""
     if out.shape[0] != codes.shape[0]:
         raise ValueError("codes and out differ in length")
     cdef uint64_t at, size = table.shape[0]
@@ -109,7 +120,7 @@ def translate(const integer[:] codes, const int32_t[::1] table, int32_t[::1] out
 
 
 def mark_codes(const long_integer[::1] codes, int64_t low, uint32_t[::1] bits):
-    """Set the bit of each code, from `low`, that has one. So small a table stays in the cache."""
+    """Set bit number code - low for each code. Codes beyond the end of `bits` are skipped."""
     cdef uint64_t code
     cdef Py_ssize_t row
     with nogil:
@@ -120,6 +131,7 @@ def mark_codes(const long_integer[::1] codes, int64_t low, uint32_t[::1] bits):
 
 
 cdef inline uint32_t count_bits(uint32_t bits) noexcept nogil:
+    """The number of set bits, in shifts and sums that vectorise on every instruction set."""
     bits -= (bits >> 1) & 0x55555555U
     bits = (bits & 0x33333333U) + ((bits >> 2) & 0x33333333U)
     bits = (bits + (bits >> 4)) & 0x0F0F0F0FU
@@ -128,7 +140,7 @@ cdef inline uint32_t count_bits(uint32_t bits) noexcept nogil:
 
 
 def rank_table(const uint32_t[::1] bits):
-    """Return each word beside the count of the bits before it, and the count of all."""
+    """Return a row of (word, set bits in earlier words) for each word, and the total count."""
     table = np.empty((bits.shape[0], 2), np.uint32)
     cdef uint32_t[:, ::1] out = table
     cdef uint32_t count = 0
@@ -142,7 +154,7 @@ def rank_table(const uint32_t[::1] bits):
 def rank_codes(
     const long_integer[::1] codes, int64_t low, const uint32_t[:, ::1] table, int32_t[::1] out
 ):
-    """Set out to each code's rank among the marked ones."""
+    """Set `out` to each code's rank among the marked codes, given the result of `rank_table`."""
     if out.shape[0] != codes.shape[0] or table.shape[1] != 2 or not table.shape[0]:
         raise ValueError("codes, table and out do not belong together")
     cdef uint64_t code
@@ -162,13 +174,16 @@ def rank_codes(
                     raise ValueError("a code lies outside the table")
                 reached[i] = words[2 * <size_t>(code >> 5)] << (~code & 31)
                 ranks[i] = words[2 * <size_t>(code >> 5) + 1]
-            for i in range(count):  # apart, so that it runs in vectors
+            for i in range(count):  # a loop of its own, so that the compiler vectorises it
                 ranks[i] += <int32_t>count_bits(reached[i]) - 1
             first += count
 
 
 def sort_by_time(const int64_t[::1] clock, const int64_t[::1] offsets, int32_t[::1] order):
-    """Sort each group's stretch of order by the time of its rows, keeping ties as they are."""
+    """Sort the rows order[offsets[g]:offsets[g + 1]] of each group g by clock[row], in place.
+
+    Rows of one time keep their order.
+    """
     if offsets.shape[0] < 2:
         return
     if np.diff(offsets, prepend=0, append=order.shape[0]).min() < 0:
@@ -199,7 +214,10 @@ cdef void insertion_sort(const int64_t* clock, int32_t* rows, Py_ssize_t n) noex
 cdef int radix_sort(
     const int64_t* clock, int32_t* rows, Py_ssize_t n, int32_t* spare, SignalTimer* timer
 ) except -1 nogil:
-    """Deal the rows into buckets by the leading bits of their time, then sort each bucket."""
+    """Deal the rows into buckets by the leading bits of their time, then sort each bucket.
+
+    `rows` holds n indexes into `clock`, and `spare` is scratch of the same length.
+    """
     if n <= INSERTION_ROWS:
         insertion_sort(clock, rows, n)
         return 0

@@ -1,3 +1,5 @@
+"""The types of ``runs.pyx``: the planning of rolling windows."""
+
 from .._core.typing import AnyArray, Ints, RowIndex
 from .rows import Rows
 

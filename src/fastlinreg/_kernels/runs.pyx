@@ -1,9 +1,18 @@
-"""Cutting rolling windows into *runs* that share their middle.
+"""Planning a rolling fit: where each window starts, and which windows share their middle.
 
-Every window of a run is a suffix of positions [low, split), the *core* [split, first), and a
-prefix of [first, stop). Suffixes and prefixes are at most `reach` rows long and grow a row at a
-time; the core is summarised once. So work does not depend on the window, and nothing is ever
-subtracted.
+Rows are sorted by group and time, and a *position* is a row's number in that order. Consecutive
+windows overlap almost wholly, so they are cut into *runs*. Every window of a run has three parts:
+
+    low         split                 first          stop
+     |-- suffix --|------- core -------|--- prefix ---|
+
+A window is some end of [low, split), all of the core [split, first), and some start of
+[first, stop). The solver in `lanes/rolling.pxi` summarises the core once, and builds the suffixes
+and prefixes a row at a time. Those have at most `reach` rows. So the work for a window does not
+depend on its length, and no row is ever subtracted from a sum, which would lose digits.
+
+`runs.pxd` defines `Run`. `rows.pxd` defines `Rows`, whose `clock` has each row's time as an
+integer, and `row_at`, which gives the row at a position.
 """
 
 cimport cython
@@ -16,6 +25,7 @@ from fastlinreg._kernels.rows cimport Rows, RowsView, row_at
 
 
 cdef bint has_ties(const RowsView* rows, const int64_t[::1] offsets) noexcept nogil:
+    """Whether two rows of one group have the same time."""
     cdef Py_ssize_t group, position
     for group in range(offsets.shape[0] - 1):
         for position in range(offsets[group] + 1, offsets[group + 1]):
@@ -28,9 +38,11 @@ cdef void find_starts(
     const RowsView* rows, Py_ssize_t length, uint64_t span, const uint64_t* spans, int32_t start,
     int32_t stop, int32_t* starts,
 ) noexcept nogil:
-    """Where the window of each time's last row starts. The other rows get -1.
+    """Fill `starts` for the positions of one group, from `start` to `stop`.
 
-    With `spans`, each row has its own. A window never starts before the one before it.
+    The last position of each time gets the start of its window, and the others get -1. A window
+    has at most `length` rows. It also lies within `span` ticks, unless that is 0, or within each
+    row's own `spans`, unless that is NULL. A window never starts before the one before it.
     """
     cdef int32_t position, low = start
     cdef uint64_t now  # unsigned, so that any two times have a difference
@@ -48,11 +60,14 @@ cdef void find_starts(
 
 @cython.final
 cdef class Runs:
-    """The runs of all groups. Windows have so many rows, or a `span` of the rows' clock,
-    which may be an array with one for each row.
+    """The runs of all groups, where group g has the positions offsets[g] to offsets[g + 1].
 
-    A *step* is what shares one window and counts once in `lag`. Given a clock, it is a distinct
-    time; except that windows of so many rows without a lag end at each row.
+    A window has `rows_in_window` rows, or covers a `span` of the rows' clock, which may be an
+    array with one span for each row. If both are None, windows start at the start of their group.
+
+    A *step* is a set of rows that share one window, and that count once in `lag`. Given a clock, a
+    step is a distinct time, except that windows of so many rows without a lag end at each row.
+    `step_starts` is the result of `find_starts`, or None where every row is a step.
     """
 
     def __cinit__(
@@ -112,6 +127,11 @@ cdef class Runs:
         return 0
 
     cdef int plan_group(self, int32_t start, int32_t stop, Py_ssize_t lag) except -1 nogil:
+        """Cut the windows of one group into runs, each as long as `reach` allows.
+
+        `position` walks over the ends of the windows. `cursor` stays `lag` steps ahead of it, at
+        the first row that receives the window. `steps` is how far `cursor` has yet to move.
+        """
         cdef const int32_t* starts = self.starts
         cdef Run run
         cdef Py_ssize_t position = start, cursor = start, last_low, steps = lag
@@ -147,7 +167,7 @@ cdef class Runs:
         return 0
 
     def cores(self):
-        """Each run's split and first, as two arrays."""
+        """The start and the stop of each run's core, as an array of shape (2, runs)."""
         borders = np.empty((2, self.count), np.int64)
         cdef int64_t[:, ::1] out = borders
         cdef Py_ssize_t i

@@ -1,4 +1,20 @@
-"""The layout of rolling windows: a problem for each row."""
+"""The layout of rolling windows, in which each row of the input is a problem of its own.
+
+A layout tells the solvers which rows each problem has. Here the rows are sorted by key and time,
+and a *position* is a row's number in that order. Every window is a range of positions within one
+group. A *step* is a set of rows that share one window: all rows of one time, or else a single row
+(``_kernels/runs.pyx`` says which). Under a lag, a row receives the window of an earlier step.
+
+Solvers get the windows in one of three forms:
+
+- ``runs`` are for the sliding solver, which updates its sums from each window to the next.
+- ``spans``, ``ranges`` and ``selections`` list the rows of each distinct window, for solvers
+  that fit windows one by one, as robust errors need.
+- ``summarize`` gives each distinct window's *summary*: its count, means and cross-products.
+
+An *entry* is one target of one problem. A *tile* is a set of targets that share a summary, and a
+*unit* is one tile of one problem (see ``job.py``).
+"""
 
 from collections.abc import Iterator
 
@@ -31,14 +47,17 @@ _FASTEST_DECAY = 1e300  # half-lives in one tick; a finite rate keeps an age of 
 
 
 def _for_each_tile(job: Job, problems: Ints, *borders: Ints) -> Spans:
+    """The units of these problems. Each problem's ``borders`` are repeated for all its tiles."""
     units = (problems[:, None] * job.n_tiles + np.arange(job.n_tiles)).ravel()
     return Spans(units, *(np.repeat(border, job.n_tiles) for border in borders))
 
 
 def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: LaneKernels) -> Floats:
-    """Records, ``job.n_tiles`` for each, of overlapping ranges that only move forward.
+    """Summarise overlapping ranges of positions, whose starts and stops both ascend.
 
-    Each row is read once: the ranges' borders cut the rows into segments, which are merged.
+    Returns one record, which is a summary as a row of floats, for each range and tile. Each row of
+    the data is read once: the borders of all ranges cut the rows into segments, each segment is
+    summarised, and a range's summary is the merge of its segments.
     """
     merged = np.empty((len(starts) * job.n_tiles, record_size(job.width)))
     if not len(starts):
@@ -68,7 +87,7 @@ def summarize_ranges(job: Job, starts: Ints, stops: Ints, kernels: LaneKernels) 
 
 
 class WindowLayout(RowLayout):
-    """A *position* numbers the rows in order of key and time. Each receives at most one window."""
+    """The windows of a rolling fit. Problem i is the window that row i receives, if any."""
 
     def __init__(self, data: Data, windows: Windows, spec: Spec) -> None:
         super().__init__(data, windows.groups)
@@ -78,13 +97,14 @@ class WindowLayout(RowLayout):
         self._offsets, self._order = windows.groups.offsets, windows.groups.order
         # A penalty for each row makes the fits of one window differ.
         self._may_share, self._has_skipped_rows = not spec.has_each, False
+        self._length = min(windows.length or _ANY_LENGTH, _ANY_LENGTH)
         self._lag = min(windows.lag, data.n_rows + 1)
         # Windows come in runs that share their middle (see runs.pyx).
         job = Job(
             self.data, spec.changed(bounds=None, total=None), windows.groups, clock=windows.clock
         )
         reach = _NARROW_REACH if job.width <= _NARROW_WIDTH else _WIDE_REACH
-        length = windows.length and min(windows.length, self.data.n_rows + 1)
+        length = windows.length and self._length
         self.runs = Runs(job.rows, self._offsets, length, windows.span, self._lag, reach)
 
     def _new_job(self, spec: Spec, halvings: int = 1) -> Job:
@@ -93,10 +113,12 @@ class WindowLayout(RowLayout):
         return Job(self.data, spec, self.groups, tile, clock=windows.decay_clock, decay=decay)
 
     def at_half_the_halflife(self, spec: Spec) -> Job:
+        """The same rows with their decay squared, whose sums the standard errors need."""
         return self._new_job(spec, halvings=2)
 
     @cached_property
     def _step_ends(self) -> Ints:
+        """The last position of each step. Only for windows whose steps are times."""
         assert self.runs.step_starts is not None
         return np.flatnonzero(self.runs.step_starts >= 0)
 
@@ -104,14 +126,14 @@ class WindowLayout(RowLayout):
         return positions if self._order is None else self._order[positions].astype(np.int64)
 
     def _bounds(self, positions: Ints) -> tuple[Ints, Ints, Ints]:
-        """For each position: where its group starts, and where the window that it receives starts
-        and stops. A position without a window has a stop at or before its group's start."""
+        """For each position, return the start of its group, and the start and stop of its window.
+
+        A position that receives no window has a stop at or before the start of its group.
+        """
         group_starts = self._offsets[np.searchsorted(self._offsets, positions, side="right") - 1]
         if self.runs.step_starts is None:
             stops = positions + 1 - self._lag
-            starts = np.maximum(
-                group_starts, stops - min(self.windows.length or _ANY_LENGTH, _ANY_LENGTH)
-            )
+            starts = np.maximum(group_starts, stops - self._length)
         else:
             steps = np.searchsorted(self._step_ends, positions) - self._lag
             stops = np.where(steps >= 0, self._step_ends[np.maximum(steps, 0)] + 1, 0)
@@ -133,6 +155,7 @@ class WindowLayout(RowLayout):
         return self._rows_at(positions[has_window]), starts[has_window], stops[has_window]
 
     def _windows_of(self, problems: Problems) -> tuple[Ints, Ints, Ints]:
+        """As ``_windows_at``, for some problems. The windows come in order of position."""
         positions = np.arange(self._offsets[-1], dtype=np.int64)
         if len(problems) < self.n_problems:
             positions = positions[np.isin(self._rows_at(positions), problems)]
@@ -177,9 +200,11 @@ class WindowLayout(RowLayout):
         return unit_numbers(_for_each_tile(job, rows).units), Summaries.of(job, records)
 
     def entries_without_rows(self) -> Ints | None:
-        """Rows without a key or time, each group's first steps under a lag, and stale spans.
+        """The entries that get no fit from a solver, or None if there are none.
 
-        The rows that wait for a copy of their window's fit are listed too.
+        They belong to rows without a key or a time, to each group's first steps under a lag, to
+        lagged windows that ended too long ago, and to rows that wait for a copy of their step's
+        fit.
         """
         n_rows, offsets = self.data.n_rows, self._offsets
         if not (self._lag or self._has_skipped_rows) and offsets[-1] == n_rows:
@@ -200,6 +225,7 @@ class WindowLayout(RowLayout):
         ).ravel()
 
     def _steps_without_window(self) -> Flags:
+        """Flag the steps for which the lag reaches before the group, or across too long a gap."""
         ends, lag = self._step_ends, min(self._lag, len(self._step_ends))
         firsts = np.searchsorted(ends, self._offsets)  # each group's first step
         lacking: Flags = np.arange(len(ends)) - np.repeat(firsts[:-1], np.diff(firsts)) < lag
@@ -210,12 +236,12 @@ class WindowLayout(RowLayout):
         return lacking
 
     def _ticks(self, clock: Ints | None, positions: Ints) -> AnyArray:
-        """Unsigned, so that any two times have a difference."""
+        """The times at these positions, unsigned, so that no difference of two overflows."""
         assert clock is not None
         return clock[self._rows_at(positions)].view(np.uint64)
 
     def without_old_rows(self, spans: Spans, halflives: Floats) -> Spans:
-        """Start each span at most so many half-lives before its end."""
+        """Shorten each range of rows to those at most so many half-lives older than its last."""
         assert self.windows.halflife
         assert spans.starts is not None
         assert spans.nows is not None
@@ -232,7 +258,11 @@ class WindowLayout(RowLayout):
         return spans._replace(starts=low)
 
     def warm_up(self, estimates: Estimates) -> Flags | None:
-        """The entries that fail only because their window is still filling."""
+        """Flag the entries that fail only because their window is still filling.
+
+        Such a window starts at the start of its group and is not yet full, or a lag puts it before
+        the group. Returns None if all entries are OK.
+        """
         if not len(entries := np.flatnonzero(estimates.status.view(np.bool_))):  # OK is 0
             return None
         status = estimates.status[entries]
@@ -248,7 +278,7 @@ class WindowLayout(RowLayout):
             ]
         entries, positions = entries[positions >= 0], positions[positions >= 0].astype(np.int64)
         first, start, stop = self._bounds(positions)
-        is_partial = (start == first) & (stop - start < (self.windows.length or _ANY_LENGTH))
+        is_partial = (start == first) & (stop - start < self._length)
         exempt = np.zeros(len(estimates.status), np.bool_)
         exempt[entries] = (stop <= first) | is_partial
         return exempt

@@ -1,4 +1,18 @@
-"""Fama-MacBeth: the mean of each parameter over the first axis, with Newey-West errors."""
+"""Fama-MacBeth estimates: the mean of each parameter over a fit's first axis, with its error.
+
+Let b[t] be a parameter's estimate in period t, of T periods in which it is determined, and let s[t]
+= (b[t] - mean) / sqrt(T (T - 1)). With L lags, the variance of the mean is
+
+    sum over t and u of max(0, 1 - |t - u| / (L + 1)) * s[t] * s[u].
+
+That equals the sum of the squares of all moving sums of L + 1 scores, divided by L + 1. A QR
+factorisation of the moving sums therefore gives a square root of the covariance, which is the form
+in which a fit keeps it.
+
+The methods are from Fama and MacBeth (1973), "Risk, return, and equilibrium: empirical tests", and
+Newey and West (1987), "A simple, positive semi-definite, heteroskedasticity and autocorrelation
+consistent covariance matrix".
+"""
 
 import math
 from dataclasses import replace
@@ -23,8 +37,11 @@ from .selection import select
 
 AnyFit = TypeVar("AnyFit", bound=Figures)
 
+_BYTES_PER_SCORE = 40  # five float64 arrays of that shape are alive at once
+
 
 def average(fit: AnyFit, lags: Any) -> AnyFit:
+    """Return the average over the first axis, as a fit without that axis: see ``Fit.average``."""
     lags, axes = read_count(lags, "lags", least=0), fit._axes
     if not fit.shape or axes.candidates:
         remedy = "call best() first" if axes.candidates else "this is a single fit"
@@ -39,7 +56,10 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
         fit = select(fit, _in_order_of_time(axes.keys))
     source = fit._estimates
     n_fits, entries, k = fit.shape[0], math.prod(fit.shape[1:]), len(fit._names)
-    require_memory(40 * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags")
+    # Below, arrays have the axes (fits to average, entries of the result, k parameters).
+    require_memory(
+        _BYTES_PER_SCORE * (n_fits + 2 * lags + k) * entries * k, f"an average with {lags:,} lags"
+    )
     solved = source.status <= Status.RANK_DEFICIENT
     used = (solved[:, None] & ~fit._undetermined & ~np.isnan(source.params)).reshape(
         n_fits, entries, k
@@ -51,6 +71,7 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
     with np.errstate(all="ignore"):
         mean = np.where(used, params, 0).sum(axis=0) / counts
         scores = np.where(used & (counts > 1), (params - mean) / np.sqrt(counts * (counts - 1)), 0)
+        # Zeros let the moving sums run off both ends, and give the QR at least k rows.
         windows = window_sums(np.pad(scores, [(lags, lags + k), (0, 0), (0, 0)]), lags)
         root = np.asarray(np.linalg.qr(windows.swapaxes(0, 1), "r")) / math.sqrt(lags + 1)
         has_r2 = (solved & ~np.isnan(source.unexplained)).reshape(n_fits, entries)
@@ -66,6 +87,7 @@ def average(fit: AnyFit, lags: Any) -> AnyFit:
     out.aliased[out.n_obs == 0] = False
     out.lags, out.n_clusters, out.null_test, out.local = np.full(entries, lags), None, None, None
     out = out.with_origins(fit._terms.n_features)
+    # A root always has a column for the constant, even without an intercept.
     out.root = np.pad(root, [(0, 0), (0, 0), (1 - fit._spec.intercept, 0)])
     if fit._labels.absorbed:
         out.spans_constant = np.ones(entries, np.bool_)

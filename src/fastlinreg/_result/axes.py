@@ -1,4 +1,8 @@
-"""What the axes of a ``Fit`` run over."""
+"""What the axes of a ``Fit`` run over: candidates, problems and targets, with their labels.
+
+A fit stores each figure as a flat array with one *entry* for each fitted model. ``ProblemAxes``
+gives those arrays their shape, and holds the keys, index and times that label the problems.
+"""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,12 +12,12 @@ if TYPE_CHECKING:
 
 
 class ProblemAxes(NamedTuple):
-    """The entries of a fit run in C order over (*candidates, *batch, *targets)."""
+    """The shape of a fit. Its entries run in C order over (*candidates, *batch, *targets)."""
 
     candidates: tuple[int, ...]  # one axis, for a list of learning rates or a path of penalties
-    batch: tuple[int, ...]
-    targets: tuple[int, ...]
-    layout: str = "stack"  # what ``batch`` runs over: problems, "groups", or rows if "rolling"
+    batch: tuple[int, ...]  # the problems, which each have a design of their own
+    targets: tuple[int, ...]  # the columns of y that share a design
+    layout: str = "stack"  # or "groups", or "rolling", whose batch has a window for each row
     keys: "Keys | None" = None  # of the groups
     index: Any = None  # the pandas index of a rolling fit's rows
     timeline: "Timeline | None" = None  # of a rolling fit with groups or times

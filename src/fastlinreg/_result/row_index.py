@@ -1,4 +1,10 @@
-"""The pandas index of a rolling fit, in a file. Its labels are stored as keys are."""
+"""Saving and loading the pandas index of a rolling fit, without pickle.
+
+A rolling fit keeps its input's index, so that ``to_frame`` lines up with the input. A range is
+stored as three numbers. A MultiIndex and a categorical index are stored through their parts. The
+labels of any other index are stored as keys are, by ``_data/keys/export.py``; labels that are
+Python objects are stored once each, with a code for each row.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +19,7 @@ from .._data.keys.objects import has_zones, object_array
 
 
 def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dict[str, Any]:
-    """Return what JSON can hold, and add the rest to ``arrays`` under names with this prefix."""
+    """Return the index's metadata for JSON, and add its arrays to ``arrays`` under this prefix."""
     import pandas
 
     names = [name if isinstance(name, str | int | None) else str(name) for name in index.names]
@@ -50,6 +56,7 @@ def index_to_stored(index: Any, prefix: str, arrays: dict[str, AnyArray]) -> dic
 
 
 def index_from_stored(meta: dict[str, Any], prefix: str, arrays: dict[str, AnyArray]) -> Any:
+    """Rebuild the index that ``index_to_stored`` stored under this prefix."""
     import pandas
 
     index: Any

@@ -1,4 +1,9 @@
-"""Fits made of some entries of another. They hold copies, so the whole can be freed."""
+"""Making a fit from part of another: indexing, ``get``, ``last`` and ``best``.
+
+A fit stores its figures as flat arrays with one *entry* for each candidate, problem and target (see
+``axes.py``). Each function here works out which entries are wanted and what the new axes are, and
+copies those entries. The new fit holds no view, so the old one can be freed.
+"""
 
 import dataclasses
 import operator
@@ -6,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.checks import quoted
 from .._core.status import Status
 from .._core.typing import AnyArray, Ints
 from .._data.names import find_names, name_of
@@ -22,7 +28,10 @@ _SAME_COST = 1e-7
 
 
 def select(fit: AnyFit, index: object) -> AnyFit:
-    """Index the problem axes, with integers, slices, an ellipsis and at most one array."""
+    """Index a fit as NumPy would, with integers, slices, an ellipsis and at most one array.
+
+    Each axis keeps its *role*, as candidates, batch or targets, and the labels that go with it.
+    """
     axes, names = fit._axes, target_names(fit)
     roles = ["candidate"] * len(axes.candidates) + ["batch"] * len(axes.batch)
     roles += ["target"] * len(axes.targets)
@@ -62,7 +71,7 @@ def select_problems(fit: AnyFit, index: object) -> AnyFit:
 
 
 def by_key(fit: AnyFit, key: Any) -> AnyFit:
-    """The fit of a group, or else of a named target."""
+    """The fit of the group with this key, or else of the target with this name."""
     axes, names = fit._axes, target_names(fit)
     keys = axes.timeline.keys if axes.timeline else axes.keys
     if keys is None and not names:
@@ -74,13 +83,15 @@ def by_key(fit: AnyFit, key: Any) -> AnyFit:
         try:
             found: Any = keys.find(key)
             if axes.timeline and not len(found := axes.timeline.rows_of(found)):
-                raise KeyError(f"no group has the key {key!r}")
+                raise KeyError(f"no group has the key {quoted(key)}")
             return select_problems(fit, found)
         except KeyError:
             if not homes:
                 raise
     if not homes:
-        raise KeyError(f"no target has the name {key!r}; they are {list(names or ())[:12]}")
+        raise KeyError(
+            f"no target has the name {quoted(key)}; they are {quoted(list(names or ()))}"
+        )
     return select(fit, (..., homes[0]))
 
 
@@ -101,7 +112,7 @@ def last(fit: AnyFit) -> AnyFit:
 
 
 def _parts(index: object, ndim: int) -> list[tuple[slice | AnyArray, int]]:
-    """Spell an index out over all axes, as (part, the number of axes that it spans)."""
+    """Expand an index to all axes, as pairs of a part and the number of axes that it covers."""
     given = index if isinstance(index, tuple) else (index,)
     parts = [_read_part(part) for part in given if part is not Ellipsis]
     if len(given) - len(parts) > 1:
@@ -116,6 +127,7 @@ def _parts(index: object, ndim: int) -> list[tuple[slice | AnyArray, int]]:
 
 
 def _read_part(part: object) -> tuple[slice | AnyArray, int]:
+    """Check one part of an index. Return it, and its number of axes: several for some masks."""
     if isinstance(part, slice):
         return part, 1
     array = np.asarray(part)
@@ -123,7 +135,7 @@ def _read_part(part: object) -> tuple[slice | AnyArray, int]:
         return array, array.ndim
     if array.ndim <= 1 and (array.dtype.kind in "iu" or array.size == 0):
         return array, 1
-    got = repr(part) if array.ndim == 0 else f"an array of {array.dtype} with shape {array.shape}"
+    got = f"an array of {array.dtype} with shape {array.shape}" if array.ndim else quoted(part)
     raise TypeError(
         f"a Fit is indexed by integers, slices, a 1-D integer array or a mask, got {got}; "
         "use get(key) for a group's key"
@@ -147,7 +159,7 @@ def _positions(part: slice | AnyArray, lengths: tuple[int, ...], axis: int) -> I
 
 
 def best(fit: AnyFit) -> AnyFit:
-    """Drop the axis of candidates, keeping each problem's best."""
+    """Drop the axis of candidates, keeping each problem's best penalty or learning rate."""
     if not fit._axes.candidates:
         return fit
     if not fit.shape[0]:
@@ -161,6 +173,7 @@ def best(fit: AnyFit) -> AnyFit:
 
 
 def best_penalties(estimates: Estimates, shape: tuple[int, int]) -> Ints:
+    """The number of each problem's best penalty. ``shape`` is (candidates, other entries)."""
     errors = estimates.loo_norm if estimates.cv_root is None else estimates.cv_root
     if errors is None:
         raise ValueError(
@@ -172,6 +185,11 @@ def best_penalties(estimates: Estimates, shape: tuple[int, int]) -> Ints:
 
 
 def _best_rates(estimates: Estimates, by_rate: tuple[int, int]) -> Ints:
+    """The number of each problem's best learning rate. ``by_rate`` is (rates, other entries).
+
+    The best rate reached the least cost in the fewest steps. If no rate converged, it is the one
+    that ended at the lowest cost. Remaining ties go to the smaller rate.
+    """
     assert estimates.n_iter is not None
     assert estimates.learning_rate is not None
     converged = np.isin(estimates.status, [Status.OK, Status.RANK_DEFICIENT]).reshape(by_rate)

@@ -1,4 +1,10 @@
-"""Labelled arguments: found by name, checked against each other, and given common axes."""
+"""The labelled arguments of ``fastlinreg.xarray``: found by name, checked, and given common axes.
+
+``fastlinreg.fit`` knows axes by position, and xarray knows them by name. So each dimension gets one
+of three *roles*: it holds the rows, or it runs over problems with designs of their own (the batch),
+or over targets that share a design. Every array is then viewed with its axes in that order, without
+a copy. This module also converts dates that NumPy lacks, such as cftime's.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping
 from fractions import Fraction
@@ -8,6 +14,7 @@ import numpy as np
 import pandas
 import xarray as xr
 
+from ..._core.checks import quoted
 from ..._core.terms import distinct_names
 from ..._core.time_units import JULIAN_YEAR, in_calendar, read_time_unit
 from ..._data.dates import has_time_objects, numpy_times
@@ -21,7 +28,7 @@ _GREGORIAN = (None, "standard", "gregorian", "proleptic_gregorian")  # None stan
 
 
 class Roles(NamedTuple):
-    """The dimensions, as the axes that ``fit`` knows."""
+    """The names of the dimensions in each role, in the order of the axes that ``fit`` gets."""
 
     batch: Dims  # along which the design differs
     rows: Dims
@@ -32,7 +39,10 @@ class Roles(NamedTuple):
         return (*self.batch, *self.rows, *self.targets)
 
     def arrange(self, array: xr.DataArray, *last: Hashable) -> Any:
-        """A view with an axis for every dimension, of length 1 for those that the array lacks."""
+        """View an array with an axis for each of these dimensions, followed by those in ``last``.
+
+        A dimension that the array lacks gets length 1. The result is a NumPy or a Dask array.
+        """
         order = (*self.order, *last)
         values = array.variable.to_numpy() if array.chunks is None else array.data
         axes = [array.dims.index(dim) for dim in order if dim in array.dims]
@@ -48,18 +58,19 @@ def read_y(y: Any) -> xr.DataArray:
 
 
 def read_dims(dim: Any, y: xr.DataArray) -> Dims:
+    """The argument ``dim`` as a tuple of y's dimensions. An ellipsis stands for all of them."""
     is_one = isinstance(dim, str) or not isinstance(dim, Iterable)
     dims = y.dims if dim is ... else (dim,) if is_one else tuple(dict.fromkeys(dim))
     if not dims:
         raise ValueError(f"dim must name at least one of y's dimensions, {y.dims}")
     for one in dims:
         if one not in y.dims:
-            raise ValueError(f"dim names {one!r}, which y lacks; its dimensions are {y.dims}")
+            raise ValueError(f"dim names {quoted(one)}, which y lacks; its dimensions are {y.dims}")
     return dims
 
 
 def read_array(value: Any, source: Labelled | None, what: str) -> xr.DataArray:
-    """A DataArray, or the name of a coordinate of the source."""
+    """Return a DataArray as it is, or look a name up among the coordinates of ``source``."""
     if isinstance(value, xr.DataArray):
         return value
     if not isinstance(value, str):
@@ -69,15 +80,15 @@ def read_array(value: Any, source: Labelled | None, what: str) -> xr.DataArray:
         )
     if source is None:
         raise TypeError(
-            f"{what} is the name {value!r}; pass the array that has this coordinate as like=, "
-            "or the coordinate itself"
+            f"{what} is the name {quoted(value)}; pass the array that has this coordinate as "
+            "like=, or the coordinate itself"
         )
     try:
         return source[value]
     except (KeyError, AttributeError):
         known = list(dict.fromkeys([*source.dims, *source.coords]))
         raise ValueError(
-            f"{what} names {value!r}, which is none of the coordinates {known}"
+            f"{what} names {quoted(value)}, which is none of the coordinates {quoted(known)}"
         ) from None
 
 
@@ -100,9 +111,10 @@ def read_features(X: Any, source: Labelled | None) -> dict[str, xr.DataArray]:
 
 
 def common_coords(arrays: Iterable[tuple[str, Labelled]], without: Dims = ()) -> xr.Coordinates:
-    """The coordinates of all, other than those along some dimensions. They must agree.
+    """Merge the coordinates of several arrays, leaving out those along the dimensions ``without``.
 
-    Scalar coordinates need not: they tell from which level or time an array was taken.
+    Each array comes with its name for messages. Raises ValueError if sizes or coordinates disagree.
+    Scalar coordinates may differ, since they only tell from which level or time an array was taken.
     """
     sizes: dict[Hashable, tuple[str, int]] = {}
     seen: dict[Hashable, tuple[str, Any]] = {}
@@ -133,7 +145,10 @@ def _disagree(fault: str, other: str, size: int | None = None) -> ValueError:
 
 
 def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: Any) -> Roles:
-    """Within each role the dimensions follow y's memory, so that the kernels read it in order."""
+    """Give each dimension its role. Those in neither ``rows`` nor ``batch`` run over targets.
+
+    Within a role the dimensions follow y's memory, so that the kernels read y in order.
+    """
     dims = list(dict.fromkeys(dims))
     if y is not None and isinstance(values := y.data, np.ndarray):
         strides = dict(zip(y.dims, map(abs, values.strides), strict=True))
@@ -146,7 +161,7 @@ def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: 
 
 
 def calendar_of(array: xr.DataArray) -> str | None:
-    """That of an array of cftime's dates; None for any other."""
+    """The name of the calendar of an array of cftime's dates, and None for any other array."""
     if array.dtype != np.object_:
         return None
     dates = (item for item in array.to_numpy().flat if type(item).__module__.startswith("cftime"))
@@ -177,7 +192,7 @@ def dates_along(arrays: list[xr.DataArray], dims: Dims) -> xr.DataArray | None:
             if clock := clock_of_dates(pandas.Index(coord.to_numpy().ravel())):
                 ranks = np.unique(clock.ticks, return_inverse=True)[1].reshape(coord.shape)
                 is_complete = clock.missing is None
-                orders[name] = xr.Variable(coord.dims, ranks), is_complete
+                orders[name] = xr.DataArray(ranks, dims=coord.dims), is_complete
     if not orders:
         return None
     chosen = dim if dim in orders else min(orders, key=lambda name: coords[name].ndim)
@@ -211,7 +226,7 @@ def with_numpy_times(array: xr.DataArray) -> xr.DataArray:
 
 
 def unit_for(features: Mapping[str, xr.DataArray], time_unit: Any) -> str | None:
-    """The unit, with a year as long as that of the features' calendar."""
+    """The ``time_unit`` to fit with, in which a year is as long as in the features' calendar."""
     unit = read_time_unit(time_unit, "time_unit")
     years = {}
     for name, array in features.items():

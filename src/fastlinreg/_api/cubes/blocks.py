@@ -1,4 +1,15 @@
-"""The work on arrays in memory: a whole cube, or one block of Dask's."""
+"""Fitting and predicting on the plain arrays of a whole cube, or of one of Dask's blocks.
+
+Every array arrives with the axes (*batch, *rows, *targets) that ``Roles.arrange`` gave it, and with
+length 1 along those that it lacks. ``Fitting`` and ``Predicting`` broadcast the arrays, merge the
+row axes into one, and call the ordinary ``fit`` and ``Fit.predict``. Both hold only options, so
+that Dask can send them to its workers.
+
+A Dataset keeps no ``Fit``, so predicting rebuilds one from two variables: ``params``, and
+``centred``. The latter is the same fit in its *local basis*, about an origin near the data, which
+keeps its digits far from zero. Along its last axis lie the origin of each feature, the origin of y,
+and then the local constant and coefficients.
+"""
 
 import math
 from dataclasses import dataclass
@@ -28,9 +39,12 @@ OWN_DIMS = {
     "centred": ("part",),
     "cov": ("term", "term2"),
 }
+# Figures that become variables only under the options that define them.
 _IF_DEFINED = ("lags", "n_clusters", "loo_error", "cv_error", "r2_within")
 
-_SAME = 1e-9  # of the terms that cancel in a parameter; well above what a fit may miss by
+# An unedited parameter agrees with the local basis to this share of the terms that cancel in it.
+# That is well above the error of a fit.
+_SAME = 1e-9
 
 Figures = dict[str, AnyArray]
 
@@ -42,18 +56,19 @@ def _split(roles: Roles, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, 
 
 
 def _like_y(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    """Broadcast an array to the cube's ``shape``, and merge the row axes into one."""
     batch, n_rows, targets = _split(roles, shape)
     return np.broadcast_to(array, shape).reshape(*batch, n_rows, *targets)
 
 
 def _like_rows(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
-    """(*batch, rows), of an array that is the same for all targets."""
+    """As ``_like_y``, to the shape (*batch, rows), for an array that all targets share."""
     n_axes = len(shape) - len(roles.targets)
     return _like_y(roles, array.reshape(array.shape[:n_axes]), shape[:n_axes])
 
 
 def _like_entries(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
-    """(*batch, *targets, ...), of an array that is the same for all rows."""
+    """Broadcast an array that all rows share to (*batch, *targets), and then its own last axes."""
     batch, _, targets = _split(roles, shape)
     one_row = array.squeeze(tuple(range(len(batch), len(batch) + len(roles.rows))))
     return np.broadcast_to(one_row, batch + targets + array.shape[len(shape) :])
@@ -61,7 +76,7 @@ def _like_entries(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyA
 
 @dataclass(frozen=True)
 class Fitting:
-    """A call of ``fit``. Its arrays are y, the features, and then one for each of ``slots``."""
+    """A call of ``fit``. Its methods take y, the features, and one array for each of ``slots``."""
 
     roles: Roles
     features: tuple[str, ...]
@@ -69,7 +84,7 @@ class Fitting:
     options: dict[str, Any]
 
     def arguments(self, y: AnyArray, *arrays: AnyArray) -> dict[str, Any]:
-        """Those of ``fit`` that are arrays."""
+        """The array arguments of ``fastlinreg.fit``, by name and in the shapes that it takes."""
         roles, n = self.roles, len(self.features)
         shape = np.broadcast_shapes(y.shape, *(array.shape for array in arrays))
         X = NamedFeatures(self.features, [_like_rows(roles, one, shape) for one in arrays[:n]])
@@ -89,6 +104,7 @@ class Fitting:
         return found
 
     def fit(self, *arrays: AnyArray) -> Fit:
+        """Fit the arrays. Series without data, such as land in a map of the sea, do not warn."""
         with empty_series.expected():
             return fit(**self.arguments(*arrays), **self.options)
 
@@ -121,7 +137,7 @@ class Predicting:
     has_effects: bool  # they are added later, and are measured from the local basis
 
     def __call__(self, params: Floats, centred: Floats, *arrays: AnyArray) -> Floats:
-        """The arrays are the features, and then y if residuals are wanted."""
+        """Return predictions at the features in ``arrays``, or residuals if y follows them."""
         roles, n = self.roles, len(self.features)
         shape = np.broadcast_shapes(params.shape[:-1], *(array.shape for array in arrays))
         X = NamedFeatures(self.features, [_like_rows(roles, one, shape) for one in arrays[:n]])
@@ -131,7 +147,7 @@ class Predicting:
         return model.residuals(X, _like_y(roles, arrays[n], shape)).reshape(shape)
 
     def _model(self, params: Floats, centred: Floats) -> Fit:
-        """As much of a Fit as predicting takes."""
+        """Rebuild as much of a ``Fit`` as predicting needs."""
         n, n_batch, shape = len(self.features), len(self.roles.batch), params.shape[:-1]
         terms = terms_of(n, self.spec.degree)
         own = Estimates.allocate(math.prod(shape), terms, self.spec)
@@ -146,12 +162,12 @@ class Predicting:
             own = own.with_origins(n)
             for array, part in zip(_local_basis(own), _parts(centred[kept], n), strict=True):
                 array[kept] = part
-        axes = ProblemAxes((), shape[:n_batch], shape[n_batch:], "stack", None, None, None)
+        axes = ProblemAxes((), shape[:n_batch], shape[n_batch:], "stack")
         return Fit(own, axes, self.spec, terms, NO_LABELS)
 
 
 def _local_basis(own: Estimates) -> tuple[Floats, Floats, Floats]:
-    """Views of what the variable ``centred`` holds side by side."""
+    """Views of the parts of ``centred``: the features' origin, y's origin, and the local fit."""
     assert own.origin is not None
     assert own.target_origin is not None
     assert own.local is not None
@@ -159,11 +175,16 @@ def _local_basis(own: Estimates) -> tuple[Floats, Floats, Floats]:
 
 
 def _parts(centred: Floats, n_features: int) -> list[Floats]:
+    """Split ``centred`` into the three parts of ``_local_basis``."""
     return np.split(centred, [n_features, n_features + 1], axis=1)
 
 
 def _still_centred(params: Floats, centred: Floats, terms: Terms) -> AnyArray:
-    """The entries with an origin whose ``params`` nobody has edited: both say the same."""
+    """The entries that have a local basis, and whose ``params`` still agree with it.
+
+    A user may edit ``params`` in the Dataset, for instance to leave out a term. Such an entry must
+    predict from ``params``, and not from ``centred``.
+    """
     n, k = terms.n_features, params.shape[1]
     entries = np.flatnonzero((np.abs(centred[:, : n + 1]) > 0).any(axis=1))
     origin, level, local = _parts(centred[entries], n)

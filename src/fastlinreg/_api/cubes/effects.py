@@ -52,7 +52,7 @@ def coordinate_names(absorb: Any, y: xr.DataArray) -> list[str | None]:
         # A name alone proves nothing, since arithmetic on a coordinate keeps its name.
         for name in (str(key.name), *(f"{dim}.{key.name}" for dim in key.dims)):
             with suppress(ValueError):
-                if read_array(name, y, "absorb").variable.equals(key.variable):
+                if read_array(name, y, "absorb").variable.equals(key.variable):  # type: ignore[no-untyped-call]
                     return name
         return None
 
@@ -85,12 +85,14 @@ def total_at(fit: xr.Dataset, keys: list[xr.DataArray]) -> xr.Variable:
     sums: dict[str, Any] = {"effects": 0.0, "probes": 0.0}
     for at, key in enumerate(keys):
         dim = f"level{at}"
+        # The user may have selected or reordered the levels, so they are sorted for the search.
         groups, known = group_rows([fit[dim].to_numpy()], RowContext())
         found = Keys(known).locate(with_numpy_times(key).to_numpy().ravel(), None)
-        places = found if groups.order is None else groups.order[found]  # if it was reordered
+        places = found if groups.order is None else groups.order[found]
         picked = xr.Variable(key.dims, places.reshape(key.shape))
         is_known = xr.Variable(key.dims, found.reshape(key.shape) >= 0)
         for name in sums if len(keys) > 1 else ["effects"]:
-            sums[name] = sums[name] + fit[f"{name}{at}"].variable[{dim: picked}].where(is_known)
-    total: xr.Variable = sums["effects"]
-    return total.where(abs(sums["probes"]) < PROBE_TOLERANCE)
+            of_levels: Any = fit[f"{name}{at}"].variable
+            sums[name] = sums[name] + of_levels[{dim: picked}].where(is_known)
+    total: xr.Variable = sums["effects"].where(abs(sums["probes"]) < PROBE_TOLERANCE)
+    return total

@@ -1,4 +1,12 @@
-"""The same work on Dask's arrays, as a graph that is not computed."""
+"""Fitting and predicting on Dask's arrays, as a graph of tasks that is not yet computed.
+
+The arrays have the axes (*batch, *rows, *targets), as in ``blocks.py``. How a fit runs depends on
+whether the chunks cut the rows:
+
+- If they do not, each block is fitted by itself.
+- If they do, each block is reduced to sums, which are merged and then solved.
+- If the options need more than sums, as robust errors do, the rows are first rechunked into one.
+"""
 
 import math
 from dataclasses import replace
@@ -24,7 +32,7 @@ from .blocks import Figures, Fitting, Predicting
 
 
 def fit(call: Fitting, arrays: list[Any]) -> tuple[Fit, dict[str, Any]]:
-    """A fit of no problems, which has the names, and the lazy figures."""
+    """Return an empty fit, which has the options and the terms' names, and the lazy figures."""
     if call.options.get("progress"):
         raise ValueError("progress=True has nothing to show in a lazy fit; use Dask's ProgressBar")
     call = replace(call, options={"threads": 1} | call.options)
@@ -38,9 +46,16 @@ def fit(call: Fitting, arrays: list[Any]) -> tuple[Fit, dict[str, Any]]:
         spec = spec.changed(bounds=empty._spec.bounds)  # in the order of the terms
         parts = _blockwise(partial(_summarize, call, spec), axes, _cut(arrays, chunks))
         parts = da.reduction(
-            parts, _keep, _merge, rows, True, object, dask_tasks.FAN_IN, concatenate=False,
-            meta=parts._meta,
-        )  # fmt: skip
+            parts,
+            _keep,
+            _merge,
+            axis=rows,
+            keepdims=True,
+            dtype=object,
+            split_every=dask_tasks.FAN_IN,
+            concatenate=False,
+            meta=np.empty((0,) * len(axes), object),
+        )
         fits = _blockwise(partial(_solve, call, spec), entries, [parts])
     else:
         if is_cut:  # each series is gathered into one block, and the blocks hold fewer series
@@ -59,6 +74,7 @@ def fit(call: Fitting, arrays: list[Any]) -> tuple[Fit, dict[str, Any]]:
 
 
 def predict(call: Predicting, fitted: list[Any], arrays: list[Any]) -> Any:
+    """Return lazy predictions or residuals. ``fitted`` holds ``params`` and ``centred``."""
     call = replace(call, spec=call.spec.changed(threads=1))
     shape = np.broadcast_shapes(fitted[0].shape[:-1], *(array.shape for array in arrays))
     axes, chunks = tuple(range(len(shape))), _chunks_of([*arrays, fitted[0][..., 0]], shape)
@@ -80,24 +96,26 @@ def _row_axes(roles: Roles) -> tuple[int, ...]:
 
 
 def _fit_nothing(call: Fitting, arrays: list[Any], shape: tuple[int, ...]) -> Fit:
-    """Check the options and types now, on one more axis of targets, which is empty."""
+    """Fit no series at all, so that bad options and types raise now, and not in a task.
+
+    The arrays get one more axis of targets, of length 0.
+    """
     roles = call.roles
     shape = (*(size if axis in _row_axes(roles) else 1 for axis, size in enumerate(shape)), 1)
-    labels = np.arange(math.prod(shape)).reshape(shape) if set(call.slots) & set(KEYS) else None
-    slots = [None] * (len(call.features) + 1) + list(call.slots)
-    samples = [
-        labels if slot in KEYS else np.zeros((1,) * len(shape), array.dtype)
-        for slot, array in zip(slots, arrays, strict=True)
-    ]
-    for at, slot in enumerate(slots):
-        if slot == "absorb":  # the shape of the result depends on the levels
-            samples[at] = np.asarray(arrays[at])[..., None]
+    samples, slots = [], [None] * (len(call.features) + 1) + list(call.slots)
+    for slot, array in zip(slots, arrays, strict=True):
+        if slot == "absorb":  # the shape of the result depends on the real levels
+            samples.append(np.asarray(array)[..., None])
+        elif slot in KEYS:
+            samples.append(np.arange(math.prod(shape)).reshape(shape))
+        else:
+            samples.append(np.zeros((1,) * len(shape), array.dtype))
     wider = replace(call, roles=roles._replace(targets=(*roles.targets, None)))
-    return wider.fit(np.empty((*shape[:-1], 0), arrays[0].dtype), *samples[1:])  # type: ignore[arg-type]
+    return wider.fit(np.empty((*shape[:-1], 0), arrays[0].dtype), *samples[1:])
 
 
 def _chunks_of(arrays: list[Any], shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """Along each axis, the largest lazy array keeps its chunks, so that the lesser data moves."""
+    """Common chunks for all arrays. Along each axis, the largest lazy array keeps its own."""
     lazy = sorted((one for one in arrays if isinstance(one, da.Array)), key=lambda one: -one.size)
     return tuple(
         next((one.chunks[axis] for one in lazy if one.shape[axis] == size), (size,))
@@ -106,6 +124,8 @@ def _chunks_of(arrays: list[Any], shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def _cut(arrays: list[Any], chunks: tuple[Any, ...]) -> list[Any]:
+    """The arrays as Dask's, with these chunks along every axis that they do not broadcast along."""
+
     def cut(array: Any) -> Any:
         own = tuple(1 if size == 1 else one for size, one in zip(array.shape, chunks, strict=True))
         return array.rechunk(own) if isinstance(array, da.Array) else da.from_array(array, own)
@@ -114,14 +134,17 @@ def _cut(arrays: list[Any], chunks: tuple[Any, ...]) -> list[Any]:
 
 
 def _blockwise(function: Any, out: tuple[int, ...], arrays: list[Any]) -> Any:
-    """Blocks that are no arrays. Along the axes that ``out`` lacks, they come in lists of one."""
+    """Apply a ``partial`` to matching blocks, giving a Dask array of objects with the axes ``out``.
+
+    Along the axes that ``out`` lacks, the function gets its blocks in nested lists of one item.
+    """
     pairs = (item for array in arrays for item in (array, tuple(range(array.ndim))))
     meta = np.empty((0,) * len(out), object)
     return da.blockwise(function, out, *pairs, meta=meta, token=function.func.__name__.strip("_"))
 
 
 def _spec_for_pieces(call: Fitting) -> Spec | None:
-    """The spec, if sums over chunks are enough for it."""
+    """The spec of the call, if sums over chunks are enough to fit it, and otherwise None."""
     if set(call.slots) - {"weights"} or (spec := read_spec(call.options)).has_candidates:
         return None
     try:
@@ -141,6 +164,7 @@ def _summarize(call: Fitting, spec: Spec, *blocks: Any) -> Totals:
 
 
 def _keep(totals: Totals, axis: Any, keepdims: bool) -> Totals:
+    """The first step of Dask's reduction, which has nothing to do: each block is already a sum."""
     return totals
 
 

@@ -1,4 +1,10 @@
-"""Times of any type as integers in their order."""
+"""Reading a column of times into 64-bit integers that have the same order, called *ticks*.
+
+Times may be numbers, dates, instants, durations, pandas Periods, ISO 8601 text or ordered
+categories. Sorting needs only the ticks. Measuring a window also needs the distances between times,
+so a ``Clock`` keeps the times themselves where they have distances. Callers go through
+``order.order_in_time``, which also decides what to do when no times are given.
+"""
 
 import datetime as dt
 from contextlib import suppress
@@ -6,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.checks import quoted, shortened
 from ..._core.data import Chunk
 from ..._core.typing import AnyArray, Flags, Ints
 from .columns import KeyColumn, read_key_column, read_own_order, renumbered, with_pandas_periods
@@ -23,27 +30,37 @@ ORDER_OF = "order of "  # begins the name of times of which a fit keeps only the
 
 
 class Clock(NamedTuple):
+    """The times of a call's rows. Each array has one item for each row, in the caller's order."""
+
     ticks: Ints  # ascending with the times
     missing: Flags | None
     times: AnyArray | None  # the numbers, instants or spans themselves, if they give the order
-    aware: bool
+    aware: bool  # the times had a time zone, and are now in UTC
     holds: str  # what the caller's times are, in words for a message
     periods: Ints | None = None  # where the times are pandas Periods, the number of each
 
     def kept(self, name: str) -> Key:
-        """A copy of the times; of their order, where they are neither numbers nor instants."""
+        """A copy of the times, for a rolling fit to keep under this name.
+
+        Times that are neither numbers nor instants are kept as their ticks, under a name that
+        begins with ``ORDER_OF``.
+        """
         if self.times is None or self.times.dtype.kind not in "iufM":
             return Key(ORDER_OF + name, self.ticks.copy())
         return Key(name, self.times.copy(), self.aware)
 
 
 def _read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:
-    """As ``read_key_column``, with text as instants, and categories in their own order."""
+    """Read a column as ``read_key_column`` does, but so that its order is the order of time.
+
+    Text becomes instants. An ordered categorical follows the order of its categories, and keeps
+    their values only if those ascend too.
+    """
     value = with_pandas_periods(value)
     if (own := read_own_order(value, what)) is None:
         return _as_times(read_key_column(value, what, threads), what, threads)
     codes, categories = own
-    with suppress(TypeError, ValueError):  # such as the names of months
+    with suppress(TypeError, ValueError):  # categories that are no times, such as month names
         column = _as_times(read_key_column(categories, what, 1), what, 1)
         ranks, levels = column.encode(1)
         if (np.diff(ranks, prepend=-1) > 0).all():  # so a span can measure them
@@ -52,6 +69,7 @@ def _read_time_column(value: Any, what: str, threads: int | None) -> KeyColumn:
 
 
 def _as_times(column: KeyColumn, what: str, threads: int | None) -> KeyColumn:
+    """Convert text to instants, and times of day to durations. Other columns stay as they are."""
     values = column.arrays[0] if column.levels is None else column.levels
     if not len(values):
         return column
@@ -66,12 +84,15 @@ def _as_times(column: KeyColumn, what: str, threads: int | None) -> KeyColumn:
 
 
 def _parse(items: AnyArray, what: str) -> tuple[AnyArray, bool]:
-    """ISO 8601 text as instants, and whether it has UTC offsets."""
+    """Return ISO 8601 text as instants, and whether it has UTC offsets.
+
+    Raises TypeError for any other text, such as "01/02/2024", and shows one of the offending items.
+    """
     try:
         return _instants(items.astype(str))
     except (ValueError, OverflowError) as error:
         problem = str(error)
-    while len(items) > 1:  # find one to show
+    while len(items) > 1:  # bisect, to find an item that fails by itself
         for half in np.array_split(items, 2):
             try:
                 _instants(half.astype(str))
@@ -79,15 +100,16 @@ def _parse(items: AnyArray, what: str) -> tuple[AnyArray, bool]:
                 items = half
                 break
         else:
-            raise TypeError(f"{what} holds text whose order is not clear: {problem}")
+            raise TypeError(f"{what} holds text whose order is not clear: {shortened(problem)}")
     raise TypeError(
-        f"{what} holds text such as {items.tolist()[0]!r}, whose order is not clear; "
+        f"{what} holds text such as {quoted(items.tolist()[0])}, whose order is not clear; "
         "convert it to dates or numbers, or write it as '2024-01-31 09:30'"
     )
 
 
 @refusing_overflow()
 def _instants(texts: AnyArray) -> tuple[AnyArray, bool]:
+    """As ``_parse``, but raises ValueError without finding the item that is at fault."""
     if not len(texts):
         return np.empty(0, "M8[s]"), False
     # NumPy would take "now", and "01022024" for a year.
@@ -143,10 +165,11 @@ def read_clock(value: Any, what: str, rows: RowContext) -> Clock:
     if kind in "mM":
         values = values.astype(values.dtype.newbyteorder("="), copy=False).view(np.int64)
     elif kind == "f" and values.itemsize <= 8:
-        # A float's bits ascend with it, once those of negative ones are turned round.
+        # Read as integers, the bits of floats ascend with them, once those of the negative floats
+        # are inverted. Adding 0.0 turns -0.0 into 0.0.
         values = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         np.bitwise_xor(values, 2**63 - 1, out=values, where=values < 0)
-    elif not np.can_cast(values.dtype, np.int64):
+    elif not np.can_cast(values.dtype, np.int64):  # such as uint64, which is ranked instead
         values = column.encode(rows.threads)[0]
     missing = missing if missing is not None and missing.any() else None
     ticks = np.require(values, np.int64, ["C", "A"])

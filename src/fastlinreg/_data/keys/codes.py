@@ -1,4 +1,8 @@
-"""Keys as a code for each row, where nothing needs the rows sorted: levels and categories."""
+"""Numbering the rows by their key, for callers that do not need the rows sorted.
+
+Absorbed keys and the categories of a formula are read here. Each row gets a *code*: the position of
+its key among the keys that occur, in ascending order, or -1 if a value is missing.
+"""
 
 from typing import Any
 
@@ -14,7 +18,11 @@ __all__ = ["codes_among", "encode_keys", "renumbered"]
 
 
 def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[RowIndex, Keys]:
-    """Each row's place among the combinations that occur, or -1 if it lacks a value; and those."""
+    """Return each row's code, and the keys that occur.
+
+    ``columns`` maps names to the one or several columns that together form the key. ``what`` names
+    the argument in messages.
+    """
     keys: list[Key] = []
     codes: RowIndex = np.empty(0, np.int32)
     for name, value in columns.items():
@@ -27,9 +35,12 @@ def encode_keys(columns: dict[str, Any], what: str, rows: RowContext) -> tuple[R
 def codes_among(
     levels: Keys, columns: list[Any], what: str, rows: RowContext, remedy: str | None
 ) -> RowIndex:
-    """Each row's place among known levels, or -1. With a remedy, an unknown one is an error."""
+    """Return each row's position among the known ``levels``, or -1 if it is unknown or missing.
+
+    If ``remedy`` is given, an unknown level raises ValueError instead, with that advice.
+    """
     codes, found = encode_keys(dict(zip(levels.names, columns, strict=True)), what, rows)
-    named = f"{what} {':'.join(levels.names)!r}"
+    named = f"{what} {quoted(':'.join(levels.names))}"
     try:
         places = levels.match(found)
     except TypeError as error:

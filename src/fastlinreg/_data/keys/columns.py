@@ -1,4 +1,10 @@
-"""A column of keys or times, from any library, as NumPy values or as codes."""
+"""Reading one column of keys or times from NumPy, pandas, Polars, Arrow or Python objects.
+
+The result is a ``KeyColumn``. Numbers and times of a fixed width are viewed where they lie, in the
+*chunks* in which their library stores them. Anything else, such as text or categories, becomes
+sorted distinct values, the *levels*, and for each row a *code*: the position of its value among the
+levels, or -1 if it is missing. Sorting rows by code therefore sorts them by value.
+"""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -31,7 +37,7 @@ _BLOCK_ROWS = 2**16  # so that temporary arrays stay in the cache
 
 
 class Origin(NamedTuple):
-    """The type that a column had in its frame library."""
+    """The type that a column had in its frame library, in which results give its keys back."""
 
     library: str
     dtype: Any  # the library's own object; after loading, a list that describes it
@@ -40,7 +46,7 @@ class Origin(NamedTuple):
 
 @dataclass(slots=True)
 class KeyColumn:
-    """Values of one fixed-width type or, with ``levels``, one chunk of codes into those."""
+    """One column: values of a fixed-width type or, if it has ``levels``, one chunk of codes."""
 
     chunks: list[Chunk]
     levels: AnyArray | None = None  # distinct and ascending; the code -1 is a missing value
@@ -55,7 +61,7 @@ class KeyColumn:
         return [chunk.values for chunk in self.chunks]
 
     def nulls(self) -> Flags | None:
-        """The rows that a mask or a bitmap marks as missing, if there are any."""
+        """Flags for the rows that a mask or a bitmap marks as missing; None if there are none."""
         masks = [nulls_of(chunk) for chunk in self.chunks]
         if not any(mask is not None and mask.any() for mask in masks):
             return None
@@ -86,7 +92,7 @@ class KeyColumn:
         return self._masked(offsets_in(self.arrays, span, threads))
 
     def ranks(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
-        """As ``encode``, with only the levels that occur."""
+        """Return codes and levels as ``encode`` does, but with only the levels that occur."""
         codes, levels = self.encode(threads)
         counts = np.zeros(len(levels) + 1, np.int32)
         grouping.count_keys(codes, _MINUS_ONE, counts)  # the first counts the missing values
@@ -110,7 +116,7 @@ def renumbered(codes: RowIndex, table: AnyArray) -> RowIndex:
 
 
 def read_key_column(value: Any, what: str, threads: int | None) -> KeyColumn:
-    """Read a ``Series`` or an array-like."""
+    """Read a ``Series`` or an array-like. ``what`` names the argument in messages."""
     if isinstance(value, Frame):
         raise TypeError(f"{what} must be one column, got a frame")
     if not isinstance(value, Series):
@@ -138,7 +144,11 @@ def with_pandas_periods(value: Any) -> Any:
 
 
 def read_own_order(value: Any, what: str) -> tuple[RowIndex, Series] | None:
-    """Of an ordered categorical: each row's place among its categories or -1, and those."""
+    """Return an ordered categorical's codes and its categories, in their declared order.
+
+    Returns None for any other column. A Polars Enum and an ordered Arrow dictionary count as
+    ordered categoricals.
+    """
     if not isinstance(value, Series):
         return None
     native = value.native
@@ -169,7 +179,10 @@ def read_own_order(value: Any, what: str) -> tuple[RowIndex, Series] | None:
 
 
 def _ordered_dictionary(column: Any) -> Any:
-    """The dictionary that holds each chunk's own in their order, if there is one."""
+    """The one dictionary of an ordered Arrow column, whose chunks may each have their own.
+
+    This is the longest of them, if it holds all the others in their order. Otherwise it is None.
+    """
     if not (getattr(column.type, "ordered", False) and column.num_chunks):
         return None
     dictionaries = [chunk.dictionary for chunk in column.chunks]
@@ -191,7 +204,7 @@ def _places(entries: Any, dictionary: Any) -> RowIndex:
 
 
 def without_views(array: Any) -> Any:
-    """Most of Arrow's functions cannot read its view types."""
+    """The Arrow array with plain text or bytes in place of views, which few functions can read."""
     import pyarrow
 
     if pyarrow.types.is_string_view(array.type):
@@ -220,7 +233,11 @@ def _from_objects(items: Any, what: str) -> KeyColumn:
 
 
 def _from_codes(chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn) -> KeyColumn:
-    """Turn a library's codes into ranks among the levels, each chunk by its own table."""
+    """Make a column from a library's own codes, whose levels may be in any order.
+
+    Each chunk of codes comes with a table that translates them into positions among the sorted
+    levels of ``levels``.
+    """
     starts = np.cumsum([0, *(len(chunk.values) for chunk, _ in chunks)])
     codes = np.empty(starts[-1], np.int32)
     for (chunk, ranks), out in zip(chunks, np.split(codes, starts[1:-1]), strict=True):
@@ -231,7 +248,7 @@ def _from_codes(chunks: list[tuple[Chunk, RowIndex]], levels: KeyColumn) -> KeyC
 
 
 def _ranked(dictionary: KeyColumn) -> tuple[RowIndex, KeyColumn]:
-    """The rank of each entry of a dictionary, and the dictionary with its sorted levels."""
+    """Sort a library's list of levels. Return each item's rank, and a column with the levels."""
     if dictionary.levels is not None:
         return dictionary.encode(1)[0], dictionary
     ranks, levels = rank_values(np.concatenate(dictionary.arrays))
@@ -285,12 +302,17 @@ def _from_polars(series: Any, what: str, threads: int | None) -> KeyColumn:
 
 
 def _from_text(column: Any, threads: int | None) -> KeyColumn:
+    """Read text that Polars or Arrow holds, without making a Python string for each row."""
     codes, texts = hash_texts(borrow(column)[1], threads)
     return KeyColumn([Chunk(codes)], object_array(texts))
 
 
 def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyColumn:
-    # Categories may be shared with other columns, so read each code's text from a row that has it.
+    """Read a Categorical or an Enum.
+
+    Polars may share one list of categories among many columns. So the text of each code is read
+    from a row that has the code, and not from that list.
+    """
     codes, physical = KeyColumn(arrow_chunks(series.to_physical())).ranks(threads)
     rows = np.full(len(physical) + 1, -1)  # the last takes the code of missing values
     for part in slices(len(codes), _BLOCK_ROWS):
@@ -300,6 +322,7 @@ def _from_polars_categories(series: Any, what: str, threads: int | None) -> KeyC
 
 
 def _days(chunks: list[Chunk]) -> KeyColumn:
+    """Read Arrow's date32 or date64 as whole days, unless that would drop a time of day."""
     days = KeyColumn([chunk._replace(values=chunk.values.astype("M8[D]")) for chunk in chunks])
     if chunks[0].values.dtype.kind == "M":  # Arrow's date64 should hold whole days, but need not
         hours = np.concatenate([one.values for one in chunks]) != np.concatenate(days.arrays)
@@ -309,7 +332,7 @@ def _days(chunks: list[Chunk]) -> KeyColumn:
 
 
 def _times_of_day(chunks: list[Chunk], unit: str, threads: int | None) -> KeyColumn:
-    """As ``datetime.time``, or as spans since midnight where that would lose nanoseconds."""
+    """Read times of day as ``datetime.time``, or as durations if they have nanoseconds."""
     codes, ticks = KeyColumn(chunks).ranks(threads)
     levels = ticks.astype(f"m8[{unit}]")
     if np.array_equal(coarse := levels.astype("m8[us]"), levels):
@@ -319,6 +342,7 @@ def _times_of_day(chunks: list[Chunk], unit: str, threads: int | None) -> KeyCol
 
 
 def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
+    """Read a chunked array. Types without a quick way here become Python objects."""
     import pyarrow
     from pyarrow import types
 
@@ -356,7 +380,7 @@ def _from_arrow(column: Any, what: str, threads: int | None) -> KeyColumn:
 
 
 def _from_arrow_dictionaries(chunks: list[Any], what: str) -> KeyColumn:
-    """Chunks may each have a dictionary, or share them. Their entries are ranked together."""
+    """Read dictionary-encoded chunks, which may share a dictionary or each have their own."""
     import pyarrow
 
     dictionaries: list[Any] = []
@@ -372,6 +396,7 @@ def _from_arrow_dictionaries(chunks: list[Any], what: str) -> KeyColumn:
 
 
 def _memory_of(array: Any) -> list[Any]:
+    """Where an Arrow array lies in memory. Two arrays in one place are equal without a look."""
     return [array.offset, len(array), *(buffer and buffer.address for buffer in array.buffers())]
 
 

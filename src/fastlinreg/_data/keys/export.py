@@ -1,4 +1,14 @@
-"""Keys on their way out: back into a frame library, or into a file and out of it."""
+"""Writing keys back into a frame library, and into a file and out of it.
+
+A fit holds each column of keys as a NumPy array, with an ``Origin`` that records the column's type
+in the caller's library. ``to_series`` restores that type, so that a table of results joins to the
+caller's table. ``to_stored`` and ``from_stored`` keep both in a file, without pickle.
+
+In a file, a type is a *description*: a JSON list that begins with the type's name, or for Arrow
+with its serialised schema. A loaded ``Origin`` keeps the description in place of the library's own
+type, so loading imports no frame library unless the keys are its objects. Descriptions and the tags
+of ``_to_json`` belong to the file format, and existing ones must not change.
+"""
 
 import datetime as dt
 import json
@@ -17,7 +27,7 @@ from .objects import narrow, object_array
 
 
 def common_origin(ours: Origin | None, theirs: Origin | None) -> Origin | None:
-    """The type that can hold the keys of both, where that is plain."""
+    """The type for the union of two sets of keys, or None if their types differ."""
     if ours is None or theirs is None or ours.library != theirs.library:
         return None
     if ours.library != "pandas":
@@ -39,7 +49,10 @@ def _same_categories(ours: Origin, theirs: Origin) -> bool:
 
 
 def to_series(key: Key, library: str) -> Any:
-    """A narwhals series; of the type that the key came in, if it came from this library."""
+    """Return the keys as a narwhals series of this library.
+
+    Keys that came from the same library get the type that they came in.
+    """
     import narwhals.stable.v2 as nw
 
     origin = key.origin if key.origin and key.origin.library == library else None
@@ -60,7 +73,7 @@ def to_series(key: Key, library: str) -> Any:
 
 
 def _in_frame_unit(values: AnyArray) -> AnyArray:
-    """Times in a unit that every frame library has."""
+    """Convert NumPy's times to a unit that every frame library has, without losing anything."""
     kind, (unit, _) = values.dtype.kind, np.datetime_data(values.dtype)
     if kind == "M" and unit in "YMWD":
         return values.astype("M8[D]")
@@ -72,6 +85,7 @@ def _in_frame_unit(values: AnyArray) -> AnyArray:
 
 
 def _to_pandas(values: AnyArray, aware: bool, dtype: Any, dictionary: Any) -> Any:
+    """A pandas series. ``aware`` times are in UTC, and a ``dtype`` of None is inferred."""
     import pandas
 
     if isinstance(dtype, pandas.ArrowDtype):
@@ -110,6 +124,10 @@ def _to_arrow(values: AnyArray, aware: bool, dtype: Any, dictionary: Any) -> Any
 
 
 def _arrow_array(values: AnyArray, aware: bool, dtype: Any, dictionary: Any = None) -> Any:
+    """An Arrow array of type ``dtype``, or of an inferred type if that is None.
+
+    An ordered dictionary type needs its entries too, as ``dictionary``.
+    """
     import pyarrow
     from pyarrow import compute, types
 
@@ -150,7 +168,7 @@ def _arrow_array(values: AnyArray, aware: bool, dtype: Any, dictionary: Any = No
 
 
 def _describe(origin: Origin) -> list[Any]:
-    """A type as JSON can hold it."""
+    """The description of a type: a list that JSON can hold, and that ``_native_dtype`` reads."""
     library, dtype, _ = origin
     if isinstance(dtype, list):
         return dtype
@@ -174,7 +192,7 @@ def _describe(origin: Origin) -> list[Any]:
 
 
 def _beyond_its_name(origin: Origin) -> list[Any]:
-    """What the name of a pandas type leaves out."""
+    """The rest of a pandas type's description: a tag, and what the type's name leaves out."""
     import pandas
 
     dtype = origin.dtype
@@ -191,7 +209,7 @@ def _beyond_its_name(origin: Origin) -> list[Any]:
 
 
 def _stored_dictionary(origin: Origin) -> list[str]:
-    """The entries of an ordered Arrow dictionary, in Arrow's own format, if there are any."""
+    """A list of the serialised entries of an ordered Arrow dictionary; empty for other types."""
     if isinstance(origin.dtype, list):
         if origin.library == "pandas":
             return origin.dtype[3:] if origin.dtype[1:2] == ["arrow"] else []
@@ -204,6 +222,7 @@ def _stored_dictionary(origin: Origin) -> list[str]:
 
 
 def _native_dictionary(origin: Origin) -> Any:
+    """The entries of an ordered Arrow dictionary as an Arrow array, or None for other types."""
     if not (isinstance(origin.dtype, list) and (stored := _stored_dictionary(origin))):
         return origin.dictionary
     import pyarrow
@@ -216,6 +235,7 @@ def _native_dictionary(origin: Origin) -> Any:
 
 
 def _native_dtype(origin: Origin) -> Any:
+    """The library's own type, rebuilt from its description if the keys were loaded."""
     if not isinstance(origin.dtype, list):
         return origin.dtype
     name, *arguments = origin.dtype
@@ -234,6 +254,7 @@ def _native_dtype(origin: Origin) -> Any:
 
 
 def _pandas_dtype(name: str, tag: str | None = None, *parts: Any) -> Any:
+    """Rebuild a pandas type from its description. None lets pandas infer the type."""
     import pandas
 
     if tag == "arrow":
@@ -256,7 +277,10 @@ def _subclasses(base: Any) -> list[Any]:
 
 
 def to_stored(key: Key) -> tuple[dict[str, Any], AnyArray]:
-    """Objects are kept as the bytes of a JSON list."""
+    """Return a column of keys as metadata for JSON and one array without objects.
+
+    Keys that are Python objects are stored as the bytes of a JSON list.
+    """
     meta = {
         "name": key.name,
         "aware": key.aware,
@@ -270,6 +294,7 @@ def to_stored(key: Key) -> tuple[dict[str, Any], AnyArray]:
 
 
 def from_stored(meta: dict[str, Any], array: AnyArray) -> Key:
+    """The reverse of ``to_stored``."""
     if meta["objects"]:
         array = object_array([_from_json(item) for item in json.loads(array.tobytes())])
     origin = meta["origin"] and Origin(str(meta["origin"][0]), list(meta["origin"][1]))
@@ -288,7 +313,7 @@ _AS_TEXT: dict[str, tuple[type, Any, Any]] = {  # a tag's type, writer and reade
 
 
 def _to_json(item: Any) -> Any:
-    """Text and numbers stand for themselves, and anything else is a list that starts with a tag."""
+    """One key for JSON. Text and numbers stay, and the rest become lists that begin with a tag."""
     if isinstance(item, str | int | float):
         return item
     if isinstance(item, tuple):
@@ -316,6 +341,7 @@ def _to_json(item: Any) -> Any:
 
 
 def _from_json(item: Any) -> Any:
+    """The reverse of ``_to_json``. Only pandas' own objects import pandas."""
     if not isinstance(item, list):
         return item
     tag, *parts = item

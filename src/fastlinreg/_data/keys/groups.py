@@ -1,4 +1,10 @@
-"""From the argument ``groups`` to rows in order of key, and the keys that occur."""
+"""From the argument ``groups`` to the rows in order of key, and the keys that occur.
+
+``split_keys`` finds the columns that the argument stands for. ``group_rows`` gives each row one
+integer *code* that ascends with its key, and sorts the rows by it. The data never move: the result
+is a ``Groups``, which lists row numbers. With several columns, keys are ordered by the first
+column, then by the second, and so on.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +24,7 @@ _FIRST_ITEMS = 8  # of a list, which tell whether it holds columns or a key for 
 
 
 class Key(NamedTuple):
-    """One column of the keys that occur, with a value for each group."""
+    """One column of a set of keys, with a value for each group."""
 
     name: str
     values: AnyArray
@@ -30,7 +36,11 @@ class Key(NamedTuple):
 
 
 class RowContext(NamedTuple):
-    """What a column of keys or times must agree with, and how to read it."""
+    """What a column of keys or times must agree with, and the options for reading it.
+
+    ``n_rows`` and ``pandas_index`` are None until some argument has fixed them. ``drop`` is True if
+    rows with a missing value are left out, and False if they are an error.
+    """
 
     n_rows: int | None = None
     pandas_index: Any = None
@@ -43,7 +53,7 @@ class RowContext(NamedTuple):
         what: str,
         reader: Callable[[Any, str, int | None], KeyColumn] = read_key_column,
     ) -> tuple[KeyColumn, "RowContext"]:
-        """Read one more column. Later ones must agree with it too."""
+        """Read and check a column. Return it, and the context for later columns."""
         if (self.n_rows or 0) > MAX_SORTED_ROWS:
             raise ValueError(
                 f"{what} can order at most {MAX_SORTED_ROWS:,} rows in a call, got "
@@ -61,6 +71,7 @@ class RowContext(NamedTuple):
         return self._replace(pandas_index=index)
 
     def refuse_missing(self, missing: Flags, what: str) -> None:
+        """Raise ValueError if any row is flagged, unless missing values are to be dropped."""
         if not self.drop and missing.any():
             place = describe_row(int(missing.argmax()), self.pandas_index)
             raise ValueError(
@@ -69,7 +80,7 @@ class RowContext(NamedTuple):
 
 
 def split_keys(groups: Any, frame: Frame | None, what: str = "groups") -> list[Any]:
-    """The one or several columns that ``groups`` stands for."""
+    """Return the one or several columns that ``groups`` stands for. Names refer to ``frame``."""
     if groups is None:
         raise TypeError(f"{what} must be an array of keys or a column's name, got None")
     several = isinstance(groups, list | tuple) and any(map(_is_column, groups[:_FIRST_ITEMS]))
@@ -83,6 +94,7 @@ def split_keys(groups: Any, frame: Frame | None, what: str = "groups") -> list[A
 
 
 def _is_column(item: Any) -> bool:
+    """Whether an item of a list is a column of keys, as opposed to one key."""
     # A tuple is a key, and any other collection a column of them.
     if isinstance(item, str | bytes | tuple):
         return False
@@ -90,10 +102,12 @@ def _is_column(item: Any) -> bool:
 
 
 def default_names(count: int) -> list[str]:
+    """The names of key columns that have none of their own."""
     return ["key"] if count == 1 else [f"key{at}" for at in range(count)]
 
 
 def names_of_keys(columns: list[Any]) -> list[str]:
+    """A distinct name for each column. A repeated name gets underscores at its end."""
     names: list[str] = []
     for column, default in zip(columns, default_names(len(columns)), strict=True):
         name = column.name if isinstance(column, Series) and column.name else default
@@ -148,7 +162,11 @@ def with_column(
 
 
 def _sort_directly(column: KeyColumn, rows: RowContext) -> tuple[Groups, AnyArray] | None:
-    """Sort integers, codes or times with none missing, without making a code for each row."""
+    """Sort one column of integers, codes or times as it is, which spares a pass over the rows.
+
+    Returns the groups and their keys, or None if the column needs the general way, as it does to
+    report a missing value.
+    """
     arrays, dtype = column.arrays, column.arrays[0].dtype
     is_time = dtype.kind in "mM" and dtype.isnative
     if is_time:
@@ -167,6 +185,7 @@ def _sort_directly(column: KeyColumn, rows: RowContext) -> tuple[Groups, AnyArra
 
 
 def _without_missing(groups: Groups, used: AnyArray) -> tuple[Groups, AnyArray]:
+    """Remove the group of the code -1, which sorts first, from the groups and their codes."""
     if not len(used) or used[0] >= 0:
         return groups, used
     skipped, end = groups.offsets[1], groups.offsets[-1]

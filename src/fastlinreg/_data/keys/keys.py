@@ -1,10 +1,17 @@
-"""The keys of a fit by groups: showing them, finding them, and joining two sets of them."""
+"""The keys of a fit by groups: showing them, finding them, and joining two sets of them.
+
+A ``Keys`` has one array for each key column, with one item for each group. The keys ascend, by the
+first column and then by later ones, so they are found by binary search. Keys of different types are
+compared exactly: the integer 2**53 + 1 does not match the float 2.0**53, and a date matches the
+instant of its midnight.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from ..._core.caching import cached_property
+from ..._core.checks import quoted, shortened
 from ..._core.data import Data
 from ..._core.grouping import Groups
 from ..._core.typing import AnyArray, Flags, Ints
@@ -20,14 +27,14 @@ from .objects import comparable, contents, in_type_of, in_utc, narrow, object_ar
 def read_groups(
     groups: Any, frame: Any, data: Data, labels: Labels, spec: Spec
 ) -> tuple[Groups, "Keys"]:
-    """Sort the rows by key. ``frame`` is the caller's ``data=``."""
+    """Sort the rows by key, and return the groups and their keys. ``frame`` is ``data=``."""
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     layout, columns = group_rows(split_keys(groups, read_frame(frame)), rows)
     return layout, Keys(columns)
 
 
 class Keys:
-    """One key for each group, in one or several columns. Never changed once made."""
+    """One key for each group, in one or several columns. An instance never changes."""
 
     def __init__(self, columns: list[Key], ascending: bool = True) -> None:
         self.columns = columns
@@ -50,7 +57,7 @@ class Keys:
 
     @cached_property
     def values(self) -> AnyArray:
-        """A read-only array; of tuples for several columns. Zone-aware times are in UTC."""
+        """The keys as a read-only array, of tuples for several columns. Zoned times are in UTC."""
         if len(self.columns) == 1:
             values = self.columns[0].values.view()
         else:
@@ -60,43 +67,43 @@ class Keys:
         return values
 
     def take(self, index: Any) -> "Keys":
-        """The keys at a slice, at an array of positions or flags, or at one position."""
-        if isinstance(index, slice):
-            in_order = (index.step or 1) > 0
-        else:
-            index = np.atleast_1d(index)
-            if index.dtype == np.bool_:
-                index = np.flatnonzero(index)
-            index = index.astype(np.int64, copy=False)
-            in_order = bool((np.diff(index % max(len(self), 1)) > 0).all())
-        columns = [column.take(index) for column in self.columns]
-        return Keys(columns, self.ascending and in_order)
+        """The keys at an array of positions, none of them negative."""
+        index = np.asarray(index, np.int64)
+        in_order = bool((np.diff(index) > 0).all())
+        return Keys([column.take(index) for column in self.columns], self.ascending and in_order)
 
     def renamed(self, names: tuple[str, ...]) -> "Keys":
         pairs = zip(self.columns, names, strict=True)
         return Keys([column._replace(name=name) for column, name in pairs], self.ascending)
 
     def describe(self, at: int) -> str:
+        """The key at this position, as text for a message or a label."""
         words = [_in_words(column, at) for column in self.columns]
         return words[0] if len(words) == 1 else f"({', '.join(words)})"
 
     def find(self, key: Any) -> int:
-        """The position of one key, which is a tuple for several columns."""
+        """Return the position of one key, a tuple for several columns, or raise KeyError."""
         width = len(self.columns)
         parts = key if isinstance(key, tuple) and len(key) == width else (key,)
         if len(parts) != width:
-            raise KeyError(f"{key!r} is not a key: keys are tuples of {', '.join(self.names)}")
+            raise KeyError(
+                f"{quoted(key)} is not a key: keys are tuples of {', '.join(self.names)}"
+            )
         try:
             wanted = [_as_key(*pair) for pair in zip(parts, self.columns, strict=True)]
             at = int(self.match(Keys(wanted))[0])
         except (TypeError, ValueError) as error:
-            raise KeyError(f"no group has the key {key!r}: {error}") from None
+            raise KeyError(f"no group has the key {quoted(key)}: {shortened(str(error))}") from None
         if at < 0:
-            raise KeyError(f"no group has the key {key!r}")
+            raise KeyError(f"no group has the key {quoted(key)}")
         return at
 
     def locate(self, groups: Any, frame: Any, pandas_index: Any = None) -> Ints:
-        """The position of each row's key; -1 where it is unknown or missing."""
+        """Return the position of each row's key, or -1 where it is unknown or missing.
+
+        ``groups`` is given as to ``fit_groups``, or as one column of tuples. Columns that have the
+        names of the key columns may come in any order.
+        """
         given = split_keys(groups, read_frame(frame))
         if len(given) == 1 and len(self.columns) > 1 and _holds_tuples(given[0]):
             given = [list(column) for column in zip(*given[0], strict=True)]
@@ -111,7 +118,10 @@ class Keys:
         return renumbered(codes, self.match(Keys(keys))).astype(np.int64)
 
     def match(self, other: "Keys") -> Ints:
-        """The position here of each of the other's keys, or -1. The cost follows the other."""
+        """Return the position here of each of the other's keys, or -1 where it is absent.
+
+        The time grows with the number of the other's keys, and only by a logarithm with ours.
+        """
         if not self.ascending:
             order, ordered = self._sorted
             return np.append(order, np.int64(-1))[ordered.match(other)]
@@ -127,7 +137,7 @@ class Keys:
         return np.where(equal & possible, at, -1)
 
     def union(self, other: "Keys") -> tuple["Keys", Ints, Ints]:
-        """The keys of both, ascending, and where ours and the other's lie among them."""
+        """Return the keys of both, ascending, and where ours and the other's lie among them."""
         if not (self.ascending and other.ascending):
             raise ValueError("only ascending keys can be joined")
         if not self.can_compare(other):
@@ -155,7 +165,7 @@ class Keys:
         return {column.name: key_export.to_series(column, library) for column in self.columns}
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, AnyArray]]:
-        """What JSON can hold, and arrays without objects."""
+        """Return the keys for a file: metadata for JSON, and named arrays without objects."""
         metas, arrays = [], {}
         for at, column in enumerate(self.columns):
             meta, arrays[f"key{at}"] = key_export.to_stored(column)
@@ -163,7 +173,7 @@ class Keys:
         return {"columns": metas, "ascending": self.ascending}, arrays
 
     def store(self, prefix: str, arrays: dict[str, AnyArray]) -> dict[str, Any]:
-        """As ``to_stored``, among other keys: the arrays are added under a prefix."""
+        """Add the arrays of ``to_stored`` to ``arrays`` under a prefix, and return the metadata."""
         meta, own = self.to_stored()
         arrays |= {prefix + name: array for name, array in own.items()}
         return meta
@@ -172,6 +182,7 @@ class Keys:
     def from_stored(
         cls, meta: dict[str, Any], arrays: dict[str, AnyArray], prefix: str = ""
     ) -> "Keys":
+        """The reverse of ``to_stored``, or with a prefix of ``store``."""
         columns = [
             key_export.from_stored(column, arrays[f"{prefix}key{at}"])
             for at, column in enumerate(meta["columns"])
@@ -182,19 +193,20 @@ class Keys:
 
     @cached_property
     def _searchable(self) -> list[AnyArray]:
-        """The columns as ``searchsorted`` reads them without a copy."""
+        """The columns, contiguous and in native byte order, so that no search copies them."""
         columns = (column.values for column in self.columns)
         return [np.ascontiguousarray(one, one.dtype.newbyteorder("=")) for one in columns]
 
     @cached_property
     def _sorted(self) -> tuple[Ints, "Keys"]:
+        """The order that sorts these keys, and the sorted keys."""
         order = np.arange(len(self))
         for column in reversed(self.columns):
             order = order[np.argsort(column.values[order], kind="stable")]
         return order, Keys(self.take(order).columns)
 
     def can_compare(self, other: "Keys") -> bool:
-        """False if either has no keys. Raises if they are of different kinds."""
+        """Return whether both have keys. Raise if their columns differ in number or in kind."""
         if len(other.columns) != len(self.columns):
             raise ValueError(
                 f"groups must have {len(self.columns)} column(s) of keys "
@@ -216,19 +228,26 @@ class Keys:
         return True
 
     def _paired(self, other: "Keys") -> list[tuple[AnyArray, AnyArray]]:
+        """Each column of ours beside the other's, converted to a type that holds both exactly."""
         pairs = zip(self.columns, other.columns, strict=True)
         return [comparable(*_alike(ours.values, theirs.values)) for ours, theirs in pairs]
 
 
 def _alike(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Times of day are spans where some have nanoseconds, which ``datetime.time`` lacks."""
+    """Convert times of day to durations if the other side has durations.
+
+    Times of day are read as durations where some have nanoseconds, which ``datetime.time`` lacks.
+    """
     if "m" in (ours.dtype.kind, theirs.dtype.kind):
         return since_midnight(ours), since_midnight(theirs)
     return ours, theirs
 
 
 def _search(pairs: list[tuple[AnyArray, AnyArray]]) -> tuple[Ints, Flags]:
-    """Where each wanted key belongs among ascending ones, and whether it is there already."""
+    """Return where each wanted key belongs among the known ones, and whether it is there.
+
+    ``pairs`` holds the known and the wanted values of each column. The known keys ascend.
+    """
     (known, wanted), *rest = pairs
     if all(np.array_equal(*pair) for pair in pairs):  # as when every piece has every key
         return np.arange(len(known)), np.ones(len(known), np.bool_)
@@ -243,6 +262,10 @@ def _search(pairs: list[tuple[AnyArray, AnyArray]]) -> tuple[Ints, Flags]:
 
 
 def _bisect(known: AnyArray, wanted: AnyArray, low: Ints, high: Ints, before: np.ufunc) -> Ints:
+    """Search each wanted value in its own range ``known[low:high]``, all at once.
+
+    Returns the first position in the range at which ``before(known, wanted)`` is False.
+    """
     low, high = low.copy(), high.copy()
     open_ = np.flatnonzero(low < high)
     while len(open_):
@@ -270,6 +293,7 @@ def _in_words(column: Key, at: int) -> str:
 
 
 def _as_key(item: Any, like: Key) -> Key:
+    """One value from the caller as a column of keys, read as the column ``like`` would mean it."""
     if isinstance(item, str) and like.values.dtype.kind == "M" and not like.aware:
         item = np.datetime64(item)
     values, aware = narrow(object_array([in_utc(item)]))

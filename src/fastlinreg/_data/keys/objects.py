@@ -1,4 +1,11 @@
-"""Keys that come as Python objects, and comparing keys of different types."""
+"""Keys that come as Python objects, and the exact comparison of keys of different types.
+
+``rank_objects`` finds and sorts the distinct objects of a column, and ``narrow`` turns them into a
+NumPy type where one holds them exactly. Later steps then work on plain arrays.
+
+NumPy's own conversions round large integers to floats and let times wrap around when their unit
+changes, which would merge distinct keys. The conversions here either lose nothing or say so.
+"""
 
 import datetime as dt
 from collections import defaultdict
@@ -16,14 +23,21 @@ from ..._kernels import grouping
 from ..._parallel import slices
 from ..arrays import null_types
 
+_ITEMS_AT_ONCE = 2**18  # hashed between two chances for Ctrl-C
+_EXACT_IN_FLOAT64 = 2**53  # every integer up to this one
+
 
 def object_array(items: Collection[Any]) -> AnyArray:
-    """One element for each item. ``np.array`` would unpack tuples, and turn numbers to text."""
+    """An array with one element for each item, where ``np.array`` would unpack or convert them."""
     return np.fromiter(items, object, len(items))
 
 
 def in_utc(item: Any) -> Any:
-    """Python compares times of one zone by the wall clock, which repeats when it is put back."""
+    """Convert a zone-aware time, or those in a tuple, to UTC. Other items stay as they are.
+
+    Python compares times of one zone by the wall clock, so the hour that repeats when the clocks go
+    back would otherwise merge with the hour before.
+    """
     if isinstance(item, dt.datetime) and item.tzinfo not in (None, dt.UTC):
         return item.astimezone(dt.UTC)
     if isinstance(item, tuple) and has_zones(item):
@@ -32,7 +46,7 @@ def in_utc(item: Any) -> Any:
 
 
 def has_zones(items: Collection[Any]) -> bool:
-    """Whether ``in_utc`` would change any of these."""
+    """Whether ``in_utc`` would change any of these items."""
     kinds = set(map(type, items))
     if any(issubclass(kind, tuple) for kind in kinds) and has_zones(
         [part for item in items if isinstance(item, tuple) for part in item]
@@ -44,7 +58,10 @@ def has_zones(items: Collection[Any]) -> bool:
 
 
 def rank_objects(items: Collection[Any], what: str) -> tuple[RowIndex, AnyArray]:
-    """Return each item's rank among the distinct ones, -1 if it is missing, and those."""
+    """Return each item's rank among the distinct items, and the distinct items in order.
+
+    The rank is -1 for None, NaN and other nulls, and for a tuple that holds one.
+    """
     nulls = null_types()
 
     def is_null(item: Any) -> bool:
@@ -52,10 +69,11 @@ def rank_objects(items: Collection[Any], what: str) -> tuple[RowIndex, AnyArray]
             return any(map(is_null, item))
         return type(item) in nulls or bool(item != item)
 
+    # Each new item gets the next number as it is first looked up.
     seen: dict[Any, int] = defaultdict(count().__next__)
     numbers, codes = map(seen.__getitem__, items), np.empty(len(items), np.int32)
     try:
-        for part in slices(len(codes), 2**18):  # between which Ctrl-C has its chance
+        for part in slices(len(codes), _ITEMS_AT_ONCE):
             codes[part] = np.fromiter(numbers, np.int32, part.stop - part.start)
         present = [item for item in seen if type(item) is str or not is_null(item)]
         zoned = has_zones(present)
@@ -71,7 +89,10 @@ def rank_objects(items: Collection[Any], what: str) -> tuple[RowIndex, AnyArray]
 
 
 def narrow(items: AnyArray) -> tuple[AnyArray, bool]:
-    """Objects as a NumPy type that holds them exactly, if any; and whether they are zone-aware."""
+    """Convert objects to a NumPy type that holds them exactly, if there is one.
+
+    Returns the array, and whether it holds zone-aware times, which are then in UTC.
+    """
     kinds = set(map(type, items))
 
     def all_are(*wanted: type) -> bool:
@@ -94,7 +115,7 @@ def narrow(items: AnyArray) -> tuple[AnyArray, bool]:
 
 @contextmanager
 def refusing_overflow() -> Iterator[None]:
-    """Where older releases of NumPy wrap a time round, newer ones raise."""
+    """Turn the OverflowError with which NumPy's newer releases refuse a time into a ValueError."""
     try:
         yield
     except OverflowError:
@@ -103,7 +124,7 @@ def refusing_overflow() -> Iterator[None]:
 
 @refusing_overflow()
 def _in_one_unit(times: list[Any]) -> AnyArray:
-    """NumPy takes the finest unit, and wraps round where that has too short a range."""
+    """An array of NumPy times in the finest of their units. Raises if one overflows there."""
     values = np.array(times)
     for unit in {time.dtype for time in times} - {values.dtype}:
         comparable(np.array([time for time in times if time.dtype == unit]), values[:0])
@@ -111,7 +132,7 @@ def _in_one_unit(times: list[Any]) -> AnyArray:
 
 
 def since_midnight(values: AnyArray) -> AnyArray:
-    """Times of day as spans, which also hold nanoseconds. Other values stay as they are."""
+    """Convert times of day to durations since midnight. Other values stay as they are."""
     if not (len(values) and isinstance(values[0], dt.time) and values[0].tzinfo is None):
         return values
     ticks = [((t.hour * 60 + t.minute) * 60 + t.second) * 10**6 + t.microsecond for t in values]
@@ -146,7 +167,7 @@ def numpy_time(item: Any) -> Any:
 
 
 def contents(values: AnyArray) -> str:
-    """What keys hold, in words. Keys can be compared only where these agree."""
+    """What a non-empty array of keys holds, in words. Keys compare only where these words agree."""
     kind = values.dtype.kind
     if kind != "O":
         named = {"U": "text", "S": "bytes", "M": "dates", "m": "spans of time"}
@@ -160,13 +181,13 @@ def contents(values: AnyArray) -> str:
 
 @refusing_overflow()
 def comparable(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Two arrays of like contents in one type that loses nothing of either."""
+    """Convert two arrays with the same ``contents`` to one type that loses nothing of either."""
     kinds = {ours.dtype.kind, theirs.dtype.kind}
     if ours.dtype == theirs.dtype:
         return ours, theirs
     common = np.dtype(object) if "O" in kinds else np.result_type(ours, theirs)
     if common.kind == "f" and any(
-        values.dtype.kind in "iu" and max(-int(values.min()), int(values.max())) > 2**53
+        values.dtype.kind in "iu" and max(-int(values.min()), int(values.max())) > _EXACT_IN_FLOAT64
         for values in (ours, theirs)
     ):
         common = np.dtype(object)
@@ -179,7 +200,10 @@ def comparable(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 def in_type_of(ours: AnyArray, theirs: AnyArray) -> tuple[AnyArray, Flags]:
-    """Theirs in our type, and which of them it holds exactly. The cost follows theirs."""
+    """Convert ``theirs`` to the type of ``ours``, and flag the items that are still exact.
+
+    Unlike ``comparable``, this never converts ``ours``, which may be far longer.
+    """
     if ours.dtype in (theirs.dtype, object):
         return theirs.astype(ours.dtype, copy=False), np.ones(len(theirs), np.bool_)
     try:

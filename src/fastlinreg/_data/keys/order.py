@@ -47,9 +47,9 @@ def order_in_time(
     ):
         return None
     clocks = [
-        clock
+        dated
         for at, labels in enumerate(getattr(index, "levels", [index]))
-        if _begins_with_date(labels) and (clock := clock_of_dates(index.get_level_values(at)))
+        if _begins_with_date(labels) and (dated := clock_of_dates(index.get_level_values(at)))
     ]
     if clocks:
         _check_index(index, clocks, groups or Groups(np.array([0, len(index)])), for_lags=for_lags)
@@ -77,7 +77,7 @@ def _begins_with_date(labels: Any) -> bool:
 
 def _check_index(index: Any, clocks: list[Clock], groups: Groups, *, for_lags: bool) -> None:
     """Raise if the rows of a series contradict ``clocks``, the dated levels of the index."""
-    rows = np.arange(groups.offsets[-1]) if groups.order is None else groups.order
+    rows = groups.in_positions(np.arange(len(index)))
     series = groups.group_of_positions()
     for clock in clocks:
         if clock.missing is not None:

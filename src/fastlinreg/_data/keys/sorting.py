@@ -1,6 +1,15 @@
-"""Stable sorts of rows by plain arrays of keys, on several threads.
+"""Numbering and sorting rows by plain arrays of keys, on several threads.
 
-A stable sort has one answer, so the work may be cut by the number of threads.
+A column is a list of *chunks*, as its library stores it. ``cut`` divides the rows into one *share*
+for each thread, and each share into *pieces*, between which Ctrl-C has its chance. The loops over a
+piece are in ``_kernels/grouping.pyx`` and ``_kernels/dictionary.pyx``. All sorts are stable and so
+have one answer, whatever the number of threads.
+
+``sort_integers`` takes the first of three ways that applies:
+
+- Keys that already ascend only need the borders of their runs found.
+- Keys in a *dense* range, not much longer than the column, take a counting sort.
+- Other keys are first replaced by their ranks, through a hash table.
 """
 
 from itertools import pairwise
@@ -20,19 +29,20 @@ _LEAST_SHARE = 2**16  # fewer rows do not repay a thread
 _SAMPLE = 512  # rows that are looked at before a whole pass, which they may show to be useless
 _SPARE_SLOTS = 1024  # a table may have this many slots more than there are rows
 _MARGIN_DIVISOR, _LEAST_MARGIN = 32, 16  # a sample misses a few times range / _SAMPLE at each end
+_ROWS_PER_CODE = 8  # with fewer rows for each possible code, many codes are likely to be unused
 _CACHED_ROWS = 2**16  # a block of keys that stays in the cache
 _TEXTS_AT_ONCE = 2**18  # decoded between two chances for Ctrl-C
 
 
 class Piece(NamedTuple):
-    """A stretch of a column, and where it lies."""
+    """Some adjacent rows of a column: their row numbers, and their values."""
 
     rows: slice
     values: AnyArray
 
 
 def cut(chunks: list[AnyArray], threads: int | None, least: int = 0) -> list[list[Piece]]:
-    """Cut a column into a share for each thread, of ``least`` rows or more, in short pieces."""
+    """Cut a column into shares of at least ``least`` rows, at most one for each thread."""
     n_rows = sum(map(len, chunks))
     count = max(n_rows // max(least, _LEAST_SHARE), 1)
     size = -(-n_rows // (min(count, thread_count(threads)) if count > 1 else 1))
@@ -49,12 +59,12 @@ def cut(chunks: list[AnyArray], threads: int | None, least: int = 0) -> list[lis
 
 
 def is_plain_integer(chunks: list[AnyArray]) -> bool:
-    """Whether the kernels can read these as they are."""
+    """Whether these are integers that the kernels can read without a conversion."""
     return all(c.dtype.kind in "iu" and c.dtype.isnative and c.flags.aligned for c in chunks)
 
 
 def dense_range(chunks: list[AnyArray], threads: int | None) -> range | None:
-    """From the least integer to the greatest, if a table of that length is cheap."""
+    """The range from the least integer to the greatest, or None if it is too long for a table."""
 
     def extremes(share: list[Piece]) -> list[int]:
         # Block by block, so that the second reduction reads from the cache.
@@ -91,7 +101,7 @@ def offsets_in(chunks: list[AnyArray], span: range, threads: int | None) -> RowI
 
 
 def sort_integers(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray]:
-    """Group the rows by plain integers. Return the groups and their keys, ascending."""
+    """Group the rows by plain integers. Return the groups, and their keys in ascending order."""
     if found := _runs(chunks, threads):
         return found
     if guess := _sampled_range(chunks):
@@ -111,7 +121,7 @@ def sort_integers(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, 
 
 
 def _runs(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray] | None:
-    """The groups of keys that come sorted."""
+    """The result of ``sort_integers`` if the keys already ascend, and otherwise None."""
     if not any(map(len, chunks)):
         return Groups(np.zeros(1, np.int64)), chunks[0]
     if grouping.find_runs(chunks[0][:_SAMPLE]) is None:
@@ -140,10 +150,14 @@ def _runs(chunks: list[AnyArray], threads: int | None) -> tuple[Groups, AnyArray
 def _counting_sort(
     chunks: list[AnyArray], span: range, threads: int | None
 ) -> tuple[Groups, AnyArray] | None:
-    """The groups of keys that all lie in the span."""
+    """The result of ``sort_integers`` if all keys lie in ``span``, and otherwise None.
+
+    Only the counting is done here. Rows are placed when their order is first needed, since some
+    solvers read the keys directly and never need it.
+    """
     shares = cut(chunks, threads, least=2 * len(span))  # which bounds the size of the tables
     tables = np.zeros((len(shares), len(span)), np.int32)
-    low = span.start % 2**64
+    low = span.start % 2**64  # the kernels subtract it in unsigned arithmetic
 
     def count(at: int) -> bool:
         for piece in shares[at]:
@@ -178,7 +192,10 @@ def _counting_sort(
 
 
 def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, AnyArray]:
-    """Return each row's rank among the distinct values, and those. NaN and NaT get -1."""
+    """Return each row's rank among the distinct values, and those values in ascending order.
+
+    The values may have any fixed-width type. NaN and NaT get the rank -1.
+    """
     dtype = chunks[0].dtype
     codes = np.empty(sum(map(len, chunks)), np.int32)
     shares = cut(chunks, threads)
@@ -200,7 +217,7 @@ def hash_values(chunks: list[AnyArray], threads: int | None) -> tuple[RowIndex, 
 
 
 def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[str]]:
-    """As ``hash_values``, for the chunks of a column of Arrow text. Nulls get -1."""
+    """As ``hash_values``, for the borrowed chunks of a column of Arrow text. Nulls get -1."""
     starts = np.cumsum([0, *(loan.length for loan in loans)])
     codes = np.empty(starts[-1], np.int32)
     shares = cut(np.split(codes, starts[1:-1]), threads)
@@ -228,7 +245,7 @@ def hash_texts(loans: list[Loan], threads: int | None) -> tuple[RowIndex, list[s
 def _renumber(
     codes: RowIndex, shares: list[list[Piece]], tables: list[RowIndex], threads: int | None
 ) -> None:
-    """Translate each share's own codes by its table."""
+    """Replace the codes that each thread gave its share by common ones, through its table."""
 
     def renumber(at: int) -> None:
         mine = codes[shares[at][0].rows.start : shares[at][-1].rows.stop]
@@ -238,7 +255,7 @@ def _renumber(
 
 
 def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
-    """As ``hash_values``, by sorting: for values that are mostly distinct."""
+    """As ``hash_values``, but by sorting, which suits values that are mostly distinct."""
     levels, inverse = np.unique(values, return_inverse=True)
     ranks = inverse.astype(np.int32)
     if values.dtype.kind in "fcmM":
@@ -250,7 +267,11 @@ def rank_values(values: AnyArray) -> tuple[RowIndex, AnyArray]:
 
 
 def compacted(chunks: list[AnyArray], span: range, threads: int | None) -> tuple[RowIndex, int]:
-    """Renumber int32 or int64 in this span as ranks among those that occur, and count those."""
+    """Return each integer's rank among those that occur, and the number of distinct integers.
+
+    The chunks hold int32 or int64, all in ``span``. One bit for each value of the span marks those
+    that occur, so the table stays in the cache where one of counts would not.
+    """
     shares = cut(chunks, threads, least=len(span) // 8)
     ranks = np.empty(sum(map(len, chunks)), np.int32)
     bits = np.zeros((len(shares), len(span) // 32 + 1), np.uint32)
@@ -270,12 +291,18 @@ def compacted(chunks: list[AnyArray], span: range, threads: int | None) -> tuple
 
 
 def is_sparse_span(count: int, n_rows: int) -> bool:
-    """Whether codes up to this count may lie so far apart that tables repay ``compacted``."""
-    return 8 * count > n_rows > _LEAST_SHARE
+    """Whether codes below ``count`` may lie so far apart that ``compacted`` repays its passes.
+
+    Later steps keep a table with a slot for each code, which is slow once it outgrows the cache.
+    """
+    return _ROWS_PER_CODE * count > n_rows > _LEAST_SHARE
 
 
 def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:
-    """Put the rows of each group in order of time. The order is sorted in place."""
+    """Put the rows of each group in order of ``clock``, which has the ticks of each row.
+
+    Rows of one time keep their order. The array ``groups.order`` is overwritten.
+    """
     offsets, order = groups.offsets, groups.order
     if order is None:
         falls = clock[1:] < clock[:-1]
@@ -283,6 +310,7 @@ def sort_by_time(groups: Groups, clock: Ints, threads: int | None) -> Groups:
         if not falls.any():
             return groups
         order = np.arange(offsets[-1], dtype=np.int32)
+    # A task takes whole groups, and fewer rows than a piece, since a sort is slower than a pass.
     marks = np.searchsorted(offsets, np.arange(0, offsets[-1], _PIECE_ROWS // 8))
     borders = np.unique([*marks, len(offsets) - 1])
     tasks = [offsets[start : stop + 1] for start, stop in pairwise(borders)]

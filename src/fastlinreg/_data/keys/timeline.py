@@ -1,4 +1,9 @@
-"""Whose and when each row of a rolling fit is: for ``get``, ``predict`` and plots."""
+"""The group and the time of each row of a rolling fit.
+
+A rolling fit has one result for each input row, in the input's order. Its ``Timeline`` lets ``get``
+and ``last`` find a group's rows and plots draw them against time. It also lets ``predict`` notice a
+frame whose rows are in another order than those that were fitted.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +22,8 @@ from .objects import comparable, contents
 
 @dataclass(frozen=True)
 class Timeline:
+    """The keys and times of a rolling fit's rows. A row's *owner* is the number of its group."""
+
     owners: AnyArray  # each row's place among the keys, 0 without keys, -1 if it was left out
     keys: Keys | None
     time: Key | None  # a number or an instant for each row
@@ -28,7 +35,7 @@ class Timeline:
         return Timeline(self.owners[rows], self.keys, self.time and self.time.take(rows))
 
     def present(self) -> Ints:
-        """The owners that have rows, ascending. A slice of the rows may lack some."""
+        """The groups that have rows, in ascending order. A slice of a fit may lack some."""
         return np.flatnonzero(np.bincount(self.owners[self.owners >= 0]))
 
     def last_rows(self) -> Ints:
@@ -45,6 +52,7 @@ class Timeline:
         return last[last >= 0]
 
     def rows_of(self, owner: int) -> Ints:
+        """The rows of one group, in ascending order."""
         order, owners = self._by_owner
         wanted = owners.dtype.type(owner)
         return order[owners.searchsorted(wanted) : owners.searchsorted(wanted, "right")]
@@ -55,9 +63,10 @@ class Timeline:
         return order, self.owners[order]
 
     def refuse_reordered(self, frame: Frame, what: str) -> None:
-        """Raise if the frame has the fitted keys or times, under their names, in other rows.
+        """Raise ValueError if the frame has the fitted keys or times, but in other rows.
 
-        A column that holds other values is let be: the fit's may have been derived from it.
+        Columns are found by name. One that holds other values altogether is accepted, since the
+        fitted keys or times may have been computed from it.
         """
         if not 0 < len(frame.native) == len(self.owners):
             return
@@ -79,6 +88,7 @@ class Timeline:
                 )
 
     def _key_pair(self, fitted: Key, column: Series) -> tuple[AnyArray, AnyArray, Flags]:
+        """Return the fitted and the given keys as like codes, and flags for the known ones."""
         levels, places = fitted.values, np.arange(len(fitted.values))
         if self.keys is None or len(self.keys.columns) > 1 or not self.keys.ascending:
             levels, places = np.unique(levels, return_inverse=True)
@@ -86,6 +96,7 @@ class Timeline:
         return np.append(places, -1)[self.owners], given, given >= 0
 
     def _time_pair(self, fitted: Key, column: Series) -> tuple[AnyArray, AnyArray, Flags]:
+        """Return the fitted and the given times in one type, and which given times are present."""
         clock = read_clock(column, "time", RowContext())
         present = np.ones(len(clock.ticks), np.bool_) if clock.missing is None else ~clock.missing
         given = clock.kept(str(column.name))
@@ -98,7 +109,10 @@ class Timeline:
         return ours, theirs, present
 
     def _first_moved(self, ours: AnyArray, theirs: AnyArray, present: Flags) -> int | None:
-        """The first fitted row that differs, if theirs hold all of ours."""
+        """The first fitted row whose value differs, if ``theirs`` is a rearrangement of ``ours``.
+
+        ``theirs`` may also have values in the rows that the fit left out.
+        """
         fitted = self.owners >= 0
         differs = fitted & ~(present & (ours == theirs))
         if not differs.any():
@@ -109,7 +123,7 @@ class Timeline:
         return int(differs.argmax()) if (found >= counts).all() else None
 
     def to_stored(self, arrays: dict[str, AnyArray]) -> dict[str, Any]:
-        """Return what JSON can hold, and add the rest to ``arrays``."""
+        """Return the metadata for a file's JSON header, and add the arrays to ``arrays``."""
         meta: dict[str, Any] = {"keys": None, "time": None}
         arrays["owners"] = self.owners
         if self.keys is not None:
@@ -122,6 +136,7 @@ class Timeline:
 
     @classmethod
     def from_stored(cls, meta: dict[str, Any], arrays: dict[str, AnyArray]) -> "Timeline":
+        """The reverse of ``to_stored``. Raises ValueError if the parts do not agree."""
         owners, time = arrays["owners"], None
         keys = None if meta["keys"] is None else Keys.from_stored(meta["keys"], arrays)
         if meta["time"] is not None:
