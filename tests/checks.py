@@ -40,7 +40,7 @@ DIRECT = Promise()
 
 
 def assert_exact(fit, exact, promise=DIRECT, lacks=()):
-    """Hold the Fit of one problem to a promise. `layouts.Layout` lists what it may lack."""
+    """Hold the Fit of one problem to a promise. ``lacks`` is among `layouts.CAPABILITIES`."""
     deficient = exact.singular and not exact.ridge
     status = flr.Status.RANK_DEFICIENT if deficient else flr.Status.OK
     rank = fit.rank if exact.ridge and "penalised rank" in lacks else exact.rank

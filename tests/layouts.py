@@ -157,8 +157,11 @@ def _forcing(is_wanted, place):
     return place_on_routes
 
 
-def _by_route(name, place):
-    return _forcing(lambda route: route.name == name, place)
+def _thread_each(X, y, weights, rng, options):
+    """LAPACK gives each problem of a stack its own thread, as if the problems were larger."""
+    X, y = _among(rng, X, 4, 1, 0), _among(rng, y, 4, 1, 0)
+    with mock.patch("fastlinreg._solvers.lapack.problems._LEAST_POOLED_WORK", 0):
+        return flr.fit(X, y, weights=weights, solver="lapack", threads=2, **options)[1]
 
 
 _projected = partial(_forcing, lambda route: "targets" in route.requires)
@@ -261,11 +264,12 @@ CAPABILITIES = {
     "singular problems",  # any answer to them that least squares would give
     "smallest solution",  # of a singular problem, in the caller's units
     "zeros",  # a coefficient of 0 counts in the rank
-    "rows",  # a second look at them, for residuals near the rounding of y
+    "rows",  # a second look at the rows, for residuals near the rounding of y
     "extreme units",  # values whose squares leave the range of float64
     "stderr",  # it is NaN, and so are the tests
     "intercept's stderr",
     "penalised df_resid",  # it may be NaN
+    # Figures that the result does not have at all:
     "aliased",
     "df_resid",
     "rss",
@@ -274,6 +278,8 @@ OPTIONS = {"ridge", "scale", "degree", "missing", "min_rows", "cov_type", "singu
 
 
 class Layout(NamedTuple):
+    """A placing, with what its path lacks and the accuracy that the manual promises for it."""
+
     place: Callable
     least_rows: int = 1  # the problem's rows are repeated to reach this many
     lacks: frozenset = frozenset()  # among CAPABILITIES and OPTIONS
@@ -402,7 +408,7 @@ PATHS = LAYOUTS | {
     "sums_by_key": Layout(
         _forcing(lambda route: "groups" in route.requires, partial(_group, shuffled=True))
     ),
-    "thread_each": Layout(_by_route("many terms", _stack)),
+    "thread_each": Layout(_thread_each, every_kernel=False),
     "decayed_window": Layout(_with(partial(_window, "rows"), halflife=1e30)),
     "folds": Layout(
         _with(_candidate, cv=2),
@@ -410,7 +416,7 @@ PATHS = LAYOUTS | {
         promise=Promise(residual_floor=1e-14),
         copies=2,
     ),
-    "bounds": _constrained(_bounded(_alone)),
+    "bounds": _constrained(_bounded(_alone), every_kernel=False),
     "bounds_stack": _constrained(_bounded(_stack)),
     "bounds_targets": _constrained(_bounded(_projected(partial(_targets, None)))),
     "bounds_window": _constrained(_bounded(partial(_window, "rows"))),
@@ -418,10 +424,10 @@ PATHS = LAYOUTS | {
     "bounds_accumulator": _constrained(_bounded(_accumulator)),
     "bounds_working_set": _constrained(_bounded(_sparse)),
     "lasso_stack": _lasso(partial(_negligible_lasso, _stack)),
-    "lasso_working_set": _lasso(partial(_negligible_lasso, _sparse)),
+    "lasso_working_set": _lasso(partial(_negligible_lasso, _sparse), every_kernel=False),
     "descent": _descent(_with(_alone, solver="descent")),
     "descent_sparse": _descent(_with(_sparse, solver="descent")),
-    "descent_targets": _descent(_with(partial(_targets, 3), solver="descent")),
+    "descent_targets": _descent(_with(partial(_targets, 3), solver="descent"), every_kernel=False),
     "descent_accumulator": _descent(_with(_accumulator, solver="descent")),
     "sparse_ridge": Layout(
         _forcing(lambda route: "sparse" in route.requires, _sparse),
@@ -435,7 +441,7 @@ PATHS = LAYOUTS | {
         promise=_STEPS._replace(gives_up_from=5),
         every_kernel=False,
     ),
-    "steps_sparse": _steps_on_rows(_conjugate_steps(_as_sparse)),
+    "steps_sparse": _steps_on_rows(_conjugate_steps(_as_sparse), every_kernel=False),
     "absorb": _absorbed(partial(adapters.absorbed, n_keys=1)),
     "absorb_two_keys": _absorbed(partial(adapters.absorbed, n_keys=2)),
     "prepared": _adapter(partial(_repeated_call, _alone)),

@@ -8,7 +8,7 @@ import pytest
 from calls import through_every_call
 from checks import assert_exact, assert_fits_rows, assert_unsolved, ordinary, quietly
 from exact import exact_fit
-from layouts import in_layouts
+from layouts import in_layouts, on_every_path
 
 import fastlinreg as flr
 from fastlinreg import Status
@@ -168,7 +168,7 @@ def test_no_weight_is_no_rows(call):
     assert_unsolved(fit, Status.TOO_FEW_ROWS)
 
 
-@in_layouts()
+@on_every_path("no features", "no intercept")
 def test_no_features_leave_the_mean(layout):
     y = np.array([1.0, 2, 6, 7])
     assert layout.check(np.empty((4, 0)), y).intercept == pytest.approx(4, rel=1e-14)

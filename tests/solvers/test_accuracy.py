@@ -80,7 +80,7 @@ def test_offsets_without_an_intercept(layout):
         layout.check(X + offset, y + offset, intercept=False)
 
 
-@in_layouts()
+@on_every_path("extreme units")
 def test_units(layout):
     X, y = ordinary((19, 3))
     for units, y_unit in [

@@ -36,7 +36,6 @@ def test_every_route_is_reached_by_some_layout(routes_taken):
         if "degree" not in layout.lacks:
             layout.fit(seconds, y, degree=4, ridge=1)
     PATHS["stack"].fit(*ordinary((3, 9)))
-    PATHS["stack"].fit(*ordinary((40, 300)))
     PATHS["many_targets"].fit(X, y, cov_type="hac")
     PATHS["decayed_window"].fit(X, y, cov_type="hc0")
     assert {route.name for route in ROUTES} - set(routes_taken) == set()
@@ -85,6 +84,17 @@ class TestRank:
 
     def test_one_row(self, layout):
         layout.check(*ordinary((1, 2)))
+
+    def test_a_dependence_whose_rounding_was_centred_away(self, layout):
+        celsius, y = ordinary((14, 1))
+        X = np.column_stack([37 + celsius, 37 + celsius + 273.15])
+        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        layout.assert_right(layout.fit(X, y), X[:, [0, 0]], y)
+
+    def test_a_computed_constant(self, layout):
+        x, y = ordinary((200, 1))
+        fit = layout.fit(np.column_stack([np.diff(np.linspace(0, 20, 201)), x]), y)
+        layout.assert_right(fit, np.column_stack([np.full(200, 0.1), x]), y)
 
     @pytest.mark.parametrize("dtype", [np.float64, np.float32])
     def test_a_multiple_up_to_rounding(self, layout, dtype):
