@@ -187,9 +187,10 @@ def fit_rolling(
         copied = select_problems(result, sources)
         result = Fit(copied._estimates, result._axes, result._spec, result._terms, result._labels)
     warm_up = layout.warm_up(result._estimates.of_candidate(-1 % spec.n_kept, spec))
-    exempt = None if warm_up is None else np.tile(warm_up, spec.n_kept)  # in every candidate
+    if spec.path and warm_up is not None:
+        warm_up = np.tile(warm_up, spec.n_kept)  # the same in every candidate
     left_out = rows.n_rows - int(windows.groups.offsets[-1])
-    warn_about(result, exempt=exempt, advice=_advice(result, left_out))
+    warn_about(result, exempt=warm_up, advice=_advice(result, left_out))
     return result
 
 
