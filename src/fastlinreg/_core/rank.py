@@ -144,7 +144,7 @@ def suspect_limits(rounding: Floats) -> SuspectLimits:
 
 
 def suspicion(
-    rounding: Floats, spread: Floats, mean: Floats, *, intercept: bool, inflation: Floats | float
+    rounding: Floats, spread: Floats, mean: Floats, *, inflation: Floats | float
 ) -> AnyArray:
     """The ``Suspicion`` of each feature, from arrays of shape (..., features).
 
@@ -153,8 +153,7 @@ def suspicion(
     rule has dealt with it.
     """
     limits, size = suspect_limits(rounding), np.hypot(mean, spread)
-    varies = ~is_constant(spread, mean, rounding, penalised=False) if intercept else size > 0
-    spread = spread if intercept else size
+    varies = ~is_constant(spread, mean, rounding, penalised=False)
     largest = size.max(axis=-1, keepdims=True, initial=0)
     least, most = np.multiply.outer(NOISE_OF_LARGEST, largest)
     is_faint = (spread < limits.spread) | (least < spread) & (spread < most.clip(max=LARGEST_NOISE))

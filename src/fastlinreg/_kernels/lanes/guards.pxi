@@ -162,7 +162,10 @@ cdef inline mask is_perfect(const Solver* solver, Py_ssize_t target) noexcept no
     cdef const ModelView* model = solver.model
     cdef Py_ssize_t column = model.n_terms + target
     cdef vec most = larger(solver.rss[target], solver.size[target] * splat(model.rss_error))
-    cdef mask perfect = at_most(most, solver.spread[column] * splat(model.perfect_share))
+    cdef vec last_bits = total_squares(&solver.summary, column) * splat(FLOAT64_EPS * FLOAT64_EPS)
+    cdef mask perfect = at_most(
+        most, fmadd(solver.spread[column], splat(model.perfect_share), last_bits)
+    )
     if model.rounding[model.n_features] == 0:  # the last bit of an integer is 1, however large
         perfect &= at_most(
             in_callers_squares(solver, column, most),

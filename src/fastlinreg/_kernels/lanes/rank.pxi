@@ -143,19 +143,12 @@ cdef inline vec largest_squares(const Solver* solver) noexcept nogil:
     return largest
 
 
-cdef inline vec squares_in_fit(const Solver* solver, Py_ssize_t j) noexcept nogil:
-    """The squares of feature j: about its mean beside an intercept, and otherwise about zero."""
-    if solver.model.intercept:
-        return centred_squares(&solver.given, j)
-    return total_squares(&solver.given, j)
-
-
 cdef inline mask may_be_faint(const Solver* solver, Py_ssize_t j, vec largest) noexcept nogil:
     """A quick test for float64, which holds wherever `is_faint` does."""
     cdef const ModelView* model = solver.model
     cdef double most = max(model.faint_variance[j], model.largest_noise_variance)
     return less(
-        squares_in_fit(solver, j),
+        centred_squares(&solver.given, j),
         smaller(
             largest * splat(model.faint_share[j]), rounded(solver.given.weight[0]) * splat(most)
         ),
@@ -165,7 +158,7 @@ cdef inline mask may_be_faint(const Solver* solver, Py_ssize_t j, vec largest) n
 cdef inline mask is_faint(const Solver* solver, Py_ssize_t j, vec largest) noexcept nogil:
     """The lanes where feature j is tiny, both in itself and beside the `largest_squares`."""
     cdef const ModelView* model = solver.model
-    cdef vec squares = in_callers_squares(solver, j, squares_in_fit(solver, j))
+    cdef vec squares = in_callers_squares(solver, j, centred_squares(&solver.given, j))
     cdef vec variance = squares / rounded(solver.given.weight[0]), share = squares / largest
     cdef mask is_noise_of_largest = less(variance, splat(model.largest_noise_variance)) & within(
         share, model.least_noise_share, model.most_noise_share
@@ -179,7 +172,8 @@ cdef inline mask is_faint(const Solver* solver, Py_ssize_t j, vec largest) noexc
 cdef vec suspicion(const Solver* solver, Py_ssize_t j, vec largest) noexcept nogil:
     """Why feature j of a solved problem might be rounding noise, as `suspicion` in rank.py."""
     cdef const ModelView* model = solver.model
-    cdef vec squares = squares_in_fit(solver, j), uncentred = total_squares(&solver.given, j)
+    cdef vec squares = centred_squares(&solver.given, j)
+    cdef vec uncentred = total_squares(&solver.given, j)
     cdef vec inflation = solver.inverse_diagonal[j] * solver.spread[j]
     cdef mask varies = less(constant_allowance(model, j, uncentred), squares)
     cdef mask near_constant = less(squares, uncentred * splat(model.near_constant_share))

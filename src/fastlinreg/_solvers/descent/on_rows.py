@@ -310,12 +310,11 @@ class RowObjective:
         Passes give no variance inflation factors. The inverse of the least curvature that a descent
         has met is about the largest of them, and stands in for all.
         """
-        moments, intercept = self.rows.moments, self.units.intercept
-        features = slice(self.rows.n_features)
+        moments, features = self.rows.moments, slice(self.rows.n_features)
         spread, mean = moments.sd[0, features], moments.mean[0, features]
         inflation = (self.units.penalty is None) / np.float64(self.least_curvature)
         rounding = self.rows.rounding[features]
-        return rank.suspicion(rounding, spread, mean, intercept=intercept, inflation=inflation)
+        return rank.suspicion(rounding, spread, mean, inflation=inflation)
 
     def null_test(self) -> Floats:
         """Return the test of which predictions the data determine: see ``rank.null_test``."""

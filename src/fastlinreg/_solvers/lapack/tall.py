@@ -218,7 +218,8 @@ class _Model:
         integer_squares = np.ldexp(self.basis.rows.total_weight, -2 * targets.exponent)
         if self.writer.target_rounding:
             integer_squares[:] = np.inf
-        return is_unresolved(found.rss, found.tss, self._size(found), integer_squares)
+        uncentred = found.tss + self.basis.rows.total_weight * targets.origin**2
+        return is_unresolved(found.rss, found.tss, uncentred, self._size(found), integer_squares)
 
     @cached_property
     def _raw_root(self) -> Floats:

@@ -127,7 +127,6 @@ class Writer:
             design.rounding,
             features.spread,
             np.ldexp(features.mean, features.exponent),
-            intercept=bool(design.constant),
             inflation=0.0 if outcome.inflations is None else outcome.inflations,
         )
 
