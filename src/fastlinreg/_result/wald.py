@@ -148,7 +148,9 @@ def _test_every_slope(fit: Figures) -> _Found:
             gaps[:, 0] += own.target_origin
             gaps[:, 1:][own.aliased & np.isnan(gaps[:, 1:])] = 0  # never determined in an average
             covariance = _Covariance.of(fit, own, own.root, slopes[None])
-            fvalue[part] = covariance.wald(gaps[:, has_constant:], n_tested[part])
+            # A null test holds a multiple of the dependent columns' inverse standard deviations.
+            inverse_sd = None if own.null_test is None else own.null_test[:, 1, has_constant:]
+            fvalue[part] = covariance.wald(gaps[:, has_constant:], n_tested[part], inverse_sd)
         fvalue[lost_errors(fit)[:, first:].any(axis=1)] = np.nan
         is_singular = estimates.status == Status.RANK_DEFICIENT
         # A singular fit's root covers its aliased parameters only for degree 1, and only in fits
@@ -267,15 +269,20 @@ class _Covariance(NamedTuple):
             errors = error_of_difference(errors, np.hypot.reduce(self.negative_root, axis=1))
         return errors
 
-    def wald(self, gaps: Floats, n_tested: AnyArray) -> Floats:
+    def wald(self, gaps: Floats, n_tested: AnyArray, inverse_sd: Floats | None = None) -> Floats:
         """Return F = gaps' V^-1 gaps / n_tested, or NaN unless V is positive definite.
 
-        In a singular fit, V counts only along its ``n_tested`` largest axes.
+        In a singular fit, V counts only along its ``n_tested`` largest axes. To find them,
+        each contrast is measured in its own error. The error of a dependent column in tiny units is
+        mostly rounding, so the columns with a positive ``inverse_sd`` share one standardised unit.
         """
         if gaps.shape[1] == 1:
             return np.asarray(np.square(gaps / self.errors())[:, 0])
         fvalue, scale = np.full(len(gaps), np.nan), np.hypot.reduce(self.root, axis=1)
         known = np.isfinite(scale).all(axis=1) & np.isfinite(gaps).all(axis=1) & (n_tested > 0)
+        if inverse_sd is not None:
+            largest = np.where(inverse_sd > 0, scale / inverse_sd, 0).max(axis=1, keepdims=True)
+            scale = np.where(inverse_sd > 0, largest * inverse_sd, scale)
         unit, count = np.where(scale > 0, scale, 1)[known, None], n_tested[known]
         _, sizes, axes = np.linalg.svd(self.root[known] / unit, full_matrices=False)
         used = np.arange(sizes.shape[1]) < count[:, None]
