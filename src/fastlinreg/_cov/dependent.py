@@ -130,7 +130,7 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
         two_way.combine(out, parts[1], parts[2], terms_of(rows.data.n_features, spec.degree))
         out.n_clusters = fewest
     if out.root is not None:  # where every variance is rounding, so is that of any prediction
-        out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK)] = np.nan
+        out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK.value)] = np.nan
     out.df_test, out.lags = np.maximum(_n_periods(out) - 1, 0), None
     return out
 

@@ -56,7 +56,7 @@ def absorbed_ranks(
 
 def _rank(panel: Panel, counted: Flags, regular: Flags) -> Ints:
     """Return the rank of a constant and the ``counted`` keys. Flags are (keys, problems)."""
-    added = np.array([panel.count(key) - 1 for key in range(len(counted))])
+    added = panel.n_levels - 1
     rank: Ints = 1 + (added * counted).sum(axis=0)  # right if at most one key is irregular
     irregular = counted & ~regular
     pending = irregular.sum(axis=0) > 1

@@ -31,6 +31,7 @@ _MAX_ROUNDS = 8  # a round gains up to 8 digits, so two or three are usual
 _MAX_CANCELLATION = 1e3
 # A column that shrinks by more than this factor may hold fill values, and is searched for them.
 _MIN_FILL_CANCELLATION = 1e6
+_RESOLUTION = rank.constant_share(np.zeros(1))  # of double-double, as a share of the squares
 _MIN_INTEGER_SPREAD = 1e-7  # one step in one row of 2**31 leaves a spread of 2e-5
 _SAFE_RANGE = 2.0**200  # numbers beyond it or under its inverse are scaled before they are squared
 _BLOCK_ROWS = 2**16  # in one task for a thread
@@ -210,7 +211,7 @@ class Demeaned:
         )
         # The rank rule is for features of floats. What the levels leave of a target, of a date or
         # of an integer is real, down to the resolution of our own arithmetic.
-        resolution = rank.allowance(np.zeros(1), np.zeros(1), uncentred).alone
+        resolution = _RESOLUTION * uncentred
         is_exact = self.rounding < EPS
         is_exact[self.data.n_features :] = True
         is_exact[self.n_columns :] = False

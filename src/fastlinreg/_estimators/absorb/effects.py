@@ -18,7 +18,7 @@ from ..residuals import about, residuals
 from .demean import Demeaned
 from .panel import Panel
 
-_Figures = dict[str, Floats]  # the arrays of an ``EffectTable`` by name, as (cells, targets or 1)
+_Figures = dict[str, Floats]  # the arrays of an ``EffectTable`` by name, as (cells, targets)
 
 
 def effects_of(
@@ -46,7 +46,7 @@ def effects_of(
         values[:, column - n] += demeaned.fill_effects[column]
     figures = {"values": values}
     if (probes := _probes(demeaned)) is not None:
-        figures["probes"] = probes[:, None]
+        figures["probes"] = probes[:, None].repeat(shape[1], axis=1)
     if fitted.absorbed_test is not None:
         _write_null_tests(demeaned, fitted)
         mix = fitted.absorbed_test[:, 0, 1:].reshape(*shape, n)
@@ -61,7 +61,7 @@ def effects_of(
         owners, levels = np.divmod(own, count)
         is_known = is_solved[owners] & np.isfinite(found["values"])
         found["values"] = np.where(is_known, found["values"], np.nan)
-        flat = {name: np.broadcast_to(one, is_known.shape).T.ravel() for name, one in found.items()}
+        flat = {name: one.T.ravel() for name, one in found.items()}
         numbers = entries[owners] * count + levels[:, None]
         tables.append(EffectTable(count, numbers.T.ravel(), **flat))
     return tables
@@ -84,7 +84,7 @@ def _with_singletons(
     terms, rows = terms_of(data.n_features, 1), singletons.rows
     totals = {
         "values": residuals(fitted, terms, data, rows, entries, demeaned.targets),
-        "probes": np.zeros((len(rows), 1)),
+        "probes": np.zeros(entries.shape),
     }
     if fitted.absorbed_test is not None:
         x = about(demeaned.origin[owners, : data.n_features], data.X, rows)[0]

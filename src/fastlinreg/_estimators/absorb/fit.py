@@ -155,8 +155,9 @@ def _account_for_effects(
         # If the levels leave only the rounding of y, a slope needs clear evidence to be real.
         assert out.negligible is not None
         is_rounding = solved & (of_targets("squares") <= of_targets("stored_noise"))
-        is_unclear = ~(np.abs(out.params) > _MIN_T_IN_ROUNDING * out.stderr)
-        out.negligible |= is_rounding[:, None] & is_unclear
+        if is_rounding.any():
+            is_unclear = ~(np.abs(out.params) > _MIN_T_IN_ROUNDING * out.stderr)
+            out.negligible |= is_rounding[:, None] & is_unclear
         # The iteration's error lies in the span of the indicators, to which the exact demeaned
         # columns are orthogonal. So it moves the slopes only by its square.
         inflation = np.where(np.isfinite(out.inflation), np.maximum(out.inflation, 1), 1)

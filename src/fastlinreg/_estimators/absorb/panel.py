@@ -73,6 +73,8 @@ class Panel:
         For each key, the slice of its nodes, and problem * n_levels + level for each of them.
     owners, counts
         The problem of each node, and the number of its rows.
+    n_levels
+        The number of nodes, as (keys, problems).
     others, n_reduced
         The keys that are not eliminated, and the number of their nodes.
     offsets, borders
@@ -109,8 +111,9 @@ class Panel:
 
         first = cells[self.eliminated]
         self.offsets = np.append(0, first.counts.cumsum(dtype=np.int64))
-        firsts = self.owners[self.n_reduced :].searchsorted(np.arange(len(sizes) + 1))
-        self.borders = self.offsets[firsts]
+        problems = np.arange(len(sizes) + 1, dtype=np.int32)
+        firsts = np.array([self.owners[nodes].searchsorted(problems) for nodes in self.nodes])
+        self.n_levels, self.borders = np.diff(firsts), self.offsets[firsts[self.eliminated]]
         self.rows, self.n_singletons = rows, sizes - np.diff(self.borders)
         self.places = levels.sorted_places(first.codes, self.offsets[:-1].astype(np.int32))
         table = np.empty((len(keys), len(rows)), np.int32)
@@ -151,11 +154,10 @@ class Panel:
         levels.put(self.rows, 0, self.places, rows)
         return rows
 
-    def count(self, key: int, among: Flags | None = None) -> Ints:
-        """Count a key's nodes in each problem: all of them, or those that ``among`` flags."""
-        owners = self.owners[self.nodes[key]]
-        owners = owners if among is None else owners[among[self.nodes[key]]]
-        return np.diff(owners.searchsorted(np.arange(self.n_problems + 1, dtype=np.int32)))
+    def count(self, key: int, among: Flags) -> Ints:
+        """Count, in each problem, those nodes of a key that ``among`` flags."""
+        nodes = self.nodes[key]
+        return np.bincount(self.owners[nodes][among[nodes]], minlength=self.n_problems)
 
     def forget_rows(self) -> None:
         """Free the arrays that have a value for each row, which the effects do not need."""

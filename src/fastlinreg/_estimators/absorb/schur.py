@@ -151,7 +151,7 @@ class Schur:
 
     def _large_keys(self) -> list[int]:
         """Return the keys of S that have many levels in some problem."""
-        return [key for key in self.panel.others if self.panel.count(key).max() > _FEW_LEVELS]
+        return [key for key in self.panel.others if self.panel.n_levels[key].max() > _FEW_LEVELS]
 
     def _against_eliminated(self, key: int) -> Any:
         """Return the weight that each eliminated level shares with each level of this key."""
@@ -170,7 +170,7 @@ class Schur:
     def _form(self) -> None:
         """Form S as a sparse matrix, unless it might take too much memory."""
         sparse, panel, large = _sparse(), self.panel, self._large_keys()
-        few = {key: int(panel.count(key).max()) for key in panel.others if key not in large}
+        few = {key: int(panel.n_levels[key].max()) for key in panel.others if key not in large}
         room = _MAX_ENTRIES_PER_ROW * len(panel.rows) + MIN_THREADED_ROWS
         if 2 * self.size * sum(few.values()) > room:
             return
