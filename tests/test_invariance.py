@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 from checks import quietly
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -366,6 +366,7 @@ def test_no_public_figure_is_left_out():
 
 @many_examples
 @given(models())
+@example(Model("groups", "cluster", is_singular=True, seed=1381))  # dependent, and 1e15 apart
 def test_units(model):
     rng = np.random.default_rng(model.seed)
     y_unit, weight_unit = rng.choice([1, 2.54, 1e-9, 1e12], 2)
