@@ -149,3 +149,18 @@ def test_minutes_are_not_taken_for_months(what):
 def test_the_warning_names_a_halflife_that_is_too_short():
     with pytest.warns(flr.FitWarning, match="halflife is so short"):
         flr.fit_rolling(X, Y, None, time=ENDS, halflife="6min")
+
+
+def test_a_formula_counts_periods_only_in_a_time_unit(tmp_path):
+    table = pd.DataFrame({"x": X[:, 0], "y": Y, "month": MONTHS[:12].repeat(6)})
+    dated = table.assign(month=table.month.dt.start_time)
+    for formula in "y ~ month", "y ~ x * month", "y ~ center(month)":
+        expected = flr.fit(formula, data=dated, time_unit="year")
+        flr.fit(formula, data=table, time_unit="year").save(tmp_path / "fit")
+        fit = flr.load(tmp_path / "fit")
+        assert_allclose(fit.predict(table), expected.predict(dated))
+        assert_allclose(fit.predict(dict(table.iloc[9])), expected.predict(dated)[9])
+    for formula in "y ~ month", "y ~ C(month)":
+        assert len(flr.fit(formula, data=table).params) == 12
+    with pytest.raises(TypeError, match="time_unit="):
+        flr.fit("month", "y", data=table)

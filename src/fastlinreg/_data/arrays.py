@@ -143,8 +143,9 @@ def _from_objects(array: AnyArray, what: str) -> tuple[AnyArray, Flags | None]:
         if array.ndim == 0:
             raise TypeError(f"{what} must be an array of real numbers, got {type(item).__name__}")
         place = ", ".join(map(str, np.unravel_index(at, array.shape)))
-        known = (name for name, kinds in _OBJECTS.items() if isinstance(item, kinds))
-        contents = next(known, f"{type(item).__name__} objects")
+        known = (words for words, kinds in _OBJECTS.items() if isinstance(item, kinds))
+        name = type(item).__name__
+        contents = next(known, "dates" if name == "Period" else f"{name} objects")
         raise not_numbers(what, contents, f"{reprlib.repr(item)} at [{place}]")
     if all(issubclass(kind, Integral | Decimal) for kind in kinds - nulls) and (
         integers := _as_integers(array, nulls)

@@ -26,8 +26,18 @@ _OBJECTS = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "numbers"),
     **dict.fromkeys(["boolean", "empty"], "numbers"),
     **dict.fromkeys(["date", "datetime", "datetime64", "timedelta", "timedelta64"], "times"),
+    "period": "times",
 }
 _INT64_LIMIT = 2**63
+
+
+def holds_periods(series: Series) -> bool:
+    """True for a pandas column of Periods, whether it has their dtype or holds them as objects."""
+    if series.library != "pandas":
+        return False
+    from pandas.api.types import infer_dtype
+
+    return bool(infer_dtype(series.native) == "period")
 
 
 def kind_of(series: Series) -> str:
@@ -51,6 +61,7 @@ def kind_of(series: Series) -> str:
         return _OBJECTS.get(inferred, "categories")
     else:
         is_number, is_time = (series.native.dtype.kind in kinds for kinds in ("biufc", "mM"))
+        is_time |= holds_periods(series)
     return "numbers" if is_number else "times" if is_time else "categories"
 
 

@@ -104,7 +104,8 @@ class FormulaFactor:
     def evaluate(self, frame: Frame, spec: Spec, *, trusted: bool) -> FactorValues:
         """Return the factor's values in a frame, computed as they were in the fit."""
         if self.is_column:
-            return FactorValues({None: frame.select([self.text], "the formula").columns()[0]})
+            column = frame.select([self.text], "the formula").columns()[0]
+            return FactorValues({None: column}, counts_periods=bool(spec.time_unit))
         if not (trusted or self.is_harmless):
             raise ValueError(
                 f"the formula in this file has {quoted(self.text)}, which could run any code. "

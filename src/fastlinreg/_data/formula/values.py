@@ -13,7 +13,7 @@ from ..._core.checks import quoted
 from ..._core.typing import Flags
 from ..._spec import Spec
 from ..frames import Frame, Series, recognise
-from .columns import as_pandas, counted, kind_of
+from .columns import as_pandas, counted, holds_periods, kind_of
 from .transforms import Category
 
 
@@ -26,6 +26,7 @@ class FactorValues(NamedTuple):
     declared_levels: list[Any] | None = None  # those of ``C(..., levels=...)``
     has_counted_times: bool = False  # a transform was given dates or durations
     unknown_level: str = ""  # describes a level that an ordered column did not have in the fit
+    counts_periods: bool = False  # pandas Periods are dates in the time unit, and not a category
 
     @property
     def as_key(self) -> Series:
@@ -50,7 +51,9 @@ class FactorValues(NamedTuple):
     def is_categorical(self) -> bool:
         if self.metadata is not None and self.metadata.kind.value != "unknown":
             return bool(self.metadata.kind.value == "categorical")
-        return [kind_of(series) for series in self.columns.values()] == ["categories"]
+        series, *others = self.columns.values()
+        is_period = holds_periods(series) and not self.counts_periods
+        return not others and (is_period or kind_of(series) == "categories")
 
 
 class Inputs:
