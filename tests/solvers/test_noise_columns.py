@@ -77,6 +77,11 @@ class TestEvidence:
         for _ in range(4):  # from the third on, a prepared solver takes the call
             assert quietly(flr.fit, np.c_[SINE, REAL], 2 + 3 * REAL).coef[0] == 0
 
+    @pytest.mark.parametrize("cov_type", ["classical", "hc1"])
+    def test_under_a_half_life(self, cov_type):
+        fit = quietly(flr.fit_rolling, np.c_[SINE, REAL], Y, None, halflife=30, cov_type=cov_type)
+        assert fit.aliased[-1].tolist() == [True, False]
+
     def test_without_an_intercept(self):
         fit = quietly(flr.fit, np.c_[SINE, STEPS, REAL], Y, intercept=False)
         assert_allclose(fit.coef, [0, *flr.fit(REAL, Y).params * [10, 1]], rtol=1e-9)

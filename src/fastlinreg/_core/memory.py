@@ -99,7 +99,8 @@ def empty_on_huge_pages(shape: tuple[int, ...], dtype: Any = np.float64) -> AnyA
     """
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(n_bytes + 2 * _HUGE_PAGE_BYTES, np.uint8)
-    return room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:n_bytes].view(dtype).reshape(shape)
+    aligned: AnyArray = room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:n_bytes]
+    return aligned.view(dtype).reshape(shape)
 
 
 def keep_freed_memory(n_bytes: int) -> None:

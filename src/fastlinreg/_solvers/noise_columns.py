@@ -55,6 +55,9 @@ def drop_noise_columns(spec: Spec, layout: Layout, out: Estimates, solve: SolveS
     least_squares = _least_squares(spec)
     undecided = np.flatnonzero(suspects.any(axis=1))
     full = out if least_squares is spec else solve_entries(least_squares, layout, undecided)
+    if spec.halflife and full is not out:
+        # Only the plain fit of sliding windows tells noise from a feature that varied long ago.
+        suspects *= full.noise != 0
     # First try without all suspects. Where that fails, some are real: try without the others.
     for trial in (suspects, suspects * _is_insignificant(full, undecided, spec, suspects.shape)):
         left = [undecided[:0]]
@@ -73,6 +76,8 @@ def drop_noise_columns(spec: Spec, layout: Layout, out: Estimates, solve: SolveS
 
 def _least_squares(spec: Spec) -> Spec:
     """The spec of the plain fit that supplies the evidence: ``spec`` itself, if that is plain."""
+    if spec.halflife and spec.cov_type != "classical":
+        spec = spec.changed(cov_type="classical")
     if not (spec.ridge or spec.is_constrained or spec.solver == "descent"):  # it has no stderr
         return spec
     unpenalised = {"ridge": 0.0, "lasso": 0.0, "bounds": None, "total": None}
@@ -107,7 +112,7 @@ def _fits_as_well(reduced: Estimates, full: Estimates, entries: Ints) -> Flags:
     is (sqrt(q) + _LEAST_T - 1)**2 times that variance, which for q = 1 is the t test.
     """
     dropped = np.maximum(full.rank[entries] - reduced.rank[entries], 1)
-    df = full.n_obs[entries] - full.rank[entries]
+    df: AnyArray = full.n_obs[entries] - full.rank[entries]
     df = df if full.df_resid is None else full.df_resid[entries]
     before, after = full.unexplained[entries], reduced.unexplained[entries]
     shows_effect = (after - before) * df > (np.sqrt(dropped) + _LEAST_T - 1) ** 2 * before

@@ -15,18 +15,20 @@ cdef extern from *:
     """
     /* A column has decayed away once the mean decay of its sum of squares is under 2^-100. */
     #define DECAYED 0x1p-100
+    /* Under this mean decay, a column varies in old rows, while noise would vary in all. */
+    #define FADING 1e-4
     /* The divisor of RSS keeps its digits while it is at least this share of sum(d). */
     #define MIN_DIVISOR 1e-4
     """
-    const double DECAYED, MIN_DIVISOR
+    const double DECAYED, FADING, MIN_DIVISOR
 
 
 cdef inline mask has_decayed(
-    vec squares, vec recent_squares, const Summary* s, const Summary* recent
+    vec squares, vec recent_squares, const Summary* s, const Summary* recent, double limit
 ) noexcept nogil:
-    """The lanes where a sum of squares comes only from rows whose decay is negligible."""
+    """The lanes where the mean decay of the rows behind a sum of squares is under `limit`."""
     return at_most(
-        recent_squares * rounded(s.weight[0]), squares * rounded(recent.weight[0]) * splat(DECAYED)
+        recent_squares * rounded(s.weight[0]), squares * rounded(recent.weight[0]) * splat(limit)
     )
 
 
@@ -38,10 +40,12 @@ cdef void clear_decayed(
     cdef mask constant_now, zero_now
     cdef num* entry
     for j in range(model.n_terms):
-        constant_now = has_decayed(centred_squares(s, j), centred_squares(recent, j), s, recent)
+        constant_now = has_decayed(
+            centred_squares(s, j), centred_squares(recent, j), s, recent, DECAYED
+        )
         if not lane_bits(constant_now):
             continue
-        zero_now = has_decayed(total_squares(s, j), total_squares(recent, j), s, recent)
+        zero_now = has_decayed(total_squares(s, j), total_squares(recent, j), s, recent, DECAYED)
         s.origin[j], s.mean[j] = masked(~zero_now, s.origin[j]), masked_num(~zero_now, s.mean[j])
         for i in range(model.width):
             entry = entry_of(s.gram, i, j)
@@ -173,6 +177,6 @@ cdef inline mask is_decay_accurate(
     cdef Py_ssize_t j
     for j in range(solver.model.n_terms):
         accurate &= ~less(splat(0), centred_squares(s, j)) | ~has_decayed(
-            centred_squares(s, j), centred_squares(recent, j), s, recent
+            centred_squares(s, j), centred_squares(recent, j), s, recent, DECAYED
         )
     return accurate | ~solver.enough

@@ -115,6 +115,7 @@ cdef inline int finish(
     cdef const Summary* recent_summary = merge_parts(f, &f.recent, recent) if recent else NULL
     if DOUBLE_DOUBLE and recent:
         clear_decayed(model, summary, recent_summary)
+        solver.recent = recent_summary
     solve(solver, summary, ridge, needs_leverage(model) or f.answer.output.root != NULL)
     require_origins(&f.answer, solver)
     f.accurate = ~no_lanes() if DOUBLE_DOUBLE else can_answer(&f.answer, solver, splat(1))

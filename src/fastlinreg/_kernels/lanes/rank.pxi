@@ -181,6 +181,10 @@ cdef vec suspicion(const Solver* solver, Py_ssize_t j, vec largest) noexcept nog
     cdef mask penalised = (
         solver.constrained.active.penalised if solver.constrained else solver.penalised
     )
+    if solver.recent:  # a spread that is faint only because its rows are old is no noise
+        varies &= ~has_decayed(
+            squares, centred_squares(solver.recent, j), &solver.given, solver.recent, FADING
+        )
     return blend(
         varies & is_faint(solver, j, largest),
         blend(near_constant, splat(NEAR_CONSTANT), splat(NEAR_ZERO)),

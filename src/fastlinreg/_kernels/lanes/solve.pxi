@@ -96,6 +96,7 @@ ctypedef struct Solver:
     mask finite  # the lanes whose design and weights are finite
     mask enough  # the lanes that have at least `min_rows` rows
     SignalTimer timer
+    const Summary* recent  # under a half-life, the same rows at half of it; or NULL (decay.pxi)
     Constrained* constrained  # NULL without a lasso or a constraint
     vec lasso
 
@@ -114,6 +115,7 @@ cdef inline void lay_out_solver(Solver* solver, const ModelView* model, vec* mem
     solver.n_slots = slots
     solver.timer.work = 0
     solver.null_mix = NULL
+    solver.recent = NULL
     solver.constrained = NULL
     solver.scale = memory
     solver.origin = solver.scale + width
