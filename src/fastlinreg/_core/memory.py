@@ -91,7 +91,7 @@ def zeros_on_lines(shape: tuple[int, ...]) -> Floats:
     return room[-room.ctypes.data % _CACHE_LINE_BYTES :][:n_bytes].view(np.float64).reshape(shape)
 
 
-def empty_on_huge_pages(shape: tuple[int, ...], dtype: Any = np.float64) -> AnyArray:
+def empty_on_huge_pages(shape: tuple[int, ...], dtype: type = np.float64) -> AnyArray:
     """Return an uninitialised array that lies wholly on huge pages.
 
     The unaligned ends of an ordinary large array take up to a thousand faults of small pages.
