@@ -99,8 +99,8 @@ def empty_on_huge_pages(shape: tuple[int, ...], dtype: type = np.float64) -> Any
     """
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(n_bytes + 2 * _HUGE_PAGE_BYTES, np.uint8)
-    aligned: AnyArray = room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:n_bytes]
-    return aligned.view(dtype).reshape(shape)
+    aligned: AnyArray = room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:n_bytes].view(dtype)
+    return aligned.reshape(shape)
 
 
 def keep_freed_memory(n_bytes: int) -> None:
