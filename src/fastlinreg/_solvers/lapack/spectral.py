@@ -23,6 +23,7 @@ from .equations import Equations, Factor
 _MOST_SHRINKAGE = 1e5  # times the rounding of s, this is the error of f
 _MARGIN = 1e7  # of a residual and of 1 - leverage over their errors
 _ROWS, _WIDTH = 256, 128  # of a product
+_LEAST_SCREENED = 4  # with fewer candidates, screening them costs more than scoring them all
 
 
 def leave_one_out(
@@ -113,7 +114,7 @@ def leave_one_out(
     n_pieces = 8 * -(-len(basis.rows) // (8 * height))  # which threads share evenly
     pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
     known = [np.full((len(filters), tile.count), np.nan) for tile in tiles]
-    is_long = len(filters) > 3 and sum(tile.count for tile in tiles) >= basis.width
+    is_long = len(filters) >= _LEAST_SCREENED and sum(tile.count for tile in tiles) >= basis.width
     if is_long and not all_wanted:  # which repays a pass
         known = screened()
     contenders = list(map(np.isnan, known))
