@@ -15,8 +15,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from ._core.memory import ask_proclimits
-
 # SciPy loads on first use and imports this, which cannot be imported once Python is exiting.
 with suppress(RuntimeError):
     import concurrent.futures.thread  # noqa: F401
@@ -45,7 +43,11 @@ def thread_count(threads: int | None = None) -> int:
 @cache
 def _cpu_quota() -> float:
     """The CPUs' worth of time that a container allows. More threads would only be throttled."""
-    return ask_proclimits("get_cpu_limit") or math.inf
+    with suppress(Exception):  # a fit must not fail because the quota cannot be read
+        import proclimits
+
+        return proclimits.get_cpu_limit() or math.inf
+    return math.inf
 
 
 class _AbandonedError(Exception):

@@ -212,9 +212,6 @@ class DescentKernels(Protocol):
         coef: Floats,
         sums: Floats,
     ) -> None: ...
-    def column_moments(
-        self, gram: Floats, mean: Floats, origin: Floats, scale: Floats, weight: Floats
-    ) -> Floats: ...
     def residual_moments(
         self,
         gram: Floats,
