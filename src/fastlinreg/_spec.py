@@ -130,11 +130,6 @@ class Spec:
         return {}
 
     @cached_property
-    def plans(self) -> dict[int, Any]:
-        """Where the plan remembers what it chose for small problems."""
-        return {}
-
-    @cached_property
     def allocations(self) -> dict[int, Any]:
         """Where ``Estimates.allocate`` remembers its arrays, by the number of features."""
         return {}

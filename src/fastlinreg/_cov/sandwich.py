@@ -227,7 +227,7 @@ def _roots(meats: Floats, threads: int | None) -> Floats:
     """Overwrite each meat M with a matrix R such that R.T @ R = M, and return them."""
     for meat in meats:
         # A clearly regular meat is factored without LAPACK, whose threads would go on spinning.
-        inverse = inverse_root(meat, meat.diagonal(), threads)
+        inverse = inverse_root(meat, meat.diagonal())
         if (
             inverse is not None
             and squared_norms(inverse[None]) @ meat.diagonal() < _CLEARLY_REGULAR
