@@ -1,7 +1,12 @@
 """A pool of Python threads over kernels that release the GIL.
 
-OpenMP is avoided because it hangs after ``fork`` and clashes with other wheels' runtimes.
-Callers cut work by the data's shape alone, so results never depend on the number of threads.
+``run`` maps a function over a list of tasks, and is all that most callers need. The pool's threads
+are daemons that start on first use, and are shared by all calls in the process. They take tasks
+alongside the calling thread, so a call also finishes if no thread is free or none can start.
+
+OpenMP is avoided because it hangs after ``fork`` and clashes with the runtimes in other wheels.
+Callers cut their work by the shape of the data alone, so results never depend on the number of
+threads.
 """
 
 import itertools
@@ -24,7 +29,7 @@ Result = TypeVar("Result")
 
 
 def thread_count(threads: int | None = None) -> int:
-    """The given number, else the environment's, else the CPUs that this process may use."""
+    """Return the given number, else the environment's, else the CPUs that this process may use."""
     if threads is not None:
         return threads
     ours = os.environ.get("FASTLINREG_THREADS", "").strip()
@@ -42,7 +47,7 @@ def thread_count(threads: int | None = None) -> int:
 
 @cache
 def _cpu_quota() -> float:
-    """The CPUs' worth of time that a container allows. More threads would only be throttled."""
+    """Return how many CPUs' worth of time a container allows. More threads would be throttled."""
     with suppress(Exception):  # a fit must not fail because the quota cannot be read
         import proclimits
 
@@ -55,6 +60,8 @@ class _AbandonedError(Exception):
 
 
 class _Current(threading.local):
+    """The call whose tasks this thread is running, if any."""
+
     call: "_Call[Any, Any] | None" = None
 
 
@@ -76,7 +83,7 @@ def poll() -> None:
 
 
 class _Call(Generic[Task, Result]):
-    """Tasks that any thread may take, one after another."""
+    """One use of ``run``: its tasks, which any thread may take in turn, and their results."""
 
     def __init__(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> None:
         self.work: Callable[[Task], Result] | None = work
@@ -87,6 +94,9 @@ class _Call(Generic[Task, Result]):
         self.helpers: set[threading.Lock] = set()  # each is held while its thread works
 
     def drain(self) -> None:
+        """Run tasks until none is left or one has failed. The first error is kept for
+        the caller.
+        """
         work, tasks = self.work, self.tasks
         _current.call = self
         try:
@@ -98,6 +108,7 @@ class _Call(Generic[Task, Result]):
             _current.call = None
 
     def help(self) -> None:
+        """Drain the tasks on a thread of the pool, which the caller will wait for."""
         busy = threading.Lock()
         with busy:
             self.helpers.add(busy)
@@ -105,6 +116,7 @@ class _Call(Generic[Task, Result]):
             self.helpers.remove(busy)
 
     def wait(self) -> None:
+        """Return once no thread of the pool is working on this call."""
         # The locks only wake this thread. Ctrl-C may strike anywhere, so none is relied on;
         # and on Windows it cannot interrupt a wait without a timeout.
         while helpers := self.helpers.copy():
@@ -112,6 +124,8 @@ class _Call(Generic[Task, Result]):
 
 
 class _Pool:
+    """The threads, and a queue of invitations to help with a call."""
+
     def __init__(self) -> None:
         self.reset()
 
@@ -120,6 +134,7 @@ class _Pool:
         self.size = 0
 
     def invite(self, call: _Call[Any, Any], helpers: int) -> None:
+        """Ask so many threads to help with a call, and start any that are lacking."""
         # No thread starts at exit, or past a limit on threads. The caller then does their share.
         with suppress(RuntimeError):
             while self.size < helpers and not sys.is_finalizing():  # where 3.11 would hang
@@ -166,9 +181,10 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | No
 def run_apart(
     work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None
 ) -> list[Result]:
-    """As ``run``, for tasks that fill fresh memory in order.
+    """Do as ``run`` does, for tasks that fill fresh memory in order.
 
-    The threads start far apart: two that first touch the same huge page would both clear it.
+    The threads start far apart, because two that first touch the same huge page would both clear
+    it.
     """
     gap = -(-len(tasks) // thread_count(threads)) if len(tasks) > 2 else 1
     order = sorted(range(len(tasks)), key=lambda number: number % gap)
@@ -182,7 +198,7 @@ def slices(total: int, step: int) -> list[slice]:
 
 
 def no_progress(done: int) -> None:
-    """What stands in for a bar when none is wanted."""
+    """Stand in for a progress bar when none is wanted."""
 
 
 @contextmanager

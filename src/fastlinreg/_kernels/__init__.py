@@ -1,4 +1,13 @@
-"""The compiled kernels, and the choice among their builds."""
+"""The compiled kernels, and the choice among their builds.
+
+Kernels come in *families*, whose interfaces ``families.py`` declares. Each family is compiled once
+for every instruction set, as ``builds/FAMILY_SET``. ``AVAILABLE`` lists the sets that both this
+installation and the CPU offer, from the oldest to the newest. ``active`` is the one in use: the
+newest, unless the environment variable FASTLINREG_KERNEL names another.
+
+Call ``build_of`` at the time of use, and do not keep its result, since tests change ``active``. The
+other extension modules in this package have a single build, and are imported directly.
+"""
 
 import os
 from functools import cache
@@ -43,5 +52,5 @@ def build_of(family: Literal["absorb"]) -> AbsorbKernels: ...
 @overload
 def build_of(family: Literal["results"]) -> ResultKernels: ...
 def build_of(family: str) -> Any:
-    """The active build of a family of kernels."""
+    """Return the module of a family of kernels, for the active instruction set."""
     return _import(family, active)

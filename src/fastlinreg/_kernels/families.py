@@ -1,4 +1,10 @@
-"""The types of the modules in builds/, which have one interface on every instruction set."""
+"""The type stubs of the kernel modules in ``builds/``.
+
+Each *family* of kernels is compiled once for every instruction set, with the same interface. One
+protocol here describes all builds of a family, so that mypy can check the calls that go through
+``build_of``. Nothing in this file runs. Each function is documented where it is defined, in the
+folder that its protocol names. Most functions write into arrays that the caller has allocated.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
@@ -8,12 +14,16 @@ from .model import Model, Output
 from .rows import Rows
 from .runs import Runs
 
-Needs: TypeAlias = bytearray  # a byte for each unit: 0, or what precision.py says that it needs
-Spans: TypeAlias = tuple[range | Ints, Ints | None, Ints | None, Ints | None]  # see job.py
+Needs: TypeAlias = bytearray  # a byte for each unit: 0, or a need from _layouts/precision.py
+Spans: TypeAlias = tuple[range | Ints, Ints | None, Ints | None, Ints | None]  # _layouts/job.py
 
 
 class LaneKernels(Protocol):
-    """lanes/, in float64 or in double-double."""
+    """The kernels of ``lanes/``, which solve one problem in each SIMD lane, in either precision.
+
+    A *unit* is a problem with some of its targets, and ``Spans`` give units their ranges of rows. A
+    *record* is the summary of a unit's rows, as a flat array.
+    """
 
     n_lanes: int
     table_step: int
@@ -139,6 +149,8 @@ class LaneKernels(Protocol):
 
 
 class Quadratic(Protocol):
+    """One lasso or constrained problem, given by its Gram matrix."""
+
     def minimise(
         self,
         ridge: Floats,
@@ -151,7 +163,7 @@ class Quadratic(Protocol):
 
 
 class LoneKernels(Protocol):
-    """active_set/, for one large problem."""
+    """The kernels of ``active_set/``, built for one large problem in either precision."""
 
     n_lanes: int
     Quadratic: Callable[
@@ -161,23 +173,27 @@ class LoneKernels(Protocol):
 
 
 class Quadratics(Protocol):
-    """Objectives that only a ``Descent`` reads."""
+    """The objectives of some descents, which only a ``Descent`` reads."""
 
 
 class Descent(Protocol):
+    """The state of some descents, with a method for each way to advance them."""
+
     def plain(self) -> None: ...
     def conjugate(self) -> None: ...
     def curvatures(self) -> None: ...
 
 
 class GradientBlock(Protocol):
+    """A block of rows that can add its part of a gradient."""
+
     def gradient_pass(
         self, targets: Floats, centre: Floats | None, coef: Floats, found: Floats, /
     ) -> None: ...
 
 
 class DescentKernels(Protocol):
-    """descent/."""
+    """The kernels of ``descent/``: gradient descent on summaries and on rows."""
 
     n_lanes: int
     RUN: Any  # the dtype of a run
@@ -227,7 +243,7 @@ class DescentKernels(Protocol):
 
 
 class ResultKernels(Protocol):
-    """results/."""
+    """The kernels of ``results/``: predictions, costs and p-values, which follow a fit."""
 
     most_with_margins: int
     pieces_in_octave: int
@@ -253,6 +269,8 @@ class ResultKernels(Protocol):
 
 
 class Elimination(Protocol):
+    """A pivoted elimination in double-double, which advances by one panel of pivots at a time."""
+
     step: int
     rank: int
 
@@ -264,7 +282,7 @@ class SparseRows(Protocol):
 
 
 class MatrixKernels(Protocol):
-    """matrix/."""
+    """The kernels of ``matrix/``: passes, products and elimination within one large problem."""
 
     n_lanes: int
     SparseRows: Callable[[Any], SparseRows]
@@ -326,6 +344,8 @@ class MatrixKernels(Protocol):
 
 
 class Indicators(Protocol):
+    """The indicator columns of absorbed keys, as an operator on ranges of rows."""
+
     def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
     def demean(
         self,
@@ -342,15 +362,19 @@ class Indicators(Protocol):
 
 
 class RowMatrix(Protocol):
+    """A sparse matrix, of which threads multiply ranges of rows."""
+
     def product(self, start: int, stop: int, table: Floats, out: Floats) -> None: ...
 
 
 class Preconditioner(Protocol):
+    """An approximate inverse for the conjugate gradients of absorbed effects."""
+
     def add_solution(self, first: int, count: int, residual: Floats, out: Floats) -> None: ...
 
 
 class AbsorbKernels(Protocol):
-    """absorb/."""
+    """The kernels of ``absorb/``: demeaning by keys."""
 
     n_lanes: int
     Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]

@@ -1,7 +1,13 @@
-"""Cutting spans into tasks for the pool, by their shape alone.
+"""Cutting the work of the lane kernels into tasks for the thread pool.
 
-Short spans go to the kernels many at a time. A long one is cut into pieces, which all threads
-share and whose summaries are merged in a fixed order.
+A *span* is a range of rows of one problem, with some of its targets (``job.py``). The kernels
+reduce it to a *summary* of its means and cross-products, stored as one flat *record*. ``width`` is
+the number of columns in a summary: the terms and those targets.
+
+*Short* spans go to the kernels many at a time, one in each SIMD lane. A *long* span is cut into
+*pieces*, which all threads share and whose summaries are merged in a fixed order. Every cut depends
+on the shape of the data alone, so results do not depend on the number of threads. Work is counted
+in about the time that it takes to read one number.
 """
 
 from collections.abc import Callable
@@ -15,37 +21,41 @@ from .._kernels.families import LaneKernels
 from .job import Job, Spans, unit_numbers
 from .summaries import record_size
 
-Advance = Callable[[int], object]
+Advance = Callable[[int], object]  # tells a progress bar of some more rows
 
-MAX_LANES = 8
-# A task's work, in about the time to read one number: from 0.1 ms, which repays a trip through
-# the pool, to 2 ms.
+MAX_LANES = 8  # of any instruction set; tasks hold multiples of this, to fill the lanes of each
+# The limits of a task's work: from 0.1 ms, which repays a trip through the pool, to 2 ms.
 LEAST_WORK, MOST_WORK = 4e5, 8e6
-ALWAYS_SHORT = 4096  # rows, up to which a span is never cut
-LONGEST_PIECE = 2**17  # rows, past which it always is
-WAVE_BYTES = 2**22  # of the pieces' summaries that wait to be merged
+_USUAL_TASKS = 32  # in a call, so that the threads finish at nearly the same time
+ALWAYS_SHORT = 4096  # a span with no more rows is never cut
+LONGEST_PIECE = 2**17  # a span with more rows always is
+_PIECE_STEP = 512  # the rows of a piece are a multiple of this: a whole block in every lane
+WAVE_BYTES = 2**22  # the size of the pieces' summaries that may wait to be merged
 
 
 def row_work(width: int) -> float:
+    """Return the work of reading one row and adding its cross-products."""
     return width + width * width / 32
 
 
 def solve_work(width: int) -> float:
+    """Return the work of solving one summary and writing its results."""
     return (8 + width) * row_work(width)
 
 
 def task_work(total: float) -> float:
-    return min(max(total / 32, LEAST_WORK), MOST_WORK)
+    """Return the work of one task, in a call that has so much in all."""
+    return min(max(total / _USUAL_TASKS, LEAST_WORK), MOST_WORK)
 
 
 def is_one_task(job: Job, count: int, n_rows: int) -> bool:
-    """Whether so many spans, with so many rows in all, are not worth the time to cut them."""
+    """Return True if ``count`` spans with ``n_rows`` in all are too little work to cut."""
     return n_rows <= ALWAYS_SHORT and (count == 1 or count * solve_work(job.width) < LEAST_WORK)
 
 
 def piece_rows(n_rows: float, width: int) -> int:
-    """The most rows of a short span, in a table of so many."""
-    least = max(ALWAYS_SHORT, 128 * width)  # beside which folding and merging cost little
+    """Return the most rows of a short span or of a piece, in data of ``n_rows`` rows."""
+    least = max(ALWAYS_SHORT, 128 * width)  # so that merging costs little beside the rows
     return int(
         min(max(task_work(n_rows * row_work(width)) / row_work(width), least), LONGEST_PIECE)
     )
@@ -64,7 +74,7 @@ def rows_in(job: Job, spans: Spans) -> int:
 
 
 def split(job: Job, spans: Spans) -> tuple[list[slice] | list[Ints], Ints]:
-    """Return tasks of short spans, and the long spans, as indexes into ``spans``."""
+    """Return the tasks of short spans, and the long spans, all as indexes into ``spans``."""
     count, limit, width = len(spans.units), piece_rows(job.data.n_rows, job.width), job.width
     none = np.empty(0, np.int64)
     if spans.starts is None:
@@ -86,6 +96,7 @@ def split(job: Job, spans: Spans) -> tuple[list[slice] | list[Ints], Ints]:
 
 
 def _cut(lengths: Ints, width: int) -> list[slice]:
+    """Cut consecutive spans into tasks of about equal work, at multiples of ``MAX_LANES``."""
     if not len(lengths):
         return []
     sets = np.add.reduceat(lengths, np.arange(0, len(lengths), MAX_LANES))
@@ -97,12 +108,12 @@ def _cut(lengths: Ints, width: int) -> list[slice]:
 
 
 def pieces_of(job: Job, spans: Spans) -> tuple[Spans, Ints]:
-    """Cut each span into even pieces. Also return the span that each piece came from."""
+    """Cut each span into even pieces. Return them, and the number of the span that owns each."""
     lengths = lengths_of(job, spans)
     counts = np.maximum(-(-lengths // piece_rows(job.data.n_rows, job.width)), 1)
     owners = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
     ordinal = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    size = (-(-lengths // (counts * 512)) * 512)[owners]  # whole blocks in every lane
+    size = (-(-lengths // (counts * _PIECE_STEP)) * _PIECE_STEP)[owners]
     first = 0 if spans.starts is None else spans.starts[owners]
     starts = first + np.minimum(ordinal * size, lengths[owners])
     stops = first + np.minimum((ordinal + 1) * size, lengths[owners])
@@ -111,7 +122,7 @@ def pieces_of(job: Job, spans: Spans) -> tuple[Spans, Ints]:
 
 
 def summarize_long(job: Job, spans: Spans, kernels: LaneKernels, advance: Advance) -> Floats:
-    """One record for each span, made by all threads."""
+    """Return one record for each long span. All threads share the pieces."""
     pieces, owners = pieces_of(job, spans)
     size = record_size(job.width)
     totals = np.empty((len(spans.units), size))
@@ -139,7 +150,10 @@ def _summarize_pieces(job: Job, pieces: Spans, kernels: LaneKernels, advance: Ad
 def merge_by_owner(
     job: Job, records: Floats, owners: Ints, kernels: LaneKernels
 ) -> tuple[Floats, Ints]:
-    """Merge neighbours in pairs until each owner has one record."""
+    """Merge neighbouring records in pairs, until each owner has one. Return them and their owners.
+
+    ``owners`` must ascend. Merging in pairs keeps the chain of roundings short.
+    """
     while (has_next := owners[:-1] == owners[1:]).any():
         is_even = (np.arange(len(owners)) - np.searchsorted(owners, owners)) % 2 == 0
         left = np.flatnonzero(is_even[:-1] & has_next)
@@ -151,7 +165,7 @@ def merge_by_owner(
 
 
 def summarize_spans(job: Job, spans: Spans, kernels: LaneKernels) -> Floats:
-    """One record for each span, in the kernels' precision."""
+    """Return one record for each span, short or long, in the precision of ``kernels``."""
     records = np.empty((len(spans.units), record_size(job.width)))
     tasks, long = split(job, spans)
 

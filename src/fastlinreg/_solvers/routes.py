@@ -182,15 +182,6 @@ class Override(NamedTuple):
 
 
 override: Override | None = None
-_FORMER_NAMES = {
-    "working sets": "lapack",
-    "folds": "paths",
-    "many terms": "lapack",
-    "steps on rows": "descent on rows",
-    "steps on rows, with reuse": "descent on rows",
-    "many constrained targets": "many targets",
-    "many targets, Newey-West": "many targets",
-}
 
 
 @contextmanager
@@ -200,7 +191,6 @@ def forced(*first: str, off: tuple[str, ...] = ()) -> Iterator[None]:
     This serves tests and benchmarks, and holds for all threads.
     """
     global override
-    first = tuple(_FORMER_NAMES.get(name, name) for name in first)
     if unknown := {*first, *off} - {route.name for route in ROUTES}:
         raise ValueError(f"there is no route {unknown.pop()!r}")
     before, override = override, Override(first, off) if first or off else None

@@ -1,6 +1,35 @@
-# Problems with fewer rows than terms, on the side of the rows: coef = Z'a, where (ZZ' + ridge) a
-# = y among the centred vectors. _solvers/lapack/dual.py does the same for one large problem, and
-# its bound on the error is the one used here. Whatever is in doubt is left to other routes.
+# The dual solver of the lanes, for short problems with fewer rows (m) than terms (n).
+#
+# Let Z be the weighted terms and y a weighted target, both centred if there is an intercept. The
+# minimiser of |y - Z b|^2 + ridge |b|^2 is b = Z'a, where a solves the m x m system (ZZ' + ridge I)
+# a = y. Without a ridge, this b is the smallest of the exact fits. _solvers/lapack/dual.py does the
+# same for one large problem, and explains the bound on the error that is used here. The solver runs
+# in float64 only, and leaves any doubtful problem to other routes.
+#
+# Each `vec` (../vec.pxi) holds one value from each of several problems, one in each *lane*, and a
+# `mask` picks lanes. A whole problem fits in one `Block` (block.pxi), laid out [column][row], with
+# the terms before the targets. Triangles are packed by rows. `Answer` (answer.pxi) collects the
+# results in *cells*, and `UnitLanes` (units.pxi) says which problem and targets each lane has.
+
+cdef extern from *:
+    """
+    /* Sums of squares within this factor of 1 keep the products of a few of them in range. */
+    #define DUAL_RANGE 1e60
+    /* Up to this condition number of the system, float64 keeps about 8 digits. */
+    #define DUAL_MAX_CONDITION 1e7
+    /* The error allowed in a standardised coefficient: a fifth of the promise. */
+    #define DUAL_PENALISED_ERROR 2e-11
+    #define DUAL_UNPENALISED_ERROR 2e-9
+    /* A spread survives the rounding of its offset if it holds this share of the squares. */
+    #define DUAL_LEAST_CENTRED 1e-6
+    /* Integers with a smaller mean square are exact in float64, with room for outliers. */
+    #define DUAL_EXACT_SQUARE 0x1p90
+    /* A probe's entry is missed if its fit is off by this, and by this many roundings. */
+    #define DUAL_LEAST_MISS 1e-6
+    #define DUAL_MISSED_ROUNDINGS 1e3
+    """
+    const double DUAL_RANGE, DUAL_MAX_CONDITION, DUAL_PENALISED_ERROR, DUAL_UNPENALISED_ERROR
+    const double DUAL_LEAST_CENTRED, DUAL_EXACT_SQUARE, DUAL_LEAST_MISS, DUAL_MISSED_ROUNDINGS
 
 ctypedef struct Dual:
     const ModelView* model
@@ -8,7 +37,7 @@ ctypedef struct Dual:
     Answer answer
     vec* outer  # ZZ', then its Cholesky factor, then that factor's inverse: a lower triangle
     vec* means  # of each column
-    vec* spreads
+    vec* spreads  # the root of each column's sum of squares
     vec* roots  # of the rows' weights
     vec* side  # a right-hand side, and then its solution
     vec* spare
@@ -19,6 +48,7 @@ ctypedef struct Dual:
 cdef int make_dual(
     Dual* d, const RowsView* rows, const ModelView* model, const OutputView* output, Arena arena
 ) except -1:
+    """Allocate the solver's memory from the arena, or refuse a model that it cannot fit."""
     cdef Py_ssize_t j, n = model.n_terms
     if (
         DOUBLE_DOUBLE or model.polynomial or model.constrained or model.decays
@@ -37,15 +67,19 @@ cdef int make_dual(
     d.roots = d.spreads + model.width
     d.side, d.spare = d.roots + BLOCK_ROWS, d.roots + 2 * BLOCK_ROWS
     d.probe = <double*>arena.take(n * sizeof(double))
-    d.least_miss = 1e-6
+    d.least_miss = DUAL_LEAST_MISS
     for j in range(n):
         d.probe[j] = 1.5 + sin((j + 1.0) * (j + 1)) if j % 2 else sin((j + 1.0) * (j + 1)) - 1.5
-        d.least_miss = max(d.least_miss, 1e3 * model.rounding[j])
+        d.least_miss = max(d.least_miss, DUAL_MISSED_ROUNDINGS * model.rounding[j])
     return 0
 
 
 cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept nogil:
-    """Centre and weigh the block. Return the lanes whose columns are all of an ordinary kind."""
+    """Centre and weigh the block in place. Return the lanes whose columns suit float64.
+
+    `weight` is the sum of the rows' weights. `largest` gets the greatest spread of a term, and
+    `noise` the greatest sum of squares that a term's rounding could explain.
+    """
     cdef const ModelView* model = d.model
     cdef Block* block = &d.block
     cdef Py_ssize_t j, row, m = block.count, n = model.n_terms
@@ -66,14 +100,15 @@ cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept no
             total = fmadd(weight * mean, mean, squares)
         elif j >= n:  # y must have a spread, since the columns may span a constant
             squares -= weight * mean * mean
-            safe &= less(total * splat(1e-6), squares)
+            safe &= less(total * splat(DUAL_LEAST_CENTRED), squares)
         d.spreads[j] = square_root(squares)
-        # Data far from zero need the local basis, and large integers their last bits.
-        safe &= within(squares, 1e-60, 1e60) & less(total * splat(model.far_share), squares)
+        safe &= within(squares, 1 / DUAL_RANGE, DUAL_RANGE)
+        # Data far from zero must be kept about an origin, and large integers need their last bits.
+        safe &= less(total * splat(model.far_share), squares)
         if model.rounding[min(j, n)] == 0:
-            safe &= less(total, weight * splat(2.0**90))
+            safe &= less(total, weight * splat(DUAL_EXACT_SQUARE))
         elif model.rounding[min(j, n)] <= DD_ROUNDING:  # dates are rounded at any size
-            safe &= less(total, squares * splat(1e6))
+            safe &= less(total * splat(DUAL_LEAST_CENTRED), squares)
         if j < n:
             own = constant_allowance(model, j, total) + hidden_allowance(model, squares)
             safe &= less(own * splat(4), squares)
@@ -82,7 +117,7 @@ cdef mask centre_rows(Dual* d, vec weight, vec* largest, vec* noise) noexcept no
 
 
 cdef inline void outer_tile(Dual* d, Py_ssize_t top, Py_ssize_t left) noexcept nogil:
-    """A tile on the edge repeats the last row."""
+    """Compute TILE x TILE entries of ZZ'. A tile on the edge repeats the last row."""
     cdef vec sums[TILE * TILE]
     cdef Py_ssize_t rows[TILE]
     cdef Py_ssize_t columns[TILE]
@@ -108,7 +143,11 @@ cdef inline void outer_tile(Dual* d, Py_ssize_t top, Py_ssize_t left) noexcept n
 
 
 cdef vec invert_outer(Dual* d, vec weight, vec ridge, vec* size) noexcept nogil:
-    """Leave the inverse of the system's Cholesky factor, and return the trace of its inverse."""
+    """Form the system, and leave the inverse of its Cholesky factor in `outer`.
+
+    The result is the trace of the system's inverse, which bounds its norm. `size` gets the largest
+    diagonal entry of ZZ'.
+    """
     cdef Py_ssize_t i, j, top, left, m = d.block.count
     cdef vec* outer = d.outer
     cdef vec* row
@@ -139,6 +178,7 @@ cdef vec invert_outer(Dual* d, vec weight, vec ridge, vec* size) noexcept nogil:
 
 
 cdef void solve_side(Dual* d) noexcept nogil:
+    """Replace the right-hand side in `side` by the system's solution."""
     cdef Py_ssize_t i, m = d.block.count
     for i in range(m):
         d.spare[i] = weighted_sum(d.outer + triangle(i), d.side, i + 1)
@@ -148,7 +188,11 @@ cdef void solve_side(Dual* d) noexcept nogil:
 
 
 cdef mask leaves_all_open(Dual* d) noexcept nogil:
-    """Fit the probe's predictions. A coefficient that the data determine would come back."""
+    """Return the lanes in which the data determine no coefficient, so that all are aliased.
+
+    The test fits the predictions of the probe. A coefficient that the data determine would come
+    back unchanged.
+    """
     cdef Py_ssize_t j, m = d.block.count
     cdef const vec* values = d.block.values
     cdef vec found
@@ -166,7 +210,7 @@ cdef mask leaves_all_open(Dual* d) noexcept nogil:
 
 
 cdef mask solve_dual(Dual* d, const Lanes* lanes) noexcept nogil:
-    """Fill the answer from up to a block of rows. Return the lanes where it is accurate."""
+    """Read the lanes' problems and fill the answer. Return the lanes where that is accurate."""
     cdef const ModelView* model = d.model
     cdef Block* block = &d.block
     cdef Py_ssize_t j, row, target, m = longest(lanes), n = model.n_terms, k = n + model.intercept
@@ -186,12 +230,13 @@ cdef mask solve_dual(Dual* d, const Lanes* lanes) noexcept nogil:
     if not lane_bits(safe):
         return safe
     trace = invert_outer(d, weight, ridge, &size)
-    safe &= less(trace * size, splat(1e7)) & less(ridge, splat(1e60))
+    safe &= less(trace * size, splat(DUAL_MAX_CONDITION)) & less(ridge, splat(DUAL_RANGE))
     if penalised:  # with ridge * trace near 1, the columns might not span a constant
         safe &= less(ridge * trace, splat(0.5)) if not model.intercept else ~no_lanes()
-    else:
+    else:  # the rows must be independent by more than the columns' noise
         safe &= less(trace * noise, splat(0.25)) & leaves_all_open(d)
-    gain = splat(16 * FLOAT64_EPS / (2e-11 if penalised else 2e-9)) * (size + ridge) * largest
+    cdef double allowed = DUAL_PENALISED_ERROR if penalised else DUAL_UNPENALISED_ERROR
+    gain = splat(16 * FLOAT64_EPS / allowed) * (size + ridge) * largest
     for target in range(model.tile):
         cells = d.answer.cells + target * d.answer.n_cells
         memcpy(d.side, block.values + (n + target) * STRIDE, m * sizeof(vec))
@@ -218,6 +263,7 @@ cdef mask solve_dual(Dual* d, const Lanes* lanes) noexcept nogil:
 
 
 cdef void write_dual(Dual* d, UnitLanes* units, mask safe) noexcept nogil:
+    """Store the answers of the `safe` lanes. Without a ridge, all their terms are aliased."""
     cdef const OutputView* output = d.answer.output
     cdef Py_ssize_t entry, count, n = d.model.n_terms
     cdef int lane
@@ -232,7 +278,10 @@ cdef void write_dual(Dual* d, UnitLanes* units, mask safe) noexcept nogil:
 
 
 def fit_wide_units(Rows rows not None, Model model not None, Output output not None, spans):
-    """As fit_units, for spans of fewer rows than terms. It writes only those that need nothing."""
+    """Fit spans of fewer rows than terms, and return a byte for each.
+
+    The byte is 0 if the span's fit was written, and MORE_PRECISION if another route must do it.
+    """
     cdef Arena arena = Arena()
     cdef UnitLanes units
     cdef Dual dual

@@ -1,4 +1,12 @@
-# One pass each over a block of columns. `scale` holds a power of two for each column.
+# Passes over a dense block of one large problem: its columns' statistics, and their centring.
+#
+# _data/source/dense.py calls these. `values` is (rows, columns), with any strides. A column is used
+# as values * scale - origin, where `scale` is a power of two that brings it near 1 and `origin` is
+# near its mean. Each kernel reads a *band* of rows across all columns, one vector of columns at a
+# time, so that the sums stay in registers for a whole band.
+#
+# `vec` is a SIMD vector of LANES floats (../vec.pxi), and `num` is a vector of double-double
+# numbers (../double_double.pxi). `gather` is in panels.pxi, and the other helpers are in all.pxi.
 
 cdef enum:
     BAND = 16  # rows that go across together: few enough streams for the CPU to fetch ahead
@@ -7,7 +15,7 @@ cdef enum:
 cdef inline void read_band(
     const double* corner, const Py_ssize_t* strides, Py_ssize_t height, Py_ssize_t count, vec* out
 ) noexcept nogil:
-    """Up to LANES columns. Rows past `height` are 0."""
+    """Load BAND rows of up to LANES columns, `count` of which exist. Rows past `height` are 0."""
     cdef const char* at = <const char*>corner
     cdef Py_ssize_t i
     if strides[1] == 8 and count >= LANES and height == BAND:
@@ -20,7 +28,11 @@ cdef inline void read_band(
 
 
 def add_extent(const double[:, :] values, const double[::1] shares, double[:, :] out):
-    """Take rows into `out` (4, columns): least, greatest, mean, and NaN if any is not finite."""
+    """Update each column's least value, greatest value and mean, in the first three rows of `out`.
+
+    `shares` holds each row's share of the total weight. The last row of `out` becomes NaN where a
+    value is not finite.
+    """
     cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, v, j
     cdef vec low, high, mean, bad
     cdef vec some[BAND]
@@ -53,7 +65,7 @@ def add_moments(
     const double[::1] weights,
     double[:, :] out,
 ):
-    """out[p] += weights @ (values * scale - about)**(p + 1), for p = 0 and 1"""
+    """Add the weighted sums of values * scale - about to out[0], and of their squares to out[1]."""
     cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, v, j
     cdef vec value, weighted, factor, shift, first, second
     cdef vec some[BAND]
@@ -83,7 +95,11 @@ def add_combinations(
     const double[:, ::1] left,
     double[:, ::1] out,
 ):
-    """out += left @ (values * scale - origin), for a `left` of few rows."""
+    """Add left @ (values * scale - origin) to `out`.
+
+    For a `left` of few rows this is quicker than BLAS, which would need the centred block written
+    out.
+    """
     cdef Py_ssize_t m = values.shape[0], n = values.shape[1], band, top, height, i, k, v, j
     cdef vec centred[BAND]
     cdef vec factor, shift, even, odd
@@ -114,9 +130,10 @@ def centre(
     const double[:, :] roots,
     double[:, :, :] out,
 ):
-    """out = (values * scale - origin) * roots, in the precision of `out`.
+    """Write (values * scale - origin) * roots to `out`, in the precision of `out`.
 
-    `roots` is (parts, rows), and `out` is (parts, rows, columns) with contiguous rows.
+    The values are hi + lo. `roots` holds the square roots of the rows' weights, as (parts, rows).
+    `out` is (parts, rows, columns), with contiguous rows.
     """
     cdef Py_ssize_t m = hi.shape[0], n = hi.shape[1], parts = out.shape[0], band, i, v, j
     cdef vec factor, shift, high, low

@@ -1,14 +1,24 @@
-# Pivoted elimination of [G | I] in double-double, in place in G's lower triangle.
+# Elimination with pivots of a Gram matrix G in double-double, which also reveals its rank.
 #
-# Left of the columns already eliminated, row i holds v: the combination of them that leaves
-# column i's residual. To the right it holds the residuals' cross-products. So each pivot changes
-# both halves by one outer product, and a panel of pivots by one matrix product.
+# This is Cholesky's factorisation applied to [G | I], so it gives the inverse of the factor. Each
+# step takes one column of the design, and regresses the remaining columns on it.
+# _solvers/lapack/factors.py drives it, when float64 is not accurate enough.
+#
+# Both halves of [G | I] share G's lower triangle, in a matrix (2, n, n) of high and low parts. In
+# the columns that are already eliminated, row i holds a vector v: the combination of design columns
+# that leaves the residual of column i. In the other columns it holds the cross-products of the
+# residuals. So each pivot changes both halves by one outer product. The rows of several pivots are
+# collected in a *panel*, and the caller applies them in one matrix product.
+#
+# `vec` is a SIMD vector of LANES floats (../vec.pxi), and `num` is a vector of double-double
+# numbers (../double_double.pxi). The helpers are in all.pxi.
 
 cdef inline void exchange(double* a, double* b) noexcept nogil:
     a[0], b[0] = b[0], a[0]
 
 
 cdef inline double rough_log2(double positive) noexcept nogil:
+    """Return log2 to within 0.1, plus a constant, by reading the float's bits as an integer."""
     cdef int64_t bits
     memcpy(&bits, &positive, 8)
     return bits / 4503599627370496.0  # 2^52
@@ -17,6 +27,10 @@ cdef inline double rough_log2(double positive) noexcept nogil:
 @cython.final
 cdef class Elimination:
     """The state of one elimination. Every array is overwritten, and follows the pivot order.
+
+    `diagonal` starts as that of G, and holds each column's residual sum of squares. `noise` is the
+    sum of squares that rounding could explain in each column. For each step, `order` gets the
+    column that was taken, and `live` gets 1 if that was independent and 0 if it was null.
 
     The next pivot is the column with the largest log2(residual sum of squares) + priority. It is
     null if that sum is at most sum(v^2 * noise), or once `rank_limit` pivots have been taken.
@@ -64,6 +78,7 @@ cdef class Elimination:
         return self.pending
 
     cdef Py_ssize_t best_pivot(self) noexcept nogil:
+        """Return the place of the column to take next."""
         cdef Py_ssize_t best = self.step, i
         cdef double score, top = -INFINITY
         for i in range(self.step, self.n):
@@ -76,6 +91,7 @@ cdef class Elimination:
         return best
 
     cdef void bring_forward(self, Py_ssize_t other) noexcept nogil:
+        """Exchange the column at `other` with the one at this step, in every array."""
         cdef Py_ssize_t k = self.step, part, i
         if other == k:
             return
@@ -114,6 +130,7 @@ cdef class Elimination:
         hi[k], lo[k] = 1, 0
 
     cdef void finish_row(self) noexcept nogil:
+        """Decide whether the pivot is null, and store its row. A live one joins the panel."""
         cdef Py_ssize_t k = self.step, n = self.n, free = self.pending, part, i, v, j
         cdef double* hi = &self.panel[0, free, 0]
         cdef double* lo = &self.panel[1, free, 0]

@@ -1,16 +1,21 @@
-# The float64 products of many columns, in panels. BLAS would need the centred rows written out
-# and would then pack them again; this centres them as it packs.
+# The two steps of the float64 Gram kernel (gram.pxi): packing rows, and multiplying them out.
+#
+# A *panel* holds LANES adjacent columns of up to GRAM_ROWS rows, with one `vec` (../vec.pxi) for
+# each row. Panel v starts at panels[v * PANEL]. Packing scales, centres and weighs each value, as
+# (x * scale - origin) * root. The product of one panel with a few others is a *tile* of the Gram
+# matrix, whose sums stay in registers. This is the scheme of Goto and van de Geijn (2008), "Anatomy
+# of high-performance matrix multiplication".
 
 cdef enum:
     GRAM_ROWS = 128
-    PANEL = GRAM_ROWS + 1  # a panel holds LANES columns; odd, so that panels share no cache set
+    PANEL = GRAM_ROWS + 1  # odd, so that the panels fall in different sets of the cache
     PACKED_ROWS = 16  # few enough streams for the CPU to fetch ahead
-    GRAM_VECTORS = 3
+    GRAM_VECTORS = 3  # the panels on the right of a tile, whose sums fill the registers
     GRAM_BAND = 192 // LANES  # panels that stay in the second cache
 
 
 cdef inline vec gather(const void* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
-    """Up to LANES values, `stride` bytes apart. Lanes past `count` hold 0."""
+    """Load up to LANES values that lie `stride` bytes apart. Lanes past `count` hold 0."""
     cdef vec out = splat(0)
     cdef Py_ssize_t lane
     if stride == 8 and count > 0:
@@ -29,7 +34,7 @@ cdef inline void pack_rows(
     const char* source, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t count, const double* scale,
     const double* origin, const double* roots, vec* panels,
 ) noexcept nogil:
-    """pack_panels for `count` whole panels of contiguous rows."""
+    """Pack `count` whole panels from m contiguous rows, which lie `stride` bytes apart."""
     cdef Py_ssize_t band, top, v, i
     cdef vec factor, shift
     for band in range((m + PACKED_ROWS - 1) // PACKED_ROWS):
@@ -46,7 +51,10 @@ cdef inline void pack_squares(
     const char* source, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t count, const double* scale,
     const double* origin, const double* roots, const double* factors, vec* panels,
 ) noexcept nogil:
-    """pack_panels for `count` whole panels of contiguous columns, and whole vectors of rows."""
+    """Pack `count` whole panels from contiguous columns, by transposing squares of LANES rows.
+
+    Rows beyond the last whole square are left to the caller.
+    """
     cdef vec square[LANES]
     cdef Py_ssize_t v, step, top, j, i
     cdef const char* at
@@ -78,7 +86,11 @@ cdef void pack_panels(
     const double* factors,
     vec* panels,
 ) noexcept nogil:
-    """With `factors`, the source is transposed: they, `scale` and `origin` go with its rows."""
+    """Pack m rows of n columns, with any `strides` in bytes. The last panel is padded with zeros.
+
+    With `factors`, the source is a transposed matrix. Then `factors`, `scale` and `origin` go with
+    its rows, and `roots` with its columns.
+    """
     cdef Py_ssize_t v, j, i, whole = n // LANES, done = 0
     cdef vec value
     if strides[0] == 8:
@@ -111,7 +123,10 @@ cdef inline void add_gram_tile(
     const char* ahead,
     int width,
 ) noexcept nogil:
-    """Add one panel times `width` panels, while fetching the m half lines at `ahead`."""
+    """Add the products of one panel with `width` panels to `out`, over m rows.
+
+    Meanwhile it prefetches half a cache line for each row, from `ahead` on.
+    """
     cdef vec sums[LANES * GRAM_VECTORS]
     cdef vec factor
     cdef double* target
@@ -135,7 +150,7 @@ cdef inline void add_gram_tile(
 cdef Py_ssize_t border_of_share(
     Py_ssize_t count, Py_ssize_t share, Py_ssize_t shares
 ) noexcept nogil:
-    """Cut rows `first` to `count` of a triangle into bands of equal area."""
+    """Return the first row of band `share`, if a triangle is cut into bands of equal area."""
     cdef double area = <double>(count * count) * share / shares
     return <Py_ssize_t>(first_lane(square_root(splat(area))) + 0.5)
 
@@ -150,7 +165,11 @@ cdef void add_triangle(
     const char* next_rows,
     Py_ssize_t next_bytes,
 ) noexcept nogil:
-    """Add the panels' products to the lower triangle, in a share of the rows from panel `first`."""
+    """Add the products of panels of `height` rows to one band of the lower triangle of `out`.
+
+    `out` is square, with `side` columns. The `next_bytes` at `next_rows`, which the caller packs
+    next, are prefetched during the arithmetic.
+    """
     cdef Py_ssize_t count = border_of_share(side // LANES, share + 1, shares)
     cdef Py_ssize_t first = border_of_share(side // LANES, share, shares)
     cdef Py_ssize_t fetched = 0, end, column, row

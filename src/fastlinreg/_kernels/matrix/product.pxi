@@ -1,4 +1,12 @@
-# Dense matrix products, in double-double but for one.
+# The dense matrix product in double-double, which BLAS does not offer.
+#
+# The inner dimension is cut into stages of DEPTH. In each stage, the left matrix is packed into
+# bands of TILE_ROWS rows, and the right matrix into strips of TILE_VECTORS vectors. A band times a
+# strip is a *tile* of the result, whose sums stay in registers. `accumulate` adds a product without
+# normalising the sum, and `settle` normalises it once at the end of a stage.
+#
+# `vec` is a SIMD vector of LANES floats (../vec.pxi), and `num` is a vector of double-double
+# numbers (../double_double.pxi). `gather` is in panels.pxi, and the other helpers are in all.pxi.
 
 cdef enum:
     DEPTH = 64  # terms summed before a total is settled
@@ -9,7 +17,10 @@ cdef enum:
 cdef inline void multiply_tile(
     const double* left, const num* right, Py_ssize_t depth, num* out, int height
 ) noexcept nogil:
-    """`left` is laid out [depth][TILE_ROWS][hi, lo], and `right` [depth][TILE_VECTORS]."""
+    """Write the product of a band of `height` rows with a strip to `out`.
+
+    `left` is laid out [depth][TILE_ROWS][hi, lo], and `right` is [depth][TILE_VECTORS].
+    """
     cdef num sums[TILE_ROWS * TILE_VECTORS]
     cdef num factor
     cdef Py_ssize_t d, i, v
@@ -34,7 +45,11 @@ def add_product(
     double[:, :, :] out,
     Py_ssize_t reach,
 ):
-    """out += a @ b, in the first `reach + i` columns of row i. `out` has contiguous rows."""
+    """Add a @ b to `out`, in the first `reach + i` columns of row i.
+
+    The factors are a_hi + a_lo and b_hi + b_lo, with any strides. `out` is (2, rows, columns), with
+    contiguous rows.
+    """
     cdef Py_ssize_t p = a_hi.shape[0], n = a_hi.shape[1], q = b_hi.shape[1]
     require(a_lo.shape[0] == out.shape[1] == p and b_lo.shape[1] == out.shape[2] == q)
     require(a_lo.shape[1] == b_hi.shape[0] == b_lo.shape[0] == n)

@@ -1,4 +1,13 @@
-# What columns.pxi and product.pxi do, over the stored values of CSR rows.
+# The statistics, centring and products of a sparse matrix, over its stored values alone.
+#
+# Matrices are in SciPy's CSR format: row i has the values at starts[i] up to starts[i + 1], and
+# `columns` gives the column of each. The indexes come from the caller, so they are checked before
+# use. _data/source/sparse.py calls the first two kernels, on the caller's own values. The products,
+# which _linalg calls, take centred double-double values.
+#
+# `vec` is a SIMD vector of LANES floats (../vec.pxi), and `num` is a vector of double-double
+# numbers (../double_double.pxi). A dense double-double matrix is an array (2, rows, columns) of
+# high and low parts. The helpers are in all.pxi.
 
 ctypedef fused index:
     int32_t
@@ -8,6 +17,7 @@ ctypedef fused index:
 cdef int check_stored(
     const index[::1] columns, const index[::1] starts, size_t n_values, size_t n_columns
 ) except -1 nogil:
+    """Raise unless the rows lie in order within `n_values`, and every column is in range."""
     cdef Py_ssize_t last = starts.shape[0] - 1, at
     cdef bint valid = last >= 0 and 0 <= starts[0] and <size_t>starts[last] <= n_values
     cdef index least = 0, largest = 0
@@ -30,10 +40,11 @@ def add_sparse_figures(
     const double[:, ::1] about,
     double[:, ::1] out,
 ):
-    """Without `about`, take values into each column's count, weighted sum, least and greatest.
+    """Add the stored values of some rows to four figures for each column, in `out` (columns, 4).
 
-    With each column's scale and centre in `about`, add to its weight, and to its weighted sums of
-    values * scale - centre and of their squares.
+    Without `about`, the figures are the count, the weighted sum, the least and the greatest value.
+    Otherwise `about` holds each column's scale and centre. The figures are then the sum of the
+    weights, and the weighted sums of values * scale - centre and of their squares.
     """
     cdef Py_ssize_t m = weights.shape[0], n = out.shape[0], row, at, j
     cdef bint extent = about is None
@@ -71,7 +82,12 @@ def centre_sparse(
     double[:, ::1] out,
     int64_t[::1] out_columns,
 ):
-    """As `centre`, into (values, 2). With `constant`, each row begins with its root."""
+    """Write (values * scale - origin) * roots for the stored values, which are hi + lo.
+
+    `roots` (2, rows) holds the square roots of the weights. `out` (values, 2) gets double-double
+    results, and `out_columns` their columns. With `constant`, each row begins with its root, in a
+    new column 0. The origin must be 0 for any column that is not stored in every row.
+    """
     cdef Py_ssize_t m = roots.shape[1], n = scale.shape[0], row, at, j, to = 0
     cdef bint has_lo = lo is not None, plain
     cdef num root, value
@@ -97,7 +113,8 @@ def centre_sparse(
 
 
 cdef inline num read_some(const double* hi, const double* lo, Py_ssize_t count) noexcept nogil:
-    """As `read`, without the masks that stall on a neighbour just written."""
+    """Do as `read` does, but load a lone value without a mask, which stalls after a nearby store.
+    """
     return repeated(hi[0], lo[0]) if count == 1 else read(hi, lo, count)
 
 
@@ -133,7 +150,7 @@ cdef class SparseRows:
 def add_sparse_product(
     SparseRows a not None, Py_ssize_t top, const double[:, :, ::1] b, double[:, :, :] out
 ):
-    """out += a[top : top + len(out)] @ b. `out` has contiguous rows."""
+    """Add the rows of a @ b from `top` on to `out`, which has contiguous rows."""
     cdef Py_ssize_t q = b.shape[2], i, at, row, v, j
     cdef num total, factor
     cdef SignalTimer timer = SignalTimer(0)
@@ -155,7 +172,7 @@ def add_sparse_product(
 def add_transposed_product(
     SparseRows a not None, const double[:, :, ::1] b, double[:, :, ::1] out
 ):
-    """out += a.T @ b"""
+    """Add a.T @ b to `out`."""
     cdef Py_ssize_t q = b.shape[2], i, at, row, v, j
     cdef num total, factor
     cdef SignalTimer timer = SignalTimer(0)
@@ -175,14 +192,20 @@ def add_transposed_product(
 
 
 cdef inline Py_ssize_t place_in(size_t place, size_t count) noexcept nogil:
-    """All that lie outside share the place past the last."""
+    """Return `place` if it is from 0 to count - 1, and otherwise `count`, which is a spare place.
+    """
     return min(place, count)
 
 
 def add_sparse_gram(
     SparseRows a not None, Py_ssize_t top, Py_ssize_t bottom, double[:, :, ::1] out
 ):
-    """Add rows top to bottom of the lower triangle of a.T @ a. `a` has sorted rows."""
+    """Add rows `top` to `bottom` of the lower triangle of a.T @ a to `out`.
+
+    The columns within each row of `a` must ascend. Each stored value is multiplied with the *run*
+    of values from the start of its row up to itself. A counting sort first orders the runs by the
+    column in which they end.
+    """
     require(a.width == out.shape[1] == out.shape[2] and out.shape[0] == 2)
     require(0 <= top <= bottom <= a.width)
     if not a.values.shape[0]:

@@ -1,4 +1,10 @@
-"""Only the lanes can change a polynomial's basis, so they take these whatever their size."""
+"""Polynomials of features far from zero, which the LAPACK route hands over to the lanes.
+
+The raw powers of a timestamp are nearly collinear. A plain polynomial avoids that by expanding x
+less its mean. A penalty, a missing intercept or the smallest of many solutions depends on the raw
+coefficients, however, and then needs a change of basis (``_kernels/lanes/change_basis.pxi``). Only
+the lane kernels have that, so they take these problems whatever their size.
+"""
 
 from dataclasses import replace
 
@@ -10,12 +16,15 @@ from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from . import paths, spans
 
+_BYTES_PER_SQUARED_TERM = 2000  # the lanes hold about 16 square matrices of double-double vectors
+
 
 def fit_far_powers(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> None:
+    """Fit these problems in the lanes, or refuse them if that would not fit in memory."""
     data, n_terms = layout.data, out.aliased.shape[1]
     is_sparse = isinstance(data.X, Sparse)
     require_memory(
-        2000 * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
+        _BYTES_PER_SQUARED_TERM * n_terms**2 + 8 * data.n_rows * data.n_features * is_sparse,
         f"a fit of {n_terms:,} powers of features that lie far from zero",
         "subtract a start from times and the like, or lower the degree",
     )

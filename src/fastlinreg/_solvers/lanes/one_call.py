@@ -1,4 +1,11 @@
-"""A small call on plain arrays, by a solver that is kept between calls (see one_call.pxi)."""
+"""A prepared solver for small calls on plain arrays, which is kept from one call to the next.
+
+Checking the options and allocating memory take far longer than a small fit. A ``OneCall`` does both
+once, for one kind of call, and each fit is then one call of a kernel of the lanes
+(``_kernels/lanes/one_call.pxi``). The kernel returns all estimates packed into one ``bytes``
+record, which a ``Fit`` unpacks when it is first read. ``_plan.one_call`` decides which calls
+qualify, and ``_api/small.py`` keeps the solvers.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -18,9 +25,13 @@ from ..._spec import Spec
 
 
 class OneCall:
-    """For arrays with the types and features of ``data``; its answers are the usual routes'."""
+    """A solver for arrays with the types and the columns of ``data``.
 
-    def __init__(self, spec: Spec, data: Data, is_wide: bool) -> None:
+    Its results have the same bits as those of the general way. ``is_wide`` selects the dual solver,
+    for one problem with fewer rows than terms.
+    """
+
+    def __init__(self, spec: Spec, data: Data, *, is_wide: bool) -> None:
         job = Job(data, spec)
         like = Estimates.allocate(data.n_problems * data.n_targets, job.terms, spec)
         like.log_weights = None if data.weights is None else np.zeros(1)
@@ -36,24 +47,27 @@ class OneCall:
                 build_of(precision).Prepared(rows, job.model, output, record, row_axis, is_wide).fit
             )
 
-        self.rough = None if spec.degree > 1 else prepared("float64")
-        self.exact = None if is_wide else prepared("double_double")
+        self.in_float64 = None if spec.degree > 1 else prepared("float64")
+        self.in_double_double = None if is_wide else prepared("double_double")
+        # Longer problems are cut into pieces. Up to `free_rows`, double-double costs nothing extra.
         self.most_rows = piece_rows(0, job.width) if data.weights is None else ALWAYS_SHORT
         self.free_rows = 0 if is_wide else most_free_rows(job.width)
-        if data.batch_shape or data.target_shape:  # one precision, since they fall back one by one
+        if data.batch_shape or data.target_shape:  # a stack gets only the first precision
             n_rows = (data.n_rows + 2 * job.width) * job.n_units - 2 * job.width
-            is_exact = len(precisions_for(spec.degree, job.width, n_rows)) == 1
-            self.rough, self.exact = (None, self.exact) if is_exact else (self.rough, None)
+            needs_double_double = len(precisions_for(spec.degree, job.width, n_rows)) == 1
+            self.in_float64, self.in_double_double = (
+                (None, self.in_double_double) if needs_double_double else (self.in_float64, None)
+            )
             self.free_rows = 0
 
     def solve(self, X: Any, y: AnyArray, weights: AnyArray | None) -> bytes | None:
-        """The packed estimates; None if the usual routes must see to it."""
+        """Return the packed estimates, or None if the call must go the general way."""
         if y.size > self.most_rows or not (weights is None or (weights.size and weights.min() > 0)):
             return None
-        rough = self.rough if y.size > self.free_rows else None
+        in_float64 = self.in_float64 if y.size > self.free_rows else None
         try:
-            found: bytes | None = rough and rough(X, y, weights)
-            found = found or (self.exact and self.exact(X, y, weights))
+            found: bytes | None = in_float64 and in_float64(X, y, weights)
+            found = found or (self.in_double_double and self.in_double_double(X, y, weights))
         except NeedsOriginsError:
             return None
         if found and weights is not None:
@@ -62,7 +76,7 @@ class OneCall:
 
 
 def _without_values(data: Data) -> Data:
-    """A solver must not keep the caller's arrays alive."""
+    """Return data of the same types and shapes, so that a kept solver holds no caller's array."""
 
     def zeros(values: AnyArray) -> AnyArray:
         return np.broadcast_to(np.zeros((), values.dtype), values.shape)

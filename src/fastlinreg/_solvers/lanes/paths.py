@@ -1,6 +1,15 @@
-"""Several penalties on each summary: paths, and the choice among them by cross-validation.
+"""The route of the lanes for lists of penalties: whole paths, and the choice by cross-validation.
 
-An entry's folds, its path and its final fit all take one precision.
+A *summary* holds the count, means and centred cross-products of some rows, as one flat *record*.
+Each fold is summarised once, and each training set is a merge of the other folds
+(``_layouts/folds.py``). All further work is on summaries: the kernels of
+``_kernels/lanes/paths.pxi`` solve a training set for every *candidate* penalty in turn, starting
+each from the last, and score it on the summary of the fold left out.
+
+Every *entry*, which is one target of one problem, has summaries of its own here. ``Spans`` list
+entries with their ranges of rows. An array of ``penalties`` has the shape (2, candidates, entries),
+with the ridges before the lassos. If any step of an entry needs double-double, its folds, its path
+and its final fit are all repeated in that precision.
 """
 
 from collections.abc import Iterator
@@ -26,11 +35,14 @@ from ..penalty import mean_of_folds, scale_auto_steps, solving_order, write_pena
 from .spans import fit_spans
 
 Splitter = ContiguousFolds | LabelledFolds
-_MOST_VALUES = 2**19  # of a task's summaries, which then stay in the cache
+_MOST_VALUES = 2**19  # the size of a task's summaries, which then stay in the cache
+_LEAST_SHARED_WIDTH = (
+    32  # from this many columns, one problem's path is worth sharing among threads
+)
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for any layout's rows."""
+    """Fit these problems, and leave none to later routes."""
     job = layout.job(spec).with_spec(spec, tile=1)
     total = len(problems) * layout.n_targets
     with _parallel.progress_bar(spec.progress, total, " fits") as advance:
@@ -42,6 +54,10 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
 def _splitters(
     job: Job, layout: RowLayout, problems: Problems
 ) -> Iterator[tuple[Splitter | None, Problems]]:
+    """Yield each way of cutting rows into folds, with the problems that it serves.
+
+    The splitter is None for a path that is not cross-validated.
+    """
     folds, codes = job.spec.folds, layout.folds
     if codes is None:
         yield ContiguousFolds(job, folds) if isinstance(folds, int) else None, problems
@@ -55,6 +71,9 @@ def _splitters(
 def _fit_spans(
     job: Job, splitter: Splitter | None, spans: Spans, out: Estimates, advance: tasks.Advance
 ) -> None:
+    """Share these entries among the threads, each of which falls back to double-double
+    by itself.
+    """
     spec, count, n_folds = job.spec, len(spans.units), splitter.most if splitter else 0
     n_solves, size = (n_folds + 1) * spec.n_candidates, record_size(job.width)
     values = (2 * n_folds + 1) * size + 3 * n_solves
@@ -78,13 +97,20 @@ def _fit_spans(
 
 
 def entries_per_task(count: int, values: int) -> int:
-    """Entries in a task: enough to repay its Python, and few enough for threads to share."""
+    """Return how many of ``count`` entries make a task, if each holds so many ``values``.
+
+    A task is large enough to repay its Python, and small enough for the cache and for the threads.
+    """
     return tasks.MAX_LANES * max(min(_MOST_VALUES // values, count // 8) // tasks.MAX_LANES, 1)
 
 
 def _fit_some(
     job: Job, splitter: Splitter | None, spans: Spans, out: Estimates, kernels: LaneKernels
 ) -> bytearray:
+    """Choose penalties for some entries and fit them, in the precision of ``kernels``.
+
+    The result has a byte for each entry, which tells whether it needs more precision.
+    """
     spec, entries = job.spec, unit_numbers(spans.units)
     folds = splitter.summarize(spans, kernels) if splitter else None
     whole = folds.whole if folds else tasks.summarize_spans(job, spans, kernels)
@@ -111,6 +137,7 @@ def _fit_some(
 def candidate_penalties(
     spec: Spec, model: Model, records: Floats, entries: Ints, kernels: LaneKernels
 ) -> Floats:
+    """Return the entries' candidates. ``lasso="auto"`` derives them from each entry's summary."""
     penalties = spec.penalties(entries)
     if spec.lasso == "auto":
         largest = np.empty(len(entries))
@@ -122,7 +149,10 @@ def candidate_penalties(
 def _cross_validate(
     job: Job, folds: Folds, penalties: Floats, needs: np.ndarray, kernels: LaneKernels
 ) -> Floats:
-    """Return the root of the mean error (candidates, entries), and raise ``needs``."""
+    """Return the root of the folds' mean squared error, as (candidates, entries).
+
+    Entries whose errors need double-double are marked in ``needs``.
+    """
     is_used = folds.held_out[:, :, 0] > 0
     owners = np.nonzero(is_used)[0]
     errors = np.full((penalties.shape[1], *is_used.shape), np.nan)
@@ -139,7 +169,7 @@ def _cross_validate(
         found[which, cells] = scores
 
     # The folds of one problem do not fill the lanes, so threads share its candidates instead.
-    is_long = len(owners) <= tasks.MAX_LANES and job.width >= 32
+    is_long = len(owners) <= tasks.MAX_LANES and job.width >= _LEAST_SHARED_WIDTH
     stretches = np.array_split(order, min(4, len(order)) if is_long else 1)[::-1]
     step = tasks.MAX_LANES if len(is_used) <= tasks.MAX_LANES else max(len(owners), 1)
     cut = [(cells, which) for cells in _parallel.slices(len(owners), step) for which in stretches]

@@ -1,4 +1,16 @@
-"""The second pass over long problems, piece by piece. bartlett.pxi tells of its cells."""
+"""The second pass over long problems in the lanes, which measures their residuals.
+
+``spans.py`` cuts a long problem into *pieces* of rows, and merges their summaries into one
+*record*. Robust errors and nearly perfect fits then need sums over the residuals, which the threads
+compute piece by piece. ``owners`` gives the record that each piece belongs to.
+
+A row's *score* is its residual times its terms, and the *meat* of a sandwich covariance is a sum of
+products of scores. Where rows are independent, the pieces' sums simply add up. With clustered or
+Newey-West errors, the scores of one cluster or period are first summed into a *cell*. A cell may
+straddle pieces, so each piece only fills a table of its cells (``_kernels/lanes/bartlett.pxi``),
+and ``_cov/bartlett.py`` forms the meat from those. A table has the shape (targets, cells, columns),
+and a cell's scores begin in column 1.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,18 +26,20 @@ from ..._kernels.model import Output
 from ..._layouts import tasks
 from ..._layouts.job import Job, Spans
 
-# Given a piece's number and a table, it fills the table and returns the other sums (tile, ...).
+# Given a piece's number and a table, a pass fills the table with the piece's cells. It returns the
+# piece's other sums, as (targets, sums).
 Pass = Callable[[int, Floats], Floats]
 Meats = list[BartlettSum]  # one for each target
 
-_MOST_TABLES = 16
-_ROWS_FOR_A_LAG = 16  # in a piece, for its lanes to overlap by less than they hold
+_MOST_TABLES = 16  # of all periods, which threads fill side by side
+_ROWS_FOR_A_LAG = 16  # a piece needs this many, so that its lanes overlap by less than they hold
+_PERIODS_IN_TASK = 2**13
 
 
 def sums_of_cells(
     job: Job, pieces: Spans, owners: Ints, output: Output, kernels: LaneKernels, records: Floats
 ) -> Floats:
-    """The threads find the pieces' cells, which are then added in order."""
+    """Return each record's residual sums, with the meat of its clustered or Newey-West errors."""
     slots, lengths = job.terms.count + 1, tasks.lengths_of(job, pieces)
 
     def pass_over(at: int, table: Floats) -> Floats:
@@ -71,7 +85,11 @@ def summed_over_pieces(
     records: Floats,
     *overlap: Any,
 ) -> Floats:
-    """Each owner's ``residual_sums``, where those of its pieces add up."""
+    """Return each record's residual sums, where those of its pieces add up.
+
+    ``overlap`` holds the last arguments of the kernel ``residual_sums``, for Newey-West errors in
+    which each row is a period.
+    """
 
     def of_piece(own: slice) -> list[float]:
         record, piece = records[owners[own]], pieces.take(own)
@@ -85,6 +103,12 @@ def summed_over_pieces(
 def _add_listed(
     job: Job, numbers: list[int], pass_over: Pass, lengths: Ints, at_count: int, meats: Meats
 ) -> None:
+    """Add the cells of these pieces to the meats, where the rows are sorted by period.
+
+    Each piece lists its cells in order, with their period in column 0. The number of its cells is
+    item ``at_count`` of its sums.
+    """
+
     def of_piece(at: int) -> Floats:
         table = np.empty((job.tile, lengths[at] + 1, job.terms.count + 2))
         return table[:, : int(pass_over(at, table)[0, at_count])]
@@ -98,7 +122,11 @@ def _add_listed(
 def _add_scattered(
     job: Job, numbers: list[int], pass_over: Pass, n_periods: int, meats: Meats
 ) -> None:
-    """The number of tables depends on the shape alone, so that the bits do too."""
+    """Add the cells of these pieces to the meats, where the rows are in no order.
+
+    A table then has a row for every period, and column 0 is nonzero in those that are in use. The
+    number of tables depends on the shape alone, so that the result does not depend on the threads.
+    """
     slots = job.terms.count + 1
     n_tables = min(max(job.data.n_rows // (8 * n_periods), 2), _MOST_TABLES)
 
@@ -113,7 +141,7 @@ def _add_scattered(
 
     @np.errstate(all="ignore")
     def merged(part: slice) -> tuple[AnyArray, Floats]:
-        """Whether each period is in use, and each target's scores in all."""
+        """Return which of these periods are in use, and each target's scores over all tables."""
         table = first[:, part]
         for other in others:
             table += other[:, part]
@@ -123,7 +151,7 @@ def _add_scattered(
         used, scores = merged(part)
         return int(np.count_nonzero(used)), [products(own) for own in scores]
 
-    parts = _parallel.slices(n_periods, 2**13)
+    parts = _parallel.slices(n_periods, _PERIODS_IN_TASK)
     if meats[0].lags:
         found = _parallel.run(merged, parts, job.spec.threads)
         for part, (used, scores) in zip(parts, found, strict=True):

@@ -1,8 +1,17 @@
-"""Problems that each have a span of rows: stacks, groups, and windows that need their residuals.
+"""The general route of the lanes, for stacks, groups, and windows that need their residuals.
 
-Each minimises RSS + ridge * |coef / unit|^2 by elimination on its summary, so nothing iterates.
-A solution in float64 stands if guards.pxi bounds its error; otherwise the problem is solved again
-in double-double, which also finds the rank and the smallest solution.
+Each fit minimises RSS + ridge * |coef * scale|**2. ``scale`` holds the terms' sizes under the
+option of that name, and is 1 by default. The kernels reduce a problem's rows to a *summary* (count,
+means and centred cross-products), and solve the normal equation on that by elimination, with one
+problem in each SIMD lane. A float64 solution stands if ``_kernels/lanes/guards.pxi`` can bound its
+error. Otherwise the problem is solved again in double-double, which also finds the rank and the
+smallest solution.
+
+A ``Job`` holds a call's data and options in the kernels' form. A *unit* is one problem with a
+*tile* of its targets, and a *span* is a unit with its range of rows. A short span is fitted whole,
+within one call of a kernel. A long span is cut into *pieces*, whose summaries all threads make;
+they are merged before the solve. A kernel returns its *needs*: a byte for each unit, which tells
+whether that needs more precision or a pass over its residuals.
 """
 
 from collections.abc import Callable
@@ -25,12 +34,13 @@ from ..._spec import Spec
 from ..penalty import Choice
 from .second_pass import summed_over_pieces, sums_of_cells
 
-FitAll = Callable[[Job, Output], None]
-_LEAST_CUT = 2e6  # products, that repay the Python of a long problem
+FitAll = Callable[[Job, Output], None]  # fits a route's problems once, for one job and output
+_LEAST_CUT = 2e6  # from this many products, cutting a problem into pieces repays its Python
+_LONG_WAVE = 64  # the number of long spans whose summaries are held at one time
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for any layout's rows."""
+    """Fit these problems, and leave none to later routes."""
 
     def fit_some(job: Job, output: Output, spans: Spans) -> None:
         if not spec.progress:
@@ -53,7 +63,7 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
 
 
 def fit_with_ridge(job: Job, out: Estimates, fit_all: FitAll) -> None:
-    """Run ``fit_all`` with the job's ridge; given candidates, first once to score each."""
+    """Run ``fit_all`` for the job's ridges: once for each on a path, and otherwise for the best."""
     spec = job.spec
     if spec.path:
         for number, one in enumerate(spec.candidates()):
@@ -70,13 +80,15 @@ def fit_with_ridge(job: Job, out: Estimates, fit_all: FitAll) -> None:
 
 
 def _choose_by_spectrum(job: Job, spans: Spans, out: Estimates) -> Spans:
-    """Return the spans for which this is too slow, or not accurate enough."""
+    """Choose each entry's ridge from one eigendecomposition (``_kernels/lanes/ridge_list.pxi``).
+
+    The result holds the spans for which that would be too slow, or was not accurate enough.
+    """
     n, ridges, count = job.terms.count, np.array(job.spec.ridges), len(spans.units)
     rows = tasks.rows_in(job, spans) / max(count, 1)
-    rotations, refits = (
-        (42 * n + 200) * n * n,
-        len(ridges) * (rows * n + n * n + 10 * rows + 200) * n,
-    )
+    # Operations for each problem: Jacobi's rotations, against a fit and a pass for each ridge.
+    rotations = (42 * n + 200) * n * n
+    refits = len(ridges) * (rows * n + n * n + 10 * rows + 200) * n
     if job.spec.degree > 1 or len(ridges) < 2 or not 0 < rotations < refits:
         return spans
     kernels, needs = build_of("float64"), np.full(count, MORE_PRECISION, np.uint8)
@@ -94,6 +106,9 @@ def _choose_by_spectrum(job: Job, spans: Spans, out: Estimates) -> Spans:
 
 
 def _choose_by_refitting(job: Job, out: Estimates, fit_all: FitAll) -> None:
+    """Choose each entry's ridge by fitting every candidate, and scoring its
+    leave-one-out errors.
+    """
     spec = job.spec
     assert isinstance(out.ridge, np.ndarray)
     assert out.loo_norm is not None
@@ -105,19 +120,20 @@ def _choose_by_refitting(job: Job, out: Estimates, fit_all: FitAll) -> None:
         # Every candidate fits a constant target, whose scores differ only by rounding.
         score[np.isnan(out.unexplained) & np.isfinite(score)] = 0
         ours = ~np.isnan(score)
-        out.ridge[choice.offer(score, ridge == spec.largest_ridge) & ours] = ridge
+        out.ridge[choice.offer(score, is_largest=ridge == spec.largest_ridge) & ours] = ridge
     out.loo_norm[ours] = choice.best[ours]
     if len(spec.ridges) > 1:
         out.aliased[ours] = False
 
 
 def _fit_chosen(job: Job, out: Estimates, fit_all: FitAll) -> None:
+    """Fit each entry with the ridge that was chosen for it, so that no targets share a tile."""
     final = job.with_spec(job.spec, tile=1)
     fit_all(final, Output(out, final.model, out.ridge))
 
 
 def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
-    """Fit each span's unit. ``advance`` hears of the rows done."""
+    """Fit the unit of each span, in the precision that it needs. ``advance`` counts rows done."""
     n_rows = tasks.rows_in(job, spans)
     precisions = precisions_for(
         job.spec.degree, job.width, n_rows + 2 * job.width * (len(spans.units) - 1)
@@ -132,7 +148,8 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         if advance is not _parallel.no_progress:
             advance(tasks.rows_in(job, part))
 
-    # A lane sums its own problem's cells, so a lone one leaves the others idle unless it is cut.
+    # A lane sums the scores of its own problem's clusters or periods. So a lone problem would leave
+    # the other lanes idle, unless it is cut into pieces like a long one.
     is_lone = job.spec.has_dependent_rows and len(spans.units) == 1
     is_cut = is_lone and n_rows * job.width * (job.width + 16) > _LEAST_CUT
     if not is_cut and tasks.is_one_task(job, len(spans.units), n_rows):
@@ -141,13 +158,13 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
         return
     short, long = ([], np.zeros(1, np.int64)) if is_cut else tasks.split(job, spans)
     if job.spec.has_dependent_rows and len(long) >= 4 * tasks.MAX_LANES:
-        # So many fill the lanes whole, which spares listing their cells.
+        # So many long problems can have a lane each, which spares listing their scores.
         long = long[np.argsort(tasks.lengths_of(job, spans)[long], kind="stable")]
         sets = [long[part] for part in _parallel.slices(len(long), tasks.MAX_LANES)]
         long = long[:0]
         _parallel.run(fit_short, sets, job.spec.threads)
     _parallel.run_apart(fit_short, short, job.spec.threads)  # type: ignore[arg-type]
-    for wave in _parallel.slices(len(long), 64):
+    for wave in _parallel.slices(len(long), _LONG_WAVE):
         with_fallback(
             precisions,
             spans.take(long[wave]),
@@ -160,24 +177,28 @@ def fit_spans(job: Job, spans: Spans, output: Output, advance: Advance) -> None:
 def _fit_long(
     job: Job, spans: Spans, output: Output, kernels: LaneKernels, advance: Advance
 ) -> bytearray:
+    """Fit long spans in one precision, with all threads sharing each pass. Return their needs."""
     records = tasks.summarize_long(job, spans, kernels, advance)
 
-    def solve_with(part: Spans, records: Floats, second_pass: bool) -> bytearray:
+    def solve_with(part: Spans, records: Floats, *, second_pass: bool) -> bytearray:
         sums = _residual_sums(job, part, output, kernels, records) if second_pass else None
         return kernels.solve_records(
             job.model, output, records, Spans(part.units), job.data.n_targets, sums
         )
 
-    needs = solve_with(spans, records, job.spec.cov_type != "classical" or job.spec.halflife)
+    needs = solve_with(
+        spans, records, second_pass=job.spec.cov_type != "classical" or job.spec.halflife
+    )
     if RESIDUALS in needs:
         again = needing(needs, RESIDUALS)
-        solve_with(spans.take(again), records[again], True)
+        solve_with(spans.take(again), records[again], second_pass=True)
     return needs
 
 
 def _residual_sums(
     job: Job, spans: Spans, output: Output, kernels: LaneKernels, records: Floats
 ) -> Floats:
+    """Pass over the residuals of long spans, and return the sums that their errors need."""
     pieces, owners = tasks.pieces_of(job, spans)
     add_up = sums_of_cells if job.spec.has_dependent_rows else summed_over_pieces
     return add_up(job, pieces, owners, output, kernels, records)

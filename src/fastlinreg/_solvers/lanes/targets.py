@@ -1,6 +1,18 @@
-"""Many targets on one design: the design's share of the work is done once (see targets.pxi).
+"""The route for many targets on one design, which does the design's share of the work once.
 
-Both routes work in float64. A target whose error they cannot bound is left to the lanes.
+What remains for each target is its product with a *table* of columns that are made from the design.
+That is one matrix product over all targets, which the kernels of ``_kernels/lanes/targets.pxi`` do
+in *panels* of targets. There are two methods:
+
+- If all targets have the same rows, the table is an orthonormal basis of the design, computed in
+  double-double. A target's products z with the basis give its parameters by one small linear map.
+- If targets have *gaps* (missing values, or weights of their own), a lasso or constraints, the
+  table holds the terms and their products. Each target then gets its own *summary* of means and
+  cross-products, which is solved in a SIMD lane.
+
+Both methods work in float64. A target whose error they cannot bound is fitted again by the general
+route (``spans.py``). A ``Job`` holds the call's data and options in the kernels' form, and its
+*tile* is the number of targets that the general route solves together.
 """
 
 from collections.abc import Callable
@@ -25,24 +37,35 @@ from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from .spans import fit_spans
 
-MAX_TABLE = 2**20  # numbers; longer designs go through tiles of targets, which hold no table
+MAX_TABLE = 2**20  # the most numbers in a table; the general route takes longer designs
 SAFE_AMPLIFICATION = 1e4  # rounding that grows by no more than this leaves ten digits
 FEW_GAPS = 0.2  # below this share, it is quicker to sum over the gaps than over the rows
-PANEL, MAX_SMALL = 256, 8  # targets and slots, as in the kernels
+PANEL = 256  # the number of targets that the kernels multiply with a table at one time
+MAX_SMALL = 8  # the most parameters for which the kernels have Newey-West errors
+_SAMPLED_TARGETS, _SAMPLED_ROWS = 16, 1024  # enough to tell how common missing values are
+_SHORT_SUM = 500  # beyond this many rows, the squared error of a sum grows with its length
+# If a design amplifies rounding, z's weakest part must hold this share of a target's squares.
+_LEAST_WEAK_SHARE = 1e-9
 
+# A kernel fits a range of targets, and returns a byte for each that is 0 if its fit stands.
 Kernel = Callable[[range], bytearray]
 
 
 @dataclass(slots=True)
 class Projection:
-    """A design's orthonormal basis. With z its products with a target, ``maps @ z`` gives
-    the parameters, the local parameters, the roots of the penalties, and z's weakest part."""
+    """A design's orthonormal basis, as the kernel ``project_targets`` reads it.
 
-    table: Floats
-    roots: Floats
+    Let z be the products of a target with the basis. Then ``maps @ z`` holds, in this order, the
+    parameters, the parameters about ``origin``, the roots of the penalties, and the *weakest part*
+    of z, which is the one whose rounding disturbs a coefficient most.
+    """
+
+    table: Floats  # the basis
+    roots: Floats  # of the rows' weights
     maps: Floats
     unit_errors: Floats  # the standard errors for a residual norm of 1
     origin: Floats
+    # These are the same for every target, and mean what they do in ``Estimates``.
     aliased: Flags
     n_obs: int
     weight: float
@@ -55,7 +78,7 @@ class Projection:
 
 
 def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for a stack whose designs each fit in a table."""
+    """Fit all targets of these problems, or hand all on if neither method can take the call."""
     job = layout.job(spec)
     fits_in_table = job.terms.count and 0 < job.data.n_rows * (job.terms.count + 1) <= MAX_TABLE
     if not (fits_in_table and _has_kernel_for(job, out)):
@@ -81,6 +104,7 @@ def _has_kernel_for(job: Job, out: Estimates) -> bool:
 def _fit_targets(
     job: Job, problems: Problems, estimates: Estimates, advance: tasks.Advance
 ) -> None:
+    """Fit the designs one after another. The threads share the targets of each."""
     single = job.with_spec(job.spec, tile=1)
     output = Output(estimates, single.model, estimates.ridge)
     n_targets = job.data.n_targets
@@ -103,6 +127,7 @@ def _fit_targets(
 def _fit_left_over(
     job: Job, problem: int, targets: Ints, estimates: Estimates, advance: tasks.Advance
 ) -> None:
+    """Fit these targets by the general route: singly if they are few, and else in whole tiles."""
     if len(targets) < job.data.n_targets // 4:
         job = job.with_spec(job.spec, tile=1)
     tiles = np.flatnonzero(np.bincount(targets // job.tile))
@@ -113,7 +138,7 @@ def _fit_left_over(
 
 
 def _fit_panels(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints:
-    """Run all targets through a route, and return those on which it fell short."""
+    """Run all targets through a kernel, if there is one, and return those that it left."""
     n_targets, n_rows = job.data.n_targets, job.data.n_rows
     if kernel is None:
         return np.arange(n_targets)
@@ -132,15 +157,15 @@ def _fit_panels(job: Job, kernel: Kernel | None, advance: tasks.Advance) -> Ints
 
 
 def _sample(job: Job, operand: Operand, problem: int) -> Floats:
-    """Some rows of up to 16 targets, as (rows, targets)."""
+    """Return an even sample of y or of the weights, as (rows, targets)."""
     n_targets = job.data.n_targets
-    targets = np.linspace(0, n_targets - 1, min(n_targets, 16)).astype(np.int64)
-    rows = slice(None, None, 1 + job.data.n_rows // 1024)
+    targets = np.linspace(0, n_targets - 1, min(n_targets, _SAMPLED_TARGETS)).astype(np.int64)
+    rows = slice(None, None, 1 + job.data.n_rows // _SAMPLED_ROWS)
     return np.asarray(operand.read(slice(problem, problem + 1), rows, targets)[0])
 
 
 def has_gaps(job: Job, problem: int) -> bool:
-    """Whether most targets lack rows or have their own weights, going by a sample."""
+    """Return True if targets have weights of their own, or if a sample shows missing values."""
     data = job.data
     if data.weights is not None and data.weights.n_columns > 1:
         return True
@@ -148,7 +173,7 @@ def has_gaps(job: Job, problem: int) -> bool:
 
 
 def differ_in_rows(job: Job) -> bool:
-    """Whether many targets could not share a factorisation, going by a sample."""
+    """Return True if, going by a sample, few targets share their rows and weights with another."""
     data = job.data
     if data.n_targets < 2 or not has_gaps(job, 0):
         return False
@@ -159,16 +184,23 @@ def differ_in_rows(job: Job) -> bool:
 
 
 def _as_table(columns: Floats) -> Floats:
+    """Lay out padded (columns, rows) as the kernels read them: [step of rows][column][row]."""
     step = build_of("float64").table_step
     return np.ascontiguousarray(columns.reshape(len(columns), -1, step).transpose(1, 0, 2))
 
 
 def _padded(n_columns: int, n_rows: int) -> Floats:
+    """Return zeros (columns, rows), with the rows padded to whole steps of a table."""
     return np.zeros((n_columns, n_rows + -n_rows % build_of("float64").table_step))
 
 
 def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
-    """A summary for each target. Complete targets need no table of the rows' products."""
+    """Return a kernel that gives each target its own summary; None if the design does not allow it.
+
+    The table holds the constant and the centred terms. With gaps it also holds their products, from
+    which each target sums its own Gram matrix. If gaps are few, the kernel instead subtracts a
+    target's missing rows from the Gram matrix of all rows.
+    """
     data, n, one = job.data, job.terms.count, slice(problem, problem + 1)
     complete = not has_gaps(job, problem)
     n_columns = n + 1 if complete else (n + 1) * (n + 2) // 2
@@ -208,7 +240,7 @@ def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
 
 
 def _by_rows(columns: Floats, weights: Floats) -> Floats:
-    """The weighted columns side by side, in whole vectors, above a row of their sums."""
+    """Return the weighted columns as rows of whole vectors, above one row of their sums."""
     count = len(columns)
     rows = zeros_on_lines((len(weights) + 1, count + -count % build_of("float64").n_lanes))
     with np.errstate(all="ignore"):
@@ -218,11 +250,13 @@ def _by_rows(columns: Floats, weights: Floats) -> Floats:
 
 
 def _projection(job: Job, output: Output, problem: int, basis: Projection) -> Kernel:
+    """Return a kernel that projects targets on the basis."""
     kernel = build_of("float64").project_targets
     return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
 
 
 def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection | None:
+    """Return the orthonormal basis of one design, or None if the general route must take it."""
     data, spec, slots = job.data, job.spec, job.terms.count + 1
     no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
     design = Job(replace(data, y=no_target, target_shape=()), spec)
@@ -253,12 +287,16 @@ def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection 
     lengths = np.hypot.reduce(maps[0], axis=1)
     errors = lengths / np.sqrt(n_obs - rank) if has_errors else np.full(slots, np.nan)
     errors[aliased] = np.nan
-    growth = max(n_obs / 500, 1)  # of the squared error of a long sum
+    growth = max(n_obs / _SHORT_SUM, 1)  # of the squared error of a long sum
     weakest, share = np.zeros(slots), 0.0
     if spec.degree > 1 or singular or inflation * growth > SAFE_AMPLIFICATION**2:
         weakest, amplification = _weakest(job, problem, columns[-1], maps[0, 1:], lengths[1:])
         # A coefficient that could lose ten digits of y's spread must keep ten of its own.
-        share = 1e-9 * growth if amplification > SAFE_AMPLIFICATION / np.sqrt(growth) else 0.0
+        share = (
+            _LEAST_WEAK_SHARE * growth
+            if amplification > SAFE_AMPLIFICATION / np.sqrt(growth)
+            else 0.0
+        )
     return Projection(
         _as_table(columns[:-1]),
         columns[-1],
@@ -280,7 +318,10 @@ def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection 
 def _weakest(
     job: Job, problem: int, roots: Floats, maps: Floats, lengths: Floats
 ) -> tuple[Floats, float]:
-    """Which standardised coefficient errors in z disturb most: its direction, and by how much."""
+    """Find the standardised coefficient that errors in z disturb most.
+
+    The result is its direction in z, and the factor by which it amplifies those errors.
+    """
     present = np.flatnonzero(roots)
     with np.errstate(all="ignore"):
         terms = job.terms.expand(job.data.X.read(slice(problem, problem + 1), present)[0])

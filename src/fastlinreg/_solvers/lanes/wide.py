@@ -1,4 +1,10 @@
-"""Short problems with fewer rows than terms, solved on the side of the rows (see dual.pxi)."""
+"""The route for short problems that have fewer rows (m) than terms (n).
+
+The general route would factor an n x n matrix and find its null space, in double-double. Here each
+SIMD lane solves the m x m dual system of one problem in float64 instead;
+``_kernels/lanes/dual.pxi`` has the method. The kernel works on *units*, each of which is one
+problem with a *tile* of its targets.
+"""
 
 import numpy as np
 
@@ -18,7 +24,11 @@ MAX_TERMS = 8192  # that block takes up to 4 kB for each term, and each thread h
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
-    """Returns the problems that float64 cannot solve, or that determine some coefficient."""
+    """Fit these problems, and return those that the kernel left to later routes.
+
+    It leaves a problem if float64 is not accurate enough, or if the data determine some
+    coefficient.
+    """
     job, kernels = layout.job(spec), build_of("float64")
     spans, output = layout.spans(job, problems), Output(out, job.model, spec.largest_ridge)
     needs = np.empty(len(spans.units), np.uint8)
@@ -28,6 +38,7 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
         needs[task] = kernels.fit_wide_units(job.rows, job.model, output, part)
         advance(tasks.rows_in(job, part))
 
+    # A task is a whole number of sets of problems that fill the lanes.
     work = min(layout.longest, MAX_ROWS) ** 2 * job.width / 16
     sets = max(1, round(tasks.task_work(len(needs) * work) / (work * tasks.MAX_LANES + 1)))
     with _parallel.progress_bar(spec.progress, tasks.rows_in(job, spans), " rows") as advance:

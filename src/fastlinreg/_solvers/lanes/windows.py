@@ -1,4 +1,15 @@
-"""Rolling windows, whose summaries slide. A run of windows takes one precision as a whole."""
+"""The routes of the lanes for rolling windows, whose summaries slide along the rows.
+
+A *summary* holds the count, means and centred cross-products of some rows. Consecutive windows are
+grouped into *runs*, and each SIMD lane takes one run. All windows of a run share a stretch of rows,
+its *core*, which this module summarises first. The kernel then builds each window by merging the
+rows on either side into the core, and never subtracts a row (``_kernels/lanes/rolling.pxi``). If
+any window of a run needs double-double, the whole run is repeated in that precision.
+
+A ``Job`` holds the call's data and options in the kernels' form, and a *tile* is a set of targets
+that share a summary. While sliding, ``Spans`` number the (run, tile) pairs. Windows that need their
+residuals are instead passed to ``spans.py``, each as a span of its own rows.
+"""
 
 from dataclasses import replace
 
@@ -27,17 +38,22 @@ MAX_MEASURED_WINDOW = 4096
 # A column counts until its rows are 100 half-lives old (decay.pxi), and rows 60 half-lives older
 # still weigh nothing beside those. Where a column no longer counts, none of its rows may be read.
 _HALFLIVES_READ, _HALFLIVES_READ_IF_SINGULAR = 160, 90
+_LEAST_DIVISOR = 2.0**-400  # which bounds how many more half-lives are read
 
 
 def fit_sliding(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for windows that need no residuals. It takes all of them."""
+    """Fit all windows from their summaries alone, and leave none to later routes."""
     windows = _Windows(spec, layout, out)
     fit_with_ridge(windows.job, out, windows.fit_runs)
     return NONE
 
 
 def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for windows that need their residuals, under a half-life. It takes all of them."""
+    """Fit all windows under a half-life, with options that need the residuals.
+
+    Each window is read row by row. Rows that are too old to matter are counted but not read, which
+    bounds the work of an expanding window.
+    """
     if spec.path:
         for number, one in enumerate(spec.candidates()):
             fit_decayed(one, layout, problems, out.of_candidate(number, spec))
@@ -52,26 +68,31 @@ def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estim
     out.aliased[:] = False
 
     def fit_all(job: Job, output: Output) -> None:
-        windows.fit_spans(job, layout.spans(job, problems), output, counts, spec.progress)
+        windows.fit_spans(job, layout.spans(job, problems), output, counts, progress=spec.progress)
 
     fit_with_ridge(windows.job, out, fit_all)
     return NONE
 
 
 class _Windows:
-    """The fit of one call's windows."""
+    """The state that the passes over one call's windows share."""
 
     def __init__(self, spec: Spec, layout: WindowLayout, out: Estimates) -> None:
         self.spec, self.layout, self.runs, self.estimates = spec, layout, layout.runs, out
         self.job = layout.job(spec)
-        self.recent = layout.at_half_the_halflife(spec) if spec.halflife else None  # decay.pxi
+        # Inference under a half-life needs the squared weights too (_kernels/lanes/decay.pxi).
+        self.recent = layout.at_half_the_halflife(spec) if spec.halflife else None
         require_memory(
             64 * (self.runs.reach + 16) * record_size(self.job.width) * (1 + spec.halflife),
             f"rolling windows of {self.job.terms.count} terms",
         )
 
     def counts(self) -> tuple[Ints, Floats] | None:
-        """With a half-life: each entry's rows, and for how many half-lives its rows matter."""
+        """Return each entry's number of rows, and for how many half-lives its rows matter.
+
+        The figures come from a sliding fit that has already run. Without a half-life there are
+        none.
+        """
         divisor = self.estimates.rss_divisor
         if divisor is None:
             return None
@@ -79,7 +100,7 @@ class _Windows:
         is_singular = self.estimates.status == Status.RANK_DEFICIENT
         horizon = np.where(is_singular, _HALFLIVES_READ_IF_SINGULAR, _HALFLIVES_READ)
         with np.errstate(all="ignore"):
-            horizon = horizon - np.log2(np.fmax(np.fmin(divisor, 1), 2.0**-400))
+            horizon = horizon - np.log2(np.fmax(np.fmin(divisor, 1), _LEAST_DIVISOR))
         return self.estimates.n_obs.copy(), horizon
 
     def fit_spans(
@@ -88,9 +109,10 @@ class _Windows:
         spans: Spans,
         output: Output,
         counts: tuple[Ints, Floats] | None,
+        *,
         progress: bool = False,
     ) -> None:
-        """Fit windows from their own rows. Very old rows are counted, but not read."""
+        """Fit windows from their own rows. Given ``counts``, the very old rows are not read."""
         if counts is not None:
             n_obs, horizon = counts
             row, tile = np.divmod(unit_numbers(spans.units), job.n_tiles)
@@ -104,6 +126,7 @@ class _Windows:
             self.estimates.n_obs[:] = n_obs
 
     def fit_runs(self, job: Job, output: Output) -> None:
+        """Fit all windows by sliding, and repeat the runs that need more precision or residuals."""
         total = self.runs.count * job.n_tiles
         with _parallel.progress_bar(job.spec.progress, total, " runs") as advance:
 
@@ -127,9 +150,14 @@ class _Windows:
         kernels: LaneKernels,
         spans: Spans,
         advance: tasks.Advance = _parallel.no_progress,
+        *,
         nearly_perfect: bool = False,
     ) -> bytearray:
-        """Fit the windows of these (run, tile) pairs."""
+        """Fit the windows of these (run, tile) pairs, and return what each pair still needs.
+
+        ``nearly_perfect`` makes the kernel slide the deviations from the core's fit, so that RSS
+        does not cancel.
+        """
         runs = self.runs
         splits, firsts = runs.cores()
         of_run, tile = np.divmod(unit_numbers(spans.units), job.n_tiles)
@@ -158,7 +186,7 @@ class _Windows:
     def _measure_residuals(
         self, job: Job, output: Output, kernels: LaneKernels, spans: Spans
     ) -> None:
-        """Fit these (run, tile) pairs again, in ways that measure the RSS on the rows."""
+        """Fit these (run, tile) pairs again, in ways that measure RSS on the rows."""
         splits, firsts = self.runs.cores()
         units = unit_numbers(spans.units)
         core_rows = (firsts - splits)[units // job.n_tiles]

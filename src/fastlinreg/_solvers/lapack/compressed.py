@@ -1,9 +1,14 @@
-"""The double-double route of a wide problem: the same problem in few columns.
+"""The double-double solver for a wide problem, which restates it in few columns.
 
-Rotating columns among themselves changes neither the fit nor the norm of the coefficients. So the
-n columns Z of m rows can give way to the at most m columns of F, where F F' = Z Z' is Cholesky's
-factorisation. Z Z' would lose small columns beside large ones, so each *band* of similar size is
-compressed by itself.
+``dual.py`` solves most problems that have fewer rows (m) than terms (n). This module takes those
+for which float64 is not enough. Rotating columns among themselves changes neither the fit nor the
+norm of the coefficients. So the n columns Z can give way to the at most m columns F, where F F' = Z
+Z' is Cholesky's factorisation with pivots. ``tall.py`` solves the problem in F, and its solution is
+*lifted* back to the columns of Z.
+
+Z Z' would lose small columns beside large ones. So the columns are sorted into *bands* of similar
+size, and each band is compressed by itself. A *slot* is the parameter of one column, or of the
+constant. Arrays have a leading axis of *parts*, which holds the two halves of a double-double.
 """
 
 from collections.abc import Iterator
@@ -26,17 +31,20 @@ from ..._linalg import (
     scale_columns,
     transposed,
 )
-from .dependence import Dependence
+from .dependence import DependentColumns
 from .equations import FLOOR
 from .factors import eliminate
 from .probes import WideColumns
 
-_BAND = 10  # powers of two
-_NOISE_PROBES = 12
+_BAND = 10  # the powers of two that a band spans; its products then lose at most 20 of 106 bits
+_NOISE_PROBES = 12  # random vectors, which estimate a sum of squares to within about a half
+_BLOCK_ROWS = 256
 
 
 @dataclass
 class _Band:
+    """Terms of similar size, and the rotation that compresses them."""
+
     terms: AnyArray
     factors: Floats  # that bring the terms to one unit
     exponent: int  # of that unit
@@ -45,7 +53,10 @@ class _Band:
 
 
 class Compressed:
-    """A ``Basis`` of the constant and each band's compressed columns."""
+    """A ``Basis`` that consists of the constant and each band's compressed columns.
+
+    The protocol ``Basis``, in ``_data/source/design.py``, describes the methods that solvers call.
+    """
 
     sparse = False
 
@@ -71,13 +82,17 @@ class Compressed:
         self._noise = np.concatenate([np.zeros(self.constant), *noises])
 
     def _blocks(self, band: _Band, some: AnyArray | None = None) -> Iterator[tuple[Pick, Matrix]]:
-        """The band's columns in its unit, or some of them, by their places in the band."""
+        """Yield blocks of the band's columns in its unit, each with their places in the band.
+
+        ``some`` picks places; the default is all.
+        """
         columns, places = self.design.columns, np.arange(len(band.terms)) if some is None else some
         for part in _parallel.slices(len(places), columns.width()):
             block = columns.block(ALL, DOUBLE_DOUBLE, band.terms[places[part]])
             yield places[part], scale_columns(block, band.factors[places[part]])
 
     def _compress(self, band: _Band) -> tuple[Floats, Floats]:
+        """Return the band's compressed columns, and the rounding noise that each one inherits."""
         m, threads = len(self.rows), self.rows.threads
         noise = self.wide.noise[band.terms] * band.factors**2
         if len(band.terms) <= m:
@@ -95,7 +110,7 @@ class Compressed:
         return lower[:, :, : live.sum()], inherited
 
     def height(self, beside: int) -> int:
-        return 256
+        return _BLOCK_ROWS
 
     def block(self, part: slice, parts: int) -> Matrix:
         return self._matrix[:parts, part]
@@ -110,7 +125,9 @@ class Compressed:
         return Units(mantissa, exponent)
 
     def lift(self, slots: Floats, terms: AnyArray | None = None) -> Floats:
-        """Slots of this basis as slots of the design: the constant, and all or some terms."""
+        """Convert solutions in this basis to slots of the design: the constant and
+        these ``terms``.
+        """
         terms = np.arange(self.design.terms.count) if terms is None else terms
         out = np.zeros((DOUBLE_DOUBLE, slots.shape[1], self.constant + len(terms)))
         out[: len(slots), :, : self.constant] = slots[:, :, : self.constant]
@@ -127,13 +144,16 @@ class Compressed:
         return out
 
     def lift_exponents(self, exponents: AnyArray) -> AnyArray:
-        """Powers of two that are equal within each band, for each slot of the design."""
+        """Spread powers of two, which are equal within each band, over the slots of the design."""
         out = np.zeros(self.design.width, np.int64)
         for band in self.bands:
             out[self.constant + band.terms] = exponents[band.slots].max(initial=0)
         return out
 
     def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats:
+        """Return the ``wanted`` parameters in the caller's basis, lifting only the
+        terms they need.
+        """
         design: Design = self.design
         needed = np.zeros(design.width, np.bool_)
         needed[wanted] = True
@@ -144,8 +164,8 @@ class Compressed:
         terms = np.flatnonzero(needed[self.constant :])
         return design.at_zero(self.lift(slots, terms), terms)[:, :, asked[needed]]
 
-    def fit_probes(self, dependence: Dependence) -> Floats:
-        """Fit the probes' own predictions. What does not come back lies in the null space."""
+    def fit_probes(self, dependence: DependentColumns) -> Floats:
+        """Return the smallest fits of the probes' own predictions (see ``probes.py``)."""
         probes, threads = self.wide.probes, self.rows.threads
         slots = np.zeros((DOUBLE_DOUBLE, len(probes), self.width))
         for band in self.bands:
@@ -164,7 +184,7 @@ class Compressed:
 
 
 def _bands(wide: WideColumns) -> Iterator[_Band]:
-    """Group the columns that have a spread by their size, in the units of the norm."""
+    """Group the columns that vary by their size, in the units of the coefficients' norm."""
     mantissa, exponent = wide.units
     terms = np.flatnonzero(wide.spread)
     size = np.frexp(wide.spread[terms] / mantissa[terms])[1] - exponent[terms]

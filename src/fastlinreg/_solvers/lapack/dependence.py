@@ -1,4 +1,14 @@
-"""Dependent columns: which they are, and the smallest of the solutions that they allow."""
+"""Dependent columns: which parameters they leave open, and the smallest of the solutions.
+
+If the columns of a design are dependent, then b + N'c fits as well as b, where the rows of N are
+the null vectors that ``factors.py`` found. The library returns the b of least norm in the caller's
+units, with the intercept left free. With D the diagonal of that norm, c solves (N D N') c = -N D b.
+That system goes to ``scipy.linalg.pinv``, on the smaller of its two sides.
+
+A vector of parameters has one *slot* for the constant, if any, and one for each term. Each null
+vector is 1 in a slot of its own, where the others are 0. A design is *shifted* if its polynomial
+terms are powers of x less an origin; the *raw* basis has the caller's own powers.
+"""
 
 from collections.abc import Callable
 
@@ -11,29 +21,32 @@ from ..._core.rank import SPAN_CANCELLATION
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source.design import Basis, Design, Units
 from ..._linalg import multiply, squared_norms
-from .equations import Factor
+from .equations import GramInverse
 
 Map = Callable[[Floats], Floats]
+_LAST_RESORT = 1e6  # taken from a logarithm, it puts an entry below every float
 
 
-class Dependence:
-    """The null vectors of a factor, and the norm that picks among the solutions."""
+class DependentColumns:
+    """The null vectors of a factor, and the units of the norm that picks among the solutions."""
 
-    def __init__(self, basis: Basis, factor: Factor, units: Units) -> None:
+    def __init__(self, basis: Basis, factor: GramInverse, units: Units) -> None:
         self.basis, self.factor, self.units = basis, factor, units
         self.shifted = isinstance(basis, Design) and basis.shifted
         # A column without spread depends on the constant alone. Its coefficient stays 0.
         self.movable = self.shifted | (factor.takes_part[:, basis.constant :].sum(axis=1) > 1)
 
     def _raw_nulls(self) -> tuple[Floats, Floats]:
-        """The movable null vectors in the caller's basis, and the noise in each entry."""
+        """Return the movable null vectors in the raw basis, and the noise in each of
+        their entries.
+        """
         factor, raw = self.factor, self.basis.raw
         nulls = factor.nulls * factor.takes_part if self.shifted else factor.nulls
-        noise = factor.blur(squared_norms(raw(factor.root)))
+        noise = factor.null_errors(squared_norms(raw(factor.root)))
         return raw(nulls[None, self.movable])[0], noise[self.movable]
 
     def undetermined(self) -> Flags:
-        """The caller's parameters that the data leave open."""
+        """Return which of the caller's parameters the data leave open."""
         basis, factor = self.basis, self.factor
         assert isinstance(basis, Design)
         left_open = np.zeros(basis.width, np.bool_)
@@ -51,7 +64,9 @@ class Dependence:
         return left_open
 
     def smallest(self, slots: Floats) -> Floats:
-        """Move slots (parts, q, width) that are 0 in the null slots to the least norm."""
+        """Move q solutions (parts, q, width), which are 0 in the null slots, to their
+        least norm.
+        """
         if not self.movable.any():
             return slots
         along, nulls = self._moves
@@ -59,7 +74,9 @@ class Dependence:
 
     @cached_property
     def _moves(self) -> tuple[Map, Floats]:
-        """Null vectors, and a function from slots to how far to go along each."""
+        """A function from solutions to the distance to go along each null vector, and
+        the vectors.
+        """
         factor = self.factor
         nulls, own = factor.nulls[self.movable], factor.null_slots[self.movable]
         if not self.shifted:
@@ -92,10 +109,11 @@ def hides_intercept(design: Design, terms: AnyArray, values: Floats, noise: Floa
 
 
 def _least_norm(nulls: Floats, takes_part: Flags, own: AnyArray, units: Units) -> Map:
-    """Solve the conditions for the least norm, each divided by the unit of its own slot.
+    """Return the function from solutions b to the coefficients c of the null vectors.
 
-    So written they hold only ratios of units, which the order of the pivots keeps small.
-    Noise is left out of them, since a ratio of 1e200 would turn it into a preference.
+    ``own`` holds each vector's own slot, and each equation is divided by the unit of that slot. The
+    equations then hold only ratios of units, which the order of the pivots keeps small. Entries
+    that are only noise are left out, since a ratio of 1e200 would turn them into a preference.
     """
     mantissa, exponent = units
     pull = nulls * takes_part * (mantissa / mantissa[own, None]) ** 2
@@ -113,7 +131,10 @@ def _least_norm(nulls: Floats, takes_part: Flags, own: AnyArray, units: Units) -
 
 
 def _solver(matrix: Floats) -> Map:
-    """Return a function that solves x @ matrix = rows, accurately in each entry."""
+    """Return a function that solves x @ matrix = rows, accurately in each entry of x.
+
+    The matrix is balanced before its pseudo-inverse is taken, and each solve is refined twice.
+    """
     balanced, (scale, _) = linalg.matrix_balance(matrix, permute=False, separate=True)
     inverse = linalg.pinv(balanced, rtol=EPS) * scale[:, None] / scale
 
@@ -127,15 +148,16 @@ def _solver(matrix: Floats) -> Map:
 
 
 def _to_echelon(nulls: Floats, noise: Floats, twins: Floats, units: Units) -> AnyArray:
-    """Recombine null vectors in place until each is 1 in a slot where the others are 0.
+    """Recombine null vectors in place, until each is 1 in a slot where the others are 0.
 
-    That slot, which is returned, is the vector's largest in the caller's units. Entries within
-    their noise become 0. ``twins``, the same vectors in another basis, are recombined alike.
+    That slot is the vector's largest in the caller's units, and the slots are returned. Entries
+    within their ``noise`` become 0. ``twins`` holds the same vectors in another basis, and is
+    recombined alike.
     """
     own = np.empty(len(nulls), np.intp)
     for i, null in enumerate(nulls):
         size = np.log2(np.abs(null) * units.mantissa) + units.exponent
-        own[i] = slot = np.argmax(np.where(np.abs(null) > noise[i], size, size - 1e6))
+        own[i] = slot = np.argmax(np.where(np.abs(null) > noise[i], size, size - _LAST_RESORT))
         pivot = null[slot]
         noise[i, slot] = 0
         null *= np.abs(null) > noise[i]

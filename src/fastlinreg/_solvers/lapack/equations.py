@@ -1,4 +1,17 @@
-"""The normal equations of one large problem, and their solution by iterative refinement."""
+"""The normal equations of one large problem, and their solution by iterative refinement.
+
+With Z the weighted design, y a weighted target and P a diagonal penalty, the equations are (Z'Z +
+P) b = Z'y. A solve with an approximate inverse of the matrix loses digits in proportion to its
+condition number. So ``solve`` measures the residuals y - Z b on the rows in double-double, solves
+again for a correction, and repeats until the correction is negligible. A well-conditioned fit stops
+after the first solve, without another pass. See Higham (2002), "Accuracy and Stability of Numerical
+Algorithms", chapters 12 and 20.
+
+``factors.py`` makes the inverse. Parameters are called *slots*: one for the constant, if any, and
+one for each term. ``width`` is their number, and t is the number of targets. An axis of *parts* has
+length 1 in float64 and 2 in double-double. The *moments* of a target are its products with the
+columns of Z and with itself.
+"""
 
 from dataclasses import dataclass
 
@@ -26,15 +39,22 @@ from ..._linalg import (
     transposed,
 )
 
-TOLERANCE = 2e4 * EPS  # of the estimated error; the promise leaves a factor of 20 above it
-FLOOR = 1024 * 2.0**-106  # of a sum of squares: what double-double arithmetic cannot tell from 0
-RSS_SHARE = 3e-8  # of the sums it is a difference of, for RSS to keep 7 digits
-_PERFECT = 2.0**-200  # a share this small is the rounding of double-double residuals
-_MAX_PASSES = 8
+# Refinement stops at this estimate of the relative error. The promise is 20 times as large.
+TOLERANCE = 2e4 * EPS
+# Double-double arithmetic cannot tell this share of a sum of squares from 0.
+FLOOR = 1024 * 2.0**-106
+# RSS is a difference of larger sums. In float64 it keeps 7 digits down to this share of them.
+RSS_SHARE = 3e-8
+_PERFECT = 2.0**-200  # an RSS of this share is only the rounding of double-double residuals
+_MAX_PASSES = 8  # each gains at least 8 digits, so even a perfect fit ends sooner
+_NULL_MARGIN = 1000  # a null vector may be in error by this many times what it leaves of the data
+_NEARLY_CONSTANT = 1e-9  # a column with less of its squares about its mean may be a constant
 
 
 class Equations:
-    """Gram matrices and moments, each reduced when it is first needed."""
+    """The Gram matrix Z'Z of one basis, and the targets' moments, each computed when
+    first needed.
+    """
 
     floor = FLOOR
     has_rows = True  # on which residuals can be measured
@@ -43,11 +63,14 @@ class Equations:
     def __init__(
         self, basis: Basis, gram: Floats, first: tuple[Columns, Moments | None] | None = None
     ) -> None:
-        """``first`` has some targets, with their moments if those came with the Gram matrix."""
+        """``first`` holds some targets, with their moments if those came with the Gram matrix."""
         self.basis, self.threads, self._gram, self._first = basis, basis.rows.threads, gram, first
 
     @staticmethod
     def of_rows(basis: Basis, targets: Columns, advance: Advance) -> "Equations":
+        """Form the Gram matrix in one pass: in float64 for a dense design, else in
+        double-double.
+        """
         require_memory(64 * basis.width**2, f"a direct fit of {basis.width:,} columns")
         if isinstance(basis, Design) and not basis.sparse:
             gram, moments = passes.float64_gram(basis, targets, advance)
@@ -55,17 +78,19 @@ class Equations:
         return Equations(basis, passes.double_double_gram(basis, advance))
 
     def gram(self, parts: int) -> Floats:
-        """Valid in its lower triangle."""
+        """Return the Gram matrix in so many parts. Only its lower triangle is valid."""
         if parts > len(self._gram):
             self._gram = passes.double_double_gram(self.basis, _parallel.no_progress)
         return self._gram[:parts]
 
     @cached_property
     def squares(self) -> Floats:
+        """Each column's sum of squares about its origin, which is only near its mean."""
         return np.array(self._gram[0].diagonal())
 
     @cached_property
     def sums(self) -> Floats:
+        """Each column's product with the constant column; zeros if there is none."""
         return np.asarray(self._gram[0, :, : self.basis.constant].sum(axis=1))
 
     @cached_property
@@ -74,10 +99,10 @@ class Equations:
 
     @cached_property
     def ones(self) -> Columns:
-        """A target that is 1 in every row, though scaled like any other."""
+        """A target that is 1 in every row, scaled like any other target."""
         rows = self.basis.rows
         own = Selection(0, range(len(rows)), rows.threads, None, rows.weights, rows.exponent)
-        ones = Columns(Array(np.broadcast_to(1.0, len(rows)), 0), own, np.arange(1), False)
+        ones = Columns(Array(np.broadcast_to(1.0, len(rows)), 0), own, np.arange(1), centred=False)
         ones.measure(sample=True)
         return ones
 
@@ -89,11 +114,19 @@ class Equations:
         return Moments(passes.float64_times(ones, self.basis.columns)[None], np.square(ones).sum(1))
 
     def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
-        """An exact null vector has no errors to allow for, however coarse its columns are."""
-        found = np.maximum(1000 * squared_lengths, self.floor * (nulls**2 @ self.squares))
+        """Return the squared length by which each null vector may be in error.
+
+        ``squared_lengths`` is what each vector leaves of the data. An exact null vector has no
+        error to allow for, however coarse the ``noise`` of its columns is.
+        """
+        found = np.maximum(_NULL_MARGIN * squared_lengths, self.floor * (nulls**2 @ self.squares))
         return np.minimum(found, nulls**2 @ noise)
 
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        """Return the moments of the targets or, given ``slots``, of their residuals.
+
+        Targets of None stand for zeros, whose residuals are -Z @ slots.
+        """
         first, known = self._first or (None, None)
         if slots is None and parts == FLOAT64 and targets is first and known:
             return known
@@ -112,23 +145,27 @@ class Equations:
         return Moments(np.stack(crosses, axis=1), np.array(sums))
 
     def keep_moments_of(self, y: Operand) -> None:
-        """For targets that are fitted with several ridges."""
+        """Cache the moments of the columns of y, which are about to be fitted with
+        several ridges.
+        """
         self._kept_for = y
         self._kept: dict[tuple[int, int], tuple[Floats, float]] = {}
 
 
 @dataclass
-class Factor:
-    """The inverse of the penalised Gram matrix, on the slots that are not null."""
+class GramInverse:
+    """The inverse of the penalised Gram matrix on its independent columns, and its null vectors."""
 
     root: Floats  # (parts, rank, width): root.T @ root is the inverse
     variances: Floats  # (width,): its diagonal
     penalty: Floats  # (width,)
     diagonal: Floats  # (width,), with the penalty
     noise: Floats  # (width,): a combination v of the columns is null up to v**2 @ noise
-    inverse_norm: float  # on a unit diagonal
-    nulls: Floats  # (nulls, width): each is 1 in its own slot, and 0 in the other null slots
-    null_slots: AnyArray
+    inverse_norm: float  # a bound on the inverse's norm, were the matrix scaled to a unit diagonal
+    nulls: (
+        Floats  # (nulls, width): the null vectors, each 1 in its own null slot and 0 in the others
+    )
+    null_slots: AnyArray  # the columns that depend on the others, and were left out
     null_noise: Floats  # (nulls,): the squared length that each vector's errors may have
 
     @property
@@ -137,25 +174,28 @@ class Factor:
 
     @property
     def error(self) -> float:
-        """The relative error of one solve."""
+        """A bound on the relative error of one solve."""
         return self.inverse_norm * self.rounding
 
     @cached_property
     def takes_part(self) -> Flags:
-        """The entries of the null vectors that are larger than noise could have made them."""
-        return np.abs(self.nulls) > self.blur(self.variances)
+        """Which entries of the null vectors are larger than noise could have made them."""
+        return np.abs(self.nulls) > self.null_errors(self.variances)
 
-    def blur(self, variances: Floats) -> Floats:
-        """How far noise could move each null vector, in parameters of these variances."""
+    def null_errors(self, variances: Floats) -> Floats:
+        """Return how far noise could move each null vector, in parameters of these variances."""
         return np.outer(np.sqrt(self.null_noise), np.sqrt(variances))
 
 
-def spans_constant(equations: Equations, factor: Factor) -> bool:
-    """Regress ones on the terms, with a factor that has no penalty."""
+def spans_constant(equations: Equations, factor: GramInverse) -> bool:
+    """Return True if the terms span the constant, by regressing ones on them.
+
+    ``factor`` must have no penalty.
+    """
     ones = equations.ones
     cross, (total,) = equations.moments(ones, None, FLOAT64)
     if isinstance(design := equations.basis, Design) and type(design.columns) is Columns:
-        is_flat = cross[0, 0] ** 2 > (1 - 1e-9) * total * equations.squares
+        is_flat = cross[0, 0] ** 2 > (1 - _NEARLY_CONSTANT) * total * equations.squares
         if is_flat.any() and not is_flat.all():  # a column of ones is the usual case
             (flat := design.columns.take(is_flat)).measure()
             if not flat.varies.all():
@@ -167,7 +207,9 @@ def spans_constant(equations: Equations, factor: Factor) -> bool:
 
 
 @dataclass
-class Solution:
+class RefinedSolution:
+    """The parameters of t targets, with their residual and total sums of squares."""
+
     slots: Floats  # (2, t, width)
     rss: Floats
     tss: Floats
@@ -175,15 +217,18 @@ class Solution:
 
 def solve(
     equations: Equations,
-    factor: Factor,
+    factor: GramInverse,
     targets: Columns | None,
     tolerance: float,
     start: Floats | None = None,
+    *,
     exact: bool = False,
-) -> Solution:
-    """Iterative refinement, by double-double residuals, until the slots and the RSS are accurate.
+) -> RefinedSolution:
+    """Solve for the targets, and refine until both the parameters and the RSS are accurate.
 
-    Null slots keep their values from ``start``. ``exact`` says that the RSS is known to be 0.
+    ``tolerance`` is the error allowed in a standardised parameter, relative to the largest one or
+    to y. The iteration begins at ``start``, or at 0, and the null slots keep those values.
+    ``exact`` says that the RSS is known to be 0.
     """
     parts, threads, penalty = len(factor.root), equations.threads, factor.penalty
     cross, squares = equations.moments(targets, start, parts if start is None else DOUBLE_DOUBLE)
@@ -201,15 +246,16 @@ def solve(
         rss -= row_sums(step[0] * (2 * slots[0] + step[0]), penalty)
         slots = as_double_double(step) if is_zero else add(slots, step)
 
-        moved = row_sums(step[0] ** 2, factor.diagonal)
+        # A solve is wrong by factor.error times its own step, so a small step ends the refinement.
+        squared_step = row_sums(step[0] ** 2, factor.diagonal)
         size = total + row_sums(slots[0] ** 2, factor.diagonal)
         largest = np.maximum(total, (slots[0] ** 2 * equations.squares).max(axis=1, initial=0))
-        settled = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
-        doubt = RSS_SHARE * (squares + moved * factor.rounding / EPS)
-        perfect = exact | (np.minimum(squares, np.maximum(rss, doubt)) <= _PERFECT * size)
+        squared_error = factor.error**2 * (step[0] ** 2 * factor.diagonal).max(axis=1, initial=0)
+        error_bound = RSS_SHARE * (squares + squared_step * factor.rounding / EPS)
+        perfect = exact | (np.minimum(squares, np.maximum(rss, error_bound)) <= _PERFECT * size)
         rss = np.where(perfect, 0.0, np.maximum(rss, 0))
-        known = perfect | (rss > doubt)
-        if (known & (settled <= tolerance**2 * largest)).all():
+        known = perfect | (rss > error_bound)
+        if (known & (squared_error <= tolerance**2 * largest)).all():
             break
         cross, squares = equations.moments(targets, slots, DOUBLE_DOUBLE)
-    return Solution(slots, rss, tss)
+    return RefinedSolution(slots, rss, tss)

@@ -1,4 +1,16 @@
-"""The fit of the targets that share some rows, by the solver that suits their shape."""
+"""Fitting the targets that share one set of rows, by the solver that suits their shape.
+
+The *design* is the matrix of the terms on those rows. This module measures its columns and the
+targets, to find their scales and origins, and gives a status to whatever cannot be fitted. It then
+calls one solver:
+
+- ``working_set.py`` for a lasso or constraints;
+- ``dual.py`` for fewer rows than terms, and ``compressed.py`` if float64 is not enough there;
+- ``tall.py`` otherwise.
+
+Targets are passed in *tiles*, which are sets of columns of y that are solved together. An *entry*
+of the estimates is one target of one problem.
+"""
 
 from collections.abc import Iterator
 
@@ -24,9 +36,16 @@ from .tall import fit_tall
 from .working_set import WorkingSets
 from .writer import Writer
 
+# Compressing a wide design pays once its terms outnumber its rows by the rows, or by this many.
+_LEAST_EXCESS_TERMS = 500
+_MOST_TILE_TARGETS = 512  # enough for their products to run at full speed
+# A sample has measured a column well if its scaled squares are within this factor of 1, and if
+# centring on the sample's mean has left at least this share of them about the true mean.
+_MOST_SQUARES, _LEAST_CENTRED = 1e40, 0.1
+
 
 class FarPowersError(Exception):
-    """The problem is about raw powers of features far from zero: see change_basis.pxi."""
+    """The fit needs the raw powers of features far from zero, which only the lanes can handle."""
 
 
 def fit_targets(
@@ -38,56 +57,65 @@ def fit_targets(
     first: int,
     advance: Advance = _parallel.no_progress,
 ) -> None:
-    """Target j is entry ``first + j``. Penalties that differ between entries are there already."""
+    """Fit these columns of y on these rows. Target j is entry ``first + j`` of the estimates.
 
-    def leave(numbers: AnyArray, status: Status) -> None:
+    If the entries have penalties of their own, those are in the estimates already. ``advance`` is
+    told of the rows that have been read.
+    """
+
+    def leave_unsolved(numbers: AnyArray, status: Status) -> None:
         for at in range(spec.n_kept):
             estimates.of_candidate(at, spec).mark_unsolved(first + numbers, status)
 
     if not len(rows) or not np.isfinite(rows.total_weight):
-        return leave(targets, Status.NONFINITE if len(rows) else Status.TOO_FEW_ROWS)
-    design, tiles = _measured(data, spec, rows, targets)
+        return leave_unsolved(targets, Status.NONFINITE if len(rows) else Status.TOO_FEW_ROWS)
+    design, tiles = _measure(data, spec, rows, targets)
     finite = np.concatenate([targets[:0], *(tile.numbers for tile in tiles)])
     if len(finite) < len(targets):
-        leave(np.setdiff1d(targets, finite), Status.NONFINITE)
+        leave_unsolved(np.setdiff1d(targets, finite), Status.NONFINITE)
     if not tiles or len(rows) < spec.min_rows:
-        return leave(finite, Status.TOO_FEW_ROWS)
+        return leave_unsolved(finite, Status.TOO_FEW_ROWS)
     if estimates.local is None and any(columns.is_far for columns in [design.features, *tiles]):
         raise NeedsOriginsError
     writer = Writer(estimates, first, design, data.target_rounding)
     if spec.is_constrained and design.terms.count:
         return WorkingSets(design, spec, len(finite)).fit(tiles, writer)
     if len(rows) < design.terms.count:
-        wide = WideColumns(design, spec.scale if any(spec.ridges) else None, all(spec.ridges))
+        wide = WideColumns(
+            design, spec.scale if any(spec.ridges) else None, penalised=all(spec.ridges)
+        )
         if fit_wide(wide, tiles, writer, spec):
             return None
-        if design.terms.count > len(rows) + min(len(rows), 500):
+        if design.terms.count > len(rows) + min(len(rows), _LEAST_EXCESS_TERMS):
             equations = Equations.of_rows(Compressed(wide), tiles[0], advance)
             return fit_tall(equations, tiles, writer, spec)
     equations = Equations.of_rows(design, tiles[0], advance)
     if design.columns.sampled and not _sample_was_typical(equations):
         design.columns.measure()
         if not design.columns.finite.all():
-            return leave(finite, Status.NONFINITE)
+            return leave_unsolved(finite, Status.NONFINITE)
         equations = Equations.of_rows(design, tiles[0], _parallel.no_progress)
     return fit_tall(equations, tiles, writer, spec)
 
 
 def largest_lassos(data: Data, spec: Spec, rows: Selection, targets: AnyArray) -> Floats:
-    """For each target, the least lasso that zeroes every coefficient; 0 if it has no fit."""
+    """Return each target's least lasso that zeroes every coefficient, or 0 if it has no fit."""
     largest = np.zeros(len(targets))
     if len(rows) and np.isfinite(rows.total_weight):
-        design, tiles = _measured(data, spec, rows, targets)
+        design, tiles = _measure(data, spec, rows, targets)
         for tile in tiles:
             found = WorkingSets(design, spec, 1).largest_lassos(tile)
             largest[targets.searchsorted(tile.numbers)] = found
     return largest
 
 
-def _measured(
+def _measure(
     data: Data, spec: Spec, rows: Selection, targets: AnyArray
 ) -> tuple[Design, list[Columns]]:
-    """The design, and the targets that have no bad value in it or in themselves."""
+    """Return the measured design, and the tiles of the targets that can be fitted on it.
+
+    Where it can, this measures only a sample of the rows, which spares a pass.
+    """
     terms, is_raw = terms_of(data.n_features, spec.degree), any(spec.ridges) or spec.is_constrained
     is_wide, too_few = len(rows) < terms.count, len(rows) < spec.min_rows
     design = Design.of(data.X, rows, terms, spec.intercept, local=not (is_wide or is_raw))
@@ -103,10 +131,10 @@ def _measured(
 
 
 def _finite_tiles(data: Data, design: Design, targets: AnyArray) -> Iterator[Columns]:
-    """The targets without a bad value, in sets whose slots take a few blocks."""
-    size = int(np.clip(8 * BLOCK // (design.width + 1), 1, 512))
+    """Yield the targets whose values are all finite, in measured tiles of a moderate size."""
+    size = int(np.clip(8 * BLOCK // (design.width + 1), 1, _MOST_TILE_TARGETS))
     for part in _parallel.slices(len(targets), size):
-        tile = Columns(data.y, design.rows, targets[part], bool(design.constant))
+        tile = Columns(data.y, design.rows, targets[part], centred=bool(design.constant))
         tile.measure()
         if tile.finite.all():
             yield tile
@@ -115,7 +143,7 @@ def _finite_tiles(data: Data, design: Design, targets: AnyArray) -> Iterator[Col
 
 
 def _sample_was_typical(equations: Equations) -> bool:
-    """Whether every column came out finite, in range and nearly centred."""
+    """Return True if the scales and origins that a sample gave have suited all of the rows."""
     squares, terms = equations.squares, slice(equations.basis.constant, None)
-    in_range = (squares > 1e-40) & (squares < 1e40)
-    return bool((in_range & (equations.centred_squares > 0.1 * squares))[terms].all())
+    in_range = (squares > 1 / _MOST_SQUARES) & (squares < _MOST_SQUARES)
+    return bool((in_range & (equations.centred_squares > _LEAST_CENTRED * squares))[terms].all())

@@ -1,9 +1,17 @@
-"""The leave-one-out errors of many ridges, from one eigendecomposition.
+"""The leave-one-out errors of many ridges on a tall design, from one eigendecomposition.
 
-Let R'R be the inverse under the least ridge, whose penalty is P, and R P R' = Q diag(s) Q'. The
-columns Z = X R' Q are then orthogonal under every ridge, and one that is c times as large shrinks
-them by f = 1 / (1 + (c - 1) s). So the fit is Z f Z'y, and the leverage Z**2 f. Since R is as
-accurate whatever the columns' units, so is this, which the eigenvectors of X'X are not.
+A row's leave-one-out error is its residual divided by 1 - leverage. This module finds both for
+every ridge of a list, where ``tall.py`` would need a factorisation for each.
+
+Let X be the design, and P the penalty of the least ridge. Let R'R be the inverse of X'X + P, and
+let R P R' = Q diag(s) Q' be an eigendecomposition. The columns of Z = X R' Q are then orthogonal
+under every ridge. A ridge that is c times the least one shrinks them by the *filter* f = 1 / (1 +
+(c - 1) s). So its fitted values are Z diag(f) Z'y, and its leverages are Z**2 @ f. R is accurate
+whatever the units of the columns, and so this method is too, unlike one that uses the eigenvectors
+of X'X.
+
+A *tile* is a set of targets, and a *candidate* is one ridge of the list. A row's *gap* is 1 -
+leverage.
 """
 
 from collections.abc import Sequence
@@ -18,48 +26,56 @@ from ..._data.source.dense import Columns
 from ..._data.source.passes import in_waves
 from ..._linalg import DOUBLE_DOUBLE, FLOAT64, float64_product, multiply, transposed
 from ..._linalg.blas_threads import blas_threads_for
-from .equations import Equations, Factor
+from .equations import Equations, GramInverse
 
-_MOST_SHRINKAGE = 1e5  # times the rounding of s, this is the error of f
-_MARGIN = 1e7  # of a residual and of 1 - leverage over their errors
-_ROWS, _WIDTH = 256, 128  # of a product
+_MOST_SHRINKAGE = 1e5  # of (c - 1) s; the error of f is this times the rounding of s
+_MARGIN = 1e7  # a residual and 1 - leverage must be this many times their errors
+_ROWS, _WIDTH = 256, 128  # a product of at least this size runs at full speed
+_SCREEN_SLACK = 1e-6  # candidates whose sums are this close are all scored in full
 _LEAST_SCREENED = 4  # with fewer candidates, screening them costs more than scoring them all
 
 
 def leave_one_out(
     equations: Equations,
-    factor: Factor,
+    factor: GramInverse,
     penalty: Floats,
     multiples: Floats,
     tiles: Sequence[Columns],
+    *,
     all_wanted: bool,
 ) -> Floats:
-    """Sums of squared errors (candidates, targets), for the first ascending ``multiples`` of the
-    factor's penalty. Those that would have under 7 digits are NaN. Unless ``all_wanted``, some
-    that cannot be the least are infinite."""
+    """Return the sums of squared leave-one-out errors, as (candidates, targets).
+
+    ``factor`` is that of the least ridge, and the candidates are ascending ``multiples`` of its
+    ``penalty``. Only the leading candidates that it can serve accurately come back. A sum that
+    would have under 7 digits is NaN. Unless ``all_wanted``, a sum that cannot be a target's least
+    may be infinite instead.
+    """
     basis, root = equations.basis, factor.root
     if len(factor.nulls) or not np.isfinite(multiples[:2]).all():
         return np.empty((0, sum(tile.count for tile in tiles)))
     weighted = root[0] * np.sqrt(penalty)
     with blas_threads_for(len(weighted)):
-        shares, rotation = linalg.eigh(float64_product(weighted, weighted.T), driver="evd")
-    growth = np.outer(multiples - 1, np.maximum(shares, 0))
+        eigenvalues, rotation = linalg.eigh(float64_product(weighted, weighted.T), driver="evd")
+    growth = np.outer(multiples - 1, np.maximum(eigenvalues, 0))
     growth = growth[growth.max(axis=1, initial=0) <= _MOST_SHRINKAGE]
     filters = 1 / (1 + growth)
     parts = len(root)
     error = factor.error + 4 * EPS * (1 + growth.max(axis=1, initial=0))
 
     def in_basis(part: slice) -> Floats:
+        """Return some rows of Z."""
         block = basis.block(part, parts)
         if parts == DOUBLE_DOUBLE:
             return float64_product(multiply(block, transposed(root), 1)[0], rotation)
         return block.real @ to_basis if basis.sparse else float64_product(block[0], to_basis)
 
     def gaps_of(columns: Floats) -> Floats:
-        """1 - leverage, as (candidates, rows)."""
+        """Return 1 - leverage for these rows of Z, as (candidates, rows)."""
         return 1 - float64_product(np.square(columns), filters.T).T
 
     def score(part: slice) -> tuple[Floats, Floats]:
+        """Return the contenders' sums over some rows, and each candidate's least gap there."""
         columns = np.ascontiguousarray(in_basis(part))
         gaps, sums = gaps_of(columns), []
         with np.errstate(all="ignore"):
@@ -75,6 +91,7 @@ def leave_one_out(
 
     @np.errstate(all="ignore")
     def project(tile: Columns) -> tuple[Floats, Floats]:
+        """Return Z'y and y'y for a tile of targets."""
         cross, squares = equations.moments(tile, None, parts)
         if parts == FLOAT64:
             return multiply(to_basis.T[None], transposed(cross[:1]), threads)[0], squares
@@ -83,8 +100,9 @@ def leave_one_out(
 
     @np.errstate(all="ignore")
     def screened() -> list[Floats]:
+        """Return, for each tile, the sums that one pass with ``_Screen`` settles."""
         screens = [
-            _Screen(own, total, filters, shares, len(basis.rows))
+            _Screen(own, total, filters, eigenvalues, len(basis.rows))
             for own, total in zip(projections, squares, strict=True)
         ]
 
@@ -115,28 +133,32 @@ def leave_one_out(
     pieces = _parallel.slices(len(basis.rows), max(-(-len(basis.rows) // n_pieces), height // 4))
     known = [np.full((len(filters), tile.count), np.nan) for tile in tiles]
     is_long = len(filters) >= _LEAST_SCREENED and sum(tile.count for tile in tiles) >= basis.width
-    if is_long and not all_wanted:  # which repays a pass
+    if is_long and not all_wanted:  # with so many targets, the screen repays its own pass
         known = screened()
     contenders = list(map(np.isnan, known))
     found, least = np.where(np.hstack(contenders), 0, np.hstack(known)), np.ones(1)
     for sums, lowest in in_waves(score, pieces, threads):
         found, least = found + sums, np.minimum(least, lowest)
-    doubt = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
-    return np.where((doubt < 1) & (found >= doubt**2 * np.concatenate(squares)), found, np.nan)
+    error_bound = (_MARGIN * error / np.where(least > 0, least, np.nan))[:, None]
+    return np.where(
+        (error_bound < 1) & (found >= error_bound**2 * np.concatenate(squares)), found, np.nan
+    )
 
 
 class _Screen:
-    """Bounds on every candidate's sum, from the residuals r of one: the *reference*.
+    """Bounds on every candidate's sum, from the residuals r of one candidate, the *reference*.
 
-    Another's are r + d, and its sum has weights w = (1 - leverage)**-2 near a typical c. So it is
-    w.r**2 + 2 c r.d + 2 (w - c).(r d) + w.d**2. The spectrum gives r.d and d.d without the rows,
-    since column j of Z has the squared norm 1 - s[j]; and Cauchy-Schwarz bounds the third term.
+    Another candidate has the residuals r + d, and its sum has the weights w = gap**-2, which lie
+    near a typical value c. That sum is w.r**2 + 2 c r.d + 2 (w - c).(r d) + w.d**2. The spectrum
+    gives r.d and d.d without the rows, since column j of Z has the squared norm 1 - s[j]. The
+    Cauchy-Schwarz inequality bounds the third term. Most candidates can thus be ruled out without
+    computing their residuals.
     """
 
     def __init__(
-        self, projected: Floats, squares: Floats, filters: Floats, shares: Floats, n_rows: int
+        self, projected: Floats, squares: Floats, filters: Floats, eigenvalues: Floats, n_rows: int
     ) -> None:
-        self.projected, self.squares, norms = projected, squares, 1 - shares
+        self.projected, self.squares, norms = projected, squares, 1 - eigenvalues
         self.typical = (1 - (filters * norms).sum(axis=1, keepdims=True) / n_rows) ** -2
         rss = squares - float64_product(filters * (2 - filters * norms), projected**2)
         self.reference = np.bincount((self.typical * rss).argmin(axis=0)).argmax()
@@ -145,29 +167,33 @@ class _Screen:
         self.twice_cross = rss - rss[self.reference] - self.distances
 
     def sums(self, columns: Floats, y: Floats, weights: Floats) -> Floats:
-        """Over some rows: w.r**2 for each candidate, and then (w - c)**2.r**2."""
+        """Return w.r**2 for each candidate over some rows, above (w - c)**2.r**2 for each."""
         errors = float64_product(columns * -self.filter, self.projected)
         errors += y
         factors = np.vstack([weights, (weights - self.typical) ** 2])
         return float64_product(factors, np.square(errors, out=errors))
 
     def known(self, sums: Floats, gaps: Floats, slack: Floats) -> Floats:
-        """The reference's sums, infinity for those that cannot be least, and NaN for the rest."""
+        """Return the reference's sums, infinity for sums that cannot be least, and NaN for the
+        rest.
+
+        ``gaps`` holds the extremes of each candidate's gaps, and ``slack`` bounds their errors.
+        """
         near, scatter = np.split(sums, 2)
         least = gaps.min(axis=1)
         low, high = np.array([gaps.max(axis=1), np.where(least > slack, least, np.nan)]) ** -2
         middle = near + self.typical * self.twice_cross
-        doubt = 2 * np.sqrt(scatter * self.distances) + 1e-6 * near
-        doubt += 4 * (slack * high)[:, None] * self.squares
-        lower = middle + low[:, None] * self.distances - doubt
-        upper = middle + high[:, None] * self.distances + doubt
+        error_bound = 2 * np.sqrt(scatter * self.distances) + _SCREEN_SLACK * near
+        error_bound += 4 * (slack * high)[:, None] * self.squares
+        lower = middle + low[:, None] * self.distances - error_bound
+        upper = middle + high[:, None] * self.distances + error_bound
         known = np.where(lower > np.fmin.reduce(upper, axis=0), np.inf, np.nan)
         known[self.reference] = near[self.reference]
         return known
 
 
 def _candidates_and_targets(wanted: Flags) -> list[tuple[slice, Pick]]:
-    """All at once, or else each candidate with its own targets."""
+    """Index the wanted sums: all at once, or else each candidate with its own targets."""
     if wanted.all():
         return [(ALL, ALL)]
     return [(slice(at, at + 1), np.flatnonzero(own)) for at, own in enumerate(wanted) if own.any()]
@@ -176,7 +202,10 @@ def _candidates_and_targets(wanted: Flags) -> list[tuple[slice, Pick]]:
 def _errors(
     columns: Floats, y: Floats, projected: Floats, filters: Floats, weights: Floats
 ) -> Floats:
-    """Weighted sums of squared residuals (candidates, targets), in products of a useful width."""
+    """Return the weighted sums of squared residuals on some rows of Z, as (candidates, targets).
+
+    With few targets, several candidates share one product, so that it is wide enough to be quick.
+    """
     n_rows, n_targets = y.shape
     sums = np.empty((len(filters), n_targets))
     step = min(max(_WIDTH // n_targets, 1), len(filters))

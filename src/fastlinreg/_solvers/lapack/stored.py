@@ -1,4 +1,13 @@
-"""Solving wide summaries, whose Gram matrix has to stand in for the rows."""
+"""The LAPACK route for stored summaries of many terms, such as those of an ``Accumulator``.
+
+A *summary* holds the count, the means and the centred cross-products of a problem's terms and
+targets, in double-double (``_layouts/summaries.py``). Its rows are gone. This module presents a
+summary to ``tall.py`` as a design and its normal equations, and computes from the cross-products
+whatever that solver would measure on the rows.
+
+A *unit* is one summary: a problem with a *tile* of its targets. An *entry* is one target of one
+problem, and a *slot* is the parameter of the constant or of one term.
+"""
 
 import numpy as np
 
@@ -21,9 +30,15 @@ from .equations import Equations
 from .tall import fit_tall
 from .writer import Writer
 
+_TRACE = 2.0**-70  # the relative spread that double-double arithmetic leaves in a constant column
+_USUAL_DEPTH = 256  # a chain of this many merges doubles the rounding of a summary
+
 
 def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Estimates) -> Problems:
-    """The route for summaries that are already there. It takes all of them, or none."""
+    """Fit all problems of the layout, and leave none to later routes.
+
+    Only the lanes can change the basis of a polynomial, so such summaries go to them.
+    """
     summaries = layout.summaries
     if summaries.needs_change_of_basis(spec):
         return in_lanes.fit_summaries(spec, layout, problems, out)
@@ -45,6 +60,7 @@ def fit_summaries(spec: Spec, layout: PieceLayout, problems: Problems, out: Esti
 def _solve_unit(
     summary: Summaries, spec: Spec, estimates: Estimates, first: int, n_targets: int
 ) -> None:
+    """Fit one summary, whose targets are the ``n_targets`` entries from ``first`` on."""
     n, n_rows = summary.terms.count, int(summary.count[0])
     estimates.n_obs[first : first + n_targets] = n_rows
     estimates.mark_unsolved(slice(first, first + n_targets), Status.NONFINITE)
@@ -56,12 +72,12 @@ def _solve_unit(
     if n_rows < max(spec.min_rows, 1):
         estimates.status[first + numbers] = Status.TOO_FEW_ROWS
     elif len(numbers):
-        stored = _Stored(summary, centred, numbers, spec.threads)
+        stored = _StoredEquations(summary, centred, numbers, spec.threads)
         writer = Writer(estimates, first, stored.design, summary.target_rounding)
         fit_tall(stored, [stored.targets], writer, spec)
 
 
-class _Figures(Columns):
+class _StoredColumns(Columns):
     """Columns whose statistics come from a summary. They have no values to read."""
 
     def __init__(
@@ -71,6 +87,7 @@ class _Figures(Columns):
         self.exponent, self.origin = exponent, origin
 
     def describe(self, mean: Floats, centred_squares: Floats) -> None:
+        """Set the statistics that ``Columns.measure`` would have found on the rows."""
         self.mean, self.centred_squares, self.varies = mean, centred_squares, centred_squares > 0
         self.spread = np.ldexp(np.sqrt(centred_squares / self.rows.total_weight), self.exponent)
         offsets = self.rows.total_weight * mean**2
@@ -82,8 +99,12 @@ class _Figures(Columns):
         )
 
 
-class _Stored(Equations):
-    """The Gram matrix of [constant, terms, targets] about origins that float64 can hold."""
+class _StoredEquations(Equations):
+    """The Gram matrix of [constant, terms, targets], about origins that float64 can hold.
+
+    ``centred`` is the summary's whole matrix of centred products, and ``numbers`` lists the targets
+    to fit.
+    """
 
     has_rows = False
 
@@ -100,27 +121,27 @@ class _Stored(Equations):
 
         exponent = 1 - np.frexp(summary.scale[0])[1]
         own = summary.origin[0].copy()
-        features = _Figures(rows, np.arange(f), exponent[:f], own[:f].copy())
+        features = _StoredColumns(rows, np.arange(f), exponent[:f], own[:f].copy())
         if polynomial:
             exponent[:n] = np.append(features.exponent, np.int64(0))[terms.table].sum(axis=1)
             own[:n] = 0  # the features' origins are inside the terms
         mean = add(summary.mean[0], own[None])
         origin = mean[0] * constant
-        # Double-double arithmetic leaves a constant column a trace of spread.
-        varies = centred[0].diagonal() > weight[0] * (2.0**-70 * mean[0]) ** 2
+        varies = centred[0].diagonal() > weight[0] * (_TRACE * mean[0]) ** 2
         centred *= np.outer(varies, varies)
         mean[1] *= varies
-        columns = _Figures(rows, np.arange(n), exponent[:n], origin[:n])
+        columns = _StoredColumns(rows, np.arange(n), exponent[:n], origin[:n])
         columns.describe(mean[0, :n], centred[0].diagonal()[:n])
         columns.low, columns.high = np.ldexp(
             [summary.low[0, :n], summary.high[0, :n]], -exponent[:n]
         )
         features.describe(mean[0, :f] + polynomial * features.origin, centred[0].diagonal()[:f])
-        self.targets = _Figures(rows, numbers, exponent[n + numbers], origin[n + numbers])
+        self.targets = _StoredColumns(rows, numbers, exponent[n + numbers], origin[n + numbers])
         self.targets.describe(mean[0, n + numbers], centred[0].diagonal()[n + numbers])
         shifted = polynomial and bool(features.origin.any())
         self.design = Design(terms, summary.rounding, constant, columns, features, shifted)
 
+        # Products about the origins are the centred ones, plus weight * offset * offset.
         used = np.r_[:n, n + numbers]
         offset = add(mean, -origin[None])[:, used]
         offset = np.concatenate([as_double_double(np.ones((1, 1))), offset], axis=1)
@@ -130,10 +151,15 @@ class _Stored(Equations):
         self._whole = multiply(weighted[:, :, None], offset[:, None], threads, whole)
         self._slots = slice(1 - constant, 1 + n)
         super().__init__(self.design, self._whole[:, self._slots, self._slots])
-        self.ones = _Figures(rows, np.arange(1), np.zeros(1, np.int64), np.zeros(1))
-        self.floor *= 1 + summary.depth[0] / 256
+        self.ones = _StoredColumns(rows, np.arange(1), np.zeros(1, np.int64), np.zeros(1))
+        self.floor *= 1 + summary.depth[0] / _USUAL_DEPTH
 
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
+        """Return the products of the targets, or of their residuals, with the design and
+        themselves.
+
+        For parameters b, these are Z'y - Z'Z b and y'y - b'(2 Z'y - Z'Z b), in double-double.
+        """
         own = slice(1) if targets is self.ones else slice(self._slots.stop, None)
         of_targets = self._whole[:, own, self._slots]
         target_squares = self._whole[:, own, own].diagonal(axis1=1, axis2=2)

@@ -1,4 +1,16 @@
-"""Fitting on the side of the columns: one factor for each penalty, shared by all targets."""
+"""Least squares and ridge regression through the Gram matrix of one large design.
+
+With Z the weighted design, y a weighted target and P a diagonal penalty, the parameters b minimise
+|y - Z b|**2 + b'P b. They solve the normal equations (Z'Z + P) b = Z'y. The matrix is factored once
+for each ridge (``factors.py``), and all targets share that factor. This module then gathers what a
+fit reports: the smallest solution if columns are dependent, the standard errors, and the degrees of
+freedom.
+
+``one_design.py`` and ``stored.py`` call ``fit_tall``. All figures are in scaled units, and a vector
+of parameters has one *slot* for the constant, if any, and one for each term. A *tile* is a set of
+targets that are solved together. The *raw* basis is that of the caller's own terms; the *local*
+basis is centred on the data, where predictions do not cancel.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,56 +32,70 @@ from ..._spec import Spec
 from ..penalty import choose
 from . import spectral
 from .compressed import Compressed
-from .dependence import Dependence
-from .equations import TOLERANCE, Equations, Solution, solve, spans_constant
+from .dependence import DependentColumns
+from .equations import TOLERANCE, Equations, RefinedSolution, solve, spans_constant
 from .factors import factorize
 from .probes import left_open
-from .writer import Outcome, Task, Writer, tasks_by_ridge, tasks_of
+from .writer import Outcome, RidgeTask, Writer, tasks_by_ridge, tasks_of
 
-_MAX_PENALTY = 400  # as a power of two
+_MAX_PENALTY = 400  # as a power of two; a larger penalty could overflow in the factorisation
+_ENDLESS_EXCESS = 10_000  # any float divided by this power of two is exactly 0
+# 1 - leverage must be this many times a float64 factor's error, so that it keeps 7 digits.
+_LEVERAGE_MARGIN = 1e7
+# Compressed columns hide the design's condition number, so the largest promised one is assumed.
+_COMPRESSED_TOLERANCE = 1e-10
+_LEAST_SHIFTED_TOLERANCE = 1e-12  # beyond which refinement in double-double gains nothing
 
 
 def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spec: Spec) -> None:
-    spans = None if writer.estimates.spans_constant is not None else False
+    """Fit every tile of targets with each ridge that it needs, and write the results."""
+    has_constant = None if writer.estimates.spans_constant is not None else False
     tasks = tasks_of(spec, tiles, writer)
     if spec.leaves_one_out or spec.path:
         equations.keep_moments_of(tiles[0].operand)
     if spec.leaves_one_out:
-        tasks = _judged(equations, tiles, tasks, spec)
+        tasks = _score_ridges(equations, tiles, tasks, spec)
     for (ridge,), own_tiles, own_writer in tasks:
-        model = _Model(equations, ridge, own_writer, spec)
-        if spans is None:
-            raw = model if not ridge else _Model(equations, 0.0, own_writer, Spec())
-            spans = raw.df == 0 or spans_constant(equations, raw.factor)
-        if ridge and not len(model.factor.nulls):  # nothing is then left to BLAS
-            _parallel.run(partial(model.fit, spans=spans), own_tiles, equations.threads)
+        model = _FactoredDesign(equations, ridge, own_writer, spec)
+        if has_constant is None:  # without an intercept, R-squared is centred if the terms span one
+            raw = model if not ridge else _FactoredDesign(equations, 0.0, own_writer, Spec())
+            has_constant = raw.df == 0 or spans_constant(equations, raw.factor)
+        if ridge and not len(model.factor.nulls):  # only then are tiles free of LAPACK calls
+            _parallel.run(
+                partial(model.fit, has_constant=has_constant), own_tiles, equations.threads
+            )
         else:
             for targets in own_tiles:
-                model.fit(targets, spans)
+                model.fit(targets, has_constant)
 
 
-def _judged(
-    equations: Equations, tiles: Sequence[Columns], tasks: list[Task], spec: Spec
-) -> list[Task]:
-    """Write the leave-one-out errors, and return what is then left to fit."""
+def _score_ridges(
+    equations: Equations, tiles: Sequence[Columns], tasks: list[RidgeTask], spec: Spec
+) -> list[RidgeTask]:
+    """Write the leave-one-out errors of a list of ridges, and return the fits that remain to do.
+
+    A path keeps every ridge. Otherwise each target is fitted with its best one.
+    """
     writer, ridges = tasks[0].writer, np.array(spec.ridges)
     scores = np.full((len(ridges), sum(tile.count for tile in tiles)), np.nan)
     of_tiles = np.split(scores, np.cumsum([tile.count for tile in tiles])[:-1], axis=1)
     left = [at for at in np.argsort(ridges).tolist() if ridges[at]]
+    # One eigendecomposition serves the ridges up to some multiple of the least that is left.
     while len(left) > 1:
-        base = _Model(equations, ridges[left[0]], writer, Spec(scale=spec.scale))
+        base = _FactoredDesign(equations, ridges[left[0]], writer, Spec(scale=spec.scale))
         found = spectral.leave_one_out(
             equations,
             base.factor,
             base.scaling_penalty,
             ridges[left] / base.ridge,
             tiles,
-            spec.path,
+            all_wanted=spec.path,
         )
         scores[left[: len(found)]] = found
         left = left[max(len(found), 1) :]
+    # A score that is still unknown gets a factorisation of its own.
     for at in np.flatnonzero(np.isnan(scores).any(axis=1)).tolist():
-        model = _Model(equations, ridges[at], writer, spec, scored=True)
+        model = _FactoredDesign(equations, ridges[at], writer, spec, scored=True)
         for tile, own in zip(tiles, of_tiles, strict=True):
             if (unsure := np.isnan(own[at])).any():
                 own[at, unsure] = model.leave_one_out(tile.take(unsure))
@@ -83,9 +109,11 @@ def _judged(
 
 
 def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, AnyArray]:
-    """The penalty of each slot, and the powers of two taken out of it to keep it in range.
+    """Return the penalty of each slot, and the powers of two that were taken out to keep it in
+    range.
 
-    Where a penalty dwarfs its column, the coefficient is inversely proportional to it.
+    Where a penalty dwarfs its column, the coefficient is inversely proportional to the penalty. So
+    the writer can divide the coefficient by the same power of two.
     """
     mantissa, exponent = np.frexp(ridge)
     exponents = exponent + 2 * (units.exponent - weight_exponent)
@@ -93,11 +121,21 @@ def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, 
     return np.ldexp(mantissa * units.mantissa**2, exponents - excess), excess
 
 
-class _Model:
-    """One design with one penalty."""
+class _FactoredDesign:
+    """One design, factored with one ridge, and the figures that all of its targets share.
+
+    ``scored`` asks for the leverages, which leave-one-out errors need. ``df`` is the residual
+    degrees of freedom for inference, which is 0 under a ridge.
+    """
 
     def __init__(
-        self, equations: Equations, ridge: float, writer: Writer, spec: Spec, scored: bool = False
+        self,
+        equations: Equations,
+        ridge: float,
+        writer: Writer,
+        spec: Spec,
+        *,
+        scored: bool = False,
     ) -> None:
         self.equations, self.ridge, self.writer, self.spec = equations, ridge, writer, spec
         self.basis = basis = equations.basis
@@ -108,30 +146,32 @@ class _Model:
             # A constant column gets 0, as if by an endless penalty.
             flat = writer.design.constant_slots(spec.scale) | (equations.squares == 0)
             flat[: basis.constant] = False
-            penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, 10_000
+            penalty[flat], self.excess[flat] = 2.0**_MAX_PENALTY, _ENDLESS_EXCESS
             self.scaling_penalty[flat] = 0
         self.factor = factorize(equations, penalty, units)
         self.tolerance = TOLERANCE
+        # Leverages divide the residuals by 1 - h, which magnifies the solution's error.
         if scored or (spec.cov_type in ("hc2", "hc3") and not ridge):
             self.one_minus_h = sandwich.one_minus_h(basis, self.factor)
             if (
                 len(self.factor.root) == FLOAT64
-                and self.one_minus_h.min() < 1e7 * self.factor.error
+                and self.one_minus_h.min() < _LEVERAGE_MARGIN * self.factor.error
             ):
                 self.factor = factorize(equations, penalty, units, refined=True)
                 self.one_minus_h = sandwich.one_minus_h(basis, self.factor)
             self.tolerance *= self.one_minus_h[self.one_minus_h > 0].min(initial=1.0)
         if isinstance(basis, Compressed):
-            self.tolerance *= 1e-10  # its columns hide the condition number
+            self.tolerance *= _COMPRESSED_TOLERANCE
         elif writer.design.shifted:  # the way back from the origin magnifies errors
             distance = 1 + np.abs(writer.design.features.origin).max()
-            self.tolerance *= max(distance ** (1 - spec.degree), 1e-12)
-        self.dependence = Dependence(basis, self.factor, units)
+            self.tolerance *= max(distance ** (1 - spec.degree), _LEAST_SHIFTED_TOLERANCE)
+        self.dependence = DependentColumns(basis, self.factor, units)
         self.rank = self.factor.root.shape[1]
         self.df = 0 if ridge else len(basis.rows) - self.rank
 
     @cached_property
     def undetermined(self) -> Flags:
+        """Which of the caller's parameters the data do not determine."""
         if self.ridge:
             return np.zeros(self.writer.design.width, np.bool_)
         if isinstance(self.basis, Compressed):
@@ -145,6 +185,7 @@ class _Model:
 
     @cached_property
     def null_test(self) -> Floats:
+        """The test of whether a new row's prediction is determined (see ``rank.null_test``)."""
         if isinstance(self.basis, Compressed):
             return self.basis.wide.null_test(self._fitted_probes)
         design, factor, terms = self.writer.design, self.factor, slice(self.basis.constant, None)
@@ -160,20 +201,25 @@ class _Model:
 
     @cached_property
     def df_resid(self) -> float:
-        """The rows less the trace of the hat matrix."""
+        """The number of rows less the trace of the hat matrix."""
         shrinkage = self.factor.variances @ self.factor.penalty
         return max(len(self.basis.rows) - self.rank + float(shrinkage), 0.0)
 
-    def _solve(self, targets: Columns) -> Solution:
+    def _solve(self, targets: Columns) -> RefinedSolution:
         exact = not self.ridge and not self.df
         return solve(self.equations, self.factor, targets, self.tolerance, exact=exact)
 
     def leave_one_out(self, targets: Columns) -> Floats:
+        """Return each target's sum of squared leave-one-out errors."""
         slots = self._solve(targets).slots
         return sandwich.leave_one_out(self.basis, targets, slots, self.one_minus_h)
 
     @np.errstate(all="ignore")  # on the pool's threads too
-    def fit(self, targets: Columns, spans: bool) -> None:
+    def fit(self, targets: Columns, has_constant: bool) -> None:
+        """Solve for one tile of targets, and write its results.
+
+        ``has_constant`` tells whether the terms of a model without an intercept span the constant.
+        """
         found = self._solve(targets)
         slots, shrink = self.dependence.smallest(found.slots), self.excess
         if isinstance(self.basis, Compressed):
@@ -190,7 +236,7 @@ class _Model:
             if inflations is None or self.rank < design.width
             else inflations.sum(),
             df_resid=self.df_resid,
-            spans_constant=spans,
+            spans_constant=has_constant,
             shrink=shrink,
         )
         if inflations is not None and not self.ridge:
@@ -199,7 +245,7 @@ class _Model:
             outcome.unresolved = self._is_unresolved(targets, found)
         if self.writer.estimates.null_test is not None and self.undetermined.any():
             outcome.null_test = self.null_test
-        if design.shifted:  # as in shorten_solution, in the kernels
+        if design.shifted:  # the smallest solution may cancel in predictions, so keep the other too
             before, after = (
                 row_sums(one[0] ** 2, self.equations.squares) for one in (found.slots, slots)
             )
@@ -210,11 +256,12 @@ class _Model:
             self._mark_negligible(outcome, targets, found)
         self.writer.write(targets, outcome)
 
-    def _size(self, found: Solution) -> Floats:
+    def _size(self, found: RefinedSolution) -> Floats:
         """Return the sums of squares that cancel in each RSS (see ``_core/perfect_fits.py``)."""
         return found.tss + row_sums(found.slots[0] ** 2, self.equations.centred_squares)
 
-    def _is_unresolved(self, targets: Columns, found: Solution) -> Flags:
+    def _is_unresolved(self, targets: Columns, found: RefinedSolution) -> Flags:
+        """Return the targets whose sigma a summary without rows cannot give to six digits."""
         integer_squares = np.ldexp(self.basis.rows.total_weight, -2 * targets.exponent)
         if self.writer.target_rounding:
             integer_squares[:] = np.inf
@@ -223,10 +270,12 @@ class _Model:
 
     @cached_property
     def _raw_root(self) -> Floats:
+        """A root of the inverse Gram matrix in the raw basis, for the determined parameters."""
         return self.basis.raw(self.factor.root, compact(np.flatnonzero(~self.undetermined)))
 
     @cached_property
     def _raw_variances(self) -> Floats:
+        """The classical variances of the determined parameters, for a sigma of 1."""
         design, root = self.writer.design, self.factor.root
         if design.shifted or self.basis is not design:
             return squared_norms(self._raw_root)
@@ -237,12 +286,17 @@ class _Model:
 
     @cached_property
     def _local_root(self) -> Floats:
+        """A root of the smallest solution's covariance in the local basis, for a sigma of 1."""
         root = self.dependence.smallest(self.factor.root)
         root = self.basis.lift(root) if isinstance(self.basis, Compressed) else root
         return self.writer.design.local(root)
 
-    def _mark_negligible(self, outcome: Outcome, targets: Columns, found: Solution) -> None:
-        """As mark_negligible and rounding_of_fit in the kernels."""
+    def _mark_negligible(self, outcome: Outcome, targets: Columns, found: RefinedSolution) -> None:
+        """In perfect fits, mark the parameters that are 0 but for rounding.
+
+        A fit is perfect if its RSS is no more than rounding would leave, had y been computed from
+        the terms in its own type. ``rounding_of_fit`` in ``lanes/guards.pxi`` has the same rule.
+        """
         design, weight = self.writer.design, self.basis.rows.total_weight
         own, least = noise_share(np.array([self.writer.target_rounding, EPS]))
         # The offset of y is added once. Only the sum of the terms goes through several roundings.
@@ -261,12 +315,13 @@ class _Model:
             )
 
     def _each_times(self, stack: Floats, right: Floats) -> Floats:
-        """stack @ right, on our threads: those of BLAS would go on spinning beside them."""
+        """Return the product of each matrix of a stack with ``right``."""
         rows = stack.reshape(1, len(stack) * stack.shape[1], len(right))
         product = multiply(rows, right[None], self.equations.threads)
         return product.reshape(*stack.shape[:2], right.shape[1])
 
     def _add_errors(self, outcome: Outcome, targets: Columns, slots: Floats) -> None:
+        """Give the outcome its standard errors, and the root of its covariance if that is kept."""
         kind, n_rows = self.spec.cov_type, len(self.basis.rows)
         with_roots = self.writer.estimates.root is not None
         if kind == "classical":

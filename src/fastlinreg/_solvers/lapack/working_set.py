@@ -1,8 +1,24 @@
-"""The lasso and constraints for one large problem, in memory of the order of its free terms.
+"""The lasso, the elastic net and constraints for one large problem.
 
-The kernels of active_set/ solve the problem on a *working set* of terms, from their Gram matrix.
-A pass over the rows then checks that every other term would stay at zero, by a clear margin.
-Those that would not join the set. One pass checks several candidates of a path.
+With W the total weight, the coefficients b minimise
+
+    RSS / 2 + ridge * sum((b * scale)**2) / 2 + lasso * W * sum(abs(b * scale))
+
+subject to lower <= b <= upper, and to sum(b) = total if that is given. ``scale`` holds the terms'
+sizes under the option of that name, and is 1 by default. The intercept is free.
+
+Most coefficients of such a fit stay at zero, so the whole Gram matrix is not needed. The kernels of
+``_kernels/active_set/`` solve the problem on a *working set* of terms, from the Gram matrix of
+those alone. A pass over the rows then checks that every other term would stay at zero, by a clear
+margin. Terms that would not join the set, and the problem is solved again. Memory thus grows with
+the square of the set only. Friedman, Hastie and Tibshirani (2010), "Regularization paths for
+generalized linear models via coordinate descent", use the same strategy around another inner
+solver.
+
+A *path* is a sequence of penalties, each of which starts from the solution before it. A term's
+*descent* is its product with the residuals, which is minus the gradient of RSS / 2. Its *rest* is
+the allowed value nearest to zero. A *flat* term is a constant column. All figures are in the
+design's scaled units, and an axis of *parts* has length 2 in double-double.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,29 +53,31 @@ from ..ties import explore_ties
 from .equations import FLOOR, RSS_SHARE
 from .writer import Outcome, Writer
 
-_MARGIN = 1e-9  # of a gradient outside the set, beside the size of its terms
-_LEAST_TERMS = 128
-_CHECKED_TOGETHER = 12  # candidates
+_MARGIN = 1e-9  # a gradient outside the set must clear its limit by this share of the fit's size
+_LEAST_TERMS = 128  # in a first set; fewer would not make its Gram matrix cheaper than a pass
+_CHECKED_TOGETHER = 12  # the number of penalties that one pass checks
 _MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
 _MOST_PROJECTED = 256  # tied terms among which the kernels always find the smallest solution
 _MOST_TIE_WORK = 4e9  # multiplications in a step of explore_ties, which then takes seconds in all
 _LEAST_TIE_METRIC = 1e-4  # of a term, beside the largest: no column may sink into rounding
-_MAX_PENALTY = 1e200  # as in the kernels
+_MAX_PENALTY = 1e200  # a larger penalty has the same effect, and could overflow in the kernels
 
 
 @dataclass
-class _Solution:
+class _SetSolution:
+    """What the kernel finds for one penalty on a working set."""
+
     coef: Floats  # (terms of the set, parts)
-    tie: Floats
-    verified: bool
-    inflation: float
-    rank: float
-    hat_trace: float
-    multiplier: float
+    tie: Floats  # a direction in which the objective stays level; zeros if the minimum is unique
+    verified: bool  # whether the optimality conditions bound its error within the promise
+    inflation: float  # the sum of the free terms' variance inflation factors
+    rank: float  # of the free terms
+    hat_trace: float  # their degrees of freedom, which a ridge makes fewer
+    multiplier: float  # Lagrange's, for the constraint on the total
 
 
 class WorkingSets:
-    """What the targets of one design share. All figures are in the design's scaled units."""
+    """What all targets of one design share: its columns' statistics, and the last Gram matrix."""
 
     def __init__(self, design: Design, spec: Spec, n_targets: int) -> None:
         self.design, self.spec, self.rows = design, spec, design.rows
@@ -88,7 +106,7 @@ class WorkingSets:
         self._gram: tuple[Ints, Floats] | None = None
 
     def gram(self, terms: Ints, parts: int) -> Floats:
-        """(parts, slots, slots), of the constant and these terms."""
+        """Return the whole Gram matrix (parts, slots, slots) of the constant and these terms."""
         if self._gram and len(self._gram[1]) >= parts and np.array_equal(self._gram[0], terms):
             return self._gram[1]
         design, side = self.design, len(terms) + self.design.constant
@@ -109,6 +127,7 @@ class WorkingSets:
         return gram
 
     def parts_for(self, width: int) -> list[slice]:
+        """Cut the rows into blocks of a moderate size, for so many columns."""
         height = len(self.rows) if self.design.sparse else max(8 * BLOCK // (width + 1), 256)
         return _parallel.slices(len(self.rows), height)
 
@@ -117,7 +136,7 @@ class WorkingSets:
         return self.design.columns.block(part, parts, compact(terms), self.design.constant)
 
     def products(self, vectors: Floats) -> Floats:
-        """Of each row of ``vectors`` with every term: for residuals, minus the gradient."""
+        """Return the product of each row of ``vectors`` with every term, in one pass."""
         if self.sparse is not None:
             return np.asarray((vectors @ self.sparse) * ~self.flat)
         columns, n_rows = self.design.columns, len(self.rows)
@@ -134,6 +153,7 @@ class WorkingSets:
         return np.asarray(np.hstack([vectors[:, :0], *found]) * ~self.flat)
 
     def fit(self, tiles: Sequence[Columns], writer: Writer) -> None:
+        """Fit each target along its penalties, which are read from the estimates, and write it."""
         out, n_kept = writer.estimates, self.spec.n_kept
         writers = [writer.of_candidate(at, self.spec) for at in range(n_kept)]
         given = [
@@ -142,20 +162,21 @@ class WorkingSets:
         for target in _one_by_one(tiles):
             penalties = np.stack([own[:, writer.first + target.numbers] for own in given])
             order = solving_order(penalties)
-            outcomes = _Target(self, target).along(penalties[:, order, 0].T)
+            outcomes = _TargetPath(self, target).along(penalties[:, order, 0].T)
             for at, outcome in zip(order, outcomes, strict=True):
                 writers[at].write(target, outcome)
 
     def largest_lassos(self, tile: Columns) -> list[float]:
-        return [_Target(self, target).largest_lasso() for target in _one_by_one([tile])]
+        """Return each target's least lasso that keeps every coefficient at rest."""
+        return [_TargetPath(self, target).largest_lasso() for target in _one_by_one([tile])]
 
 
 def _one_by_one(tiles: Sequence[Columns]) -> Iterator[Columns]:
     return (tile.take(tile.numbers == number) for tile in tiles for number in tile.numbers)
 
 
-class _Target:
-    """One target's way along its candidates."""
+class _TargetPath:
+    """One target's working set and latest solution, as they change along its path."""
 
     def __init__(self, shared: WorkingSets, target: Columns) -> None:
         self.shared, self.target, self.design = shared, target, shared.design
@@ -179,7 +200,7 @@ class _Target:
         self.has_spare_terms = False  # terms outside the set could share in a tie
 
     def penalty(self, ridge: float, lasso: float) -> tuple[Floats, Floats]:
-        """Of each slot: the factors of coef**2 / 2, and of abs(coef)."""
+        """Return each term's factors of coef**2 / 2 and of abs(coef), in scaled units."""
         shared = self.shared
         ridges = np.ldexp(
             ridge * shared.unit_mantissa**2, 2 * (shared.unit_exponent - shared.rows.exponent)
@@ -190,6 +211,7 @@ class _Target:
         return np.minimum(ridges, _MAX_PENALTY), np.minimum(lassos, _MAX_PENALTY)
 
     def largest_lasso(self) -> float:
+        """Return the least lasso under which no coefficient would leave its rest."""
         descent = self.descent_at_rest() * ~self.shared.flat
         up = np.where((self.upper > self.rest), descent, 0)
         down = np.where((self.lower < self.rest), -descent, 0)
@@ -198,15 +220,17 @@ class _Target:
         return float(ratios.max(initial=0)) * (1 + 64 * EPS)  # the pass has its own rounding
 
     def constants(self, coef: Floats, terms: Ints) -> Floats:
+        """Return the best constant for each row of coefficients on these terms."""
         return np.asarray((self.y_sum - coef @ self.shared.sums[terms]) / self.shared.weight)
 
     def descent_at_rest(self) -> Floats:
+        """Return each term's descent when all coefficients are at rest."""
         if not len(self.terms):
             return np.asarray(self.products - self.y_sum / self.shared.weight * self.shared.sums)
         return np.asarray(self.shared.products(self.residuals(self.rest[None, self.terms]))[0])
 
     def residuals(self, coef: Floats) -> Floats:
-        """Weighted, for each row of coefficients on the set."""
+        """Return the weighted residuals for each row of coefficients on the set."""
         shared, columns, terms = self.shared, self.design.columns, compact(self.terms)
         constants = self.constants(coef, self.terms) * self.design.constant
         residuals = self.y[0].T - np.outer(constants, self.roots)
@@ -237,7 +261,11 @@ class _Target:
         return float(np.square(residuals).sum())
 
     def along(self, penalties: Floats) -> Iterator[Outcome]:
-        """The fit under each row (ridge, lasso)."""
+        """Yield the fit under each row (ridge, lasso) of ``penalties``.
+
+        Penalties are solved in batches. If one needs more terms or more precision, the rest of its
+        batch is solved again.
+        """
         shared, n, done = self.shared, len(self.rest), 0
         if shared.takes_all:
             self.terms = np.arange(n)
@@ -246,7 +274,7 @@ class _Target:
             self.choose_terms(urgency, _LEAST_TERMS)
         problem = None
         while done < len(penalties):
-            problem = problem or _OnSet(self)
+            problem = problem or _SetProblem(self)
             batch = penalties[
                 done : done + (len(penalties) if len(self.terms) == n else _CHECKED_TOGETHER)
             ]
@@ -275,7 +303,9 @@ class _Target:
                 done += 1
 
     def urgency(self, descent: Floats, lasso: Floats, multiplier: float) -> Floats:
-        """How fast the objective would fall, for each term's norm, if it left zero."""
+        """Return how fast the objective would fall, for each unit of a term's norm, if
+        it left 0.
+        """
         descent = descent - multiplier * self.sum_weights
         up = np.where(self.upper > 0, descent, -np.inf)
         gain = np.maximum(up, np.where(self.lower < 0, -descent, -np.inf)) - lasso
@@ -283,7 +313,11 @@ class _Target:
             gain[self.shared.flat] = -np.inf  # it would gain nothing, and outcome() knows its ties
         return np.asarray(np.nan_to_num(gain / self.moved_norms, nan=-np.inf, neginf=-np.inf))
 
-    def must_grow(self, solution: _Solution, descents: Floats, batch: Floats, at: int) -> bool:
+    def must_grow(self, solution: _SetSolution, descents: Floats, batch: Floats, at: int) -> bool:
+        """Check the terms outside the set for penalty ``at`` of a batch, and enlarge it if need be.
+
+        The result is True if the set has grown.
+        """
         self.has_spare_terms = False
         if len(self.terms) == len(self.rest):
             return False
@@ -307,7 +341,7 @@ class _Target:
         return True
 
     def choose_terms(self, urgency: Floats, count: int) -> None:
-        """Add so many of the most urgent, and any more that the total needs."""
+        """Add the ``count`` most urgent terms to the set, and any more that the total needs."""
         urgency[self.terms] = -np.inf
         ranked = np.argsort(-urgency, kind="stable")[: max(np.count_nonzero(urgency > -np.inf), 1)]
         if (total := self.shared.total) is not None:
@@ -316,7 +350,9 @@ class _Target:
                 count = max(count, int(np.count_nonzero(reach <= 1e-9 * abs(total))) + 1)
         self.terms = np.union1d(self.terms, ranked[:count])
 
-    def with_wide_ties(self, solution: _Solution, penalties: Floats) -> tuple[Ints, _Solution]:
+    def with_wide_ties(
+        self, solution: _SetSolution, penalties: Floats
+    ) -> tuple[Ints, _SetSolution]:
         """Settle the ties that are too large for the kernels. Returns the terms and solution."""
         shared, coef, n_rows = self.shared, self.start, len(self.shared.rows)
         if not (self.has_spare_terms or (solution.tie.any() and len(self.terms) > _MOST_PROJECTED)):
@@ -370,13 +406,16 @@ class _Target:
         settled = replace(solution, coef=smallest, tie=tie, rank=rank, hat_trace=rank)
         return np.arange(len(coef)), settled
 
-    def padded(self, solution: _Solution) -> Floats:
+    def padded(self, solution: _SetSolution) -> Floats:
         """The solution's coefficients (terms, parts), with zeros for the terms outside the set."""
         coef = np.zeros((len(self.rest), self.parts))
         coef[self.terms] = solution.coef
         return coef
 
-    def outcome(self, terms: Ints, solution: _Solution, rss: float, penalties: Floats) -> Outcome:
+    def outcome(
+        self, terms: Ints, solution: _SetSolution, rss: float, penalties: Floats
+    ) -> Outcome:
+        """Describe a solution on these terms for the writer."""
         shared, design, constant = self.shared, self.design, self.design.constant
         slots, tie = np.zeros((DOUBLE_DOUBLE, 1, design.width)), np.zeros(design.width)
         slots[: self.parts, 0, constant + terms] = solution.coef.T
@@ -407,10 +446,12 @@ class _Target:
         return outcome
 
 
-class _OnSet:
-    """The problem on one working set, in one precision."""
+class _SetProblem:
+    """The quadratic problem on one working set, centred, and held by the kernel of one
+    precision.
+    """
 
-    def __init__(self, owner: _Target) -> None:
+    def __init__(self, owner: _TargetPath) -> None:
         self.owner, shared, terms, parts = owner, owner.shared, owner.terms, owner.parts
         gram, constant = shared.gram(terms, parts), owner.design.constant
         if len(gram) == FLOAT64:  # the products with y are the gradient at zero
@@ -447,15 +488,17 @@ class _OnSet:
         )
 
     def rss(self, coef: Floats) -> Floats:
-        """For rows of coefficients; NaN where it has cancelled."""
+        """Return RSS from the Gram matrix for each row of coefficients; NaN where it
+        has cancelled.
+        """
         rss = self.owner.tss + (coef * (float64_product(coef, self.gram) - 2 * self.cross)).sum(
             axis=1
         )
         size = self.owner.tss + np.square(coef) @ self.owner.shared.squares[self.owner.terms]
         return np.where(rss > 10 * RSS_SHARE * size, rss, np.nan)
 
-    def along(self, penalties: Floats) -> list[_Solution]:
-        """It stops at a solution that double-double may have to do again."""
+    def along(self, penalties: Floats) -> list[_SetSolution]:
+        """Solve for each penalty in turn, and stop early at a solution that needs double-double."""
         shared, terms, solutions = self.owner.shared, self.owner.terms, []
         for row in penalties:
             ridge, lasso = (own[terms] for own in self.owner.penalty(*row))
@@ -466,14 +509,14 @@ class _OnSet:
             verified, _, *figures = self.quadratic.minimise(
                 ridge, lasso, noise, bool(row.any()), self.coef.reshape(-1), tie
             )
-            solutions.append(_Solution(self.coef.copy(), tie, verified, *figures))
+            solutions.append(_SetSolution(self.coef.copy(), tie, verified, *figures))
             if not verified and self.owner.parts == FLOAT64:
                 break
         return solutions
 
 
 def _centred(gram: Floats, products: Floats) -> Floats:
-    """Products (parts, any, slots) with the terms, less their share of the constant."""
+    """Take the constant's share out of products (parts, any, slots), and drop its own slot."""
     weight, sums = gram[:, :1, :1], gram[:, :1, 1:]
     means = sums[:1] / weight[0]
     if len(gram) == FLOAT64:

@@ -1,4 +1,11 @@
-"""From scaled slots to the entries of ``Estimates``, in the caller's units."""
+"""Converting the outcome of a large fit to the caller's units, and deciding where it goes.
+
+The solvers of this package work in *scaled units*, in which every column is divided by a power of
+two and lies about an origin near its mean. A vector of parameters has ``width`` *slots*: one for
+the constant, if any, and one for each term. An axis of *parts* has length 2 in double-double. A
+solver describes a fit in an ``Outcome``, and a ``Writer`` undoes the scaling and stores it in
+``Estimates``, which has one *entry* for each problem and target.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,22 +26,22 @@ from ..writer import write_results
 
 @dataclass
 class Outcome:
-    """The fit of some targets of one design, in scaled units."""
+    """The fit of t targets on one design, in scaled units."""
 
     slots: Floats  # (parts, t, width)
-    rss: Floats
-    tss: Floats
-    ridge: Floats | float
+    rss: Floats  # (t,)
+    tss: Floats  # (t,): about the mean if there is an intercept
+    ridge: Floats | float  # in the caller's units
     rank: int
-    undetermined: Flags  # (width,)
-    inflation: float
+    undetermined: Flags  # (width,): the parameters that the data leave open
+    inflation: float  # the sum of the variance inflation factors
     df_resid: Floats | float
-    spans_constant: bool
+    spans_constant: bool  # without an intercept: whether the terms span a constant
     null_test: Floats | None = None  # (2, 1 + terms), as Design.null_test makes it
-    predicting: Floats | None = None  # slots to predict with, if those would cancel
-    negligible: Flags | None = None  # (t, width)
+    predicting: Floats | None = None  # another solution, if ``slots`` would cancel in predictions
+    negligible: Flags | None = None  # (t, width): in a perfect fit, 0 but for rounding
     stderr: Floats | None = None  # (t, width)
-    root: Floats | None = None  # (t, rank, width), in the local basis
+    root: Floats | None = None  # (t, rank, width): a root of the covariance, in the local basis
     shrink: AnyArray | int = 0  # powers of two by which the slots are too large
     score: Floats | None = None  # (t,): the sum of squared leave-one-out errors
     status: Status | None = None  # with a lasso or a constraint; else the rank tells it
@@ -49,7 +56,9 @@ class Outcome:
 
 @dataclass
 class Writer:
-    """Writes the outcomes of one design. Target j is entry ``first + j``."""
+    """The destination of one design's outcomes. Target j is entry ``first + j`` of the
+    estimates.
+    """
 
     estimates: Estimates
     first: int
@@ -58,18 +67,23 @@ class Writer:
     candidate: int = 0  # the place of the penalty on a path
 
     def raw(self, targets: Columns, slots: Floats, *, constrained: bool = False) -> Floats:
-        """The caller's parameters (t, width), still scaled."""
+        """Return the caller's parameters (t, width), about zero but still in scaled units.
+
+        A constant column gets exactly 0, unless a constraint may hold it elsewhere.
+        """
         design, slots = self.design, slots.copy()
         if design.constant:
             slots[:, :, 0] = add(slots[:, :, 0], targets.origin[None])
         return np.where(design.without_spread & (not constrained), 0.0, design.raw(slots)[0])
 
     def write_scores(self, targets: Columns, scores: Floats) -> None:
+        """Store the targets' sums of squared leave-one-out errors, if the call keeps them."""
         if (norms := self.estimates.loo_norm) is not None:
             exponent = targets.exponent + self.design.rows.exponent
             norms[self.first + targets.numbers] = np.ldexp(np.sqrt(scores), exponent)
 
     def of_candidate(self, number: int, spec: Spec) -> "Writer":
+        """Return the writer of one penalty on a path."""
         return replace(self, estimates=self.estimates.of_candidate(number, spec), candidate=number)
 
     def write(self, targets: Columns, outcome: Outcome) -> None:
@@ -151,31 +165,39 @@ class Writer:
                 out.root[entry, outcome.rank :] = 0
 
 
-class Task(NamedTuple):
-    """Targets that share a ridge, or choose among the same ones, and where their fits go."""
+class RidgeTask(NamedTuple):
+    """Tiles of targets that share a ridge, or choose among the same ones, and their writer."""
 
     ridges: tuple[float, ...]
     tiles: Sequence[Columns]
     writer: Writer
 
 
-def tasks_of(spec: Spec, tiles: Sequence[Columns], writer: Writer) -> list[Task]:
+def tasks_of(spec: Spec, tiles: Sequence[Columns], writer: Writer) -> list[RidgeTask]:
+    """Return the fits that the options ask for: one for each ridge of a path, or for
+    each in use.
+    """
     if spec.path:
         return [
-            Task((r,), tiles, writer.of_candidate(at, spec)) for at, r in enumerate(spec.ridges)
+            RidgeTask((r,), tiles, writer.of_candidate(at, spec))
+            for at, r in enumerate(spec.ridges)
         ]
     if spec.has_each or spec.folds:
         ridges = np.asarray(writer.estimates.ridge)
         return tasks_by_ridge(
             [ridges[writer.first + tile.numbers] for tile in tiles], tiles, writer
         )
-    return [Task(spec.ridges, tiles, writer)]
+    return [RidgeTask(spec.ridges, tiles, writer)]
 
 
-def tasks_by_ridge(ridges: list[Floats], tiles: Sequence[Columns], writer: Writer) -> list[Task]:
-    """Given each tile's targets' own ridges."""
+def tasks_by_ridge(
+    ridges: list[Floats], tiles: Sequence[Columns], writer: Writer
+) -> list[RidgeTask]:
+    """Group targets by their ridge. ``ridges`` has an array for each tile, with one for each
+    target.
+    """
     shares: dict[float, list[Columns]] = {}
     for tile, own in zip(tiles, ridges, strict=True):
         for ridge in np.unique(own).tolist():
             shares.setdefault(ridge, []).append(tile.take(own == ridge))
-    return [Task((ridge,), own, writer) for ridge, own in shares.items()]
+    return [RidgeTask((ridge,), own, writer) for ridge, own in shares.items()]
