@@ -15,6 +15,7 @@ from ._api.descent import LEARNING_RATES, gradient_descent
 from ._api.fit import fit
 from ._api.groups import fit_groups
 from ._api.load import load
+from ._api.many_tests import adjust_pvalues
 from ._api.rolling import fit_rolling
 from ._api.runtime import runtime_info
 from ._core.penalties import each
@@ -30,6 +31,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Status",
+    "adjust_pvalues",
     "compare",
     "cost",
     "each",

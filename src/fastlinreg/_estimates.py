@@ -196,6 +196,7 @@ class Estimates:
         "i8", when=lambda spec: spec.has_dependent_rows, initial=0, shown="lags"
     )
     df_test: Ints | None = _optional("i8", shown="df_test")
+    rho: Floats | None = _floats(shown="rho")  # with AR(1) errors: the noise's autocorrelation
     clipped: Flags | None = _optional("?")  # two-way: a negative eigenvalue was set to 0
     # In an average of fits, each parameter has its own degrees of freedom.
     df_params: Ints | None = _optional("i8", "params")
@@ -213,6 +214,12 @@ class Estimates:
     )
     learning_rate: Floats | None = _optional("f8", shown="learning_rate")
     cost_history: Floats | None = _optional("f8", "steps")
+    # From ``gradient_descent``: the fit in the units of its steps, which are those of the design
+    # (terms - feature_offset) / feature_scale.
+    scaled_params: Floats | None = _floats("params")
+    feature_offset: Floats | None = _floats("terms")
+    feature_scale: Floats | None = _floats("terms")
+    params_history: Floats | None = _optional("f8", "steps params")
     # A learning rate at which none of the runs that diverged would have. The warning names it.
     safe_rate: float = math.inf
 

@@ -70,7 +70,7 @@ def _one_of(*choices: str | None) -> Callable[[Any, str], Any]:
 
 
 def _read_cov_type(value: Any, name: str) -> Any:
-    choices = ("classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac")
+    choices = ("classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac", "ar1")
     is_known = isinstance(value, str) and value.lower() in choices  # statsmodels uses capitals
     return read_choice(value.lower() if is_known else value, name, choices)
 
@@ -244,7 +244,12 @@ class Spec:
     @cached_property
     def has_dependent_rows(self) -> bool:
         """True if the standard errors allow for correlation between rows."""
-        return self.cov_type in ("cluster", "hac")
+        return self.cov_type == "cluster" or self.follows_time
+
+    @cached_property
+    def follows_time(self) -> bool:
+        """True if the standard errors depend on the order of the rows in time."""
+        return self.cov_type in ("hac", "ar1")
 
     @cached_property
     def ridges(self) -> tuple[float, ...]:
@@ -353,7 +358,7 @@ def _checked(*values: Any) -> Spec:
     spec = Spec(*(option.read(value, name) for (name, option), value in pairs))
     if spec.lags is not None and spec.cov_type != "hac":
         raise ValueError(f"lags is for cov_type='hac'; {spec.describe('cov_type')} would ignore it")
-    if spec.small_sample != "min" and not spec.has_dependent_rows:
+    if spec.small_sample != "min" and spec.cov_type not in ("cluster", "hac"):
         raise ValueError(
             "small_sample is for cov_type='cluster' or 'hac'; "
             f"{spec.describe('cov_type')} would ignore it"

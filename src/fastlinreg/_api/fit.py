@@ -102,13 +102,15 @@ def fit(
         separately for each problem and target, and give an infinity the status ``NONFINITE``.
     min_rows : int
         A problem with fewer usable rows gets the status ``TOO_FEW_ROWS``.
-    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
-        How to estimate standard errors. "hac" is Newey-West, in the order of the rows.
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac", "ar1"}
+        How to estimate standard errors. "hac" is Newey-West, in the order of the rows. "ar1"
+        allows for noise that persists from row to row, and is the choice for a trend.
     clusters : array-like, a tuple of two, or column names, optional
         The keys of "cluster", broadcast to ``(*batch, m)``. With "hac" and ``time``, one key
         within which to apply Newey-West.
     time : array-like or column name, optional
-        Orders the rows for "hac". Rows of one time are summed first, which is Driscoll-Kraay.
+        Orders the rows for "hac" and "ar1". "hac" first sums the rows of one time, which is
+        Driscoll-Kraay.
     lags : int, optional
         For "hac". By default ``floor(4 * (T / 100) ** (2 / 9))``, for T times in use.
     small_sample : {"min", "each", "none"}

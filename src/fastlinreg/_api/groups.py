@@ -88,12 +88,12 @@ def fit_groups(
         Refuse missing values or leave out their rows, as for ``fit``.
     min_rows : int
         A problem with fewer usable rows gets the status ``TOO_FEW_ROWS``.
-    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac", "ar1"}
         How to estimate standard errors, as for ``fit``.
     clusters : array-like, a tuple of two, or column names, optional
         The keys of clustered errors, as for ``fit``.
     time : array-like or column name, optional
-        Orders the rows for "hac", as for ``fit``.
+        Orders the rows for "hac" and "ar1", as for ``fit``.
     lags : int, optional
         The lags of "hac", as for ``fit``.
     small_sample : {"min", "each", "none"}

@@ -397,7 +397,8 @@ class Figures:
         """The degrees of freedom of tests and intervals.
 
         They are ``df_resid`` by default. With clustered errors they are the number of clusters less
-        one. HAC errors with ``time`` limit them to the number of times less one.
+        one. HAC errors with ``time`` limit them to the number of times less one. With
+        ``cov_type="ar1"`` they follow the effective number of rows, which falls as ``rho`` rises.
         """
         return self._shaped(self._df_test)
 
@@ -410,6 +411,14 @@ class Figures:
     def lags(self) -> Any:
         """The lags of Newey-West errors, given or by default. None for other errors."""
         return self._shaped(self._estimates.lags)
+
+    @cached_property
+    def rho(self) -> Any:
+        """The estimated autocorrelation of the noise, from 0 to 0.99, with ``cov_type="ar1"``.
+
+        NaN for a perfect fit, and if no two rows in use are neighbours. None for other errors.
+        """
+        return self._shaped(self._estimates.rho)
 
     @cached_property
     def loglik(self) -> Any:
@@ -520,3 +529,30 @@ class Figures:
     def cost_history(self) -> Any:
         """``(*shape, steps + 1)``: J after each step, NaN once stopped. None unless kept."""
         return self._shaped(self._estimates.cost_history)
+
+    @cached_property
+    def scaled_params(self) -> Any:
+        """``(*shape, k)``: the parameters of the scaled design, on which a descent takes its steps.
+
+        That design is ``(X - feature_offset) / feature_scale``. None unless the fit is from
+        ``gradient_descent``.
+        """
+        return self._shaped(self._estimates.scaled_params)
+
+    @cached_property
+    def feature_offset(self) -> Any:
+        """``(*shape, terms)``: what ``gradient_descent`` subtracted from each term, else None."""
+        return self._shaped(self._estimates.feature_offset)
+
+    @cached_property
+    def feature_scale(self) -> Any:
+        """``(*shape, terms)``: what ``gradient_descent`` divided each term by, else None."""
+        return self._shaped(self._estimates.feature_scale)
+
+    @cached_property
+    def params_history(self) -> Any:
+        """``(*shape, steps + 1, k)``: ``scaled_params`` at the start and after each step.
+
+        NaN once a run has stopped. None unless ``history="params"``.
+        """
+        return self._shaped(self._estimates.params_history)

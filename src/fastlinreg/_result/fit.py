@@ -161,9 +161,11 @@ class Fit(Figures):
 
         Parameters
         ----------
-        R : array-like of shape (k,) or (q, k), dict, or list of names or dicts, optional
-            A dict maps names to weights, and a name stands for that parameter alone. By default
-            every slope is tested; columns that span a constant are tested against that alone.
+        R : str, dict, a list of either, or array-like of shape (k,) or (q, k), optional
+            Text holds linear equations in ``names``, such as ``"a = b"`` or ``"a - 2 * b = 0,
+            c = 1"``. Without ``=``, the right side is ``value``, so a name alone tests that
+            parameter. A dict maps names to weights. By default every slope is tested; columns that
+            span a constant are tested against that alone.
         value : float or array-like
             It broadcasts against the result's ``estimate``.
 
@@ -171,13 +173,15 @@ class Fit(Figures):
         -------
         WaldTest
             With ``fvalue``, ``pvalue`` and ``df``, and for each row of R ``estimate``, ``stderr``
-            and ``conf_int()``. NaN for what the data of a singular problem do not determine.
+            and ``conf_int()``. ``to_frame()`` lists them. NaN for what the data of a singular
+            problem do not determine.
 
         Raises
         ------
         ValueError
-            If the rows of R are dependent, or a batch needs ``full_cov=True``: it does for
-            several parameters, other than in the default test with classical errors.
+            If text is not linear, the rows of R are dependent, or a batch needs ``full_cov=True``.
+            A batch needs it for a test of several parameters. With classical errors, the default
+            test does not, and neither do targets that share one design and the same rows.
         KeyError
             For a name that no parameter has.
 
