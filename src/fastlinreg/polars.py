@@ -76,14 +76,20 @@ def fit(
     >>> frame.select(fit("x", "y")).unnest("fit").select("intercept", "x").row(0)
     (1.0, 2.0)
     """
-    call = Call.of(X, y, options | {"missing": missing})
-    return call.for_each_group(lambda batch: as_struct(batch.fit(), stats, level, prefix)).alias(
-        "fit"
-    )
+
+    def compute(batch: GroupBatch) -> pl.Series:
+        return as_struct(batch.fit(), stats, level, prefix, batch.taken)
+
+    return Call.of(X, y, options | {"missing": missing}).for_each_group(compute).alias("fit")
 
 
 def predict(
-    X: Column | Sequence[Column], y: Column, *, missing: str = "drop", **options: Any
+    X: Column | Sequence[Column],
+    y: Column,
+    *,
+    by: Column | Sequence[Column] | None = None,
+    missing: str = "drop",
+    **options: Any,
 ) -> pl.Expr:
     """Fit as ``fit`` does, and give each row its fitted value.
 
@@ -95,6 +101,8 @@ def predict(
         The features. A selector leaves out the columns that are grouped by.
     y : str or Expr
         The target.
+    by : str, Expr, or a list of them, optional
+        Keys. Each group gets its own fit, exactly as with ``.over(by)``.
     missing : {"drop", "raise"}
         Whether a row with a null or a NaN is left out of the fit, or is an error.
     **options
@@ -111,18 +119,17 @@ def predict(
     >>> frame.select(predict("x", "y"))["prediction"].to_list()
     [3.0, 5.0, 7.0]
     """
-
-    def compute(batch: GroupBatch) -> pl.Series:
-        return pl.Series(
-            batch.fit().predict(batch.X, unknown="nan", **batch.rows), nan_to_null=True
-        )
-
     call = Call.of(X, y, options | {"missing": missing})
-    return call.for_each_row(compute, pl.Float64).alias("prediction")
+    return _within(by, call.for_each_row(GroupBatch.predictions, pl.Float64).alias("prediction"))
 
 
 def residuals(
-    X: Column | Sequence[Column], y: Column, *, missing: str = "drop", **options: Any
+    X: Column | Sequence[Column],
+    y: Column,
+    *,
+    by: Column | Sequence[Column] | None = None,
+    missing: str = "drop",
+    **options: Any,
 ) -> pl.Expr:
     """Fit as ``fit`` does, and give each row its residual: y minus the fitted value.
 
@@ -132,6 +139,8 @@ def residuals(
         The features. A selector leaves out the columns that are grouped by.
     y : str or Expr
         The target.
+    by : str, Expr, or a list of them, optional
+        Keys. Each group gets its own fit, exactly as with ``.over(by)``.
     missing : {"drop", "raise"}
         Whether a row with a null or a NaN is left out of the fit, or is an error.
     **options
@@ -148,14 +157,8 @@ def residuals(
     >>> frame.select(residuals("x", "y"))["residual"].to_list()
     [-0.5, 1.0, -0.5]
     """
-
-    def compute(batch: GroupBatch) -> pl.Series:
-        return pl.Series(
-            batch.fit().residuals(batch.X, batch.y, unknown="nan", **batch.rows), nan_to_null=True
-        )
-
     call = Call.of(X, y, options | {"missing": missing})
-    return call.for_each_row(compute, pl.Float64).alias("residual")
+    return _within(by, call.for_each_row(GroupBatch.residuals, pl.Float64).alias("residual"))
 
 
 def rolling(
@@ -163,6 +166,7 @@ def rolling(
     y: Column,
     window: Any,
     *,
+    by: Column | Sequence[Column] | None = None,
     missing: str = "drop",
     stats: str | Sequence[str] | None = None,
     level: float = 0.95,
@@ -181,6 +185,8 @@ def rolling(
         The target.
     window : int, span or None
         As for ``fastlinreg.fit_rolling``. A span of time needs ``time``, a name or an expression.
+    by : str, Expr, or a list of them, optional
+        Keys. Each group gets its own windows, exactly as with ``.over(by)``.
     missing : {"drop", "raise"}
         Whether a row with a null or a NaN is left out of the fit, or is an error.
     stats : str or list of str, optional
@@ -206,6 +212,12 @@ def rolling(
 
     def compute(batch: GroupBatch) -> pl.Series:
         result = fit_rolling(batch.X, batch.y, window, **batch.rows, **batch.options)
-        return as_struct(result, stats, level, prefix)
+        return as_struct(result, stats, level, prefix, batch.taken)
 
-    return Call.of(X, y, options | {"missing": missing}).for_each_row(compute).alias("rolling")
+    call = Call.of(X, y, options | {"missing": missing})
+    return _within(by, call.for_each_row(compute).alias("rolling"))
+
+
+def _within(by: Any, expression: pl.Expr) -> pl.Expr:
+    """Apply ``over``, which hands whole columns to fastlinreg's own grouping where it can."""
+    return expression if by is None else expression.over(by)

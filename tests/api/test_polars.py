@@ -292,3 +292,84 @@ def test_bad_bounds_beside_a_selector_get_their_own_message(run):
     with pytest.raises(ValueError, match="bounds names 'c'"):
         fitted(bounds=({"c": 0}, None))
     assert fitted(bounds=({"a": 50}, None), total=-1).unnest("fit")["b"].item() == -51
+
+
+def polars_over(expression, *keys):
+    """Let Polars itself gather the groups."""
+    return pl.Expr.over(expression, *keys)
+
+
+FIRM = pl.col("firm")
+KEYS = {
+    "text": "key",
+    "several": ["key", FIRM % 2],
+    "selector": cs.by_name("key"),
+    "null": pl.when(FIRM > 2).then("key"),
+    "null in two": [pl.when(FIRM > 2).then(True), pl.when(pl.col("key") > "2").then(1)],
+    "floats": FIRM.replace_strict(range(5), [0.0, -0.0, np.nan, None, np.inf], default=0.5),
+    "category": pl.col("key").cast(pl.Categorical),
+    "date": pl.col("day").dt.truncate("6mo"),
+    "struct": pl.struct("key", FIRM > 4),
+    "list": pl.concat_list(FIRM % 2, FIRM % 3),
+    "binary": pl.col("key").cast(pl.Binary),
+    "decimal": FIRM.cast(pl.Decimal(9, 2)),
+    "wide integer": FIRM.cast(pl.Int128),
+    "adjacent": pl.when(pl.int_range(pl.len()) > 99).then(-pl.int_range(pl.len()) // 200),
+    "runs that return": pl.int_range(pl.len()) // 150 % 3,
+    "literal": pl.lit(1),
+}
+
+
+@pytest.mark.parametrize("by", KEYS.values(), ids=KEYS)
+def test_by_groups_as_polars_does(by):
+    frame = panel()
+    for make in flp.predict, flp.residuals, partial(flp.rolling, window=20, min_rows=9):
+        found = frame.lazy().select(make(X, "y", by=by)).collect()
+        assert_frame_equal(found, frame.select(make(X, "y").over(by)), check_exact=True)
+        assert_frame_equal(found, frame.select(polars_over(make(X, "y"), by)), **CLOSE)
+
+
+@pytest.mark.parametrize(
+    "feature", [pl.col("b").abs().sqrt(), pl.col("b").shift(), pl.col("b") - pl.col("b").max()]
+)
+def test_by_evaluates_expressions_within_each_group(run, feature):
+    make = partial(flp.predict, ["a", feature], "y", intercept=False)
+    found = run(panel(), lambda f: f.select(make(by="key")))
+    assert_frame_equal(found, panel().select(polars_over(make(), "key")), rel_tol=1e-5)
+
+
+def test_by_within_other_groups(run):
+    frame, parity = panel(), FIRM % 2
+    both = frame.with_columns(polars_over(flp.residuals(X, "y"), "key", parity))
+    inner = flp.residuals(X, "y", by=parity)
+    assert_frame_equal(run(frame, lambda f: f.with_columns(inner.over("key"))), both, **CLOSE)
+    found = run(frame, lambda f: f.group_by("key").agg(inner).sort("key"))
+    assert_frame_equal(found, both.group_by("key").agg("residual").sort("key"), **CLOSE)
+
+
+def test_by_sees_all_rows_and_takes_a_null_key_for_no_missing_value(run):
+    frame = panel().drop_nans().drop_nulls().with_columns(key=KEYS["null"])
+    residuals = flp.residuals(X, "y", by="key", missing="raise")
+    found = run(frame, lambda f: f.with_columns(residuals).filter(FIRM > 1).head(50))
+    assert_frame_equal(found, frame.with_columns(residuals).filter(FIRM > 1).head(50))
+    assert not found["residual"].has_nulls()
+
+
+def test_by_hands_over_whole_columns(monkeypatch):
+    lists, flatten = [], expressions._flatten
+    ways = flp.residuals(X, "y", by="key"), flp.rolling("b", "b", 9).struct["b"].over("key")
+    monkeypatch.setattr(expressions, "_flatten", lambda one: lists.append(one) or flatten(one))
+    panel().select(ways)
+    assert [len(columns[0]) for columns in lists] == [1, 1]
+
+
+@pytest.mark.parametrize("features", [X, cs.by_name(X)])
+@pytest.mark.parametrize("names", [["b_a"], ["b_b", "b_intercept"], ["b_a", "r2"], ["^b_a.*$"]])
+def test_fields_are_those_of_the_whole_struct(features, names):
+    for make in flp.fit, partial(flp.rolling, window=30, min_rows=9):
+        struct = make(features, "y", prefix="b_")
+        expected = panel().select(struct.over("key").alias("all")).unnest("all").select(names)
+        for way in struct.over("key").struct.field(*names), struct.struct.field(names).over("key"):
+            assert_frame_equal(panel().lazy().select(way).collect(), expected, **CLOSE)
+    with pytest.raises(pl.exceptions.StructFieldNotFoundError):
+        panel().select(struct.struct.field("a"))
