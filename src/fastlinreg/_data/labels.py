@@ -21,6 +21,20 @@ class Labels:
     # These two are typed as Any, because the modules of their classes import this module.
     formula: Any = None  # the Formula that encodes later frames
     absorbed: tuple[Any, ...] = ()  # for each absorbed key, a Keys that holds its levels
+    # With instruments: the labels of the first stage. Its targets are the endogenous features,
+    # which come last in ``features``. Its features are the other ones, and then the instruments.
+    first_stage: "Labels | None" = None
+
+    @property
+    def endogenous(self) -> tuple[str, ...]:
+        """The names of the endogenous features."""
+        return () if self.first_stage is None else self.first_stage.targets or ()
+
+    @property
+    def instruments(self) -> tuple[str, ...]:
+        """The names of the excluded instruments."""
+        n_exogenous = len(self.features or ()) - len(self.endogenous)
+        return () if self.first_stage is None else (self.first_stage.features or ())[n_exogenous:]
 
     def without_index(self) -> "Labels":
         """Return the labels without the index, which is as long as the data and is not kept."""

@@ -8,6 +8,7 @@ In the functions below, ``what`` is the argument to blame in a message, such as 
 is the frame that was searched.
 """
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ import numpy as np
 from .._core.checks import quoted, shortened
 
 _MOST_LISTED = 12  # labels in a message
+_OPTIONAL_SPACE = re.compile(r"(?<!\w) | (?!\w)")  # any space that does not separate two words
 
 
 class Name(str):
@@ -87,6 +89,24 @@ def find_names(labels: Sequence[Any], names: Sequence[str]) -> list[list[int]]:
             alike = places.get(name.rpartition(" (")[0], [])
             found[at] = [place for place in alike if _with_type(labels[place]) == name]
     return found
+
+
+def without_spacing(name: str) -> str:
+    """Return a spelling of a name that is the same however its Python code is spaced or quoted."""
+    return _OPTIONAL_SPACE.sub("", " ".join(name.split())).replace('"', "'")
+
+
+def find_parameter(names: Sequence[str], wanted: str) -> int | None:
+    """Return the position of a name among a fit's ``names``, or None if it has no clear match.
+
+    A formula tidies its terms, so that ``I(x**2)`` is named ``I(x ** 2)``. Either spelling finds
+    that term. An exact match comes first.
+    """
+    if wanted in names:
+        return names.index(wanted)
+    wanted = without_spacing(wanted)
+    places = [at for at, name in enumerate(names) if without_spacing(name) == wanted]
+    return places[0] if len(places) == 1 else None
 
 
 def require_names(labels: Sequence[Any], names: Sequence[str], what: str, owner: str) -> list[int]:

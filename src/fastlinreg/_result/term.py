@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._core.checks import quoted
-from .._data.names import name_of
+from .._data.names import find_parameter, name_of
 from .figures import Figures
 
 
@@ -14,12 +14,12 @@ class Term:
     """
 
     def __init__(self, fit: Figures, name: Any) -> None:
-        self.name = str(name_of(name))
-        if self.name not in fit._names:
+        position = find_parameter(fit._names, str(name_of(name)))
+        if position is None:
             raise KeyError(
                 f"no parameter has the name {quoted(name)}; they are {quoted(fit.names)}"
             )
-        self._fit, self._position = fit, fit._names.index(self.name)
+        self.name, self._fit, self._position = str(fit._names[position]), fit, position
 
     @property
     def estimate(self) -> Any:
