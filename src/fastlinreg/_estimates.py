@@ -183,6 +183,12 @@ class Estimates:
     # As ``null_test``, for a row's terms less the part that its levels explain.
     absorbed_test: Floats | None = _optional("f8", "pair slots")
 
+    # With instruments: the fit of the first stage. For each entry here, it has one entry for each
+    # endogenous feature.
+    first_stage: "Estimates | None" = None
+    # In such a first stage: the Wald F of the excluded instruments.
+    excluded_f: Floats | None = _floats()
+
     # The penalties: one number for all entries, or arrays if each was given or chose its own.
     ridge: Floats | float = _optional("f8", default=0.0, shown="ridge")
     lasso: Floats | float = _optional("f8", default=0.0, shown="lasso")
@@ -277,7 +283,15 @@ class Estimates:
             for name, array in self.arrays().items()
         }
         effects = () if isinstance(entries, slice) else [one.take(entries) for one in self.effects]
+        if self.first_stage is not None:
+            taken["first_stage"] = self.first_stage.take(self._in_first_stage(entries))
         return replace(self, effects=tuple(effects), given_rows_in_all=None, **taken)
+
+    def _in_first_stage(self, entries: AnyArray | slice) -> Ints:
+        """Return the entries of ``first_stage`` that belong to these entries."""
+        assert self.first_stage is not None
+        numbers = np.arange(len(self.first_stage.status))
+        return numbers.reshape(len(self.status), -1)[entries].ravel() if len(numbers) else numbers
 
     def of_candidate(self, number: int, spec: Spec) -> "Estimates":
         """Return views of the entries of one candidate, or all entries if there are no others."""
@@ -291,6 +305,8 @@ class Estimates:
         for name, array in others.arrays().items():
             if (own := getattr(self, name)) is not None and name != "cost_history":
                 own[entries] = array
+        if self.first_stage is not None and others.first_stage is not None:
+            self.first_stage.put(self._in_first_stage(entries), others.first_stage)
         if self.cost_history is None or others.cost_history is None or self.n_iter is None:
             self.cost_history = None
             return
