@@ -33,11 +33,11 @@ def with_known_root(n):
 
 def in_and_out_of_the_pool(gram, diagonal):
     """The pool reaches LAPACK through other wrappers, which release the GIL."""
-    pooled = _parallel.run(lambda _: inverse_root(gram, diagonal), range(2), 2)
-    return [inverse_root(gram, diagonal), *pooled]
+    pooled = _parallel.run(lambda _: inverse_root(gram, diagonal, 1), range(2), 2)
+    return [inverse_root(gram, diagonal, 3), *pooled]
 
 
-@pytest.mark.parametrize("n", [1, 7, 8, 33, 130, 515, 1051])
+@pytest.mark.parametrize("n", [1, 7, 8, 33, 130, 515, 2051])
 def test_the_root_is_exact_where_float64_can_be(n):
     gram, root = with_known_root(n)
     diagonal = gram.diagonal().copy()

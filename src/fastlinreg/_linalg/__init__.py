@@ -21,6 +21,7 @@ from .._core.typing import Floats
 from .._kernels.families import MatrixKernels
 from .blas_threads import one_blas_thread
 from .cholesky import inverse_root as inverse_root
+from .cholesky import over_bands
 
 Matrix: TypeAlias = Any  # dense or sparse
 FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
@@ -159,8 +160,17 @@ def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
 
 
 def square_times(root: Floats, b: Floats, threads: int | None) -> Floats:
-    """Return root.T @ root @ b. With a root from ``inverse_root``, that solves G x = b."""
-    return _shared_product(root.T, _shared_product(root, b, threads), threads)
+    """Return root.T @ root @ b for the triangle that ``inverse_root`` gives: x in G x = b."""
+
+    def of_band(rows: slice) -> Floats:  # each band is read from memory once, and used twice
+        band = root[rows, : rows.stop]
+        return float64_product(float64_product(band, b[: rows.stop]).T, band)
+
+    total = np.zeros(b.shape[::-1])
+    with one_blas_thread():
+        for part in over_bands(of_band, len(root), threads):
+            total[:, : part.shape[1]] += part
+    return total.T
 
 
 def mirror(lower: Floats, threads: int | None) -> None:
@@ -171,9 +181,7 @@ def mirror(lower: Floats, threads: int | None) -> None:
         square = lower[rows, rows]
         square[:] = np.where(np.tri(len(square), dtype=np.bool_), square, square.T)
 
-    is_small = len(lower) <= 4 * _TASK_ROWS
-    bands = _parallel.slices(len(lower), _TASK_ROWS)[::-1]  # the longest first
-    _parallel.run(copy_band, bands, 1 if is_small else threads)
+    over_bands(copy_band, len(lower), threads)
 
 
 def add_product(

@@ -20,7 +20,7 @@ from functools import cache
 from typing import Any
 
 # From this order on, LAPACK's threads save more in a factorisation than their spinning costs later.
-LEAST_THREADED_FACTOR = 1024
+_LEAST_THREADED_FACTOR = 2048
 
 _lock = threading.Lock()
 _holders: set[int] = set()  # the threads that are inside ``one_blas_thread``
@@ -99,7 +99,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def blas_threads_for(order: int) -> AbstractContextManager[None]:
     """Return a context in which only a large factorisation may use LAPACK's own threads."""
-    return nullcontext() if order >= LEAST_THREADED_FACTOR else one_blas_thread()
+    return nullcontext() if order >= _LEAST_THREADED_FACTOR else one_blas_thread()
 
 
 def _after_fork() -> None:

@@ -7,6 +7,7 @@ for standard errors and for bounds on their own error. Each solve is then two ma
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,16 +15,33 @@ from .. import _parallel
 from .._core.typing import Floats
 from .blas_threads import blas_threads_for
 
+Result = TypeVar("Result")
+_BAND_ROWS = 128  # of a triangle; a band of them stays in the cache
+_LEAST_SHARED_BANDS = 5  # fewer take less time than waking a thread
+
+
+def over_bands(work: Callable[[slice], Result], order: int, threads: int | None) -> list[Result]:
+    """Run ``work`` on each band of rows of a lower triangle, the longest band first."""
+    bands = _parallel.slices(order, _BAND_ROWS)[::-1]
+    return _parallel.run(work, bands, threads if len(bands) >= _LEAST_SHARED_BANDS else 1)
+
 
 def inverse_root(gram: Floats, diagonal: Floats, threads: int | None = None) -> Floats | None:
     """Return the inverse R of the lower Cholesky factor of G, so that R.T @ R is G's inverse.
 
     G has the values of ``gram`` below its diagonal, and ``diagonal`` on it. The result is None if
-    G is not positive definite. LAPACK's ``dpotrf`` and ``dtrtri`` do the work.
+    G is not positive definite. LAPACK's ``dpotrf`` and ``dtrtri`` do the work, and our
+    ``threads`` only copy the matrix.
     """
     from scipy.linalg import lapack  # SciPy is slow to load, and small fits never need it
 
-    root = np.ascontiguousarray(np.tril(gram))
+    root = np.zeros(gram.shape)
+
+    def copy_band(rows: slice) -> None:
+        root[rows, : rows.start] = gram[rows, : rows.start]
+        root[rows, rows] = np.tril(gram[rows, rows])
+
+    over_bands(copy_band, len(root), threads)
     np.fill_diagonal(root, diagonal)
     if not len(root):
         return root

@@ -146,7 +146,7 @@ class DualSystem:
         return _Inverse(times, row_sums(squares, reciprocals), norm, lambda: norm)
 
     def _by_cholesky(self, ridge: float) -> _Inverse | None:
-        root = inverse_root(self._lower, self._lower.diagonal() + ridge)
+        root = inverse_root(self._lower, self._lower.diagonal() + ridge, self.threads)
         if root is None:
             return None
 

@@ -86,7 +86,7 @@ def _in_float64(equations: Equations, blank: GramInverse, units: Units) -> GramI
     diagonal, gram = blank.diagonal[used], equations.gram(FLOAT64)[0]
     gram = gram if len(used) == width else gram[np.ix_(used, used)]
     # Scaling the diagonal to 1 would change no digit of a factor without pivots.
-    inverse = inverse_root(gram, diagonal)
+    inverse = inverse_root(gram, diagonal, equations.threads)
     is_clear = inverse is not None and (inverse.diagonal() ** 2 * diagonal).max() <= 1 / _SUSPECT
     if inverse is None or not is_clear:
         if blank.penalty.any():

@@ -21,7 +21,7 @@ from ..._data.source.selection import Selection, usable_rows
 from ..._estimates import Estimates
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.rows import RowLayout
-from ..._linalg.blas_threads import LEAST_THREADED_FACTOR, one_blas_thread
+from ..._linalg.blas_threads import one_blas_thread
 from ..._spec import Spec
 from .. import costs
 from ..lanes.far_powers import fit_far_powers
@@ -31,6 +31,7 @@ from .one_design import FarPowersError, fit_targets
 # The range of arithmetic, in the units of costs.py, in which a problem gets a thread to itself.
 # Below it, the threads would mostly wait for the GIL. Above it, they share one problem as well.
 _LEAST_POOLED_WORK, _MOST_POOLED_WORK = costs.LAPACK_OVERHEAD, 4e9
+_MOST_POOLED_ORDER = 1024  # each thread holds its own matrices, of up to 64 MB at this order
 _WAVE = 256  # the number of problems whose rows are listed at one time
 
 
@@ -39,7 +40,7 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     n, lengths = costs.n_terms(spec, layout), layout.lengths(spec, problems)
     order = min(n, layout.longest)  # of the largest matrix that is factored
     keep_freed_memory(32 * order**2 + 200 * n + 2**21)
-    is_stack = len(problems) > 1 and order < LEAST_THREADED_FACTOR
+    is_stack = len(problems) > 1 and order <= _MOST_POOLED_ORDER
     work = costs.lapack_arithmetic(lengths, n)
     is_pooled = (
         is_stack
