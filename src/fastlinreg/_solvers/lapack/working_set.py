@@ -10,9 +10,9 @@ sizes under the option of that name, and is 1 by default. The intercept is free.
 Most coefficients of such a fit stay at zero, so the whole Gram matrix is not needed. The kernels of
 ``_kernels/active_set/`` solve the problem on a *working set* of terms, from the Gram matrix of
 those alone. A pass over the rows then checks that every other term would stay at zero, by a clear
-margin. Terms that would not join the set, and the problem is solved again. Memory thus grows with
-the square of the set only. Friedman, Hastie and Tibshirani (2010), "Regularization paths for
-generalized linear models via coordinate descent", use the same strategy around another inner
+margin. Any term that fails this check joins the set, and the problem is solved again. Memory thus
+grows with the square of the set only. Friedman, Hastie and Tibshirani (2010), "Regularization paths
+for generalized linear models via coordinate descent", use the same strategy around another inner
 solver.
 
 A *path* is a sequence of penalties, each of which starts from the solution before it. A term's
