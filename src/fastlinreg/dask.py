@@ -162,7 +162,10 @@ def fit_groups(
     singular: str = "smallest",
     solver: str = "auto",
 ) -> Fit:
-    """Fit one regression for each key, reading the data once and moving no rows.
+    """Fit one regression for each key.
+
+    The data is read once, and no rows move, while the sums of all groups take under 32 MB. With
+    more groups the data is read again and shuffled by key, so that no worker holds all their sums.
 
     Parameters
     ----------

@@ -30,9 +30,10 @@ from .._layouts.totals import PieceLayout
 from .._result.fit import Fit
 from .._result.joining import join_blocks
 from .._spec import Spec
-from . import dask_tasks
+from . import dask_groups, dask_tasks
 
 Arrays = dict[str, Any]  # by argument: X, y, and then any weights and group keys
+Index = tuple[int, ...]  # of a block
 
 
 class _CutDifferentlyError(Exception):
@@ -183,16 +184,20 @@ def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
     unknown_axes = [at for at in range(axis + 1) if math.isnan(arrays["X"].shape[at])]
     unsized_arrays = [what for what, array in arrays.items() if math.isnan(array.size)]
 
-    def task(function: Any, spec: Spec, index: tuple[int, ...]) -> Any:
+    def task(function: Any, spec: Spec, index: Index) -> Any:
         found = {what: _block_at(grid, index) for what, grid in blocks.items()}
         place = f"block {index} of the Dask arrays"
         return dask_tasks.later(_run_block, function, spec, place, unknown_axes, unsized_arrays)(
             found
         )
 
+    def along_rows(spec: Spec, batch: Index, targets: Index) -> dask_tasks.Chunks:
+        indexes = [(*batch, row, *targets) for row in range(counts[axis])]
+        return lambda function: [task(function, spec, index) for index in indexes]
+
     if spec.has_dependent_rows or spec.folds:  # compute these now: they are small beside X
         row_keys = tuple(dask.compute(one, traverse=_is_pair(one))[0] for one in row_keys)
-    fits = []
+    fits, sources = [], []
     for batch in product(*map(range, counts[:axis])):
         for targets in product(*map(range, counts[axis + 1 :])):
             part = _spec_of_block(spec, arrays["y"], axis, (*batch, *targets), grouped)
@@ -200,11 +205,13 @@ def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
                 own = [_keys_of_block(one, arrays["X"], batch) for one in row_keys]
                 fits.append(task(partial(dask_tasks.fit_block, *own), part, (*batch, 0, *targets)))
                 continue
-            indexes = [(*batch, row, *targets) for row in range(counts[axis])]
-            parts = [task(dask_tasks.summarize, part, index) for index in indexes]
-            fits.append(dask_tasks.merge_and_solve(parts, part))
-    grid = (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :])
-    return join_blocks(list(dask.compute(*fits)), grid)
+            sources.append((along_rows(part, batch, targets), part))
+            reduce_rows = dask_groups.first_pass if grouped else dask_tasks.merge_and_solve
+            fits.append(reduce_rows(*sources[-1]))
+    fits = list(dask.compute(*fits))
+    if grouped:
+        fits = [dask_groups.finish(fit, *source) for fit, source in zip(fits, sources, strict=True)]
+    return join_blocks(fits, (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :]))
 
 
 def _spec_of_block(

@@ -1,12 +1,14 @@
 """Fits of Dask frames, for ``fastlinreg.dask``.
 
 Each partition is reduced where it lies to ``Totals``: the count, means and cross-products of each
-group. Only those are merged (``dask_tasks.py``), so there is no shuffle.
+group. Only those are merged (``dask_tasks.py``), unless the groups are very many
+(``dask_groups.py``).
 
 An argument is either a Dask frame or series of its own, or names columns of ``data``. Named
 arguments all share one lazy table, and each task picks their columns out of its partition.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,10 +18,10 @@ import pandas
 from .. import _plan
 from .._core.checks import is_number
 from .._data.frames import Frame, Series, recognise, resolve
-from .._layouts.totals import PieceLayout, Totals
+from .._layouts.totals import PieceLayout
 from .._result.fit import Fit
 from .._spec import Spec
-from . import dask_tasks
+from . import dask_groups, dask_tasks
 
 # The columns that an argument names: one as a series, several as a frame, or None for no names.
 Names = str | tuple[str, ...] | None
@@ -49,13 +51,18 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: S
     # A trial on no rows refuses wrong types before any work.
     empty = [dd.utils.make_meta(one) if _is_lazy(one) else one for one in arguments]
     dask_tasks.summarize(spec, "the Dask frame", *map(_pick, empty, names))
-    # One expression over all arguments, so that Dask reads only their columns, and once.
-    summarize = partial(_summarize, spec, names)
-    summed = dd.map_partitions(summarize, *arguments, meta=(None, object), enforce_metadata=False)
-    # The full optimiser would fuse each source's small partitions, after we have paired them.
-    partitions = summed.simplify().to_delayed(optimize_graph=False)
-    parts = [dask_tasks.later(_unwrap)(part) for part in partitions]
-    fit: Fit = dask_tasks.merge_and_solve(parts, spec).compute()
+
+    def chunks(task: Callable[..., Any]) -> list[Any]:
+        # One expression over all arguments, so that Dask reads only their columns, and once.
+        run = partial(_run_partition, task, spec, names)
+        results = dd.map_partitions(run, *arguments, meta=(None, object), enforce_metadata=False)
+        # The full optimiser would fuse each source's small partitions, after we have paired them.
+        partitions = results.simplify().to_delayed(optimize_graph=False)
+        return [dask_tasks.later(_unwrap)(part) for part in partitions]
+
+    if keys:
+        return dask_groups.finish(dask_groups.first_pass(chunks, spec).compute(), chunks, spec)
+    fit: Fit = dask_tasks.merge_and_solve(chunks, spec).compute()
     return fit
 
 
@@ -103,16 +110,20 @@ def _aligned(value: Any, what: str, like: Any) -> Any:
     return value
 
 
-def _summarize(spec: Spec, names: list[Names], *arguments: Any, partition_info: Any = None) -> Any:
-    """Reduce one partition to totals, wrapped in a series because ``map_partitions`` needs one.
+def _run_partition(
+    task: Callable[..., Any],
+    spec: Spec,
+    names: list[Names],
+    *arguments: Any,
+    partition_info: Any = None,
+) -> Any:
+    """Run a task on one partition. ``map_partitions`` needs the result wrapped in a series.
 
     Dask fills in ``partition_info``.
     """
     place = f"partition {partition_info['number']} of the Dask frame"
-    totals = dask_tasks.summarize(spec, place, *map(_pick, arguments, names))
-    return pandas.Series([totals], dtype=object)
+    return pandas.Series([task(spec, place, *map(_pick, arguments, names))], dtype=object)
 
 
-def _unwrap(partition: Any) -> Totals:
-    totals: Totals = partition.iloc[0]
-    return totals
+def _unwrap(partition: Any) -> Any:
+    return partition.iloc[0]

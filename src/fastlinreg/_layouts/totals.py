@@ -18,6 +18,7 @@ import numpy as np
 
 from .._core.caching import cached_property
 from .._core.data import Data
+from .._core.grouping import Groups
 from .._core.memory import require_memory
 from .._core.terms import Terms, terms_of
 from .._core.typing import Floats, Ints
@@ -107,6 +108,20 @@ class Totals:
         layout = keys = None
         if groups is not None:
             layout, keys = read_groups(groups, frame, data, labels, spec)
+        return cls.of_groups(data, labels, layout, keys, spec, ranges=ranges)
+
+    @classmethod
+    def of_groups(
+        cls,
+        data: Data,
+        labels: Labels,
+        layout: Groups | None,
+        keys: Keys | None,
+        spec: Spec,
+        *,
+        ranges: bool,
+    ) -> "Totals":
+        """Summarise a piece whose rows are already sorted into groups, if it has any."""
         job = Job(data, spec, layout, ranges=ranges)
         require_memory(
             8 * record_size(job.width) * (job.n_units + 4 * MAX_LANES),
@@ -162,8 +177,24 @@ class Totals:
             (Shelf(None, records, shelf.log_weights),),
         )
 
+    def take(self, groups: range) -> "Totals":
+        """Return totals with copies of only these groups of each shelf."""
+        n_tiles, shelves = -(-self.n_targets // self.tile), []
+        for keys, records, logs in self.shelves:
+            assert keys is not None
+            index = np.arange(groups.start, min(groups.stop, len(keys)))
+            units = (index[:, None] * n_tiles + np.arange(n_tiles)).ravel()
+            shelves.append(
+                Shelf(keys.take(index), records[units], None if logs is None else logs[index])
+            )
+        return replace(self, shelves=tuple(shelves))
+
     def __sizeof__(self) -> int:
         """Dask's scheduler asks, to know what moving these totals would cost."""
+        return self.n_bytes
+
+    @property
+    def n_bytes(self) -> int:
         return sum(shelf.records.nbytes for shelf in self.shelves)
 
     @property

@@ -1,0 +1,191 @@
+"""The second pass of a Dask fit by group, for more groups than one worker should hold.
+
+The first pass (``dask_groups.py``) has sampled the keys. *Splitters* from that sample cut the
+sorted keys into *ranges* of about equal size, as in a sample sort. Then:
+
+1. Each chunk of rows is cut into a ``Parcel`` for each range. A group travels as its rows or as its
+   record of sums, whichever is smaller. So a parcel is never larger than its rows, and a key with a
+   great many rows costs one record for each chunk.
+2. The parcels are pickled into the rows of a Dask frame, and Dask's own shuffle brings those of one
+   range together.
+3. Each range is summarised and solved apart. Its parcels are taken in the order of their chunks, so
+   the bits do not depend on the order in which they arrive.
+4. The fits of the ranges are joined end to end, which leaves the keys in ascending order.
+"""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas
+
+from .._core.grouping import Groups
+from .._core.typing import AnyArray, Flags, Ints
+from .._data.arguments import read_data
+from .._data.keys.keys import Keys
+from .._data.keys.sorting import sort_integers
+from .._layouts.totals import Totals
+from .._result.fit import Fit
+from .._result.joining import join_blocks
+from .._spec import Spec
+from . import dask_tasks
+from .dask_groups import SAMPLES_IN_RANGE, GroupedChunk, Tally, without_origins
+from .dask_tasks import later
+from .run import fit_totals
+
+# The columns of the frame that is shuffled. Dask would take a column of objects for text.
+_COLUMNS = {"range": "int64", "chunk": "int64", "parcel": "large_binary[pyarrow]"}
+
+
+class Parcel(NamedTuple):
+    """What one chunk holds of one range of keys."""
+
+    totals: Totals  # of the groups that travel as records
+    keys: Keys  # of the groups that travel as rows
+    sizes: Ints  # the number of rows in each of those
+    rows: list[Any]  # X, y and the weights of those rows, in order of key and in the caller's types
+
+
+def fit_ranges(tally: Tally, chunks: dask_tasks.Chunks, spec: Spec) -> Fit:
+    """Read the chunks again, and fit each range of keys on some worker."""
+    ranges_so_far = (np.cumsum(tally.counts) - tally.counts) // SAMPLES_IN_RANGE
+    splitters = tally.sample.take(np.flatnonzero(np.diff(ranges_so_far, prepend=0)))
+    packed = chunks(partial(_pack, splitters))
+    frames = [later(_as_frame, number)(parcels) for number, parcels in enumerate(packed)]
+    parcels = dd.from_delayed(frames, meta=_as_frame(0, {}), verify_meta=False)
+    shuffled = parcels.shuffle("range", ignore_index=True, npartitions=len(splitters) + 1)
+    partitions = shuffled.to_delayed()
+
+    # ``each`` pairs its values with the groups by position, so a range must know where it starts.
+    counts = [later(_count_groups)(one) for one in partitions] if spec.has_each else []
+    solve = later(_solve, spec, replace(tally.totals, shelves=()))
+    found = dask.compute(*(solve(one, *counts) for one in partitions))
+    fits = [fit for _, fit in sorted(pair for some in found for pair in some.items())]
+    return _join(fits, tally.totals)
+
+
+def _pack(splitters: Keys, spec: Spec, place: str, *arguments: Any) -> dict[int, bytes]:
+    """Cut a chunk into pickled parcels, by the number of their range. Empty ones are left out."""
+    with dask_tasks.located(place):
+        chunk = GroupedChunk.read(spec, *arguments)
+        keys, is_long = without_origins(chunk.keys), chunk.row_bytes > chunk.record_bytes
+        long_keys, short_keys = (keys.take(np.flatnonzero(one)) for one in (is_long, ~is_long))
+        totals = chunk.summarize(_some_groups(chunk.groups, is_long), long_keys)
+    short = _some_groups(chunk.groups, ~is_long)
+    assert short.order is not None
+    sizes, parcels = np.diff(short.offsets), {}
+    cuts = zip(_cut(long_keys, splitters), _cut(short_keys, splitters), strict=True)
+    for number, (summed, sent) in enumerate(cuts):
+        if summed or sent:
+            index = short.order[short.offsets[sent.start] : short.offsets[sent.stop]]
+            rows = [_take_rows(argument, index) for argument in arguments[:3]]
+            parcel = Parcel(
+                totals.take(summed), short_keys.take(sent), sizes[sent.start : sent.stop], rows
+            )
+            parcels[number] = pickle.dumps(parcel, pickle.HIGHEST_PROTOCOL)
+    return parcels
+
+
+def _some_groups(groups: Groups, kept: Flags) -> Groups:
+    sizes = np.diff(groups.offsets)
+    positions = np.flatnonzero(np.repeat(kept, sizes)).astype(np.int32)
+    order = positions if groups.order is None else groups.order[positions]
+    return Groups(np.concatenate([[0], np.cumsum(sizes[kept])]), order)
+
+
+def _cut(keys: Keys, splitters: Keys) -> list[range]:
+    """Return the positions of the ascending keys that lie in each range. A splitter opens its range."""
+    _, of_keys, of_splitters = keys.union(splitters)
+    borders = [0, *np.searchsorted(of_keys, of_splitters).tolist(), len(keys)]
+    return [range(start, stop) for start, stop in pairwise(borders)]
+
+
+def _take_rows(argument: Any, index: AnyArray) -> Any:
+    """Take rows from a pandas object or an array. Weights may be one value for all, or None."""
+    if isinstance(argument, pandas.DataFrame | pandas.Series):
+        return argument.take(index).reset_index(drop=True)
+    return argument[index % max(len(argument), 1)] if np.ndim(argument) else argument
+
+
+def _concatenate(parts: tuple[Any, ...]) -> Any:
+    """Join the results of ``_take_rows``."""
+    if isinstance(parts[0], pandas.DataFrame | pandas.Series):
+        return pandas.concat(parts, ignore_index=True)
+    if not np.ndim(parts[0]):
+        return parts[0]
+    return np.ma.concatenate(parts) if any(map(np.ma.isMA, parts)) else np.concatenate(parts)
+
+
+def _as_frame(chunk: int, parcels: dict[int, bytes]) -> Any:
+    columns = list(parcels), [chunk] * len(parcels), list(parcels.values())
+    typed = zip(_COLUMNS.items(), columns, strict=True)
+    return pandas.DataFrame({name: pandas.array(values, kind) for (name, kind), values in typed})
+
+
+def _unpack(partition: Any) -> Iterator[tuple[int, list[Parcel]]]:
+    """Yield the number and the parcels of each range that the shuffle sent to this partition."""
+    ranges, chunks = partition["range"].to_numpy(), partition["chunk"].to_numpy()
+    pickles = partition["parcel"].array
+    for number in np.unique(ranges).tolist():
+        rows = sorted(np.flatnonzero(ranges == number), key=chunks.__getitem__)
+        yield number, [pickle.loads(pickles[row]) for row in rows]
+
+
+def _union(keys: Iterable[Keys]) -> Keys:
+    return reduce(lambda ours, theirs: ours.union(theirs)[0], keys)
+
+
+def _count_groups(partition: Any) -> dict[int, int]:
+    """Return the number of groups in each range of a partition."""
+    return {
+        number: len(_union(keys for one in parcels for keys in (one.keys, one.totals.joined(1)[1])))
+        for number, parcels in _unpack(partition)
+    }
+
+
+def _solve(spec: Spec, whole: Totals, partition: Any, *counts: dict[int, int]) -> dict[int, Fit]:
+    """Fit each range of a partition. ``whole`` describes all the data, and holds no groups."""
+    n_groups = {number: count for some in counts for number, count in some.items()}
+    shape = (sum(n_groups.values()), *whole.columns.target_shape)
+    fits = {}
+    for number, parcels in _unpack(partition):
+        start = sum(count for earlier, count in n_groups.items() if earlier < number)
+        own = slice(start, start + n_groups.get(number, 0))
+        own_spec = spec.with_each(lambda each, name, own=own: each.broadcast(shape, name)[own])
+        totals = dask_tasks.merge(_summarize_rows(spec, parcels), *(one.totals for one in parcels))
+        # The rank rule follows the coarsest type in any chunk, whichever keys that chunk holds.
+        fits[number] = fit_totals(
+            own_spec, replace(whole, shelves=totals.shelves, tile=totals.tile)
+        )
+    return fits
+
+
+def _summarize_rows(spec: Spec, parcels: list[Parcel]) -> Totals:
+    """Return the totals of the groups that came as rows."""
+    if not (with_rows := [one for one in parcels if len(one.keys)]):
+        return parcels[0].totals.take(range(0))
+    keys = _union(one.keys for one in with_rows)
+    codes = np.concatenate([keys.match(one.keys).repeat(one.sizes) for one in with_rows])
+    X, y, weights = map(_concatenate, zip(*(one.rows for one in with_rows), strict=True))
+    data, labels = read_data(X, y, weights, None, spec, stack=False)
+    groups, _ = sort_integers([codes], threads=1)
+    spec = dask_tasks.unconstrained(spec)
+    return Totals.of_groups(data, labels, groups, keys, spec, ranges=False)
+
+
+def _join(fits: list[Fit], whole: Totals) -> Fit:
+    """Join the fits of the ranges, and give the keys back the types that they came in."""
+    joined = join_blocks(fits, (len(fits), *[1] * len(whole.columns.target_shape)))
+    keys, typed = _union(fit._axes.keys for fit in fits if fit._axes.keys), whole.joined(1)[1]
+    assert typed is not None
+    pairs = zip(keys.columns, typed.columns, strict=True)
+    axes = joined._axes._replace(
+        keys=Keys([key._replace(origin=like.origin) for key, like in pairs])
+    )
+    return Fit(joined._estimates, axes, joined._spec, joined._terms, joined._labels)
