@@ -162,7 +162,7 @@ def test_every_option_in_every_layout(route, routes_taken):
 
 
 def test_the_choices_cover_the_options():
-    assert {name for name, option in OPTIONS.items() if option.routed} <= set(CHOICES)
+    assert {name for name, option in OPTIONS.items() if option.routed} <= {*CHOICES, "loss"}
 
 
 def test_an_option_that_no_route_declares_is_refused():
@@ -181,7 +181,7 @@ def test_an_option_that_no_route_declares_is_refused():
         (flr.fit_rolling, "", "min_rows"),
         (
             flr.gradient_descent,
-            "cov_type lags small_sample solver lasso bounds total cv path",
+            "cov_type lags small_sample solver lasso bounds total cv path loss tuning",
             "scale",
         ),
         (flr.Accumulator.fit, "intercept degree time_unit missing threads progress", ""),

@@ -214,7 +214,12 @@ class Estimates:
     # Where a penalty was chosen by folds: the square root of their mean error, if it is defined.
     cv_root: Floats | None = _floats(when=lambda spec: spec.folds, initial=np.nan, shown="cv_error")
 
-    # With a descent.
+    # With a robust loss: the scale, which takes the place of sigma. A scale of 0 means that over
+    # half of the rows lie on the line, and ``exact_limit`` is then the largest residual of those.
+    robust_scale: Floats | None = _floats()
+    exact_limit: Floats | None = _floats()
+
+    # With a descent. A robust loss has ``n_iter`` too.
     n_iter: Ints | None = _optional(
         "i8", when=lambda spec: spec.solver == "descent", initial=0, shown="cost n_iter"
     )

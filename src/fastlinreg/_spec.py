@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core.caching import cached_property
-from ._core.checks import read_choice, read_count, read_flag
+from ._core.checks import is_number, read_choice, read_count, read_flag
 from ._core.constraints import (
     Bounds,
     from_stored,
@@ -79,6 +79,20 @@ def _read_optional_count(value: Any, name: str, least: int = 1) -> int | None:
     return None if value is None else read_count(value, name, least)
 
 
+def _read_tuning(value: Any, name: str) -> float | None:
+    if value is None:
+        return None
+    if not is_number(value):
+        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+    if not 0 < value < np.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    return float(value)
+
+
+# With these constants, each robust loss is 95% as efficient as least squares under normal noise.
+DEFAULT_TUNINGS = {"huber": 1.345, "bisquare": 4.685}
+
+
 @dataclass(frozen=True)
 class Spec:
     """The options of a call, and the facts that follow from them alone."""
@@ -86,6 +100,8 @@ class Spec:
     intercept: bool = _option(True, read_flag, "no intercept", "always")
     degree: int = _option(1, read_count, "degree {}", "always")
     time_unit: str | None = _option(None, read_time_unit, "time unit: {}", routed=False)
+    loss: str = _option("squared", _one_of("squared", *DEFAULT_TUNINGS), "{} loss")
+    tuning: float | None = _option(None, _read_tuning, "tuning {:g}", routed=False)
     ridge: Penalty = _option(0.0, read_penalty, saved="always")
     lasso: Penalty = _option(0.0, read_penalty)
     bounds: Bounds | None = _option(None, read_bounds, "bounded")
@@ -356,6 +372,10 @@ def _checked(*values: Any) -> Spec:
     """Check the values of all options, in the order of ``OPTIONS``: each alone, then together."""
     pairs = zip(OPTIONS.items(), values, strict=True)
     spec = Spec(*(option.read(value, name) for (name, option), value in pairs))
+    if spec.tuning is None and spec.loss != "squared":
+        spec = replace(spec, tuning=DEFAULT_TUNINGS[spec.loss])
+    if spec.tuning is not None and spec.loss == "squared":
+        raise ValueError("tuning is for loss='huber' or 'bisquare'; least squares would ignore it")
     if spec.lags is not None and spec.cov_type != "hac":
         raise ValueError(f"lags is for cov_type='hac'; {spec.describe('cov_type')} would ignore it")
     if spec.small_sample != "min" and spec.cov_type not in ("cluster", "hac"):

@@ -26,6 +26,8 @@ def fit(
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    loss: str = "squared",
+    tuning: float | None = None,
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     bounds: Any = None,
@@ -64,6 +66,10 @@ def fit(
     intercept : bool
         As for ``fastlinreg.fit``.
     weights : array, series or column name, optional
+        As for ``fastlinreg.fit``.
+    loss : str
+        As for ``fastlinreg.fit``. A robust loss needs arrays whose rows are one chunk.
+    tuning : float, optional
         As for ``fastlinreg.fit``.
     ridge : float or list of float
         As for ``fastlinreg.fit``. Choosing from a list needs arrays whose rows are one chunk.
@@ -142,6 +148,8 @@ def fit_groups(
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    loss: str = "squared",
+    tuning: float | None = None,
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     bounds: Any = None,
@@ -181,6 +189,10 @@ def fit_groups(
         As for ``fastlinreg.fit``.
     weights : array, series or column name, optional
         As for ``fastlinreg.fit``.
+    loss : {"squared"}
+        Robust losses are refused, because they need all the rows of a group at once.
+    tuning : None
+        Refused, as robust losses are.
     ridge : float or list of float
         As for ``fastlinreg.fit``. Choosing from a list needs the rows, and is refused.
     lasso : float, str or list of float

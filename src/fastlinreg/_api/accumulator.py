@@ -140,6 +140,8 @@ class Accumulator:
     def fit(
         self,
         *,
+        loss: str = "squared",
+        tuning: float | None = None,
         ridge: Any = 0.0,
         lasso: Any = 0.0,
         bounds: Any = None,
@@ -161,6 +163,10 @@ class Accumulator:
 
         Parameters
         ----------
+        loss : {"squared"}
+            Robust losses are refused, because they need the rows.
+        tuning : None
+            Refused, as robust losses are.
         ridge : float, list of float, or ``each(values)``
             As for ``fit``. A list needs ``path=True``, because judging its values needs the rows.
         lasso : float, list of float, "auto", or ``each(values)``

@@ -28,6 +28,8 @@ def fit(
     absorb: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    loss: str = "squared",
+    tuning: float | None = None,
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     bounds: Any = None,
@@ -73,6 +75,12 @@ def fit(
     weights : array-like or column name, optional
         Precision weights, broadcast to ``(*batch, m)`` or shaped like y. A row of weight 0 is
         absent, whatever it holds.
+    loss : {"squared", "huber", "bisquare"}
+        "huber" limits the pull of an outlier in y, and "bisquare" ignores a far one. ``Fit.sigma``
+        is then the robust scale, and ``Fit.robust_weights`` finds the outliers.
+    tuning : float, optional
+        The residual, in scales, at which "huber" starts to discount a row and "bisquare" drops it.
+        By default 1.345 and 4.685.
     ridge : float, list of float, or ``each(values)``
         The penalty on squared coefficients: the ``alpha`` of scikit-learn's ``Ridge``. From a
         list, each problem takes the value that ``cv`` finds best.

@@ -26,6 +26,8 @@ def fit_groups(
     absorb: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    loss: str = "squared",
+    tuning: float | None = None,
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     bounds: Any = None,
@@ -66,6 +68,10 @@ def fit_groups(
         Fit a constant term.
     weights : array-like or column name, optional
         Precision weights of the rows, as for ``fit``.
+    loss : {"squared", "huber", "bisquare"}
+        Least squares, or a loss that resists outliers, as for ``fit``.
+    tuning : float, optional
+        The constant of a robust loss, as for ``fit``.
     ridge : float, list of float, or ``each(values)``
         The penalty on squared coefficients, as for ``fit``.
     lasso : float, list of float, "auto", or ``each(values)``

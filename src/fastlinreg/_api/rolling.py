@@ -39,6 +39,8 @@ def fit_rolling(
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    loss: str = "squared",
+    tuning: float | None = None,
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     bounds: Any = None,
@@ -91,6 +93,10 @@ def fit_rolling(
     intercept : bool
         As for ``fit``.
     weights : array-like or column name, optional
+        As for ``fit``.
+    loss : {"squared", "huber", "bisquare"}
+        As for ``fit``. A robust loss fits each window from its own rows, and takes no half-life.
+    tuning : float, optional
         As for ``fit``.
     ridge : float, list of float, or ``each(values)``
         As for ``fit``.

@@ -44,7 +44,12 @@ def run(
     terms = terms_of(layout.n_features, spec.degree)
     if spec.depends_on_data:
         spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
-    if absorbed:
+    if spec.loss != "squared":
+        from .._estimators.robust.fit import fit_robust  # few calls need it, so it loads late
+
+        assert isinstance(layout, RowLayout)
+        spec, estimates = fit_robust(spec, layout, dependence, solve=_plan.solve)
+    elif absorbed:
         from .._estimators.absorb.fit import fit_absorbed  # few calls need it, so it loads late
 
         assert isinstance(layout, RowLayout)

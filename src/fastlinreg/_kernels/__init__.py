@@ -22,6 +22,7 @@ from .families import (
     LoneKernels,
     MatrixKernels,
     ResultKernels,
+    RobustKernels,
 )
 from .support import instruction_sets
 
@@ -51,6 +52,8 @@ def build_of(family: Literal["lone_float64", "lone_double_double"]) -> LoneKerne
 def build_of(family: Literal["absorb"]) -> AbsorbKernels: ...
 @overload
 def build_of(family: Literal["results"]) -> ResultKernels: ...
+@overload
+def build_of(family: Literal["robust"]) -> RobustKernels: ...
 def build_of(family: str) -> Any:
     """Return the module of a family of kernels, for the active instruction set."""
     return _import(family, active)

@@ -392,3 +392,9 @@ class AbsorbKernels(Protocol):
     def add_scaled(
         self, a: Floats, factors: Floats, b: Floats | None, owners: RowIndex, out: Floats
     ) -> None: ...
+
+
+class RobustKernels(Protocol):
+    """robust/."""
+
+    Reweighter: Callable[[int, RowIndex, bool, Floats, float, float, Floats], Any]

@@ -99,6 +99,11 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
             "iteration for those stalled. Centre features before taking powers, or drop a feature "
             "or a key."
         )
+    if status is Status.NOT_CONVERGED and fit._spec.loss != "squared":
+        return (
+            "the robust fit and its scale did not settle, so these are the parameters of the last "
+            "step. That happens with few rows for each parameter. Use more rows or fewer terms."
+        )
     if status is Status.NOT_CONVERGED and fit._spec.is_constrained:
         return (
             "the optimality conditions could not be verified to 1e-8, since the terms are too "

@@ -295,8 +295,11 @@ class Figures:
     def sigma(self) -> Any:
         """The residual standard deviation, ``sqrt(rss / df_resid)``.
 
-        With a half-life, the divisor is the one that makes its square unbiased.
+        With a half-life, the divisor is the one that makes its square unbiased. With a robust
+        loss, it is the scale: the median absolute residual over 0.6745.
         """
+        if self._estimates.robust_scale is not None:
+            return self._shaped(self._estimates.robust_scale)
         divisor = self._estimates.rss_divisor
         divisor = self._df if divisor is None else np.where(self._df > 0, divisor, 0)
         reciprocal = inference.per_degree_of_freedom(divisor)
@@ -422,9 +425,13 @@ class Figures:
 
     @cached_property
     def loglik(self) -> Any:
-        """The Gaussian log-likelihood, with the variance ``rss / n_obs``. NaN with a half-life."""
+        """The Gaussian log-likelihood, with the variance ``rss / n_obs``.
+
+        NaN with a half-life or a robust loss.
+        """
         estimates = self._estimates
-        n = np.where(estimates.effective_rows is None, estimates.n_obs, np.nan)
+        is_gaussian = estimates.effective_rows is None and estimates.robust_scale is None
+        n = np.where(is_gaussian, estimates.n_obs, np.nan)
         with np.errstate(all="ignore"):
             loglik = -n * (np.log(estimates.resid_norm) + (np.log(2 * np.pi / n) + 1) / 2)
         logs = estimates.log_weights
@@ -517,7 +524,7 @@ class Figures:
 
     @cached_property
     def n_iter(self) -> Any:
-        """The number of steps that a descent took. None for the normal equation."""
+        """The number of steps of a descent or a robust loss. None for other fits."""
         return self._shaped(self._estimates.n_iter)
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.checks import read_count
 from .._core.typing import Floats
 from .._data.plain import is_plain
-from . import export, observed, path_plot, plots, prediction, selection, storage
+from . import export, observed, outliers, path_plot, plots, prediction, selection, storage
 from .average import average
 from .figures import Figures
 from .files import FilePath
@@ -321,6 +321,52 @@ class Fit(Figures):
         only_rows = is_plain(y) and y.ndim == 1
         points = read_points(self, X, groups, absorb, unknown, data, only_rows=only_rows)
         return observed.residuals(self, points, y, data)
+
+    def robust_weights(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        groups: Any = None,
+        unknown: str = "raise",
+        data: Any = None,
+    ) -> Floats:
+        """Return the weight that a robust loss gives each row: 1 in the bulk, near 0 for outliers.
+
+        Parameters
+        ----------
+        X : array-like, frame or column names
+            The features, as for ``predict``.
+        y : array-like, frame or column names, optional
+            The observed values, as for ``residuals``.
+        weights : array-like or column name, optional
+            The precision weights of the rows. A weighted fit needs them.
+        groups : array-like or column names, optional
+            The group of each row, as for ``predict``.
+        unknown : {"raise", "nan"}
+            What to do with a missing or unseen key or level, as for ``predict``.
+        data : frame, optional
+            The frame that column names refer to.
+
+        Returns
+        -------
+        ndarray of shape (*batch, m, *targets)
+            NaN for a row with a missing value or a precision weight of 0.
+
+        Raises
+        ------
+        ValueError
+            As for ``residuals``, and if the fit has no robust loss.
+
+        Examples
+        --------
+        >>> x, y = [1, 2, 3, 4, 5, 6], [2, 4, 60, 8, 10, 12]
+        >>> flr.fit(x, y, loss="huber").robust_weights(x, y)
+        array([1., 1., 0., 1., 1., 1.])
+        """
+        points = read_points(self, X, groups, None, unknown, data)
+        return outliers.robust_weights(self, points, y, weights, data)
 
     def predict_interval(
         self,

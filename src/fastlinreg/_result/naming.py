@@ -59,6 +59,7 @@ def candidate_figures(fit: Figures) -> list[str]:
 def optional_figures(fit: Figures) -> list[str]:
     """Return the names of the attributes that this fit has, and that other fits lack."""
     unused = {"ridge", "lasso"}.difference(penalty_names(fit))
+    unused |= {"cost"} if fit._spec.loss != "squared" else set()  # which is that of least squares
     return [name for name in fit._estimates.shown_figures() if name not in unused]
 
 

@@ -89,8 +89,13 @@ def _title(fit: Figures) -> str:
 
 
 def _why_no_errors(fit: Figures) -> list[str]:
-    """Return a note if a descent is the reason for NaN errors. diagnosis.py has the others."""
+    """Return a note on errors that a descent or an exact fit lacks. diagnosis.py has others."""
     estimates = fit._estimates
+    if estimates.robust_scale is not None and (estimates.robust_scale == 0).any():
+        return [
+            "Where sigma is 0, over half of the rows lie exactly on the line. The standard errors "
+            "are then 0, or NaN if those rows alone do not determine the line."
+        ]
     if fit.solver != "descent" or fit._spec.ridge or fit._is_average:
         return []
     due = ~fit._undetermined & (fit._solved & (fit._df > 0))[:, None]

@@ -123,7 +123,8 @@ def _test_every_slope(fit: Figures) -> _Found:
         n_tested = estimates.rank - estimates.absorbed_rank
     if fit._is_average:
         n_tested = np.count_nonzero(~estimates.aliased, axis=1)
-    if fit._spec.cov_type == "classical" and estimates.df_resid is None:  # F follows from R squared
+    is_least_squares = estimates.df_resid is None and estimates.robust_scale is None
+    if fit._spec.cov_type == "classical" and is_least_squares:  # F follows from R squared
         within = estimates.unexplained_within
         unexplained = estimates.unexplained if within is None else within
         fvalue = (1 - unexplained) / unexplained * df / np.where(n_tested, n_tested, np.nan)

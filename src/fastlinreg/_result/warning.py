@@ -92,7 +92,7 @@ def _may_lack_residuals(fit: Figures) -> bool:
 def _advice_to_converge(fit: Figures, troubled: Flags, steps: Steps | None) -> str:
     """Advise a descent that stopped short. Only options that are not yet in use are named."""
     estimates, spec = fit._estimates, fit._spec
-    if estimates.n_iter is None:
+    if estimates.n_iter is None or spec.loss != "squared":
         return ""
     n_steps = estimates.n_iter[troubled & (estimates.status == Status.NOT_CONVERGED)]
     if not len(n_steps):

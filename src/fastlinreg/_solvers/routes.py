@@ -232,7 +232,10 @@ def refusal(spec: Spec, traits: frozenset[str], remedy: str = "") -> ValueError:
         if route.is_meant_for(solver, needs) and traits | (needs & {"steps"}) <= route.supports
     ]
     feature = min(min(lacking, key=len) - {"ridge"} or {"ridge"})
-    if "pieces" in traits and "folds" in needs:
+    if "pieces" in traits and "loss" in needs:
+        feature, reason = "loss", "reweighs the rows at each step, which sums over pieces lack"
+        remedy = remedy or "fit in memory"
+    elif "pieces" in traits and "folds" in needs:
         feature, reason = "folds", "needs the rows of each fold, which sums over pieces lack"
         remedy = remedy or "pass one penalty or path=True, or fit in memory"
     elif "pieces" in traits and feature in SECOND_PASS:
