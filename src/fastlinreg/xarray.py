@@ -107,7 +107,7 @@ def fit(
     """
     y = read_y(y)
     rows, features = read_dims(dim, y), read_features(X, y)
-    if str(options.get("cov_type")).lower() == "hac" and options.get("time") is None:
+    if str(options.get("cov_type")).lower() in ("hac", "ar1") and options.get("time") is None:
         options["time"] = dates_along([y, *features.values()], rows)
     absorb = options.get("absorb")
     slots = _take_arrays(options, weights, y, rows)

@@ -78,7 +78,7 @@ def fit_rolling(
         ``time``, where text such as "90d" or "6mo" follows the calendar; or None, for all rows
         so far. In the last two, rows of one time share a window. Monthly rows count whole months.
     time : array-like of shape (m,) or column name, optional
-        Orders the rows, which need not come sorted. It is also the time of ``cov_type="hac"``.
+        Orders the rows, which need not come sorted. It is also the time of "hac" and "ar1".
     groups : array-like of shape (m,), a tuple of them, or column names, optional
         Windows never cross keys. Keys may be interleaved.
     lag : int
@@ -121,8 +121,8 @@ def fit_rolling(
     min_rows : int, optional
         By default ``window`` if that counts rows; else one more than the parameters, or 1 with
         a penalty.
-    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac"}
-        As for ``fit``. A half-life rules out "cluster" and "hac".
+    cov_type : {"classical", "hc0", "hc1", "hc2", "hc3", "cluster", "hac", "ar1"}
+        As for ``fit``. A half-life rules out "cluster", "hac" and "ar1".
     clusters : array-like, a tuple of two, or column names, optional
         As for ``fit``.
     lags : int, optional
@@ -184,9 +184,11 @@ def fit_rolling(
         # Missing values must be refused in a group's last rows too, which no lagged window reads.
         # One fit of all rows is the quickest way to find them.
         run(Spec(threads=spec.threads), RowLayout(rows), labels)
-    layout = WindowLayout(rows, windows, spec)
+    # The windows are fitted with classical errors first, which _cov/ar1.py then corrects.
+    fitted = spec.changed(cov_type="classical") if spec.cov_type == "ar1" else spec
+    layout = WindowLayout(rows, windows, fitted)
     layout.folds = read_folds(cv, data, rows, labels, spec, windows.length)
-    periods = time if spec.cov_type == "hac" else None
+    periods = time if spec.follows_time else None
     dependence = read_dependence(clusters, periods, data, rows, labels, spec, windows.groups)
     result = run(spec, layout, labels, timeline=timeline, dependence=dependence)
     if (sources := layout.rows_to_copy()) is not None:

@@ -4,7 +4,8 @@ All three allow the noise of different rows to be correlated. Each is a sandwich
 the scores of the rows over *periods*: clusters, times, or single rows. The solvers compute that sum
 while they fit rows that come in order of period (see bartlett.py). This module sits between the
 plan and the solvers. It puts the rows in that order, chooses the lags, and applies the small-sample
-factor. Arrays have a value for each *entry*, which is one target of one problem.
+factor. Arrays have a value for each *entry*, which is one target of one problem. AR(1) errors
+also need the order of the rows, but are no such sandwich, and are handed on to ar1.py.
 
 docs/errors.md has the formulas. They follow Liang and Zeger (1986, "Longitudinal data analysis
 using generalized linear models"), Newey and West (1987, "A simple, positive semi-definite,
@@ -24,7 +25,7 @@ from .._estimates import Estimates
 from .._layouts.periods import KeyedRows, keyed_rows
 from .._layouts.rows import RowLayout
 from .._spec import Spec
-from . import two_way
+from . import ar1, two_way
 from .factors import cluster_factor, ratio, scale_covariance
 
 # Fits a layout with the given lags, one for all entries or one for each. It applies no factor.
@@ -38,6 +39,8 @@ def estimate(
 
     ``scatter`` says that ``solve`` can take the periods of a long problem in any order.
     """
+    if spec.cov_type == "ar1":
+        return ar1.estimate(spec, layout, keys, solve)
     if not keys.clusters and keys.time is None:
         return _newey_west(spec, layout, solve)
     out = None

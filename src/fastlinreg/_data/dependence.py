@@ -53,7 +53,7 @@ def read_dependence(
             f"clusters has {len(columns)} keys, but {spec.describe('cov_type')} allows {most}"
         )
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
-    if spec.cov_type == "hac" and time is None:
+    if spec.follows_time and time is None:
         order_in_time(None, rows, groups=groups, for_lags=True)
     return Dependence(
         tuple(codes_of(column, "clusters", data, rows) for column in columns),
@@ -66,8 +66,13 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
     kind = spec.describe("cov_type")
     if has_clusters and not spec.has_dependent_rows:
         raise ValueError(f"{kind} would ignore clusters; pass cov_type='cluster'")
-    if has_time and spec.cov_type != "hac":
-        raise ValueError(f"{kind} would ignore time; pass cov_type='hac', or leave it out")
+    if has_clusters and spec.cov_type == "ar1":
+        raise ValueError(
+            f"{kind} is for a single series, and would ignore clusters; pass cov_type='hac' or "
+            "'cluster', or fit each series by itself with fit_groups"
+        )
+    if has_time and not spec.follows_time:
+        raise ValueError(f"{kind} would ignore time; pass cov_type='hac' or 'ar1', or leave it out")
     if spec.cov_type == "cluster" and not has_clusters:
         raise ValueError(f"{kind} needs clusters=, the key of each row")
     if spec.cov_type == "hac" and has_clusters and not has_time:

@@ -43,7 +43,12 @@ def explain_lost_errors(fit: Figures, exempt: Flags | None = None) -> list[str]:
     names = listing([quoted(fit._names[at]) for at in columns[:_PARAMETERS_NAMED]], len(columns))
     where = f" in {lost.any(axis=1).sum():,} of {counted(len(lost), 'fit')}" * bool(fit.shape)
     cause = "An indicator of a single row leaves no residual to measure that row's noise by."
-    if fit._spec.has_dependent_rows:
+    if fit._spec.cov_type == "ar1":
+        cause = (
+            "No two rows in use are neighbours in time, so rho is unknown. If the rows are evenly "
+            "spaced without the missing ones, remove those first."
+        )
+    elif fit._spec.has_dependent_rows:
         cause = (
             "An indicator of one cluster or time can make a variance 0. With two keys of "
             "clusters, V1 + V2 - V12 can be negative; then cluster by one key."

@@ -177,13 +177,13 @@ def kind_of_feature(array: xr.DataArray) -> str:
 
 
 def dates_along(arrays: list[xr.DataArray], dims: Dims) -> xr.DataArray | None:
-    """The dates that order the rows for HAC errors. None if the rows are in order as they come.
+    """The dates that order the rows for HAC and AR(1) errors, or None if the rows are in order.
 
     A dated index of the dimension decides. Failing that, any dated coordinates along the
     dimension do, provided that they agree.
     """
     if len(dims) > 1:
-        raise ValueError(f"cov_type='hac' along {dims} needs time=, to say which rows are near")
+        raise ValueError(f"cov_type along {dims} needs time=, to say which rows are near")
     (dim,), coords = dims, {name: one[name] for one in arrays for name in one.coords}
     orders = {}
     for name, coord in coords.items():
@@ -199,7 +199,7 @@ def dates_along(arrays: list[xr.DataArray], dims: Dims) -> xr.DataArray | None:
     order, is_complete = orders[chosen]
     if chosen != dim and not all(order.broadcast_equals(other) for other, _ in orders.values()):
         raise ValueError(
-            f"cov_type='hac' follows the dates along {dim!r}, but the coordinates {list(orders)} "
+            f"cov_type follows the dates along {dim!r}, but the coordinates {list(orders)} "
             "order the rows differently; name one as time="
         )
     ascends = is_complete and (np.diff(order, axis=order.get_axis_num(dim)) > 0).all()

@@ -40,7 +40,7 @@ OWN_DIMS = {
     "cov": ("term", "term2"),
 }
 # Figures that become variables only under the options that define them.
-_IF_DEFINED = ("lags", "n_clusters", "loo_error", "cv_error", "r2_within")
+_IF_DEFINED = ("lags", "rho", "n_clusters", "loo_error", "cv_error", "r2_within")
 
 # An unedited parameter agrees with the local basis to this share of the terms that cancel in it.
 # That is well above the error of a fit.
