@@ -17,6 +17,7 @@ RESIDUAL_SHARE = 1e-20
 # A variance that comes from the meat (the sum of the scores' outer products) also carries the
 # rounding of that matrix, which is some multiple of 1e-16 of its trace.
 MEAT_SHARE = 1e-12
+EIGENVALUE_NOISE = 1e-14  # of a meat's largest eigenvalue; the root of less would pass for real
 
 
 def unless_rounding(

@@ -40,6 +40,7 @@ from .._linalg import (
     transposed,
 )
 from .bartlett import BartlettSum
+from .rounding import EIGENVALUE_NOISE
 
 Result = TypeVar("Result")
 _MAX_POOLED = 512  # terms times targets, up to which each thread takes blocks of its own
@@ -51,7 +52,6 @@ _MIN_SHARE_LEFT = 1e-7  # of the terms that a variance is summed from, so that i
 _LEVERAGE_MARGIN = 64  # 1 - h counts as 0 within this many times the error of the solve
 _MIN_INFLUENCE = 1e-20  # a row moves a parameter if it has this share of its classical variance
 _CLEARLY_REGULAR = 1e6  # the most for the trace of a meat's inverse, scaled to a unit diagonal
-_EIGENVALUE_NOISE = 1e-14  # of a meat's largest eigenvalue; the root of less would pass for real
 
 
 class InverseGram(Protocol):
@@ -235,6 +235,6 @@ def _roots(meats: Floats, threads: int | None) -> Floats:
             meat[:] = multiply(inverse[None], meat[None], threads)[0]
             continue
         values, vectors = linalg.eigh(meat, driver="evd")
-        values[values < _EIGENVALUE_NOISE * values.max(initial=0)] = 0
+        values[values < EIGENVALUE_NOISE * values.max(initial=0)] = 0
         meat[:] = (vectors * np.sqrt(values)).T
     return meats

@@ -386,6 +386,30 @@ class AbsorbKernels(Protocol):
     def copy_rows(
         self, source: Rows, rows: RowIndex, targets: RowIndex, places: RowIndex, out: Floats
     ) -> None: ...
+    def sum_scores(
+        self,
+        source: Rows,
+        order: RowIndex | None,
+        fit: Floats,
+        target_origin: float,
+        squares: Floats,
+        start: int,
+        codes: RowIndex,
+        table: Floats,
+    ) -> None: ...
+    def sum_scores_by_pairs(
+        self,
+        source: Rows,
+        order: RowIndex | None,
+        fit: Floats,
+        target_origin: float,
+        squares: Floats,
+        offsets: Ints,
+        codes: RowIndex,
+        by_run: Floats,
+        table: Floats,
+        meat: Floats,
+    ) -> int: ...
     def add_dots(
         self, a: Floats, b: Floats | None, weights: Floats | None, owners: RowIndex, out: Floats
     ) -> None: ...

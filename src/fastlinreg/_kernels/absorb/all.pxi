@@ -10,6 +10,7 @@
 #   checks.pxi  the checks of shapes and indexes, made before any unchecked loop
 #   rows.pxi    the passes over the rows
 #   tables.pxi  the arithmetic of conjugate gradients, and the preconditioner
+#   scores.pxi  the sums of scores by cluster, for _cov/scores.py, which take the same tables
 
 include "checks.pxi"
 
@@ -28,3 +29,4 @@ cdef inline void add_to(double* target, vec values) noexcept nogil:
 
 include "rows.pxi"
 include "tables.pxi"
+include "scores.pxi"
