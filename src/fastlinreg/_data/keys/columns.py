@@ -34,6 +34,7 @@ from .sorting import (
 
 _MINUS_ONE = 2**64 - 1  # as the kernels take it, which subtract modulo 2**64
 _BLOCK_ROWS = 2**16  # so that temporary arrays stay in the cache
+_ROWS_TO_SHOW_A_LEVEL = 64
 
 
 class Origin(NamedTuple):
@@ -94,9 +95,7 @@ class KeyColumn:
     def ranks(self, threads: int | None) -> tuple[RowIndex, AnyArray]:
         """Return codes and levels as ``encode`` does, but with only the levels that occur."""
         codes, levels = self.encode(threads)
-        counts = np.zeros(len(levels) + 1, np.int32)
-        grouping.count_keys(codes, _MINUS_ONE, counts)  # the first counts the missing values
-        if (occurs := counts[1:] > 0).all():
+        if (occurs := occurring(codes, len(levels))).all():
             return codes, levels
         return renumbered(codes, np.cumsum(occurs) - 1), levels[occurs]
 
@@ -107,6 +106,17 @@ class KeyColumn:
         if (nulls := self.nulls()) is not None:
             codes[nulls] = -1
         return codes
+
+
+def occurring(codes: RowIndex, n_levels: int) -> Flags:
+    """Flag the levels whose codes occur. The code -1 is ignored."""
+    counts = np.zeros(n_levels + 1, np.int32)
+    # Most keys show all their levels early, which spares the rest of the pass.
+    for part in np.split(codes, [_ROWS_TO_SHOW_A_LEVEL * n_levels]):
+        grouping.count_keys(part, _MINUS_ONE, counts)  # the first counts the missing values
+        if counts[1:].all():
+            break
+    return counts[1:] > 0
 
 
 def renumbered(codes: RowIndex, table: AnyArray) -> RowIndex:
