@@ -248,6 +248,9 @@ class ResultKernels(Protocol):
     most_with_margins: int
     pieces_in_octave: int
     coefficients_in_piece: int
+    ar1_stages: tuple[int, int, int]
+    n_lag_sums: int
+    ar1_errors: Callable[..., None]
 
     def sum_logs(
         self, weights: Floats, order: AnyArray | None, starts: Ints, stops: Ints, out: Floats
