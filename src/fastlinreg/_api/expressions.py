@@ -39,9 +39,9 @@ from .._data.arguments import read_design
 from .._data.frames import Series
 from .._data.keys.codes import encode_keys
 from .._data.keys.groups import RowContext
-from .._result import prediction
+from .._result import observed, prediction
 from .._result.fit import Fit
-from .._result.new_data import Observed, read_points
+from .._result.new_data import read_points
 from .._result.points import Points
 from .fit import fit
 from .groups import fit_groups
@@ -410,8 +410,8 @@ class GroupBatch:
         result, y = self.fit(), self.frame[self.y]
         points = self._points(result)
         # The kernel that predicts can subtract from an array of float64 in the same pass.
-        observed = Observed(result, points, y.to_numpy() if y.dtype == pl.Float64 else y, None)
-        return pl.Series(observed.residuals(result, points), nan_to_null=True)
+        given = y.to_numpy() if y.dtype == pl.Float64 else y
+        return pl.Series(observed.residuals(result, points, given, None), nan_to_null=True)
 
     def _points(self, result: Fit) -> Points:
         """The batch's rows, at which to evaluate their own fit."""
@@ -421,7 +421,7 @@ class GroupBatch:
         design, _, n_rows = read_design(
             self.X, self.frame, len(self.X), tuple(self.X), result._spec.time_unit
         )
-        return Points(design, False, (), n_rows, self.numbers.astype(np.int64), None)
+        return Points(design, n_rows, owners=self.numbers.astype(np.int64))
 
     def with_empty_groups(self, values: pl.Series) -> pl.Series:
         """Given a value for each group that has rows, insert a null for each other group."""
