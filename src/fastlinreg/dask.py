@@ -1,7 +1,8 @@
-"""``fit`` and ``fit_groups`` for Dask arrays and frames, on whichever scheduler is active.
+"""Fits, predictions and residuals for Dask arrays and frames, on whichever scheduler is active.
 
-Each chunk of rows is reduced to its means and cross-products where it lies, and only those are
-moved and merged. The result is an ordinary ``Fit``, in memory.
+``fit`` and ``fit_groups`` compute at once, and return an ordinary ``Fit`` in memory. They reduce
+each chunk of rows to its means and cross-products where it lies, and merge those. ``predict`` and
+``residuals`` are lazy, and return Dask collections.
 """
 
 from typing import Any
@@ -11,12 +12,13 @@ try:
 except ImportError as error:
     raise ImportError('fastlinreg.dask needs Dask: pip install "dask[array,dataframe]"') from error
 
+from ._api.dask_predictions import evaluate_lazily
 from ._data.dependence import check_kind
 from ._result.fit import Fit
 from ._result.warning import warn_about
 from ._spec import Spec, read_spec
 
-__all__ = ["fit", "fit_groups"]
+__all__ = ["fit", "fit_groups", "predict", "residuals"]
 
 
 def fit(
@@ -266,6 +268,105 @@ def fit_groups(
     return _fit(
         X, y, weights, list(groups) if several else [groups], data, spec, (clusters, time, cv)
     )
+
+
+def predict(
+    fit: Fit,
+    X: Any = None,
+    *,
+    groups: Any = None,
+    absorb: Any = None,
+    unknown: str = "raise",
+    data: Any = None,
+) -> Any:
+    """Return lazy fitted values at the rows of a Dask frame or array.
+
+    Parameters
+    ----------
+    fit : Fit
+        A single fit or a fit by group, from Dask or from data in memory.
+    X : Dask frame, column names, or Dask array of shape (m, n)
+        The features. A frame is matched by column name, and a fit of a formula encodes it.
+    groups : Dask series or array, column names, or a tuple of them, optional
+        The key of each row. By default, the frame's columns of the names that were fitted.
+    absorb : Dask series or array, column names, or a tuple of them, optional
+        The absorbed keys of each row, with the same default.
+    unknown : {"raise", "nan"}
+        What to do with a missing key, and with a key or level that the fit has not seen.
+    data : Dask frame, optional
+        The frame that column names refer to.
+
+    Returns
+    -------
+    Dask series, frame or array
+        For a frame, a series called "prediction" with the same index and partitions, or a frame
+        with a column for each of several targets. For an array, an array of shape (m, *targets).
+
+    Raises
+    ------
+    ValueError, TypeError
+        As for ``Fit.predict``. An error in the rows, such as an unknown key, is raised when the
+        result is computed.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> x = da.arange(100.0, chunks=30)
+    >>> predict(fit(x, 1 + 2 * x), x)[:3].compute()
+    array([1., 3., 5.])
+    """
+    arguments = {"X": X, "data": data, "groups": groups, "absorb": absorb, "unknown": unknown}
+    return evaluate_lazily(fit, arguments)
+
+
+def residuals(
+    fit: Fit,
+    X: Any = None,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    absorb: Any = None,
+    unknown: str = "raise",
+    data: Any = None,
+) -> Any:
+    """Return lazy residuals, y minus the fitted values, at the rows of a Dask frame or array.
+
+    Parameters
+    ----------
+    fit : Fit
+        A single fit or a fit by group, from Dask or from data in memory.
+    X : Dask frame, column names, or Dask array of shape (m, n)
+        The features, as for ``predict``.
+    y : Dask series, frame or array, or column names, optional
+        The targets. By default, the frame's columns of the names that were fitted.
+    groups : Dask series or array, column names, or a tuple of them, optional
+        As for ``predict``.
+    absorb : Dask series or array, column names, or a tuple of them, optional
+        As for ``predict``.
+    unknown : {"raise", "nan"}
+        As for ``predict``.
+    data : Dask frame, optional
+        The frame that column names refer to.
+
+    Returns
+    -------
+    Dask series, frame or array
+        As from ``predict``. A series is called "residual".
+
+    Raises
+    ------
+    ValueError, TypeError
+        As for ``predict``, and if y does not match X.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> x = da.arange(3.0, chunks=2)
+    >>> residuals(fit(x, x**2), x, x**2).compute().round(2)
+    array([ 0.33, -0.67,  0.33])
+    """
+    arguments = {"X": X, "data": data, "groups": groups, "absorb": absorb, "unknown": unknown}
+    return evaluate_lazily(fit, arguments | {"y": y})
 
 
 def _fit(

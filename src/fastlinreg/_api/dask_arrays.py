@@ -46,7 +46,7 @@ def fit_arrays(
     """Fit Dask arrays. ``keys`` are the group keys, and ``row_keys`` is (clusters, time, cv)."""
     given = {"X": X, "y": y} | ({} if weights is None else {"weights": weights})
     given |= {f"groups[{at}]" if keys[1:] else "groups": key for at, key in enumerate(keys)}
-    arrays = {what: _read(value, what) for what, value in given.items()}
+    arrays = {what: read_array(value, what) for what, value in given.items()}
     if arrays["X"].ndim == 0:
         raise ValueError("X must have shape (rows,) or (..., rows, features), got a scalar")
     if arrays["X"].ndim == 1:
@@ -66,9 +66,9 @@ def fit_arrays(
     return _compute(_cut_alike(sized), spec, row_keys)
 
 
-def _read(value: Any, what: str) -> Any:
+def read_array(value: Any, what: str) -> Any:
     """Return the argument ``what`` as a Dask array or a NumPy array, after checking its type."""
-    is_key = what.startswith("groups")
+    is_key = what.startswith(("groups", "absorb"))
     # Dates pass here. Each block converts them by time_unit, or refuses them without one.
     is_dated = what == "X" and getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
     if dask.is_dask_collection(value):
@@ -133,14 +133,14 @@ def _cut_alike(arrays: Arrays) -> Arrays:
         )
     chunks = max(lazy, key=lambda array: math.prod(array.shape[shared:])).chunks[:shared]
     target_chunks = y.chunks[shared:] if isinstance(y, da.Array) else y.shape[shared:]
-    cut = {"X": _chunked(X, (*chunks, -1)), "y": _chunked(y, (*chunks, *target_chunks))}
+    cut = {"X": chunked(X, (*chunks, -1)), "y": chunked(y, (*chunks, *target_chunks))}
     for what, array in list(arrays.items())[2:]:
         if _same_shape(array.shape, rows):
-            cut[what] = _chunked(array, chunks)
+            cut[what] = chunked(array, chunks)
         elif what != "weights":
             raise ValueError(f"{what} has shape {array.shape}, but must have shape {rows}")
         elif _same_shape(array.shape, y.shape):
-            cut[what] = _chunked(array, cut["y"].chunks)
+            cut[what] = chunked(array, cut["y"].chunks)
         else:
             cut[what] = _broadcast_weights(array, rows, chunks)
     return cut
@@ -151,7 +151,7 @@ def _same_shape(shape: tuple[float, ...], other: tuple[float, ...]) -> bool:
     return np.array_equal(shape, other, equal_nan=True)
 
 
-def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
+def chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
     """Return a Dask array with these chunks. Axes of unknown size stay as they are."""
     if not isinstance(array, da.Array):
         return da.from_array(array, chunks, name=False, asarray=False)
@@ -166,7 +166,7 @@ def _broadcast_weights(weights: Any, rows: tuple[int, ...], chunks: tuple[Any, .
             f"weights has shape {weights.shape}, which must broadcast to {rows}, or be that of y"
         )
     cuts = tuple(1 if size == 1 else cut for size, cut in zip(shape, chunks, strict=True))
-    return _chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
+    return chunked(weights[(None,) * (len(rows) - weights.ndim)], cuts)
 
 
 def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
@@ -209,8 +209,11 @@ def _compute(arrays: Arrays, spec: Spec, row_keys: tuple[Any, ...]) -> Fit:
             reduce_rows = dask_groups.first_pass if grouped else dask_tasks.merge_and_solve
             fits.append(reduce_rows(*sources[-1]))
     fits = list(dask.compute(*fits))
-    if grouped:
-        fits = [dask_groups.finish(fit, *source) for fit, source in zip(fits, sources, strict=True)]
+    for at, result in enumerate(fits):
+        if isinstance(result, dask_groups.Tally):
+            from .dask_shuffle import fit_ranges  # other fits of arrays need no pandas
+
+            fits[at] = fit_ranges(result, *sources[at])
     return join_blocks(fits, (*((1,) if grouped else counts[:axis]), *counts[axis + 1 :]))
 
 

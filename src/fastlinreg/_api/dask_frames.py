@@ -22,6 +22,7 @@ from .._layouts.totals import PieceLayout
 from .._result.fit import Fit
 from .._spec import Spec
 from . import dask_groups, dask_tasks
+from .dask_shuffle import fit_ranges
 
 # The columns that an argument names: one as a series, several as a frame, or None for no names.
 Names = str | tuple[str, ...] | None
@@ -47,7 +48,7 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: S
             arguments.append(value)
         else:
             like = arguments[0] if arguments else None
-            arguments.append(_aligned(value if name is None else table, what, like))
+            arguments.append(aligned(value if name is None else table, what, like))
     # A trial on no rows refuses wrong types before any work.
     empty = [dd.utils.make_meta(one) if _is_lazy(one) else one for one in arguments]
     dask_tasks.summarize(spec, "the Dask frame", *map(_pick, empty, names))
@@ -60,10 +61,9 @@ def fit_frames(X: Any, y: Any, weights: Any, keys: list[Any], data: Any, spec: S
         partitions = results.simplify().to_delayed(optimize_graph=False)
         return [dask_tasks.later(_unwrap)(part) for part in partitions]
 
-    if keys:
-        return dask_groups.finish(dask_groups.first_pass(chunks, spec).compute(), chunks, spec)
-    fit: Fit = dask_tasks.merge_and_solve(chunks, spec).compute()
-    return fit
+    reduce_rows = dask_groups.first_pass if keys else dask_tasks.merge_and_solve
+    result = reduce_rows(chunks, spec).compute()
+    return result if isinstance(result, Fit) else fit_ranges(result, chunks, spec)
 
 
 def _is_lazy(value: Any) -> bool:
@@ -91,7 +91,7 @@ def _pick(partition: Any, names: Names) -> Any:
     return found.native.iloc[:, found.picked[0] if isinstance(names, str) else list(found.picked)]
 
 
-def _aligned(value: Any, what: str, like: Any) -> Any:
+def aligned(value: Any, what: str, like: Any) -> Any:
     """Return a Dask frame or series with the same partitions as ``like``, which is X or None."""
     if not _is_lazy(value):
         raise TypeError(

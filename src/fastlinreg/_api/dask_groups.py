@@ -79,18 +79,9 @@ class GroupedChunk(NamedTuple):
 
 
 def first_pass(chunks: dask_tasks.Chunks, spec: Spec) -> Any:
-    """Return a delayed result to compute, and then to hand to ``finish``."""
+    """Return the delayed ``Fit``, or the delayed ``Tally`` if the groups prove too many."""
     root = dask_tasks.tree(_merge, chunks(_tally))
     return dask_tasks.later(_solve_if_complete, spec)(root)
-
-
-def finish(first: Fit | Tally, chunks: dask_tasks.Chunks, spec: Spec) -> Fit:
-    """Return the fit, after a second pass if the first one gave up."""
-    if isinstance(first, Fit):
-        return first
-    from .dask_shuffle import fit_ranges  # few groups in arrays need no pandas
-
-    return fit_ranges(first, chunks, spec)
 
 
 def without_origins(keys: Keys) -> Keys:

@@ -26,7 +26,8 @@ import numpy as np
 import pandas
 
 from .._core.grouping import Groups
-from .._core.typing import AnyArray, Flags, Ints
+from .._core.penalties import Each
+from .._core.typing import AnyArray, Flags, Floats, Ints
 from .._data.arguments import read_data
 from .._data.keys.keys import Keys
 from .._data.keys.sorting import sort_integers
@@ -100,7 +101,7 @@ def _some_groups(groups: Groups, kept: Flags) -> Groups:
 
 
 def _cut(keys: Keys, splitters: Keys) -> list[range]:
-    """Return the positions of the ascending keys that lie in each range. A splitter opens its range."""
+    """Return the positions of the keys in each range. A splitter is the first key of its range."""
     _, of_keys, of_splitters = keys.union(splitters)
     borders = [0, *np.searchsorted(of_keys, of_splitters).tolist(), len(keys)]
     return [range(start, stop) for start, stop in pairwise(borders)]
@@ -119,7 +120,8 @@ def _concatenate(parts: tuple[Any, ...]) -> Any:
         return pandas.concat(parts, ignore_index=True)
     if not np.ndim(parts[0]):
         return parts[0]
-    return np.ma.concatenate(parts) if any(map(np.ma.isMA, parts)) else np.concatenate(parts)
+    library: Any = np.ma if any(map(np.ma.isMA, parts)) else np
+    return library.concatenate(parts)
 
 
 def _as_frame(chunk: int, parcels: dict[int, bytes]) -> Any:
@@ -137,8 +139,10 @@ def _unpack(partition: Any) -> Iterator[tuple[int, list[Parcel]]]:
         yield number, [pickle.loads(pickles[row]) for row in rows]
 
 
-def _union(keys: Iterable[Keys]) -> Keys:
-    return reduce(lambda ours, theirs: ours.union(theirs)[0], keys)
+def _union(keys: Iterable[Any]) -> Keys:
+    """Return the keys that occur in any of these sets, in ascending order."""
+    union: Keys = reduce(lambda ours, theirs: ours.union(theirs)[0], keys)
+    return union
 
 
 def _count_groups(partition: Any) -> dict[int, int]:
@@ -157,13 +161,17 @@ def _solve(spec: Spec, whole: Totals, partition: Any, *counts: dict[int, int]) -
     for number, parcels in _unpack(partition):
         start = sum(count for earlier, count in n_groups.items() if earlier < number)
         own = slice(start, start + n_groups.get(number, 0))
-        own_spec = spec.with_each(lambda each, name, own=own: each.broadcast(shape, name)[own])
+        own_spec = spec.with_each(partial(_part_of_each, shape, own))
         totals = dask_tasks.merge(_summarize_rows(spec, parcels), *(one.totals for one in parcels))
         # The rank rule follows the coarsest type in any chunk, whichever keys that chunk holds.
         fits[number] = fit_totals(
             own_spec, replace(whole, shelves=totals.shelves, tile=totals.tile)
         )
     return fits
+
+
+def _part_of_each(shape: tuple[int, ...], groups: slice, each: Each, name: str) -> Floats:
+    return each.broadcast(shape, name)[groups]
 
 
 def _summarize_rows(spec: Spec, parcels: list[Parcel]) -> Totals:
@@ -182,7 +190,7 @@ def _summarize_rows(spec: Spec, parcels: list[Parcel]) -> Totals:
 def _join(fits: list[Fit], whole: Totals) -> Fit:
     """Join the fits of the ranges, and give the keys back the types that they came in."""
     joined = join_blocks(fits, (len(fits), *[1] * len(whole.columns.target_shape)))
-    keys, typed = _union(fit._axes.keys for fit in fits if fit._axes.keys), whole.joined(1)[1]
+    keys, typed = _union(fit._axes.keys for fit in fits), whole.joined(1)[1]
     assert typed is not None
     pairs = zip(keys.columns, typed.columns, strict=True)
     axes = joined._axes._replace(

@@ -81,8 +81,9 @@ def refuse_dask(value: Any, what: str) -> None:
     dask = sys.modules.get("dask")
     if dask and hasattr(value, "__dask_graph__") and dask.is_dask_collection(value):
         raise TypeError(
-            f"{what} is a Dask collection; compute() it first, whole or one of its partitions at a "
-            "time. Only the functions fastlinreg.dask.fit and fit_groups take one as it is"
+            f"{what} is a Dask collection; compute() it first, or pass it as it is to "
+            "fastlinreg.dask.fit, fit_groups, predict or residuals, as in "
+            "fastlinreg.dask.predict(fit, X)"
         )
 
 
