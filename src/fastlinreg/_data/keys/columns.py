@@ -111,8 +111,9 @@ class KeyColumn:
 def occurring(codes: RowIndex, n_levels: int) -> Flags:
     """Flag the levels whose codes occur. The code -1 is ignored."""
     counts = np.zeros(n_levels + 1, np.int32)
-    # Most keys show all their levels early, which spares the rest of the pass.
-    for part in np.split(codes, [_ROWS_TO_SHOW_A_LEVEL * n_levels]):
+    # Most keys show all their levels in a sample, which spares the pass over all rows.
+    step = len(codes) // (_ROWS_TO_SHOW_A_LEVEL * (n_levels + 1)) | 1
+    for part in [codes[::step], codes][: 1 + (step > 1)]:
         grouping.count_keys(part, _MINUS_ONE, counts)  # the first counts the missing values
         if counts[1:].all():
             break

@@ -10,13 +10,36 @@
 # all.pxi defines tables and their helpers, ../vec.pxi defines `vec`, ../rows.pxd defines `Rows`
 # (a view of the caller's arrays), and ../support.pxd defines `Arena` and `SignalTimer`.
 
-from fastlinreg._kernels.rows cimport Rows, RowsView, read_column
+from fastlinreg._kernels.rows cimport Rows, RowsView, Stretch, read_column
 
 cdef enum:
     BLOCK_VALUES = 2048  # in scratch memory that stays in the first-level cache
     KEPT_ROWS = 256  # of a run, whose effects a product looks up once; later rows do so twice
     ROWS_AHEAD = 32  # how far ahead the values are prefetched
     LEVELS_AHEAD = 12  # how many rows ahead the tables are prefetched
+
+
+cdef inline void read_features(
+    const RowsView* view, const int32_t* order, Py_ssize_t first, Py_ssize_t count, double* out,
+    Py_ssize_t width,
+) noexcept nogil:
+    """Write X at `count` positions from `first` on to rows of `out` that lie `width` apart."""
+    cdef const Stretch* array = view.X.stretches
+    cdef Py_ssize_t i, j, v, lanes, n = view.X.n_columns
+    cdef const char* row
+    if view.X.first_stretch or n < 2 or not (
+        array.direct and array.size == 8 and view.X.columns.count == 1
+        and view.X.columns.strides[0] == 8
+    ):
+        for j in range(n):
+            read_column(&view.X, 0, j, order, first, count, out + j, width)
+        return
+    for i in range(count):  # each row is a run of float64
+        row = array.values + (order[first + i] if order else first + i) * array.stride
+        for v in range(vectors_for(n)):
+            j, lanes = v * LANES, min(n - v * LANES, <Py_ssize_t>LANES)
+            prefetch(row + ROWS_AHEAD * array.stride + 8 * j)
+            store_first(out + i * width + j, load_first(row + 8 * j, lanes, 8), lanes)
 
 
 def copy_rows(
@@ -47,8 +70,7 @@ def copy_rows(
             for i in range(count):
                 adjacent &= rows[start + i] - i == rows[start]
             order, first = NULL if adjacent else &rows[0], rows[start] if adjacent else start
-            for j in range(n):
-                read_column(&view.X, 0, j, order, first, count, block + j, width)
+            read_features(view, order, first, count, block, width)
             for j in range(targets.shape[0]):
                 read_column(&view.y, 0, targets[j], order, first, count, block + n + j, width)
             for i in range(count):
@@ -252,7 +274,7 @@ ctypedef struct Level:  # pointers into the arrays of demean(), for one eliminat
     double* gradient
     double* squares
     double* largest
-    # A level is read whole before any of it is written: a load that overlaps a recent store would
+    # Many rows are read before any of them is written: a load that overlaps a recent store would
     # stall. `kept` holds `room` rows of each vector of columns, and further rows are read again.
     Py_ssize_t room
     vec* kept
@@ -266,7 +288,8 @@ cdef inline void demean_level(
     The mean is taken twice: `rest` is the mean of what the first one left. That keeps the digits of
     columns far from zero.
     """
-    cdef Py_ssize_t i, j, v, lanes, n = at.n, held = run.count if is_short else at.room
+    cdef Py_ssize_t i, j, v, lanes, first, stop, n = at.n
+    cdef Py_ssize_t held = run.count if is_short else at.room
     cdef vec mean, rest, z, total, most
     cdef vec* kept
     cdef const double* known
@@ -292,12 +315,17 @@ cdef inline void demean_level(
             z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
             rest += weighed(&run, i, z - mean)
         rest *= splat(at.share)
-        for i in range(run.count):
-            z = kept[i] if i < held else value_at(&run, i, at.values + j, n, lanes, known)
-            z = z - mean - rest
-            store_first(at.values + j + i * n, z, lanes)
-            total = fmadd(weighed(&run, i, z), z, total)
-            add_at(&run, i, at.gradient + j, weighed(&run, i, z))
+        first = 0
+        while first < run.count:
+            stop = min(first + held, run.count)
+            for i in range(first, stop if first else 0):
+                kept[i - first] = value_at(&run, i, at.values + j, n, lanes, known)
+            for i in range(first, stop):
+                z = kept[i - first] - mean - rest
+                store_first(at.values + j + i * n, z, lanes)
+                total = fmadd(weighed(&run, i, z), z, total)
+                add_at(&run, i, at.gradient + j, weighed(&run, i, z))
+            first = stop
         add_to(at.means + j, mean - load(at.origin + j) + rest)
         add_to(at.squares + j, total)
         store(at.largest + j, most)

@@ -5,7 +5,7 @@
 # A score is stored as a row of a table (see all.pxi), followed by a 1 if the row is in use. So in a
 # sum of scores, the column after those of z counts the rows.
 #
-# all.pxi defines the helpers for tables, and rows.pxi the constants and the reader of columns.
+# all.pxi defines the helpers for tables, and rows.pxi the constants and the readers.
 
 cdef enum:
     CELLS_AT_ONCE = 64  # whose products are summed in registers
@@ -64,8 +64,7 @@ cdef void find_scores(const Scorer* scorer, Py_ssize_t first, Py_ssize_t count) 
     cdef vec z, total, origin, in_use
     cdef double rss = 0
     cdef bint is_complete = True
-    for j in range(n):
-        read_column(&s.rows.X, 0, j, s.order, first, count, s.design + 1 + j, s.width)
+    read_features(s.rows, s.order, first, count, s.design + 1, s.width)
     read_column(&s.rows.y, 0, 0, s.order, first, count, s.residuals, 1)
     if s.rows.weighted:
         read_column(&s.rows.weights, 0, 0, s.order, first, count, s.weights, 1)
@@ -112,7 +111,8 @@ def sum_scores(
     """
     cdef Arena arena = Arena()
     cdef Scorer s
-    cdef Py_ssize_t i, count, done = 0, m = codes.shape[0]
+    cdef Py_ssize_t i, j, v, count, done = 0, m = codes.shape[0]
+    cdef vec total
     cdef SignalTimer timer = SignalTimer(0)
     make_scorer(&s, source, order, fit, target_origin, squares, arena)
     require(0 <= start <= (s.rows.n_rows if order is None else order.shape[0]) - m)
@@ -122,9 +122,14 @@ def sum_scores(
         while done < m:
             count = min(s.height, m - done)
             find_scores(&s, start + done, count)
-            for i in range(count):
-                prefetch(&table[codes[min(done + i + ROWS_AHEAD, m - 1)], 0])
-                add_row(&table[codes[done + i], 0], s.scores + i * s.width, s.width)
+            for v in range(vectors_for(s.width)):
+                j, total = v * LANES, splat(0)
+                for i in range(done, done + count):  # neighbours of one code add up in a register
+                    total += load(s.scores + (i - done) * s.width + j)
+                    if i + 1 == done + count or codes[i + 1] != codes[i]:
+                        prefetch(&table[codes[min(i + ROWS_AHEAD, m - 1)], j])
+                        add_to(&table[codes[i], j], total)
+                        total = splat(0)
             done += count
             check_signals(&timer, 4.0 * count * s.width)
 
