@@ -436,7 +436,7 @@ def test_text_in_a_file_stays_text(tmp_path, monkeypatch):
         ("y ~ x +", ValueError, "'y ~ x \\+' does not parse"),
         ("y ~ np.log(x", ValueError, "does not parse"),
         ("y ~ I(x +)", ValueError, "does not parse"),
-        ("~ x", ValueError, "must have the form"),
+        ("~ x", ValueError, "has no target"),
         ("y ~ x | g | h", ValueError, "must have the form"),
         ("y ~ flagg", ValueError, "column 'flagg'.*did you mean 'flag'"),
         ("y ~ np.log(flagg)", ValueError, "column 'flagg'.*did you mean 'flag'"),

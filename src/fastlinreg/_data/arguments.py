@@ -33,7 +33,7 @@ from .dates import feature_array, feature_chunks, has_time_objects, time_kinds
 from .frames import Frame, Series, check_index, read_frame, recognise, resolve
 from .labels import NO_LABELS, Labels
 from .missing import refuse_negative_weights
-from .names import as_code
+from .names import as_code, names_of
 from .plain import is_plain, read_plain
 from .sparse_frames import as_sparse
 
@@ -52,11 +52,29 @@ class NamedFeatures(NamedTuple):
     arrays: list[AnyArray]
 
 
+class Columns(NamedTuple):
+    """Columns that have been read as X is, with their labels. They can be passed on as an X."""
+
+    operand: Operand
+    shape: tuple[int, ...]  # (*batch, rows, columns)
+    names: tuple[str, ...] | None
+    library: str | None
+    index: Any
+
+
+@dataclass(slots=True)
+class EncodedColumns:
+    """An X that a formula has computed from ``frame``. Making it a frame would only cost time."""
+
+    columns: dict[str, Series | AnyArray]
+    frame: Frame
+
+
 @dataclass(slots=True)
 class _Argument:
     """One argument's values and labels, before it is known which axis holds the rows."""
 
-    values: AnyArray | Table | Fields | Sparse
+    values: AnyArray | Operand
     shape: tuple[int, ...]
     mask: Flags | None = None
     names: tuple[str, ...] | None = None
@@ -97,7 +115,7 @@ def read_data(
         return plain.data(), plain.labels()
 
     frame = read_frame(frame)
-    X = resolve(X, frame, "X")
+    X = X if type(X) in (Columns, EncodedColumns) else resolve(X, frame, "X")
     try:
         features = _read_features(X, spec.time_unit, sparse=sparse)
     except NotNumbersError as error:
@@ -173,6 +191,17 @@ def read_design(
     return design, batch, n_rows
 
 
+def read_columns(value: Any, frame: Any, what: str, unit: str | None) -> Columns:
+    """View the argument ``what``, which holds further columns of the design."""
+    if is_sparse(value):
+        raise TypeError(
+            f"{what} is a sparse matrix, which instruments do not take; pass {what}.toarray()"
+        )
+    given = _read_features(resolve(value, read_frame(frame), what), unit, sparse=False, what=what)
+    operand, batch, n_rows, count = _as_design(given, what)
+    return Columns(operand, (*batch, n_rows, count), given.names, given.library, given.index)
+
+
 def read_alone(
     value: Any, frame: Any, what: str, names: tuple[str, ...] | None = None
 ) -> tuple[Dense, tuple[int, ...]]:
@@ -192,12 +221,16 @@ def index_of(value: Any, frame: Any) -> Any:
     return value.index if isinstance(value, Frame | Series) else None
 
 
-def _read_features(X: Any, unit: str | None, *, sparse: bool) -> _Argument:
+def _read_features(X: Any, unit: str | None, *, sparse: bool, what: str = "X") -> _Argument:
     """View X. If it holds times but the fit has no unit, the error recommends ``time_unit``."""
     try:
         if type(X) is NamedFeatures:
             return _read_fields(X, unit)
-        return _read(X, "X", unit, sparse=sparse)
+        if type(X) is EncodedColumns:
+            return _read_encoded(X, unit)
+        if type(X) is Columns:
+            return _Argument(X.operand, X.shape, None, X.names, X.library, X.index)
+        return _read(X, what, unit, sparse=sparse)
     except NotNumbersError as error:
         if unit or error.contents not in _TIMES:
             raise
@@ -279,6 +312,23 @@ def _read_fields(X: NamedFeatures, unit: str | None) -> _Argument:
     return _Argument(Table(columns, n_rows), shape, names=X.names)
 
 
+def _read_encoded(X: EncodedColumns, unit: str | None) -> _Argument:
+    """View a formula's columns as ``_read_frame`` would view a frame of them."""
+    frame, n_rows = X.frame, len(X.frame.native)
+    series = [one for one in X.columns.values() if isinstance(one, Series)]
+    as_sparse(frame, series, "X", admitted=False)  # it checks that sparse columns fit once dense
+    columns = [
+        feature_chunks(one, f"column {name!r} of X", unit)
+        if isinstance(one, Series)
+        else [Chunk(*real_array(one, f"column {name!r} of X"))]
+        for name, one in X.columns.items()
+    ]
+    if not columns:
+        return _Argument(np.empty((n_rows, 0)), (n_rows, 0))
+    table, names = Table(columns, n_rows), names_of(list(X.columns), "X")
+    return _Argument(table, (n_rows, len(names)), None, names, frame.library, frame.index)
+
+
 def _may_be_rounded(rows: AnyArray) -> bool:
     """Return True for a matrix of floats so large that some may be rounded integers."""
     is_table = rows.ndim == 2 and rows.dtype.kind == "f"
@@ -331,10 +381,10 @@ def _read_sparse(matrix: Any, what: str, *, admitted: bool) -> _Argument:
     return _Argument(Sparse(rows), rows.shape)
 
 
-def _as_design(X: _Argument) -> tuple[Operand, tuple[int, ...], int, int]:
+def _as_design(X: _Argument, what: str = "X") -> tuple[Operand, tuple[int, ...], int, int]:
     """Return X as an operand, with its batch shape and its numbers of rows and features."""
     if not X.shape:
-        raise ValueError("X must have shape (rows,) or (..., rows, features), got a scalar")
+        raise ValueError(f"{what} must have shape (rows,) or (..., rows, features), got a scalar")
     shape = X.shape if len(X.shape) > 1 else (*X.shape, 1)
     batch, n_rows, n_features = shape[:-2], shape[-2], shape[-1]
     if not isinstance(X.values, np.ndarray):

@@ -36,6 +36,13 @@ class Labels:
         n_exogenous = len(self.features or ()) - len(self.endogenous)
         return () if self.first_stage is None else (self.first_stage.features or ())[n_exogenous:]
 
+    def argument_of(self, column: int) -> str:
+        """Return the name of the argument from which a column of the design came."""
+        n_features = len(self.features or ())
+        if self.first_stage is None or column < n_features - len(self.endogenous):
+            return "X"
+        return "endogenous" if column < n_features else "instruments"
+
     def without_index(self) -> "Labels":
         """Return the labels without the index, which is as long as the data and is not kept."""
         return self if self.index is None else replace(self, index=None)

@@ -50,7 +50,10 @@ def refuse_missing(data: Data, labels: Labels, estimates: Estimates | None = Non
                 present = weights != 0
                 bad &= present if what == "y" else present.any(axis=-1, keepdims=True)
             if bad.any():
-                raise _not_finite(what, *_first(bad, block, what, problems, rows, data, labels))
+                value, place = _first(bad, block, what, problems, rows, data, labels)
+                if what == "X":
+                    what = labels.argument_of(int(bad.argmax()) % operand.n_columns)
+                raise _not_finite(what, value, place)
 
 
 def refuse_negative_weights(data: Data, labels: Labels) -> None:
@@ -118,7 +121,8 @@ def _place(what: str, problem: int, row: int, column: int, data: Data, labels: L
     parts = [f"problem {_position(problem, data.batch_shape)}"] if data.batch_shape else []
     parts.append(describe_row(row, None if data.batch_shape else labels.index))
     if what == "X":
-        parts.append(f"column {labels.features[column] if labels.features else int(column)!r}")
+        names = (labels.features or ()) + labels.instruments
+        parts.append(f"column {names[column] if names else int(column)!r}")
     elif what == "y" or (data.weights and data.weights.n_columns > 1):
         if labels.targets:
             parts.append(f"column {labels.targets[column]!r}")

@@ -14,6 +14,7 @@ The modules, in the order in which a fit meets them:
 - ``factors``: one column or Python expression, with what it has learned.
 - ``expressions``, ``values``, ``transforms`` and ``arithmetic``: running such an expression.
 - ``contrasts``: the columns of a category.
+- ``indicators``: ``i()``, the indicators of an event study.
 - ``encoding``: ``Formula`` and ``Encoder``.
 - ``columns``: conversions to and from pandas, Polars and Arrow.
 - ``rounding``: the rounding error that features inherit from float32 columns.

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._core.checks import quoted, shortened
 from ..._core.typing import AnyArray
+from .transforms import default_contrasts
 
 
 @lru_cache(maxsize=64)
@@ -53,14 +54,17 @@ def contrasts(
     """Return a category's coding, as ``encoding.Block`` defines it, and its columns' names.
 
     ``metadata`` comes from ``C(...)`` and holds the choice of contrasts. It is None for a bare
-    column, which gets treatment contrasts. formulaic encodes one row of each level.
+    column, which gets treatment contrasts. formulaic encodes one row of each level, which takes a
+    millisecond. So the default contrasts of integers and of text are written down directly.
     """
+    encoder = getattr(metadata, "encoder", None) or default_contrasts().encoder
+    if encoder is default_contrasts().encoder and _print_plainly(levels):
+        names = [f"{text}[{'T.' * reduced}{level}]" for level in levels[int(reduced) :].tolist()]
+        return np.arange(int(reduced), len(levels), dtype=np.int64), names
     import pandas
     from formulaic import ModelSpec
-    from formulaic.transforms import C
     from scipy.sparse import csc_array
 
-    encoder = getattr(metadata, "encoder", None) or C(None).__formulaic_metadata__.encoder
     values = pandas.Series(levels)
     try:
         encoded: Any = encoder(
@@ -80,3 +84,9 @@ def contrasts(
     if (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all():
         return matrix.indices.astype(np.int64), names
     return matrix.toarray().astype(np.float64), names
+
+
+def _print_plainly(levels: AnyArray) -> bool:
+    """Return True if there are levels, and pandas would print them just as Python does."""
+    is_text = levels.dtype == object and all(type(level) is str for level in levels)
+    return len(levels) > 0 and (is_text or levels.dtype.kind in "iubU")

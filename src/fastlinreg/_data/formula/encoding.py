@@ -82,6 +82,17 @@ class Formula:
     features: tuple[Block, ...]
     keys: tuple[tuple[int, ...], ...]  # for each absorbed key, the factors that it combines
     trusted: bool = True  # False if it was loaded from a file without ``trusted=True``
+    # With instruments: the formula of the first stage, which has the same factors and keys. Its
+    # targets are the last blocks of ``features``. A file keeps it with the first stage's fit.
+    first_stage: "Formula | None" = None
+
+    @property
+    def design(self) -> tuple[Block, ...]:
+        """The blocks that a fit reads: the features, and then any instruments."""
+        if self.first_stage is None:
+            return self.features
+        n_exogenous = len(self.features) - len(self.first_stage.targets)
+        return self.features + self.first_stage.features[n_exogenous:]
 
     @property
     def has_categories(self) -> bool:
@@ -90,7 +101,7 @@ class Formula:
     @property
     def is_plain(self) -> bool:
         """True if every feature is a numeric column as it stands, so an array can serve as X."""
-        return all(map(self._is_column, self.features))
+        return all(map(self.is_column, self.features))
 
     @property
     def only_names_columns(self) -> bool:
@@ -101,11 +112,12 @@ class Formula:
         return (
             self.is_plain
             and len(self.targets) == 1
-            and self._is_column(self.targets[0])
-            and not self.keys
+            and self.is_column(self.targets[0])
+            and not (self.keys or self.first_stage)
         )
 
-    def _is_column(self, block: Block) -> bool:
+    def is_column(self, block: Block) -> bool:
+        """Return True if a block is one numeric column as it stands."""
         first = self.factors[block.factors[0]]
         is_numeric_column = first.is_column and first.levels is None
         return is_numeric_column and block.names == (first.text,) and block.scale == 1
@@ -145,18 +157,25 @@ class Encoder:
 
     def features(self) -> Any:
         """Return X as a frame, with a column for each feature."""
-        columns = self._columns(self.formula.features)
+        return frame_like(self.frame, self.columns_of_x(self.formula.features))
+
+    def columns_of_x(self, blocks: tuple[Block, ...]) -> dict[str, Column]:
+        """Return the columns of the features, or of the whole design, by name."""
+        columns = self._columns(blocks)
         self.has_counted_all_times |= any(one.has_counted_times for one in self.values.values())
         if self.spec.time_unit and self.has_counted_all_times:
             kinds = [kind_of(column) for column in columns.values() if isinstance(column, Series)]
             self.has_counted_all_times = "times" not in kinds
-        return frame_like(self.frame, columns)
+        return columns
 
     def targets(self, absent: Flags | None = None) -> Any:
         """Return y: a series for one target, or a frame for several. ``absent`` rows are NaN."""
         columns = self._columns(self.formula.targets)
         if absent is not None:
             columns = {name: self._with_nan(column, absent) for name, column in columns.items()}
+        (name, first), *others = columns.items()
+        if isinstance(first, Series) and first.name == name and not others:
+            return first
         y = recognise(frame_like(self.frame, columns), "y")
         return y.columns()[0] if len(columns) == 1 else y
 
@@ -167,13 +186,14 @@ class Encoder:
             for key in self.formula.keys
         ]
 
-    def unmarked(self) -> Flags | None:
+    def unmarked(self, blocks: tuple[Block, ...] | None = None) -> Flags | None:
         """Return the rows that are missing although ``features`` could not mark them with NaN.
 
         A category of one level has no column beside an intercept. A row that lacks this level
         must still be left out. The result is None if there is no such row.
         """
-        marked = {at for block in self.formula.features if block.names for at in block.factors}
+        blocks = blocks or self.formula.features
+        marked = {at for block in blocks if block.names for at in block.factors}
         rows = np.any([codes < 0 for at, codes in self.codes.items() if at not in marked], axis=0)
         return rows if rows.any() else None
 
@@ -207,7 +227,7 @@ class Encoder:
         """Compute the columns of some blocks, and return them by name."""
         require_memory(
             len(self.frame.native) * sum(map(self._least_bytes_per_row, blocks)),
-            f"the formula's {sum(len(block.names) for block in blocks):,} columns",
+            f"the formula's {count_columns(blocks):,} columns",
             ABSORB_INSTEAD,
         )
         by_name: dict[str, Column] = {}
@@ -276,6 +296,10 @@ class Encoder:
         if values.dtype == np.bool_:  # Arrow and Polars would pack booleans into bits
             values = values.view(np.uint8)
         return values if rows is None else np.where(rows, np.nan, values)
+
+
+def count_columns(blocks: tuple[Block, ...]) -> int:
+    return sum(len(block.names) for block in blocks)
 
 
 def _disorder_of(index: Any) -> str:

@@ -11,7 +11,7 @@ columns may be called ``C`` or ``log``. Columns are pandas series, whatever the 
 import ast
 import builtins
 from collections.abc import Callable, Collection
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -97,11 +97,11 @@ class Expression:
                 return self.value_names
         return []
 
-    def _argument_of_category(self) -> ast.AST | None:
-        """Return the first argument of ``C``, if the whole expression is a call of it."""
+    def _argument_of_category(self, variables: dict[str, Any]) -> ast.AST | None:
+        """Return the first argument of the built-in ``C`` or ``i``, if the expression calls it."""
         match self.tree.body:
-            case ast.Call(func=ast.Name(id="C"), args=[argument, *_]):
-                return argument
+            case ast.Call(func=ast.Name(id="C" | "i" as name), args=[argument, *_]):
+                return None if callable(variables.get(name)) else argument
         return None
 
     @property
@@ -178,7 +178,7 @@ class Expression:
         A stateful transform finds what it has learned in ``inputs.state``, or adds it there.
         Unless the expression is ``trusted``, the limits of ``untrusted.py`` apply.
         """
-        bare = None if callable(variables.get("C")) else self._argument_of_category()
+        bare = self._argument_of_category(variables)
         compiler = _Compiler(keeps_integers=bare is not None)
         if not trusted:
             compiler.limit_operands(self.nodes, inputs.n_rows)
@@ -219,6 +219,12 @@ class Expression:
             node.id = compiler.name(value).id
         with np.errstate(all="ignore"):
             return compiler.run(self.tree)
+
+
+@lru_cache(maxsize=256)
+def inspected(text: str) -> Expression:
+    """Return a shared ``Expression`` to ask questions of. It must never be evaluated."""
+    return Expression(text)
 
 
 class _Compiler(ast.NodeTransformer):

@@ -25,7 +25,7 @@ from ..frames import Frame, Series, recognise
 from ..keys.keys import Keys
 from . import untrusted
 from .columns import as_pandas
-from .expressions import Expression
+from .expressions import Expression, inspected
 from .transforms import callers_variables, replaces_transform, transforms
 from .values import FactorValues, Inputs, is_literal
 
@@ -66,7 +66,7 @@ class FormulaFactor:
         factor = cls(text, is_column)
         if is_column:
             return factor, factor.evaluate(frame, spec, trusted=True)
-        factor.columns, factor.variables = Expression(text).resolve(frame)
+        factor.columns, factor.variables = inspected(text).resolve(frame)
         own = {name for name, value in factor.variables.items() if callable(value)}
         factor.replaced = tuple(sorted(own & transforms().keys()))
         values = factor._run(frame, spec, factor.variables, factor.state)
@@ -97,8 +97,7 @@ class FormulaFactor:
     def is_harmless(self) -> bool:
         """True if the factor may be evaluated although it came from an untrusted file."""
         return self.is_column or (
-            not self.replaced
-            and Expression(self.text).is_harmless({*self.columns, *self.constants})
+            not self.replaced and inspected(self.text).is_harmless({*self.columns, *self.constants})
         )
 
     def evaluate(self, frame: Frame, spec: Spec, *, trusted: bool) -> FactorValues:
@@ -122,7 +121,7 @@ class FormulaFactor:
 
     def _with_callers_functions(self) -> dict[str, Any]:
         """Return the variables, with those that a file or a pickle left out looked up again."""
-        names = {node.id for node in Expression(self.text).names}
+        names = {node.id for node in inspected(self.text).names}
         visible = {name: value for name, value in callers_variables().items() if name in names}
         for name in set(self.replaced) - self.variables.keys():
             if not replaces_transform(name, visible.get(name)):
@@ -150,7 +149,7 @@ class FormulaFactor:
         """
         if self.is_harmless:  # elementwise functions, and transforms that remember
             return False
-        if Expression(self.text).summarises(self.columns):
+        if inspected(self.text).summarises(self.columns):
             return True
         m = len(frame.native)
         count = min(m // 2, _ROWS_TRIED)
@@ -168,7 +167,7 @@ class FormulaFactor:
         """
         if self.is_column:
             return False
-        expression = Expression(self.text)
+        expression = inspected(self.text)
         if expression.follows_row_order:
             return True
         if self.checksum is None or len(self.columns) != 1 or "groupby" in expression.words:

@@ -12,6 +12,9 @@ Throughout, ``at`` is a factor's place in the formula's list of factors.
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import chain, product
 from typing import Any
 
@@ -22,15 +25,19 @@ from ..._core.typing import AnyArray, Flags, RowIndex
 from ..._spec import Spec
 from ..arguments import read_alone
 from ..frames import Frame
+from ..instruments import refuse_shared_columns, require_enough_instruments
 from ..keys.codes import codes_among, encode_keys, renumbered
+from ..keys.columns import occurring
 from ..keys.groups import RowContext
 from ..names import name_of
 from ..usable import rows_that_count
 from .columns import counted, declared_levels
 from .contrasts import contrasts, independent_parts
-from .encoding import ABSORB_INSTEAD, CATEGORY, Block, Encoder, Formula
+from .encoding import ABSORB_INSTEAD, CATEGORY, Block, Encoder, Formula, count_columns
 from .factors import FormulaFactor
-from .parsing import Term, parse
+from .indicators import indicator_coding
+from .parsing import ParsedFormula, Term, parse
+from .transforms import callers_variables, replaces_transform
 from .values import FactorValues
 
 # The solvers' time grows with the cube of the number of columns, which sets this limit.
@@ -41,6 +48,7 @@ def learn(
     text: str,
     frame: Frame,
     spec: Spec,
+    y: Any,
     weights: Any,
     key_names: set[str],
     *,
@@ -51,10 +59,10 @@ def learn(
 
     Parameters
     ----------
-    weights : object
-        The caller's argument. A level whose rows all have weight 0 gets no column.
+    y, weights : object
+        The caller's arguments. A level gets no column if all its rows lack y or have weight 0.
     key_names : set of str
-        The columns that the call uses as groups or absorbed keys. A dot leaves them out.
+        The columns that the call uses as y, groups or absorbed keys. A dot leaves them out.
     absorbs : bool
         True if the call has ``absorb=``.
     more_to_come : bool
@@ -62,21 +70,26 @@ def learn(
     """
     columns = tuple(str(name_of(label)) for label in frame.labels)
     index_names = set() if frame.index is None else set(frame.index.names) - set(columns)
-    parsed = parse(text, columns, frozenset(key_names | index_names))
-    factors, values = zip(
-        *(
-            FormulaFactor.learn(own.text, frame, spec, is_column=own.is_column)
-            for own in parsed.factors
-        ),
-        strict=True,
-    )
+    has_own_i = "i(" in text and replaces_transform("i", callers_variables().get("i"))
+    parsed = parse(text, columns, frozenset(key_names | index_names), has_own_i=has_own_i)
+    learned = [
+        FormulaFactor.learn(own.text, frame, spec, is_column=own.is_column)
+        for own in parsed.factors
+    ]
+    factors, values = tuple(pair[0] for pair in learned), tuple(pair[1] for pair in learned)
     in_y, in_x = (
-        {at for term in terms for at in term.factors} for terms in (parsed.targets, parsed.features)
+        {at for term in terms for at in term.factors}
+        for terms in (parsed.targets, parsed.features + parsed.endogenous + parsed.instruments)
     )
     categories = {at for at in in_x | in_y if values[at].is_categorical}
     if texts := [factors[at].text for at in categories & in_y]:
         raise TypeError(
             f"the formula's target {quoted(texts[0])} must hold numbers, but has categories"
+        )
+    if texts := [factors[at].text for at in categories if parsed.factors[at] in parsed.multipliers]:
+        raise TypeError(
+            f"the second argument of i() must hold numbers, but {quoted(texts[0])} has categories; "
+            "pass a comparison such as group == 'treated', or cross two categories as i(a):i(b)"
         )
     for nesting in parsed.nestings:
         if nesting.factors.isdisjoint(parsed.factors[at] for at in categories):
@@ -88,11 +101,12 @@ def learn(
     rows = RowContext(len(frame.native), None, spec.drop, spec.threads)
     codes = {at: _find_levels(factors[at], values[at], rows) for at in sorted(categories)}
     if categories and not more_to_come:
-        usable = _has_weight(weights, frame)
+        usable = _has_weight_and_y(y if spec.drop else None, weights, frame)
         if spec.drop:  # a row needs every feature, and at least one target
             for at in in_x:
                 usable &= codes[at] >= 0 if at in codes else _is_present(values[at], spec)
-            usable &= np.any([_is_present(values[at], spec) for at in in_y], axis=0)
+            if in_y:
+                usable &= np.any([_is_present(values[at], spec) for at in in_y], axis=0)
         for at in categories:
             if values[at].declared_levels is None:
                 codes[at] = _drop_unused_levels(factors[at], codes[at], usable)
@@ -109,9 +123,41 @@ def learn(
                 f"two of the formula's features are called {quoted(name)}; rename a column"
             )
     keys = tuple(term.factors for term in parsed.keys)
-    encoder = Encoder(Formula(text, intercept, factors, targets, features, keys), frame, spec, None)
+    formula = Formula(text, intercept, factors, targets, features, keys)
+    if parsed.first_stage:
+        # Each side is encoded as it would be among the features, after the exogenous ones.
+        blocks = partial(_blocks, factors=factors, values=values, spanning=spanning)
+        formula = _with_instruments(formula, parsed, partial(blocks, has_constant=has_constant))
+    encoder = Encoder(formula, frame, spec, None)
     encoder.values, encoder.codes = dict(enumerate(values)), codes
     return encoder
+
+
+def _with_instruments(
+    formula: Formula,
+    parsed: ParsedFormula,
+    blocks_of: Callable[[tuple[Term, ...]], tuple[Block, ...]],
+) -> Formula:
+    """Add the endogenous features and the first stage to a formula of the exogenous features."""
+    terms = parsed.features + parsed.endogenous + parsed.instruments
+    refuse_shared_columns(
+        [":".join(parsed.factors[at].text for at in sorted(term.factors)) for term in terms]
+    )
+    endogenous, instruments = (
+        blocks_of(parsed.features + own)[len(formula.features) :]
+        for own in (parsed.endogenous, parsed.instruments)
+    )
+    refuse_shared_columns(
+        [name for block in formula.features + endogenous + instruments for name in block.names]
+    )
+    require_enough_instruments(count_columns(endogenous), count_columns(instruments))
+    first_stage = replace(
+        formula,
+        text=parsed.first_stage,
+        targets=endogenous,
+        features=formula.features + instruments,
+    )
+    return replace(formula, features=formula.features + endogenous, first_stage=first_stage)
 
 
 def _find_levels(factor: FormulaFactor, values: FactorValues, rows: RowContext) -> RowIndex:
@@ -142,21 +188,24 @@ def _drop_unused_levels(factor: FormulaFactor, codes: RowIndex, usable: Flags) -
     get the code -1. A level that occurs in no row is forgotten.
     """
     assert factor.levels is not None
-    flags = np.zeros((2, len(factor.levels) + 1), np.bool_)  # the last entry takes the code -1
-    flags[0, codes] = flags[1, codes[usable]] = True
-    occurs, is_used = flags[:, :-1]
+    occurs = occurring(codes, len(factor.levels))
+    is_used = occurs if usable.all() else occurring(codes[usable], len(factor.levels))
+    if is_used.all():
+        return codes
     used, left_out = np.flatnonzero(is_used), np.flatnonzero(occurs & ~is_used)
     factor.levels, factor.n_coded = factor.levels.take(np.append(used, left_out)), len(used)
     return renumbered(codes, np.where(is_used, is_used.cumsum() - 1, -1))
 
 
-def _has_weight(weights: Any, frame: Frame) -> Flags:
-    """Flag the rows that have weight for some target. Faulty weights are refused later."""
-    if weights is not None and not isinstance(weights, int | float):
-        given, shape = read_alone(weights, frame, "weights")
-        if shape[:1] == (len(frame.native),):
-            return np.asarray(rows_that_count(drop=True, weights=given.read()[0]).any(axis=1))
-    return np.ones(len(frame.native), np.bool_)
+def _has_weight_and_y(y: Any, weights: Any, frame: Frame) -> Flags:
+    """Flag the rows that have weight, and some value of y. Faulty arguments are refused later."""
+    usable = np.ones(len(frame.native), np.bool_)
+    for what, value in ("y", y), ("weights", weights):
+        if value is not None and not isinstance(value, int | float):
+            given, shape = read_alone(value, frame, what)
+            if shape[:1] == usable.shape:
+                usable &= rows_that_count(drop=True, **{what: given.read()[0]}).any(axis=1)
+    return usable
 
 
 def _is_present(values: FactorValues, spec: Spec) -> Flags:
@@ -203,6 +252,8 @@ def _coding(
     metadata = values.metadata
     if factor.levels is not None:
         levels = factor.levels.values[: factor.n_coded]
+        if values.references is not None:
+            return indicator_coding(factor.text, levels, values.references, reduced=reduced)
         return contrasts(metadata, factor.text, levels, reduced=reduced)
     if None in values.columns:
         return np.zeros(1, np.int64), [factor.text]

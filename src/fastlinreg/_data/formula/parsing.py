@@ -2,7 +2,8 @@
 
 A *factor* is a column's name or a Python expression, such as ``price`` or ``np.log(price)``. A
 *term* is a product of factors, such as ``price:day``. The top-level ``~`` and ``|`` cut a formula
-into *sections*, each of which is a set of terms: ``targets ~ features | absorbed keys``.
+into *sections*, each of which is a set of terms: ``targets ~ features | absorbed keys``. With
+instruments, ``| endogenous ~ instruments`` follows. The targets may be left out.
 
 formulaic turns each section into a tree of operators, in the notation of Wilkinson and Rogers
 (1973), "Symbolic description of factorial models for analysis of variance". Those operators act on
@@ -15,20 +16,24 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple, get_args
 
 from ..._core.checks import quoted, shortened
 from ..names import as_code, lacking
 from .expressions import Expression
+from .indicators import split_product
 from .quoting import STRING_LITERAL, hide_backticks, restore_backticks
 
-Role = Literal["targets", "features", "keys"]
+Role = Literal["targets", "features", "keys", "endogenous", "instruments"]
 TermSet = Any  # formulaic's ordered set of its own terms
 
 # The sections of each form of formula, by the separators that stand between them.
 _FORMS: dict[str, tuple[Role, ...]] = {
     "~": ("targets", "features"),
     "~|": ("targets", "features", "keys"),
+    "~|~": ("targets", "features", "endogenous", "instruments"),
+    "~||~": ("targets", "features", "keys", "endogenous", "instruments"),
 }
 _PUNCTUATION = re.compile(rf"{STRING_LITERAL}|[][(){{}}~|]")
 _INTERCEPT = "1"
@@ -62,15 +67,23 @@ class ParsedFormula(NamedTuple):
     targets: tuple[Term, ...]
     features: tuple[Term, ...]
     keys: tuple[Term, ...]
+    endogenous: tuple[Term, ...]
+    instruments: tuple[Term, ...]
     intercept: bool
     nestings: tuple[Nesting, ...]
+    multipliers: frozenset[FactorText]  # the second arguments of ``i()``, which must be numbers
+    # With instruments: the first stage, written as a formula of its own. Otherwise it is empty.
+    first_stage: str
 
 
 @lru_cache(maxsize=64)
-def parse(text: str, columns: tuple[str, ...], reserved: frozenset[str]) -> ParsedFormula:
+def parse(
+    text: str, columns: tuple[str, ...], reserved: frozenset[str], *, has_own_i: bool = False
+) -> ParsedFormula:
     """Parse a formula for a frame with these columns.
 
     A dot stands for the columns that are not ``reserved`` and that no other section reads.
+    ``has_own_i`` says that ``i`` is a function of the caller's, whose calls are left as they are.
     """
     try:
         from formulaic.errors import FormulaicError
@@ -79,37 +92,47 @@ def parse(text: str, columns: tuple[str, ...], reserved: frozenset[str]) -> Pars
 
     code, aliases = hide_backticks(text)
     separators, sources = _split(code)
-    if separators not in _FORMS or not all(map(str.strip, sources)):
+    if separators not in _FORMS or not all(map(str.strip, sources[1:])):
         raise ValueError(
-            f"the formula {quoted(text)} must have the form 'y ~ features' or 'y ~ features | keys'"
+            f"the formula {quoted(text)} must have the form 'y ~ features' or "
+            "'y ~ features | keys', which may be followed by '| endogenous ~ instruments'"
         )
     try:
         sections = {
-            role: _Section(role, source, aliases, columns)
+            role: _Section(role, source, aliases, columns, has_own_i=has_own_i)
             for role, source in zip(_FORMS[separators], sources, strict=True)
+            if source.strip()
         }
     except (FormulaicError, SyntaxError) as error:
         reason = shortened(restore_backticks(str(error).partition("\n")[0], aliases))
         advice = "; write Python code inside I()" * isinstance(error, SyntaxError)
         raise ValueError(f"the formula {quoted(text)} does not parse: {reason}{advice}") from error
     places: dict[FactorText, int] = {}
-    terms: dict[Role, tuple[Term, ...]] = {"keys": ()}
+    terms: dict[Role, tuple[Term, ...]] = dict.fromkeys(get_args(Role), ())
     intercept = False
     for role, section in sections.items():
         others = (other.names_read() for other in sections.values() if other is not section)
         scales = section.terms(reserved.union(*others))
         if role == "features":
             intercept = () in scales
+        is_sorted = role not in ("targets", "keys")
         terms[role] = tuple(
             Term(tuple(places.setdefault(one, len(places)) for one in factors), scales[factors])
-            for factors in (sorted(scales, key=len) if role == "features" else scales)
+            for factors in (sorted(scales, key=len) if is_sorted else scales)
             if factors
         )
-    if not terms["targets"]:
+    if "targets" in sections and not terms["targets"]:
         raise ValueError(f"the formula {quoted(text)} has no target; write one before the ~")
-    nestings = tuple(sections["features"].nestings)
+    texts, first_stage = {role: section.text for role, section in sections.items()}, ""
+    if "instruments" in sections:
+        first_stage = "{endogenous} ~ {features} + {instruments}" + " | {keys}" * ("keys" in texts)
     return ParsedFormula(
-        tuple(places), terms["targets"], terms["features"], terms["keys"], intercept, nestings
+        tuple(places),
+        **terms,
+        intercept=intercept,
+        nestings=tuple(chain(*(own.nestings for own in sections.values() if own.role != "keys"))),
+        multipliers=frozenset().union(*(own.multipliers for own in sections.values())),
+        first_stage=first_stage.format_map(texts),
     )
 
 
@@ -129,7 +152,13 @@ class _Section:
     """One section of a formula, as formulaic's tree of operators with tokens at its leaves."""
 
     def __init__(
-        self, role: Role, source: str, aliases: dict[str, str], columns: tuple[str, ...]
+        self,
+        role: Role,
+        source: str,
+        aliases: dict[str, str],
+        columns: tuple[str, ...],
+        *,
+        has_own_i: bool,
     ) -> None:
         from formulaic.parser import DefaultFormulaParser
 
@@ -141,7 +170,8 @@ class _Section:
             raise SyntaxError("it has empty brackets")
         self.nestings: list[Nesting] = []
         self.outside_dot: frozenset[str] = frozenset()
-        self.has_dot = False
+        self.has_dot, self.has_own_i = False, has_own_i
+        self.multipliers: set[FactorText] = set()
 
     def names_read(self) -> Iterator[str]:
         """Yield every name in the section that could be a column."""
@@ -216,6 +246,9 @@ class _Section:
         token = token.copy_with_attrs(token=restore_backticks(token.token, self.aliases))
         if token.kind.value == "python":
             self._refuse_varying_slopes(Expression(token.token))
+            if not self.has_own_i and (parts := split_product(token.token)):
+                self.multipliers.add(multiplier := FactorText(*parts[1]))
+                return _term_set(_term_of(FactorText(parts[0], is_column=False), multiplier))
         return token.to_terms()
 
     def _expand_power(self, symbol: str, base_node: Any, exponent_node: Any) -> TermSet:
@@ -285,10 +318,19 @@ def _term_set(*terms: Any) -> TermSet:
 
 
 def _columns_as_terms(*names: str) -> TermSet:
-    """formulaic compares factors by text. The backticks keep a column "1" from the intercept."""
-    from formulaic.parser import types
+    return _term_set(*(_term_of(FactorText(name, is_column=True)) for name in names))
 
-    return _term_set(*(types.Term([types.Factor(f"`{n}`", eval_method="lookup")]) for n in names))
+
+def _term_of(*factors: FactorText) -> Any:
+    """formulaic compares factors by text. The backticks keep a column "1" from the intercept."""
+    from formulaic.parser.types import Factor, Term
+
+    return Term(
+        Factor(f"`{text}`", eval_method="lookup")
+        if is_column
+        else Factor(text, eval_method="python")
+        for text, is_column in factors
+    )
 
 
 def _factors_of(term: Any) -> tuple[FactorText, ...]:

@@ -20,10 +20,10 @@ _COARSEST = rounding_of(np.dtype(np.float16))  # the solvers expect no coarser r
 
 
 def with_inherited_rounding(X: Operand, encoder: Encoder) -> Operand:
-    """Return the encoder's features X, with the rounding of their input declared."""
-    if encoder.formula.is_plain:
+    """Return the encoder's design X, with the rounding of their input declared."""
+    blocks = encoder.formula.design
+    if all(map(encoder.formula.is_column, blocks)):
         return X
-    blocks = encoder.formula.features
     of_factor = {at: _of_factor(encoder, at) for at in {a for b in blocks for a in b.factors}}
     # Relative errors pass through a product unchanged.
     of_block = [max(of_factor[at] for at in block.factors) for block in blocks]
@@ -36,12 +36,13 @@ def _of_factor(encoder: Encoder, at: int) -> float:
     factor = encoder.formula.factors[at]
     if factor.levels is not None:
         return 0.0
+    if factor.is_column:
+        rounding = _of_column(encoder.evaluated(at).as_key)
+        return rounding if rounding > EPS else 0.0
     inputs = encoder.frame.select(factor.inputs, "the formula").columns()
     rounding = max(map(_of_column, inputs), default=0.0)
     if rounding <= EPS:
         return 0.0
-    if factor.is_column:
-        return rounding
     outputs = [one for one in encoder.evaluated(at).columns.values() if _of_column(one)]
     if not outputs:  # booleans and integers are exact
         return 0.0

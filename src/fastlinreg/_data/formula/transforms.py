@@ -2,7 +2,8 @@
 
 Most are formulaic's own. A *stateful* transform, such as ``center`` or ``bs``, takes a dict as
 ``_state``. Its first call fills that dict with what it learns, such as a mean or knots, and later
-calls reuse it. This module wraps the ones that mishandle missing values, and replaces ``C``.
+calls reuse it. This module wraps the ones that mishandle missing values, replaces ``C``,
+and adds ``i``.
 
 A name in a formula may also mean one of the caller's variables, which this module looks up.
 """
@@ -20,18 +21,35 @@ STANDARDISERS = ("center", "scale", "standardize")
 
 
 class Category(NamedTuple):
-    """The result of ``C(...)``: the values as they came, and the instructions for encoding them."""
+    """The result of ``C`` or ``i``: the values as they came, and how to encode them."""
 
     values: Any
     metadata: Any  # formulaic's, which holds the contrasts
     levels: list[Any] | None  # those of ``levels=``
+    references: list[Any] | None = None  # only from ``i(...)``: the levels that get no column
 
 
 def _category(data: Any, contrasts: Any = None, *, levels: Any = None, **options: Any) -> Category:
     from formulaic.transforms import C
 
     levels = None if levels is None else list(levels)
+    if contrasts is None and not options:
+        return Category(data, default_contrasts(), levels)
     return Category(data, C(None, contrasts, **options).__formulaic_metadata__, levels)
+
+
+@cache
+def default_contrasts() -> Any:
+    """Return formulaic's metadata for treatment contrasts against the first level."""
+    from formulaic.transforms import C
+
+    return C(None).__formulaic_metadata__
+
+
+def _indicators(data: Any, *, ref: Any = None) -> Category:
+    """``i()``, once the parser has taken out its multiplier (see indicators.py)."""
+    references = [] if ref is None else list(ref) if isinstance(ref, list | tuple) else [ref]
+    return _category(data, spans_intercept=ref is None)._replace(references=references)
 
 
 def _standardiser(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,7 +112,7 @@ def transforms() -> dict[str, Any]:
     for names, wrap in (STANDARDISERS, _standardiser), (SPLINES, _spline):
         known |= {name: stateful_transform(wrap(known[name])) for name in names}
     # formulaic's exp10 computes x**10.
-    return known | {"C": _category, "exp10": lambda x: 10.0**x}
+    return known | {"C": _category, "i": _indicators, "exp10": lambda x: 10.0**x}
 
 
 def callers_variables() -> Mapping[str, Any]:

@@ -27,6 +27,7 @@ class FactorValues(NamedTuple):
     has_counted_times: bool = False  # a transform was given dates or durations
     unknown_level: str = ""  # describes a level that an ordered column did not have in the fit
     counts_periods: bool = False  # pandas Periods are dates in the time unit, and not a category
+    references: list[Any] | None = None  # those of ``i(..., ref=...)``; None for any other factor
 
     @property
     def as_key(self) -> Series:
@@ -141,11 +142,11 @@ class Inputs:
         """Check that the result of the expression with this text has a value for each row."""
         from formulaic.utils.cast import as_columns
 
-        metadata, levels = getattr(value, "__formulaic_metadata__", None), None
+        metadata, levels, references = getattr(value, "__formulaic_metadata__", None), None, None
         if isinstance(value, Category):
-            value, metadata, levels = value
-        if isinstance(value, Series):  # a column that went straight into C
-            return FactorValues({None: value}, None, metadata, levels)
+            value, metadata, levels, references = value
+        if isinstance(value, Series):  # a column that went straight into C or i
+            return FactorValues({None: value}, None, metadata, levels, references=references)
         found: Any = as_columns(value)
         columns = {
             label: self._as_column(getattr(part, "__wrapped__", part), text)
@@ -160,6 +161,7 @@ class Inputs:
             levels,
             self.has_counted_times,
             self.unknown_level,
+            references=references,
         )
 
     def _as_column(self, values: Any, text: str) -> Series:
