@@ -16,6 +16,8 @@ def scale_covariance(out: Estimates, factor: Floats | float) -> None:
     """Multiply each entry's covariance by its factor, in place."""
     scale = np.sqrt(factor).reshape(-1, 1)
     out.stderr *= scale
+    if out.excluded_f is not None:
+        out.excluded_f /= factor
     for root in (out.root, out.negative_root):
         if root is not None:
             root *= scale[:, None]

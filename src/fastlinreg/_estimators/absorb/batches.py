@@ -6,9 +6,10 @@ float64 array of shape (rows, features + targets), problem after problem. A row'
 array is its *place*. Rows that the family does not use, and singletons, are left out.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -53,7 +54,8 @@ class DemeanedRows:
     Afterwards ``data``, ``groups`` and ``dependence`` describe the demeaned rows to a solver, and
     ``batches`` holds what the demeaning found. ``singletons`` lists the caller's rows that were
     dropped for being alone in a level. ``has_gaps`` tells that ``data`` also has rows of NaN, which
-    the solver must drop. ``advance`` is called with each count of rows that are done.
+    the solver must drop. ``given`` holds the caller's rows, and ``targets`` the family's columns
+    of their y. ``advance`` is called with each count of rows that are done.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class DemeanedRows:
         advance: Callable[[int], object],
     ) -> None:
         self.threads, self.n_problems, given = spec.threads, layout.n_problems, layout.data
+        self.given, self.targets = given, family.targets
         groups = layout.groups or Groups(np.array([0, given.n_rows]), shared=True)
         marks = groups.offsets.searchsorted(np.arange(0, groups.offsets[-1], _BATCH_ROWS))
         cuts = [slice(*ends) for ends in pairwise(np.unique([0, *marks, self.n_problems]).tolist())]
@@ -127,6 +130,20 @@ class DemeanedRows:
             self._restore_order(groups, dependence, starts[-1])
         for batch in self.batches:
             batch.demeaned.panel.forget_rows()
+
+    def narrowed(self, given: Data, columns: list[int]) -> "DemeanedRows":
+        """Return the outcome for another regression among the same columns, to recover effects.
+
+        ``columns`` lists the features and then the targets of ``given``, by their numbers among the
+        demeaned columns.
+        """
+        own = copy.copy(self)
+        own.given, own.targets = given, np.arange(given.n_targets, dtype=np.int32)
+        own.batches = [
+            replace(batch, demeaned=batch.demeaned.narrowed(given, columns))
+            for batch in self.batches
+        ]
+        return own
 
     def _each(self, work: Callable[[int], Result], lengths: Sequence[int]) -> list[Result]:
         """Call ``work`` with the number of each batch, given how many rows each has."""

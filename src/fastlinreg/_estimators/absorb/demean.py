@@ -9,6 +9,7 @@ so far and measure the true gradient. That is iterative refinement, so no error 
 of a formed matrix goes unnoticed. panel.py defines problems, places and nodes.
 """
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -35,6 +36,11 @@ _RESOLUTION = rank.constant_share(np.zeros(1))  # of double-double, as a share o
 _MIN_INTEGER_SPREAD = 1e-7  # one step in one row of 2**31 leaves a spread of 2e-5
 _SAFE_RANGE = 2.0**200  # numbers beyond it or under its inverse are scaled before they are squared
 _BLOCK_ROWS = 2**16  # in one task for a thread
+# The attributes of ``Demeaned`` that have a value for each column, and outlast the demeaning.
+_BY_COLUMN = (
+    *("effects", "origin", "unit", "centred", "squares", "spread", "explained", "finite"),
+    *("constant_limit", "dependence_limit", "stored_noise", "iteration_error", "rounding_error"),
+)
 
 
 class Demeaned:
@@ -115,6 +121,24 @@ class Demeaned:
     def noise_share(self) -> Floats:
         """The share of each demeaned column's squares that may be the rounding of the original."""
         return np.where(self.explained, 0, self.dependence_limit / self.squares)
+
+    def narrowed(self, data: Data, columns: list[int]) -> "Demeaned":
+        """Return what was found of some columns, which are the features and targets of ``data``.
+
+        The result serves to recover effects, and has no rows in ``values``.
+        """
+        own = copy.copy(self)
+        own.data, own.targets = data, np.arange(data.n_targets, dtype=np.int32)
+        own.fill_effects = {
+            at: self.fill_effects[column]
+            for at, column in enumerate(columns)
+            if column in self.fill_effects
+        }
+        picked = np.array([*columns, *range(self.n_columns, self.values.shape[1])])  # and the probe
+        own.n_columns, own.values = len(columns), self.values[:0, picked]
+        for name in _BY_COLUMN:
+            setattr(own, name, getattr(self, name).take(picked, axis=1))
+        return own
 
     def _demean(self, source: Rows, report: Callable[[float], None]) -> None:
         """Copy the columns into ``values``, with any fills replaced, and demean them there."""

@@ -5,7 +5,7 @@ and has effects of its own. An *entry* is one target of one problem. Targets tha
 and weights form a *family*, which is demeaned and fitted together; most calls have one family.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,39 +50,78 @@ def fit_absorbed(
 
     ``solve`` fits the demeaned rows. The spec comes back with the solver that ran.
     """
-    SUPPORT.check(spec, layout)
-    plain = spec.changed(absorb=False, missing="raise", origins=True, progress=False)
-    data = layout.data
-    all_entries = np.arange(layout.n_problems * layout.n_targets).reshape(
-        -1, max(layout.n_targets, 1)
-    )
-    parts, tables = [], [[_empty_table(spec, keys, key)] for key in keys]
-    total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
-    with _parallel.progress_bar(spec.progress, total, " rows") as advance:
-        for family in _families(spec, data, keys, dependence) if layout.n_targets else ():
-            rows = DemeanedRows(spec, layout, keys, dependence, family, advance)
-            inner = plain.changed(missing="drop") if rows.has_gaps else plain
-            ran, out = solve_demeaned(inner, rows, solve)
-            _account_for_effects(spec, out, rows, layout, family)
-            entries, count = all_entries[:, family.targets], len(family.targets)
-            for batch in rows.batches:
-                own = out.take(slice(batch.problems.start * count, batch.problems.stop * count))
-                with np.errstate(all="ignore"):
-                    found = effects_of(
-                        batch.demeaned, own, entries[batch.problems], [key.n_levels for key in keys]
-                    )
-                for table, part in zip(tables, found, strict=True):
-                    table.append(part)
-            parts.append((entries.ravel(), out))
-            del rows  # before the next family's copy of the columns is made
+    parts, tables = [], []
+    for ran, out, rows in demeaned_fits(spec, layout, dependence, keys, solve):  # noqa: B007
+        tables.append(account_for_effects(spec, out, rows, keys))
+        parts.append((_entries_of(rows).ravel(), out))
+        del rows  # before the next family's copy of the columns is made
     if not parts:  # without targets there are no entries, and only empty arrays are needed
-        ran, out = solve(plain, layout, dependence)
+        ran, out = solve(_without_absorb(spec), layout, dependence)
         out.unexplained_within = out.unexplained
         out.absorbed_rank = out.n_singletons = out.n_obs
     elif len(parts) > 1:
-        out = _joined(spec, parts, data.n_features)
-    out.effects = tuple(map(EffectTable.joined, tables))
+        out = _joined(spec, parts, layout.n_features)
+    out.effects = _joined_tables(spec, keys, tables)
     return spec.changed(solver=ran.solver), out
+
+
+def demeaned_fits(
+    spec: Spec,
+    layout: RowLayout,
+    dependence: Dependence | None,
+    keys: tuple[KeyCodes, ...],
+    solve: Solve,
+) -> Iterator[tuple[Spec, Estimates, DemeanedRows]]:
+    """For each family, yield what ``solve`` makes of its demeaned rows, and those rows.
+
+    The estimates know nothing of the effects until they have been through ``account_for_effects``.
+    """
+    SUPPORT.check(spec, layout)
+    plain = _without_absorb(spec)
+    total = int(layout.lengths(spec, range(layout.n_problems)).sum()) * layout.n_targets
+    with _parallel.progress_bar(spec.progress, total, " rows") as advance:
+        for family in _families(spec, layout.data, keys, dependence) if layout.n_targets else ():
+            rows = DemeanedRows(spec, layout, keys, dependence, family, advance)
+            inner = plain.changed(missing="drop") if rows.has_gaps else plain
+            yield *solve_demeaned(inner, rows, solve), rows
+            del rows
+
+
+def account_for_effects(
+    spec: Spec, out: Estimates, rows: DemeanedRows, keys: tuple[KeyCodes, ...]
+) -> tuple[EffectTable, ...]:
+    """Turn a fit of demeaned rows into one with effects, in place. Return a table for each key."""
+    _correct_figures(spec, out, rows)
+    entries, count, tables = _entries_of(rows), len(rows.targets), []
+    for batch in rows.batches:
+        own = out.take(slice(batch.problems.start * count, batch.problems.stop * count))
+        with np.errstate(all="ignore"):
+            tables.append(
+                effects_of(
+                    batch.demeaned, own, entries[batch.problems], [key.n_levels for key in keys]
+                )
+            )
+    return _joined_tables(spec, keys, tables)
+
+
+def _without_absorb(spec: Spec) -> Spec:
+    """Return the spec for the demeaned rows."""
+    return spec.changed(absorb=False, missing="raise", origins=True, progress=False)
+
+
+def _entries_of(rows: DemeanedRows) -> Ints:
+    """Return the numbers of a family's entries in the whole fit, as (problems, targets)."""
+    return np.arange(rows.n_problems)[:, None] * rows.given.n_targets + rows.targets
+
+
+def _joined_tables(
+    spec: Spec, keys: tuple[KeyCodes, ...], parts: Sequence[Sequence[EffectTable]]
+) -> tuple[EffectTable, ...]:
+    """Join parts that each have a table for every key, for different entries."""
+    return tuple(
+        EffectTable.joined([_empty_table(spec, keys, key), *(part[at] for part in parts)])
+        for at, key in enumerate(keys)
+    )
 
 
 def _families(
@@ -117,15 +156,13 @@ def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) ->
     return whole
 
 
-def _account_for_effects(
-    spec: Spec, out: Estimates, rows: DemeanedRows, layout: RowLayout, family: TargetFamily
-) -> None:
-    """Turn a fit of the demeaned rows into the fit of the model with effects, in place.
+def _correct_figures(spec: Spec, out: Estimates, rows: DemeanedRows) -> None:
+    """Give a fit of the demeaned rows the figures of the model with effects, in place.
 
     The levels are added to the rank, R squared is measured against the original y, and an entry
     whose demeaning was not accurate enough becomes ``NOT_CONVERGED``.
     """
-    n, count = layout.n_features, len(family.targets)
+    n, count = rows.given.n_features, len(rows.targets)
     targets = slice(n, n + count)
 
     def of_targets(name: str) -> Floats:
@@ -139,7 +176,7 @@ def _account_for_effects(
 
     failed = rows.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
     if not spec.drop:  # a missing value is an error, though its row would not count
-        failed |= any(_has_nonfinite(layout.data, dropped) for dropped in rows.singletons)
+        failed |= any(_has_nonfinite(rows.given, dropped) for dropped in rows.singletons)
     out.mark_unsolved(failed.ravel(), Status.NONFINITE)
     solved = ~np.isnan(out.resid_norm)
     ranks = rows.gathered(lambda batch: np.transpose(batch.ranks), (2,)).astype(np.int64)
@@ -151,7 +188,8 @@ def _account_for_effects(
     with np.errstate(all="ignore"):
         weight_unit = rows.gathered(lambda batch: batch.demeaned.weight_unit).repeat(count)
         share = (out.resid_norm / of_targets("spread") * np.sqrt(weight_unit)) ** 2
-        out.unexplained_within, out.unexplained = out.unexplained, np.minimum(share, 1)
+        most = np.fmax(out.unexplained, 1)  # only instruments can make R squared negative
+        out.unexplained_within, out.unexplained = out.unexplained, np.minimum(share, most)
         # If the levels leave only the rounding of y, a slope needs clear evidence to be real.
         assert out.negligible is not None
         is_rounding = solved & (of_targets("squares") <= of_targets("stored_noise"))

@@ -34,6 +34,8 @@ def solve_demeaned(spec: Spec, rows: DemeanedRows, solve: Solve) -> tuple[Spec, 
     # (problems, features): the share of each demeaned column's squares that may be rounding.
     shares = rows.gathered(lambda batch: batch.demeaned.noise_share[:, :n], (n,))
     largest, inflation = shares.max(axis=1), out.inflation.reshape(-1, data.n_targets).max(axis=1)
+    if (first := out.first_stage) is not None and len(inflation):  # it has the instruments
+        inflation = np.maximum(inflation, first.inflation.reshape(len(inflation), -1).max(axis=1))
     with np.errstate(invalid="ignore"):
         # A singular problem has met the rule already, unless its columns shrank a good deal.
         is_near = np.where(
