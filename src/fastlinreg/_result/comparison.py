@@ -180,7 +180,9 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         row("fits averaged", lambda fit: fit.n_obs if fit._is_average else None, ","),
         *(r2(name, uncentred) for uncentred in (False, True) for name in ("r2", "adj_r2")),
         row("r2_within", lambda fit: fit.r2_within, ".3f"),
-        row("errors", _kind_of_errors),
+        row("instrumented", lambda fit: ", ".join(fit._labels.endogenous)),
+        row("first_stage_f", lambda fit: fit.first_stage_f, ".1f"),
+        row("errors", kind_of_errors),
         row("clusters", lambda fit: fit.n_clusters, ","),
         row("lags", lambda fit: fit.lags, ","),
         row("ridge", lambda fit: fit.ridge if fit._spec.ridge else None, "g"),
@@ -227,7 +229,8 @@ def _statistic(value: Any, spec: str) -> _Cell:
     return _Cell("; ".join(format(one, spec) for one in np.ravel(value)), numeric=True)
 
 
-def _kind_of_errors(fit: Figures) -> str:
+def kind_of_errors(fit: Figures) -> str:
+    """Return a word for the standard errors of a single fit."""
     if np.isnan(fit.stderr).all():
         return "none"
     if fit._is_average:

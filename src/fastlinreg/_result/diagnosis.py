@@ -15,6 +15,7 @@ from .._core.rank import Suspicion
 from .._core.status import Status
 from .._core.typing import AnyArray, Flags, Ints
 from .figures import Figures
+from .first_stage import explain_unidentified, unidentified
 from .naming import counted, describe_entry, listing, penalty_names, term_name
 
 # The most problems and columns that a line names. The rest are counted.
@@ -75,7 +76,9 @@ def diagnose(fit: Figures, among: Flags) -> list[str]:
 def _explain(fit: Figures, status: Status, affected: Flags) -> str:
     """Give the cause and a remedy for the ``affected`` entries, which all have this status."""
     if status is Status.RANK_DEFICIENT:
-        return _explain_dependence(fit, affected)
+        is_open = affected & unidentified(fit)
+        causes = [(explain_unidentified, is_open), (_explain_dependence, affected & ~is_open)]
+        return " Elsewhere, ".join(explain(fit, own) for explain, own in causes if own.any())
     if status is Status.TOO_FEW_ROWS:
         least, n_obs = fit._spec.min_rows, fit._estimates.n_obs[affected]
         if fit._spec.folds and (n_obs >= least).any():
@@ -222,7 +225,7 @@ def unresolved_residuals(fit: Figures) -> list[str]:
 
     _core/perfect_fits.py says when a solver gives up the RSS.
     """
-    count = np.count_nonzero(fit._solved & np.isnan(fit._estimates.resid_norm))
+    count = np.count_nonzero(fit._solved & np.isnan(fit._estimates.resid_norm) & ~unidentified(fit))
     if not count or fit._is_average:
         return []
     subject = f"{count:,} of {counted(len(fit._solved), 'fit')} are" if fit.shape else "The fit is"

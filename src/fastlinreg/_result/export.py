@@ -22,6 +22,7 @@ from .._core.terms import distinct_names
 from .._core.typing import AnyArray
 from .._parallel import run
 from .figures import Figures
+from .first_stage import first_stage_figures
 from .naming import batch_noun, candidate_figures, optional_figures, target_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -144,6 +145,7 @@ def _problem_statistics(fit: Figures, backend: Any) -> list[Column]:
         [code.name for code in Status], fit._estimates.status.astype(np.int64), backend
     )
     figures = run(lambda name: (name, np.ravel(getattr(fit, name))), names, fit._threads)
+    figures += [(name, np.ravel(values)) for name, values in first_stage_figures(fit).items()]
     return [*figures, ("status", status)]
 
 

@@ -10,7 +10,8 @@ its private attributes, so none of them has to import ``Fit``.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .._core.caching import cached_property
 from .._core.effects import EffectTable
 from .._core.memory import require_memory
 from .._core.status import Status
-from .._core.terms import Terms
+from .._core.terms import Terms, terms_of
 from .._core.typing import AnyArray, Flags, Floats
 from .._cov import inference
 from .._data.labels import Labels
@@ -310,7 +311,7 @@ class Figures:
         """The share of y's variance explained. NaN where y has no spread.
 
         It is uncentred if there is no intercept and the columns do not span a constant, or have a
-        lasso or a constraint. Under a constraint it may be negative.
+        lasso or a constraint. Under a constraint, and with instruments, it may be negative.
         """
         return self._shaped(1 - self._estimates.unexplained)
 
@@ -358,6 +359,31 @@ class Figures:
     def n_singletons(self) -> Any:
         """The rows dropped for being alone in an absorbed level. None without absorbed keys."""
         return self._shaped(self._estimates.n_singletons)
+
+    @cached_property
+    def first_stage(self) -> Self | None:
+        """The ``Fit`` of the endogenous columns on the other features and the instruments.
+
+        Its shape is ``(*shape, endogenous columns)``. None without instruments.
+        """
+        estimates, labels = self._estimates.first_stage, self._labels.first_stage
+        if estimates is None or labels is None:
+            return None
+        axes = self._axes._replace(targets=(*self._axes.targets, len(self._labels.endogenous)))
+        terms = terms_of(len(labels.features or ()), 1)
+        labels = replace(labels, absorbed=self._labels.absorbed)
+        return type(self)(estimates, axes, self._spec, terms, labels)
+
+    @cached_property
+    def first_stage_f(self) -> Any:
+        """``(*shape, endogenous columns)``: the Wald F of the instruments in each first stage.
+
+        It has the fit's own ``cov_type``. An F under 10 is weak. None without instruments.
+        """
+        first = self._estimates.first_stage
+        if first is None or first.excluded_f is None:
+            return None
+        return self._shaped(first.excluded_f.reshape(-1, len(self._labels.endogenous)))
 
     @property
     def formula(self) -> str | None:
@@ -427,11 +453,11 @@ class Figures:
     def loglik(self) -> Any:
         """The Gaussian log-likelihood, with the variance ``rss / n_obs``.
 
-        NaN with a half-life or a robust loss.
+        NaN with a half-life, a robust loss or instruments.
         """
         estimates = self._estimates
         is_gaussian = estimates.effective_rows is None and estimates.robust_scale is None
-        n = np.where(is_gaussian, estimates.n_obs, np.nan)
+        n = np.where(is_gaussian and estimates.first_stage is None, estimates.n_obs, np.nan)
         with np.errstate(all="ignore"):
             loglik = -n * (np.log(estimates.resid_norm) + (np.log(2 * np.pi / n) + 1) / 2)
         logs = estimates.log_weights

@@ -118,7 +118,10 @@ def _y_by_name(fit: Figures, points: Points) -> Any:
     if not names or source is None:
         cause = "X and data hold no frame" if names else "the fitted y had no name"
         raise ValueError(f"this needs y, since {cause}")
-    if isinstance(source, Frame) and fit._labels.formula is not None:
+    formula = fit._labels.formula
+    if formula is not None and not formula.targets:  # y was an argument of its own
+        source = source if isinstance(source, Frame) else source.frame
+    elif isinstance(source, Frame) and formula is not None:
         source = encoder_of(fit, source, None, "raise")
     if not isinstance(source, Frame) and not isinstance(source := source.targets(), Frame):
         return source

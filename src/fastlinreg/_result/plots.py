@@ -4,8 +4,10 @@ Each plot draws on the caller's matplotlib axes, or on a new figure, and returns
 matplotlib is imported only then. A large result is thinned, and the title says what was left out.
 An *entry* is one target of one problem, and a *column* here is a position in ``Fit.params``.
 
-``plot_coef`` draws one of three pictures:
+``plot_coef`` draws one of four pictures:
 
+- for a single fit and the name in a formula's ``i()``, an *event study*: each coefficient against
+  its level;
 - for a single fit, a dot and a confidence interval for each coefficient;
 - for windows, and for groups keyed by dates, the *path* of each coefficient over time;
 - for any other batch, the *spread* of each coefficient, as quantiles over the problems.
@@ -21,6 +23,8 @@ from .._core.checks import quoted
 from .._core.status import Status
 from .._core.typing import Floats, Ints
 from .._data.keys.groups import Key
+from .._data.names import find_parameter
+from .event_studies import EventStudy, event_studies
 from .figures import Figures
 from .naming import batch_noun, counted, describe_entry
 from .selection import select
@@ -36,6 +40,8 @@ _MOST_COEFFICIENTS = 30
 _MOST_POINTS = 20_000
 _MOST_WINDOWS = 5_000
 _MOST_MARKERS = 60
+_MOST_LEVELS_NAMED = 20
+_DODGE = 0.4  # several event studies stand side by side, within this share of a step between levels
 _LEGEND_ROWS = 20
 # The cost axis reaches at most this far above and below the costs at the start of a descent.
 _HIGHEST_COST_RATIO, _LOWEST_COST_RATIO = 30, 1e-12
@@ -157,6 +163,10 @@ def plot_coef(
     """Draw the picture of the coefficients that suits the fit's layout."""
     if fit._spec.path and fit._axes.candidates:
         raise ValueError("this is a path of penalties; use plot_path(), or best().plot_coef()")
+    if isinstance(names, str) and (studies := event_studies(fit, names)):
+        if not fit.shape:
+            return _draw_event_studies(fit, names, studies, level, ax)
+        names = [fit._names[at] for study in studies for at in study.columns if at >= 0]
     wanted = columns_to_draw(fit, names)
     dates = _dates_of_groups(fit)
     # Dated groups with too many paths fall back on spreads. For windows that is an error.
@@ -187,12 +197,50 @@ def columns_to_draw(fit: Figures, names: str | Sequence[str] | None) -> list[int
     if names is None:
         return list(range(fit._spec.intercept and len(fit._names) > 1, len(fit._names)))
     names = [names] if isinstance(names, str) else list(names)
+    columns = []
     for name in names:
-        if name not in fit._names:
+        if (column := find_parameter(fit._names, str(name))) is None:
             raise ValueError(
                 f"names must be among Fit.names, {quoted(fit.names)}, got {quoted(name)}"
             )
-    return [fit._names.index(name) for name in names]
+        columns.append(column)
+    return columns
+
+
+def _draw_event_studies(
+    fit: Figures, name: str, studies: list[EventStudy], level: float, ax: "Axes | None"
+) -> "Axes":
+    """Draw estimates and intervals against the levels of ``name``. A reference is a ring at 0."""
+    ends, own_figure = fit.conf_int(level), ax is None
+    ax, lines, aliased = given_or_new(ax), [], 0
+    for number, (label, levels, columns) in enumerate(studies):
+        # Numbers keep their distances. Other levels are evenly spaced, under their names.
+        is_numeric = levels.dtype.kind in "iuf" and bool(np.isfinite(levels).all())
+        places = levels.astype(np.float64) if is_numeric else np.arange(len(levels))
+        step = np.diff(np.sort(places)).min() if len(places) > 1 else 1
+        x = places + _DODGE * step * (number - (len(studies) - 1) / 2) / len(studies)
+        is_reference = columns < 0
+        is_shown = ~is_reference & ~fit._undetermined[0, columns]
+        aliased += np.count_nonzero(~is_reference & ~is_shown)
+        colour, shown = f"C{number}", columns[is_shown]
+        ax.vlines(x[is_shown], *ends[shown].T, color=colour)
+        lines += ax.plot(x[is_shown], fit.params[shown], "o", color=colour, label=literal(label))
+        zeros = np.zeros(np.count_nonzero(is_reference))
+        ax.plot(x[is_reference], zeros, "o", color=colour, markerfacecolor="white")
+        if not is_numeric:
+            ticks = _evenly_spaced(len(levels), _MOST_LEVELS_NAMED)
+            names = np.datetime_as_string(levels, "auto") if levels.dtype.kind == "M" else levels
+            ax.set_xticks(
+                ticks, [literal(str(one)) for one in names[ticks]], rotation=45, ha="right"
+            )
+        elif (places % 1 == 0).all():
+            ax.locator_params(axis="x", integer=True)
+    ax.axhline(0, **ZERO_LINE)
+    intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(ends).any())
+    title = f"estimates{intervals}" + _aliased_note(int(aliased))
+    ax.set(xlabel=literal(name), ylabel="coefficient", title=title)
+    add_legend(ax, lines if len(lines) > 1 else [], own_figure=own_figure)
+    return ax
 
 
 def _draw_one(

@@ -32,12 +32,18 @@ from .row_index import index_from_stored, index_to_stored
 AnyFit = TypeVar("AnyFit", bound=Figures)
 
 KIND = "fit"
+_FIRST_STAGE = "first_stage/"  # begins the names of that fit's arrays
 _IN_ARRAYS = [name for name, declared in DECLARATIONS.items() if declared.saved == "array"]
 _IN_HEADER = [name for name, declared in DECLARATIONS.items() if declared.saved == "header"]
 
 
 def save(fit: Figures, path: FilePath) -> None:
     """Write the fit to ``path``."""
+    write_file(path, KIND, *_to_stored(fit))
+
+
+def _to_stored(fit: Figures) -> tuple[dict[str, Any], dict[str, AnyArray]]:
+    """Return the header and the arrays of a fit. A first stage is stored as a fit within it."""
     axes, labels, estimates = fit._axes, fit._labels, fit._estimates
     arrays = {name: array for name, array in estimates.arrays().items() if name in _IN_ARRAYS}
     meta = {
@@ -71,7 +77,10 @@ def save(fit: Figures, path: FilePath) -> None:
         ]
     for at, table in enumerate(estimates.effects):
         arrays |= {f"absorbed{at}/{name}": array for name, array in table.arrays().items()}
-    write_file(path, KIND, meta, arrays)
+    if fit.first_stage is not None:
+        meta["first_stage"], own = _to_stored(fit.first_stage)
+        arrays |= {_FIRST_STAGE + name: array for name, array in own.items()}
+    return meta, arrays
 
 
 def labels_to_stored(labels: Labels, arrays: dict[str, AnyArray]) -> dict[str, Any]:
@@ -153,6 +162,23 @@ def restore(
     labels = replace(labels, times=times, absorbed=absorbed)
     if labels.formula is not None:
         spec = spec.changed(has_categories=labels.formula.has_categories)
+    if "first_stage" in meta:
+        own = {
+            name.removeprefix(_FIRST_STAGE): array
+            for name, array in arrays.items()
+            if name.startswith(_FIRST_STAGE)
+        }
+        first = restore(cls, meta["first_stage"], own, trusted)
+        estimates.first_stage, labels = first._estimates, replace(labels, first_stage=first._labels)
+        count = len(labels.endogenous)
+        _require(
+            first.shape == (*shape, count)
+            and first._spec.saved() == spec.saved()
+            and (features or ())[-count:] == labels.endogenous
+            and len(labels.instruments) >= count > 0
+            and first._estimates.excluded_f is not None,
+            "the first stage",
+        )
     return cls(estimates, axes, spec, terms, labels)
 
 

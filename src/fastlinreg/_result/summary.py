@@ -17,6 +17,7 @@ from .diagnosis import diagnose, edge_choices, unresolved_residuals
 from .dropped_rows import describe_dropped_rows
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
+from .first_stage import describe_instruments, first_stage_figures, first_stage_notes
 from .lost_errors import explain_lost_errors
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
 from .report import Report, Table
@@ -44,6 +45,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     if fit._is_average:
         notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
     notes += unresolved_residuals(fit) + _why_no_errors(fit) + explain_lost_errors(fit)
+    notes += first_stage_notes(fit)
     if n_shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - n_shown:,} more parameters are in Fit.params.")
     if fit.shape:
@@ -116,14 +118,15 @@ def _why_no_errors(fit: Figures) -> list[str]:
 
 
 def _model(fit: Figures) -> list[str]:
-    """Return the lines about the formula, the absorbed keys and the dropped rows, where due."""
+    """Return the lines about the formula, instruments, absorbed keys and dropped rows."""
     keys = list(map(name_of_key, fit._labels.absorbed))
     for at, table in enumerate(fit._estimates.effects):
         keys[at] += f" ({counted(len(levels_in_use(table)), 'level')})"
     absorbed = f"absorbs {', '.join(keys)}" if keys else ""
     if not fit.shape and fit.n_singletons:
         absorbed += f"; drops {counted(fit.n_singletons, 'row')} alone in a level"
-    return [line for line in (fit.formula, absorbed, describe_dropped_rows(fit)) if line]
+    lines = (fit.formula, describe_instruments(fit), absorbed, describe_dropped_rows(fit))
+    return [line for line in lines if line]
 
 
 def _settings(fit: Figures) -> str:
@@ -176,12 +179,13 @@ def _statistics(fit: Figures) -> str:
     return (
         f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
         f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
-    ) + "".join(f", {name} {getattr(fit, name):.6g}" for name in _further_figures(fit))
+    ) + "".join(f", {name} {value:.6g}" for name, value in _further_figures(fit).items())
 
 
-def _further_figures(fit: Figures) -> list[str]:
-    """Return the names of the optional figures that a summary lists as plain numbers."""
-    return [name for name in optional_figures(fit) if name not in _IN_WORDS]
+def _further_figures(fit: Figures) -> dict[str, AnyArray]:
+    """Return the optional figures that a summary lists as plain numbers, by name."""
+    names = [name for name in optional_figures(fit) if name not in _IN_WORDS]
+    return {name: getattr(fit, name) for name in names} | first_stage_figures(fit)
 
 
 def _status_counts(status: AnyArray) -> str:
@@ -227,7 +231,8 @@ def _spreads(fit: Figures, n_shown: int) -> Table:
     varied = [
         name for name in penalty_names(fit) if not isinstance(getattr(fit._spec, name), float)
     ]
-    figures += [(f"({name})", getattr(fit, name)) for name in varied + _further_figures(fit)]
+    figures += [(f"({name})", getattr(fit, name)) for name in varied]
+    figures += [(f"({name})", values) for name, values in _further_figures(fit).items()]
     if fit.n_iter is not None:
         figures.append(("(n_iter)", fit.n_iter))
 

@@ -24,6 +24,7 @@ from .._core.typing import Flags
 from .._spec import Spec
 from .diagnosis import diagnose, edge_choices, unresolved_residuals
 from .figures import Figures
+from .first_stage import first_stage_notes
 from .lost_errors import explain_lost_errors
 from .naming import counted
 
@@ -57,6 +58,7 @@ def warning_of(
     status = fit._estimates.status
     lines = edge_choices(fit) if fit._spec.has_candidates else []
     lines += explain_lost_errors(fit, exempt) if fit._spec.has_dependent_rows else []
+    lines += [] if fit._estimates.first_stage is None else first_stage_notes(fit)
     if _may_lack_residuals(fit):
         lines += unresolved_residuals(fit)
     # Compare counts first. Fresh arrays of flags would cost a rolling beta a tenth of its time.
