@@ -106,7 +106,7 @@ class Accumulator:
             return self
         if is_formula(X, y, data):
             spec, rows, labels = read_piece(
-                X, weights, data, self._spec, self._formula, groups=groups
+                X, weights, data, self._spec, self._formula, groups=groups, y=y
             )
         else:
             if self._totals is not None:

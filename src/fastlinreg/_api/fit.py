@@ -26,6 +26,8 @@ def fit(
     *,
     data: Any = None,
     absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     intercept: bool = True,
     weights: Any = None,
     loss: str = "squared",
@@ -63,6 +65,7 @@ def fit(
     X : array-like of shape (*batch, m, n), sparse matrix, frame or column names
         m rows of n features. A 1-D X is one feature. Input is never modified.
         Or a formula such as ``"y ~ x + C(region) | firm"``, with ``data`` and without y.
+        A formula without a left side, such as ``"~ x"``, takes y.
     y : array-like of shape (*batch, m, *targets), frame or column names
         Axes after the rows are targets that share the design.
     data : frame, optional
@@ -70,6 +73,12 @@ def fit(
     absorb : array-like of shape (m,), a tuple of them, or column names, optional
         Keys whose levels each get a fixed effect, in place of the intercept. Rows that are alone
         in a level are dropped. See ``Fit.effects``.
+    endogenous : array-like, frame or column names, optional
+        Further features, given as X is, that may be correlated with the noise. They are fitted by
+        two-stage least squares, and come last in ``params``. X may then be None. A formula spells
+        them ``"y ~ x | firm | d ~ z"``. See ``Fit.first_stage``.
+    instruments : array-like, frame or column names, optional
+        At least one column for each endogenous one, which moves it but has no other effect on y.
     intercept : bool
         Fit a constant term. It is never penalised.
     weights : array-like or column name, optional
@@ -176,13 +185,22 @@ def fit(
     spec = read_spec(locals())
     keyed = clusters is not None or time is not None
     spec, rows, labels, absorbed = read_model(
-        X, y, weights, data, spec, absorb=absorb, sparse=True, keyed=keyed
+        X,
+        y,
+        weights,
+        data,
+        spec,
+        absorb=absorb,
+        sparse=True,
+        keyed=keyed,
+        endogenous=endogenous,
+        instruments=instruments,
     )
     dependence = read_dependence(clusters, time, data, rows, labels, spec)
     layout = RowLayout(rows)
     if spec.folds:
         layout.folds = read_folds(cv, data, rows, labels, spec)
-    has_warned = not layout.is_lone and warn_of_few_rows(spec, rows)
+    has_warned = not (layout.is_lone or labels.first_stage) and warn_of_few_rows(spec, rows)
     result = run(spec, layout, labels, dependence=dependence, absorbed=absorbed)
     warn_about(result, exempt=result.status == Status.RANK_DEFICIENT if has_warned else None)
     return result

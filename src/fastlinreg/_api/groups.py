@@ -24,6 +24,8 @@ def fit_groups(
     *,
     data: Any = None,
     absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     intercept: bool = True,
     weights: Any = None,
     loss: str = "squared",
@@ -64,6 +66,10 @@ def fit_groups(
         The frame that column names refer to.
     absorb : array-like of shape (m,), a tuple of them, or column names, optional
         As for ``fit``. Each group has its own effects.
+    endogenous : array-like, frame or column names, optional
+        Features to fit by two-stage least squares, as for ``fit``.
+    instruments : array-like, frame or column names, optional
+        Their instruments, as for ``fit``. Each group has its own first stage.
     intercept : bool
         Fit a constant term.
     weights : array-like or column name, optional
@@ -144,7 +150,16 @@ def fit_groups(
     """
     spec = read_spec(locals())
     spec, rows, labels, absorbed = read_model(
-        X, y, weights, data, spec, absorb=absorb, groups=groups, stack=False
+        X,
+        y,
+        weights,
+        data,
+        spec,
+        absorb=absorb,
+        groups=groups,
+        stack=False,
+        endogenous=endogenous,
+        instruments=instruments,
     )
     grouping, keys = read_groups(groups, data, rows, labels, spec)
     dependence = read_dependence(clusters, time, data, rows, labels, spec, groups=grouping)

@@ -41,10 +41,19 @@ def run(
     fit. ``dependence`` holds the keys of clustered or HAC errors, and ``absorbed`` those of the
     fixed effects.
     """
-    terms = terms_of(layout.n_features, spec.degree)
+    n_instruments = 0 if labels.first_stage is None else len(labels.instruments)
+    terms = terms_of(layout.n_features - n_instruments, spec.degree)
     if spec.depends_on_data:
         spec = spec.bound_to(layout.batch_shape + layout.target_shape, terms, labels.features)
-    if spec.loss != "squared":
+    if n_instruments:
+        from .._estimators.instruments.fit import fit_instrumented  # few calls need it
+
+        assert isinstance(layout, RowLayout)
+        counts = {"n_endogenous": len(labels.endogenous), "n_instruments": n_instruments}
+        spec, estimates = fit_instrumented(
+            spec, layout, dependence, **counts, keys=absorbed, solve=_plan.solve
+        )
+    elif spec.loss != "squared":
         from .._estimators.robust.fit import fit_robust  # few calls need it, so it loads late
 
         assert isinstance(layout, RowLayout)

@@ -12,8 +12,8 @@ from .._core.typing import Floats
 from .._data.plain import is_plain
 from . import export, observed, outliers, path_plot, plots, prediction, selection, storage
 from .average import average
-from .figures import Figures
 from .files import FilePath
+from .maketables import TableColumn
 from .new_data import read_points
 from .report import as_summary
 from .summary import summarize
@@ -27,7 +27,7 @@ _ROWS_IN_REPR = 20  # the most parameters that ``repr`` lists
 _LEVEL_IN_REPR = 0.95
 
 
-class Fit(Figures):
+class Fit(TableColumn):
     """The result of every way of fitting.
 
     Each array has one entry for each problem, so its shape begins with ``Fit.shape``; for a
@@ -568,7 +568,8 @@ class Fit(Figures):
         Parameters
         ----------
         names : str or sequence of str, optional
-            Which of ``Fit.names`` to draw; by default all but the intercept.
+            Which of ``Fit.names`` to draw; by default all but the intercept. The name t of a
+            formula's ``i(t, ...)`` draws those coefficients against their levels: an event study.
         level : float
             The coverage of the intervals and bands.
         ax : matplotlib Axes, optional
