@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.data import ALL, Array, Data, Fields, Operand, Pick, Table, remainder_in
+from ..._core.data import ALL, Array, Fields, Operand, Pick, Table, remainder_in
 from ..._core.grouping import Dependence, Groups
 from ..._core.typing import AnyArray, Floats, Ints
 from ..._layouts.periods import groups_of_ranges
@@ -44,7 +44,7 @@ class Block(NamedTuple):
     x_rest: Floats | None
     y_rest: Floats | None
     dependence: Dependence | None
-    # Takes weights such as those above. Returns the block as problems for a solver, with a view of y.
+    # Takes weights like those above, and returns the block as a layout, with a view of y.
     layout: Callable[[Floats | None], RowLayout]
 
 
@@ -114,12 +114,12 @@ class Blocks:
 
         features: Operand = as_operand(x, (data.n_features,))
         if x_rest is not None:  # the solver must see such columns in their own types
+            y[np.isnan(x).any(axis=1)] = np.nan  # those types have no NaN
             fields = []
-            for at, (source, column) in enumerate(self.features):
+            for source, column in self.features:
                 own = source._take(source.values, problems, rows, slice(column, column + 1))
                 fields.append(as_operand(own, ()))
                 fields[-1].rate = source.rate
-                fields[-1].mask = np.isnan(x[:, at]).reshape(*batch, shape[1])
             features = Fields(fields)
         template = replace(
             data,

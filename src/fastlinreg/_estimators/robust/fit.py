@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import EPS
 from ..._core.grouping import Dependence
 from ..._core.rank import MAX_CONDITION, Suspicion, constant_share
 from ..._core.status import Status
@@ -29,8 +28,6 @@ from ..._spec import DEFAULT_TUNINGS, Spec
 from ..seam import Solve
 from . import support
 from .blocks import Block, Blocks, Cut
-
-_ROUNDINGS = 100  # an intercept within so many roundings of y's centre may be 0
 
 
 class Outcome(NamedTuple):
@@ -110,7 +107,7 @@ def _fit_block(
     out = replace(out, shared=None, design=None, log_weights=first.log_weights)
     if curvature is not None:
         out.inflation = first.inflation
-        found.error_factor[found.scale > 0] = 1
+        found.error_factor[found.error_factor > 0] = 1
     with np.errstate(all="ignore"):
         _restate(spec, out, first, found)
     return out
@@ -148,15 +145,18 @@ def _iterate(
 
 def _restate(spec: Spec, out: Estimates, first: Estimates, found: Outcome) -> None:
     """Turn the fit of the pseudo-observations into the robust fit of y, in place."""
+    assert out.local is not None
     assert out.target_origin is not None
-    assert out.negligible is not None
+    assert first.negligible is not None
     scale_covariance(out, found.error_factor**2)
     if spec.intercept:
         out.params[:, 0] += found.centre
-        out.target_origin += found.centre
-        is_rounding = np.abs(out.params[:, 0]) <= _ROUNDINGS * EPS * np.abs(found.centre)
-        out.negligible[:, 0] &= found.centre == 0
-        out.negligible[:, 0] |= is_rounding & (found.scale == 0)
+        out.local[:, 0] += out.target_origin
+        out.target_origin = found.centre
+    # On an exact line, a parameter is negligible if the rounding of the rows could have caused it.
+    noise = found.exact_limit * np.sqrt(first.n_obs) / first.sigma_of_classical()
+    is_rounding = np.abs(out.params) <= noise[:, None] * first.stderr
+    out.negligible = (is_rounding | first.negligible) & (found.scale == 0)[:, None]
     # The first fit gives the total sum of squares, unless it is perfect. Then so is this one.
     growth = np.where(first.resid_norm > 0, found.resid_norm / first.resid_norm, 1)
     out.unexplained, out.resid_norm = first.unexplained * growth**2, found.resid_norm

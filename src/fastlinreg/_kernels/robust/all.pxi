@@ -77,6 +77,7 @@ cdef class Reweighter:
         self.noise = <double*>self.arena.take(k * sizeof(double))
         self.p.target = <vec*>self.arena.take(column)
         self.p.residuals = <vec*>self.arena.take(column)
+        self.p.saved_residuals = <vec*>self.arena.take(column)
         self.p.psi = <vec*>self.arena.take(column)
         self.p.weights = <vec*>self.arena.take(column)
         self.p.kept = <vec*>self.arena.take(column)
@@ -108,8 +109,10 @@ cdef class Reweighter:
         require(x.shape[0] == n_rows and x.shape[1] == n == faint.shape[1])
         require(x_rest is None or (x_rest.shape[0] == n_rows and x_rest.shape[1] == n))
         require(y_rest is None or (y_rest.shape[0] == n_rows and y_rest.shape[1] == n_targets))
-        require(weights is None or (weights.shape[0] == n_rows and weights.shape[1] in (1, n_targets)))
-        require(curvature is None or (curvature.shape[0], curvature.shape[1]) == (n_rows, n_targets))
+        if weights is not None:
+            require(weights.shape[0] == n_rows and weights.shape[1] in (1, n_targets))
+        if curvature is not None:
+            require(curvature.shape[0] == n_rows and curvature.shape[1] == n_targets)
         require(ranks.shape[0] == (offsets.shape[0] - 1) * n_targets == faint.shape[0])
         require(figures.shape[0] == ranks.shape[0] and figures.shape[1] == N_FIGURES)
         for problem in range(offsets.shape[0] - 1):
@@ -160,7 +163,8 @@ cdef class Reweighter:
             lanes_of(self.roots)[i] *= sqrt(weights[start + i, own])
         for i in range(p.length):
             is_used = is_finite(p.target[i]) & less(splat(0), self.roots[i])
-            p.target[i], self.roots[i] = masked(is_used, p.target[i]), masked(is_used, self.roots[i])
+            p.target[i] = masked(is_used, p.target[i])
+            self.roots[i] = masked(is_used, self.roots[i])
             used = used + masked(is_used, splat(1))
         p.n_used, self.root_unit = <Py_ssize_t>lane_sum(used), largest_size(self.roots, p.length)
         if weights is not None and p.n_used:
@@ -240,7 +244,7 @@ cdef class Reweighter:
         cdef Problem* p = &self.p
         cdef Py_ssize_t i
         cdef vec negative = splat(0)
-        cdef double centre = median_size(p.target, p.length, p.n_used, fabs(first_lane(p.target[0])))
+        cdef double centre = median_size(p.target, p.length, p.n_used, fabs(lanes_of(p.target)[0]))
         p.stored_rounding = self.target_rounding * centre
         for i in range(p.length):
             negative = negative + masked(less(p.target[i], splat(0)), splat(1))
@@ -255,26 +259,29 @@ cdef class Reweighter:
         """Iterate from the least-squares fit, and write the entry's figures."""
         cdef Problem* p = &self.p
         cdef Py_ssize_t i, last = self.tunings.shape[0] - 1
-        cdef double largest = largest_size(p.target, p.length)
-        p.is_exact, p.n_steps, p.huber_tuning = False, 0, self.tunings[0]
-        p.median = median_size(p.target, p.length, p.n_used, largest / 8)
+        cdef bint converged = True
+        p.spread = median_size(p.target, p.length, p.n_used, p.spread)  # from the last entry's
+        p.is_exact, p.n_steps, p.huber_tuning, p.median = False, 0, self.tunings[0], p.spread / 2
+        # If most rows have one value, the spread is 0, and the start is that exact line.
         copy_vectors(p.residuals, p.target, p.length)
-        clip_residuals(p, LARGEST_AT_START * p.median if p.median else largest)
+        clip_residuals(p, LARGEST_AT_START * p.spread)
         dot_products(p.basis, p.rank, p.psi, p.length, p.coef)
         measure(p)
         for i in range(last + 1):
             if not p.is_exact:
-                figures[CONVERGED] = converge(p, i == 1, self.tunings[i])
+                converged = converge(p, i == 1, self.tunings[i])
+        converged = converged and is_resolved(p)
         cdef double scale = 0 if p.is_exact else p.median / NORMAL_QUARTILE
-        if p.is_exact:
-            figures[ERROR_FACTOR] = 0 if p.is_determined else NAN
+        if p.is_exact or not converged:
+            figures[ERROR_FACTOR] = 0 if converged and p.is_determined else NAN
             for i in range(p.length):
                 p.psi[i], p.weights[i] = splat(0), splat(1)
         else:
             figures[ERROR_FACTOR] = score_rows(p, last == 1, self.tunings[last] * scale)
+        figures[CONVERGED] = converged
         figures[SCALE] = scale * self.root_unit
-        largest = EXACT_ROW * max(residual_rounding(p), p.stored_rounding) * p.is_exact
-        figures[EXACT_LIMIT] = largest * self.root_unit
+        cdef double rounding = max(residual_rounding(p), p.stored_rounding)
+        figures[EXACT_LIMIT] = EXACT_ROW * rounding * self.root_unit if p.is_exact else 0
         figures[RESID_NORM] = norm_of(p.residuals, p.length) * self.root_unit
         figures[N_STEPS] = p.n_steps
         return 0

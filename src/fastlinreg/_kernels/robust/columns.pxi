@@ -127,7 +127,7 @@ cdef bint solve_in_place(double* gram, double* right, Py_ssize_t size) noexcept 
     """Overwrite `right` with the solution of gram @ x = right. Return whether that is unique.
 
     `gram` is symmetric and positive semi-definite. Its lower triangle, by rows, is overwritten
-    with the Cholesky factor, whose diagonal is kept as reciprocals. An unknown without a pivot is 0.
+    with the Cholesky factor, whose diagonal is kept as reciprocals. An unknown with no pivot is 0.
     """
     cdef Py_ssize_t i, j, p
     cdef double* row

@@ -20,21 +20,23 @@ cdef enum:
     CHEAP_STEPS = 40  # ordinary problems converge in half as many
     MAX_STEPS = 3000  # for each loss; a step that removes 1% of the error needs 2,000
     STEPS_IN_A_ROUND = 32  # a slow iteration is examined after each round
-    MAX_TRIMMED_STEPS = 40  # enough for a line of zeros, which gains 16 digits in each, to underflow
+    MAX_TRIMMED_STEPS = 40  # from each start of the search for an exact fit
 
 cdef double NORMAL_QUARTILE = 0.6744897501960817
 # The last step changes the fitted values by no more than this many scales, as a root mean square.
 # The fixed point is then within 1e-6 even if each step removes only a thousandth of the error.
 cdef double TOLERANCE = 1e-9
+cdef double ACCURACY = 1e-6  # that a converged fit promises, relative to the spread of y
 cdef double SCALE_TOLERANCE = 1e-8  # the scale follows single rows, which move more than the mean
 cdef double ROUNDING = 8 * DBL_EPSILON  # of a residual, relative to the fitted values
 cdef double UNDERFLOW = 1e-290  # a smaller residual is 0
 cdef double LONGEST_STRIDE = 1.5  # modified residuals descend with any multiple under 2
 # The search for an exact fit goes on while each step leaves under this share of the median.
 cdef double TRIMMED_PROGRESS = 0.85
-# Residuals at the rounding of the stored y count as exact only if they are this far below the scale.
+# Residuals at the rounding of the stored y count as exact only if this far below the scale.
 cdef double FAR_BELOW_SCALE = 1e-3
 cdef double WEIGHT_OFF_THE_LINE = 1e-6  # far under 1, and far over LEAST_PIVOT
+cdef double REACH_OF_A_SIDE = 3  # in medians; a start from one side leaves out the rows beyond
 cdef double EXACT_ROW = 16  # a row on an exact line may be this many times the median's limit
 
 
@@ -45,6 +47,7 @@ ctypedef struct Problem:
     vec* basis
     vec* target
     vec* residuals
+    vec* saved_residuals
     vec* psi  # scale * psi(u), which is in the units of y
     vec* weights  # the robust ones
     vec* kept  # 1 for each row of a trimmed fit, else 0
@@ -54,6 +57,7 @@ ctypedef struct Problem:
     double* step
     double* gram
     double median  # of the absolute residuals
+    double spread  # the median size of the centred y
     double stored_rounding  # of a typical value of y
     double huber_tuning
     bint is_exact
@@ -80,6 +84,11 @@ cdef double typical_value(Problem* p, const double* coef) noexcept nogil:
 
 cdef double residual_rounding(Problem* p) noexcept nogil:
     return ROUNDING * typical_value(p, p.coef) + UNDERFLOW
+
+
+cdef bint is_resolved(Problem* p) noexcept nogil:
+    """Return False if the fit has followed huge values, whose rounding hides ordinary residuals."""
+    return p.spread == 0 or residual_rounding(p) <= ACCURACY * p.spread
 
 
 cdef double clip_residuals(Problem* p, double limit) noexcept nogil:
@@ -168,13 +177,10 @@ cdef int fit_other_rows(Problem* p) except -1 nogil:
 cdef int accept_if_exact(Problem* p, double stored_rounding) except -1 nogil:
     """If the median residual is only rounding, finish with a fit of the rows on the line."""
     cdef double limit = max(residual_rounding(p), stored_rounding)
-    if p.median <= limit:
+    if p.median <= limit and is_resolved(p):
         p.is_exact, p.is_determined = True, trimmed_step(p, EXACT_ROW * limit)
         if not p.is_determined:
             fit_other_rows(p)
-        if typical_value(p, p.coef) <= UNDERFLOW:
-            memset(p.coef, 0, p.rank * sizeof(double))
-            measure(p)
     return p.is_exact
 
 
@@ -184,23 +190,37 @@ cdef int find_exact_fit(Problem* p) except -1 nogil:
     Such a line is a fixed point with a scale of 0, but many outliers can hold the iteration at
     another one. The search refits the closer half of the rows for as long as that pays. Those are
     the concentration steps of Rousseeuw and Van Driessen (2006, "Computing LTS regression for large
-    data sets").
+    data sets"). It starts three times: from the rows below the fit, from those above the fit, and
+    from the closer half.
     """
-    cdef double before, stored = min(p.stored_rounding, FAR_BELOW_SCALE * p.median)
-    cdef double median = p.median
+    cdef double before, median = p.median
+    cdef double stored = min(p.stored_rounding, FAR_BELOW_SCALE * median)
+    cdef Py_ssize_t i, side
+    cdef vec distance
+    cdef mask is_kept
     if p.n_used // 2 < p.rank:  # a line goes through any half of so few rows
         return False
     memcpy(p.saved_coef, p.coef, p.rank * sizeof(double))
-    for _ in range(MAX_TRIMMED_STEPS):
-        before = p.median
-        trimmed_step(p, before)
-        if accept_if_exact(p, stored):
-            return True
-        if not p.median < TRIMMED_PROGRESS * before:
-            break
-    memcpy(p.coef, p.saved_coef, p.rank * sizeof(double))
-    p.median = median
-    return measure(p)
+    copy_vectors(p.saved_residuals, p.residuals, p.length)
+    for side in range(-1, 2):
+        for i in range(p.length if side else 0):
+            distance = p.residuals[i] * splat(side)
+            is_kept = less(splat(0), distance) & less(distance, splat(REACH_OF_A_SIDE * median))
+            p.kept[i] = masked(is_kept, splat(1))
+        for i in range(MAX_TRIMMED_STEPS):
+            before = p.median
+            if side and not i:
+                weighted_step(p, p.kept)
+            else:
+                trimmed_step(p, before)
+            if accept_if_exact(p, stored):
+                return True
+            if not p.median < TRIMMED_PROGRESS * before:
+                break
+        memcpy(p.coef, p.saved_coef, p.rank * sizeof(double))
+        copy_vectors(p.residuals, p.saved_residuals, p.length)
+        p.median = median
+    return False
 
 
 cdef int converge(Problem* p, bint bisquare, double tuning) except -1 nogil:
