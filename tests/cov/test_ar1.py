@@ -245,7 +245,7 @@ def test_xarray_and_polars_follow_time():
         (lambda x: flr.fit(x, x, small_sample="none", **AR1), "would ignore"),
         (lambda x: flr.fit(x, x, ridge=1, **AR1), "no standard errors"),
         (lambda x: flr.fit_rolling(x, x, None, halflife=3, **AR1), "halflife"),
-        (lambda x: flr.Accumulator().update(x, x).fit(**AR1), "rows"),
+        (lambda x: flr.Accumulator().update(x, x).fit(**AR1), "each row"),
     ],
 )
 def test_other_uses_are_refused(call, reason):

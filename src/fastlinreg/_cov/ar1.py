@@ -43,7 +43,7 @@ _LANES = 8  # the most series that a kernel takes at once
 # A series is cut into pieces if it is at least this long, and holds over this share of all rows.
 # It would otherwise leave lanes and threads idle.
 _LEAST_LONG_ROWS, _LEAST_LONG_SHARE = 2**12, 1 / 32
-_MAX_PIECE_ROWS = 2**16
+_MAX_PIECE_ROWS = 65_000  # no power of two, so that the pieces of a vector do not clash in the cache
 
 # Runs the kernel, given the ranges, the stages and the sums.
 _RunStages = Callable[[Ints, int, Floats | None], None]
@@ -67,7 +67,7 @@ def estimate(
     out.rho, out.df_test = np.full(len(out.status), np.nan), np.zeros(len(out.status), np.int64)
     if len(out.status):
         _correct_errors(spec, in_order, out)
-    out.shared = out.design = None
+    out.shared = None
     if not spec.full_cov:
         out.root = None
     return out
@@ -107,8 +107,8 @@ def _fit_classical(
     if is_stack and has_same_rows and layout.n_targets >= _LEAST_SHARING and not spec.full_cov:
         out = solve(classical, layout, 0)
         of_designs = classical.changed(full_cov=True, progress=False)
-        if shared.share(out, solve(of_designs, shared.with_one_target(layout), 0)):
-            return out
+        out.shared = shared.of_designs(solve(of_designs, shared.with_one_target(layout), 0))
+        return out
     return solve(classical.changed(full_cov=True), layout, 0)
 
 

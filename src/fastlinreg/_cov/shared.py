@@ -24,18 +24,23 @@ def with_one_target(layout: RowLayout) -> RowLayout:
     return RowLayout(replace(data, y=Array(y, len(data.batch_shape)), target_shape=()))
 
 
+def of_designs(designs: Estimates) -> SharedCovariance:
+    """Return the covariances for a sigma of 1, from a fit of ``with_one_target``."""
+    assert designs.root is not None
+    assert designs.origin is not None
+    assert designs.null_test is not None
+    with np.errstate(all="ignore"):
+        root = designs.root / designs.sigma_of_classical()[:, None, None]
+    return SharedCovariance(root, designs.origin, designs.null_test)
+
+
 def share(out: Estimates, designs: Estimates) -> bool:
     """Give each entry of ``out`` the covariance of its design, from the fit ``designs``.
 
     Returns False, and changes nothing, if some target used other rows than its design did.
     """
-    assert designs.root is not None
-    assert designs.origin is not None
-    assert designs.null_test is not None
     design = np.arange(len(designs.status)).repeat(len(out.status) // len(designs.status))
     if ((out.n_obs != designs.n_obs[design]) & (out.status <= Status.RANK_DEFICIENT)).any():
         return False
-    with np.errstate(all="ignore"):
-        root = designs.root / designs.sigma_of_classical()[:, None, None]
-    out.shared, out.design = SharedCovariance(root, designs.origin, designs.null_test), design
+    out.shared, out.design = of_designs(designs), design
     return True

@@ -27,8 +27,10 @@ cdef enum:  # the places of the sums of one series; a *pair* is two neighbouring
     N_LAG_SUMS = 4  # the k * k sums of the meat follow
 
 cdef enum:
-    BLOCK_VECTORS = 4096  # in a block of rows, which then stays in the second cache
-    MAX_BLOCK_ROWS = 512
+    # A series that fits in this many vectors is read once, and held in the second cache.
+    HELD_VECTORS = 2048
+    # A longer series is read for each stage, in blocks that stay in the first cache.
+    BLOCK_VECTORS = 256
 
 cdef double MAX_RHO = 0.99  # at 1 the noise would be a random walk, which has no variance
 cdef double MIN_PIVOT = 1e-13  # a smaller pivot of M is rounding: the others exceed 1 / 200
@@ -72,13 +74,13 @@ ctypedef struct Ar1:  # the state of LANES series
     vec* origin  # (features)
     vec* root  # B, (k, k)
     vec target_origin
-    vec sigma
     vec inverse_sigma
     vec n_obs
     vec df
     bint may_have_gaps  # whether any lane has weights, or may have dropped rows
-    vec* scratch  # (k, k)
+    vec* scratch  # (2, k, k)
     # A block of rows.
+    Py_ssize_t capacity  # in rows
     Py_ssize_t block_rows
     bint holds_terms  # True if `x` already holds all the terms of these series
     vec* x  # (rows, k - 1)
@@ -246,7 +248,7 @@ cdef inline vec estimate_rho(const vec* sums, vec n_obs) noexcept nogil:
         sums[PAIR_SQUARES] * n_obs / (splat(2) * (n_obs - one)),
     )
     r = masked(less(splat(0), squares), sums[PRODUCTS] / squares)
-    r = smaller(larger(r + fmadd(splat(4), r, splat(2)) / n_obs, splat(0)), splat(MAX_RHO))
+    r = smaller(larger(fmadd(fmadd(splat(4), r, splat(2)), one / n_obs, r), splat(0)), splat(MAX_RHO))
     return blend(less(splat(0), sums[PAIRS]) & is_finite(sums[SQUARES]), r, splat(NAN))
 
 
@@ -268,7 +270,9 @@ cdef void shift_root(const Ar1* a, vec* root, const vec* origin) noexcept nogil:
             root[i * a.k + step[0]] -= origin[step[2]] * root[i * a.k + step[1]]
 
 
-cdef void multiply_by_factor(Py_ssize_t k, vec* meat, const vec* root, vec* out) noexcept nogil:
+cdef inline void multiply_by_factor(
+    Py_ssize_t k, vec* meat, const vec* root, vec* out
+) noexcept nogil:
     """Overwrite the lower triangle of M with its Cholesky factor U', and write U B to `out`."""
     cdef Py_ssize_t i, j, c
     cdef vec total, inverse = splat(0)
@@ -341,8 +345,7 @@ cdef void load_fits(Ar1* a) noexcept nogil:
     for j in range(LANES if a.rows.drop else 0):  # the count of rows says nothing about a piece
         a.may_have_gaps |= n_obs[j] != 0 and (a.is_piece or n_obs[j] != a.stop[j] - a.first[j])
     a.n_obs, a.df = load(n_obs), load(n_obs) - load(rank)
-    a.sigma = gather(fit.resid_norm, a.entry, 1) / square_root(a.df)
-    a.inverse_sigma = splat(1) / a.sigma
+    a.inverse_sigma = square_root(a.df) / gather(fit.resid_norm, a.entry, 1)
     a.target_origin = gather(fit.target_origin, a.entry, 1) if fit.target_origin else splat(0)
     for j in range(fit.n_coef):
         a.coef[k - fit.n_coef + j] = gather(fit.coef + j, a.entry, fit.n_coef)
@@ -350,6 +353,8 @@ cdef void load_fits(Ar1* a) noexcept nogil:
         value = gather(fit.origin + j, a.entry, n)
         a.holds_terms &= not lane_bits(~equal(value, a.origin[j]))
         a.origin[j] = value
+    if fit.is_shared and a.holds_terms:  # the design and the origin are those of the last series
+        return
     for j in range(fit.n_params * k):  # without an intercept, the last row stays 0
         value = gather(fit.root + j, owners, fit.n_params * k)
         a.root[j] = value if fit.is_shared else value * a.inverse_sigma
@@ -405,23 +410,25 @@ cdef int sum_meat(Ar1* a, bint holds_rows) except -1 nogil:
     return 0
 
 
-cdef void write_errors(Ar1* a, Py_ssize_t count) noexcept nogil:
+cdef inline void write_errors(Py_ssize_t k, Ar1* a, Py_ssize_t count) noexcept nogil:
     """The stage FINISH, for the first `count` lanes."""
     cdef const FitTables* fit = &a.fit
-    cdef Py_ssize_t j, slot, lane, k = a.k
+    cdef Py_ssize_t j, slot, lane
     cdef vec* new_root = a.scratch
-    cdef vec value
-    cdef mask is_perfect = equal(a.sigma, splat(0))  # no noise: rho is NaN, and the errors stay 0
+    cdef vec* old_root = a.scratch + k * k
+    cdef vec value, sigma = splat(1) / a.inverse_sigma
+    cdef mask is_perfect = equal(a.inverse_sigma, splat(INFINITY))  # rho is NaN; errors stay 0
     multiply_by_factor(k, a.sums + N_LAG_SUMS, a.root, new_root)
     for j in range(0 if fit.is_shared else fit.n_params * k):
-        value = masked(~is_perfect, new_root[j] * a.sigma)
+        value = masked(~is_perfect, new_root[j] * sigma)
         scatter(value, fit.root + j, a.entry, fit.n_params * k, count)
+    copy_vectors(old_root, a.root, k * k)
     if fit.origin:
-        shift_root(a, a.root, a.origin)
+        shift_root(a, old_root, a.origin)
         shift_root(a, new_root, a.origin)
     for j in range(fit.n_params):  # multiplying keeps the NaN of an aliased parameter
         slot = k - fit.n_params + j
-        value = blend(is_perfect, splat(1), ratio_of_norms(k, new_root + slot, a.root + slot))
+        value = blend(is_perfect, splat(1), ratio_of_norms(k, new_root + slot, old_root + slot))
         for lane in range(count):
             fit.stderr[a.entry[lane] * fit.n_params + j] *= lanes_of(&value)[lane]
     scatter(a.rho, fit.rho, a.entry, 1, count)
@@ -453,13 +460,18 @@ cdef int open_tables(FitTables* tables, fit, const RowsView* rows, Py_ssize_t k)
     return require(tables.root != NULL and tables.rho != NULL)
 
 
+cdef inline Py_ssize_t rows_that_fill(Py_ssize_t n_vectors, Py_ssize_t k) noexcept nogil:
+    """The rows of k slots in about this many vectors, as a positive multiple of LANES."""
+    return (n_vectors // k // LANES + 1) * LANES
+
+
 cdef int allocate_state(Ar1* a, Arena arena) except -1:
     """Make room for a block of rows and for the sums, given the number of slots."""
-    cdef Py_ssize_t k = a.k, n_vectors = N_LAG_SUMS + 3 * k * k + 3 * k
-    a.block_rows = min(<Py_ssize_t>MAX_BLOCK_ROWS, (BLOCK_VECTORS // k // LANES + 1) * LANES)
-    a.y = <vec*>arena.take((k + 2) * a.block_rows * sizeof(vec))
-    a.scale, a.x = a.y + a.block_rows, a.y + 3 * a.block_rows
-    a.lanes.staging = <double*>(a.y + 2 * a.block_rows)
+    cdef Py_ssize_t k = a.k, n_vectors = N_LAG_SUMS + 4 * k * k + 3 * k
+    a.capacity = rows_that_fill(HELD_VECTORS, k)
+    a.y = <vec*>arena.take((k + 2) * a.capacity * sizeof(vec))
+    a.scale, a.x = a.y + a.capacity, a.y + 3 * a.capacity
+    a.lanes.staging = <double*>(a.y + 2 * a.capacity)
     a.sums = <vec*>arena.take(n_vectors * sizeof(vec))
     memset(a.sums, 0, n_vectors * sizeof(vec))
     a.state = a.sums + N_LAG_SUMS + k * k
@@ -485,6 +497,7 @@ def ar1_errors(
     cdef Py_ssize_t n_targets = view.y.n_columns
     cdef const int32_t[:, ::1] products = terms.products, shifts = terms.shifts
     cdef Py_ssize_t units[LANES]
+    cdef const int64_t* own
     cdef Py_ssize_t j, at, lane, count, target, first_range
     cdef Py_ssize_t range_held = -1  # the range whose terms fill the block in every lane
     cdef Arena arena = Arena()
@@ -503,21 +516,24 @@ def ar1_errors(
     cdef double* unit_sums = table_of(sums, (ranges.shape[0] * n_targets, n_sums))
     a.is_piece = unit_sums != NULL
     allocate_state(&a, arena)
+    cdef Py_ssize_t streamed_rows = rows_that_fill(BLOCK_VECTORS, a.k)
     at, target = start // n_targets, start % n_targets
     with nogil:
         while start < stop:
-            count, a.longest, first_range = min(stop - start, <Py_ssize_t>LANES), 0, at
+            count, first_range = min(stop - start, <Py_ssize_t>LANES), at
+            a.longest = 0
             for lane in range(LANES):  # spare lanes repeat the last unit
-                a.problem[lane], a.target[lane] = ranges[at, 0], target
-                a.first[lane], a.stop[lane] = ranges[at, 1], ranges[at, 2]
-                a.entry[lane] = ranges[at, 0] * n_targets + target
-                a.lanes.batch[lane] = ranges[at, 0] if view.n_batch > 1 else 0
-                a.longest = max(a.longest, a.stop[lane] - a.first[lane])
+                own = &ranges[at, 0]
+                a.problem[lane], a.first[lane], a.stop[lane] = own[0], own[1], own[2]
+                a.target[lane], a.entry[lane] = target, own[0] * n_targets + target
+                a.lanes.batch[lane] = own[0] if view.n_batch > 1 else 0
+                a.longest = max(a.longest, own[2] - own[1])
                 units[lane] = at * n_targets + target
                 if units[lane] + 1 < stop:
                     target += 1
                     if target == n_targets:
                         at, target = at + 1, 0
+            a.block_rows = a.capacity if a.longest <= a.capacity else streamed_rows
             a.holds_terms = range_held == first_range == at
             range_held = at if first_range == at and a.longest <= a.block_rows else -1
             load_fits(&a)
@@ -530,8 +546,10 @@ def ar1_errors(
                 sum_meat(&a, holds_rows=stages & LAG_SUMS and a.longest <= a.block_rows)
             for j in range(n_sums if unit_sums else 0):
                 scatter(a.sums[j], unit_sums + j, units, n_sums, count)
-            if stages & FINISH:
-                write_errors(&a, count)
+            if stages & FINISH and a.k == 2:  # a trend, for which the loops are unrolled
+                write_errors(2, &a, count)
+            elif stages & FINISH:
+                write_errors(a.k, &a, count)
             elif not stages:
                 scatter(a.rho, a.fit.rho, a.entry, 1, count)
             start += count
