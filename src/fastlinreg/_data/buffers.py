@@ -3,7 +3,7 @@
 A column becomes a list of ``Chunk``s (see ``_core/data.py``), one for each contiguous stretch of
 memory. A chunk marks its nulls in the way that its library does: by NaN, by a boolean mask, or by
 an Arrow validity bitmap. The kernels read all three. Only types that the kernels cannot read, such
-as decimals and Python objects, are converted.
+as decimals and Python objects, are converted, and only a wide and short Polars frame is copied.
 
 ``what`` names the column in a message.
 """
@@ -25,6 +25,9 @@ from .plain import PANDAS, is_plain
 _OLDEST_POLARS = (1, 36)
 # In a frame that is under both sizes, ``single_block`` would cost more than it saves.
 _FEW_COLUMNS, _FEW_ROWS = 12, 10_000
+# Viewing a Polars column takes as long as copying about _SHORT_COLUMN of its values. That matters
+# in a frame of _MANY_COLUMNS or more.
+_MANY_COLUMNS, _SHORT_COLUMN = 128, 8192
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 # NumPy's type for each format string of the Arrow C data interface: numbers, timestamps,
 # durations, times of day, booleans and dates.
@@ -180,12 +183,30 @@ def numpy_columns(frame: Frame) -> list[list[Chunk]] | None:
     return [[Chunk(array)] for array in arrays] if all(map(is_plain, arrays)) else None
 
 
+def _copied_block(frame: Frame) -> AnyArray | None:
+    """Copy many short Polars columns of one numeric type into a 2-D array, or return None."""
+    native = frame.native
+    if len(frame.picked) < _MANY_COLUMNS or not 0 < len(native) <= _SHORT_COLUMN:
+        return None
+    native = native if frame.is_whole else native[:, frame.picked]
+    kinds = native.dtypes
+    kind = kinds[0]
+    is_machine_integer = kind.is_integer() and not str(kind).endswith("128")
+    if not (kind.is_float() or is_machine_integer) or len(set(map(type, kinds))) > 1:
+        return None
+    block: AnyArray = native.to_numpy()
+    # Nulls become NaN, which turns integers into floats and could round them.
+    return block if kind.is_float() or block.dtype.kind in "iu" else None
+
+
 def single_block(frame: Frame) -> AnyArray | None:
     """View adjacent pandas columns as one 2-D array, or return None if they are stored apart.
 
     pandas keeps columns of one type in a common block. Viewing that block costs the same for any
-    number of columns.
+    number of columns. Many short Polars columns are copied into a block instead.
     """
+    if frame.library == "polars":
+        return _copied_block(frame)
     native, picked = frame.native, list(frame.picked)
     if frame.library != "pandas" or not picked or not len(native):
         return None

@@ -59,10 +59,15 @@ class Frame:
     @property
     def is_whole(self) -> bool:
         """True if all columns are picked, in their own order."""
-        return list(self.picked) == list(range(len(self.labels)))
+        every = range(len(self.labels))
+        return self.picked == every or list(self.picked) == list(every)
 
     def names(self, what: str) -> tuple[str, ...]:
-        return names_of([self.labels[at] for at in self.picked], what)
+        labels = list(map(self.labels.__getitem__, self.picked))
+        # Polars' labels are distinct texts, and an identifier is its own name.
+        if self.library == "polars" and self.is_whole and all(map(str.isidentifier, labels)):
+            return tuple(labels)
+        return names_of(labels, what)
 
     def columns(self) -> list[Series]:
         return [self._column(at) for at in self.picked]
