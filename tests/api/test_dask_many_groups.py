@@ -107,7 +107,15 @@ def test_a_range_does_not_grow_with_the_keys_and_partitions(solved):
     for n_keys, n_partitions in (150, 2), (1200, 8):
         flr_dask.fit_groups(X, "y", "key", data=dd.from_pandas(table(n_keys), n_partitions))
     assert sum(solved) > 20 * BUDGET
-    assert max(solved) < 2 * BUDGET
+    assert max(solved) < 1.25 * BUDGET  # a key may lie on two shelves
+
+
+def test_groups_with_fewer_rows_than_terms_are_solved_in_steps(solved):
+    frame = table().assign(key=np.arange(3600) % 1800)
+    options = {"ridge": flr.each(1 + np.arange(1800))}
+    got = flr_dask.fit_groups(X, "y", "key", data=dd.from_pandas(frame, 3), **options)
+    assert max(solved) <= BUDGET
+    assert_same(got, flr.fit_groups(X, "y", "key", data=frame, **options))
 
 
 def test_messages():

@@ -31,10 +31,8 @@ from .run import fit_totals
 
 # The most bytes of records that a task of the tree returns. A merge holds about ten times as many.
 MOST_BYTES = 2**25
-# A range of keys is about MOST_BYTES large, and its size is estimated from this many samples.
+# A shuffle moves about MOST_BYTES for each range of keys, as estimated from this many samples.
 SAMPLES_IN_RANGE = 16
-# Rows count as at least this share of their group's record, which the solve will have to hold.
-_LEAST_SHARE = 0.25
 
 
 class Tally(NamedTuple):
@@ -100,7 +98,7 @@ def _tally(spec: Spec, place: str, *arguments: Any) -> Tally:
         totals = chunk.summarize(groups, keys)
     # A key is drawn at every so many bytes. The start depends on the place, or chunks that are
     # alike would all draw the same keys.
-    sizes = np.clip(chunk.row_bytes, _LEAST_SHARE * record_bytes, record_bytes)
+    sizes = np.minimum(chunk.row_bytes, record_bytes)
     start = zlib.crc32(place.encode()) / 2**32
     draws = np.floor(start + np.cumsum(sizes) * SAMPLES_IN_RANGE / MOST_BYTES).astype(np.int64)
     counts = np.diff(draws, prepend=0)

@@ -8,8 +8,8 @@ sorted keys into *ranges* of about equal size, as in a sample sort. Then:
    great many rows costs one record for each chunk.
 2. The parcels are pickled into the rows of a Dask frame, and Dask's own shuffle brings those of one
    range together.
-3. Each range is summarised and solved apart. Its parcels are taken in the order of their chunks, so
-   the bits do not depend on the order in which they arrive.
+3. Each range is summarised and solved apart, in several steps if its records would be too large.
+   Parcels are taken in the order of their chunks, so the bits do not depend on when they arrive.
 4. The fits of the ranges are joined end to end, which leaves the keys in ascending order.
 """
 
@@ -27,7 +27,7 @@ import pandas
 
 from .._core.grouping import Groups
 from .._core.penalties import Each
-from .._core.typing import AnyArray, Flags, Floats, Ints
+from .._core.typing import Flags, Floats, Ints
 from .._data.arguments import read_data
 from .._data.keys.keys import Keys
 from .._data.keys.sorting import sort_integers
@@ -35,7 +35,7 @@ from .._layouts.totals import Totals
 from .._result.fit import Fit
 from .._result.joining import join_blocks
 from .._spec import Spec
-from . import dask_tasks
+from . import dask_groups, dask_tasks
 from .dask_groups import SAMPLES_IN_RANGE, GroupedChunk, Tally, without_origins
 from .dask_tasks import later
 from .run import fit_totals
@@ -45,12 +45,30 @@ _COLUMNS = {"range": "int64", "chunk": "int64", "parcel": "large_binary[pyarrow]
 
 
 class Parcel(NamedTuple):
-    """What one chunk holds of one range of keys."""
+    """What one chunk holds of some keys."""
 
-    totals: Totals  # of the groups that travel as records
+    totals: Totals  # of the groups that travel as records, on one shelf
     keys: Keys  # of the groups that travel as rows
-    sizes: Ints  # the number of rows in each of those
-    rows: list[Any]  # X, y and the weights of those rows, in order of key and in the caller's types
+    offsets: Ints  # where the rows of each of those groups start, and where the last ends
+    rows: list[Any]  # X, y and the weights of those rows, in the caller's types
+
+    @property
+    def summed_keys(self) -> Keys:
+        keys = self.totals.shelves[0].keys
+        assert keys is not None
+        return keys
+
+    def split(self, splitters: Keys) -> dict[int, "Parcel"]:
+        """Return a parcel for each range that is not empty, by the number of the range."""
+        parcels = {}
+        cuts = zip(_cut(self.summed_keys, splitters), _cut(self.keys, splitters), strict=True)
+        for number, (summed, sent) in enumerate(cuts):
+            if summed or sent:
+                offsets = self.offsets[sent.start : sent.stop + 1]
+                rows = [_take_rows(one, slice(offsets[0], offsets[-1])) for one in self.rows]
+                totals, keys = self.totals.take(summed), self.keys.take(sent)
+                parcels[number] = Parcel(totals, keys, offsets - offsets[0], rows)
+        return parcels
 
 
 def fit_ranges(tally: Tally, chunks: dask_tasks.Chunks, spec: Spec) -> Fit:
@@ -65,10 +83,12 @@ def fit_ranges(tally: Tally, chunks: dask_tasks.Chunks, spec: Spec) -> Fit:
 
     # ``each`` pairs its values with the groups by position, so a range must know where it starts.
     counts = [later(_count_groups)(one) for one in partitions] if spec.has_each else []
-    solve = later(_solve, spec, replace(tally.totals, shelves=()))
+    record_bytes = tally.totals.take(range(1)).n_bytes // len(tally.totals.shelves)
+    most_groups = max(dask_groups.MOST_BYTES // record_bytes, 1)
+    solve = later(_solve, spec, replace(tally.totals, shelves=()), most_groups)
     found = dask.compute(*(solve(one, *counts) for one in partitions))
-    fits = [fit for _, fit in sorted(pair for some in found for pair in some.items())]
-    return _join(fits, tally.totals)
+    by_range = {number: fits for some in found for number, fits in some.items()}
+    return _join([fit for number in sorted(by_range) for fit in by_range[number]], tally.totals)
 
 
 def _pack(splitters: Keys, spec: Spec, place: str, *arguments: Any) -> dict[int, bytes]:
@@ -79,18 +99,9 @@ def _pack(splitters: Keys, spec: Spec, place: str, *arguments: Any) -> dict[int,
         long_keys, short_keys = (keys.take(np.flatnonzero(one)) for one in (is_long, ~is_long))
         totals = chunk.summarize(_some_groups(chunk.groups, is_long), long_keys)
     short = _some_groups(chunk.groups, ~is_long)
-    assert short.order is not None
-    sizes, parcels = np.diff(short.offsets), {}
-    cuts = zip(_cut(long_keys, splitters), _cut(short_keys, splitters), strict=True)
-    for number, (summed, sent) in enumerate(cuts):
-        if summed or sent:
-            index = short.order[short.offsets[sent.start] : short.offsets[sent.stop]]
-            rows = [_take_rows(argument, index) for argument in arguments[:3]]
-            parcel = Parcel(
-                totals.take(summed), short_keys.take(sent), sizes[sent.start : sent.stop], rows
-            )
-            parcels[number] = pickle.dumps(parcel, pickle.HIGHEST_PROTOCOL)
-    return parcels
+    rows = [_take_rows(argument, short.order) for argument in arguments[:3]]
+    parcels = Parcel(totals, short_keys, short.offsets, rows).split(splitters)
+    return {number: pickle.dumps(one, pickle.HIGHEST_PROTOCOL) for number, one in parcels.items()}
 
 
 def _some_groups(groups: Groups, kept: Flags) -> Groups:
@@ -107,11 +118,15 @@ def _cut(keys: Keys, splitters: Keys) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(borders)]
 
 
-def _take_rows(argument: Any, index: AnyArray) -> Any:
-    """Take rows from a pandas object or an array. Weights may be one value for all, or None."""
+def _take_rows(argument: Any, index: Any) -> Any:
+    """Take rows, by a slice or by positions, from a pandas object or an array."""
     if isinstance(argument, pandas.DataFrame | pandas.Series):
-        return argument.take(index).reset_index(drop=True)
-    return argument[index % max(len(argument), 1)] if np.ndim(argument) else argument
+        rows = argument.iloc[index]
+        return rows if isinstance(index, slice) else rows.reset_index(drop=True)
+    if not np.ndim(argument):  # one weight for all rows, or None
+        return argument
+    # An array of weights may have length 1 too.
+    return argument[index if isinstance(index, slice) else index % max(len(argument), 1)]
 
 
 def _concatenate(parts: tuple[Any, ...]) -> Any:
@@ -145,46 +160,66 @@ def _union(keys: Iterable[Any]) -> Keys:
     return union
 
 
+def _keys_in(parcels: list[Parcel]) -> Keys:
+    return _union(keys for one in parcels for keys in (one.keys, one.summed_keys))
+
+
 def _count_groups(partition: Any) -> dict[int, int]:
     """Return the number of groups in each range of a partition."""
-    return {
-        number: len(_union(keys for one in parcels for keys in (one.keys, one.totals.joined(1)[1])))
-        for number, parcels in _unpack(partition)
-    }
+    return {number: len(_keys_in(parcels)) for number, parcels in _unpack(partition)}
 
 
-def _solve(spec: Spec, whole: Totals, partition: Any, *counts: dict[int, int]) -> dict[int, Fit]:
-    """Fit each range of a partition. ``whole`` describes all the data, and holds no groups."""
+def _solve(
+    spec: Spec, whole: Totals, most_groups: int, partition: Any, *counts: dict[int, int]
+) -> dict[int, list[Fit]]:
+    """Fit each range of a partition, in steps of at most ``most_groups``.
+
+    ``whole`` describes all the data, and holds no groups. ``counts`` come from ``_count_groups``.
+    """
     n_groups = {number: count for some in counts for number, count in some.items()}
     shape = (sum(n_groups.values()), *whole.columns.target_shape)
-    fits = {}
+    fits: dict[int, list[Fit]] = {}
     for number, parcels in _unpack(partition):
         start = sum(count for earlier, count in n_groups.items() if earlier < number)
-        own = slice(start, start + n_groups.get(number, 0))
-        own_spec = spec.with_each(partial(_part_of_each, shape, own))
-        totals = dask_tasks.merge(_summarize_rows(spec, parcels), *(one.totals for one in parcels))
-        # The rank rule follows the coarsest type in any chunk, whichever keys that chunk holds.
-        fits[number] = fit_totals(
-            own_spec, replace(whole, shelves=totals.shelves, tile=totals.tile)
-        )
+        for keys, step in _in_steps(parcels, most_groups):
+            totals = _summarize(spec, keys, step)
+            # The rank rule follows the coarsest type in any chunk, whichever keys that chunk has.
+            totals = replace(whole, shelves=totals.shelves, tile=totals.tile)
+            own_spec = spec.with_each(
+                partial(_part_of_each, shape, slice(start, start + len(keys)))
+            )
+            fits.setdefault(number, []).append(fit_totals(own_spec, totals))
+            start += len(keys)
     return fits
+
+
+def _in_steps(parcels: list[Parcel], most_groups: int) -> Iterator[tuple[Keys, list[Parcel]]]:
+    """Cut a range into smaller ones, and yield the keys and the parcels of each."""
+    keys = _keys_in(parcels)
+    if len(keys) <= most_groups:
+        yield keys, parcels
+        return
+    splitters = keys.take(range(most_groups, len(keys), most_groups))
+    pieces = [one.split(splitters) for one in parcels]
+    for step, own in enumerate(_cut(keys, splitters)):
+        yield keys.take(own), [some[step] for some in pieces if step in some]
 
 
 def _part_of_each(shape: tuple[int, ...], groups: slice, each: Each, name: str) -> Floats:
     return each.broadcast(shape, name)[groups]
 
 
-def _summarize_rows(spec: Spec, parcels: list[Parcel]) -> Totals:
-    """Return the totals of the groups that came as rows."""
-    if not (with_rows := [one for one in parcels if len(one.keys)]):
-        return parcels[0].totals.take(range(0))
-    keys = _union(one.keys for one in with_rows)
-    codes = np.concatenate([keys.match(one.keys).repeat(one.sizes) for one in with_rows])
-    X, y, weights = map(_concatenate, zip(*(one.rows for one in with_rows), strict=True))
-    data, labels = read_data(X, y, weights, None, spec, stack=False)
-    groups, _ = sort_integers([codes], threads=1)
-    spec = dask_tasks.unconstrained(spec)
-    return Totals.of_groups(data, labels, groups, keys, spec, ranges=False)
+def _summarize(spec: Spec, keys: Keys, parcels: list[Parcel]) -> Totals:
+    """Return the totals of some parcels, whose keys together are ``keys``."""
+    parts = [one.totals for one in parcels if len(one.summed_keys)]
+    if with_rows := [one for one in parcels if len(one.keys)]:
+        codes = [keys.match(one.keys).repeat(np.diff(one.offsets)) for one in with_rows]
+        groups, used = sort_integers([np.concatenate(codes)], threads=1)
+        X, y, weights = map(_concatenate, zip(*(one.rows for one in with_rows), strict=True))
+        data, labels = read_data(X, y, weights, None, spec, stack=False)
+        spec = dask_tasks.unconstrained(spec)
+        parts.append(Totals.of_groups(data, labels, groups, keys.take(used), spec, ranges=False))
+    return dask_tasks.merge(*parts)
 
 
 def _join(fits: list[Fit], whole: Totals) -> Fit:
