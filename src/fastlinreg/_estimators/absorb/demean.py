@@ -148,7 +148,7 @@ class Demeaned:
             lambda part: self.kernels.copy_rows(
                 source, panel.rows[part], self.targets, panel.places[part], values
             ),
-            _parallel.slices(len(panel.rows), 16 * _BLOCK_ROWS // values.shape[1] + 1),
+            _parallel.slices(len(panel.rows), 2 * _BLOCK_ROWS // values.shape[1] + 1),
             panel.threads,
         )
         for column, fills in self.fills.items():
