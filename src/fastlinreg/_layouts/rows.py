@@ -37,6 +37,8 @@ class RowLayout(Layout):
     """A stack of problems with all their rows or, given ``groups``, a problem for each group."""
 
     _job: Job | None = None
+    # False if the caller can do without the figures that only a factored matrix gives.
+    needs_factor = True
     folds: RowIndex | None = None  # given labels for cv: their codes (1 or problems, rows)
 
     def __init__(self, data: Data, groups: Groups | None = None) -> None:

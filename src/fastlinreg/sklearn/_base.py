@@ -20,13 +20,14 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from .. import Fit
+from .. import Fit, fit
 from .._api.run import run
 from .._core.typing import Floats
 from .._data.arguments import read_data
 from .._data.arrays import is_sparse
 from .._data.plain import frame_library, plain_columns, series_library
 from .._layouts.rows import RowLayout
+from .._result.warning import warn_about
 from .._spec import read_spec
 
 _SPARSE_FORMATS = ["csr", "csc", "coo"]
@@ -279,14 +280,27 @@ def constraints_of(namesake: Any, *except_for: str) -> dict[str, Any]:
     }
 
 
-def fit_quietly(X: Any, y: Any, *, weights: Floats | None, **options: Any) -> Fit:
+def fit_quietly(
+    X: Any, y: Any, *, weights: Floats | None, needs_factor: bool = True, **options: Any
+) -> Fit:
     """Run ``fastlinreg.fit`` without its warning, and without reading labels for ``cv``.
 
     A warnings filter would not do, since it affects other threads too.
     """
     spec = read_spec(options)
     rows, labels = read_data(X, y, weights, None, spec, sparse=True)
-    return run(spec, RowLayout(rows), labels)
+    layout = RowLayout(rows)
+    layout.needs_factor = needs_factor
+    return run(spec, layout, labels)
+
+
+def fit_coefficients(X: Any, y: Any, **options: Any) -> Fit:
+    """Run ``fastlinreg.fit``, but let a large sparse X do without the figures of a factor."""
+    if not is_sparse(X):
+        return fit(X, y, **options)
+    result = fit_quietly(X, y, needs_factor=False, **options)
+    warn_about(result)
+    return result
 
 
 def prediction_cancels(X: Any, y: Any, weights: Floats | None, coef: Floats) -> bool:

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from .. import fit, gradient_descent
-from ._base import LinearModel, TrainingSet
+from .. import gradient_descent
+from ._base import LinearModel, TrainingSet, fit_coefficients
 
 
 class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ignore[misc]
@@ -39,7 +39,7 @@ class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ign
     _keeps_lone_target = True
 
     def _solve(self, sample: TrainingSet) -> None:
-        result = fit(sample.X, sample.y, **self._options(sample.weights))
+        result = fit_coefficients(sample.X, sample.y, **self._options(sample.weights))
         self._store_fits(result)
         if self.positive:  # scikit-learn gives none either
             self.__dict__.pop("rank_", None)

@@ -19,6 +19,7 @@ from ._base import (
     LinearModel,
     TrainingSet,
     constraints_of,
+    fit_coefficients,
     fit_quietly,
     routes_metadata,
 )
@@ -44,7 +45,7 @@ class _Ridges(LinearModel):
                 f"values for y of shape {y.shape}"
             )
         if (alphas[1:] == alphas[0]).all():
-            fits = [fit(X, y, ridge=alphas[0], **options)]
+            fits = [fit_coefficients(X, y, ridge=alphas[0], **options)]
         elif min(sample.matrix.shape) <= _MAX_DIRECT:
             fits = [fit(X, y, ridge=each(alphas), **options)]
         else:  # a descent takes one penalty, so fit the targets of each penalty together

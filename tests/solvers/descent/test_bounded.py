@@ -83,8 +83,11 @@ def test_what_cannot_be_bounded_is_handed_on(kernel, change, intercept):
     change(X)
     ridges = [1e-12, 1e-5, 1e-3, 1e-2, 1.0, 1e3, 1e6, 1e30]
     solvers = [solver_of_exact_fit(X, y, ridge=r, intercept=intercept) for r in ridges]
-    assert solvers[0] == "normal"
     assert "descent" in solvers
+    if change is nearly_dependent:
+        assert solvers[0] == "normal"
+    if change in (flat, units):  # the design is well conditioned, however faint the ridge
+        assert solvers[0] == "descent"
 
 
 def test_a_descent_that_drags_on_is_handed_on():

@@ -5,7 +5,10 @@ dense.py describes the interface. A block is a CSR matrix too. Its values are do
 as complex numbers: the real part is the high half, and the imaginary part is the low half.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +16,23 @@ from scipy import sparse
 from ... import _parallel
 from ..._core.caching import cached_property
 from ..._core.data import ALL, Pick, Sparse, remainder_of
-from ..._core.typing import Floats
+from ..._core.typing import AnyArray, Floats
 from ..._kernels import build_of
-from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels
-from .dense import MAX_TASKS, TASK_VALUES, Columns, compact
+from ..._linalg import DOUBLE_DOUBLE, Matrix, kernels, multiply, multiply_add
+from .dense import MAX_TASKS, Columns, compact
 from .selection import BLOCK, Selection
+
+_LEAST_SHARED_VALUES = 2**17  # a pass over fewer values ends before a second thread could help
+# A pass gets two tasks for each so many stored values, in all and for each column.
+_PAIR_VALUES, _PAIR_VALUES_PER_COLUMN = 2**20, 32
+
+
+class _Block(NamedTuple):
+    """Adjacent rows for one call of a kernel."""
+
+    part: slice
+    starts: AnyArray  # their part of the matrix's ``indptr``
+    weights: Floats  # which sum to 1 over all blocks
 
 
 class SparseColumns(Columns):
@@ -146,34 +161,67 @@ class SparseColumns(Columns):
         """Return the stored long integers less their column's centre, rounded only after that."""
         return np.asarray((self.matrix.data - centre[self.matrix.indices]) + self.remainders.data)
 
+    def _centred_in_pass(self, centre: Floats | None) -> tuple[Floats, Floats | None]:
+        """Return the values that a pass should read, and the centre that it must still subtract."""
+        if self.remainders is not None and centre is not None:
+            return self._centred_exactly(centre), None
+        return self.matrix.data, centre
+
     def _gradient_sums(
         self, coef: Floats, targets: Floats, centre: Floats | None, shift: float
     ) -> list[Floats]:
-        (weights, tasks), matrix = self._sparse_plan, self.matrix
-        values = matrix.data
-        if self.remainders is not None and centre is not None:
-            values, centre = self._centred_exactly(centre), None
+        values, centre = self._centred_in_pass(centre)
 
-        def work(task: list[slice]) -> Floats:
+        def work(task: list[_Block]) -> Floats:
             sums = np.zeros(self.count + 2)
-            for part in task:
+            for part, starts, weights in task:
                 _parallel.poll()
-                stored = values, matrix.indices, matrix.indptr[part.start : part.stop + 1]
+                stored = values, self.matrix.indices, starts
                 build_of("descent").sparse_gradient(
-                    *stored, weights[part], targets[part], shift, centre, coef, sums
+                    *stored, weights, targets[part], shift, centre, coef, sums
                 )
             return sums
 
-        return _parallel.run(work, tasks, self.rows.threads)
+        return _parallel.run(work, self.tasks, self.rows.threads)
+
+    def pass_for(self, steps: Any, centre: Floats | None) -> Callable[[], object]:
+        """Return a function that gives all the rows to a ``PairedSteps`` of the descent kernels."""
+        values, centre = self._centred_in_pass(centre)
+        threads = _parallel.thread_count(self.rows.threads)
+
+        def work(task: int) -> None:
+            for _, starts, weights in self.tasks[task]:
+                _parallel.poll()
+                steps.add_rows(task, values, self.matrix.indices, starts, weights, centre)
+
+        return partial(_parallel.run, work, range(len(self.tasks)), threads)
+
+    def precise_gradient(self, coef: Floats, targets: Floats) -> Floats:
+        """Return the first result of ``gradient``, from residuals and sums in double-double."""
+        constant, threads = int(self.centred), self.rows.threads
+        remainder = self.centring[1] * constant
+        level = -np.einsum("j,j", remainder, coef)
+        slots = np.append([level][:constant], coef / self.scale)[None, :, None]
+        sums = np.zeros((DOUBLE_DOUBLE, constant + self.count, 1))
+        for part in _parallel.slices(len(self.rows), self.height()):
+            block = self.block(part, DOUBLE_DOUBLE, constant=constant)
+            weighted = multiply_add(self.rows.roots(part, DOUBLE_DOUBLE), -targets[None, part])
+            residuals = multiply(block, slots, threads, weighted[:, :, None])
+            sums = multiply(block.T, residuals, threads, sums)
+        gradient = sums[0, constant:, 0] / self.scale - remainder * sums[0, 0, 0]
+        return np.asarray(gradient / self.rows.total_weight)
 
     @cached_property
-    def _sparse_plan(self) -> tuple[Floats, list[list[slice]]]:
-        """The weights of a gradient pass, and each task's blocks of rows."""
-        # Blocks hold equal numbers of values, enough to outweigh sums as long as a row.
-        pairs = self.n_values // max(3 * TASK_VALUES, 4 * self.count)
-        size = self.n_values // max(2 * pairs, 1) + 1
-        cuts = np.searchsorted(self.matrix.indptr, np.arange(size, self.n_values, size))
-        borders = np.unique([0, *cuts, len(self.rows)]).tolist()
-        blocks = list(map(slice, borders[:-1], borders[1:]))
-        tasks = _parallel.slices(len(blocks), -(-len(blocks) // MAX_TASKS))
-        return self.rows.weights_of(ALL) / self.rows.total_weight, [blocks[at] for at in tasks]
+    def tasks(self) -> list[list[_Block]]:
+        """The blocks of rows in each task of a pass. Blocks hold equal numbers of values."""
+        indptr, weights = self.matrix.indptr, self.rows.weights_of(ALL) / self.rows.total_weight
+        # Each task must outweigh its own sums. An even number suits two threads.
+        pairs = self.n_values // max(_PAIR_VALUES, _PAIR_VALUES_PER_COLUMN * self.count)
+        n_blocks = max(2 * pairs, 1 + (self.n_values >= _LEAST_SHARED_VALUES))
+        size = self.n_values // n_blocks + 1
+        cuts = np.searchsorted(indptr, np.arange(size, self.n_values, size))
+        blocks = [
+            _Block(slice(top, end), indptr[top : end + 1], weights[top:end])
+            for top, end in pairwise(np.unique([0, *cuts, len(self.rows)]).tolist())
+        ]
+        return [blocks[at] for at in _parallel.slices(len(blocks), -(-len(blocks) // MAX_TASKS))]

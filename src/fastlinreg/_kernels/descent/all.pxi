@@ -6,7 +6,8 @@
 #   runs.pxi             the state of one descent
 #   unchecked_steps.pxi  many plain steps at once, for small problems
 #   rows.pxi             the gradient from rows that are stored one after another, dense or sparse
-#   columns.pxi          the same from data that are stored by columns
+#   paired.pxi           two conjugate descents that share their passes over sparse rows
+#   columns.pxi          the gradient from data that are stored by columns
 #   summaries.pxi        residual sums of squares, from cross-products
 #   costs.pxi            the cost history
 #
@@ -23,6 +24,7 @@ include "quadratics.pxi"
 include "runs.pxi"
 include "steps.pxi"
 include "rows.pxi"
+include "paired.pxi"
 include "columns.pxi"
 include "summaries.pxi"
 include "costs.pxi"

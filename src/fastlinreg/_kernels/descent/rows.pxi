@@ -147,6 +147,15 @@ def dense_gradient(
             add_bands(block, weights, targets, &centre[0], &coef[0], &sums[0], &sums[n])
 
 
+cdef inline bint are_within(const index[::1] starts, size_t n_values) noexcept nogil:
+    """Tell whether every row of a CSR matrix starts and ends among the stored values."""
+    cdef index least = 0, largest = 0
+    cdef Py_ssize_t row
+    for row in range(starts.shape[0]):
+        least, largest = min(least, starts[row]), max(largest, starts[row])
+    return least == 0 and <size_t>largest <= n_values
+
+
 cdef inline bint add_sparse_rows(
     const double* values, const index* columns, const index[::1] starts, const double* weights,
     const double* targets, double shift, const double* centre, const double* coef, size_t n,
@@ -195,11 +204,11 @@ def sparse_gradient(
 
     Only stored values are centred, so a column with unstored zeros must have a centre of 0.
     """
-    cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0], row
+    cdef Py_ssize_t m = weights.shape[0], n = coef.shape[0]
     check_lengths(m, (starts.shape[0] - 1,))
     check_pass(m, n, targets, centre, coef, sums)
     check_lengths(values.shape[0], (columns.shape[0],))
-    cdef bint valid = True
+    cdef bint valid
     if m == 0:
         return
     # An empty matrix is never read. These still need a real address, for the prefetches.
@@ -207,8 +216,7 @@ def sparse_gradient(
     cdef const index* where = &columns[0] if values.shape[0] else <const index*>&starts[0]
     cdef const double* factors = &coef[0] if n else NULL
     with nogil:
-        for row in range(m + 1):
-            valid &= <size_t>starts[row] <= <size_t>values.shape[0]
+        valid = are_within(starts, values.shape[0])
         if valid and (centre is None or n == 0):
             valid = add_sparse_rows(
                 stored, where, starts, &weights[0], &targets[0], shift, NULL, factors, n, &sums[0]

@@ -1,12 +1,13 @@
-"""A large sparse ridge by conjugate descent, held to the accuracy of a direct fit.
+"""A large sparse fit by conjugate descent, held to the accuracy of a direct fit.
 
 ``fit`` tries this route before it factors a large sparse problem, since a descent can be dozens of
 times faster. The caller has not asked for a descent, so the answer stands only if its error is
-proved to be within the direct fit's promise. Otherwise all the problems go to the direct solver.
+shown to be within the direct fit's promise. Otherwise all the problems go to the usual solver.
 
-The proof rests on the ridge. The Hessian is at least the diagonal penalty P. So at a point with
-gradient g, the error e satisfies e'Pe <= g'P^-1 g. No coefficient is then off by more than
-sqrt(g'P^-1 g / min(P)). All of this is in the standardised units of standardisation.py.
+paired.py descends, and bounds the error by the gradient and the Hessian's least eigenvalue. This
+module adds the rounding of the gradient to that bound. Where the sum is too large, a gradient in
+double-double corrects the point. dependences.py treats a singular problem. Points are in the
+standardised units of standardisation.py.
 """
 
 import numpy as np
@@ -15,41 +16,63 @@ from ... import _parallel
 from ..._core.data import EPS, Sparse
 from ..._core.status import Status
 from ..._core.typing import Floats
-from ..._data.source.sparse import SparseColumns
 from ..._estimates import Estimates
 from ..._layouts.layout import NONE, Problems
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
+from .dependences import Dependences
 from .entries import entries_of
 from .least_squares import write_minimiser
-from .on_rows import RowObjective, spans_constant
+from .on_rows import RowObjective, spans_constant, step_limit
+from .paired import PairedDescent, UnprovedError
 
 _ALLOWED = 9e-11  # the promise is 1e-10, and the rest is for the conversion to the caller's units
-_LEAST_PENALTY = 1e-6  # as a share of a column's squares. Below it, rounding spoils the bound.
 _CORRECTIONS = 2  # rounds of iterative refinement
+_RSS_REDUCTION = 1e-4  # of the error, in a correction that a nearly perfect fit needs for its RSS
+_LARGEST_CORRECTION = 1e-5  # a larger one shows that the bound on the eigenvalues was wrong
+_PERFECT = (50 * EPS) ** 2  # residuals with this share of y's variance count as none
 _FEWEST_STEPS = 40  # a descent gets this many, however cheap a direct fit would be
+_USUAL_STEPS = 30
+_SETUP, _STEP_OVERHEAD = 3e6, 2e4  # nanoseconds of Python, in a whole descent and in each step
+_GAIN_FOR_FIGURES = 4  # a descent must be this much faster to be worth the figures of a factor
 
 
-class _TooSlowError(Exception):
-    """The descent has used up its steps, and should give way to a direct fit."""
+def _nanoseconds(layout: RowLayout) -> tuple[float, float]:
+    """Estimate the time of a direct fit for each target, and that of one step's arithmetic."""
+    X, m, n = layout.data.X, layout.data.n_rows, layout.n_features
+    assert isinstance(X, Sparse)
+    short, stored = min(m, n), X.matrix.nnz
+    # A direct fit forms a Gram matrix on the shorter side, and factors it.
+    direct = short**3 / 250 + 10 * short**2 + 200 * n + stored * (20 + 2 * stored / max(m, n, 1))
+    return direct / max(layout.n_targets, 1), 0.6 * stored + 2 * m + 10 * n
+
+
+def is_worth_trying(spec: Spec, layout: RowLayout) -> bool:
+    """Tell whether a descent would save enough time to make up for what only a factor gives.
+
+    Without a penalty that is the standard errors. With a ridge it is only ``df_resid``, ``sigma``
+    and ``cond``.
+    """
+    if not spec.ridge and (layout.needs_factor or layout.longest <= layout.n_features):
+        return False
+    direct, step = _nanoseconds(layout)
+    gain = _GAIN_FOR_FIGURES if layout.needs_factor or not spec.ridge else 1
+    return direct >= gain * (_SETUP + _USUAL_STEPS * step)
 
 
 def affordable_steps(layout: RowLayout) -> float:
     """Estimate how many steps for each target take a quarter of the time of a direct fit."""
-    X, m, n = layout.data.X, layout.data.n_rows, layout.n_features
-    assert isinstance(X, Sparse)
-    short, stored = min(m, n), X.matrix.nnz
-    # Both estimates are in nanoseconds. A direct fit forms a Gram matrix on the shorter side and
-    # factors it. A step has a fixed cost in Python, and then reads each stored value twice.
-    direct = short**3 / 250 + 10 * short**2 + 200 * n + stored * (20 + 2 * stored / max(m, n, 1))
-    step = 1e5 + 0.6 * stored + 2 * m + 10 * n
-    return float(direct / 4 / step / max(layout.n_targets, 1))
+    direct, step = _nanoseconds(layout)
+    return direct / _GAIN_FOR_FIGURES / (step + _SETUP / _USUAL_STEPS)
 
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
     """Solve all of the problems and return none, or give up and return them all."""
     # Giving up at about the time of a direct fit costs at most twice the better of the two.
-    steps_left = max(3 * affordable_steps(layout), _FEWEST_STEPS) * layout.n_targets
+    direct, step = _nanoseconds(layout)
+    most_steps = step_limit(min(layout.longest, layout.n_features))
+    steps_left = min(max(direct / (step + _STEP_OVERHEAD), _FEWEST_STEPS), most_steps)
+    steps_left *= layout.n_targets
 
     def report(steps: int) -> None:
         nonlocal steps_left
@@ -57,66 +80,96 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
         advance(steps)
         _parallel.poll()
         if steps_left < 0:
-            raise _TooSlowError
+            raise UnprovedError
 
     with _parallel.progress_bar(spec.progress, 0, "step") as advance, np.errstate(all="ignore"):
         try:
             for entry, rows in entries_of(spec, layout, problems):
-                if rows.status != Status.OK:
-                    return problems
-                objective = RowObjective(rows, spec, report)
-                if (point := _minimiser(objective)) is None:
+                if rows.status != Status.OK or not rows.columns.n_values:
                     return problems
                 out.mark_unsolved(entry, Status.OK)
                 out.n_obs[entry] = rows.n_obs
                 if out.spans_constant is not None:
                     out.spans_constant[entry] = spans_constant(rows, report=report)
-                write_minimiser(objective, point, min(out.params.shape[1], rows.n_obs), out, entry)
-        except _TooSlowError:
+                _solve(RowObjective(rows, spec, report), out, entry)
+        except UnprovedError:
             return problems
     return NONE
 
 
-def _minimiser(objective: RowObjective) -> Floats | None:
-    """Return a point that is proved to be within the promise and to have the right RSS, or None."""
-    assert objective.units.penalty is not None
-    penalty = objective.units.penalty[0]
-    if not (len(penalty) and penalty.min() >= _LEAST_PENALTY):
-        return None
-    precond = objective.wide_precond()
-    # The tolerance is on the gradient's largest coordinate, and the bound on its mean square. The
-    # largest of many coordinates is usually at least twice their root mean square.
-    tol = 2 * _ALLOWED * np.sqrt(penalty.min() / (1 / penalty).sum())
-    point, _ = objective.conjugate(np.zeros(len(penalty)), precond, objective.gradient, tol)
+def _solve(objective: RowObjective, out: Estimates, entry: int) -> None:
+    """Write one entry's solution, or raise ``UnprovedError``."""
+    units, zeros = objective.units, np.zeros(objective.n_terms)
+    rank, null_vector, dependences = out.params.shape[1], zeros, None
+    # A feature that may be rounding noise is judged by standard errors.
+    if (units.penalty is None and objective.is_wide) or objective.suspects().any():
+        raise UnprovedError
+    descent = PairedDescent(objective)
+    point = descent.solve(objective.gradient(zeros), _ALLOWED / 2)
+    if units.penalty is None:
+        out.aliased[entry] = units.flat[0]
+        if not descent.least_eigenvalue:
+            dependences = Dependences(descent, point)
+            point, null_vector = dependences.point, dependences.null_vector
+            out.aliased[entry, dependences.aliased] = True
+            rank -= dependences.dimension
+        rank -= int(np.count_nonzero(units.flat))
+    # The rank rule must leave every other direction alone.
+    if not descent.least_curvature > (objective.noise**2).sum():
+        raise UnprovedError
+    objective.least_curvature = descent.least_curvature
+    proved = _proved(descent, point)
+    if dependences and proved is not point:  # a correction has no regard for the smallest solution
+        proved = dependences.smallest(proved[None])[0][0]
+        if not _has_right_rss(descent, proved):
+            raise UnprovedError
+    write_minimiser(objective, proved, min(rank, objective.rows.n_obs), out, entry, null_vector)
+
+
+def _proved(descent: PairedDescent, point: Floats) -> Floats:
+    """Correct the point, if need be, until it is within the promise and has the right RSS."""
+    objective, penalty = descent.objective, descent.objective.units.penalty
+    # The promise is relative to the largest coefficient, standardised without the penalty.
+    unpenalised = point if penalty is None else point * np.sqrt(1 - penalty[0].clip(max=1))
+    size = np.abs(unpenalised).max(initial=1)
+    error = descent.error(objective.gradient(point))
+    error += _rounding(descent, point, objective.mean_square(point))
     for corrections_left in range(_CORRECTIONS, -1, -1):
-        gradient = objective.gradient(point)
-        error = np.sqrt((gradient**2 / penalty).sum() / penalty.min())
-        # The promise is relative to the largest coefficient, standardised without the penalty.
-        size = np.abs(point * np.sqrt(1 - penalty.clip(max=1))).max(initial=1)
-        room = _ALLOWED * size - _rounding(objective, point, penalty.min())
-        if error <= room:
-            settled, found = objective.settle_rss(point, precond)
-            if not found or settled is point:
-                return point if found else None
-            point = settled
-        elif room > 0 and corrections_left:
-            point = point + objective.correction(gradient, precond, room / error / 4)[0]
-        else:
+        is_rss_right = _has_right_rss(descent, point)
+        if error <= _ALLOWED * size and is_rss_right:
+            return point
+        if not corrections_left:
             break
-    return None
+        gradient = objective.precise_gradient(point)
+        allowed = _ALLOWED / 2 if is_rss_right else _RSS_REDUCTION * descent.error(gradient)
+        step = descent.solve(gradient, min(allowed, _ALLOWED / 2))
+        if np.abs(step).max() > _LARGEST_CORRECTION * size:
+            break
+        # This bounds the error of the exact sum of the point and the step. Only the small step goes
+        # through float64, so little rounding is left.
+        product, curvature = objective.hessian_times(step)
+        error = descent.error(gradient + product) + _rounding(descent, step, curvature)
+        point = point + step
+    raise UnprovedError
 
 
-def _rounding(objective: RowObjective, point: Floats, least_penalty: float) -> float:
+def _has_right_rss(descent: PairedDescent, point: Floats) -> bool:
+    """Tell whether the fit is perfect, or else its RSS is right to 6 digits."""
+    objective = descent.objective
+    is_perfect = objective.mean_square(point) <= _PERFECT * objective.units.y_variance[0]
+    return is_perfect or objective.has_right_rss(point, descent.least_curvature)
+
+
+def _rounding(descent: PairedDescent, point: Floats, mean_square: float) -> float:
     """Bound how far the rounding of a pass moves the point at which the gradient vanishes."""
-    columns, units = objective.rows.columns, objective.units
-    assert isinstance(columns, SparseColumns)
+    columns, units, curvature = descent.columns, descent.objective.units, descent.least_curvature
     row_length = np.diff(columns.matrix.indptr).max(initial=1)
     # Sparse columns are not centred as they are read, so their means add to the rounding.
     offsets = (columns.centring[1] if units.intercept else 0) / units.column[0]
     # A residual is a sum of a row's terms. Its rounding moves the point as a change in y would.
     terms = ((1 + offsets**2) * point**2).sum() + np.abs(offsets * point).sum() ** 2
-    of_residuals = row_length * np.sqrt(1 + terms) / np.sqrt(least_penalty)
+    of_residuals = (1 + row_length * np.sqrt(terms)) / np.sqrt(curvature)
     # The gradient's sums run down the columns, and round worst where the residuals have a trend.
-    sums = np.sqrt((row_length + (offsets**2).sum()) * objective.mean_square(point))
+    sums = np.sqrt((row_length + (offsets**2).sum()) * mean_square)
     of_sums = (2 + np.sqrt(columns.n_stored.max()) / 6) * sums + 2 * np.sqrt((point**2).sum())
-    return float(EPS * (of_residuals + of_sums / least_penalty))
+    return float(EPS * (of_residuals + of_sums / curvature))

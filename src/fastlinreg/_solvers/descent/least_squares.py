@@ -137,9 +137,17 @@ def _solve(objective: RowObjective, out: Estimates, entry: int) -> None:
 
 
 def write_minimiser(
-    objective: RowObjective, point: Floats, rank: int, out: Estimates, entry: int
+    objective: RowObjective,
+    point: Floats,
+    rank: int,
+    out: Estimates,
+    entry: int,
+    null_vector: Floats | None = None,
 ) -> None:
-    """Store an entry's solution, with the status that its rank implies."""
+    """Store an entry's solution, with the status that its rank implies.
+
+    A singular problem needs a random null vector. If none is given, a search finds one.
+    """
     units, entries = objective.units, np.array([entry])
     mean_square = objective.mean_square(point)
     if rank == objective.rows.n_obs and units.penalty is None and mean_square <= _EXACT:
@@ -156,7 +164,7 @@ def write_minimiser(
         rank=rank,
         noise=objective.suspects(),
         inflation=np.inf if is_singular else np.nan,
-        null_test=objective.null_test() if is_singular else None,
+        null_test=objective.null_test(null_vector) if is_singular else None,
         n_iter=out.n_iter[entry] + objective.steps,
     )
 

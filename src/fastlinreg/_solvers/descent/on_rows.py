@@ -19,6 +19,7 @@ from ..._core import rank
 from ..._core.caching import cached_property
 from ..._core.data import EPS
 from ..._core.typing import AnyArray, Flags, Floats, Ints
+from ..._data.source.sparse import SparseColumns
 from ..._kernels import build_of
 from ..._spec import Spec
 from .accuracy import Errors, is_perfect
@@ -68,11 +69,13 @@ class RowObjective:
         self.units = units = Standardisation(rows.moments, spec)
         self.gradient_floor, self.inflation = np.zeros(1), np.full(1, np.inf)
         self.noise = units.noise(rows.rounding)[0]
+        # In the caller's units, a ridge already holds a faint feature at 0.
+        self._silences_noise = bool(spec.ridge) and spec.scale is None
         self.is_wide = self.n_terms + units.intercept > rows.n_obs
         self.targets = rows.y / units.y[0]
         self.steps = 0  # taken by this class, in all of its conjugate descents
         self.least_curvature = 1.0  # along any of those steps
-        self._to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
+        self.to_coef = np.where(units.flat[0], 0.0, 1 / units.column[0])
         self._zeros = np.zeros_like(self.targets)
         # The last point that was evaluated, with its gradient and its mean squared residual.
         self._last: tuple[Floats, Floats, float] | None = None
@@ -82,8 +85,8 @@ class RowObjective:
 
     def _pass(self, point: Floats, targets: Floats) -> tuple[Floats, float]:
         """Return the penalised gradient and the mean squared residual for these targets."""
-        gradient, mean_square = self.rows.columns.gradient(point * self._to_coef, targets)
-        gradient *= self._to_coef
+        gradient, mean_square = self.rows.columns.gradient(point * self.to_coef, targets)
+        gradient *= self.to_coef
         if self.units.penalty is not None:
             gradient += self.units.penalty[0] * point
         return gradient, mean_square
@@ -96,8 +99,19 @@ class RowObjective:
     def gradient(self, point: Floats) -> Floats:
         return self._evaluate(point)[0].copy()
 
+    def precise_gradient(self, point: Floats) -> Floats:
+        """Return the gradient from a pass in double-double, which only sparse columns have."""
+        assert isinstance(self.rows.columns, SparseColumns)
+        gradient = self.rows.columns.precise_gradient(point * self.to_coef, self.targets)
+        gradient *= self.to_coef
+        return gradient if self.units.penalty is None else gradient + self.units.penalty[0] * point
+
     def mean_square(self, point: Floats) -> float:
         return self._evaluate(point)[1]
+
+    def mean_square_along(self, direction: Floats) -> float:
+        """Return the mean square of Z times this direction, which is 0 for a null vector."""
+        return self._pass(direction, self._zeros)[1]
 
     def _penalty(self, point: Floats) -> float:
         return float(np.sum(self.units.penalties(ONLY, point[None])))
@@ -164,6 +178,10 @@ class RowObjective:
         traded = min(self.mean_square(point), self._penalty(point))
         return Errors(gap + 2 * np.sqrt(gap * traded), gap)
 
+    def has_right_rss(self, point: Floats, least_curvature: float) -> bool:
+        """Tell whether the RSS is within the limits of accuracy.py, given the least curvature."""
+        return self._are_negligible(self._error_bounds(point, least_curvature), point)
+
     def _measured_errors(self, point: Floats) -> Errors:
         """Compare a point with the minimiser. The first call finds that, starting at its point."""
         if self._minimiser is None:
@@ -183,7 +201,7 @@ class RowObjective:
         """Tell whether the RSS is right despite these errors and the rounding of a pass."""
         mean_square, moments, size = self.mean_square(point), self.units.moments, 1.0
         if self.units.degree > 1:  # powers are rounded before they are centred
-            size = np.hypot(moments.mean[0], moments.sd[0]) * self._to_coef
+            size = np.hypot(moments.mean[0], moments.sd[0]) * self.to_coef
         rounding = EPS**2 * float(((size * point) ** 2).sum())  # the variance it adds to a residual
         hidden = rounding + 2 * np.sqrt(rounding * mean_square / self.rows.n_obs)
         errors = Errors(errors.rss + hidden, errors.objective + hidden)
@@ -310,17 +328,20 @@ class RowObjective:
         Passes give no variance inflation factors. The inverse of the least curvature that a descent
         has met is about the largest of them, and stands in for all.
         """
+        if self._silences_noise:
+            return np.zeros(self.rows.n_features, np.int8)
         moments, features = self.rows.moments, slice(self.rows.n_features)
         spread, mean = moments.sd[0, features], moments.mean[0, features]
         inflation = (self.units.penalty is None) / np.float64(self.least_curvature)
         rounding = self.rows.rounding[features]
         return rank.suspicion(rounding, spread, mean, inflation=inflation)
 
-    def null_test(self) -> Floats:
-        """Return the test of which predictions the data determine: see ``rank.null_test``."""
+    def null_test(self, null_vector: Floats | None = None) -> Floats:
+        """Return ``rank.null_test`` for a random null vector. By default, a search finds one."""
+        null_vector = self.null_space.random_vector() if null_vector is None else null_vector
         units, moments = self.units, self.rows.moments
         column, flat, local_mean = units.column[0], units.flat[0], moments.local_mean[0, :-1]
-        coef = self.null_space.random_vector()[None] / column
+        coef = null_vector[None] / column
         constant = -(coef @ local_mean) * units.intercept
         noise = (self.noise * column) ** 2
         noise[flat] = (rank.constant_share(self.rows.rounding) * moments.mean[0] ** 2)[flat]
