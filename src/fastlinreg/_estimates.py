@@ -227,9 +227,9 @@ class Estimates:
     cost_history: Floats | None = _optional("f8", "steps")
     # From ``gradient_descent``: the fit in the units of its steps, which are those of the design
     # (terms - feature_offset) / feature_scale.
-    scaled_params: Floats | None = _floats("params")
-    feature_offset: Floats | None = _floats("terms")
-    feature_scale: Floats | None = _floats("terms")
+    scaled_params: Floats | None = _floats("params", when=lambda spec: spec.steps, initial=np.nan)
+    feature_offset: Floats | None = _floats("terms", when=lambda spec: spec.steps, initial=np.nan)
+    feature_scale: Floats | None = _floats("terms", when=lambda spec: spec.steps, initial=np.nan)
     params_history: Floats | None = _optional("f8", "steps params")
     # A learning rate at which none of the runs that diverged would have. The warning names it.
     safe_rate: float = math.inf
@@ -308,20 +308,20 @@ class Estimates:
     def put(self, entries: AnyArray | slice, others: "Estimates") -> None:
         """Copy ``others`` into these entries. Arrays that ``self`` lacks are skipped."""
         for name, array in others.arrays().items():
-            if (own := getattr(self, name)) is not None and name != "cost_history":
+            if (own := getattr(self, name)) is not None and name not in _HISTORIES:
                 own[entries] = array
         if self.first_stage is not None and others.first_stage is not None:
             self.first_stage.put(self._in_first_stage(entries), others.first_stage)
-        if self.cost_history is None or others.cost_history is None or self.n_iter is None:
-            self.cost_history = None
-            return
-        # A history is as long as the longest run, which may have changed.
-        width = self.n_iter.max(initial=0) + 1
-        own, new = self.cost_history[:, :width], others.cost_history[:, :width]
-        self.cost_history = np.full((len(own), width), np.nan)
-        self.cost_history[:, : own.shape[1]] = own
-        self.cost_history[entries] = np.nan
-        self.cost_history[entries, : new.shape[1]] = new
+        for name in _HISTORIES:
+            own, new, whole = getattr(self, name), getattr(others, name), None
+            if own is not None and new is not None and self.n_iter is not None:
+                # A history is as long as the longest run, which may have changed.
+                width = self.n_iter.max(initial=0) + 1
+                whole = np.full((len(own), width, *own.shape[2:]), np.nan)
+                whole[:, : own.shape[1]] = own[:, :width]
+                whole[entries] = np.nan
+                whole[entries, : new.shape[1]] = new[:, :width]
+            setattr(self, name, whole)
 
     def with_origins(self, n_features: int) -> "Estimates":
         """Return the same fit with a local basis. If it has none yet, the origin is zero."""
@@ -371,6 +371,7 @@ class Estimates:
 DECLARATIONS: dict[str, Declaration] = {
     one.name: one.metadata["array"] for one in fields(Estimates) if one.metadata
 }
+_HISTORIES = ("cost_history", "params_history")
 _UNSOLVED_VALUES = {
     name: one.unsolved for name, one in DECLARATIONS.items() if one.unsolved is not None
 }
