@@ -224,7 +224,7 @@ def test_a_level_off_the_exact_line_gets_a_robust_effect_and_no_errors(outlier):
 @pytest.mark.parametrize("extra", ["sum", "constant", "zeros", "both"])
 def test_a_redundant_column_changes_no_fitted_value(loss, dtype, extra):
     X, y = contaminated(50, 2)
-    X = (X + [100, 0]).astype(dtype)
+    X = (X + np.array([100, 0])).astype(dtype)
     columns = {"sum": X[:, 0] / 3 + X[:, 1], "constant": (X[:, 0] * 0.1) / X[:, 0]}
     columns |= {"zeros": 0 * X[:, 0], "both": np.c_[columns["sum"], columns["constant"]]}
     wide = np.column_stack([columns[extra], X])
