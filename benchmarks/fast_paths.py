@@ -115,6 +115,16 @@ PATHS = [
         ", window 252",
         window=252,
     ),
+    on_arrays(
+        "expanding-moments",
+        (40_000, 3),
+        without_route("fourth moments"),
+        flr.fit_rolling,
+        ", expanding, HC1",
+        window=None,
+        cov_type="hc1",
+    ),
+    on_workload("cluster-scores", "clustered", replaced("_cov.scores._LEAST_PRODUCTS", math.inf)),
     on_arrays("lanes-of-many-terms", (64, 300, 128), without_route("lanes")),
     on_arrays(
         "thread-for-each",

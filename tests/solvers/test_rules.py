@@ -10,6 +10,7 @@ from checks import assert_unsolved, ordinary
 from layouts import PATHS, on_every_path
 from numpy.testing import assert_allclose
 
+import fastlinreg as flr
 from fastlinreg import Status
 from fastlinreg._plan import ROUTES
 
@@ -38,6 +39,7 @@ def test_every_route_is_reached_by_some_layout(routes_taken):
     PATHS["stack"].fit(*ordinary((3, 9)))
     PATHS["many_targets"].fit(X, y, cov_type="hac")
     PATHS["decayed_window"].fit(X, y, cov_type="hc0")
+    flr.fit_rolling(*ordinary((9_000, 1)), None, cov_type="hc0")
     assert {route.name for route in ROUTES} - set(routes_taken) == set()
 
 

@@ -44,6 +44,10 @@ _ANY_LENGTH = 2**31  # more rows than any window has
 _NARROW_WIDTH, _NARROW_REACH, _WIDE_REACH = 8, 256, 64
 _LEAST_MERGES = 256  # ranges in one task, which repay its Python
 _FASTEST_DECAY = 1e300  # half-lives in one tick; a finite rate keeps an age of 0 from giving NaN
+# Fourth moments repay their Python from this many rows, and grow too many past this many features.
+_LEAST_ROWS_FOR_MOMENTS, _MOST_FEATURES_FOR_MOMENTS = 8192, 10
+_WITH_MOMENTS = {"cov_type", "intercept", "missing", "min_rows", "origins", "singular"}  # options
+_MOST_VALUES_REREAD = 5e11  # by expanding windows; two cores read so many in a few minutes
 
 
 def _for_each_tile(job: Job, problems: Ints, *borders: Ints) -> Spans:
@@ -106,6 +110,32 @@ class WindowLayout(RowLayout):
         reach = _NARROW_REACH if job.width <= _NARROW_WIDTH else _WIDE_REACH
         length = windows.length and self._length
         self.runs = Runs(job.rows, self._offsets, length, windows.span, self._lag, reach)
+        self.is_expanding = windows.length is None and windows.span is None and not spec.halflife
+        rereads = spec.cov_type != "classical" or spec.leaves_one_out or spec.folds
+        if self.is_expanding and rereads and not self.slides_with_moments(spec):
+            _, starts, stops = self.ranges()
+            self.refuse_quadratic_work(spec, int((stops - starts).sum()))
+
+    def slides_with_moments(self, spec: Spec) -> bool:
+        """Tell whether ``_solvers/lanes/expanding.py`` should give these windows their errors."""
+        return (
+            self.is_expanding
+            and spec.cov_type in ("hc0", "hc1")
+            and spec.solver in ("auto", "normal")
+            and spec.features <= _WITH_MOMENTS
+            and self.longest >= _LEAST_ROWS_FOR_MOMENTS
+            and 1 - spec.intercept <= self.n_features <= _MOST_FEATURES_FOR_MOMENTS
+        )
+
+    def refuse_quadratic_work(self, spec: Spec, n_rows: int) -> None:
+        """Raise ValueError if expanding windows with so many rows in all would take too long."""
+        if n_rows * (self.n_features + 2) * self.n_targets > _MOST_VALUES_REREAD:
+            option = "cov_type" if spec.cov_type != "classical" else "ridge list"
+            raise ValueError(
+                f"{spec.describe('folds' if spec.folds else option)} needs each window's own "
+                f"residuals here, and these expanding windows hold {n_rows:.1e} rows in all; pass "
+                "a window of fixed length, or call fit on the rows of the windows that you need"
+            )
 
     def _new_job(self, spec: Spec, halvings: int = 1) -> Job:
         windows, tile = self.windows, 1 if spec.solver == "descent" else None

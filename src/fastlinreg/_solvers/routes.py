@@ -110,6 +110,14 @@ ROUTES = (
         requires={"windows"},
     ),
     Route(
+        "fourth moments",
+        "lanes.expanding:fit_expanding",
+        "normal",
+        MODEL - {"degree", "ridge", "scale"} | ROWS | {"cov_type"},
+        requires={"windows"},
+        quickest=_when(lambda spec, layout: layout.slides_with_moments(spec)),
+    ),
+    Route(
         "paths",
         "lanes.paths:fit_rows",
         "normal",
