@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from . import peers, penalty_peers
-from .chart import draw
 from .extras import EXTRAS
 from .measure import Limits, best_time, describe_machine, peak_allocation, require_agreement
 from .report import Report, command_line, duration, megabytes, times
@@ -102,10 +101,7 @@ def main():
     parser.add_argument("--no-peers", action="store_true", help="time only fastlinreg")
     parser.add_argument("--no-usual", action="store_true", help="skip what most people run")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="as docs/img/speed.png")
     options = parser.parse_args()
-    if options.chart and (options.no_peers or not set(options.names) & set(WORKLOADS)):
-        parser.error("--chart needs a workload and its peers")
     expect_singular_problems()
 
     report, limits = Report(options.markdown), Limits.measure()
@@ -129,8 +125,6 @@ def main():
     if options.json:
         figures = {"machine": machine, "workloads": rows, "checks": list(map(asdict, checks))}
         options.json.write_text(json.dumps(figures, indent=1), encoding="utf-8")
-    if options.chart:
-        draw(rows, machine, options.chart)
 
 
 if __name__ == "__main__":

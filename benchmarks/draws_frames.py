@@ -7,7 +7,7 @@ import numpy as np
 import fastlinreg as flr
 
 from .draws import Draw, as_key, columns, describe, frame, keys, ours, pick, size, target
-from .peers import Run, bias_first, columns_of
+from .peers import Run, bias_first, bincounts, columns_of, duckdb_slopes
 
 
 def keyed_rows(rng):
@@ -43,10 +43,16 @@ def groups(rng):
             lambda answer: read(answer.sort("key")["slopes"]),
         )
 
-    others = [by_key("polars-ds", polars_ds_fit(names), lambda all: bias_first(all)[:, 1:])]
+    arrays = np.column_stack([named[name] for name in names]), named["y"], named["key"]
+    by_numpy = bincounts(*arrays)
+    others = [
+        by_key("polars-ds", polars_ds_fit(names), lambda params: bias_first(params)[:, 1:]),
+        Run("NumPy", by_numpy.call, lambda answer: by_numpy.read(answer)[:, 1:]),
+    ]
     if len(names) == 1:
         slope = pl.cov("x0", "y") / pl.col("x0").var()
         others.append(by_key("Polars", slope, lambda slopes: slopes.to_numpy()[:, None]))
+        others.append(duckdb_slopes(*arrays))
     return Draw(f"{words}, {library}", ours(call, lambda fit: fit.coef), others)
 
 

@@ -1,4 +1,4 @@
-"""The workloads, shared by the comparison with peers, the hunt for cliffs and asv."""
+"""The workloads, shared by the comparison with peers and by asv."""
 
 import math
 import warnings
