@@ -40,7 +40,12 @@ validation:
   omitted_files: warn
 
 nav:
-  - index.md
+  - Start:
+      - Overview: index.md
+      - quickstart.md
+      - recipes.md
+      - migrating.md
+      - The textbook's course: textbook.md
   - Fitting:
       - stacks.md
       - groups.md
@@ -49,6 +54,7 @@ nav:
       - panels.md
       - penalties.md
       - descent.md
+  - Large and labelled data:
       - wide.md
       - pieces.md
       - xarray.md
@@ -57,13 +63,12 @@ nav:
       - results.md
       - errors.md
       - saving.md
-  - Guides:
-      - textbook.md
-      - migrating.md
-  - Measurements:
+  - Look up:
+      - reference.md
       - accuracy.md
       - speed.md
-  - reference.md
-  - Working on it:
+  - For contributors:
       - architecture.md
       - development.md
+      - methods.md
+      - file-format.md
