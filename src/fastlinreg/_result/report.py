@@ -11,6 +11,7 @@ import textwrap
 from typing import NamedTuple
 
 _NOTE_WIDTH = 88  # the column at which notes are wrapped
+_NUMBER = re.compile(r"-?[\d,]+(?P<tail>(\.\d+)?(e[-+]\d+)?)")  # the tail follows the units digit
 # LaTeX's special characters, and how to print each of them literally.
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
@@ -97,9 +98,21 @@ def _wrapped(note: str) -> str:
     )
 
 
+def _aligned(column: tuple[str, ...]) -> list[str]:
+    """Pad the numbers below a heading on the right, so that their decimal points line up."""
+    heading, *cells = column
+    numbers = list(map(_NUMBER.fullmatch, cells))
+    longest = max((len(number["tail"]) for number in numbers if number), default=0)
+    return [heading] + [
+        cell + " " * (longest - len(number["tail"])) if number else cell
+        for cell, number in zip(cells, numbers, strict=True)
+    ]
+
+
 def _text_table(table: Table) -> str:
     """Pad each column to its widest cell."""
-    rows = [list(map(_printable, row)) for row in (table.header, *table.rows)]
+    names, *columns = zip(table.header, *table.rows, strict=True)
+    rows = [list(map(_printable, row)) for row in zip(names, *map(_aligned, columns), strict=True)]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
