@@ -1,5 +1,5 @@
 # Every target installs what it needs into .venv. It takes Python 3.11+, make and a C compiler.
-# ARGS goes to the command: make test ARGS="-k rolling", make bench ARGS="--no-peers tall".
+# ARGS goes to the command: make test ARGS="-k rolling", make bench ARGS="--each formulas".
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -8,7 +8,7 @@ MACHINE ?= $(shell uname -n)
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
-.PHONY: demo test lint docs bench cliffs fast-paths nist regressions record track-check clean
+.PHONY: demo test lint docs bench workloads fast-paths nist regressions record track-check clean
 .PRECIOUS: $(VENV)/group-%
 
 demo: $(VENV)/package
@@ -29,10 +29,10 @@ docs: $(VENV)/group-docs
 	PATH="$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 bench: $(VENV)/package $(VENV)/group-bench
-	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.families $(ARGS)
 
-cliffs: $(VENV)/package $(VENV)/group-bench
-	$(BIN)/python -m benchmarks.cliffs $(ARGS)
+workloads: $(VENV)/package $(VENV)/group-bench
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 fast-paths: $(VENV)/package
 	$(BIN)/python -m benchmarks.fast_paths $(ARGS)

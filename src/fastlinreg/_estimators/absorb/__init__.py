@@ -8,6 +8,7 @@ column's weighted least-squares fit on D. Applying M is called *demeaning*. D is
 A call passes through these files in order:
 
     fit.py                 the entry point; support.py lists the options that it accepts
+    stacked.py             turns many short targets with their own gaps into groups
     batches.py             cuts the problems into batches, and collects their demeaned rows
     panel.py               drops singletons, sorts a batch's rows and numbers its levels
     demean.py              demeans the columns and bounds their error; fills.py guards it
