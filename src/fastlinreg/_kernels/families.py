@@ -205,6 +205,7 @@ class DescentKernels(Protocol):
         [Quadratics, Floats, Floats, AnyArray, Floats, Floats | None, int, Callable[[int], object]],
         Descent,
     ]
+    PairedSteps: Callable[[Floats, Floats, Floats, Floats, Floats, int], Any]
     ColumnBlock: Callable[[Rows, int, int, Floats], GradientBlock]
 
     def dense_gradient(

@@ -32,6 +32,12 @@ def _when(condition: Callable[[Spec, Any], bool]) -> Chooser:
     return lambda spec, layout, problems: problems if condition(spec, layout) else NONE
 
 
+def _descent_beats_factor(spec: Spec, layout: Any) -> bool:
+    from .descent.bounded import is_worth_trying  # it loads SciPy, as a sparse X has already
+
+    return is_worth_trying(spec, layout)
+
+
 class Route(NamedTuple):
     """One row of the table.
 
@@ -75,8 +81,8 @@ ROUTES = (
         "descent.bounded:fit_rows",
         "auto",
         MODEL - {"degree"} | STACKS | {"sparse"},
-        requires={"sparse", "ridge"},
-        quickest=_when(costs.descent_beats_factor),
+        requires={"sparse"},
+        quickest=_when(_descent_beats_factor),
     ),
     # The normal equation: first the routes for special shapes, and then the general ones.
     Route(
