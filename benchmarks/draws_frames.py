@@ -24,7 +24,7 @@ def keyed_rows(rng):
 def polars_ds_fit(names, **options):
     import polars_ds as pds
 
-    quickest = {"solver": "cholesky", "null_policy": "ignore"}
+    quickest = {"solver": "cholesky", "null_policy": "ignore", "singular_x_tol": 0.0}
     return pds.lin_reg(*names, target="y", add_bias=True, **quickest, **options)
 
 
