@@ -16,7 +16,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from . import draws_arrays, draws_frames, draws_penalties
+from . import draws_arrays, draws_frames, draws_penalties, robust
 from .measure import describe_machine, settle
 from .report import Report, command_line, duration, figure, times
 
@@ -34,6 +34,7 @@ FAMILIES = {
     "polars": ("Polars residuals by key", draws_frames.polars_residuals),
     "formulas": ("formulas", draws_frames.formulas),
     "sparse": ("sparse ridge and lasso", draws_penalties.sparse),
+    "huber": ("Huber fits of many targets", robust.draw),
 }
 TOO_QUICK = 0.003  # seconds. A draw is skipped if both sides take less.
 # A call is repeated while its calls so far have taken less than these seconds. All but the
