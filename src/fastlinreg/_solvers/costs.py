@@ -30,6 +30,8 @@ from .lanes import targets, wide
 FEW_TERMS = 64
 # Beyond this many terms, one matrix for each lane no longer fits in the second-level cache.
 MAX_LANE_TERMS = 256
+# The most terms that the lanes take under bounds alone, and with fewer rows than terms.
+_MOST_BOUNDED, _MOST_WIDE_BOUNDED = 128, 96
 
 # The work of the LAPACK route: its Python for each problem, and each pass over one value of X.
 LAPACK_OVERHEAD, _PASS_WORK = 7e7, 20
@@ -74,7 +76,12 @@ def for_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
         # The lanes hold all terms, where a working set holds only those in use. So the lanes need
         # enough fits to fill them, or a tall problem, most of whose terms will be in use.
         is_tall = (rows >= 2 * n) & (n <= MAX_LANE_TERMS // 2)
-        return unit_numbers(problems)[is_tall | (len(rows) * layout.n_targets >= MAX_LANES)]
+        is_quicker = is_tall | (len(rows) * layout.n_targets >= MAX_LANES)
+        if not (spec.lasso or any(spec.ridges) or spec.total is not None):
+            # Under bounds alone, the lanes free most terms at once. If those are nearly
+            # dependent, as in a wide problem or a dictionary, fixing them again is very slow.
+            is_quicker &= np.where(rows < n, _MOST_WIDE_BOUNDED, _MOST_BOUNDED) >= n
+        return unit_numbers(problems)[is_quicker]
 
     # Targets with different rows are separate problems to both routes. Otherwise LAPACK factors
     # once for all targets and ridges, while the lanes start again for each tile and each ridge.

@@ -20,7 +20,7 @@ from scipy import linalg, optimize
 
 from .. import _parallel
 from .._core.data import EPS
-from .._core.typing import Floats
+from .._core.typing import Flags, Floats
 
 _MAX_NEWTON_STEPS = 200  # a few dozen are usual
 # These three are relative to the size of the fit.
@@ -29,6 +29,9 @@ _LEAST_TIE = 1e-9  # solutions nearer than this count as one, as in the kernels
 _SNAP = 1e-12  # a coefficient this near to a limit is put on it
 # Times the residual, this keeps Newton's matrix definite while few coefficients are free.
 _DAMPING = 1e-3
+# A float64 Gram matrix cannot tell a pivot under this share of its column's squares from 0. An
+# entry of a null vector counts from the second share on. Both err towards finding a dependence.
+_LEAST_PIVOT, _LEAST_NULL_ENTRY = 1e-10, 1e-11
 
 
 class Ties(NamedTuple):
@@ -37,6 +40,22 @@ class Ties(NamedTuple):
     smallest: Floats
     direction: Floats  # a generic difference of minimisers; 0 for coefficients that cannot move
     rank: int  # of the equations
+
+
+def dependent_columns(gram: Floats) -> Flags:
+    """Flag the columns that may be part of a null vector, given their Gram matrix.
+
+    Only those can differ between minimisers. LAPACK's pivoted Cholesky factor is [R S], and the
+    null vectors are the columns of [-R^-1 S; I].
+    """
+    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    scaled = gram / norms
+    scaled /= norms[:, None]
+    factor, order, rank, _ = linalg.lapack.dpstrf(scaled.T, tol=_LEAST_PIVOT, overwrite_a=True)
+    is_dependent = np.ones(len(gram), np.bool_)
+    entries = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
+    is_dependent[order[:rank] - 1] = (np.abs(entries) > _LEAST_NULL_ENTRY).any(axis=1)
+    return is_dependent
 
 
 def explore_ties(

@@ -4,14 +4,17 @@
 # These builds have one lane (one_lane.pxi), so a `vec` is a double, and a `num` is a double or a
 # pair of them. NumPy arrays can therefore be copied straight into the ActiveSet of problem.pxi.
 
+from libc.string cimport memmove
+
+import numpy as np
+
 include "../num.pxi"
 include "all.pxi"
+include "updates.pxi"
+include "approach.pxi"
 
 cdef enum:
-    # The sweeps are limited to a fraction of one factorisation, which costs about n / 6 of them.
-    LEAST_SWEEPS = 4
-    TERMS_PER_SWEEP = 16
-    MOST_SWEEP_PRODUCTS = 1 << 28  # the sweeps do not look for Ctrl-C
+    ALIGNMENT = 64  # bytes, in a line of the cache
 
 
 cdef int copy_in(void* out, const double[::1] values, Py_ssize_t n_bytes) except -1:
@@ -22,38 +25,17 @@ cdef int copy_in(void* out, const double[::1] values, Py_ssize_t n_bytes) except
     return 0
 
 
-cdef inline bint is_on_a_kink(const ActiveSet* a, Py_ssize_t j, vec value) noexcept nogil:
-    return value == 0 or value == a.lower[j] or value == a.upper[j]
+cdef class NumpyArena(Arena):
+    """An arena whose blocks are NumPy arrays, of just the sizes that were asked for.
 
-
-cdef void sweep_coordinates(ActiveSet* a) noexcept nogil:
-    """Improve the start by coordinate descent, until no coefficient is freed or fixed.
-
-    The search then needs fewer factorisations. Each step is the soft-thresholded minimum over one
-    coefficient, clipped to its bounds. This is for float64, and for problems without a total.
+    NumPy asks the system for huge pages. With small pages, the first touch of a large factor would
+    take longer than its arithmetic.
     """
-    cdef Py_ssize_t j, n = a.n
-    cdef vec before, after, threshold, reciprocal
-    cdef bint changed
-    for j in range(n):
-        a.coef[j] = clipped(a.coef[j], a.lower[j], a.upper[j])
-        a.descent[j] = a.cross[j]
-    subtract_rows(a.descent, n, a.coef, a.gram, n, n)
-    for _ in range(LEAST_SWEEPS + min(n // TERMS_PER_SWEEP, MOST_SWEEP_PRODUCTS // (n * n))):
-        changed = False
-        for j in range(n):
-            reciprocal = 1 / rounded(a.gram[j * n + j]) if a.norm[j] > 0 else 0
-            before = rounded(a.coef[j])
-            after = fmadd(rounded(a.descent[j]), reciprocal, before)
-            threshold = rounded(a.lasso[j]) * reciprocal
-            after -= larger(smaller(after, threshold), -threshold)
-            after = smaller(larger(after, a.lower[j]), a.upper[j])
-            changed |= is_on_a_kink(a, j, before) != is_on_a_kink(a, j, after)
-            a.coef[j] = widen(after)
-            if after != before:
-                add_multiple(a.descent, widen(before - after), a.gram + j * n, n)
-        if not changed:
-            break
+
+    cdef void* take(self, Py_ssize_t n_bytes) except NULL:
+        cdef unsigned char[::1] block = np.empty(n_bytes + ALIGNMENT, np.uint8)
+        self.blocks.append(block)
+        return &block[ALIGNMENT - 1 - (<size_t>&block[0] - 1) % ALIGNMENT]
 
 
 @cython.final
@@ -62,13 +44,14 @@ cdef class Quadratic:
 
     The arguments fill the fields of ActiveSet that have the same names, and `total` may be None.
     All arrays are flat. In double-double, each number of `gram`, `cross` and `coef` is a pair. The
-    diagonal of `gram` is overwritten.
+    diagonal of `gram` holds the ridge while minimise() runs.
     """
 
     cdef ActiveSet state
     cdef Arena arena
     cdef double[::1] gram  # keeps the caller's matrix alive
     cdef num* diagonal  # of that matrix, without a ridge
+    cdef Ranked* scratch
 
     def __cinit__(
         self, double[::1] gram not None, cross, double y_norm, unit, lower, upper, weights, total,
@@ -78,10 +61,11 @@ cdef class Quadratic:
         cdef Py_ssize_t j, n = len(unit)
         if n < 1 or gram.shape[0] != n * n * (1 + DOUBLE_DOUBLE):
             raise ValueError("the matrix belongs to another problem")
-        self.arena, self.gram = Arena(), gram
+        self.arena, self.gram = NumpyArena(), gram
         make_active_set(a, n, finds_ties=True, arena=self.arena)
         a.gram = <num*>&gram[0]
         self.diagonal = <num*>self.arena.take(n * sizeof(num))
+        self.scratch = <Ranked*>self.arena.take(2 * n * sizeof(Ranked))
         for j in range(n):
             self.diagonal[j], a.ridge[j] = a.gram[j * n + j], NAN
         copy_in(a.cross, cross, n * sizeof(num))
@@ -118,10 +102,11 @@ cdef class Quadratic:
             if changed:
                 take_gram(a)
             if not (DOUBLE_DOUBLE or a.has_total):
-                sweep_coordinates(a)
+                approach(a, self.scratch)
             search(a, ~no_lanes())
             verify(a, ~no_lanes())
             for j in range(n):
+                a.gram[j * n + j] = self.diagonal[j]
                 tie[j] = rounded(a.tie[j])
                 if lane_bits(a.aliased[j]) and tie[j] == 0:
                     tie[j] = 1e-300  # the caller takes any non-zero entry to mean aliased

@@ -244,3 +244,42 @@ def add_sparse_gram(
                 i, value = columns[other], repeated(values[2 * other], values[2 * other + 1])
                 write_some(hi + i, lo + i, mul_add(factor, value, repeated(hi[i], lo[i])), 1)
             check_signals(&timer, 10 * (at + 1 - runs[2 * k]))
+
+
+def add_picked_gram(
+    const double[::1] values,
+    const index[::1] columns,
+    const index[::1] starts,
+    const int32_t[::1] places,
+    const double[::1] roots,
+    const double[::1] y,
+    double[:, ::1] out,
+):
+    """Add the float64 products of some columns of CSR rows to `out`.
+
+    Column j has the place `places[j]`, or is left out if that is negative. Each row is multiplied
+    by its root, and then followed by that root and by its `y`, in the last two places. The product
+    of two places goes to only one side of the diagonal, so the caller must add the two sides.
+    """
+    cdef Py_ssize_t m = roots.shape[0], side = out.shape[0], row, at, i, j, count
+    cdef double* own
+    require(starts.shape[0] == m + 1 and y.shape[0] == m and out.shape[1] == side >= 2)
+    for j in range(places.shape[0]):
+        require(places[j] < side)
+    cdef Arena arena = Arena()
+    cdef double* picked = <double*>arena.take((side + 2) * sizeof(double))
+    cdef int32_t* where = <int32_t*>arena.take((side + 2) * sizeof(int32_t))
+    cdef SignalTimer timer = SignalTimer(0)
+    with nogil:
+        check_stored(columns, starts, values.shape[0], places.shape[0])
+        for row in range(m):
+            picked[0], picked[1], where[0], where[1] = y[row], roots[row], side - 1, side - 2
+            count = 2
+            for at in range(starts[row], starts[row + 1]):  # a branch would often be mispredicted
+                picked[count], where[count] = values[at] * roots[row], places[columns[at]]
+                count += (where[count] >= 0) & (count <= side)
+            for i in range(count):
+                own = &out[where[i], 0]
+                for j in range(i + 1):
+                    own[where[j]] += picked[i] * picked[j]
+            check_signals(&timer, 4 * count * count)
