@@ -105,7 +105,8 @@ def _explain(fit: Figures, status: Status, affected: Flags) -> str:
     if status is Status.NOT_CONVERGED and fit._spec.loss != "squared":
         return (
             "the robust fit and its scale did not settle, so these are the parameters of the last "
-            "step. That happens with few rows for each parameter. Use more rows or fewer terms."
+            "step, without errors. Use more rows for each parameter, and mark any fill values of "
+            "y as missing."
         )
     if status is Status.NOT_CONVERGED and fit._spec.is_constrained:
         return (
