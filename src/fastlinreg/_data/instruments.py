@@ -102,17 +102,11 @@ def label_stages(labels: Labels, n_endogenous: int, n_instruments: int) -> Label
     names, times = labels.features, labels.times
     stop = len(names) - n_instruments
     start = stop - n_endogenous
-
-    def kinds(own: str) -> str:
-        return own if own.strip("f") else ""  # see ``dates.time_kinds``
-
     first_stage = Labels(
         names[:start] + names[stop:],
         names[start:stop],
         labels.library,
-        times=kinds(times[:start] + times[stop:]),
+        times=times[:start] + times[stop:],
         formula=labels.formula and labels.formula.first_stage,
     )
-    return replace(
-        labels, features=names[:stop], times=kinds(times[:stop]), first_stage=first_stage
-    )
+    return replace(labels, features=names[:stop], times=times[:stop], first_stage=first_stage)

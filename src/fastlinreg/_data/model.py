@@ -235,5 +235,7 @@ def _read_encoded(encoder: "Encoder", y: Any, weights: Any) -> tuple[Spec, Data,
         return spec, rows, labels
     from .instruments import label_stages
 
+    if spec.time_unit and not labels.times:  # one stage may lack the times that the other counted
+        labels = replace(labels, times="f" * rows.n_features)
     n_endogenous, n_features = map(count_columns, (formula.first_stage.targets, formula.features))
     return spec, rows, label_stages(labels, n_endogenous, rows.n_features - n_features)

@@ -79,7 +79,8 @@ def first_stage_notes(fit: Figures) -> list[str]:
         if is_unknown.any():
             lines.append(
                 f"The first-stage F of {quoted(name)} is NaN{_where(fit, is_unknown)}, so the "
-                "instruments may be weak. There are too few rows or clusters to test them all."
+                "instruments may be weak. The covariance of their slopes is not positive definite, "
+                "as happens with few rows or clusters, and with two keys of clusters."
             )
     is_redundant = first.aliased[:, -len(instruments) :] & counts.repeat(len(names))[:, None]
     if is_redundant.any():

@@ -163,12 +163,7 @@ def restore(
     if labels.formula is not None:
         spec = spec.changed(has_categories=labels.formula.has_categories)
     if "first_stage" in meta:
-        own = {
-            name.removeprefix(_FIRST_STAGE): array
-            for name, array in arrays.items()
-            if name.startswith(_FIRST_STAGE)
-        }
-        first = restore(cls, meta["first_stage"], own, trusted)
+        first = restore(cls, meta["first_stage"], _FirstStageArrays(arrays), trusted)
         estimates.first_stage, labels = first._estimates, replace(labels, first_stage=first._labels)
         count = len(labels.endogenous)
         _require(
@@ -180,6 +175,21 @@ def restore(
             "the first stage",
         )
     return cls(estimates, axes, spec, terms, labels)
+
+
+class _FirstStageArrays(dict[str, AnyArray]):
+    """The arrays of a first stage, without their prefix.
+
+    Each is looked up in the whole file's arrays, so that ``load`` knows which ones were used.
+    """
+
+    def __init__(self, whole: dict[str, AnyArray]) -> None:
+        own = [name for name in whole if name.startswith(_FIRST_STAGE)]
+        super().__init__({name.removeprefix(_FIRST_STAGE): np.empty(0) for name in own})
+        self._whole = whole
+
+    def __getitem__(self, name: str) -> AnyArray:
+        return self._whole[_FIRST_STAGE + name]
 
 
 def _restore_effects(

@@ -35,8 +35,9 @@ def refine(problems: Problems, first: FirstStage, out: Estimates) -> None:
     design = problems.second_design(_exact_fitted_values(problems, first, centres))
     observed = join_columns([problems.X, problems.D])
     # The errors are right only once the correction is tiny, so they come from a second step.
+    target, step = problems.data.y, out
     for errors in (False, True):
-        residuals = _exact_residuals(problems, observed, problems.data.y, Linear.of(out))
+        residuals = _exact_residuals(problems, observed, target, Linear.of(step))
         target = problems.as_operand(residuals[..., None])
         # Residuals show no effect of any feature, so they cannot tell which ones are noise.
         step = problems.solve(design, target, errors=errors, may_hold_noise=False, full_cov=True)
