@@ -157,3 +157,12 @@ def test_a_cluster_gives_the_same_bits(solved, tmp_path):
         got = flr_dask.fit_groups(X, "y", "key", data=lazy)
     assert len(solved) > 1
     pd.testing.assert_frame_equal(got.to_frame(), wanted.to_frame(), check_exact=True)
+
+
+@pytest.mark.parametrize(("n_partitions", "budget"), [(1, BUDGET), (40, 2**11), (3, 40_000)])
+def test_any_number_of_partitions_and_ranges(solved, monkeypatch, n_partitions, budget):
+    monkeypatch.setattr(dask_groups, "MOST_BYTES", budget)
+    frame = table().groupby("key").head(6)
+    got = flr_dask.fit_groups(X, "y", "key", data=dd.from_pandas(frame, n_partitions))
+    assert solved
+    assert_same(got, flr.fit_groups(X, "y", "key", data=frame))

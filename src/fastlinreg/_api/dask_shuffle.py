@@ -78,17 +78,16 @@ def fit_ranges(tally: Tally, chunks: dask_tasks.Chunks, spec: Spec) -> Fit:
     packed = chunks(partial(_pack, splitters))
     frames = [later(_as_frame, number)(parcels) for number, parcels in enumerate(packed)]
     parcels = dd.from_delayed(frames, meta=_as_frame(0, {}), verify_meta=False)
-    shuffled = parcels.shuffle("range", ignore_index=True, npartitions=len(splitters) + 1)
-    partitions = shuffled.to_delayed()
+    # Given divisions, ``set_index`` shuffles each range to a partition of its own.
+    ranges = parcels.set_index("range", divisions=list(range(len(splitters) + 2))).to_delayed()
 
     # ``each`` pairs its values with the groups by position, so a range must know where it starts.
-    counts = [later(_count_groups)(one) for one in partitions] if spec.has_each else []
+    counts = [later(_count_groups)(one) for one in ranges] if spec.has_each else []
     record_bytes = tally.totals.take(range(1)).n_bytes // len(tally.totals.shelves)
     most_groups = max(dask_groups.MOST_BYTES // record_bytes, 1)
     solve = later(_solve, spec, replace(tally.totals, shelves=()), most_groups)
-    found = dask.compute(*(solve(one, *counts) for one in partitions))
-    by_range = {number: fits for some in found for number, fits in some.items()}
-    return _join([fit for number in sorted(by_range) for fit in by_range[number]], tally.totals)
+    found = dask.compute(*(solve(one, number, *counts) for number, one in enumerate(ranges)))
+    return _join([fit for fits in found for fit in fits], tally.totals)
 
 
 def _pack(splitters: Keys, spec: Spec, place: str, *arguments: Any) -> dict[int, bytes]:
@@ -145,13 +144,10 @@ def _as_frame(chunk: int, parcels: dict[int, bytes]) -> Any:
     return pandas.DataFrame({name: pandas.array(values, kind) for (name, kind), values in typed})
 
 
-def _unpack(partition: Any) -> Iterator[tuple[int, list[Parcel]]]:
-    """Yield the number and the parcels of each range that the shuffle sent to this partition."""
-    ranges, chunks = partition["range"].to_numpy(), partition["chunk"].to_numpy()
+def _unpack(partition: Any) -> list[Parcel]:
+    """Return the parcels of one range, in the order of their chunks."""
     pickles = partition["parcel"].array
-    for number in np.unique(ranges).tolist():
-        rows = sorted(np.flatnonzero(ranges == number), key=chunks.__getitem__)
-        yield number, [pickle.loads(pickles[row]) for row in rows]
+    return [pickle.loads(pickles[row]) for row in np.argsort(partition["chunk"].to_numpy())]
 
 
 def _union(keys: Iterable[Any]) -> Keys:
@@ -164,32 +160,29 @@ def _keys_in(parcels: list[Parcel]) -> Keys:
     return _union(keys for one in parcels for keys in (one.keys, one.summed_keys))
 
 
-def _count_groups(partition: Any) -> dict[int, int]:
-    """Return the number of groups in each range of a partition."""
-    return {number: len(_keys_in(parcels)) for number, parcels in _unpack(partition)}
+def _count_groups(partition: Any) -> int:
+    return len(_keys_in(_unpack(partition))) if len(partition) else 0
 
 
 def _solve(
-    spec: Spec, whole: Totals, most_groups: int, partition: Any, *counts: dict[int, int]
-) -> dict[int, list[Fit]]:
-    """Fit each range of a partition, in steps of at most ``most_groups``.
+    spec: Spec, whole: Totals, most_groups: int, partition: Any, number: int, *counts: int
+) -> list[Fit]:
+    """Fit range ``number``, in steps of at most ``most_groups``.
 
-    ``whole`` describes all the data, and holds no groups. ``counts`` come from ``_count_groups``.
+    ``whole`` describes all the data, and holds no groups. ``counts`` are the groups in every range,
+    and are given only if the spec has ``each``.
     """
-    n_groups = {number: count for some in counts for number, count in some.items()}
-    shape = (sum(n_groups.values()), *whole.columns.target_shape)
-    fits: dict[int, list[Fit]] = {}
-    for number, parcels in _unpack(partition):
-        start = sum(count for earlier, count in n_groups.items() if earlier < number)
-        for keys, step in _in_steps(parcels, most_groups):
-            totals = _summarize(spec, keys, step)
-            # The rank rule follows the coarsest type in any chunk, whichever keys that chunk has.
-            totals = replace(whole, shelves=totals.shelves, tile=totals.tile)
-            own_spec = spec.with_each(
-                partial(_part_of_each, shape, slice(start, start + len(keys)))
-            )
-            fits.setdefault(number, []).append(fit_totals(own_spec, totals))
-            start += len(keys)
+    if not len(partition):  # the data has changed since the first pass
+        return []
+    shape, start = (sum(counts), *whole.columns.target_shape), sum(counts[:number])
+    fits = []
+    for keys, parcels in _in_steps(_unpack(partition), most_groups):
+        totals = _summarize(spec, keys, parcels)
+        # The rank rule follows the coarsest type in any chunk, whichever keys that chunk has.
+        totals = replace(whole, shelves=totals.shelves, tile=totals.tile)
+        own_spec = spec.with_each(partial(_part_of_each, shape, slice(start, start + len(keys))))
+        fits.append(fit_totals(own_spec, totals))
+        start += len(keys)
     return fits
 
 
