@@ -46,8 +46,6 @@ def to_frame(
     prefix: str,
 ) -> Any:
     """Build the frame. ``Fit.to_frame`` describes the arguments."""
-    import narwhals.stable.v2 as nw
-
     long = read_flag(long, "long")
     if stats is None:
         stats = _OF_PARAMETERS if long else ["stderr"]
@@ -65,7 +63,6 @@ def to_frame(
     figures = {stat: figures[stat].reshape(params.shape) for stat in stats}
 
     shape = (*fit.shape, len(names)) if long else fit.shape
-    keys, positions, index = _row_labels(fit, shape, backend)
     if long:
         parameters: list[Column] = []
         statistics = [("name", _text_column(names, _along(shape, len(shape) - 1), backend))]
@@ -80,7 +77,26 @@ def to_frame(
             for name, column in zip(names, values.T, strict=True)
         ]
         statistics += _problem_statistics(fit, backend)
+    return _assemble(fit, shape, parameters, statistics, backend)
 
+
+def frame_of_entries(fit: Figures, figures: dict[str, Any], library: str | None) -> Any:
+    """Return a frame with the rows of a wide frame, and these figures of the fit's shape."""
+    statistics = [(name, np.ravel(values)) for name, values in figures.items()]
+    return _assemble(fit, fit.shape, [], statistics, _choose_library(fit, library))
+
+
+def _assemble(
+    fit: Figures,
+    shape: tuple[int, ...],
+    parameters: list[Column],
+    statistics: list[Column],
+    backend: Any,
+) -> Any:
+    """Build a frame from these columns and the labels of its rows, which have this shape."""
+    import narwhals.stable.v2 as nw
+
+    keys, positions, index = _row_labels(fit, shape, backend)
     # Where names collide, the keys keep theirs, so that a join works. The parameters come next.
     by_priority = [*keys, *parameters, *positions, *statistics]
     titles = distinct_names(str(name) for name, _ in by_priority)

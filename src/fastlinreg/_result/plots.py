@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.checks import quoted
+from .._core.checks import quoted, read_flag
 from .._core.status import Status
 from .._core.typing import Floats, Ints
 from .._data.keys.groups import Key
@@ -45,12 +45,14 @@ _DODGE = 0.4  # several event studies stand side by side, within this share of a
 _LEGEND_ROWS = 20
 # The cost axis reaches at most this far above and below the costs at the start of a descent.
 _HIGHEST_COST_RATIO, _LOWEST_COST_RATIO = 30, 1e-12
-_MOST_LINEAR_STEPS = 200  # longer descents get a logarithmic axis of steps
+_HIGHEST_LINEAR_RATIO = 1.5  # and a linear axis this far above
+_WIDEST_LINEAR_RATIO = 1e4  # costs that span more are drawn on a logarithmic axis by default
+_MOST_LINEAR_STEPS = 200  # beside logarithmic costs, longer descents get logarithmic steps too
 _MOST_LARGE_DOTS = 1000  # more residuals are drawn small and faint
 ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 
 
-def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
+def plot_cost(fit: Figures, ax: "Axes | None", log: bool | None = None) -> "Axes":
     """Draw the cost of each run of a descent against its step."""
     history = fit._estimates.cost_history
     if history is None:
@@ -75,7 +77,15 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
 
     costs = history[np.concatenate(families)] if families else history
     starts, positive = costs[:, 0][np.isfinite(costs[:, 0])], costs[costs > 0]
-    if len(starts) and starts.max() > 0:
+    if log is None:
+        log = len(positive) > 0 and positive.max() > _WIDEST_LINEAR_RATIO * positive.min()
+    else:
+        log = read_flag(log, "log")
+    has_costs = len(starts) and starts.max() > 0
+    if has_costs and not log:  # a cost that explodes leaves the picture, if others are to be seen
+        highest = _HIGHEST_LINEAR_RATIO * starts.max() if fit._solved.any() else np.inf
+        ax.set_ylim(0, 1.05 * min(positive.max(), highest))
+    elif has_costs:
         # Neither a cost that explodes nor one that reaches rounding may flatten the others.
         top = (
             min(positive.max(), _HIGHEST_COST_RATIO * starts.max())
@@ -87,7 +97,7 @@ def plot_cost(fit: Figures, ax: "Axes | None") -> "Axes":
         margin = max(top**0.05 / bottom**0.05, 1.03)
         ax.set_ylim(bottom / margin, top * margin)
         ax.set_yscale("log")
-    if history.shape[1] > _MOST_LINEAR_STEPS:
+    if log and history.shape[1] > _MOST_LINEAR_STEPS:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
         ax.set_xlim(0, 1.3 * history.shape[1])
     else:
