@@ -27,6 +27,7 @@ from ..seam import Solve
 from .batches import DemeanedRows
 from .effects import effects_of
 from .refits import solve_demeaned
+from .stacked import repays_stacking, stacked_targets
 from .support import SUPPORT
 
 _MAX_SLOPE_ERROR = 1e-8  # the promise of docs/panels.md, relative to standardised slopes
@@ -50,11 +51,19 @@ def fit_absorbed(
 
     ``solve`` fits the demeaned rows. The spec comes back with the solver that ran.
     """
-    parts, tables = [], []
-    for ran, out, rows in demeaned_fits(spec, layout, dependence, keys, solve):  # noqa: B007
-        tables.append(account_for_effects(spec, out, rows, keys))
-        parts.append((_entries_of(rows).ravel(), out))
-        del rows  # before the next family's copy of the columns is made
+    parts: list[tuple[Ints, Estimates]] = []
+    tables: list[Sequence[EffectTable]] = []
+    SUPPORT.check(spec, layout)
+    if repays_stacking(spec, layout.data):
+        for own in stacked_targets(layout, dependence, keys):
+            ran, out = fit_absorbed(spec, own.layout, own.dependence, keys=own.keys, solve=solve)
+            tables.append([own.renumbered(table) for table in out.effects])
+            parts.append((own.entries, replace(out, effects=())))
+    else:
+        for ran, out, rows in demeaned_fits(spec, layout, dependence, keys, solve):  # noqa: B007
+            tables.append(account_for_effects(spec, out, rows, keys))
+            parts.append((_entries_of(rows).ravel(), out))
+            del rows  # before the next family's copy of the columns is made
     if not parts:  # without targets there are no entries, and only empty arrays are needed
         ran, out = solve(_without_absorb(spec), layout, dependence)
         out.unexplained_within = out.unexplained
