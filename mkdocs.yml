@@ -6,9 +6,12 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 
+extra_css: [style.css]
+
 markdown_extensions:
   - admonition
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true

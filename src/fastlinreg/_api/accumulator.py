@@ -167,9 +167,9 @@ class Accumulator:
             Robust losses are refused, because they need the rows.
         tuning : None
             Refused, as robust losses are.
-        ridge : float, list of float, or ``each(values)``
+        ridge : float, list of float, or each(values)
             As for ``fit``. A list needs ``path=True``, because judging its values needs the rows.
-        lasso : float, list of float, "auto", or ``each(values)``
+        lasso : float, list of float, "auto", or each(values)
             As for ``fit``. A list or "auto" needs ``path=True`` too.
         bounds : (lower, upper), optional
             Limits on ``coef``, as for ``fit``.

@@ -90,10 +90,10 @@ def fit(
     tuning : float, optional
         The residual, in scales, at which "huber" starts to discount a row and "bisquare" drops it.
         By default 1.345 and 4.685.
-    ridge : float, list of float, or ``each(values)``
+    ridge : float, list of float, or each(values)
         The penalty on squared coefficients: the ``alpha`` of scikit-learn's ``Ridge``. From a
         list, each problem takes the value that ``cv`` finds best.
-    lasso : float, list of float, "auto", or ``each(values)``
+    lasso : float, list of float, "auto", or each(values)
         The penalty on absolute coefficients: the ``alpha`` of scikit-learn's ``Lasso``. From a
         list, each problem takes the best value; with a list of ridges too, the best pair. For each
         problem, "auto" lists 100 values, from the least that zeroes every coefficient down to

@@ -78,9 +78,9 @@ def fit_groups(
         Least squares, or a loss that resists outliers, as for ``fit``.
     tuning : float, optional
         The constant of a robust loss, as for ``fit``.
-    ridge : float, list of float, or ``each(values)``
+    ridge : float, list of float, or each(values)
         The penalty on squared coefficients, as for ``fit``.
-    lasso : float, list of float, "auto", or ``each(values)``
+    lasso : float, list of float, "auto", or each(values)
         The penalty on absolute coefficients, as for ``fit``.
     bounds : (lower, upper), optional
         Limits on ``coef``, as for ``fit``.
