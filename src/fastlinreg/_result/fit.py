@@ -491,15 +491,18 @@ class Fit(TableColumn):
             self, long=long, stats=stats, level=level, library=library, prefix=prefix
         )
 
-    def plot_cost(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_cost(self, *, log: bool | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw J against the step of a descent, with a labelled curve for each learning rate.
 
         Parameters
         ----------
+        log : bool, optional
+            Whether J is on a logarithmic axis, and with it the steps if there are over 200. By
+            default the axes are linear, unless the costs span more than a factor of 10,000.
         ax : matplotlib Axes, optional
             Where to draw; by default a new figure. The axes are returned.
         """
-        return plots.plot_cost(self, ax)
+        return plots.plot_cost(self, ax, log)
 
     def plot_path(
         self, names: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
