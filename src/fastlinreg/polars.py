@@ -76,6 +76,8 @@ def fit(
     >>> frame.select(fit("x", "y")).unnest("fit").select("intercept", "x").row(0)
     (1.0, 2.0)
     """
+    if "by" in options:
+        raise TypeError("fit takes no by=; put it in group_by(keys).agg, or call .over(keys) on it")
 
     def compute(batch: GroupBatch) -> pl.Series:
         return as_struct(batch.fit(), stats, level, prefix, batch.taken)

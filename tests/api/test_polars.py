@@ -308,6 +308,8 @@ KEYS = {
     "null in two": [pl.when(FIRM > 2).then(True), pl.when(pl.col("key") > "2").then(1)],
     "floats": FIRM.replace_strict(range(5), [0.0, -0.0, np.nan, None, np.inf], default=0.5),
     "category": pl.col("key").cast(pl.Categorical),
+    "enum": pl.col("key").cast(pl.Enum([*"6543210"])),
+    "zoned time": pl.datetime(2024, 1, FIRM + 1, time_zone="Asia/Tokyo"),
     "date": pl.col("day").dt.truncate("6mo"),
     "struct": pl.struct("key", FIRM > 4),
     "list": pl.concat_list(FIRM % 2, FIRM % 3),
@@ -373,3 +375,8 @@ def test_fields_are_those_of_the_whole_struct(features, names):
             assert_frame_equal(panel().lazy().select(way).collect(), expected, **CLOSE)
     with pytest.raises(pl.exceptions.StructFieldNotFoundError):
         panel().select(struct.struct.field("a"))
+
+
+def test_fit_names_the_spellings_for_groups():
+    with pytest.raises(TypeError, match=r"group_by\(keys\).agg"):
+        flp.fit(X, "y", by="key")

@@ -19,7 +19,7 @@ one group of missing values.
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -70,8 +70,8 @@ class _Column(NamedTuple):
 
     expression: pl.Expr
     name: str  # of the field; for a selector, only the part before the column's name
-    is_single: bool  # False for a selector
     is_elementwise: bool  # True if its values are the same within groups as in the whole frame
+    is_single: bool  # False for a selector
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class Call:
     columns: list[_Column]
     options: dict[str, Any]
     taken: tuple[str, ...] = ()  # the fields of the resulting struct that the query takes, if known
+    # The type that a trial run gave for each ``taken``. Copies of a call share this dict.
+    trial_types: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Any, y: Any, options: dict[str, Any]) -> "Call":
@@ -157,9 +159,12 @@ class Call:
             batch = GroupBatch(groups, self.options, self.taken)
             return compute(batch) if len(batch.frame) else nulls(groups)
 
-        names = [column.name for column in self.columns if not column.name.startswith(_HIDDEN)]
+        # With selectors, this trial only checks the options, while errors still show.
+        if dtype is None and self.taken not in self.trial_types:
+            names = [one.name for one in self.columns if not one.name.startswith(_HIDDEN)]
+            self.trial_types[self.taken] = _trial_run(compute, names, trial).dtype
         if dtype is None and not self.has_selectors:
-            dtype = _trial_run(compute, names, self).dtype
+            dtype = self.trial_types[self.taken]
         if dtype is not None:
             return self.rows.map_batches(evaluate, dtype, is_elementwise=True)
 
@@ -173,7 +178,6 @@ class Call:
             groups = pairs.struct.field("rows")
             return pl.DataFrame({"rows": groups, "result": evaluate(groups)}).to_struct()
 
-        _trial_run(compute, names, trial)  # check the options now, while errors show
         typed = self.rows.map_batches(append_nulls, is_elementwise=True)
         return typed.map_batches(fill, pl.self_dtype(), is_elementwise=True).struct.field("result")
 
@@ -211,14 +215,14 @@ class _Regression(pl.Expr):
         namespace: Any = super().struct
         call, ordinary_field = self._call, namespace.field
 
-        def field(name: Any, *more: str) -> Any:
+        def take(name: Any, *more: str) -> Any:
             names = (*(name if isinstance(name, list) else [name]), *more)
             if call is None or call.taken:
                 return ordinary_field(name, *more)
             narrower = replace(call, taken=names)
             return self._then(narrower, lambda whole: whole.struct.field(name, *more))
 
-        namespace.field = field
+        namespace.field = take
         return namespace
 
     def over(self, partition_by: Any = None, *more: Any, **options: Any) -> pl.Expr:
@@ -246,9 +250,9 @@ def _trial_run(compute: Compute, fields: list[str], call: Call) -> pl.Series:
     ]
     labels = np.arange(max([DEFAULT_FOLDS, *counts]))
     rows = {
-        field: labels if field.startswith("cv ") else labels * np.nan
-        for field in fields
-        if not field.startswith(_BY)
+        name: labels if name.startswith("cv ") else labels * np.nan
+        for name in fields
+        if not name.startswith(_BY)
     }
     group = pl.DataFrame(rows).select(pl.all().implode()).to_struct()
     with empty_series.expected():
@@ -267,11 +271,11 @@ def _read_column(value: Any, what: str, place: int) -> _Column:
     is_elementwise = meta.is_column_selection(allow_aliasing=True)
     if name is None:
         prefix = f"{what} {place}{_MATCHED} "
-        return _Column(expression.name.prefix(prefix), prefix, False, is_elementwise)
+        return _Column(expression.name.prefix(prefix), prefix, is_elementwise, is_single=False)
     if not is_elementwise and hasattr(meta, "is_row_separable"):  # older Polars cannot tell
         with suppress(pl.exceptions.PolarsError):  # as for a selector within the expression
             is_elementwise = meta.is_row_separable() and meta.is_length_preserving()
-    return _Column(expression.alias(prefix + name), prefix + name, True, is_elementwise)
+    return _Column(expression.alias(prefix + name), prefix + name, is_elementwise, is_single=True)
 
 
 def _selects_columns(key: Any) -> bool:
@@ -287,7 +291,7 @@ def _without_hidden(lists: list[pl.Series]) -> list[pl.Series]:
         was_matched = place.endswith(_MATCHED) and argument != _BY
         return argument == _HIDDEN or (was_matched and name in keys)
 
-    return [column for column, field in zip(lists, fields, strict=True) if not is_hidden(*field)]
+    return [column for column, parts in zip(lists, fields, strict=True) if not is_hidden(*parts)]
 
 
 def _flatten(lists: list[pl.Series]) -> tuple[list[pl.Series], AnyArray]:
