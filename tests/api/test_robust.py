@@ -12,7 +12,7 @@ import statsmodels.api as sm
 import xarray as xr
 from checks import quietly
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import signal, sparse
 
 import fastlinreg as flr
 import fastlinreg.dask as fld
@@ -177,6 +177,20 @@ def test_intervals_cover_under_heavy_tails(loss, df):
     assert ((covered > 0.93) & (covered < 0.97)).all()
 
 
+@each_loss
+@pytest.mark.parametrize(("m", "rho"), [(30, 0), (360, 0.7)])
+def test_outliers_do_not_hide_the_persistence_of_the_noise(loss, m, rho):
+    rng = np.random.default_rng(m)
+    y = signal.lfilter([1], [1, -rho], rng.normal(size=(m + 50, 3000)), axis=0)[50:]
+    y += (rng.random(y.shape) < 0.1) * rng.uniform(10, 20, y.shape)
+    fit = quietly(flr.fit, np.arange(m), y, loss=loss, cov_type="ar1")
+    assert 0.03 < np.mean(fit.pvalue[:, 1] < 0.05) < 0.08
+    assert abs(np.median(fit.rho) - rho) < 0.1
+    assert_allclose(fit.params, quietly(flr.fit, np.arange(m), y, loss=loss).params, atol=1e-12)
+    one = flr.fit(np.arange(m), y[:, 0], loss=loss, cov_type="ar1")
+    assert_allclose(np.diag(one.cov) ** 0.5, fit.stderr[0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("cov_type", ["hc0", "hc1", "cluster", "hac"])
 def test_sandwiches_are_those_of_an_m_estimate(cov_type):
     X, y = contaminated(90, 2)
@@ -254,6 +268,7 @@ def test_one_problem_never_spoils_another(loss):
     "options",
     [
         {"loss": "bisquare"},
+        {"loss": "bisquare", "cov_type": "ar1"},
         {"loss": "huber", "cov_type": "hac"},
         {"loss": "huber", "full_cov": True},
     ],
@@ -289,6 +304,14 @@ def test_stacks_groups_and_windows_match_single_fits(options):
     )
 
 
+def test_a_far_row_counts_towards_a_full_window():
+    X, y = contaminated(60, 1)
+    options = {"loss": "huber", "cov_type": "ar1"}
+    last = flr.fit_rolling(X, y, 40, **options)[-1]
+    assert np.isfinite(last.stderr).all()
+    assert_same(last, flr.fit(X[20:], y[20:], **options))
+
+
 def test_rows_of_one_time_share_a_window_and_a_missing_cluster_drops_its_row():
     X, y = contaminated(60, 1)
     windows = quietly(flr.fit_rolling, X, y, None, time=np.arange(60) // 3, loss="huber")
@@ -321,6 +344,14 @@ def test_empty_axes(shape):
     fit = quietly(flr.fit, X, y, loss="huber")
     assert_array_equal(fit.status, quietly(flr.fit, X, y).status)
     assert fit.sigma.shape == fit.n_iter.shape == shape[2:]
+
+
+def test_a_fit_that_follows_fill_values_is_not_called_converged():
+    X, y = contaminated(60, 1)
+    y[:5] = 1e30
+    with pytest.warns(flr.FitWarning, match="NOT_CONVERGED: the robust fit"):
+        fit = flr.fit(np.c_[X, np.arange(60) < 5], y, loss="huber")
+    assert np.isnan(fit.stderr).all()
 
 
 def test_the_loss_is_saved_and_shown(tmp_path):
@@ -365,6 +396,8 @@ def test_refused_data():
     X, y = contaminated(30, 2)
     with pytest.raises(ValueError, match="sums over pieces lack"):
         flr.Accumulator().update(X, y).fit(loss="huber")
+    with pytest.raises(ValueError, match="loss='huber' is not for instruments"):
+        flr.fit(X[:, 0], y, endogenous=X[:, 1], instruments=X[:, 1] ** 3, loss="huber")
     with pytest.raises(ValueError, match="toarray"):
         flr.fit(sparse.csr_array(X), y, loss="huber")
     with pytest.raises(ValueError, match="use a window instead"):

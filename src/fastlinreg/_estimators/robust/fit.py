@@ -18,7 +18,7 @@ from ... import _parallel
 from ..._core.grouping import Dependence
 from ..._core.rank import MAX_CONDITION, Suspicion, constant_share
 from ..._core.status import Status
-from ..._core.terms import terms_of
+from ..._core.terms import Terms, terms_of
 from ..._core.typing import Floats
 from ..._cov.factors import scale_covariance
 from ..._estimates import Estimates
@@ -28,6 +28,10 @@ from ..._spec import DEFAULT_TUNINGS, Spec
 from ..seam import Solve
 from . import support
 from .blocks import Block, Blocks, Cut
+
+# A row is far at this many scales. Normal noise reaches that once in 2,000 rows, so seldom that
+# leaving out the far rows does not lower its estimated autocorrelation.
+_FAR = 3.5
 
 
 class Outcome(NamedTuple):
@@ -51,14 +55,13 @@ def fit_robust(
     """
     support.check(spec, layout)
     spec = spec.changed(solver="normal") if spec.solver == "auto" else spec
-    plain = spec.changed(loss="squared", tuning=None, progress=False)
     blocks, n_entries = Blocks(layout, dependence), layout.n_problems * layout.n_targets
     whole: list[Estimates] = []  # made from the first block that ends, which shows its arrays
     lock = Lock()
 
     def fit_cut(cut: Cut) -> None:
         block = blocks.read(cut)
-        part = _fit_block(spec, plain, block, layout.data.target_rounding, solve)
+        part = _fit_block(spec, block, layout.data.target_rounding, solve)
         with lock:
             if not whole:
                 whole.append(_unsolved_like(part, n_entries))
@@ -70,7 +73,7 @@ def fit_robust(
         _parallel.run(fit_cut, blocks.cuts(), spec.threads)
     if whole:
         return spec, whole[0]
-    out = solve(plain, layout, dependence)[1]  # no entry has any rows
+    out = solve(spec.changed(loss="squared"), layout, dependence)[1]  # no entry has any rows
     out.robust_scale, out.exact_limit = np.full((2, n_entries), np.nan)
     out.n_iter = np.zeros(n_entries, np.int64)
     return spec, out
@@ -87,28 +90,35 @@ def _unsolved_like(part: Estimates, n_entries: int) -> Estimates:
     return out
 
 
-def _fit_block(
-    spec: Spec, plain: Spec, block: Block, target_rounding: float, solve: Solve
-) -> Estimates:
-    """Fit the entries of one block. ``plain`` is ``spec`` with the squared loss."""
-    rows = block.layout(block.weights)
-    without_errors = plain.changed(
-        cov_type="classical", lags=None, small_sample="min", full_cov=False
-    )
-    first = solve(without_errors, rows, None)[1]
+def _fit_block(spec: Spec, block: Block, target_rounding: float, solve: Solve) -> Estimates:
+    """Fit the entries of one block."""
+    plain = spec.changed(loss="squared", tuning=None, progress=False, origins=True)
+    classical = plain.changed(cov_type="classical", lags=None, small_sample="min")
+    terms = terms_of(block.x.shape[1], spec.degree)
+
+    def fit(spec: Spec, factors: Floats | None, dependence: Dependence | None) -> Estimates:
+        """Fit the block's present y, with its weights multiplied by ``factors``."""
+        weights = block.weights
+        if factors is not None:
+            weights = factors if weights is None else factors * weights
+        out = solve(spec, block.layout(weights), dependence)[1]
+        return replace(out.unshared(terms) if spec.full_cov else out, shared=None, design=None)
+
+    first = fit(classical.changed(full_cov=False), None, None)
     # The bread of a sandwich weighs each row by psi', which is the curvature of the loss.
     curvature = np.ones(block.y.shape) if spec.cov_type in support.SANDWICHES else None
-    found = _iterate(spec, block, rows, first, target_rounding, curvature)
-    weights = block.weights
-    if curvature is not None:
-        weights = curvature if weights is None else curvature * weights
-    out = solve(plain.changed(origins=True), block.layout(weights), block.dependence)[1]
-    out = out.unshared(terms_of(rows.n_features, spec.degree)) if spec.full_cov else out
-    out = replace(out, shared=None, design=None, log_weights=first.log_weights)
-    if curvature is not None:
-        out.inflation = first.inflation
-        found.error_factor[found.error_factor > 0] = 1
+    distances = np.zeros(block.y.shape) if spec.cov_type == "ar1" else None
+    found = _iterate(spec, block, first, target_rounding, curvature, distances)
     with np.errstate(all="ignore"):
+        if distances is None:
+            out = fit(plain, curvature, block.dependence)
+        else:
+            out = fit(classical, None, None)
+            is_near = (distances <= _FAR).astype(float)
+            bulk = fit(plain.changed(min_rows=1), is_near, block.dependence)
+            _take_ar1_errors(out, bulk, terms)
+        if curvature is not None:  # the bread has accounted for psi' already
+            found.error_factor[found.error_factor > 0] = 1
         _restate(spec, out, first, found)
     return out
 
@@ -116,13 +126,14 @@ def _fit_block(
 def _iterate(
     spec: Spec,
     block: Block,
-    rows: RowLayout,
     first: Estimates,
     target_rounding: float,
     curvature: Floats | None,
+    distances: Floats | None,
 ) -> Outcome:
     """Run the kernel on the entries that ``first`` has solved. It overwrites ``block.y``."""
     assert first.noise is not None
+    rows = block.layout(None)
     huber_start = [DEFAULT_TUNINGS["huber"]] if spec.loss == "bisquare" else []
     kernel = build_of("robust").Reweighter(
         rows.longest,
@@ -138,9 +149,25 @@ def _iterate(
     figures = np.full((len(ranks), len(Outcome._fields)), np.nan)
     kernel.replace_targets(
         *(block.offsets, block.x, block.x_rest, block.y, block.y_rest, block.weights),
-        *(ranks, is_faint.view(np.int8), curvature, figures),
+        *(ranks, is_faint.view(np.int8), curvature, distances, figures),
     )
     return Outcome(*figures.T)
+
+
+def _take_ar1_errors(out: Estimates, bulk: Estimates, terms: Terms) -> None:
+    """Give ``out`` the AR(1) errors of ``bulk``, a fit in which the far rows are gaps.
+
+    Scattered outliers have no autocorrelation, and would hide that of the other rows. The errors
+    are rescaled to the sigma and the count of all rows, so that they are about Huber's if rho is 0.
+    """
+    assert bulk.origin is not None
+    assert out.origin is not None
+    out.stderr, out.rho, out.df_test = bulk.stderr, bulk.rho, bulk.df_test
+    if bulk.root is not None:
+        out.root = terms.shift(bulk.root, (bulk.origin - out.origin)[:, None])
+    growth = np.where(bulk.resid_norm > 0, out.sigma_of_classical() / bulk.sigma_of_classical(), 1)
+    factor = growth**2 * bulk.n_obs / out.n_obs
+    scale_covariance(out, np.where(bulk.rank == out.rank, factor, np.nan))
 
 
 def _restate(spec: Spec, out: Estimates, first: Estimates, found: Outcome) -> None:
@@ -160,7 +187,9 @@ def _restate(spec: Spec, out: Estimates, first: Estimates, found: Outcome) -> No
     # The first fit gives the total sum of squares, unless it is perfect. Then so is this one.
     growth = np.where(first.resid_norm > 0, found.resid_norm / first.resid_norm, 1)
     out.unexplained, out.resid_norm = first.unexplained * growth**2, found.resid_norm
-    out.robust_scale, out.exact_limit = found.scale, found.exact_limit
+    out.inflation, out.log_weights = first.inflation, first.log_weights
+    out.robust_scale = np.where(out.n_obs > out.rank, found.scale, np.nan)
+    out.exact_limit = found.exact_limit
     out.n_iter = np.nan_to_num(found.n_steps).astype(np.int64)
     failed = first.status > Status.RANK_DEFICIENT.value
     out.status[(found.converged == 0) & (out.status <= Status.RANK_DEFICIENT)] = (

@@ -92,7 +92,7 @@ cdef class Reweighter:
         self, const int64_t[::1] offsets, const double[:, :] x, const double[:, :] x_rest,
         double[:, :] y, const double[:, :] y_rest, const double[:, :] weights,
         const int32_t[::1] ranks, const int8_t[:, ::1] faint, double[:, :] curvature,
-        double[:, ::1] figures,
+        double[:, :] distances, double[:, ::1] figures,
     ):
         """Overwrite y with pseudo-observations less a centre, and fill `figures` for each entry.
 
@@ -102,10 +102,12 @@ cdef class Reweighter:
         `faint` flags its features that are only rounding noise.
 
         A pseudo-observation is the fitted value plus scale * psi(u). If `curvature` is given, it
-        receives psi'(u), and the second term is divided by that.
+        receives psi'(u), and the second term is divided by that. If `distances` is given, it
+        receives |u|.
         """
         cdef Py_ssize_t n_rows = y.shape[0], n_targets = y.shape[1], n = self.n_features
         cdef Py_ssize_t problem, target, entry, built, start, count, i, j
+        cdef double size
         require(x.shape[0] == n_rows and x.shape[1] == n == faint.shape[1])
         require(x_rest is None or (x_rest.shape[0] == n_rows and x_rest.shape[1] == n))
         require(y_rest is None or (y_rest.shape[0] == n_rows and y_rest.shape[1] == n_targets))
@@ -113,6 +115,8 @@ cdef class Reweighter:
             require(weights.shape[0] == n_rows and weights.shape[1] in (1, n_targets))
         if curvature is not None:
             require(curvature.shape[0] == n_rows and curvature.shape[1] == n_targets)
+        if distances is not None:
+            require(distances.shape[0] == n_rows and distances.shape[1] == n_targets)
         require(ranks.shape[0] == (offsets.shape[0] - 1) * n_targets == faint.shape[0])
         require(figures.shape[0] == ranks.shape[0] and figures.shape[1] == N_FIGURES)
         for problem in range(offsets.shape[0] - 1):
@@ -143,6 +147,9 @@ cdef class Reweighter:
                     figures[entry, CENTRE] = self.centre_target(y_rest, start, count, target)
                     self.fit(&figures[entry, 0])
                     self.write_target(y, curvature, start, count, target)
+                    for i in range(count if distances is not None and not self.p.is_exact else 0):
+                        size = fabs(lanes_of(self.p.residuals)[i])
+                        distances[start + i, target] = size * NORMAL_QUARTILE / self.p.median
 
     cdef Py_ssize_t read_target(
         self, double[:, :] y, const double[:, :] weights, Py_ssize_t start, Py_ssize_t count,

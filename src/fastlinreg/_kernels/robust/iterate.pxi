@@ -248,7 +248,7 @@ cdef int converge(Problem* p, bint bisquare, double tuning) except -1 nogil:
         p.n_steps += 1
         last_gap, gap = gap, p.median / NORMAL_QUARTILE - scale
         if (
-            typical_value(p, p.step) <= TOLERANCE * scale + noise
+            typical_value(p, p.step) <= TOLERANCE * min(tuning, 1.0) * scale + noise
             and fabs(gap) <= SCALE_TOLERANCE * scale + noise
         ):
             find_exact_fit(p)
