@@ -26,21 +26,26 @@ _STATISTICS = {
 class TableColumn(Figures):
     """The attributes through which maketables reads a fit."""
 
+    @property
+    def _is_batch(self) -> bool:
+        """False for a single fit, even if its y was a frame of one column."""
+        return bool(self.shape) and not self.shape == self._axes.targets == (1,)
+
     def _as_single_fit(self) -> Figures:
-        if self.shape == self._axes.targets == (1,):  # y was a frame of one column
-            return select(self, 0)
-        if self.shape:
+        if self._is_batch:
             raise ValueError(
                 f"a column of a table is one fit, but this Fit has shape {self.shape}; "
                 "pass list(fit), or pick one by fit[i] or fit.get(key)"
             )
-        return self
+        return select(self, 0) if self.shape else self
 
     @property
     def __maketables_coef_table__(self) -> Any:
         """A pandas frame with a row for each parameter. An undetermined parameter is NaN."""
         import pandas
 
+        if self._is_batch:  # maketables would hide an error here, so the next attribute raises it
+            return pandas.DataFrame()
         fit = self._as_single_fit()
         names = fit.names
         if fit._spec.intercept and "Intercept" not in names:
@@ -68,7 +73,8 @@ class TableColumn(Figures):
 
     @property
     def __maketables_depvar__(self) -> str:
-        return str(self._labels.targets[0]) if self._labels.targets else "y"
+        targets = self._as_single_fit()._labels.targets
+        return str(targets[0]) if targets else "y"
 
     @property
     def __maketables_fixef_string__(self) -> str | None:
