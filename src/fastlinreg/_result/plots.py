@@ -355,7 +355,8 @@ def _draw_paths(
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
     else:
-        ax.locator_params(axis="x", nbins=5)  # long row numbers would run together
+        # Long row numbers would run together, and whole years have no halves.
+        ax.locator_params(axis="x", nbins=5, integer=places.dtype.kind in "iu")
     add_legend(ax, lines, own_figure=own_figure)
     title = (
         "estimates"

@@ -1,8 +1,8 @@
 """Converting a ``Fit`` to the header and arrays of a file, and back.
 
-The header, ``meta``, is a dict that can be written as JSON. docs/saving.md lists its fields and the
-arrays. files.py reads and writes the container, and migrations.py has already brought an old file
-up to date when ``restore`` sees it.
+The header, ``meta``, is a dict that can be written as JSON. docs/file-format.md lists its fields
+and the arrays. files.py reads and writes the container, and migrations.py has already brought an
+old file up to date when ``restore`` sees it.
 
 The kernels index a fit's arrays without checking bounds. So ``restore`` checks every type, shape
 and index, and a damaged file fails while it is loaded.

@@ -43,7 +43,9 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
     expected = Status.TOO_FEW_ROWS if fit._axes.layout == "rolling" else Status.OK
     notes = diagnose(fit, fit._estimates.status != expected.value) + edge_choices(fit)
     if fit._is_average:
-        notes = ["n_obs counts the fits that converged. A NaN parameter is determined in none."]
+        notes = ["n_obs counts the fits that were averaged, and r2 is their mean."]
+        if np.isnan(fit.params).any():
+            notes.append("A parameter is NaN where none of the fits determines it.")
     notes += unresolved_residuals(fit) + _why_no_errors(fit) + explain_lost_errors(fit)
     notes += first_stage_notes(fit)
     if n_shown < len(fit._names):
@@ -131,7 +133,8 @@ def _model(fit: Figures) -> list[str]:
 
 def _settings(fit: Figures) -> str:
     """Return the line that names the solver and the options in use."""
-    spec = fit._spec
+    # An average sets singular="nan" for itself, so that is no option of the caller's.
+    spec = fit._spec.changed(singular="smallest") if fit._is_average else fit._spec
     # Absorbed effects take the place of the intercept, so "no intercept" would mislead.
     options = (spec.changed(intercept=True) if fit._labels.absorbed else spec).shown()
     words = [counted(len(fit._names), "parameter")]
@@ -176,6 +179,8 @@ def _statistics(fit: Figures) -> str:
     """Return the line of a single fit's overall figures."""
     r2 = f"{fit.r2:.6g}" + " (uncentred)" * bool(fit._uncentred[0])
     r2 += "" if fit.r2_within is None else f", r2_within {fit.r2_within:.6g}"
+    if fit._is_average:  # it has no residuals or design of its own
+        return f"n_obs {fit.n_obs:,}, df_resid {fit.df_resid:,.15g}, r2 {r2}"
     return (
         f"n_obs {fit.n_obs:,}, rank {fit.rank:,}, df_resid {round(float(fit.df_resid), 2):,.15g}, "
         f"sigma {fit.sigma:.6g}, r2 {r2}, adj_r2 {fit.adj_r2:.6g}, cond {fit.cond:.3g}"
@@ -191,6 +196,8 @@ def _further_figures(fit: Figures) -> dict[str, AnyArray]:
 def _status_counts(status: AnyArray) -> str:
     """Count each status, as in "98 OK, 2 RANK_DEFICIENT"."""
     counts = [(np.count_nonzero(status == code.value), code.name) for code in Status]
+    if np.size(status) == 1:
+        return next(name for count, name in counts if count)
     return ", ".join(f"{count:,} {name}" for count, name in counts if count) or "empty"
 
 
