@@ -55,6 +55,8 @@ nav:
       - rolling.md
       - formulas.md
       - panels.md
+      - instruments.md
+      - event-studies.md
       - penalties.md
       - descent.md
   - Large and labelled data:
