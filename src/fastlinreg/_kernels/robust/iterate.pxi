@@ -240,7 +240,8 @@ cdef int converge(Problem* p, bint bisquare, double tuning) except -1 nogil:
             return False
         if bisquare or steps > CHEAP_STEPS:
             reweigh(p, bisquare, tuning * scale)
-            weighted_step(p, p.weights)
+            if not (weighted_step(p, p.weights) or bisquare):
+                return False  # Huber's weights are never 0, so some have been lost in rounding
         else:  # Newton's step, if the clipped rows were spread evenly over the design
             stride = 1 / max(clip_residuals(p, tuning * scale), 1 / LONGEST_STRIDE)
             dot_products(p.basis, p.rank, p.psi, p.length, p.step)
