@@ -3,6 +3,7 @@
     dependent.py  clustered and HAC errors: the order of the rows, and the lags
     bartlett.py   the sum of their scores over periods
     ar1.py        errors under autoregressive noise
+    scores.py     a quicker way to the clustered errors of one problem
     two_way.py    two keys of clusters
     sandwich.py   robust errors and leverages for the LAPACK route
     factors.py    small-sample factors

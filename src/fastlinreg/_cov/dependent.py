@@ -27,6 +27,7 @@ from .._layouts.rows import RowLayout
 from .._spec import Spec
 from . import ar1, two_way
 from .factors import cluster_factor, ratio, scale_covariance
+from .scores import one_way_fits
 
 # Fits a layout with the given lags, one for all entries or one for each. It applies no factor.
 SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
@@ -120,13 +121,13 @@ def _driscoll_kraay(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estima
 
 def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
     """Fit with errors that are clustered by one key or by two."""
-    if len(rows.clusters) == 1:
-        out = solve(spec, rows.layout(rows.clusters), 0)
+    ways = [[key] for key in rows.clusters] + [rows.clusters] * (len(rows.clusters) == 2)
+    parts = one_way_fits(spec, rows, solve) or [solve(spec, rows.layout(way), 0) for way in ways]
+    out = parts[0]
+    if len(parts) == 1:
         scale_covariance(out, cluster_factor(spec, out, _n_periods(out)))
     else:
-        first, second = rows.clusters
-        parts = [solve(spec, rows.layout(k), 0) for k in ([first], [second], [first, second])]
-        out, fewest = parts[0], np.minimum(_n_periods(parts[0]), _n_periods(parts[1]))
+        fewest = np.minimum(_n_periods(parts[0]), _n_periods(parts[1]))
         for part in parts:
             count = _n_periods(part) if spec.small_sample == "each" else fewest
             scale_covariance(part, cluster_factor(spec, part, np.where(fewest > 1, count, 0)))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core.data import Chunk, Data
+from .._core.effects import KeyCodes
 from .._core.grouping import Dependence, Groups
 from .._core.typing import RowIndex
 from .._spec import Spec
@@ -30,11 +31,13 @@ def read_dependence(
     labels: Labels,
     spec: Spec,
     groups: Groups | None = None,
+    absorbed: tuple[KeyCodes, ...] = (),
 ) -> Dependence | None:
     """Return the codes of the keys and times, or None for errors that take rows as independent.
 
     ``frame`` is the caller's ``data=``. ``groups`` are the series within which HAC errors without
-    ``time`` count their lags.
+    ``time`` count their lags. ``absorbed`` has the codes of the absorbed keys, which a cluster of
+    the same column shares.
     """
     if clusters is None and time is None and not spec.has_dependent_rows:
         return None
@@ -55,10 +58,30 @@ def read_dependence(
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     if spec.follows_time and time is None:
         order_in_time(None, rows, groups=groups, for_lags=True)
+    known = _absorbed_codes(clusters, labels, absorbed)
     return Dependence(
-        tuple(codes_of(column, "clusters", data, rows) for column in columns),
+        tuple(
+            known[at] if at in known else codes_of(column, "clusters", data, rows)
+            for at, column in enumerate(columns)
+        ),
         None if time is None else codes_of(resolve(time, frame, "time"), "time", data, rows),
     )
+
+
+def _absorbed_codes(
+    clusters: Any, labels: Labels, absorbed: tuple[KeyCodes, ...]
+) -> dict[int, RowIndex]:
+    """Return the codes of the clusters that name a column after a formula's ``|``, by place."""
+    names = [clusters] if isinstance(clusters, str) else clusters
+    are_names = isinstance(names, list | tuple) and all(type(name) is str for name in names)
+    if labels.formula is None or not are_names:
+        return {}
+    factors = labels.formula.factors
+    return {
+        names.index(factors[first].text): key.codes[None]
+        for (first, *others), key in zip(labels.formula.keys, absorbed, strict=False)
+        if factors[first].is_column and not others and factors[first].text in names
+    }
 
 
 def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
