@@ -47,9 +47,11 @@ Solve = Callable[[Spec, Any, Problems, Estimates], Problems]
 _MAX_DIRECT = 10_000
 # A lone fit with fewer terms keeps its covariance unasked. A larger one would dwarf the result.
 _MAX_UNASKED_COVARIANCE = 2000
-# Sharing a covariance between targets costs one more fit of their design. That pays from the first
-# number of targets. From the second it is not noticed, so the covariance is kept unasked.
-_LEAST_SHARING, _LEAST_SHARING_UNASKED = 16, 1000
+# Sharing a covariance between targets costs one more fit of their design. That pays from this
+# number of targets. Fewer keep a covariance each.
+_LEAST_SHARING = 16
+# With this many targets for each term, even a large covariance is small beside the result.
+_TARGETS_PER_TERM = 8
 # With more terms, the arithmetic of a fit outweighs the Python that a prepared call spares.
 _MAX_PREPARED_TERMS = 24
 
@@ -96,33 +98,46 @@ def _first_route(spec: Spec, layout: Layout) -> Route | None:
 
 
 def _keeps_covariance_unasked(spec: Spec, layout: Layout) -> bool:
-    """Return True for a lone fit whose covariance costs little beside the fit itself."""
-    if layout.batch_shape or layout.target_shape or spec.path:
+    """Return True for one design whose covariances cost little beside the fit itself."""
+    if layout.batch_shape or spec.path:
         return False
+    if layout.target_shape:
+        n_values = layout.n_targets * (n_terms(spec, layout) + 1) ** 2
+        is_short = layout.longest * layout.n_targets <= ALWAYS_SHORT
+        is_few = layout.n_targets < _LEAST_SHARING or (
+            is_short and not (spec.full_cov or spec.drop)
+        )
+        if not (is_few and n_values < _MAX_UNASKED_COVARIANCE**2 and _is_classical(spec)):
+            return False
     if spec.solver == "descent":  # only if the route that it would take anyway has a covariance
         route = _first_route(spec, layout)
         return route is not None and "full_cov" in route.supports
+    return _has_small_covariance(spec, layout)
+
+
+def _has_small_covariance(spec: Spec, layout: Layout) -> bool:
     n = n_terms(spec, layout)
     is_small = n <= FEW_TERMS or n < min(layout.longest, _MAX_UNASKED_COVARIANCE)
     return is_small or "pieces" in layout.traits
 
 
-def _shares_covariance(spec: Spec, layout: RowLayout) -> bool:
-    """Return True if one covariance for each design should serve all of its targets.
+def _is_classical(spec: Spec) -> bool:
+    """Return True if targets with the same rows have the same covariance, but for their sigma."""
+    return not spec.features & {"cov_type", "ridge", "constrained"} and spec.solver != "descent"
 
-    With classical errors and complete rows, the targets' covariances differ only by their sigma.
-    """
+
+def _shares_covariance(spec: Spec, layout: RowLayout) -> bool:
+    """Return True if one covariance for each design should serve all of its targets."""
     if spec.full_cov:
         is_wanted = layout.n_targets >= _LEAST_SHARING and layout.n_problems > 0
-    else:
-        least = max(_LEAST_SHARING_UNASKED, 8 * n_terms(spec, layout))
-        is_wanted = not layout.batch_shape and layout.n_targets >= least
-    return (
-        is_wanted
-        and not spec.features & {"cov_type", "ridge", "constrained"}
-        and spec.solver != "descent"
-        and not targets.has_gaps(layout.job(spec), 0)
-    )
+    elif layout.batch_shape or not layout.target_shape or _keeps_covariance_unasked(spec, layout):
+        is_wanted = False
+    else:  # unasked, so that ``Fit.test`` works for the targets of one design
+        least = (
+            1 if _has_small_covariance(spec, layout) else _TARGETS_PER_TERM * n_terms(spec, layout)
+        )
+        is_wanted = layout.n_targets >= least
+    return is_wanted and _is_classical(spec) and not targets.has_gaps(layout.job(spec), 0)
 
 
 def solve(spec: Spec, layout: Layout, dependence: Dependence | None) -> tuple[Spec, Estimates]:
@@ -131,7 +146,7 @@ def solve(spec: Spec, layout: Layout, dependence: Dependence | None) -> tuple[Sp
     ``dependence`` holds the clusters or the times of clustered and HAC errors.
     """
     chosen = _choose_solver(spec, layout)
-    if (spec.solver, chosen.solver) == ("auto", "normal") and (found := _try_descent(spec, layout)):
+    if spec.solver == "auto" and (found := _try_descent(spec, layout)):
         return found
     return chosen, _solve_with_covariance(chosen, layout, dependence)
 
@@ -201,6 +216,8 @@ def _solve_with_covariance(spec: Spec, layout: Layout, dependence: Dependence | 
     ):
         alone = spec.changed(full_cov=False, origins=spec.origins or spec.full_cov)
         out = _solve_with_origins_if_needed(alone, layout, None)
+        if out.shared is not None:  # the route had the covariance at hand
+            return out
         designs = _solve(
             spec.changed(full_cov=True, progress=False), shared.with_one_target(layout)
         )

@@ -43,7 +43,7 @@ _LANES = 8  # the most series that a kernel takes at once
 # A series is cut into pieces if it is at least this long, and holds over this share of all rows.
 # It would otherwise leave lanes and threads idle.
 _LEAST_LONG_ROWS, _LEAST_LONG_SHARE = 2**12, 1 / 32
-_MAX_PIECE_ROWS = 65_000  # no power of two, so that the pieces of a vector do not clash in the cache
+_MAX_PIECE_ROWS = 65_000  # no power of two, so that the pieces do not clash in the cache
 
 # Runs the kernel, given the ranges, the stages and the sums.
 _RunStages = Callable[[Ints, int, Floats | None], None]
@@ -67,7 +67,7 @@ def estimate(
     out.rho, out.df_test = np.full(len(out.status), np.nan), np.zeros(len(out.status), np.int64)
     if len(out.status):
         _correct_errors(spec, in_order, out)
-    out.shared = None
+    out.shared = out.design = None
     if not spec.full_cov:
         out.root = None
     return out
@@ -106,9 +106,13 @@ def _fit_classical(
     is_stack = layout.groups is None and layout.n_problems > 0
     if is_stack and has_same_rows and layout.n_targets >= _LEAST_SHARING and not spec.full_cov:
         out = solve(classical, layout, 0)
+        if out.shared is not None:
+            return out
         of_designs = classical.changed(full_cov=True, progress=False)
-        out.shared = shared.of_designs(solve(of_designs, shared.with_one_target(layout), 0))
-        return out
+        designs = solve(of_designs, shared.with_one_target(layout), 0)
+        if not (np.any(out.noise) or np.any(designs.noise)):  # no fit dropped a feature of its own
+            out.shared = shared.of_designs(designs)
+            return out
     return solve(classical.changed(full_cov=True), layout, 0)
 
 

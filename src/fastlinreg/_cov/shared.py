@@ -14,13 +14,14 @@ from .._core.status import Status
 from .._estimates import Estimates, SharedCovariance
 from .._layouts.rows import RowLayout
 
+_CYCLE = 4099  # rows after which the made-up target repeats; a prime, so that no season shares it
+
 
 def with_one_target(layout: RowLayout) -> RowLayout:
     """Return the same designs with one irregular target, so that no fit has a sigma of 0."""
     data = layout.data
-    y = np.broadcast_to(
-        np.sin(np.arange(1.0, data.n_rows + 1) ** 2), (*data.batch_shape, data.n_rows)
-    )
+    cycle = np.sin(np.arange(1.0, min(data.n_rows, _CYCLE) + 1) ** 2)
+    y = np.broadcast_to(np.resize(cycle, data.n_rows), (*data.batch_shape, data.n_rows))
     return RowLayout(replace(data, y=Array(y, len(data.batch_shape)), target_shape=()))
 
 

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.caching import cached_property
-from .._core.checks import quoted
 from .._core.data import EPS
 from .._core.memory import require_memory
 from .._core.rank import is_undetermined
@@ -29,9 +28,11 @@ from .._data.arrays import real_array
 from .._data.frames import Frame, Series, recognise
 from .._estimates import Estimates
 from .._parallel import slices
+from .export import frame_of_entries
 from .figures import Figures
 from .lost_errors import lost_errors
-from .naming import counted, listing
+from .naming import counted
+from .restrictions import parse_restrictions, position_of
 
 _BLOCK_VALUES = 2**18  # in the roots of one block of entries
 # A smaller share of the largest singular value of a root is rounding.
@@ -39,7 +40,6 @@ _MIN_SINGULAR_VALUE = 1e-13
 _ROUNDINGS = 16  # that a contrast of the parameters may have been through
 _UNLIMITED_DF = 2**62  # the neutral value for a minimum over degrees of freedom
 _TINY = 1e-300  # keeps a row or column of zeros from being divided by 0
-_NAMES_SHOWN = 8
 
 # For each entry: F, the number of restrictions, and each restriction's estimate, error and df.
 _Found = tuple[Floats, AnyArray, Floats, Floats, AnyArray]
@@ -57,16 +57,23 @@ class WaldTest:
     df : tuple
         The number of restrictions, and ``Fit.df_test``.
     estimate : float or ndarray
-        ``R @ params``, with a last axis for the rows of R unless R is a vector or a dict.
+        ``R @ params``, with a last axis for the rows of R unless R is a vector, a dict or the text
+        of one restriction. A restriction ``a = b + 1`` has the estimate of ``a - b``.
     stderr : float or ndarray
         The standard errors of ``estimate``.
     """
 
     def __init__(
-        self, fvalue: Any, df: tuple[Any, Any], estimate: Any, stderr: Any, df_rows: Any
+        self,
+        fit: Figures,
+        fvalue: Any,
+        df: tuple[Any, Any],
+        estimate: Any,
+        stderr: Any,
+        df_rows: Any,
     ) -> None:
         self.fvalue, self.df, self.estimate, self.stderr = fvalue, df, estimate, stderr
-        self._df_rows = df_rows
+        self._fit, self._df_rows = fit, df_rows
 
     @cached_property
     def pvalue(self) -> Any:
@@ -75,6 +82,29 @@ class WaldTest:
     def conf_int(self, level: float = 0.95) -> Floats:
         """Return intervals for ``estimate``, with a last axis for the lower and upper ends."""
         return inference.interval(self.estimate, self.stderr, level, self._df_rows)
+
+    def to_frame(self, *, level: float = 0.95, library: str | None = None) -> Any:
+        """Return a frame with a row for each problem, labelled as by ``Fit.to_frame``.
+
+        The columns are ``estimate``, ``stderr``, ``lower`` and ``upper``, and then ``fvalue``,
+        ``pvalue``, ``n_restrictions`` and ``df_test``. With several restrictions, the first four
+        come once for each, as ``estimate_0``, ``estimate_1`` and so on.
+
+        Parameters
+        ----------
+        level : float
+            The coverage of ``lower`` and ``upper``.
+        library : str, optional
+            As for ``Fit.to_frame``.
+        """
+        lower, upper = np.moveaxis(self.conf_int(level), -1, 0)
+        each = {"estimate": self.estimate, "stderr": self.stderr, "lower": lower, "upper": upper}
+        if np.shape(self.estimate)[len(self._fit.shape) :] not in ((), (1,)):
+            rows = range(self.estimate.shape[-1])
+            each = {f"{name}_{at}": each[name][..., at] for at in rows for name in each}
+        joint = {"fvalue": self.fvalue, "pvalue": self.pvalue}
+        joint |= {"n_restrictions": self.df[0], "df_test": self.df[1]}
+        return frame_of_entries(self._fit, each | joint, library)
 
     def __repr__(self) -> str:
         if np.ndim(self.fvalue):
@@ -86,9 +116,12 @@ class WaldTest:
 def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
     """Carry out ``Fit.test``, whose docstring describes the arguments."""
     estimates, first = fit._estimates, int(fit._spec.intercept)
-    given = None if R is None else _read_restrictions(fit, R)
+    given, stated, has_equation = (None, 0.0, False) if R is None else _read_restrictions(fit, R)
     shape = (fit._terms.count,) if given is None else given.shape[:-1]
     values = _read_value(fit, _in_order_of(R, value), shape)
+    if has_equation and values.any():
+        raise ValueError("R has an '=', which states the value already; leave out value")
+    values = values + stated if np.any(stated) else values
     if given is None and values.any():
         require_memory(8 * len(fit._names) ** 2, "a test of every slope")
         given = np.eye(len(fit._names))[first:]
@@ -109,7 +142,7 @@ def wald_test(fit: Figures, R: Any, value: Any) -> WaldTest:
         fvalue[estimates.clipped & (n_tested > 1)] = np.nan
     df_rows = np.broadcast_to(df_rows, estimate.shape)
     each = [fit._shaped(a if shape else a[:, 0]) for a in (estimate, stderr, df_rows)]
-    return WaldTest(fit._shaped(fvalue), (fit._shaped(n_tested), fit._shaped(df)), *each)
+    return WaldTest(fit, fit._shaped(fvalue), (fit._shaped(n_tested), fit._shaped(df)), *each)
 
 
 def _test_every_slope(fit: Figures) -> _Found:
@@ -123,7 +156,9 @@ def _test_every_slope(fit: Figures) -> _Found:
         n_tested = estimates.rank - estimates.absorbed_rank
     if fit._is_average:
         n_tested = np.count_nonzero(~estimates.aliased, axis=1)
-    is_least_squares = estimates.df_resid is None and estimates.robust_scale is None
+    is_least_squares = all(
+        one is None for one in (estimates.df_resid, estimates.robust_scale, estimates.first_stage)
+    )
     if fit._spec.cov_type == "classical" and is_least_squares:  # F follows from R squared
         within = estimates.unexplained_within
         unexplained = estimates.unexplained if within is None else within
@@ -331,18 +366,26 @@ def _in_order_of(R: Any, value: Any) -> Any:
     return value
 
 
-def _read_restrictions(fit: Figures, R: Any) -> Floats:
-    """Return R as weights of the parameters: (k,) for one restriction, or else (q, k)."""
-    k = len(fit._names)
-    R = _by_labels(R)
-    items = [R] if isinstance(R, str) else R
-    if isinstance(R, Mapping):
-        rows = _by_name(fit, R)
-    elif isinstance(items, list | tuple) and any(isinstance(one, str | Mapping) for one in items):
-        rows = np.array(
-            [_by_name(fit, one if isinstance(one, Mapping) else {one: 1}) for one in items]
-        )
-        rows = rows[0] if isinstance(R, str) else rows
+def _read_restrictions(fit: Figures, R: Any) -> tuple[Floats, Floats | float, bool]:
+    """Return R as weights of the parameters: (k,) for one restriction, or else (q, k).
+
+    Also return the values that any text in R states, and whether that text has an ``=``.
+    """
+    k, R = len(fit._names), _by_labels(R)
+    is_one = isinstance(R, str | Mapping)
+    items, has_equation = [R] if is_one else R, False
+    stated: Floats | float = 0.0
+    if isinstance(items, list | tuple) and any(isinstance(one, str | Mapping) for one in items):
+        forms = []
+        for item in items:
+            if isinstance(item, str):
+                with np.errstate(all="ignore"):
+                    parsed, is_equation = parse_restrictions(item, fit._names)
+                forms, has_equation = forms + parsed, has_equation or is_equation
+            else:
+                forms.append(_by_name(fit, item if isinstance(item, Mapping) else {item: 1}))
+        table = _finite(forms[0] if is_one and len(forms) == 1 else forms, "R")
+        rows, stated = table[..., :-1], -table[..., -1]
     else:
         rows = _finite(R, "R")
     if rows.ndim not in (1, 2) or rows.shape[-1] != k or not rows.size:
@@ -353,17 +396,14 @@ def _read_restrictions(fit: Figures, R: Any) -> Floats:
     balanced /= np.abs(balanced).max(axis=1, keepdims=True, initial=_TINY)
     if np.linalg.matrix_rank(balanced) < len(matrix):
         raise ValueError("the rows of R must be linearly independent, and none may be all zeros")
-    return rows
+    return rows, stated, has_equation
 
 
 def _by_name(fit: Figures, weights: Mapping[Any, Any]) -> Floats:
-    """Return a row of R from a mapping of parameter names to weights."""
-    row = np.zeros(len(fit._names))
+    """Return a row of R from a mapping of parameter names to weights, and then a constant of 0."""
+    row = np.zeros(len(fit._names) + 1)
     for name, weight in zip(weights, _finite(list(weights.values()), "R"), strict=True):
-        if str(name) not in fit._names:
-            known = listing([quoted(one) for one in fit._names[:_NAMES_SHOWN]], len(fit._names))
-            raise KeyError(f"R names {quoted(name)}, but the parameters are {known}")
-        row[fit._names.index(str(name))] = weight
+        row[position_of(fit._names, str(name))] = weight
     return row
 
 

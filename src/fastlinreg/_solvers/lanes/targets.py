@@ -26,7 +26,7 @@ from ..._core.memory import zeros_on_lines
 from ..._core.status import Status
 from ..._core.typing import Flags, Floats, Ints
 from ..._data.usable import rows_that_count
-from ..._estimates import Estimates, NeedsOriginsError
+from ..._estimates import Estimates, NeedsOriginsError, SharedCovariance
 from ..._kernels import build_of
 from ..._kernels.model import Output
 from ..._layouts import tasks
@@ -110,6 +110,7 @@ def _fit_targets(
     n_targets = job.data.n_targets
     for problem in map(int, problems):
         entries = slice(problem * n_targets, (problem + 1) * n_targets)
+        basis = None
         if has_gaps(job, problem) or job.spec.is_constrained:
             kernel = None if job.spec.has_dependent_rows else _summarized(single, output, problem)
             left = _fit_panels(single, kernel, advance)
@@ -122,6 +123,28 @@ def _fit_targets(
             left = np.arange(n_targets)
         if len(left):
             _fit_left_over(job, problem, left, estimates, advance)
+        if basis and not job.data.batch_shape:
+            _keep_covariance(job.spec, basis, estimates)
+
+
+def _keep_covariance(spec: Spec, basis: Projection, estimates: Estimates) -> None:
+    """Share the covariance of a regular design among its targets, which spares another fit.
+
+    The products z have the covariance sigma**2 I, so their map to the parameters is a root.
+    """
+    if basis.status or not spec.intercept or spec.ridge or spec.cov_type != "classical":
+        return
+    if np.any(estimates.noise):  # some targets may be fitted again without a feature
+        return
+    if (
+        spec.drop
+        and (estimates.n_obs[estimates.status <= Status.RANK_DEFICIENT] != basis.n_obs).any()
+    ):
+        return
+    slots = basis.maps.shape[1]
+    root = np.ascontiguousarray(basis.maps[slots : 2 * slots].T[None])
+    estimates.shared = SharedCovariance(root, basis.origin[None], np.zeros((1, 2, slots)))
+    estimates.design = np.zeros(len(estimates.status), np.int64)
 
 
 def _fit_left_over(
