@@ -19,6 +19,18 @@ def make_houses(count=60):
     return np.column_stack([size, bedrooms]), price
 
 
+def draw_cost():
+    """J against the step, for the four houses of the hand-written loop."""
+    houses = [[2104, 5, 1, 45], [1416, 3, 2, 40], [1534, 3, 2, 30], [852, 2, 1, 36]]
+    prices = [460, 232, 315, 178]
+    figure = Figure(figsize=(7, 3.5), layout="constrained")
+    fit = flr.gradient_descent(
+        houses, prices, learning_rate=0.1, scale="range", max_iter=100, tol=0
+    )
+    fit.plot_cost(ax=figure.subplots())
+    return figure
+
+
 def draw_scaling(X, y):
     """The contours of J over the two slopes, and the path of the descent across them."""
     figure = Figure(figsize=(9, 4), layout="constrained")
@@ -39,11 +51,10 @@ def draw_scaling(X, y):
 
         start = best + reach * np.array([-0.35, -0.9])
         rate = 1.5 * flr.gradient_descent(Z, y, max_iter=0, **options).learning_rate
-        path = [
-            flr.gradient_descent(Z, y, learning_rate=rate, init=start, max_iter=k, **options).params
-            for k in range(21)
-        ]
-        ax.plot(*np.transpose(path), "o-", markersize=3, label="20 steps")
+        descent = flr.gradient_descent(
+            Z, y, learning_rate=rate, init=start, max_iter=20, history="params", **options
+        )
+        ax.plot(*descent.params_history.T, "o-", markersize=3, label="20 steps")
         ax.plot(*best, "*", color="C3", markersize=12, label="least cost")
         ax.set(title=title, xlabel="slope of size", ylabel="slope of bedrooms", aspect="equal")
         ax.legend(loc="upper right")
@@ -74,10 +85,15 @@ def draw_polynomials(X, y):
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     X, y = make_houses()
-    pictures = {"scaling": draw_scaling, "rates": draw_rates, "polynomials": draw_polynomials}
-    for name, draw in pictures.items():
+    figures = {
+        "cost": draw_cost(),
+        "scaling": draw_scaling(X, y),
+        "rates": draw_rates(X, y),
+        "polynomials": draw_polynomials(X, y),
+    }
+    for name, figure in figures.items():
         path = folder / f"textbook-{name}.png"
-        draw(X, y).savefig(path, dpi=110)
+        figure.savefig(path, dpi=110)
         print(path)
 
 

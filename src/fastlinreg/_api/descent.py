@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._core.status import Status
 from .._data.descent import read_init, read_steps
 from .._data.keys.keys import read_groups
@@ -28,7 +30,7 @@ def gradient_descent(
     cost_tol: float | None = None,
     method: str = "plain",
     init: Any = None,
-    history: bool | None = None,
+    history: bool | str | None = None,
     groups: Any = None,
     data: Any = None,
     intercept: bool = True,
@@ -75,8 +77,9 @@ def gradient_descent(
         Conjugate descent needs no rate, and far fewer steps.
     init : array-like, broadcast to (*batch, *targets, parameters), optional
         Where to start, in the units and order of ``Fit.params``. The default is 0.
-    history : bool, optional
+    history : bool or "params", optional
         Keep ``Fit.cost_history``. By default it is kept for a single problem, up to 10^8 steps.
+        "params" keeps ``Fit.params_history`` too, which makes each step far slower.
     ridge : float
         Add ``ridge * |coef|^2``, in the units of ``scale``, to the RSS. The history and
         ``cost_tol`` then count the penalty in J; ``Fit.cost`` does not.
@@ -109,7 +112,8 @@ def gradient_descent(
     -------
     Fit
         Of shape (*rates, *batch, *targets), with ``n_iter``, ``learning_rate`` and
-        ``cost_history``. A problem that ran out of steps is ``NOT_CONVERGED`` and keeps its
+        ``cost_history``. ``scaled_params`` is theta, and ``feature_offset`` and ``feature_scale``
+        define Z. A problem that ran out of steps is ``NOT_CONVERGED`` and keeps its
         last parameters; one whose cost rose is ``DIVERGED``. A singular problem ends at the
         solution that is smallest in scaled units, as ``RANK_DEFICIENT``.
 
@@ -154,7 +158,10 @@ def gradient_descent(
         is_single=not shape,
     )
     fit = run(replace(spec, solver="descent", steps=steps), layout, labels, keys)
-    exempt, status = None, fit._estimates.status
+    out = fit._estimates
+    if spec.singular == "nan" and out.scaled_params is not None:
+        out.scaled_params[np.isnan(out.params)] = np.nan
+    exempt, status = None, out.status
     if not steps.tol and steps.cost_tol is None:  # the caller asked for steps, not for convergence
         exempt = (status == Status.NOT_CONVERGED) | (status == Status.RANK_DEFICIENT)
     warn_about(fit, exempt=exempt, steps=steps)

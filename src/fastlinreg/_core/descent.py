@@ -19,6 +19,7 @@ class Steps:
     is_sweep: bool = False  # True if the rates came as a list, which adds an axis to the result
     init: Floats | None = None  # (entries, parameters), perhaps a broadcast view
     history: bool = False  # whether to keep the cost after each step
+    params_history: bool = False  # whether to keep the parameters after each step too
     history_asked: bool = False  # True if the caller chose ``history``, and False for the default
 
     @property

@@ -38,6 +38,9 @@ def read_steps(
             "method='conjugate' finds the length of each step itself; leave out "
             f"learning_rate={quoted(learning_rate)}, or use method='plain'"
         )
+    keeps_params = isinstance(history, str) and history == "params"
+    if isinstance(history, str) and not keeps_params:
+        raise TypeError(f"history must be True, False or 'params', got {quoted(history)}")
     return Steps(
         conjugate=conjugate,
         max_iter=read_count(max_iter, "max_iter", least=0),
@@ -46,7 +49,8 @@ def read_steps(
         rates=rates,
         is_sweep=is_sweep,
         init=init,
-        history=is_single if history is None else read_flag(history, "history"),
+        history=is_single if history is None else keeps_params or read_flag(history, "history"),
+        params_history=keeps_params,
         history_asked=history is not None,
     )
 

@@ -19,6 +19,7 @@ from ..._core.status import Status
 from ..._core.typing import AnyArray, Flags, Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels import build_of
+from ..._parallel import no_progress
 from ..writer import write_results
 from .accuracy import COEF_ERROR, RSS_ERROR, Errors, is_perfect, looseness
 from .history import History
@@ -158,6 +159,7 @@ class Descents:
     def run(self) -> None:
         """Descend, and go on with a finer tolerance wherever a small gradient proved too little."""
         runs, points, settings = self.runs, self.points, self.settings
+        self._record_params(runs, points)
         self._advance(runs, points, settings.max_iter)
         self.mean_squares = self.objective.mean_squares(self.owners, points)
         self.converged = self._has_converged(np.arange(len(runs)))
@@ -199,13 +201,41 @@ class Descents:
         if self.costs is None and not self.settings.conjugate:
             stage = max_steps
         stage = min(stage or max(_FIRST_STAGE, _FIRST_STAGE_PER_TERM * points.shape[1]), max_steps)
+        start = (runs.copy(), points.copy()) if self.history.keeps_params else None
         kernel = self._kernel(runs, points, stage)
         kernel.conjugate() if self.settings.conjugate else kernel.plain()
         del kernel  # it holds the history, which the next stage replaces
+        if start is not None:
+            self._replay(*start, runs["steps"])
         if stage < max_steps and len(unfinished := np.flatnonzero(runs["steps"] >= stage)):
             resumed, moved = runs[unfinished], points[unfinished]
             self._advance(resumed, moved, max_steps, 2 * stage)
             runs[unfinished], points[unfinished] = resumed, moved
+
+    def _replay(self, runs: AnyArray, points: Floats, last_steps: Ints) -> None:
+        """Take the steps of a stage again from its start, and record the parameters after each.
+
+        The kernel keeps no parameters on its way, so it is stopped after each step. A plain descent
+        then resumes. Conjugate directions would be lost, so those runs begin again each time.
+        """
+        problems = self.objective.quadratics, self.units.precond, self.units.offset
+        runs["tol"], runs["least_fall"], runs["rise_left"] = _NO_TOL, -np.inf, np.inf
+        first_steps = runs["steps"].copy()
+        for step in range(first_steps.min() + 1, last_steps.max() + 1):
+            if not len(which := np.flatnonzero((first_steps < step) & (step <= last_steps))):
+                continue
+            some, moved = runs[which], points[which]
+            kernel = build_of("descent").Descent(*problems, some, moved, None, step, no_progress)
+            kernel.conjugate() if self.settings.conjugate else kernel.plain()
+            some["steps"] = step
+            self._record_params(some, moved)
+            if not self.settings.conjugate:
+                runs[which], points[which] = some, moved
+
+    def _record_params(self, runs: AnyArray, points: Floats) -> None:
+        if self.history.keeps_params:
+            entries = self.entries[runs["history_row"]]
+            self.history.add_params(entries, runs["steps"], self._scaled_params(runs, points))
 
     def _tighten(self, which: Ints) -> Flags:
         """Resume these runs with a finer tolerance, and tell which of them made progress."""
@@ -235,6 +265,10 @@ class Descents:
         if self.costs is not None:
             for run, steps in zip(which, self.runs["steps"][which], strict=True):
                 self.costs[run, steps + 1 :] = 0  # the history holds each step's fall until write
+        while self.history.keeps_params and len(which):
+            self._record_params(self.runs[which], self.points[which])
+            which = which[self.runs["steps"][which] < self.settings.max_iter]
+            self.runs["steps"][which] += 1
         self.runs["steps"][which] = self.settings.max_iter
 
     # Judging the result.
@@ -311,6 +345,15 @@ class Descents:
         units.write_params(out, places, problems, self._params(), level)
         units.write_residuals(out, places, problems, self.mean_squares + level**2)
         write_results(out, places, n_iter=runs["steps"])
+        if out.scaled_params is not None:
+            write_results(
+                out,
+                places,
+                scaled_params=self._scaled_params(runs, self.points),
+                feature_offset=units.moments.mean[problems] if units.centred else 0.0,
+                feature_scale=units.scale[problems],
+            )
+            self._record_params(runs, self.points)
         # The standard errors of the direct solution hold only at the minimiser.
         write_results(out, entries[~self.converged], stderr=np.nan, root=np.nan)
         out.status[entries[~(self.converged | self._passed_cost_tol())]] = Status.NOT_CONVERGED
@@ -331,6 +374,25 @@ class Descents:
         troubled, first_runs = np.unique(self.problems[diverged], return_index=True)
         return float((self._safe_rates(runs[diverged][first_runs]) / units.rate[troubled]).min())
 
+    def _scaled_params(self, runs: AnyArray, points: Floats) -> Floats:
+        """Return the textbook's theta for these runs: the parameters of the scaled design Z."""
+        units, problems = self.units, runs["problem"]
+        params = units.to_params(problems, points, runs["level"])
+        if units.intercept and not self.settings.conjugate:
+            params[:, 0] = self._stepped_intercept(runs, problems)
+        elif units.centred:
+            params[:, 0] = units.moments.y_mean[problems] + runs["level"] * units.y[problems]
+        params[:, units.intercept :] *= units.scale[problems]
+        return params
+
+    def _stepped_intercept(self, runs: AnyArray, problems: Some) -> Floats:
+        """Return the intercept on Z of plain runs, as its start plus the sum of its own steps."""
+        intercept: Floats = runs["moved"] * self.units.y[problems]
+        if self.init is not None:
+            start = self.init[problems]
+            intercept += start[:, 0] + self.units.intercept_shift(problems, start[:, 1:])
+        return intercept
+
     def _params(self) -> Floats:
         """Return each run's parameters in the caller's units."""
         units, problems = self.units, self.owners
@@ -338,10 +400,7 @@ class Descents:
         if units.intercept and not self.settings.conjugate:
             # Early in a run the intercept is tiny beside y's mean, and the level rounds it away.
             # The sum of the intercept's own steps keeps those digits.
-            intercept = self.runs["moved"] * units.y[problems]
-            if self.init is not None:
-                start = self.init[problems]
-                intercept += start[:, 0] + units.intercept_shift(problems, start[:, 1:])
+            intercept = self._stepped_intercept(self.runs, problems)
             is_early = 2 * np.abs(intercept) < np.abs(units.moments.y_mean[problems])
             early = np.flatnonzero(is_early & ~self.converged)
             shift = units.intercept_shift(self.problems[early], params[early, 1:])

@@ -1,4 +1,4 @@
-"""The cost history of ``gradient_descent``: J after each step of each run.
+"""The history of ``gradient_descent``: J after each step of each run, and perhaps theta.
 
 ``max_iter`` may be far larger than the steps that runs take, so the history is not allocated in
 advance. Each set of runs widens its own array as it goes, and hands the array in when it ends.
@@ -20,6 +20,9 @@ class History:
     def __init__(self, settings: Steps, count: int) -> None:
         self.kept, self.asked, self.count = settings.history, settings.history_asked, count
         self.parts: list[tuple[Ints, Floats]] = []
+        self.keeps_params = settings.params_history
+        self.visits: list[tuple[Ints, Ints, Floats]] = []  # entries, their steps, and parameters
+        self.n_visited = 0  # the values in ``visits``
         if not settings.tol and settings.cost_tol is None:  # the steps are known beforehand
             self._admits(count, settings.max_iter)
 
@@ -65,3 +68,24 @@ class History:
             entries, costs = self.parts.pop()
             whole[entries, : costs.shape[1]] = costs
         return whole
+
+    def add_params(self, entries: Ints, steps: Ints, params: Floats) -> None:
+        """Take in the parameters of some runs after so many steps. A later call overrides them."""
+        self.n_visited += params.size
+        _require_room_for_params(2 * self.n_visited)
+        self.visits.append((entries, steps.copy(), params))
+
+    def joined_params(self, n_params: int) -> Floats | None:
+        """Return the parameters as (entries, steps + 1, n_params), and NaN after a run's end."""
+        if not self.keeps_params:
+            return None
+        width = 1 + max((int(steps.max()) for _, steps, _ in self.visits), default=0)
+        _require_room_for_params(self.count * width * n_params)
+        whole = np.full((self.count, width, n_params), np.nan)
+        for entries, steps, params in self.visits:
+            whole[entries, steps] = params
+        return whole
+
+
+def _require_room_for_params(n_values: int) -> None:
+    require_memory(8 * n_values, "params_history", "pass history=True, or lower max_iter")

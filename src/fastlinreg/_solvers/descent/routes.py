@@ -69,4 +69,5 @@ def _open_batch(spec: Spec, out: Estimates) -> Iterator[DescentBatch]:
         batch = DescentBatch(spec, settings, out, history, advance)
         yield batch
     out.cost_history = history.joined()
+    out.params_history = history.joined_params(out.params.shape[1])
     out.safe_rate = min(batch.safe_rates, default=np.inf)

@@ -91,6 +91,7 @@ class Standardisation:
         scale = rank.scale_of(spec.scale, sd, moments.low, moments.high)
         scale = np.where(scale > 0, scale, 1.0)
         self.centred = self.intercept and spec.scale in ("standard", "range")  # whether Z is
+        self.scale: Floats = scale  # what Z divides each column by
         size = sd if self.intercept else np.hypot(mean, sd)
         self.flat: Flags = size == 0  # these columns explain nothing
 
