@@ -41,7 +41,7 @@ def exact_fit(X, y, *, intercept=True, weights=None, ridge=0, degree=1, scale=No
 
 
 def exact_decayed_fit(X, y, weights, decay, **options):
-    """The exact fit under a half-life, whose inference is by the formulas of docs/rolling.md."""
+    """The exact fit under a half-life, whose inference is by the formulas of docs/methods.md."""
     fit = copy.copy(exact_fit(X, y, weights=weights * decay, **options))
     fit.decay(_numbers(X).reshape(len(y), -1), weights * decay, decay)
     return fit

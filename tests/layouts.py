@@ -379,13 +379,13 @@ _lasso = partial(
     _constrained,
     lacks=_constrained.keywords["lacks"] | {"singular problems", "zeros", "extreme units"},
 )
-# `fit(solver="descent")`, in "Fit by descent" of docs/descent.md.
+# `fit(solver="descent")`, in "Fit by descent" of docs/methods.md.
 _descent = partial(
     Layout,
     lacks=_INEXACT | _lacking("stderr", "penalised df_resid"),
     promise=Promise(1e-6, 1e-6, r2=1e-6, residual_floor=1e-8, gives_up_from=1e4),
 )
-# `gradient_descent`, in "How a run ends" of docs/descent.md.
+# `gradient_descent`, in "Stopping" of docs/methods.md.
 _STEPS = Promise(1e-4, r2=1e-6, residual_floor=1e-8, grows_with_cond=True, gives_up_from=1e4)
 _steps_on_summaries = partial(
     Layout, lacks=_INEXACT | _lacking("smallest solution"), promise=_STEPS

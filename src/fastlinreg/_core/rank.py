@@ -1,6 +1,6 @@
 """The rank rule: how much of a column could be rounding error.
 
-docs/accuracy.md states the rule for users. Every Python solver applies it through this module,
+docs/methods.md states the rule in words. Every Python solver applies it through this module,
 and the kernels apply it through _kernels/lanes/rank.pxi, which reads its constants from here.
 
 The rule has two parts.

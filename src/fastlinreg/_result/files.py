@@ -2,7 +2,7 @@
 
 The header holds the format version, the *kind* of object ("fit" or "accumulator"), the names of the
 arrays, and ``meta``, a dict whose fields depend on the kind. storage.py and totals_file.py give
-``meta`` and the arrays their meaning. docs/saving.md describes the format.
+``meta`` and the arrays their meaning. docs/file-format.md describes the format.
 
 Nothing in a file is ever executed or unpickled. A file is written as a draft beside its
 destination, and replaces the destination only once it is complete.
