@@ -44,7 +44,7 @@ class ModuleWithOptionalImports(pytest.Module):
     """Skips a file that imports an absent optional library, as on a CPU that Polars refuses."""
 
     OPTIONAL = ("joblib", "matplotlib", "pandas", "polars", "pyarrow", "sklearn", "statsmodels")
-    OPTIONAL += ("cftime", "dask", "formulaic", "xarray")
+    OPTIONAL += ("cftime", "dask", "formulaic", "linearmodels", "maketables", "xarray")
 
     def collect(self):
         try:
