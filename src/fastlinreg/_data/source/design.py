@@ -31,6 +31,8 @@ from .dense import Columns, Products
 from .selection import Selection
 from .sparse import SparseColumns
 
+_MIN_CENTRED_SHARE = 1e-6  # of a sum of squares, so that subtracting the mean's part keeps 8 digits
+
 
 class Units(NamedTuple):
     """Factors that turn slots into the coefficients that a penalty, or a smallest solution, counts.
@@ -62,8 +64,11 @@ class Design:
 
     ``columns`` holds the terms, and ``features`` the columns of X that they are made of. The two
     differ only in a polynomial. If ``shifted``, its terms are products of x - origin and not of x.
-    ``constant`` is 1 with an intercept, and otherwise 0.
+    ``constant`` is 1 with an intercept, and otherwise 0. In the latter case, the pass that forms
+    the Gram matrix stores each term's weighted sum in ``sums``, which spares two more passes.
     """
+
+    sums: Floats | None = None
 
     def __init__(
         self,
@@ -141,7 +146,7 @@ class Design:
         terms, n, weight = slice(self.constant, None), self.terms.n_features, self.rows.total_weight
         sums, squares, origin = sums[terms], squares[terms], self.columns.origin
         uncentred = np.abs(squares + origin * (2 * sums + origin * weight))
-        centred = (squares - sums**2 / weight if self.constant else self.centred_squares)[:n]
+        centred = (squares - sums**2 / weight if self.constant else self._centred(squares))[:n]
         total = uncentred[:n] + self.shifted * self.features.origin**2 * weight
         _, noise, stored = rank.allowance(
             self.rounding, centred, total, in_polynomial=self.polynomial
@@ -151,6 +156,15 @@ class Design:
             relative = np.append(relative, 0.0)[self.terms.table[n:]].sum(axis=1)
             noise = np.concatenate([noise, relative * uncentred[n:]])
         return self.per_slot(noise)
+
+    def _centred(self, squares: Floats) -> Floats:
+        """Return ``centred_squares`` to six digits, given the squares of uncentred terms."""
+        if self.sums is None or self.polynomial:
+            return self.centred_squares
+        centred = squares - self.sums**2 / self.rows.total_weight
+        if (has_cancelled := ~(centred > _MIN_CENTRED_SHARE * squares)).any():
+            centred[has_cancelled] = self.columns.take(has_cancelled).squares(centred=True)
+        return centred
 
     def lost_in_scaling(self, scale: str | None) -> Flags:
         """Flag the terms that hold only rounding errors, which this ``scale`` would blow up."""

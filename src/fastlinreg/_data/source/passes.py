@@ -41,6 +41,7 @@ from .selection import BLOCK
 Result = TypeVar("Result")
 Advance = Callable[[int], object]  # moves a progress bar by a number of rows
 _PIECE = 4096  # rows that a thread sums by itself
+_LEAST_HALVED = 2e7  # products, from which a second thread repays its start
 _SHARED_WIDTH = 512  # beyond this side, threads always split the Gram matrix, and not the rows
 _PANEL = 128  # blocks are a multiple of this long, and a thread's share is at least this wide
 _FUSED_TARGETS = 32  # up to this many targets are multiplied in the same pass as the Gram matrix
@@ -77,7 +78,9 @@ def _sum_products(
     shape = (side, side)
     total = zeros_on_lines(shape)
     if side < 2 * _PANEL or (side <= _SHARED_WIDTH and length > 4 * _PIECE):
-        pieces = _parallel.slices(length, _PIECE)
+        count = -(-length // _PIECE)
+        count += count % 2 * (length * side**2 > _LEAST_HALVED)  # an even number suits two threads
+        pieces = _parallel.slices(length, -(-length // max(count, 1)) or 1)
         for sums in in_waves(lambda p: add_piece(zeros_on_lines(shape), p, 0, 1), pieces, threads):
             total += sums
     else:
@@ -164,22 +167,23 @@ def float64_gram(
     """Return the Gram matrix of the constant and the ``picked`` terms, and the targets' moments.
 
     The matrix has shape (1, width, width), and only its lower triangle is set. The moments are None
-    if there are no targets, or more than ``_FUSED_TARGETS``.
+    if there are no targets, or more than ``_FUSED_TARGETS``. The pass finds the terms' sums even
+    without an intercept, and leaves them in ``design.sums`` if it took all terms.
     """
     columns, rows, constant = design.columns, design.rows, design.constant
     n_targets = targets.count if targets and targets.count <= _FUSED_TARGETS else 0
     count = len(columns.numbers[picked])
     start = _padded(count)  # the kernel puts the constant and the targets here, after the terms
-    side = start + _padded(constant + n_targets)
+    side = start + _padded(1 + n_targets)
     height = max(4 * BLOCK // side // _PANEL, 1) * _PANEL
 
     def add_rows(out: Floats, piece: slice, share: int, shares: int) -> Floats:
         for top in range(piece.start, piece.stop, height):
             part = slice(top, min(top + height, piece.stop))
             roots = rows.roots(part, FLOAT64)[0]
-            extra = roots[:, None][:, :constant]
+            extra = roots[:, None]
             if targets:
-                extra = targets.block(part, FLOAT64, slice(n_targets), constant)[0]
+                extra = targets.block(part, FLOAT64, slice(n_targets), constant=1)[0]
             kernels().add_gram(*_uncentred(columns, part, picked, roots), extra, out, share, shares)
             _parallel.poll()
             if share == 0:
@@ -193,9 +197,11 @@ def float64_gram(
     slots = np.r_[start : start + constant, :count]
     if constant:
         gram[0, :, 0] = total[start, slots]
+    elif picked is ALL:
+        design.sums = total[start, :count].copy()
     if not n_targets:
         return gram, None
-    of_targets = slice(start + constant, start + constant + n_targets)
+    of_targets = slice(start + 1, start + 1 + n_targets)
     return gram, Moments(total[None, of_targets, slots], total.diagonal()[of_targets].copy())
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from ... import _parallel
 from ..._core import rank
 from ..._core.caching import cached_property
-from ..._core.data import ALL, EPS, Array, Operand
+from ..._core.data import EPS, Array, Operand
 from ..._core.memory import require_memory
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._data.source import passes
@@ -108,10 +108,12 @@ class Equations:
 
     @cached_property
     def _moments_of_ones(self) -> Moments:
-        if not isinstance(self.basis, Design) or self.basis.constant or not self.basis.width:
+        if not isinstance(self.basis, Design) or self.basis.sums is None:
             return passes.moments(self.basis, self.ones, None, FLOAT64)
-        ones = self.ones.block(ALL, FLOAT64)[0].T
-        return Moments(passes.float64_times(ones, self.basis.columns)[None], np.square(ones).sum(1))
+        scale = self.ones.scale
+        return Moments(
+            (scale * self.basis.sums)[None, None], scale**2 * self.basis.rows.total_weight
+        )
 
     def null_noise(self, nulls: Floats, squared_lengths: Floats, noise: Floats) -> Floats:
         """Return the squared length by which each null vector may be in error.

@@ -38,6 +38,7 @@ from ..._linalg import (
     squared_norms,
     transposed,
 )
+from ..._linalg.blas_threads import one_blas_thread
 from .equations import Equations, GramInverse, solve
 
 # These three limits apply to the Gram matrix when it is scaled to a unit diagonal.
@@ -131,8 +132,9 @@ def _norm_of_square(root: Floats, diagonal: Floats, trace: float, threads: int |
         return trace
     vector = np.random.default_rng(0).standard_normal((len(root), 1))
     sizes = np.sqrt(diagonal)[:, None]
-    for _ in range(_POWER_STEPS):
-        vector = sizes * square_times(root, sizes * vector / np.linalg.norm(vector), threads)
+    with one_blas_thread():  # once for all steps
+        for _ in range(_POWER_STEPS):
+            vector = sizes * square_times(root, sizes * vector / np.linalg.norm(vector), threads)
     return min(trace, 2 * float(np.linalg.norm(vector)))
 
 
