@@ -14,6 +14,7 @@ A *table* has a row for each cluster. Its first columns hold the summed scores, 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _parallel
+from .._core.data import Sparse
 from .._core.grouping import Groups
 from .._core.memory import zeros_on_lines
 from .._core.terms import terms_of
@@ -32,8 +34,8 @@ from .._kernels.rows import Rows
 from .._layouts.periods import KeyedRows
 from .._layouts.rows import RowLayout
 from .._linalg import float64_product
+from .._linalg.blas_threads import one_blas_thread
 from .._spec import Spec
-from .bartlett import products
 from .rounding import EIGENVALUE_NOISE, unless_rounding
 
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
@@ -52,14 +54,33 @@ _MAX_CANCELLATION = 1e8
 # The pairs' scores are multiplied out before they change their basis, which doubles the digits
 # that cancel. The first limit is for the design, and the second for each variance.
 _MAX_INFLATION_OF_PAIRS, _MAX_CANCELLATION_OF_PAIRS = 1e4, 1e5
+_LEAST_PIVOT = 1e-8  # as a share of the trace; a smaller one may be the rounding of a singular meat
 _SAFE_SQUARES = 1e100  # within this range and its inverse, no product of two scores leaves float64
 
 
 class _Meat(NamedTuple):
-    """The sum of the products of the clusters' scores, and the number of clusters."""
+    """The sum of the products of the clusters' scores, and the number of clusters.
+
+    ``scores`` lists those scores, if they are no more than the parameters.
+    """
 
     matrix: Floats
     n_clusters: int
+    scores: Floats | None = None
+
+    def root(self) -> Floats:
+        """Return a square matrix R with R'R equal to the meat, by the cheapest way that serves."""
+        if self.scores is not None:
+            root = np.zeros_like(self.matrix)
+            root[: len(self.scores)] = self.scores
+            return root
+        with suppress(np.linalg.LinAlgError):
+            lower = np.linalg.cholesky(self.matrix)
+            if lower.diagonal().min() ** 2 > _LEAST_PIVOT * self.matrix.trace():
+                return np.asarray(lower.T)
+        values, vectors = np.linalg.eigh(self.matrix)
+        values[values < EIGENVALUE_NOISE * values[-1]] = 0
+        return np.asarray((vectors * np.sqrt(values)).T)
 
 
 def one_way_fits(
@@ -71,7 +92,8 @@ def one_way_fits(
     """
     data, n_rows = rows.data, len(rows.clusters[0])
     is_plain = spec.degree == 1 and not (spec.ridge or spec.is_constrained or spec.path)
-    is_lone = rows.scatter and spec.full_cov and not (data.batch_shape or data.target_shape)
+    is_plain &= spec.solver == "normal" and not isinstance(data.X, Sparse)
+    is_lone = rows.shared and spec.full_cov and not (data.batch_shape or data.target_shape)
     is_long = n_rows * (data.n_features + 2) ** 2 >= _LEAST_PRODUCTS
     if not (is_plain and is_lone and is_long and data.X.exact_below):
         return None
@@ -83,7 +105,7 @@ def one_way_fits(
     fit = solve(spec.changed(cov_type="classical"), RowLayout(data, groups), 0)
     if not (fit.n_obs[0] > fit.rank[0] and 1 / _SAFE_SQUARES < fit.resid_norm[0] < np.inf):
         return None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), one_blas_thread():
         scores = _Scores(spec, rows, fit)
         meats = scores.by_one_key(*keys[0]) if len(keys) == 1 else scores.by_two_keys(keys)
         return None if meats is None else scores.fits_with(meats)
@@ -180,9 +202,7 @@ class _Scores:
 
     def fits_with(self, meats: list[_Meat]) -> list[Estimates]:
         """Return a copy of the classical fit for each meat, with the covariance of that meat."""
-        values, vectors = np.linalg.eigh([meat.matrix for meat in meats])
-        values[values < EIGENVALUE_NOISE * values[:, -1:]] = 0
-        meat_roots = (vectors * np.sqrt(values)[:, None]).swapaxes(1, 2)
+        meat_roots = np.array([meat.root() for meat in meats])
         roots = meat_roots @ self.bread
         variances = np.square(self._in_parameters(roots)).sum(axis=1)
         unit_variances = np.square(self.fit.stderr[0] / self.sigma)
@@ -191,7 +211,7 @@ class _Scores:
         errors[:, np.isnan(unit_variances)] = np.nan
         return [
             replace(self.fit, stderr=error[None], root=root[None], n_clusters=np.array([count]))
-            for error, root, (_, count) in zip(errors, roots, meats, strict=True)
+            for error, root, (_, count, _) in zip(errors, roots, meats, strict=True)
         ]
 
     def _in_parameters(self, of_slots: Floats) -> Floats:
@@ -215,10 +235,19 @@ class _Scores:
             for other in tables[1:]:
                 table += other[part]
             scores = float64_product(table[:, : self.slots], self.bread.T)
-            return _Meat(products(scores), int(np.count_nonzero(table[:, self.slots])))
+            count = int(np.count_nonzero(table[:, self.slots]))
+            is_few = count <= len(self.bread)
+            return _Meat(
+                float64_product(scores.T, scores),
+                count,
+                scores[table[:, self.slots] > 0] if is_few else None,
+            )
 
         parts = _parallel.slices(len(tables[0]), _CLUSTERS_IN_TASK)
-        matrices, counts = zip(*_parallel.run(of_part, parts, self.threads), strict=True)
+        meats = _parallel.run(of_part, parts, self.threads)
+        if len(meats) == 1:
+            return meats[0]
+        matrices, counts, _ = zip(*meats, strict=True)
         return _Meat(np.sum(matrices, axis=0), sum(counts))
 
     def _is_accurate(self, max_inflation: float) -> bool:
