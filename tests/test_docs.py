@@ -46,6 +46,7 @@ PRINT_WARNINGS = (
     "kind.__name__ == 'FitWarning' and print(_t.fill(f'FitWarning: {text}', 88))"
 )
 OPTIONAL = "dask|distributed|matplotlib|pandas|polars|pyarrow|sklearn|statsmodels|xarray"
+OPTIONAL += "|linearmodels|maketables"
 
 
 def code_of(text):

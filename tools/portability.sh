@@ -170,7 +170,7 @@ check_no-avx2() {
     # The reference BLAS, which no setting of the host can steer to instructions this CPU lacks.
     conda_environment no-avx2 python=3.11 'libblas=*=*netlib' numpy scipy narwhals tqdm \
         pytest pytest-xdist hypothesis pandas scikit-learn statsmodels
-    install_for no-avx2 x86_64 --upgrade proclimits
+    install_for no-avx2 x86_64 --upgrade proclimits threadpoolctl
     build default
     emulate no-avx2 x86_64 qemu-x86_64 -cpu Nehalem
 }
