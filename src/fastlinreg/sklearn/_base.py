@@ -10,6 +10,7 @@ them, and gets scikit-learn's own messages.
 """
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
@@ -34,6 +35,9 @@ _SPARSE_FORMATS = ["csr", "csc", "coo"]
 # While the terms of X @ coef_ are within this many times y's spread, their sum keeps 12 digits.
 _MOST_CANCELLATION = 1e3
 _ROWS_SAMPLED = 32  # to judge that
+# A pickle holds a covariance of up to this size, which is that of 500 features. One that is all NaN
+# is held only up to the second size, below which it is not noticed.
+_MOST_COVARIANCE_BYTES, _MOST_VOID_BYTES = 8 * 501**2, 2**12
 
 
 class TrainingSet(NamedTuple):
@@ -194,6 +198,16 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         # A NaN or infinity in X shows in the result, unless BLAS skipped a coefficient of 0.
         return values if np.isfinite(values if self.coef_.all() else matrix).all() else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave a large covariance out of a pickle, where it would dwarf the coefficients."""
+        state: dict[str, Any] = super().__getstate__()
+        if "_solution" not in state or not any(map(_has_large_covariance, self._solution.fits)):
+            return state
+        (whole,) = self._solution.fits  # only a lone fit keeps its covariance unasked
+        light = _without_covariance(whole, keep_basis=self._cancels)
+        state = state | {"_solution": self._solution._replace(fits=[light])}
+        return state | {"result_": light} if state.get("result_") is whole else state
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -214,7 +228,7 @@ class CrossValidated(LinearModel):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The features.
-        y : array-like of shape (n_samples,), or for ``RidgeCV`` also (n_samples, n_targets)
+        y : array-like of shape (n_samples,), or for RidgeCV also (n_samples, n_targets)
             The targets.
         sample_weight : float or array-like of shape (n_samples,), optional
             The weight of each row's squared residual.
@@ -245,6 +259,23 @@ class CrossValidated(LinearModel):
         if not splits:
             raise ValueError("cv gave no splits; if it is a generator, an earlier fit used it up")
         return splits
+
+
+def _has_large_covariance(result: Fit) -> bool:
+    """Whether a fit holds a covariance that is too large to pickle, for what it tells."""
+    estimates = result._estimates
+    if estimates.root is None:
+        return False
+    is_void = np.isnan(estimates.stderr).all()  # as under any penalty or constraint
+    return estimates.root.nbytes > (_MOST_VOID_BYTES if is_void else _MOST_COVARIANCE_BYTES)
+
+
+def _without_covariance(result: Fit, *, keep_basis: bool) -> Fit:
+    """Return the same fit without its covariance, and if possible without its local basis."""
+    estimates = replace(result._estimates, root=None)
+    if not (keep_basis or estimates.status.any()):
+        estimates = replace(estimates, origin=None, target_origin=None, local=None, null_test=None)
+    return Fit(estimates, result._axes, result._spec, result._terms, result._labels)
 
 
 def _is_float_array(values: Any, ndim: int) -> bool:
@@ -326,7 +357,7 @@ def _by_target(parts: list[Any], owners: Any) -> Any:
 
 def _numeric_columns(X: Any) -> list[Any] | None:
     """Return the labels of a frame that holds only numbers, and None for anything else."""
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) or is_sparse(X):
         return None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and all(

@@ -1,4 +1,4 @@
-"""Estimators for least squares: ``LinearRegression`` solves directly, and the other by descent."""
+"""Estimators for least squares: ``LinearRegression`` solves exactly, and the other takes steps."""
 
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ign
     copy_X : bool, default=True
         Has no effect, since X is never written to.
     tol : float, default=1e-06
-        Has no effect, since the solution is direct.
+        Has no effect, since the solution is exact.
     n_jobs : int, optional
         The number of threads. None or a negative number leaves it to fastlinreg.
     positive : bool, default=False
@@ -33,7 +33,7 @@ class LinearRegression(LinearModel, linear_model.LinearRegression):  # type: ign
     rank_ : int
         The rank of X, centred if there is an intercept. Absent if ``positive``.
     result_ : Fit
-        The whole result, with standard errors unless ``positive``.
+        The whole result, with standard errors unless ``positive`` or X is large and sparse.
     """
 
     _keeps_lone_target = True

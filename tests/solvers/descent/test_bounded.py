@@ -1,4 +1,4 @@
-"""A sparse ridge that "auto" gives to a descent keeps the promise of a direct fit."""
+"""A sparse fit that "auto" gives to a descent keeps the promise of a direct fit."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from scipy import sparse
 
 import fastlinreg as flr
 from fastlinreg._plan import forced
+from fastlinreg.sklearn import LinearRegression, Ridge
 
 
 def thinned(rows, width):
@@ -30,6 +31,8 @@ def solver_of_exact_fit(X, y, **options):
     exact = exact_fit(X, y, **options)
     if fit.solver == "normal":
         assert_exact(fit, exact)
+    elif not options.get("ridge"):
+        assert_exact(fit, exact, lacks=("stderr", "cond"))
     else:
         assert (fit.status, fit.rank, fit.n_obs) == (flr.Status.OK, exact.rank, exact.n_obs)
         assert standardised_error(fit.params, exact) <= 1e-10
@@ -124,3 +127,71 @@ def test_a_cheap_factor_and_standard_errors_are_not_given_up(width, ridge):
     fit = flr.fit(*scattered(30_000, width, 5), ridge=ridge)
     assert fit.solver == "normal"
     assert np.isfinite(fit.sigma)
+
+
+def copied(X):
+    X[:, 5] = 4 * X[:, 2]
+    X[:, 6], X[:, 7] = 0, 0
+    X[9, 6], X[9, 7] = 1, 3  # two rare words in one text
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("change", [np.copy, indicators, copied, flat])
+def test_least_squares_finds_its_rank_and_the_smallest_solution(kernel, change, intercept):
+    X, y = thinned(120, 14)
+    change(X)
+    weights = (np.arange(len(X)) + 1) % 4 / 2
+    assert solver_of_exact_fit(X, y, intercept=intercept, weights=weights) == "descent"
+
+
+def test_a_singular_descent_knows_which_predictions_are_determined():
+    X, y = thinned(120, 14)
+    copied(X)
+    with forced("bounded descent"):
+        fit = quietly(flr.fit, sparse.csr_array(X), y, singular="nan")
+    assert fit.solver == "descent"
+    assert np.isfinite(fit.predict(X)).all()
+    assert np.flatnonzero(np.isnan(fit.predict(np.eye(14)))).tolist() == [2, 5, 6, 7]
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-13])
+@pytest.mark.parametrize("gap", [2.0**-7, 2.0**-17, 2.0**-27, 2.0**-32])
+def test_a_flat_direction_that_the_gradient_hardly_shows_is_not_missed(gap, ridge):
+    X, _ = thinned(120, 14)
+    X[:, 1] = X[:, 0] + X[:, 1] * gap
+    y = X @ np.arange(14.0) + np.arange(120) % 3 * 2.0**-12
+    solver = solver_of_exact_fit(X, y, ridge=ridge)
+    assert solver == ("descent" if gap > 1e-3 else "normal")
+
+
+@pytest.mark.parametrize("noise", [0, 2.0**-20])
+def test_a_close_fit_has_the_right_rss(noise):
+    X, _ = thinned(120, 14)
+    assert solver_of_exact_fit(X, X @ np.arange(14.0) + np.arange(120) % 3 * noise) == "descent"
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_empty_columns_are_left_out_of_a_ridge(intercept):
+    few, y = thinned(12, 9)
+    X = np.zeros((12, 40))
+    X[:, 1:37:4] = few
+    assert solver_of_exact_fit(X, y, ridge=0.5, intercept=intercept) == "descent"
+    targets = np.column_stack([y, y[::-1]])
+    with forced("bounded descent"):
+        fit = flr.fit(sparse.csr_array(X), targets, ridge=0.5, intercept=intercept)
+    direct = flr.fit(X, targets, ridge=0.5, intercept=intercept)
+    assert np.isnan(fit.stderr).all()
+    assert_allclose(fit.predict(X + 1), direct.predict(X + 1), rtol=1e-8)
+
+
+def test_the_estimators_do_without_a_factor():
+    X, y = scattered(6000, 1500, 8)
+    X = sparse.hstack([X, X[:, :2], sparse.csr_array((6000, 1))], format="csr")
+    for model, ridge in (LinearRegression(), 0), (Ridge(0.01), 0.01):
+        quietly(model.fit, X, y)
+        direct = quietly(flr.fit, X, y, ridge=ridge, solver="normal")
+        assert model.result_.solver == "descent"
+        assert_allclose(model.coef_, direct.coef, rtol=0, atol=1e-8)
+        assert np.array_equal(model.result_.aliased, direct.aliased)
+        assert ridge or model.rank_ == 1500
+    assert np.isfinite(LinearRegression().fit(X[:, :300], y).result_.stderr).all()

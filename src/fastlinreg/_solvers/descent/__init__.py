@@ -27,6 +27,8 @@ descents.py         runs the kernel, and decides whether each run has converged
 on_summaries.py     the objective and its gradient, from summaries
 on_rows.py          the same, from passes over the rows that entries.py prepares
 costs.py            ``cost``: J at the caller's parameters
-bounded.py          a large sparse ridge, solved to the accuracy of a direct fit
+bounded.py          a large sparse fit, solved to the accuracy of a direct one
+paired.py           its descent, with a probe that bounds the error
+dependences.py      its dependent columns
 ==================  =======================================================================
 """

@@ -20,9 +20,6 @@ from .paired import LEAST_COMPONENT, PairedDescent, UnprovedError
 
 _INVOLVED = LEAST_COMPONENT / 30  # a probe ends with less than this in an independent column
 _MOST_INVOLVED = 0.5  # of the columns. With more, the small fit would save too little.
-# The move to the smallest solution can multiply the standardised error by the ratio of the columns'
-# units. A singular problem is promised 1e-8 and not 1e-10, which allows for this ratio.
-_MOST_UNIT_RATIO = 100
 _EXACT = 1e-14  # a pass cannot tell a smaller singular value from 0
 
 
@@ -35,11 +32,12 @@ class Dependences:
     def __init__(self, descent: PairedDescent, point: Floats) -> None:
         self.descent, probe = descent, descent.probe
         self.involved = np.flatnonzero(np.abs(probe) > _INVOLVED)
-        units = descent.objective.units.column[0, self.involved]
         is_few = 0 < len(self.involved) <= _MOST_INVOLVED * len(probe)
-        is_alike = is_few and units.max() <= _MOST_UNIT_RATIO * units.min()
-        if not is_alike or descent.columns.remainders is not None:
+        if not is_few or descent.columns.remainders is not None:
             raise UnprovedError
+        # The move to the smallest solution can multiply a standardised error by this ratio.
+        units = descent.objective.units.column[0, self.involved]
+        self.unit_ratio = float(units.max() / units.min())
         (self.point, rest), small = self.smallest(np.stack([point, probe]))
         self.dimension = small.params.shape[1] - int(small.rank[0])
         self.aliased = self.involved[small.aliased[0]]
