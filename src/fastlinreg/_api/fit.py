@@ -196,7 +196,7 @@ def fit(
         endogenous=endogenous,
         instruments=instruments,
     )
-    dependence = read_dependence(clusters, time, data, rows, labels, spec)
+    dependence = read_dependence(clusters, time, data, rows, labels, spec, absorbed=absorbed)
     layout = RowLayout(rows)
     if spec.folds:
         layout.folds = read_folds(cv, data, rows, labels, spec)
