@@ -231,7 +231,7 @@ def _draw_event_studies(
         x = places + _DODGE * step * (number - (len(studies) - 1) / 2) / len(studies)
         is_reference = columns < 0
         is_shown = ~is_reference & ~fit._undetermined[0, columns]
-        aliased += np.count_nonzero(~is_reference & ~is_shown)
+        aliased += int(np.count_nonzero(~is_reference & ~is_shown))
         colour, shown = f"C{number}", columns[is_shown]
         ax.vlines(x[is_shown], *ends[shown].T, color=colour)
         lines += ax.plot(x[is_shown], fit.params[shown], "o", color=colour, label=literal(label))
@@ -247,7 +247,7 @@ def _draw_event_studies(
             ax.locator_params(axis="x", integer=True)
     ax.axhline(0, **ZERO_LINE)
     intervals = f" with {100 * level:g}% confidence intervals" * bool(np.isfinite(ends).any())
-    title = f"estimates{intervals}" + _aliased_note(int(aliased))
+    title = f"estimates{intervals}" + _aliased_note(aliased)
     ax.set(xlabel=literal(name), ylabel="coefficient", title=title)
     add_legend(ax, lines if len(lines) > 1 else [], own_figure=own_figure)
     return ax

@@ -65,7 +65,7 @@ def fit_first_stage(problems: Problems) -> FirstStage:
         design = join_columns([problems.X, Z.with_rounding(np.maximum(problems.Z.rounding, EPS))])
         reduced = fit(design)
     estimates.excluded_f = _wald_f(reduced, is_useful.repeat(count, axis=0))
-    if problems.dependence and reduced.n_clusters is not None:
+    if reduced.n_clusters is not None:
         # The scores of G clusters sum to 0, so their covariance has a rank under G.
         estimates.excluded_f[is_useful.sum(axis=1).repeat(count) >= reduced.n_clusters] = np.nan
 
@@ -81,15 +81,14 @@ def fit_first_stage(problems: Problems) -> FirstStage:
 
 def _adds_rank(problems: Problems, whole: Estimates) -> Flags:
     """Flag the (problems, instruments) that are not redundant, by bisection on the ranks."""
-    first, n_exogenous = problems.first, problems.X.n_columns
-    count, n_instruments = problems.D.n_columns, problems.Z.n_columns
+    first, n_exogenous, n_instruments = problems.first, problems.X.n_columns, problems.Z.n_columns
     adds = np.ones((problems.count, n_instruments), np.bool_)
-    is_singular = (whole.status == Status.RANK_DEFICIENT).reshape(-1, count).any(axis=1)
+    is_singular = problems.largest(whole.status == Status.RANK_DEFICIENT)
 
     def rank_with(n_leading: int) -> AnyArray:
         """Return each problem's rank with only so many of the instruments."""
         design = pick_columns(first.X, range(n_exogenous + n_leading))
-        return problems.solve(design, first.y).rank.reshape(-1, count).max(axis=1)
+        return problems.largest(problems.solve(design, first.y).rank)
 
     def search(start: int, stop: int, before: AnyArray, after: AnyArray) -> None:
         """Settle the instruments from ``start`` to ``stop``, given the ranks at both ends."""
@@ -102,7 +101,7 @@ def _adds_rank(problems: Problems, whole: Estimates) -> Flags:
         search(start, middle, before, between)
         search(middle, stop, between, after)
 
-    search(0, n_instruments, rank_with(0), whole.rank.reshape(-1, count).max(axis=1))
+    search(0, n_instruments, rank_with(0), problems.largest(whole.rank))
     return adds
 
 

@@ -161,6 +161,11 @@ class Problems:
         """Make an array (problems, ...) broadcast to (stacked problems, rows, ...)."""
         return values[:, None] if self.owners is None else values[self.owners][None]
 
+    def largest(self, of_first_stage: AnyArray) -> AnyArray:
+        """Return each problem's largest value of a figure, over the columns of D."""
+        shape = (self.count, self.D.n_columns, *of_first_stage.shape[1:])
+        return np.asarray(of_first_stage.reshape(shape).max(axis=1))
+
     def total_weights(self, n_obs: Ints) -> AnyArray:
         """Return the sum of each problem's weights. It may include rows that were dropped."""
         if self.weights is None:

@@ -52,16 +52,13 @@ def _is_hard(problems: Problems, first: FirstStage, out: Estimates) -> Flags:
     fitted, own, count = first.estimates, Linear.of(out), problems.D.n_columns
     root_weight = np.sqrt(problems.total_weights(out.n_obs))
 
-    def worst(of_first_stage: Floats) -> Floats:
-        return np.asarray(of_first_stage.reshape(-1, count).max(axis=1))
-
     # The distance of D from zero, over the spread of D^.
     explained = fitted.resid_norm * np.sqrt(np.abs(1 / fitted.unexplained - 1))
-    distance = worst(np.abs(Linear.of(fitted).level) / explained) * root_weight
+    distance = problems.largest(np.abs(Linear.of(fitted).level) / explained) * root_weight
     # The size of the parts of y - V b, over the spread of the residuals.
     size = np.abs(own.level) + np.abs(own.local[:, -count:] * own.origin[:, -count:]).sum(axis=1)
     closeness = size * root_weight / out.resid_norm + out.unexplained**-0.5
-    inflation = np.maximum(np.maximum(out.inflation, worst(fitted.inflation)), 1)
+    inflation = np.maximum(np.maximum(out.inflation, problems.largest(fitted.inflation)), 1)
     is_hard = ~(np.sqrt(inflation) * (1 + distance) + closeness < _MAX_MAGNIFICATION)
     if first.design.has_long_integers:  # the first stage was evaluated without their last digits
         origin = np.abs(first.functions[0].origin)

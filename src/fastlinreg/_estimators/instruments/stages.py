@@ -35,13 +35,15 @@ def solve_two_stages(
 
     # The rank rule drops a faint feature that shows no effect on the target. If it shows one on y
     # alone, it belongs in the first stage all the same.
-    if out.noise is not None and first.estimates.noise is not None and first.estimates.noise.any():
-        in_first = first.estimates.noise.reshape(problems.count, len(roles.endogenous), -1).any(1)
-        is_real = (in_first[:, roles.exogenous] & (out.noise[:, roles.exogenous] == 0)).any(axis=1)
-        if is_real.any():
-            whole = RowLayout(replace(layout.data, may_hold_noise=False), layout.groups)
-            _, again = solve_two_stages(spec, whole, dependence, roles=roles, solve=solve)
-            out.put(is_real, again.take(np.flatnonzero(is_real)))
+    assert out.noise is not None
+    assert first.estimates.noise is not None
+    exogenous = slice(problems.X.n_columns)
+    was_dropped = problems.largest(first.estimates.noise)[:, exogenous] > 0
+    is_real = was_dropped & (out.noise[:, exogenous] == 0)
+    if len(entries := np.flatnonzero(is_real.any(axis=1))):
+        whole = RowLayout(replace(layout.data, may_hold_noise=False), layout.groups)
+        _, again = solve_two_stages(spec, whole, dependence, roles=roles, solve=solve)
+        out.put(entries, again.take(entries))
     return problems.ran, out
 
 

@@ -22,7 +22,7 @@ _SUPPORT = Support(
             "write the powers of both in a formula"
         ),
         "scale": "sets the units of a penalty, which instruments do not take; leave it out",
-        "loss": "has no two-stage form that is consistent; leave it out",
+        "loss": "would weigh the rows by their residuals, which two stages do not allow for",
         "cov_type": "holds only for ordinary least squares; use 'hc1', 'cluster' or 'hac'",
     },
 )
