@@ -1,5 +1,7 @@
 """The lasso and constraints against rational arithmetic, on every kernel and in every layout."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from checks import conditioned, ordinary, quietly
@@ -13,6 +15,7 @@ from scipy import optimize, sparse
 
 import fastlinreg as flr
 from fastlinreg._plan import forced
+from fastlinreg._solvers.lapack import working_set
 
 BY_LAPACK = [name for name in LAYOUTS if "lapack" in name]
 
@@ -349,3 +352,113 @@ def test_the_rounding_of_a_sparse_signal_is_no_tie():
     fit = flr.fit(X, X[:, :3].sum(axis=1) / 3, bounds=(0, None))
     assert fit.ok
     assert_allclose(fit.coef, (np.arange(290) < 3) / 3, atol=1e-12)
+
+
+def _without_gram():
+    """Send the smallest problems to the column solver, where exact arithmetic can check it."""
+    return mock.patch.multiple(working_set, _LARGEST_SET=0, _TERMS_PER_ROW=0)
+
+
+@settings(max_examples=max(settings().max_examples // 2, 1))
+@given(problem=problems())
+def test_the_column_solver_is_exact_or_gives_way(problem):
+    X, y, weights, options = problem
+    with _without_gram():
+        check(EVERYWHERE["sparse"], X, y, weights, **options)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("model", ["lasso", "elastic net"])
+def test_the_column_solver_on_hard_designs(design, model):
+    with _without_gram():
+        check(EVERYWHERE["sparse"], *DESIGNS[design], **MODELS[model])
+
+
+def _text(n_rows, n_words, *, counts=False):
+    """Return rows in which a few columns are common and most are rare, and a target."""
+    rng, length = np.random.default_rng(0), 20
+    words = (n_words ** rng.random(n_rows * length)).astype(np.int32) - 1
+    values = np.ones(len(words)) if counts else rng.uniform(0.2, 1, len(words))
+    X = sparse.csr_array((values, words, np.arange(n_rows + 1) * length), (n_rows, n_words))
+    X.sum_duplicates()
+    return X, X @ rng.normal(size=n_words) + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.5}, {"bounds": (0, None)}])
+def test_a_sparse_fit_with_many_free_terms_agrees_with_its_factor(kernel, options):
+    X, y = _text(2000, 3000)
+    options = options | {"lasso": 5e-4, "weights": 1.0 + np.arange(2000) % 3}
+    fit = flr.fit(X, y, **options)
+    with mock.patch.object(working_set, "_LARGEST_SET", 3000):
+        factored = flr.fit(X, y, **options)
+    assert fit.ok
+    assert np.isnan(fit.cond)
+    assert np.isfinite(factored.cond)
+    assert_array_equal(fit.coef == 0, factored.coef == 0)
+    assert_allclose(fit.params, factored.params, atol=1e-8)
+    assert_allclose(fit.rss, factored.rss, rtol=1e-9)
+    assert_allclose(fit.df_resid, np.nan if "ridge" in options else factored.df_resid)
+
+
+def test_copies_among_many_free_terms_share_equally():
+    X, y = _text(2000, 3000)
+    plain = flr.fit(X, y, lasso=5e-4)
+    free, fixed = np.flatnonzero(plain.coef)[-1], np.flatnonzero(plain.coef == 0)[0]
+    fit = quietly(flr.fit, sparse.hstack([X, X[:, [free, free, fixed]]], "csr"), y, lasso=5e-4)
+    assert fit.status == flr.Status.RANK_DEFICIENT
+    assert_array_equal(np.flatnonzero(fit.aliased), [free, 3000, 3001])
+    assert_allclose(fit.coef[fit.aliased], plain.coef[free] / 3)
+    assert fit.rank == plain.rank
+
+
+def test_conjugate_gradients_miss_no_tie_between_different_columns():
+    X, y = _text(1000, 800)
+    coef = flr.fit(X, y, lasso=5e-4).coef
+    first, second = np.flatnonzero(coef > 0)[-2:]
+    between = (X[:, [first]] + X[:, [second]]) / 2
+    with mock.patch.object(working_set, "_LARGEST_SET", 100):
+        fit = quietly(flr.fit, sparse.hstack([X, between], "csr"), y, lasso=5e-4)
+    assert_array_equal(np.flatnonzero(fit.aliased), [first, second, 800])
+
+
+@pytest.mark.parametrize("lower", [-np.inf, 0])
+def test_an_elastic_net_with_far_more_free_terms_than_rows(kernel, lower):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 3000)) + 5, rng.normal(size=40)
+    fit, peak = fit_and_peak(X, y, lasso=1e-4, ridge=40.0, bounds=(lower, None))
+    assert fit.ok
+    assert np.count_nonzero(fit.coef) > 600
+    _assert_conditions(X, y, fit, 1e-4, 40.0, lower)
+    squares = np.linalg.svd((X - X.mean(axis=0))[:, fit.coef != 0], compute_uv=False) ** 2
+    assert_allclose(fit.df_resid, 39 - (squares / (squares + 40)).sum(), rtol=1e-8)
+    assert peak < 8 * 3000**2 / 4
+
+
+def test_a_path_that_frees_and_fixes_terms_keeps_its_factor_right(kernel):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 400)) + rng.normal(size=(150, 1))
+    y = X[:, :30] @ rng.normal(size=30) + rng.normal(size=150)
+    path = flr.fit(X, y, lasso=np.geomspace(1, 1e-3, 30).tolist(), ridge=0.1, path=True, cv=False)
+    assert ((path.coef[:-1] != 0) & (path.coef[1:] == 0)).sum() > 20
+    for at in range(30):
+        fit = path[at]
+        _assert_conditions(X, y, fit, fit.lasso, 0.1)
+        squares = np.linalg.svd((X - X.mean(axis=0))[:, fit.coef != 0], compute_uv=False) ** 2
+        assert_allclose(fit.df_resid, 149 - (squares / (squares + 0.1)).sum(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_large_tall_perfect_fit_finds_a_tie_outside_its_working_set(convert, is_tied):
+    """Column 0 is the sum of 500 others, none of which resembles the target."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2200, 1800)) * (rng.random((2200, 1800)) < 0.01)
+    if is_tied:
+        X[:, 0] = X[:, -500:].sum(axis=1)
+    fit = quietly(flr.fit, convert(X), X[:, :4].sum(axis=1), bounds=(0, None))
+    assert fit.status == (flr.Status.RANK_DEFICIENT if is_tied else flr.Status.OK)
+    smallest = (np.arange(1800) < 4) * 1.0
+    if is_tied:
+        smallest[0], smallest[-500:] = 500 / 501, 1 / 501
+    assert_allclose(fit.coef, smallest, atol=1e-9)
+    assert_array_equal(fit.aliased, (smallest > 0) & (smallest < 1))

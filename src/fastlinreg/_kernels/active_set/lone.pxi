@@ -1,5 +1,6 @@
-# The entry point for one large lasso or constrained problem. _solvers/lapack/working_set.py
-# prepares its Gram matrix, and all.pxi gives the objective and the method.
+# The entry point for one large lasso or constrained problem. _solvers/lapack/gram_solver.py
+# prepares its Gram matrix, and all.pxi gives the objective and the method. In float64, approach.pxi
+# first does most of the search, with a factor that it updates.
 #
 # These builds have one lane (one_lane.pxi), so a `vec` is a double, and a `num` is a double or a
 # pair of them. NumPy arrays can therefore be copied straight into the ActiveSet of problem.pxi.

@@ -9,7 +9,8 @@ falls. H is never formed:
 
 - Sparse columns solve the system by conjugate gradients.
 - Dense columns come here only with a ridge, and far more free terms than rows. Woodbury's identity
-  then gives the step from a matrix of the rows.
+  then gives the step from K = I + A diag(1 / ridge) A', which has a side as long as the rows. The
+  same matrix serves Newton's method on the dual problem, which finds the start.
 
 All coefficients are *standardised*, so that the diagonal of H is 1. The error of a point is at most
 the norm of its gradient over the least eigenvalue of H. The ridge bounds that eigenvalue from
@@ -20,13 +21,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize
 
 from ... import _parallel
 from ..._core.caching import cached_property
 from ..._core.data import EPS
 from ..._core.typing import Flags, Floats, Ints
 from ..._data.source.passes import float64_square
+from ..._linalg import squared_norms
 from .constrained import ConstrainedDesign, ConstrainedTarget, SetSolution
 
 _ALLOWED = 2e-9  # a fifth of the promised error, as in the kernels
@@ -37,6 +39,7 @@ _MISSED = 1e-6  # about the chance that the probe overlooks a small eigenvalue
 _MAX_ROUNDS, _MAX_HALVINGS, _MAX_STEPS = 200, 30, 5000
 # A point is checked after so many rounds on the same terms, and given up after so many.
 _STEADY_ROUNDS, _MAX_STEADY_ROUNDS = 2, 6
+_NEARLY_WHOLE = 0.99  # of a step. A line search can stop this short by rounding alone.
 _LEAST_RELEASED = 1000  # in a round, if so many gain; the free terms may also double
 _ROUGH_TOLERANCE = 0.1  # of a solve, while the set of free coefficients is still changing
 
@@ -63,27 +66,31 @@ class _Hessian:
         """Return H^-1 @ right, with a residual whose norm is about ``tolerance`` or less."""
         if self.shared.design.sparse:
             return _conjugate_gradients(self.times, right, tolerance)[0]
-        rows, root = self._rows_side()
-        right = right / np.sqrt(self.ridge)
-        right = right - linalg.cho_solve((root, True), rows @ right, check_finite=False) @ rows
-        return np.asarray(right / np.sqrt(self.ridge))
+        on_rows = self.solve_on_rows(self.fitted(right / self.ridge))
+        return np.asarray((right - on_rows @ self.matrix / self.norms) / self.ridge)
 
-    def _rows_side(self) -> tuple[Floats, Floats]:
-        """Return B = A / sqrt(ridge), and the lower Cholesky factor of I + B B'."""
-        shared = self.shared
-        means = shared.sums[self.terms] / shared.weight * shared.design.constant
-        rows = self.matrix - np.outer(shared.roots, means)
-        rows /= self.norms * np.sqrt(self.ridge)
-        square = float64_square(rows.T, shared.rows.threads) + np.eye(len(rows))
-        return rows, linalg.cholesky(square, lower=True, check_finite=False)
+    def solve_on_rows(self, right: Floats) -> Floats:
+        """Return K^-1 @ right, for dense terms."""
+        return np.asarray(linalg.cho_solve((self._root_on_rows, True), right, check_finite=False))
+
+    @cached_property
+    def _root_on_rows(self) -> Floats:
+        """The lower Cholesky factor of K = I + A diag(1 / ridge) A'."""
+        factors = 1 / (self.norms * np.sqrt(self.ridge))
+        square = float64_square(self.transposed, self.shared.rows.threads, factors)
+        # The origin of a dense term is only near its mean, so both sides are centred again.
+        square = self.shared.centred(self.shared.centred(square).T)
+        return np.asarray(linalg.cholesky(square + np.eye(len(square)), True, check_finite=False))
 
     def figures(self) -> tuple[float, float]:
         """Return the traces of H^-1 and of the hat matrix. Those that need a factor may be NaN."""
         if self.shared.design.sparse:
             return np.nan, np.nan if self.ridge.any() else len(self.terms)
-        rows, root = self._rows_side()
-        rows = linalg.solve_triangular(root, rows, lower=True, check_finite=False)
-        leverages = np.einsum("ij,ij->j", rows, rows)
+        columns = self.shared.centred(self.transposed).T
+        columns = linalg.solve_triangular(
+            self._root_on_rows, columns, lower=True, check_finite=False
+        )
+        leverages = squared_norms(columns[None]) / (self.norms**2 * self.ridge)
         return float(((1 - leverages) / self.ridge).sum()), float(leverages.sum())
 
     @cached_property
@@ -174,12 +181,12 @@ class ColumnSolver:
         little and gives more figures.
         """
         target, coef = self.target, np.clip(start * self.norms, self.lower, self.upper)
-        # The rows' side divides by the ridge, so a faint one would leave it no digits.
-        is_solvable = (
-            self.shared.design.sparse
-            or self.ridge[~self.shared.flat].min(initial=1) >= _LEAST_EIGENVALUE
-        )
-        hessian, rss = self._search(coef, least_free) if is_solvable else (None, np.nan)
+        hessian, rss = None, np.nan
+        if self.shared.design.sparse:
+            hessian, rss = self._search(coef, least_free)
+        elif self.ridge[~self.shared.flat].min(initial=1) >= _LEAST_EIGENVALUE:
+            coef = self._start_from_dual(coef)
+            hessian, rss = self._search(coef, least_free)
         inflation, hat_trace = hessian.figures() if hessian else (np.nan, np.nan)
         rank = len(hessian.terms) if hessian else 0
         unscaled = np.where(coef == self.lower, target.lower, coef / self.norms)
@@ -203,6 +210,45 @@ class ColumnSolver:
         gain[is_free | (floor >= ceiling)] = -np.inf
         return _Pieces(floor, ceiling, descent, is_free, gain), rss
 
+    def _start_from_dual(self, coef: Floats) -> Floats:
+        """Return a point near the minimum of a dense problem, by Newton's method on its residuals.
+
+        For residuals r, the optimality conditions give coefficients b(r) in closed form. The right
+        r solves r = y - A b(r), which sets the gradient of a convex function to zero. Its Hessian
+        is K. A step can free and fix any number of terms, where a projected step would stall.
+        """
+        ridge = np.where(self.shared.flat, 1, self.ridge)
+
+        def coef_for(products: Floats) -> Floats:
+            shrunk = products - np.clip(products, -self.lasso, self.lasso)
+            return np.asarray(np.clip(shrunk / ridge, self.lower, self.upper))
+
+        def slope(length: float) -> float:
+            of_terms = change @ (coef_for(products + length * change) - coef)
+            return float(step @ (length * step - excess) + of_terms)
+
+        residuals, terms, length = self._residuals(coef), self.all_terms, 0.0
+        products = self.shared.products(residuals[None])[0] / self.norms
+        for _ in range(_MAX_ROUNDS):
+            coef = coef_for(products)
+            is_free = (self.lower < coef) & (coef < self.upper) & (np.abs(products) >= self.lasso)
+            before, terms = terms, np.flatnonzero(is_free)
+            if np.array_equal(before, terms) and length > _NEARLY_WHOLE:
+                break
+            step = excess = self._residuals(coef) - residuals
+            if len(terms):
+                step = self._hessian(terms).solve_on_rows(excess)
+            change = self.shared.products(step[None])[0] / self.norms
+            length = optimize.brentq(slope, 0, 1, disp=False) if slope(0) < 0 < slope(1) else 1
+            residuals, products = residuals + length * step, products + length * change
+        return coef
+
+    def _residuals(self, coef: Floats) -> Floats:
+        return np.asarray(self.target.residuals((coef / self.norms)[None], self.all_terms)[0])
+
+    def _hessian(self, terms: Ints) -> _Hessian:
+        return _Hessian(self.shared, terms, self.norms[terms], self.ridge[terms])
+
     def _search(self, coef: Floats, least_free: int) -> tuple[_Hessian | None, float]:
         """Move ``coef`` to the minimum. If that is verified, return H on its free terms and RSS."""
         hessian, steady_rounds, was_whole = None, 0, True
@@ -212,8 +258,7 @@ class ColumnSolver:
             if hessian and np.array_equal(terms, hessian.terms):
                 steady_rounds += 1
             elif len(terms):
-                hessian = _Hessian(self.shared, terms, self.norms[terms], self.ridge[terms])
-                steady_rounds = 0
+                hessian, steady_rounds = self._hessian(terms), 0
             else:
                 break
             # Each round on the same terms makes it likelier that they are right.
@@ -237,8 +282,7 @@ class ColumnSolver:
     def _is_verified(self, coef: Floats, pieces: _Pieces, hessian: _Hessian) -> bool:
         """Tell whether the exact minimiser is near, and has the same free coefficients."""
         terms, root = hessian.terms, np.sqrt(hessian.least_eigenvalue)
-        (residuals,) = self.target.residuals((coef / self.norms)[None], self.all_terms)
-        of_residuals, of_products = hessian.rounding(coef[terms], residuals)
+        of_residuals, of_products = hessian.rounding(coef[terms], self._residuals(coef))
         # An error in the residuals acts as a change of y, which is amplified less than a gradient.
         error_of_fit = (np.linalg.norm(pieces.descent[terms]) + of_products) / root + of_residuals
         room = np.minimum(coef - pieces.floor, pieces.ceiling - coef)[terms].min()

@@ -23,7 +23,7 @@ from ... import _parallel
 from ..._core.caching import cached_property
 from ..._core.constraints import constraints_of
 from ..._core.data import ALL, EPS
-from ..._core.typing import Floats, Ints
+from ..._core.typing import Flags, Floats, Ints
 from ..._data.source import passes
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Design
@@ -87,6 +87,21 @@ class ConstrainedDesign:
     def _by_columns(self) -> Any:
         return self.sparse.tocsc()
 
+    @cached_property
+    def originals(self) -> Ints:
+        """For each term, the first term of which it is an exact copy, or else itself.
+
+        Equal columns have equal products with random vectors, to the last bit. A copy must also
+        have the same units and bounds, and those bounds may only fix its sign.
+        """
+        hashes = self.products(np.random.default_rng(0).standard_normal((2, len(self.rows))))
+        _, first, group = np.unique(hashes[0], return_index=True, return_inverse=True)
+        units = self.design.columns.exponent, self.unit_exponent, self.unit_mantissa
+        traits, first = np.vstack([hashes, *units, self.lower, self.upper]), first[group]
+        only_signs = np.isin(traits[-2:], [-np.inf, 0, np.inf]).all(axis=0)
+        is_copy = (traits == traits[:, first]).all(axis=0) & only_signs & ~self.flat
+        return np.where(is_copy, first, np.arange(len(first)))
+
     def matrix_of(self, terms: Ints) -> Any:
         """Return these terms as one new matrix, which is sparse if the design is."""
         if self.sparse is None:
@@ -99,11 +114,12 @@ class ConstrainedDesign:
             matrix.data *= self.sparse_roots[matrix.indices]
         return matrix
 
-    def centred(self, vector: Floats) -> Floats:
-        """Return a vector of weighted rows, less the part that the intercept would fit."""
+    def centred(self, vectors: Floats) -> Floats:
+        """Return vectors of weighted rows, on the last axis, less the intercept's fit of them."""
         if not self.design.constant:
-            return vector
-        return vector - self.roots * float(np.einsum("i,i", self.roots, vector) / self.weight)
+            return vectors
+        means = np.einsum("...i,i", vectors, self.roots) / self.weight
+        return np.asarray(vectors - means[..., None] * self.roots)
 
     def parts_for(self, width: int) -> list[slice]:
         """Cut the rows into blocks of a moderate size, for so many columns."""
@@ -146,7 +162,8 @@ class ConstrainedTarget:
         self.shared, self.target, self.design = shared, target, shared.design
         self.exponent = int(target.exponent[0])
         to_slots = self.design.columns.exponent - self.exponent
-        self.lower, self.upper = np.ldexp(shared.lower, to_slots), np.ldexp(shared.upper, to_slots)
+        self.bounds = np.ldexp([shared.lower, shared.upper], to_slots)
+        self.lower, self.upper = self.bounds  # but for any terms that are held at zero
         self.sum_weights = np.ldexp(1.0, -to_slots.clip(-1000, 1000))
         self.y = target.block(ALL, DOUBLE_DOUBLE)
         self.y_sum = float(np.einsum("i,i", shared.roots, self.y[0, :, 0])) * self.design.constant
@@ -156,6 +173,10 @@ class ConstrainedTarget:
         if shared.total is not None:  # a move of one term is made up for by another
             costs = (shared.norms / self.sum_weights)[~shared.flat]
             self.moved_norms = shared.norms + self.sum_weights * (costs.min() if len(costs) else 1)
+
+    def hold_at_zero(self, which: Flags) -> None:
+        """Hold the flagged terms at zero, and give all others their own bounds."""
+        self.lower, self.upper = np.where(which, 0.0, self.bounds)
 
     def penalty(self, ridge: float, lasso: float) -> tuple[Floats, Floats]:
         """Return each term's factors of coef**2 / 2 and of abs(coef), in scaled units."""

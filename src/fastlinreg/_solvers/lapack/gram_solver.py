@@ -53,14 +53,12 @@ class Grams:
 
     def __init__(self, shared: ConstrainedDesign) -> None:
         self.shared = shared
-        self._last: _Gram | None = None
+        self._last: dict[int, _Gram] = {}  # of each precision
 
     def of(self, terms: Ints, parts: int) -> _Gram:
         """Return the matrix of these terms. A sparse one is summed in double-double."""
-        last, self._last = self._last, None
-        if last and not (
-            last.centred.shape[2] == parts and np.array_equal(last.terms, terms[: len(last.terms)])
-        ):
+        last = self._last.pop(parts, None)
+        if last and not np.array_equal(last.terms, terms[: len(last.terms)]):
             last = None
         if not (last and len(last.terms) == len(terms)):
             require_memory(
@@ -74,7 +72,7 @@ class Grams:
                 last = _Gram(terms, self._dense(terms, last)[:, :, None], None)
             flat = self.shared.flat[terms]
             last.centred[flat] = last.centred[:, flat] = 0
-        self._last = last
+        self._last[parts] = last
         return last
 
     def _from_double_double(self, terms: Ints, parts: int) -> _Gram:

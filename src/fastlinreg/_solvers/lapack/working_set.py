@@ -39,9 +39,9 @@ _FIRST_TERMS = 120  # in a first dense set; fewer would not make its Gram matrix
 _SPARE_TERMS = 24  # that join a set beyond those that are expected to be free
 _MOST_GROWTH = 3  # times its size, which a set gains at once
 _MOST_PICKED = 0.85  # of the dense terms. All of them are then quicker, as they need no gathering.
-# A sparse fit keeps a Gram matrix up to so many free terms. A path reuses its factor, so has more.
-_MOST_SPARSE_FREE, _MOST_SPARSE_FREE_ON_PATH = 500, 2500
-_FREE_PER_ROW = 3  # beyond so many free terms for each row, the rows' side is the quicker
+# A larger sparse set goes to the column solver. A path reuses its factor, so it pays for longer.
+_LARGEST_SET, _LARGEST_SET_ON_PATH = 500, 2500
+_TERMS_PER_ROW = 3  # beyond so many terms in a set for each row, the rows' side is the quicker
 _CHECKED_TOGETHER = 12  # the number of penalties that one pass checks
 _MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
 _MOST_PROJECTED = 256  # tied terms among which the kernels always find the smallest solution
@@ -68,11 +68,11 @@ class WorkingSets:
         given = [
             np.broadcast_to(p, len(out.status)).reshape(n_kept, -1) for p in (out.ridge, out.lasso)
         ]
-        for target in _one_by_one(tiles):
-            penalties = np.stack([own[:, writer.first + target.numbers] for own in given])
-            order = solving_order(penalties)
-            outcomes = _TargetPath(self, target).along(penalties[:, order, 0].T)
-            with one_blas_thread():  # once, rather than for each of many small products
+        with one_blas_thread():  # once, rather than for each of many small products
+            for target in _one_by_one(tiles):
+                penalties = np.stack([own[:, writer.first + target.numbers] for own in given])
+                order = solving_order(penalties)
+                outcomes = _TargetPath(self, target).along(penalties[:, order, 0].T)
                 for at, outcome in zip(order, outcomes, strict=True):
                     writers[at].write(target, outcome)
 
@@ -96,11 +96,14 @@ class _TargetPath:
         self.has_spare_terms = False  # terms outside the set could share in a tie
         # Each of these gives way for good, once a solution could not be verified.
         self.parts, self.may_round, self.may_use_columns = FLOAT64, True, self.shared.total is None
+        spec = self.shared.spec
+        self.may_merge = bool(spec.lasso) and not spec.ridge and spec.total is None
+        self.is_merged = False  # True while each term also stands for its copies
         if self.design.sparse:
-            is_path = self.shared.spec.n_kept > _CHECKED_TOGETHER
-            self.most_free = _MOST_SPARSE_FREE_ON_PATH if is_path else _MOST_SPARSE_FREE
+            is_path = spec.n_kept > _CHECKED_TOGETHER
+            self.largest_set = _LARGEST_SET_ON_PATH if is_path else _LARGEST_SET
         else:
-            self.most_free = max(_FREE_PER_ROW * len(self.shared.rows), _MOST_SPARSE_FREE)
+            self.largest_set = max(_TERMS_PER_ROW * len(self.shared.rows), _LARGEST_SET)
 
     def along(self, penalties: Floats) -> Iterator[Outcome]:
         """Yield the fit under each row (ridge, lasso) of ``penalties``.
@@ -115,13 +118,16 @@ class _TargetPath:
             urgency = self.urgency(target.descent_at_rest(), target.penalty(*penalties[0])[1], 0.0)
             count = _FIRST_TERMS
             if self.design.sparse:  # its terms are nearly orthogonal, so most that gain will stay
-                count = min(int(np.count_nonzero(urgency > 0)) + 2, 2 * self.most_free)
+                count = min(int(np.count_nonzero(urgency > 0)) + 1, self.largest_set + 1)
             self.choose_terms(urgency, count)
+        tried = -1  # the last penalty that went to the column solver
         while done < len(penalties):
-            if solver is None and (outcome := self.without_gram(penalties[done])):
-                yield outcome
-                done += 1
-                continue
+            if solver is None and tried < done and self.outgrows_gram(penalties[done]):
+                tried = done
+                if outcome := self.from_columns(penalties[done]):
+                    yield outcome
+                    done += 1
+                    continue
             state = self.terms, self.start, self.parts
             solver = solver or GramSolver(
                 target, self.owner.grams, *state, may_round=self.may_round
@@ -139,9 +145,10 @@ class _TargetPath:
                 if self.must_grow(solution, descents, batch, at):
                     solver = None
                     break
-                if not solution.verified and self.parts == FLOAT64:
-                    self.parts = FLOAT64 if solver.is_rounded else DOUBLE_DOUBLE
-                    self.may_round, solver = False, None
+                may_tie = self.is_merged and (self.has_spare_terms or not batch[at, 1])
+                if may_tie or (not solution.verified and self.parts == FLOAT64):
+                    self.fall_back(was_rounded=solver.is_rounded)
+                    solver = None
                     break
                 if has_cancelled[at] and self.parts == DOUBLE_DOUBLE:
                     rss[at] = target.double_double_rss(solution.coef, self.terms)
@@ -151,19 +158,56 @@ class _TargetPath:
                 yield self.outcome(terms, solution, rss[at], batch[at])
                 done += 1
 
-    def without_gram(self, penalties: Floats) -> Outcome | None:
-        """Return the fit from the columns alone, if the set is too large and that fit is verified.
+    def fall_back(self, *, was_rounded: bool) -> None:
+        """Turn to the next remedy for a float64 solution that could not be verified."""
+        if self.merge_copies():
+            return
+        self.may_round = False
+        if not was_rounded:  # double-double finds all ties, those of copies among them
+            self.parts, self.is_merged = DOUBLE_DOUBLE, False
+            self.target.hold_at_zero(np.zeros(len(self.start), np.bool_))
 
-        After any attempt, the set holds the terms that the attempt left away from zero.
+    def merge_copies(self) -> bool:
+        """Let one term stand for all its copies, and return whether that changed the problem.
+
+        Rare words that occur in the same texts are such copies. Under a lasso only the sum of their
+        coefficients matters, and one term alone can take it without a tie.
         """
-        suits = penalties.any() if self.design.sparse else penalties[0] > 0
-        if not (self.may_use_columns and suits and len(self.terms) > self.most_free):
-            return None
+        if not self.may_merge:
+            return False
+        originals, self.may_merge = self.shared.originals, False
+        is_copy = originals != np.arange(len(originals))
+        self.is_merged = bool(is_copy.any())
+        self.target.hold_at_zero(is_copy)
+        self.start = np.bincount(originals, self.start, len(originals)).astype(float)
+        self.terms = np.unique(originals[self.terms])
+        return self.is_merged
+
+    def shared_among_copies(self, terms: Ints, solution: SetSolution) -> tuple[Ints, SetSolution]:
+        """Share each coefficient equally among its copies, which gives the smallest solution."""
+        originals, everything = self.shared.originals, np.arange(len(self.start))
+        counts, coef = np.bincount(originals)[originals], np.zeros(len(originals))
+        coef[terms] = solution.coef[:, 0]
+        coef = coef[originals] / counts
+        generic = np.sin((everything + 1.0) ** 2)
+        tie = (generic - np.bincount(originals, generic)[originals] / counts) * (coef != 0)
+        return everything, replace(solution, coef=coef[:, None], tie=tie)
+
+    def outgrows_gram(self, penalties: Floats) -> bool:
+        """Tell whether the column solver can take this penalty, and should."""
+        is_wide_net = penalties[0] > 0 and np.count_nonzero(self.start) > len(self.shared.rows)
+        suits = penalties.any() if self.design.sparse else is_wide_net
+        return bool(self.may_use_columns and suits and len(self.terms) > self.largest_set)
+
+    def from_columns(self, penalties: Floats) -> Outcome | None:
+        """Return the column solver's fit, if it is verified. The set becomes the terms in use."""
+        self.merge_copies()
         solver = ColumnSolver(self.target, *self.target.penalty(*penalties))
-        solution, rss = solver.minimise(self.start, least_free=self.most_free // 2)
-        self.may_use_columns = solution.verified
+        least_free = self.largest_set // 2 if self.design.sparse else 0
+        solution, rss = solver.minimise(self.start, least_free)
         self.start = solution.coef[:, 0]
-        self.terms = np.union1d(np.flatnonzero(self.start), self.terms[:_SPARE_TERMS])
+        self.terms = np.union1d(np.flatnonzero(self.start), self.terms[:1])  # a set is never empty
+        self.may_use_columns = solution.verified or len(self.terms) <= least_free
         everything = np.arange(len(self.start))
         return self.outcome(everything, solution, rss, penalties) if solution.verified else None
 
@@ -199,7 +243,7 @@ class _TargetPath:
         if not n_near or (has_tried and n_near > _MOST_IDLE_TIES and is_minimum):
             self.has_spare_terms = bool(n_near)
             return False
-        # Look ahead, to the last candidate that was solved. The set never shrinks, so this ends.
+        # Look ahead, to the last candidate that was solved. Each check adds terms, so this ends.
         last = self.target.penalty(*batch[len(descents) - 1])[1]
         ahead = self.urgency(descents[-1], last, solution.multiplier)
         ahead[self.terms] = -np.inf
@@ -303,6 +347,8 @@ class _TargetPath:
     def outcome(self, terms: Ints, solution: SetSolution, rss: float, penalties: Floats) -> Outcome:
         """Describe a solution on these terms for the writer."""
         shared, design, constant = self.shared, self.design, self.design.constant
+        if self.is_merged:
+            terms, solution = self.shared_among_copies(terms, solution)
         slots, tie = np.zeros((DOUBLE_DOUBLE, 1, design.width)), np.zeros(design.width)
         slots[: solution.coef.shape[1], 0, constant + terms] = solution.coef.T
         slots[0, 0, :constant] = self.target.constants(solution.coef[:, 0], terms)
