@@ -54,7 +54,6 @@ class Blocks:
     def __init__(self, layout: RowLayout, dependence: Dependence | None) -> None:
         self.layout, self.dependence, self.data = layout, dependence, layout.data
         self.problems, self.starts, self.stops = layout.ranges()
-        self.y = _with_flat_targets(self.data.y)
         self.features = _as_arrays(self.data.X) if self.data.X.has_long_integers else []
 
     def cuts(self) -> list[Cut]:
@@ -104,7 +103,7 @@ class Blocks:
         def as_operand(values: AnyArray, columns: tuple[int, ...]) -> Array:
             return Array(values.reshape(*batch, shape[1], *columns), len(batch))
 
-        (x, x_rest), (y, y_rest), weights = read(data.X, ALL), read(self.y, cut.targets), None
+        (x, x_rest), (y, y_rest), weights = read(data.X, ALL), read(data.y, cut.targets), None
         if data.weights is not None:
             weights = read(data.weights, cut.targets if data.weights.n_columns > 1 else ALL)[0]
         dependence = self._keys_at(problems, rows)
@@ -150,14 +149,6 @@ class Blocks:
 
         clusters, time = self.dependence
         return Dependence(tuple(map(take, clusters)), None if time is None else take(time))
-
-
-def _with_flat_targets(y: Operand) -> Operand:
-    """View the target axes of a cube as one, if that needs no copy. A slice of it reads faster."""
-    if not isinstance(y, Array) or y.mask is not None or not y.values.flags.c_contiguous:
-        return y
-    values = y.values.reshape(*y.values.shape[: y.row_axis + 1], y.n_columns)
-    return Array(values, y.row_axis, rate=y.rate)
 
 
 def _as_arrays(X: Operand) -> list[tuple[Array, int]]:

@@ -13,6 +13,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 from libc.string cimport memcmp
 
+include "../absorb/checks.pxi"
 include "columns.pxi"
 include "median.pxi"
 include "iterate.pxi"
@@ -27,12 +28,6 @@ cdef double CONSTANT_SIZE = 1e30
 # For the first fit, y is clipped at this multiple of its median size. The rounding errors of a fit
 # that followed a fill value such as 1e30 would hide the residuals of all other rows.
 cdef double LARGEST_AT_START = 1e6
-
-
-cdef int require(bint shapes_agree) except -1:
-    if not shapes_agree:
-        raise ValueError("the arrays given to a kernel do not agree")
-    return 0
 
 
 @cython.final
@@ -119,9 +114,9 @@ cdef class Reweighter:
             require(distances.shape[0] == n_rows and distances.shape[1] == n_targets)
         require(ranks.shape[0] == (offsets.shape[0] - 1) * n_targets == faint.shape[0])
         require(figures.shape[0] == ranks.shape[0] and figures.shape[1] == N_FIGURES)
+        require_offsets(offsets, n_rows)
         for problem in range(offsets.shape[0] - 1):
-            start, count = offsets[problem], offsets[problem + 1] - offsets[problem]
-            require(0 <= start and 0 <= count <= self.longest and start + count <= n_rows)
+            require(offsets[problem + 1] - offsets[problem] <= self.longest)
         with nogil:
             for problem in range(offsets.shape[0] - 1):
                 start, count = offsets[problem], offsets[problem + 1] - offsets[problem]
