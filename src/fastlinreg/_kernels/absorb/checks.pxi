@@ -1,4 +1,4 @@
-# Checks of shapes and indexes, for the kernels of this folder and for ../levels.pyx.
+# Checks of shapes and indexes, for the kernels of this folder, ../robust/ and ../levels.pyx.
 #
 # Those kernels index without bounds checks, so each entry point first calls these functions on all
 # its arguments. A failure is a bug in the calling Python, and never the fault of the user's data.
@@ -7,7 +7,7 @@
 
 cdef int require(bint agree) except -1:
     if not agree:
-        raise ValueError("the arrays passed to an absorbing kernel do not agree")
+        raise ValueError("the arrays passed to a kernel do not agree")
     return 0
 
 
