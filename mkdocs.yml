@@ -57,6 +57,7 @@ nav:
       - panels.md
       - instruments.md
       - event-studies.md
+      - robust.md
       - penalties.md
       - descent.md
   - Large and labelled data:
