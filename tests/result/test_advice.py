@@ -90,10 +90,10 @@ def test_the_advice_for_predicting_at_a_dask_frame_works():
     X, y = ordinary((30, 2))
     frame = pd.DataFrame(X, columns=["a", "b"])
     fit, lazy = flr.fit(frame, y), dd.from_pandas(frame, 3)
-    with pytest.raises(TypeError, match=r"Dask collection; compute\(\) it first.*partitions"):
+    with pytest.raises(TypeError, match=r"Dask collection; .*fastlinreg\.dask\.predict\(fit, X\)"):
         fit.predict(lazy)
-    parts = [fit.predict(part.compute()) for part in lazy.partitions]
-    assert np.concatenate(parts) == pytest.approx(fit.predict(frame))
+    predicted = pytest.importorskip("fastlinreg.dask").predict(fit, lazy)
+    assert predicted.compute().to_numpy() == pytest.approx(fit.predict(frame))
 
 
 LONG_TEXT, LONG_LIST = "x" * 20_000, list(range(20_000))
