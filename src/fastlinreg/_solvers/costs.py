@@ -48,7 +48,6 @@ _CACHED_VALUES = 2**19
 
 # A descent summarises this many more terms in the time of one more pass over the rows.
 _TERMS_PER_PASS = 16
-_USUAL_STEPS = 30  # of a conjugate descent on a sparse design
 
 
 def n_terms(spec: Spec, layout: Layout) -> int:
@@ -174,10 +173,3 @@ def descent_suits_summaries(spec: Spec, layout: Layout) -> bool:
     if "pieces" in layout.traits:
         return True
     return layout.n_problems > 1 and not passes_are_cheaper(spec, layout, layout.longest)
-
-
-def descent_beats_factor(spec: Spec, layout: RowLayout) -> bool:
-    """Return True if a sparse ridge would be factored so slowly that a descent is worth a try."""
-    from .descent.bounded import affordable_steps  # it loads SciPy, as a sparse X has already
-
-    return affordable_steps(layout) >= _USUAL_STEPS
