@@ -22,7 +22,7 @@ from .points import Points
 def robust_weights(fit: Figures, points: Points, y: Any, weights: Any, data: Any) -> Floats:
     """Carry out ``Fit.robust_weights``, whose docstring describes the arguments."""
     estimates, spec = fit._estimates, fit._spec
-    if estimates.robust_scale is None or estimates.exact_limit is None:
+    if spec.tuning is None or estimates.robust_scale is None or estimates.exact_limit is None:
         raise ValueError("robust_weights is for a fit with loss='huber' or loss='bisquare'")
     if weights is None and estimates.log_weights is not None:
         raise ValueError("this fit has weights, which scale its residuals; pass them as weights=")

@@ -80,13 +80,8 @@ class Blocks:
         else:
             listed = groups_of_ranges(self.layout.groups, starts, stops)
             assert listed.order is not None
-            problems, rows, offsets, groups = (
-                ALL,
-                listed.order,
-                listed.offsets,
-                Groups(listed.offsets),
-            )
-            shape = (1, len(listed.order))
+            problems, rows, offsets = ALL, listed.order, listed.offsets
+            groups, shape = Groups(offsets), (1, len(listed.order))
         # A single fit must reach the solver as one, since only then is its covariance kept unasked.
         batch = () if groups or self.layout.is_lone else shape[:1]
         n_targets = cut.targets.stop - cut.targets.start
