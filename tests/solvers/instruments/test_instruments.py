@@ -169,7 +169,8 @@ def test_a_stack_gives_the_fits_of_its_problems(cov_type):
         own = {what: values[at] for what, values in arrays.items()}
         assert_same(fit[at], flr.fit(**own, cov_type=cov_type, missing="drop"))
     observed = np.concatenate([arrays["X"], arrays["endogenous"]], axis=-1)
-    assert_allclose(np.nansum(fit.residuals(observed, arrays["y"])[1, 2] ** 2), fit.rss[1, 2], 0.05)
+    used = ~arrays["instruments"].mask.any(axis=-1)
+    assert_allclose(np.nansum(used * fit.residuals(observed, arrays["y"]) ** 2, axis=-1), fit.rss)
 
 
 def test_arguments_of_every_kind_give_the_same_fit():
@@ -268,6 +269,8 @@ def test_a_redundant_instrument_is_named_and_changes_nothing(redundant, keys, er
         "y ~ a | firm | d ~ I(firm / 7)",
         "y ~ a | d + e ~ z + I(z / 3)",
         "y ~ a | d ~ a32",
+        "y ~ 1 | firm | d ~ I(firm / 7)",
+        "y ~ 0 | d ~ I(0 * z)",
     ],
 )
 def test_instruments_that_add_no_rank_identify_nothing(formula):
@@ -278,6 +281,15 @@ def test_instruments_that_add_no_rank_identify_nothing(formula):
     assert "\n" not in str(caught[0].message)
     assert fit.status == Status.RANK_DEFICIENT
     assert np.isnan([*fit.coef, *fit.stderr, fit.r2, *fit.predict(df)]).all()
+
+
+def test_redundancy_is_judged_in_the_rows_that_are_used():
+    df = panel()
+    df["copy"] = df.a.where(df.index > 9, 0)
+    df.loc[:9, "z"] = np.nan
+    with pytest.warns(FitWarning, match="instruments 'copy'"):
+        fit = flr.fit("y ~ a | d ~ copy + z", data=df, missing="drop")
+    assert_allclose(fit.first_stage_f, flr.fit("y ~ a | d ~ z", data=df[10:]).first_stage_f)
 
 
 def test_an_instrument_that_is_exactly_uncorrelated_identifies_nothing():

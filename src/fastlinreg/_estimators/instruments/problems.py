@@ -94,10 +94,10 @@ class Problems:
             self.weights = self.as_operand(np.where(is_missing, 0, weights)[..., None])
 
     def _missing_rows(self) -> Flags:
-        """Flag the rows that lack y, a value of D or a key. Each regression drops the others."""
+        """Flag the rows that lack y, D, Z or a key. Every regression reads X for itself."""
         is_missing = np.isnan(self.data.y.read()[..., 0])
-        for column in range(self.D.n_columns):
-            is_missing |= np.isnan(self.D.read(ALL, ALL, slice(column, column + 1))[..., 0])
+        for column in range(self.X.n_columns, self.data.n_features):
+            is_missing |= np.isnan(self.data.X.read(ALL, ALL, slice(column, column + 1))[..., 0])
         if self.dependence:
             for codes in (*self.dependence.clusters, self.dependence.time):
                 is_missing |= codes is not None and codes < 0
