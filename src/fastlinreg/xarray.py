@@ -164,11 +164,11 @@ def predict(
     ----------
     fit : Dataset
         What ``fit`` returned, or some of its places. It may have been through a file.
-    X : as for ``fit``
+    X : str, DataArray, list, dict or Dataset
         Matched by name. It may have other times, or other dimensions, than those fitted.
     like : DataArray or Dataset, optional
         Where to find the coordinates that X names.
-    absorb : as for ``fit``, optional
+    absorb : str, DataArray or a list of them, optional
         The keys of the new rows, for a fit with absorbed keys. By default they are the
         coordinates that the fit absorbed, taken from ``like`` or else from X.
 
@@ -200,11 +200,11 @@ def residuals(fit: xr.Dataset, X: Any, y: xr.DataArray, *, absorb: Any = None) -
     ----------
     fit : Dataset
         As for ``predict``.
-    X : as for ``fit``
+    X : str, DataArray, list, dict or Dataset
         As for ``predict``. Names are those of y's coordinates.
     y : DataArray
         The observed values.
-    absorb : as for ``fit``, optional
+    absorb : str, DataArray or a list of them, optional
         As for ``predict``.
 
     Raises

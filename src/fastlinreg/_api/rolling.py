@@ -98,9 +98,9 @@ def fit_rolling(
         As for ``fit``. A robust loss fits each window from its own rows, and takes no half-life.
     tuning : float, optional
         As for ``fit``.
-    ridge : float, list of float, or ``each(values)``
+    ridge : float, list of float, or each(values)
         As for ``fit``.
-    lasso : float, list of float, "auto", or ``each(values)``
+    lasso : float, list of float, "auto", or each(values)
         As for ``fit``.
     bounds : (lower, upper), optional
         As for ``fit``.

@@ -166,9 +166,10 @@ class Standardisation:
 
     def noise(self, rounding: Floats) -> Floats:
         """Return how far the rounding of the input may have moved each standardised column."""
+        if self.penalty is not None:  # a penalty leaves one answer, whatever the rounding
+            return np.zeros_like(self.column)
         size = np.hypot(self.moments.mean, self.moments.sd)
-        share = rank.noise_share(rounding) * (self.penalty is None)  # a penalty leaves one answer
-        return np.where(self.flat, 0.0, np.sqrt(share) * size / self.column)
+        return np.where(self.flat, 0.0, np.sqrt(rank.noise_share(rounding)) * size / self.column)
 
     def write_params(
         self, out: Estimates, entries: Some, problems: Some, params: Floats, level: Floats
