@@ -84,7 +84,7 @@ def _is_instance(value: Any, library: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
-def _adjust_rows(families: Floats, method: str) -> Floats:
+def _adjust_rows(families: Floats, method: Any) -> Floats:
     """Adjust each row of p-values by itself. Rows with equally many tests share a call of SciPy."""
     is_test = ~np.isnan(families)
     n_tests = is_test.sum(axis=1, keepdims=True)

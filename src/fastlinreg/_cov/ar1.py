@@ -28,7 +28,7 @@ import numpy as np
 from .. import _kernels, _parallel
 from .._core.data import EPS
 from .._core.grouping import Dependence, Groups
-from .._core.terms import terms_of
+from .._core.terms import count_terms, terms_of
 from .._core.typing import Floats, Ints
 from .._estimates import Estimates
 from .._kernels.rows import Rows
@@ -37,6 +37,7 @@ from .._layouts.rows import RowLayout
 from .._spec import Spec
 from . import shared
 
+_MAX_TERMS = 500  # the kernel keeps four square matrices in each lane, which then take 64 MB
 _LEAST_SHARING = 16  # targets that repay one more fit of their design, for a shared covariance
 _TASK_VALUES = 2**19  # of the data, which one task reads
 _LANES = 8  # the most series that a kernel takes at once
@@ -60,11 +61,18 @@ def estimate(
         raise ValueError("a fit with ridge has no standard errors, and would ignore cov_type='ar1'")
     if "sparse" in layout.traits:
         raise ValueError("cov_type='ar1' is not for a sparse X; pass X.toarray()")
+    if (n_terms := count_terms(layout.n_features, spec.degree)) > _MAX_TERMS:
+        raise ValueError(
+            f"cov_type='ar1' takes up to {_MAX_TERMS:,} terms, but there are {n_terms:,}; "
+            "pass cov_type='hac'"
+        )
     in_order = layout if keys.time is None else _in_order_of_time(layout, keys, spec.threads)
     # Least squares does not depend on the order, and is quickest on the rows as they lie.
     has_all_times = keys.time is None or keys.time.min(initial=0) >= 0
     out = _fit_classical(spec, layout if has_all_times else in_order, solve)
-    out.rho, out.df_test = np.full(len(out.status), np.nan), np.zeros(len(out.status), np.int64)
+    out.rho, out.df_test = np.empty(len(out.status)), np.zeros(len(out.status), np.int64)
+    if "windows" in layout.traits:  # some rows have no window, and the kernel never sees those
+        out.rho[:] = np.nan
     if len(out.status):
         _correct_errors(spec, in_order, out)
     out.shared = out.design = None
@@ -120,7 +128,7 @@ def _correct_errors(spec: Spec, layout: RowLayout, out: Estimates) -> None:
     """Replace the classical errors in ``out``, for a layout whose rows are in order of time."""
     kernels, n_targets = _kernels.build_of("results"), layout.n_targets
     terms = terms_of(layout.n_features, spec.degree)
-    rows = Rows(layout.data, spec.drop, layout.groups and layout.groups.order)
+    rows = Rows(layout.data, spec.drop, None if layout.groups is None else layout.groups.order)
 
     def run_stages(ranges: Ints, stages: int, sums: Floats | None) -> None:
         values = (terms.count + 1) * max(np.mean(ranges[:, 2] - ranges[:, 1]), 1)

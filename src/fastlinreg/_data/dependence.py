@@ -89,6 +89,11 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
     kind = spec.describe("cov_type")
     if has_clusters and not spec.has_dependent_rows:
         raise ValueError(f"{kind} would ignore clusters; pass cov_type='cluster'")
+    if spec.absorb and spec.cov_type == "ar1":
+        raise ValueError(
+            f"{kind} is not for absorb: it needs the effects as columns, to correlate their rows; "
+            "write the key as C(key) in a formula, or pass cov_type='hac' or 'cluster'"
+        )
     if has_clusters and spec.cov_type == "ar1":
         raise ValueError(
             f"{kind} is for a single series, and would ignore clusters; pass cov_type='hac' or "

@@ -64,7 +64,7 @@ def parse_restrictions(text: str, names: Sequence[str]) -> tuple[list[Floats], b
 
 
 def _unit_form(names: Sequence[str], position: int) -> Floats:
-    return np.eye(1, len(names) + 1, position)[0]
+    return np.eye(1, len(names) + 1, position).ravel()
 
 
 def _tokens(text: str, names: Sequence[str]) -> list[str | Floats]:

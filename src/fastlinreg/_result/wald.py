@@ -376,7 +376,7 @@ def _read_restrictions(fit: Figures, R: Any) -> tuple[Floats, Floats | float, bo
     items, has_equation = [R] if is_one else R, False
     stated: Floats | float = 0.0
     if isinstance(items, list | tuple) and any(isinstance(one, str | Mapping) for one in items):
-        forms = []
+        forms: list[Floats] = []
         for item in items:
             if isinstance(item, str):
                 with np.errstate(all="ignore"):

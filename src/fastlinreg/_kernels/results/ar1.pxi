@@ -31,6 +31,7 @@ cdef enum:
     HELD_VECTORS = 2048
     # A longer series is read for each stage, in blocks that stay in the first cache.
     BLOCK_VECTORS = 256
+    ENTRIES_AHEAD = 32  # how far ahead the classical fits are prefetched
 
 cdef double MAX_RHO = 0.99  # at 1 the noise would be a random walk, which has no variance
 cdef double MIN_PIVOT = 1e-13  # a smaller pivot of M is rounding: the others exceed 1 / 200
@@ -64,7 +65,7 @@ ctypedef struct Ar1:  # the state of LANES series
     Py_ssize_t first[LANES]  # the range of positions of the whole series
     Py_ssize_t stop[LANES]
     Py_ssize_t longest
-    bint is_piece
+    bint is_piece  # whether the series are pieces of a long one
     Py_ssize_t k
     const int32_t* products  # as in `Terms`
     const int32_t* shifts
@@ -152,8 +153,11 @@ cdef inline void add_lag_sums(Py_ssize_t k, Ar1* a, vec* sums, bint is_complete)
     if is_complete:
         pairs, had = pairs + had + splat(a.lanes.height - 1), splat(1)
     for row in range(a.lanes.height):
-        prefetch_row(&a.next_y, row, 1)
-        prefetch_row(&a.next_x, row, 0 if a.lanes.is_last else k - 1)
+        if a.lanes.is_last:  # `add_states` follows, and fetches the rest
+            prefetch_row(&a.next_y, row >> 1, 1)
+        else:
+            prefetch_row(&a.next_y, row, 1)
+            prefetch_row(&a.next_x, row, k - 1)
         e = y[row] - coef[0]
         for j in range(1, k):
             e = e - coef[j] * x[row * (k - 1) + j - 1]
@@ -184,7 +188,10 @@ cdef inline void add_states(
     cdef vec q, scale, rho = a.rho
     cdef Py_ssize_t row, i, j
     for row in range(a.lanes.height):
-        prefetch_row(&a.next_x, row, k - 1)
+        if a.lanes.is_last:
+            prefetch_row(&a.next_y, (a.lanes.height + row) >> 1, 1)
+        if not a.holds_terms:
+            prefetch_row(&a.next_x, row, k - 1)
         scale = a.scale[row]
         for i in range(k):
             q = root[i * k]
@@ -248,7 +255,8 @@ cdef inline vec estimate_rho(const vec* sums, vec n_obs) noexcept nogil:
         sums[PAIR_SQUARES] * n_obs / (splat(2) * (n_obs - one)),
     )
     r = masked(less(splat(0), squares), sums[PRODUCTS] / squares)
-    r = smaller(larger(fmadd(fmadd(splat(4), r, splat(2)), one / n_obs, r), splat(0)), splat(MAX_RHO))
+    r += (splat(2) + splat(4) * r) / n_obs
+    r = smaller(larger(r, splat(0)), splat(MAX_RHO))
     return blend(less(splat(0), sums[PAIRS]) & is_finite(sums[SQUARES]), r, splat(NAN))
 
 
@@ -331,6 +339,15 @@ cdef double* table_of(array, tuple shape) except? NULL:
     return &flat[0] if flat.shape[0] else NULL
 
 
+cdef inline void prefetch_entries(
+    const void* table, Py_ssize_t entry, Py_ssize_t width
+) noexcept nogil:
+    """Prefetch the rows of a table of doubles that later series will probably need."""
+    cdef Py_ssize_t j
+    for j in range(width if table else 0):
+        prefetch(<const double*>table + (entry + ENTRIES_AHEAD) * width + j * LANES)
+
+
 cdef void load_fits(Ar1* a) noexcept nogil:
     """Load the classical fit of each lane's entry."""
     cdef const FitTables* fit = &a.fit
@@ -339,6 +356,14 @@ cdef void load_fits(Ar1* a) noexcept nogil:
     cdef vec value
     cdef double n_obs[LANES]
     cdef double rank[LANES]
+    prefetch_entries(fit.coef, a.entry[0], fit.n_coef)
+    prefetch_entries(fit.stderr, a.entry[0], fit.n_params)
+    prefetch_entries(fit.origin, a.entry[0], n)
+    prefetch_entries(fit.root, a.entry[0], 0 if fit.is_shared else fit.n_params * k)
+    prefetch_entries(fit.resid_norm, a.entry[0], 1)
+    prefetch_entries(fit.n_obs, a.entry[0], 1)
+    prefetch_entries(fit.rho, a.entry[0], 1)
+    prefetch_entries(fit.df_test, a.entry[0], 1)
     a.may_have_gaps = a.rows.weighted
     for j in range(LANES):
         n_obs[j], rank[j] = fit.n_obs[a.entry[j]], fit.rank[a.entry[j]]
@@ -410,10 +435,10 @@ cdef int sum_meat(Ar1* a, bint holds_rows) except -1 nogil:
     return 0
 
 
-cdef inline void write_errors(Py_ssize_t k, Ar1* a, Py_ssize_t count) noexcept nogil:
+cdef void write_errors(Ar1* a, Py_ssize_t count) noexcept nogil:
     """The stage FINISH, for the first `count` lanes."""
     cdef const FitTables* fit = &a.fit
-    cdef Py_ssize_t j, slot, lane
+    cdef Py_ssize_t j, slot, lane, k = a.k
     cdef vec* new_root = a.scratch
     cdef vec* old_root = a.scratch + k * k
     cdef vec value, sigma = splat(1) / a.inverse_sigma
@@ -546,10 +571,8 @@ def ar1_errors(
                 sum_meat(&a, holds_rows=stages & LAG_SUMS and a.longest <= a.block_rows)
             for j in range(n_sums if unit_sums else 0):
                 scatter(a.sums[j], unit_sums + j, units, n_sums, count)
-            if stages & FINISH and a.k == 2:  # a trend, for which the loops are unrolled
-                write_errors(2, &a, count)
-            elif stages & FINISH:
-                write_errors(a.k, &a, count)
+            if stages & FINISH:
+                write_errors(&a, count)
             elif not stages:
                 scatter(a.rho, a.fit.rho, a.entry, 1, count)
             start += count
