@@ -105,7 +105,7 @@ def test_units_whose_squares_leave_float64_keep_their_errors(unit):
 
 
 @pytest.mark.parametrize("n_keys", [1, 2])
-@pytest.mark.parametrize(("m", "n"), [(140_000, 3), (9_000, 70)])
+@pytest.mark.parametrize(("m", "n"), [(100_000, 3), (9_000, 70)])
 def test_shares_of_a_long_problem_add_up_on_any_threads(taken, n_keys, m, n):
     X, y, keys, _ = panel("plain", m, n)
     options = {"cov_type": "cluster", "clusters": keys[:n_keys]}

@@ -347,6 +347,13 @@ def remainder_in(
     return None
 
 
+def about(origin: Floats, operand: Operand, rows: Pick, columns: Pick = ALL) -> Floats:
+    """Return some rows less an origin, with the digits that float64 takes from long integers."""
+    block = operand.read(ALL, rows, columns)
+    remainder = remainder_in(operand, block, ALL, rows, columns)
+    return np.asarray(block - origin + (0 if remainder is None else remainder))
+
+
 @dataclass(slots=True)
 class Data:
     """X, y and weights whose shapes agree. All have the same batch axes and rows."""

@@ -7,9 +7,12 @@ p-value of 0. Such a variance is NaN. ``unless_rounding`` in _kernels/lanes/bart
 rule for the kernels.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from .._core.typing import Floats
+from .._linalg.blas_threads import blas_threads_for
 
 # A float64 solve may leave errors of about 1e-11 sigma in the residuals. A variance that was summed
 # from squares is real if it exceeds this share of the classical variance.
@@ -17,7 +20,20 @@ RESIDUAL_SHARE = 1e-20
 # A variance that comes from the meat (the sum of the scores' outer products) also carries the
 # rounding of that matrix, which is some multiple of 1e-16 of its trace.
 MEAT_SHARE = 1e-12
-EIGENVALUE_NOISE = 1e-14  # of a meat's largest eigenvalue; the root of less would pass for real
+_EIGENVALUE_NOISE = 1e-14  # of a meat's largest eigenvalue; the root of less would pass for real
+_LEAST_PIVOT = 1e-8  # as a share of the trace; a smaller one may be the rounding of a singular meat
+
+
+def root_of_meat(meat: Floats) -> Floats:
+    """Return a square matrix R with R.T @ R = meat, less the directions that hold only rounding."""
+    with blas_threads_for(len(meat)):
+        with suppress(np.linalg.LinAlgError):
+            lower = np.linalg.cholesky(meat)
+            if (lower.diagonal() ** 2 > _LEAST_PIVOT * meat.trace()).all():
+                return np.asarray(lower.T)
+        values, vectors = np.linalg.eigh(meat)
+    values[values < _EIGENVALUE_NOISE * values.max(initial=0)] = 0
+    return np.asarray((vectors * np.sqrt(values)).T)
 
 
 def unless_rounding(

@@ -20,7 +20,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy import linalg
 
 from .. import _parallel
 from .._core.typing import AnyArray, Floats
@@ -33,14 +32,13 @@ from .._linalg import (
     Matrix,
     as_double_double,
     float64_product,
-    inverse_root,
     multiply,
     multiply_add,
     squared_norms,
     transposed,
 )
 from .bartlett import BartlettSum
-from .rounding import EIGENVALUE_NOISE
+from .rounding import root_of_meat
 
 Result = TypeVar("Result")
 _MAX_POOLED = 512  # terms times targets, up to which each thread takes blocks of its own
@@ -51,7 +49,6 @@ _WELL_CONDITIONED = 1e-11  # a solve with less error than this allows a meat in 
 _MIN_SHARE_LEFT = 1e-7  # of the terms that a variance is summed from, so that it keeps 8 digits
 _LEVERAGE_MARGIN = 64  # 1 - h counts as 0 within this many times the error of the solve
 _MIN_INFLUENCE = 1e-20  # a row moves a parameter if it has this share of its classical variance
-_CLEARLY_REGULAR = 1e6  # the most for the trace of a meat's inverse, scaled to a unit diagonal
 
 
 class InverseGram(Protocol):
@@ -153,7 +150,7 @@ def robust_variances(
                 return variances, None
             halves = [multiply(factor.root, meat[None], threads) for meat in meats]
             meats = np.vstack([multiply(one, transposed(factor.root), threads) for one in halves])
-            return variances, _roots(meats, threads)
+            return variances, _roots(meats)
     to_orthonormal = _operand(basis, transposed(factor.root))
     variances = np.zeros((targets.count, wanted_root.shape[2]))
     min_influence = _MIN_INFLUENCE * squared_norms(wanted_root)
@@ -169,7 +166,7 @@ def robust_variances(
             scores = multiply(block, to_orthonormal, threads)[0]
             for meat, error in zip(meats, errors, strict=True):
                 meat += float64_square(scores, threads, error)
-    return variances, _roots(meats, threads) if with_roots else None
+    return variances, _roots(meats) if with_roots else None
 
 
 def _meats(basis: Basis, targets: Columns, slots: Floats, hc_weight: Floats) -> Floats:
@@ -220,21 +217,11 @@ def dependent_roots(
     for found in _with_residuals(scores, basis, targets, slots):
         for total, (periods, own) in zip(sums, found, strict=True):
             total.add(periods, own)
-    return _roots(np.array([total.meat() for total in sums]), threads)
+    return _roots(np.array([total.meat() for total in sums]))
 
 
-def _roots(meats: Floats, threads: int | None) -> Floats:
+def _roots(meats: Floats) -> Floats:
     """Overwrite each meat M with a matrix R such that R.T @ R = M, and return them."""
     for meat in meats:
-        # A clearly regular meat is factored without LAPACK, whose threads would go on spinning.
-        inverse = inverse_root(meat, meat.diagonal())
-        if (
-            inverse is not None
-            and squared_norms(inverse[None]) @ meat.diagonal() < _CLEARLY_REGULAR
-        ):
-            meat[:] = multiply(inverse[None], meat[None], threads)[0]
-            continue
-        values, vectors = linalg.eigh(meat, driver="evd")
-        values[values < EIGENVALUE_NOISE * values.max(initial=0)] = 0
-        meat[:] = (vectors * np.sqrt(values)).T
+        meat[:] = root_of_meat(meat)
     return meats

@@ -14,7 +14,6 @@ A *table* has a row for each cluster. Its first columns hold the summed scores, 
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -33,12 +32,14 @@ from .._kernels import build_of
 from .._kernels.rows import Rows
 from .._layouts.periods import KeyedRows
 from .._layouts.rows import RowLayout
+from .._layouts.tasks import LONGEST_PIECE
 from .._linalg import float64_product
 from .._linalg.blas_threads import one_blas_thread
 from .._spec import Spec
-from .rounding import EIGENVALUE_NOISE, unless_rounding
+from .rounding import root_of_meat, unless_rounding
 
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
+_LEAST_FEATURES_IF_LONG = 16
 _LINE = 8  # doubles in a cache line, to which the rows of a table are padded
 _SMALL_TABLE = 2**18  # values. A larger table must have few clusters beside the rows:
 _MIN_ROWS_PER_CLUSTER = 4
@@ -54,7 +55,6 @@ _MAX_CANCELLATION = 1e8
 # The pairs' scores are multiplied out before they change their basis, which doubles the digits
 # that cancel. The first limit is for the design, and the second for each variance.
 _MAX_INFLATION_OF_PAIRS, _MAX_CANCELLATION_OF_PAIRS = 1e4, 1e5
-_LEAST_PIVOT = 1e-8  # as a share of the trace; a smaller one may be the rounding of a singular meat
 _SAFE_SQUARES = 1e100  # within this range and its inverse, no product of two scores leaves float64
 
 
@@ -74,13 +74,7 @@ class _Meat(NamedTuple):
             root = np.zeros_like(self.matrix)
             root[: len(self.scores)] = self.scores
             return root
-        with suppress(np.linalg.LinAlgError):
-            lower = np.linalg.cholesky(self.matrix)
-            if lower.diagonal().min() ** 2 > _LEAST_PIVOT * self.matrix.trace():
-                return np.asarray(lower.T)
-        values, vectors = np.linalg.eigh(self.matrix)
-        values[values < EIGENVALUE_NOISE * values[-1]] = 0
-        return np.asarray((vectors * np.sqrt(values)).T)
+        return root_of_meat(self.matrix)
 
 
 def one_way_fits(
@@ -95,7 +89,10 @@ def one_way_fits(
     is_plain &= spec.solver == "normal" and not isinstance(data.X, Sparse)
     is_lone = rows.shared and spec.full_cov and not (data.batch_shape or data.target_shape)
     is_long = n_rows * (data.n_features + 2) ** 2 >= _LEAST_PRODUCTS
-    if not (is_plain and is_lone and is_long and data.X.exact_below):
+    # With one key, few features and many rows, the lanes sum the scores without a sort, and sooner.
+    lanes_win = len(rows.clusters) == 1 and rows.scatter and n_rows > LONGEST_PIECE
+    lanes_win &= data.n_features < _LEAST_FEATURES_IF_LONG
+    if lanes_win or not (is_plain and is_lone and is_long and data.X.exact_below):
         return None
     keys = [_numbered(codes, spec.threads) for codes in rows.clusters]
     most = max(_SMALL_TABLE // _table_width(data.n_features), n_rows // _MIN_ROWS_PER_CLUSTER)

@@ -6,7 +6,7 @@ same function serves a single fit, groups and the rows of windows.
 
 import numpy as np
 
-from .._core.data import ALL, Data, Operand, Pick, remainder_in
+from .._core.data import ALL, Data, Pick, about
 from .._core.terms import Terms
 from .._core.typing import Floats, Ints, RowIndex
 from .._estimates import Estimates
@@ -28,10 +28,3 @@ def residuals(
     y = about(fitted.target_origin[entries], data.y, rows, targets)[0]
     local = fitted.local[entries]
     return np.asarray(y - local[..., 0] - np.einsum("trj,rtj->rt", terms.expand(x), local[..., 1:]))
-
-
-def about(origin: Floats, operand: Operand, rows: RowIndex, columns: Pick = ALL) -> Floats:
-    """Return some rows less an origin, with the digits that float64 takes from long integers."""
-    block = operand.read(ALL, rows, columns)
-    remainder = remainder_in(operand, block, ALL, rows, columns)
-    return np.asarray(block - origin + (0 if remainder is None else remainder))

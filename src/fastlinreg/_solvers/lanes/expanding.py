@@ -19,7 +19,7 @@ from itertools import pairwise
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import ALL, Data, Operand, remainder_in
+from ..._core.data import ALL, Data, about
 from ..._core.status import Status
 from ..._core.typing import Floats, Ints, RowIndex
 from ..._estimates import Estimates
@@ -95,7 +95,7 @@ class _Stage:
         if spec.intercept:
             sample = self._read(slice(n_reference))
             self.origin[1:] = sample[:, 0] @ sample[:, 1:] / (sample[:, 0] @ sample[:, 0])
-        triangle = np.linalg.qr(self._read(slice(n_reference)), "r")
+        triangle = np.asarray(np.linalg.qr(self._read(slice(n_reference)), "r"))
         scaled = triangle[:k, :k] / np.abs(triangle[:k, :k]).max(axis=0)
         self.basis = None
         if np.isfinite(scaled).all() and np.linalg.cond(scaled) < _MAX_CONDITION:
@@ -108,14 +108,9 @@ class _Stage:
         The constant is there only with an intercept. A row that does not count holds zeros.
         """
         data, rows, n = self.data, self.rows[part], self.data.n_features
-
-        def about(origin: Floats, operand: Operand, columns: slice) -> Floats:
-            block = operand.read(ALL, rows, columns)
-            remainder = remainder_in(operand, block, ALL, rows, columns)
-            return np.asarray(block - origin + (0 if remainder is None else remainder))[0]
-
         own = slice(self.target, self.target + 1)
-        X, y = about(self.origin[-1 - n : -1], data.X, ALL), about(self.origin[-1:], data.y, own)
+        X = about(self.origin[-1 - n : -1], data.X, rows)[0]
+        y = about(self.origin[-1:], data.y, rows, own)[0]
         block = np.hstack([np.ones((len(rows), int(self.intercept))), X, y])
         if data.weights is not None:
             block *= np.sqrt(
