@@ -16,7 +16,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from . import draws_arrays, draws_frames, draws_penalties, robust
+from . import draws_arrays, draws_frames, draws_penalties, instruments, robust
 from .measure import describe_machine, settle
 from .report import Report, command_line, duration, figure, times
 
@@ -35,6 +35,7 @@ FAMILIES = {
     "formulas": ("formulas", draws_frames.formulas),
     "sparse": ("sparse ridge and lasso", draws_penalties.sparse),
     "huber": ("Huber fits of many targets", robust.draw),
+    "instruments": ("instruments", instruments.draw),
 }
 TOO_QUICK = 0.003  # seconds. A draw is skipped if both sides take less.
 # A call is repeated while its calls so far have taken less than these seconds. All but the

@@ -84,6 +84,22 @@ def descent_on_columns(X, y):
     return partial(flr.gradient_descent, np.asfortranarray(X), y, **options)
 
 
+def residuals_of_sorted_keys(m, count):
+    import polars as pl
+
+    import fastlinreg.polars as flp
+
+    X, y, keys = data.grouped(m, 1, count, shuffled=False).values()
+    frame = pl.DataFrame({"x": X[:, 0], "y": y, "key": keys}).cast({"key": pl.String})
+    return partial(frame.select, flp.residuals("x", "y", by="key"))
+
+
+def targets_in_a_frame(X, y):
+    import polars as pl
+
+    return partial(flr.fit, X, pl.DataFrame(y, orient="row"))
+
+
 def cost_at_ones(X, y):
     return flr.cost(X, y, np.ones(X.shape[-1] + 1))
 
@@ -124,7 +140,34 @@ PATHS = [
         window=None,
         cov_type="hc1",
     ),
-    on_workload("cluster-scores", "clustered", replaced("_cov.scores._LEAST_PRODUCTS", math.inf)),
+    on_arrays(
+        "cluster-scores",
+        (100_000, 20),
+        replaced("_cov.scores._LEAST_PRODUCTS", math.inf),
+        note=", two keys of clusters",
+        cov_type="cluster",
+        clusters=(np.arange(100_000) % 5_000, np.arange(100_000) % 23),
+    ),
+    on_targets(
+        "absorb-stacked-targets",
+        (360, 1, 500, 0.1),
+        replaced("_estimators.absorb.stacked._FAMILY_VALUES", 0),
+        " with gaps, absorbed",
+        missing="drop",
+        absorb=np.arange(360) % 12,
+    ),
+    FastPath(
+        "polars-adjacent-keys",
+        dimensions(450_000, 1) + ", 12 sorted keys",
+        partial(residuals_of_sorted_keys, 450_000, 12),
+        replaced("_api.expressions._sizes_if_adjacent", lambda key: None),
+    ),
+    FastPath(
+        "polars-wide-frame",
+        dimensions(250, 5) + ", 50,000 targets",
+        lambda: targets_in_a_frame(**data.many_targets(250, 5, 50_000)),
+        replaced("_data.buffers._MANY_COLUMNS", math.inf),
+    ),
     on_arrays("lanes-of-many-terms", (64, 300, 128), without_route("lanes")),
     on_arrays(
         "thread-for-each",
