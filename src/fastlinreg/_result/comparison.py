@@ -182,6 +182,7 @@ def _statistics(fits: Sequence[Figures]) -> list[_Row]:
         row("r2_within", lambda fit: fit.r2_within, ".3f"),
         row("instrumented", lambda fit: ", ".join(fit._labels.endogenous)),
         row("first_stage_f", lambda fit: fit.first_stage_f, ".1f"),
+        row("loss", lambda fit: None if fit._spec.loss == "squared" else fit._spec.loss),
         row("errors", kind_of_errors),
         row("clusters", lambda fit: fit.n_clusters, ","),
         row("lags", lambda fit: fit.lags, ","),
