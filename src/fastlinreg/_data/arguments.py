@@ -186,7 +186,9 @@ def read_design(
         one_row = features.shape == (n_features,)
         raise ValueError(
             f"X has {found} feature{'s' * (found != 1)} (shape {features.shape}), but the fit "
-            f"has {n_features}" + f"; a single row has shape (1, {n_features})" * one_row
+            f"has {n_features}"
+            + f"; a single row has shape (1, {n_features})" * one_row
+            + (f"; its columns are {quoted(list(names))}" if names else "")
         )
     return design, batch, n_rows
 

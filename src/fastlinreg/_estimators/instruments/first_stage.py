@@ -18,16 +18,15 @@ from ..._core.data import EPS, Operand
 from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._cov.two_way import MIN_SHARE_LEFT
+from ..._cov.contrasts import ContrastCovariance
 from ..._data.columns import as_targets, join_columns, pick_columns
 from ..._estimates import Estimates
+from ..._spec import Spec
 from .problems import Linear, Problems
 
 # A slope with a smaller |t| is 0 but for rounding, as where an instrument is exactly uncorrelated
 # with D. The second stage would scale that rounding up, and take it for variation.
 _LEAST_REAL_T = 1e-9
-# A smaller singular value of a covariance's root, in units of the standard errors, is rounding.
-_MIN_SINGULAR_VALUE = 1e-13
 
 
 class FirstStage(NamedTuple):
@@ -64,10 +63,7 @@ def fit_first_stage(problems: Problems) -> FirstStage:
         Z = problems.as_operand(problems.Z.read() * problems.for_rows(is_useful))
         design = join_columns([problems.X, Z.with_rounding(np.maximum(problems.Z.rounding, EPS))])
         reduced = fit(design)
-    estimates.excluded_f = _wald_f(reduced, is_useful.repeat(count, axis=0))
-    if reduced.n_clusters is not None:
-        # The scores of G clusters sum to 0, so their covariance has a rank under G.
-        estimates.excluded_f[is_useful.sum(axis=1).repeat(count) >= reduced.n_clusters] = np.nan
+    estimates.excluded_f = _wald_f(problems.spec, reduced, is_useful.repeat(count, axis=0))
 
     whole, slopes = Linear.of(reduced), slice(int(problems.spec.intercept), None)
     local = whole.local.copy()
@@ -105,34 +101,21 @@ def _adds_rank(problems: Problems, whole: Estimates) -> Flags:
     return adds
 
 
-def _wald_f(fitted: Estimates, is_tested: Flags) -> Floats:
+def _wald_f(spec: Spec, fitted: Estimates, is_tested: Flags) -> Floats:
     """Return each entry's F for the hypothesis that the flagged instruments have slopes of 0.
 
-    F is p' C^-1 p over the number of slopes p, whose covariance is C. F is 0 if nothing is tested,
-    infinite for a perfect fit, and NaN unless C is positive definite.
+    F is 0 if nothing is tested, infinite for a perfect fit, and NaN unless the covariance of those
+    slopes is positive definite.
     """
     last, n_tested = slice(-is_tested.shape[1], None), is_tested.sum(axis=1)
-    errors = np.where(is_tested, fitted.stderr[:, last], 1)
-    slopes = np.where(is_tested, Linear.of(fitted).local[:, last], 0)
-    tvalues = np.where(slopes == 0, 0 * errors, slopes / errors)
-    squares = np.square(tvalues).sum(axis=1)
-    known = np.isfinite(squares) & (errors > 0).all(axis=1)
-    if is_tested.shape[1] > 1:
+    local = Linear.of(fitted).local
+    if is_tested.shape[1] == 1:  # a batch then keeps no covariance matrix
+        fvalue = np.square(local[:, -1] / fitted.stderr[:, -1])
+    else:
         assert fitted.root is not None
-        # C = root'root - negative_root'negative_root, here in units of the standard errors. An
-        # instrument that is not tested gets a variance of 1, apart from all the others.
-        unit = (is_tested / errors)[known, None]
-        apart = np.eye(is_tested.shape[1]) * ~is_tested[known, None]
-        root = np.nan_to_num(np.concatenate([fitted.root[known, :, last] * unit, apart], axis=1))
-        _, sizes, axes = np.linalg.svd(root, full_matrices=False)
-        whitening = (
-            axes.swapaxes(1, 2) / np.where(sizes > _MIN_SINGULAR_VALUE, sizes, np.nan)[:, None]
-        )
-        parts = tvalues[known, None] @ whitening
-        if fitted.negative_root is not None:
-            negative = np.nan_to_num(fitted.negative_root[known, :, last] * unit @ whitening)
-            taken, vectors = np.linalg.eigh(negative.swapaxes(1, 2) @ negative)
-            left = np.where(1 - taken > MIN_SHARE_LEFT, 1 - taken, np.nan)
-            parts = parts @ vectors / np.sqrt(left[:, None])
-        squares[known] = np.square(parts).sum(axis=(1, 2))
-    return np.asarray(squares / np.maximum(n_tested, 1))
+        contrasts = np.eye(local.shape[1])[last] * is_tested[..., None]
+        covariance = ContrastCovariance.of(spec, fitted, fitted.root, contrasts)
+        fvalue = covariance.wald(local[:, last] * is_tested, n_tested)
+    if fitted.n_clusters is not None:  # the scores of G clusters sum to 0, and so span G - 1 axes
+        fvalue[n_tested >= fitted.n_clusters] = np.nan
+    return np.where(n_tested, fvalue, 0)
