@@ -11,7 +11,7 @@ own parameters would lose on data far from zero.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +22,9 @@ from .._core.rank import is_undetermined
 from .._core.status import Status
 from .._core.typing import AnyArray, Floats
 from .._cov import inference
-from .._cov.rounding import MEAT_SHARE
-from .._cov.two_way import MIN_SHARE_LEFT, error_of_difference
+from .._cov.contrasts import ContrastCovariance
 from .._data.arrays import real_array
 from .._data.frames import Frame, Series, recognise
-from .._estimates import Estimates
 from .._parallel import slices
 from .export import frame_of_entries
 from .figures import Figures
@@ -35,8 +33,6 @@ from .naming import counted
 from .restrictions import parse_restrictions, position_of
 
 _BLOCK_VALUES = 2**18  # in the roots of one block of entries
-# A smaller share of the largest singular value of a root is rounding.
-_MIN_SINGULAR_VALUE = 1e-13
 _ROUNDINGS = 16  # that a contrast of the parameters may have been through
 _UNLIMITED_DF = 2**62  # the neutral value for a minimum over degrees of freedom
 _TINY = 1e-300  # keeps a row or column of zeros from being divided by 0
@@ -183,7 +179,7 @@ def _test_every_slope(fit: Figures) -> _Found:
             gaps, slopes = own.local.copy(), np.eye(fit._terms.count + 1)[has_constant:]
             gaps[:, 0] += own.target_origin
             gaps[:, 1:][own.aliased & np.isnan(gaps[:, 1:])] = 0  # never determined in an average
-            covariance = _Covariance.of(fit, own, own.root, slopes[None])
+            covariance = ContrastCovariance.of(fit._spec, own, own.root, slopes[None])
             # A null test holds a multiple of the dependent columns' inverse standard deviations.
             inverse_sd = None if own.null_test is None else own.null_test[:, 1, has_constant:]
             fvalue[part] = covariance.wald(gaps[:, has_constant:], n_tested[part], inverse_sd)
@@ -241,7 +237,9 @@ def _blocks(fit: Figures, n_rows: int) -> list[slice]:
     return slices(len(fit._df_test), _BLOCK_VALUES // ((n_rows + 1) * len(fit._names) + 1) + 1)
 
 
-def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covariance", AnyArray]:
+def _contrasts(
+    fit: Figures, rows: Floats, part: slice
+) -> tuple[Floats, ContrastCovariance, AnyArray]:
     """Return R @ params, its covariance, and flags for the rows that the data do not determine."""
     own, terms = fit._estimates.take(part), fit._terms
     weights = np.pad(rows, [(0, 0), (terms.count + 1 - rows.shape[1], 0)])
@@ -257,7 +255,7 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covar
         root, origin, tests = (array[used] for array in own.shared)
         local = terms.local_contrast(weights, origin[:, None])
     assert root is not None
-    covariance = _Covariance.of(fit, own, root, local)
+    covariance = ContrastCovariance.of(fit._spec, own, root, local)
     root = covariance.root
     if tests is None:
         undetermined = np.isnan(own.stderr) @ (rows != 0).T
@@ -271,76 +269,6 @@ def _contrasts(fit: Figures, rows: Floats, part: slice) -> tuple[Floats, "_Covar
     root[own.status > Status.RANK_DEFICIENT] = np.nan
     found[~fit._solved[part]] = np.nan
     return found, covariance._replace(root=root), undetermined
-
-
-class _Covariance(NamedTuple):
-    """The covariance of q contrasts of each entry's parameters, kept as roots (entries, k, q).
-
-    The covariance is root.T @ root, less the same square of ``negative_root`` if there is one.
-    """
-
-    root: Floats
-    negative_root: Floats | None
-    # For a sandwich: a root of the covariance that rounding alone could give (_cov/rounding.py).
-    noise_root: Floats | None
-
-    @classmethod
-    def of(cls, fit: Figures, own: Estimates, root: Floats, contrasts: Floats) -> "_Covariance":
-        """Apply contrasts (entries or 1, q, slots) to a root in the local basis of ``own``."""
-        weights, noise = contrasts.swapaxes(1, 2), None
-        if fit._spec.cov_type != "classical":
-            # The errors of the parameters may cancel in a contrast, but the collinearity of the
-            # design explains no more than a factor of sqrt(inflation).
-            share = np.nan_to_num(np.sqrt(MEAT_SHARE / np.maximum(own.inflation, 1)))
-            noise = (share[:, None] * np.hypot.reduce(root, axis=1))[:, :, None] * weights
-        negative = None if own.negative_root is None else own.negative_root @ weights
-        return cls(root @ weights, negative, noise)
-
-    def errors(self) -> Floats:
-        """Return the standard error of each contrast, or NaN if its variance is not positive."""
-        errors: Floats = np.hypot.reduce(self.root, axis=1)
-        if self.noise_root is not None:
-            errors[errors < np.hypot.reduce(self.noise_root, axis=1)] = np.nan
-        if self.negative_root is not None:
-            errors = error_of_difference(errors, np.hypot.reduce(self.negative_root, axis=1))
-        return errors
-
-    def wald(self, gaps: Floats, n_tested: AnyArray, inverse_sd: Floats | None = None) -> Floats:
-        """Return F = gaps' V^-1 gaps / n_tested, or NaN unless V is positive definite.
-
-        In a singular fit, V counts only along its ``n_tested`` largest axes. To find them,
-        each contrast is measured in its own error. The error of a dependent column in tiny units is
-        mostly rounding, so the columns with a positive ``inverse_sd`` share one standardised unit.
-        """
-        if gaps.shape[1] == 1:
-            return np.asarray(np.square(gaps / self.errors())[:, 0])
-        fvalue, scale = np.full(len(gaps), np.nan), np.hypot.reduce(self.root, axis=1)
-        known = np.isfinite(scale).all(axis=1) & np.isfinite(gaps).all(axis=1) & (n_tested > 0)
-        if inverse_sd is not None:
-            largest = np.where(inverse_sd > 0, scale / inverse_sd, 0).max(axis=1, keepdims=True)
-            scale = np.where(inverse_sd > 0, largest * inverse_sd, scale)
-        unit, count = np.where(scale > 0, scale, 1)[known, None], n_tested[known]
-        _, sizes, axes = np.linalg.svd(self.root[known] / unit, full_matrices=False)
-        used = np.arange(sizes.shape[1]) < count[:, None]
-
-        def whitened(rows: Floats) -> Floats:
-            """Express rows along the axes in use, in units in which ``root`` is orthonormal."""
-            along = (rows[known] / unit) @ axes.swapaxes(1, 2)
-            return np.where((used & (sizes > 0))[:, None], along / sizes[:, None], 0)
-
-        is_definite = ~(used & (sizes < _MIN_SINGULAR_VALUE * sizes[:, :1])).any(axis=1)
-        if self.noise_root is not None:
-            is_definite &= (np.square(whitened(self.noise_root)).sum(axis=1) < 1).all(axis=1)
-        parts, eigenvalues = whitened(gaps[:, None]), np.ones(sizes.shape)
-        if self.negative_root is not None:
-            negative = whitened(self.negative_root)
-            taken, vectors = np.linalg.eigh(np.nan_to_num(negative.swapaxes(1, 2) @ negative))
-            parts, eigenvalues = parts @ vectors, 1 - taken
-            is_definite &= (eigenvalues > MIN_SHARE_LEFT).all(axis=1)
-        squares = (parts[:, 0] ** 2 / eigenvalues).sum(axis=1)
-        squares[~scale[known].any(axis=1)] = np.inf  # a perfect fit
-        fvalue[known] = np.where(is_definite, squares / count, np.nan)
-        return fvalue
 
 
 def _by_labels(given: Any) -> Any:

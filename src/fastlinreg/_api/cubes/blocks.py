@@ -115,6 +115,7 @@ class Fitting:
         names += [name for name in PENALTIES if getattr(spec, name)]
         names += [name for name in _IF_DEFINED if getattr(result, name, None) is not None]
         names += ["df_test"] if spec.has_dependent_rows else []
+        names += ["n_iter"] if spec.loss != "squared" else []
         names += ["cov"] if self.options.get("full_cov") else []
         found = {name: np.array(getattr(result, name)) for name in names}  # which may be written to
         found["status"] = found["status"].astype(np.int8)
