@@ -74,6 +74,7 @@ class Problems:
     """The rows of a call. Every regression that is run through this class uses the same rows.
 
     ``X``, ``D`` and ``Z`` are views of the design. ``first`` is the regression of D on [X Z].
+    ``count`` is the number of problems, and ``ran`` the spec that the latest regression reported.
     """
 
     def __init__(
@@ -115,6 +116,7 @@ class Problems:
         """Regress y on X in every problem. ``options`` replace those of the call.
 
         With ``errors``, the fit has the call's own covariance. Otherwise it has the cheapest.
+        ``may_hold_noise`` is as in ``Data``: False keeps every faint column.
         """
         spec = self.spec.changed(origins=True, progress=False, **options)
         if not errors:

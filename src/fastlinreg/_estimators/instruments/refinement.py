@@ -2,9 +2,9 @@
 
 The package's docstring defines the symbols. Rounding those columns does no harm to most problems.
 But nearly dependent columns magnify it, and so do columns far from zero and a very close fit. Such
-a problem is corrected as in Bjorck (1996, "Numerical methods for least squares problems"): its
-residuals e are computed in double-double arithmetic from the caller's own numbers, and the
-regression of e on [X D^] is added to its coefficients. That regression also has the right errors.
+a problem is corrected in two steps. Each step computes the residuals e in double-double arithmetic
+from the caller's own numbers, and adds the regression of e on [X D^] to the coefficients. The last
+of those regressions also has the right standard errors.
 """
 
 import numpy as np
