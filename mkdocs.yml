@@ -7,6 +7,7 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 extra_css: [style.css]
+hooks: [tools/docs_hooks.py]
 
 markdown_extensions:
   - admonition
