@@ -1,5 +1,8 @@
-"""How a summary is laid out."""
+"""How a summary is laid out, and what it leaves out."""
 
+import numpy as np
+
+import fastlinreg as flr
 from fastlinreg._result.report import Report, Table
 
 
@@ -13,3 +16,10 @@ def test_decimal_points_line_up():
         "d      8.5e-18",
         "e          nan",
     ]
+
+
+def test_an_ordinary_average_says_nothing_of_nan():
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    summary = flr.fit_groups(x, y, np.arange(60) % 6).average().summary()
+    assert "n_obs 6," in summary
+    assert "nan" not in summary.lower()
