@@ -45,9 +45,8 @@ _MAX_COLUMN_ROWS = 2**14  # the residuals of this many rows stay in the cache
 
 
 def compact(numbers: AnyArray) -> Pick:
-    """Return numbers as a slice if they rise in steps of 1, since a slice copies nothing."""
-    spans_all = len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
-    gapless = spans_all and (numbers[:-1] < numbers[1:]).all()
+    """Return ascending numbers as a slice if they have no gap, since a slice copies nothing."""
+    gapless = len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
     return slice(int(numbers[0]), int(numbers[-1]) + 1) if gapless else numbers
 
 

@@ -1,8 +1,7 @@
 """The solution of a lasso or a constrained problem on a working set, from the set's Gram matrix.
 
 ``constrained.py`` states the problem, and ``working_set.py`` chooses the set. This module forms the
-centred Gram matrix of the set's terms, and hands it to the kernel of ``active_set/lone.pxi``. A set
-grows at its end, so a larger set can reuse the matrix of a smaller one.
+centred Gram matrix of the set's terms, and hands it to the kernel of ``active_set/lone.pxi``.
 """
 
 import copy
@@ -49,7 +48,7 @@ class _Gram(NamedTuple):
 
 
 class Grams:
-    """Forms the Gram matrices of one design, and keeps the last for the next set or target."""
+    """Forms the Gram matrices of one design, and keeps the last for the next target."""
 
     def __init__(self, shared: ConstrainedDesign) -> None:
         self.shared = shared
@@ -57,23 +56,20 @@ class Grams:
 
     def of(self, terms: Ints, parts: int) -> _Gram:
         """Return the matrix of these terms. A sparse one is summed in double-double."""
-        last = self._last.pop(parts, None)
-        if last and not np.array_equal(last.terms, terms[: len(last.terms)]):
-            last = None
-        if not (last and len(last.terms) == len(terms)):
-            require_memory(
-                _BYTES_PER_ENTRY * parts * len(terms) ** 2,
-                f"a fit with about {len(terms) // 2:,} or more coefficients that are free",
-                "use a larger lasso",
-            )
-            if parts == DOUBLE_DOUBLE or self.shared.design.sparse:
-                last = self._from_double_double(terms, parts)
-            else:
-                last = _Gram(terms, self._dense(terms, last)[:, :, None], None)
-            flat = self.shared.flat[terms]
-            last.centred[flat] = last.centred[:, flat] = 0
-        self._last[parts] = last
-        return last
+        if parts in self._last and np.array_equal(self._last[parts].terms, terms):
+            return self._last[parts]
+        self._last.pop(parts, None)
+        require_memory(
+            _BYTES_PER_ENTRY * parts * len(terms) ** 2,
+            f"a fit with about {len(terms) // 2:,} or more coefficients that are free",
+            "use a larger lasso",
+        )
+        is_exact = parts == DOUBLE_DOUBLE or self.shared.design.sparse
+        gram = self._from_double_double(terms, parts) if is_exact else self._from_float64(terms)
+        flat = self.shared.flat[terms]
+        gram.centred[flat] = gram.centred[:, flat] = 0
+        self._last[parts] = gram
+        return gram
 
     def _from_double_double(self, terms: Ints, parts: int) -> _Gram:
         shared, constant = self.shared, self.shared.design.constant
@@ -87,32 +83,16 @@ class Grams:
             gram = _centred(of_constant, gram[:, 1:])
         return _Gram(terms, np.moveaxis(gram[:parts], 0, -1).copy(), of_constant)
 
-    def _dense(self, terms: Ints, smaller: _Gram | None) -> Floats:
-        """Return the float64 matrix. Only its new rows are computed, if those are few."""
-        shared, design, threads = self.shared, self.shared.design, self.shared.rows.threads
-        known = len(smaller.terms) if smaller and 4 * len(smaller.terms) > 3 * len(terms) else 0
-        if smaller and known:
-
-            def new_rows(part: slice) -> Floats:
-                block = design.columns.block(part, FLOAT64, compact(terms))[0]
-                return float64_product(block[:, known:].T, block)
-
-            gram = np.empty((len(terms), len(terms)))
-            gram[:known, :known] = smaller.centred[:, :, 0]
-            gram[known:] = sum(passes.in_waves(new_rows, shared.parts_for(len(terms)), threads))
-        else:
-            only_terms = copy.copy(design)
-            only_terms.constant = 0
-            (gram,), _ = passes.float64_gram(
-                only_terms, None, _parallel.no_progress, compact(terms)
-            )
+    def _from_float64(self, terms: Ints) -> _Gram:
+        shared, only_terms = self.shared, copy.copy(self.shared.design)
+        only_terms.constant = 0
+        (gram,), _ = passes.float64_gram(only_terms, None, _parallel.no_progress, compact(terms))
         # The origin is the mean but for rounding, so most matrices are centred already.
-        sums = shared.sums[terms] * design.constant
+        sums = shared.sums[terms] * shared.design.constant
         if (sums**2 > EPS**1.5 * shared.weight * shared.squares[terms]).any():
-            gram[known:] -= np.outer(sums[known:], sums / shared.weight)
-        gram[:known, known:] = gram[known:, :known].T
-        mirror(gram[known:, known:], threads)
-        return np.asarray(gram)
+            gram -= np.outer(sums, sums / shared.weight)
+        mirror(gram, shared.rows.threads)
+        return _Gram(terms, gram[:, :, None], None)
 
 
 def _centred(of_constant: Floats, products: Floats) -> Floats:

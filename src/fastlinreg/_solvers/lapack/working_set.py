@@ -91,7 +91,7 @@ class _TargetPath:
     def __init__(self, owner: WorkingSets, target: Columns) -> None:
         self.owner, self.shared, self.design = owner, owner.shared, owner.shared.design
         self.target = ConstrainedTarget(self.shared, target)
-        self.terms = np.flatnonzero(self.target.rest)  # the set, in the order of joining
+        self.terms = np.flatnonzero(self.target.rest)  # the working set
         self.start = self.target.rest.copy()
         self.has_spare_terms = False  # terms outside the set could share in a tie
         # Each of these gives way for good, once a solution could not be verified.
@@ -265,8 +265,8 @@ class _TargetPath:
             for ends, sign in (self.shared.upper, 1), (self.shared.lower, -1):
                 reach = sign * (ends[self.terms].sum() + np.cumsum(ends[ranked]) - total)
                 count = max(count, int(np.count_nonzero(reach <= 1e-9 * abs(total))) + 1)
-        self.terms = np.append(self.terms, np.sort(ranked[:count]))
-        if len(self.terms) >= (1 if self.design.sparse else _MOST_PICKED) * len(urgency):
+        self.terms = np.union1d(self.terms, ranked[:count])
+        if not self.design.sparse and len(self.terms) > _MOST_PICKED * len(urgency):
             self.terms = np.arange(len(urgency))
 
     def with_wide_ties(self, solution: SetSolution, penalties: Floats) -> tuple[Ints, SetSolution]:
