@@ -30,7 +30,7 @@ from .least_squares import write_minimiser
 from .on_rows import RowObjective, spans_constant, step_limit
 from .paired import PairedDescent, UnprovedError
 
-# The promises are 1e-10, and 1e-8 if singular. The rest is for the conversion to the caller's units.
+# The promise is 1e-10, or 1e-8 if singular. The rest is for the conversion to the caller's units.
 _ALLOWED, _ALLOWED_IF_SINGULAR = 9e-11, 9e-9
 _CORRECTIONS = 2  # rounds of iterative refinement
 _RSS_REDUCTION = 1e-4  # of the error, in a correction that a nearly perfect fit needs for its RSS
