@@ -3,7 +3,7 @@
 The state is a ``Totals`` (see _layouts/totals.py). It holds one or more *shelves*, each with the
 sums of some groups. A *record* is the count, means and cross-products of one group's terms and of
 one *tile* of its targets, which is a few targets that are summed together. The arrays of shelf i
-are stored under ``shelf<i>/``. docs/pieces.md describes the format.
+are stored under ``shelf<i>/``. docs/file-format.md describes the format.
 """
 
 from typing import Any
