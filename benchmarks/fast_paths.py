@@ -176,6 +176,12 @@ PATHS = [
     ),
     on_workload("prepared-call", "one-100", without_route("bounded descent")),  # any switch does
     on_workload("bounded-descent", "sparse-ridge", without_route("bounded descent")),
+    FastPath(
+        "empty-columns",
+        dimensions(3_000, 100_000) + ", 5 in a row",
+        lambda: partial(flr.fit, **data.sparse_rows(3_000, 100_000, 5), ridge=1.0),
+        replaced("_solvers.descent.bounded._FEW_PER_COLUMN", 0),
+    ),
     on_arrays(
         "ridges-in-lanes",
         (5_000, 100, 8),
