@@ -117,7 +117,9 @@ def _keeps_covariance_unasked(spec: Spec, layout: Layout) -> bool:
 
 def _has_small_covariance(spec: Spec, layout: Layout) -> bool:
     n = n_terms(spec, layout)
-    is_small = n <= FEW_TERMS or n < min(layout.longest, _MAX_UNASKED_COVARIANCE)
+    # With a lasso or a constraint it would hold only NaN, and take longer to fill than the fit.
+    most = MAX_LANE_TERMS if spec.is_constrained else _MAX_UNASKED_COVARIANCE
+    is_small = n <= FEW_TERMS or n < min(layout.longest, most)
     return is_small or "pieces" in layout.traits
 
 
