@@ -10,11 +10,13 @@ from fastlinreg._kernels import build_of, families
 @pytest.mark.parametrize(
     ("family", "protocol"),
     [
-        ("float64", families.Float64Kernels),
+        ("float64", families.LaneKernels),
         ("double_double", families.LaneKernels),
         ("descent", families.DescentKernels),
         ("matrix", families.MatrixKernels),
         ("absorb", families.AbsorbKernels),
+        ("results", families.ResultKernels),
+        ("robust", families.RobustKernels),
         ("lone_float64", families.LoneKernels),
         ("lone_double_double", families.LoneKernels),
     ],

@@ -224,7 +224,7 @@ class DescentKernels(Protocol):
         starts: Ints,
         weights: Floats,
         targets: Floats,
-        level: float,
+        shift: float,
         centre: Floats | None,
         coef: Floats,
         sums: Floats,
@@ -251,8 +251,18 @@ class ResultKernels(Protocol):
     coefficients_in_piece: int
     ar1_stages: tuple[int, int, int]
     n_lag_sums: int
-    ar1_errors: Callable[..., None]
 
+    def ar1_errors(
+        self,
+        rows: Rows,
+        terms: Any,
+        fit: Any,
+        ranges: Ints,
+        start: int,
+        stop: int,
+        stages: int,
+        sums: Any,
+    ) -> None: ...
     def sum_logs(
         self, weights: Floats, order: AnyArray | None, starts: Ints, stops: Ints, out: Floats
     ) -> None: ...
@@ -311,6 +321,16 @@ class MatrixKernels(Protocol):
     def add_sparse_product(self, a: Any, top: int, b: Floats, out: Floats) -> None: ...
     def add_transposed_product(self, a: Any, b: Floats, out: Floats) -> None: ...
     def add_sparse_gram(self, a: Any, top: int, bottom: int, out: Floats) -> None: ...
+    def add_picked_gram(
+        self,
+        values: Floats,
+        columns: AnyArray,
+        starts: AnyArray,
+        places: AnyArray,
+        roots: Floats,
+        y: Floats,
+        out: Floats,
+    ) -> None: ...
     def add_sparse_figures(
         self,
         values: Floats,
