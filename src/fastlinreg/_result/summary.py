@@ -170,6 +170,8 @@ def _errors(fit: Figures) -> str:
     if fit.n_clusters is not None:
         count = "" if fit.shape else f" ({counted(fit.n_clusters, 'cluster')})"
         return f"clustered standard errors{count}"
+    if fit._spec.cov_type == "ar1":  # its tests can have far fewer degrees of freedom than df_resid
+        return "AR(1) standard errors" + ("" if fit.shape else f" (df_test {fit.df_test:.3g})")
     lags = fit._spec.lags if fit.shape else fit.lags
     count = "" if lags is None else f" ({counted(lags, 'lag')})"
     return f"{fit._spec.cov_type.upper()} standard errors{count}"

@@ -9,12 +9,13 @@ one target of one problem. _core/effects.py defines the cells, probes and drifts
 import numpy as np
 
 from ..._core import rank
+from ..._core.data import about
 from ..._core.effects import EffectTable
 from ..._core.terms import terms_of
 from ..._core.typing import Floats, Ints
 from ..._estimates import Estimates
 from ..._kernels.levels import back_substitute
-from ..residuals import about, residuals
+from ..residuals import residuals
 from .demean import Demeaned
 from .panel import Panel
 
