@@ -49,7 +49,7 @@ def unidentified(fit: Figures) -> Flags:
 def explain_unidentified(fit: Figures, entries: Flags) -> str:
     """Give the cause and a remedy for these entries, all of which ``unidentified`` flags."""
     names = fit._labels.endogenous
-    which = _quoted_where(names, fit._estimates.aliased[entries, -len(names) :].any(axis=0))
+    which = _quoted_where(names, fit._estimates.aliased[entries, -len(names) :])
     return (
         f"the instruments do not identify {which}{_where(fit, entries)}, so whatever depends on "
         "that is NaN. Each endogenous column needs an instrument of its own that is correlated "
@@ -84,17 +84,18 @@ def first_stage_notes(fit: Figures) -> list[str]:
             )
     is_redundant = first.aliased[:, -len(instruments) :] & counts.repeat(len(names))[:, None]
     if is_redundant.any():
-        entries = is_redundant.reshape(len(counts), -1).any(axis=1)
+        entries = np.asarray(is_redundant.reshape(len(counts), -1).any(axis=1))
         lines.append(
             f"The first stage is RANK_DEFICIENT{_where(fit, entries)}, with a linear dependence in "
-            f"the instruments {_quoted_where(instruments, is_redundant.any(axis=0))}. The others "
+            f"the instruments {_quoted_where(instruments, is_redundant)}. The others "
             "suffice, so the estimates and F are those without the redundant ones."
         )
     return lines
 
 
 def _quoted_where(names: tuple[str, ...], flags: Flags) -> str:
-    flagged = np.flatnonzero(flags)
+    """List the names that some entry flags. ``flags`` has the shape (entries, names)."""
+    flagged = np.flatnonzero(flags.any(axis=0))
     return listing([quoted(names[at]) for at in flagged[:_COLUMNS_NAMED]], len(flagged))
 
 

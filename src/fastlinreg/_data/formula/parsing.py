@@ -123,7 +123,7 @@ def parse(
         )
     if "targets" in sections and not terms["targets"]:
         raise ValueError(f"the formula {quoted(text)} has no target; write one before the ~")
-    texts, first_stage = {role: section.text for role, section in sections.items()}, ""
+    texts, first_stage = {str(role): section.text for role, section in sections.items()}, ""
     if "instruments" in sections:
         first_stage = "{endogenous} ~ {features} + {instruments}" + " | {keys}" * ("keys" in texts)
     return ParsedFormula(
@@ -132,7 +132,7 @@ def parse(
         intercept=intercept,
         nestings=tuple(chain(*(own.nestings for own in sections.values() if own.role != "keys"))),
         multipliers=frozenset().union(*(own.multipliers for own in sections.values())),
-        first_stage=first_stage.format_map(texts),
+        first_stage=first_stage.format(**texts),
     )
 
 

@@ -112,7 +112,8 @@ def transforms() -> dict[str, Any]:
     for names, wrap in (STANDARDISERS, _standardiser), (SPLINES, _spline):
         known |= {name: stateful_transform(wrap(known[name])) for name in names}
     # formulaic's exp10 computes x**10.
-    return known | {"C": _category, "i": _indicators, "exp10": lambda x: 10.0**x}
+    own: dict[str, Any] = {"C": _category, "i": _indicators, "exp10": lambda x: 10.0**x}
+    return known | own
 
 
 def callers_variables() -> Mapping[str, Any]:
