@@ -288,7 +288,14 @@ def expected_figures(old, model, change):
     freedom = np.asarray(old["df_test"], float)[..., None]
     reach = stats.t.ppf(0.95, freedom) * stderr
 
+    def of_features(constant, values):
+        """A point's features change by the inverse of the parameters' law."""
+        return (y_unit * np.linalg.inv(mixing).T @ np.r_[constant, values])[1:]
+
     laws = {
+        "feature_offset": lambda value: of_features(1, value),
+        "feature_scale": lambda value: np.abs(of_features(0, value)),
+        "scaled_params": lambda value: y_unit * np.r_[value[0], mixed(np.sign(mixing[1:]), value)],
         "params": lambda _: params,
         "coef": lambda _: params[..., 1 - first :],
         "intercept": lambda value: value if first else params[..., 0],
@@ -361,6 +368,12 @@ def test_no_public_figure_is_left_out():
         for name, value in figures_of(model, panel(model)).items()
         if not np.all(pd.isna(value))
     }
+    for model, name, options in [
+        (Model(), "rho", {"cov_type": "ar1", "time": "moment"}),
+        (Model("descent"), "params_history", {"history": "params"}),
+    ]:
+        assert np.isfinite(figures_of(model, panel(model), **options)[name]).all()
+        given_a_value.add(name)
     assert set(PUBLIC) - LABELS - PRESENTING - given_a_value == set()
 
 
@@ -455,6 +468,7 @@ def test_the_reference_level(model):
     # (mid, top) about low become (low, mid) about top.
     change.mixing[0, -1], change.mixing[-2:, -2:] = 1, [[0, -1], [1, -1]]
     change.unrelated = {"cond", "cost_history"}  # these describe the columns themselves
+    change.unrelated |= {"feature_scale", "scaled_params"}
     old = figures_of(model, table, formula=formula_of(model))
     new = figures_of(model, table, formula=formula_of(model, "C(level, Treatment('top'))"))
     assert_figures(new, expected_figures(old, model, change))
