@@ -23,7 +23,7 @@ cdef enum:
     TILE_ROWS = 4
     PARTIAL_SUMS = 16  # of an inner product
     PANEL = 32  # members that join together. invert_rows() pads each row with as many zeros.
-    UPDATE_COST = 4  # of a multiplication in a rank-one update, beside one in a tile
+    UPDATE_COST = 8  # of a multiplication in a rank-one update, beside one in a tile
 
 
 cdef inline void subtract_tile(
@@ -38,15 +38,18 @@ cdef inline void subtract_tile(
     cdef double second[TILE_COLUMNS]
     cdef double third[TILE_COLUMNS]
     cdef double fourth[TILE_COLUMNS]
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t j
     for j in range(TILE_COLUMNS):
         first[j] = second[j] = third[j] = fourth[j] = 0
-    for i in range(depth):
+    cdef const double* end = left + depth
+    while left != end:  # gcc would unroll a counted loop, and then keep the sums in memory
         for j in range(TILE_COLUMNS):
-            first[j] = fmadd(left[i], right[i * n + j], first[j])
-            second[j] = fmadd(left[n + i], right[i * n + j], second[j])
-            third[j] = fmadd(left[2 * n + i], right[i * n + j], third[j])
-            fourth[j] = fmadd(left[3 * n + i], right[i * n + j], fourth[j])
+            first[j] = fmadd(left[0], right[j], first[j])
+            second[j] = fmadd(left[n], right[j], second[j])
+            third[j] = fmadd(left[2 * n], right[j], third[j])
+            fourth[j] = fmadd(left[3 * n], right[j], fourth[j])
+        prefetch(right + 8 * n)
+        left, right = left + 1, right + n
     for j in range(width):
         out[j] -= first[j]
         out[n + j] -= second[j]

@@ -40,7 +40,7 @@ _SPARE_TERMS = 24  # that join a set beyond those that are expected to be free
 _MOST_GROWTH = 3  # times its size, which a set gains at once
 _MOST_PICKED = 0.85  # of the dense terms. All of them are then quicker, as they need no gathering.
 # A larger sparse set goes to the column solver. A path reuses its factor, so it pays for longer.
-_LARGEST_SET, _LARGEST_SET_ON_PATH = 500, 2500
+_LARGEST_SET, _LARGEST_SET_ON_PATH = 600, 2500
 _TERMS_PER_ROW = 3  # beyond so many terms in a set for each row, the rows' side is the quicker
 _CHECKED_TOGETHER = 12  # the number of penalties that one pass checks
 _MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
