@@ -110,6 +110,19 @@ def test_the_first_stage_is_that_regression(errors, keys):
     assert fit.first_stage.get("e").term("v").estimate == fit.first_stage.params[1, -2]
 
 
+@pytest.mark.parametrize("errors", [name for name in ERRORS if name != "Newey-West"])
+@pytest.mark.parametrize("formula", [PLAIN, ABSORBED])
+def test_units_offsets_and_mixtures_of_instruments_do_not_matter(errors, formula):
+    df, options = panel(), {"weights": "w", **ERRORS[errors]}
+    fit = flr.fit(formula, data=df, **options)
+    moved = df.assign(u=1e-6 * (df.u + df.a), v=df.v - df.z + 1e5, d=1e3 * df.d + 1e8, w=7 * df.w)
+    other = flr.fit(formula, data=moved.sample(frac=1, random_state=0), **options)
+    for name in ("params", "stderr"):
+        expected = getattr(fit, name)[-4:] * [1, 1, 1e-3, 1]
+        assert_allclose(getattr(other, name)[-4:], expected, rtol=1e-8)
+    assert_allclose([other.r2, *other.first_stage_f], [fit.r2, *fit.first_stage_f], rtol=1e-8)
+
+
 def test_absorbed_effects_are_those_of_indicators_with_singletons_and_three_keys():
     df = panel()
     df.loc[0, "firm"] = 99
