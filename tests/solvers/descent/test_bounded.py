@@ -1,5 +1,8 @@
 """A sparse fit that "auto" gives to a descent keeps the promise of a direct fit."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 import pytest
 from checks import assert_exact, assert_same_bits, assert_unsolved, quietly
@@ -9,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlinreg as flr
+from fastlinreg._layouts.rows import RowLayout
 from fastlinreg._plan import forced
 from fastlinreg.sklearn import LinearRegression, Ridge
 
@@ -25,8 +29,15 @@ def scattered(rows, width, per_row):
     return X, X @ rng.normal(size=width) + rng.normal(size=rows)
 
 
+@contextmanager
+def descending():
+    """Try the descent on a problem of any size, and without a ridge too, as the estimators may."""
+    with forced("bounded descent"), mock.patch.object(RowLayout, "needs_factor", False):
+        yield
+
+
 def solver_of_exact_fit(X, y, **options):
-    with forced("bounded descent"):
+    with descending():
         fit = quietly(flr.fit, sparse.csr_array(X), y, **options)
     exact = exact_fit(X, y, **options)
     if fit.solver == "normal":
@@ -147,7 +158,7 @@ def test_least_squares_finds_its_rank_and_the_smallest_solution(kernel, change, 
 def test_a_singular_descent_knows_which_predictions_are_determined():
     X, y = thinned(120, 14)
     copied(X)
-    with forced("bounded descent"):
+    with descending():
         fit = quietly(flr.fit, sparse.csr_array(X), y, singular="nan")
     assert fit.solver == "descent"
     assert np.isfinite(fit.predict(X)).all()

@@ -59,10 +59,9 @@ def _nanoseconds(layout: RowLayout) -> tuple[float, float]:
 def is_worth_trying(spec: Spec, layout: RowLayout) -> bool:
     """Tell whether a descent would save enough time to make up for what only a factor gives.
 
-    Without a penalty that is the standard errors. With a ridge it is only ``df_resid``, ``sigma``
-    and ``cond``.
+    That is ``cond``, and the standard errors or a ridge's ``df_resid`` and ``sigma``.
     """
-    if not spec.ridge and (layout.needs_factor or layout.longest <= layout.n_features):
+    if not spec.ridge and layout.longest <= layout.n_features:
         return False
     direct, step = _nanoseconds(layout)
     if spec.ridge and not layout.needs_factor:
@@ -73,6 +72,8 @@ def is_worth_trying(spec: Spec, layout: RowLayout) -> bool:
 
 def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
     """Solve all of the problems and return none, or give up and return them all."""
+    if layout.needs_factor and not spec.ridge:  # the caller is promised standard errors
+        return problems
     X, n = layout.data.X, layout.n_features
     assert isinstance(X, Sparse)
     if spec.ridge and 0 < X.matrix.nnz < _FEW_PER_COLUMN * n and not X.has_declared_rounding:
