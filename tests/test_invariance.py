@@ -374,7 +374,9 @@ def test_no_public_figure_is_left_out():
     ]:
         assert np.isfinite(figures_of(model, panel(model), **options)[name]).all()
         given_a_value.add(name)
-    assert set(PUBLIC) - LABELS - PRESENTING - given_a_value == set()
+    # The tests of instruments and of robust losses check the invariance of their own figures.
+    of_estimators = {"first_stage", "first_stage_f", "robust_weights"}
+    assert set(PUBLIC) - LABELS - PRESENTING - given_a_value == of_estimators
 
 
 @many_examples

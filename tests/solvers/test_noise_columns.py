@@ -66,6 +66,11 @@ class TestEvidence:
         fit = quietly(flr.fit, np.c_[1e-15 * OTHER, REAL], targets)
         assert_array_equal(fit.ok, np.tile([False, True], 2000))
 
+    def test_each_target_has_the_covariance_of_its_own_features(self):
+        X, targets = np.c_[1e-15 * OTHER, REAL], np.tile(np.c_[Y, Y + 4 * OTHER], 10)
+        fit = quietly(flr.fit, X, targets, full_cov=True)
+        assert_allclose(fit.cov[1], flr.fit(X, targets[:, 1]).cov, rtol=1e-8)
+
     def test_a_large_stack_drops_all_its_noise(self):
         rng = np.random.default_rng(1)
         X = rng.normal(size=(3000, 60, 3)) * [1, 1, 1e-16]

@@ -38,10 +38,12 @@ def of_designs(designs: Estimates) -> SharedCovariance:
 def share(out: Estimates, designs: Estimates) -> bool:
     """Give each entry of ``out`` the covariance of its design, from the fit ``designs``.
 
-    Returns False, and changes nothing, if some target used other rows than its design did.
+    Returns False, and changes nothing, if some target used other rows or columns than its design
+    did. The columns differ where only some targets show an effect of a faint feature.
     """
     design = np.arange(len(designs.status)).repeat(len(out.status) // len(designs.status))
-    if ((out.n_obs != designs.n_obs[design]) & (out.status <= Status.RANK_DEFICIENT)).any():
+    differs = (out.n_obs != designs.n_obs[design]) | (out.rank != designs.rank[design])
+    if (differs & (out.status <= Status.RANK_DEFICIENT)).any():
         return False
     out.shared, out.design = of_designs(designs), design
     return True
