@@ -62,7 +62,7 @@ class _AbandonedError(Exception):
 class _Current(threading.local):
     """The call whose tasks this thread is running, if any."""
 
-    call: "_Call[Any, Any] | None" = None
+    call: "_TaskList[Any, Any] | None" = None
 
 
 _current = _Current()
@@ -82,7 +82,7 @@ def poll() -> None:
         raise _AbandonedError
 
 
-class _Call(Generic[Task, Result]):
+class _TaskList(Generic[Task, Result]):
     """One use of ``run``: its tasks, which any thread may take in turn, and their results."""
 
     def __init__(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> None:
@@ -94,9 +94,7 @@ class _Call(Generic[Task, Result]):
         self.helpers: set[threading.Lock] = set()  # each is held while its thread works
 
     def drain(self) -> None:
-        """Run tasks until none is left or one has failed. The first error is kept for
-        the caller.
-        """
+        """Run tasks until none is left or one has failed. Keep the first error for the caller."""
         work, tasks = self.work, self.tasks
         _current.call = self
         try:
@@ -117,8 +115,8 @@ class _Call(Generic[Task, Result]):
 
     def wait(self) -> None:
         """Return once no thread of the pool is working on this call."""
-        # The locks only wake this thread. Ctrl-C may strike anywhere, so none is relied on;
-        # and on Windows it cannot interrupt a wait without a timeout.
+        # Ctrl-C may strike anywhere, so the set decides when to stop, and a lock only wakes this
+        # thread. The wait has a timeout because Ctrl-C cannot otherwise interrupt it on Windows.
         while helpers := self.helpers.copy():
             helpers.pop().acquire(timeout=0.1)
 
@@ -130,14 +128,14 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.calls: queue.SimpleQueue[_Call[Any, Any]] = queue.SimpleQueue()
+        self.calls: queue.SimpleQueue[_TaskList[Any, Any]] = queue.SimpleQueue()
         self.size = 0
 
-    def invite(self, call: _Call[Any, Any], helpers: int) -> None:
-        """Ask so many threads to help with a call, and start any that are lacking."""
+    def invite(self, call: _TaskList[Any, Any], helpers: int) -> None:
+        """Ask ``helpers`` threads to help with a call, and start any that are lacking."""
         # No thread starts at exit, or past a limit on threads. The caller then does their share.
         with suppress(RuntimeError):
-            while self.size < helpers and not sys.is_finalizing():  # where 3.11 would hang
+            while self.size < helpers and not sys.is_finalizing():  # Python 3.11 would hang
                 threading.Thread(target=self.serve, name="fastlinreg", daemon=True).start()
                 self.size += 1
         for _ in range(min(helpers, self.size)):
@@ -162,7 +160,7 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | No
     helpers = 0 if len(tasks) < 2 or _current.call else min(thread_count(threads), len(tasks)) - 1
     if not helpers:
         return [work(task) for task in tasks]
-    call = _Call(work, tasks)
+    call = _TaskList(work, tasks)
     try:
         _pool.invite(call, helpers)
         call.drain()

@@ -26,7 +26,7 @@ Slot = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
-class _Call:
+class _PredictionCall:
     """One call of ``predict`` or ``residuals``, with its Dask collections taken out."""
 
     fit: Fit
@@ -72,7 +72,9 @@ def evaluate_lazily(fit: Fit, arguments: dict[str, Any]) -> Any:
         )
     # Dask supplies the parallelism, so each task keeps to one thread.
     fit = Fit(fit._estimates, fit._axes, fit._spec.changed(threads=1), fit._terms, fit._labels)
-    call = _Call(fit, arguments | {name: None for name, at in lazy if at is None}, list(lazy))
+    call = _PredictionCall(
+        fit, arguments | {name: None for name, at in lazy if at is None}, list(lazy)
+    )
     return (_of_frames if hasattr(first, "divisions") else _of_arrays)(call, list(lazy.values()))
 
 
@@ -107,7 +109,7 @@ def _refuse_lags(encoder: Any) -> None:
             )
 
 
-def _of_frames(call: _Call, frames: list[Any]) -> Any:
+def _of_frames(call: _PredictionCall, frames: list[Any]) -> Any:
     """Return a Dask series, or a frame for several targets, with the index of the rows."""
     import dask.dataframe as dd  # arrays need no pandas
 
@@ -123,7 +125,7 @@ def _of_frames(call: _Call, frames: list[Any]) -> Any:
     return dd.map_partitions(_of_partition, shared, *frames, meta=empty, enforce_metadata=False)
 
 
-def _of_partition(call: _Call, *frames: Any, partition_info: Any = None) -> Any:
+def _of_partition(call: _PredictionCall, *frames: Any, partition_info: Any = None) -> Any:
     """Evaluate one partition. Dask fills in ``partition_info``."""
     import pandas
 
@@ -136,7 +138,7 @@ def _of_partition(call: _Call, *frames: Any, partition_info: Any = None) -> Any:
     return pandas.DataFrame(values, index, target_names(call.fit))
 
 
-def _of_arrays(call: _Call, arrays: list[Any]) -> Any:
+def _of_arrays(call: _PredictionCall, arrays: list[Any]) -> Any:
     """Return a Dask array of shape (rows, *targets), with the first Dask array's chunks of rows."""
     arrays = [read_array(array, name) for array, (name, _) in zip(arrays, call.slots, strict=True)]
     rows = next(array for array in arrays if isinstance(array, da.Array)).chunks[0]
@@ -167,6 +169,6 @@ def _of_arrays(call: _Call, arrays: list[Any]) -> Any:
     )
 
 
-def _of_block(call: _Call, *blocks: Any) -> Floats:
+def _of_block(call: _PredictionCall, *blocks: Any) -> Floats:
     """Evaluate one chunk of rows. The last block holds only the chunk's number."""
     return call.evaluate(f"block {blocks[-1].item()} of the Dask arrays", *blocks[:-1])

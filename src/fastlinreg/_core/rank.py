@@ -11,7 +11,9 @@ The rule has two parts.
    _solvers/noise_columns.py drops a suspect unless y shows an effect of it.
 
 ``rounding`` is always the machine epsilon of each column's type, or 0 for integers, which are
-exact. A *share* is a fraction of a sum of squares, and so the square of a relative error.
+exact. A *share* is a fraction of a sum of squares, and so the square of a relative error. A
+column's *spread* is its standard deviation, and its *size* is its root mean square. The *terms* are
+the columns of the design other than the constant (see terms.py).
 """
 
 from enum import IntEnum
@@ -44,6 +46,8 @@ _POWERS_CONDITION = 1e6  # raw powers with a larger condition number cancel in p
 _EPS32 = float(np.finfo(np.float32).eps)
 # Standardised float32 temperatures keep the error of their raw values, up to 150 roundings.
 _GENEROUS_ROUNDINGS = 256
+# Principal components are seldom of size 1, so a limit in the caller's units is this much wider.
+_SIZE_OF_COMPONENTS = 3
 # A feature is *faint* if its spread is under this limit, both in itself and beside the largest
 # feature. The first condition protects an ordinary feature beside nanosecond timestamps. The limit
 # must cover sin(2 * pi * k * t) for a year t, which is off by 1e-11.
@@ -53,9 +57,10 @@ _FAINT = 1e-10
 LARGEST_NOISE, NOISE_OF_LARGEST = 1e-7, (EPS / 20, 50 * EPS)
 # Even a product of three rounding errors is larger than this, so such a feature has tiny units.
 SMALLEST_NOISE = 1e-50
-# A faint column is a constant if its spread is under this part of its own size, and else all zeros.
+# A faint column counts as a constant if its spread is under this fraction of its size. Any other
+# faint column counts as all zeros.
 NEAR_CONSTANT = 1e-4
-# A dependence may spread its allowance over many columns, so a column is suspect at 1/64 of it.
+# Every column of a dependence adds rounding to it. The limit of suspicion allows for this many.
 _COLUMNS_IN_A_DEPENDENCE = 64
 
 
@@ -79,7 +84,10 @@ def allowance(
 
 
 def is_constant(spread: Floats, mean: Floats, rounding: Floats, *, penalised: bool) -> Flags:
-    """The test of ``Allowance.alone``, on standard deviations whose squares might overflow."""
+    """Whether each column is a constant by ``Allowance.alone``.
+
+    This takes standard deviations, because their squares might overflow.
+    """
     return spread <= np.sqrt(constant_share(rounding, penalised)) * np.hypot(mean, spread)
 
 
@@ -118,7 +126,8 @@ class Suspicion(IntEnum):
     NEAR_DEPENDENT = 3  # its type is narrow, and the other features explain nearly all of it
 
 
-# The roundings under which the rank rule takes a faint column for all zeros, and for a constant.
+# A faint column is dropped by giving it one of these coarse values of ``rounding``. Under the first
+# the rank rule takes the column for all zeros, and under the second for a constant.
 _ROUNDING_OF_NOISE = np.array([2, 2 * NEAR_CONSTANT]) / _ROUNDINGS
 
 
@@ -131,14 +140,14 @@ class SuspectLimits(NamedTuple):
 
 
 def suspect_limits(rounding: Floats) -> SuspectLimits:
-    """Integers and dates are exact, and so never suspect."""
+    """Return the limits for each feature. Integers and dates are exact, and so never suspect."""
     is_float = (rounding >= EPS) & ~np.isin(rounding, _ROUNDING_OF_NOISE)
     generous = _GENEROUS_ROUNDINGS * np.minimum(rounding, _EPS32) * is_float
     # In float64, MAX_CONDITION is more generous already. The powers of a lone feature are exempt.
     can_hide_dependence = (generous * MAX_CONDITION > 1) & (len(rounding) > 1)
     return SuspectLimits(
         np.maximum(generous, _FAINT) * is_float,
-        np.maximum(3 * generous, _FAINT),  # principal components are seldom of size 1
+        np.maximum(_SIZE_OF_COMPONENTS * generous, _FAINT),
         _COLUMNS_IN_A_DEPENDENCE * generous**2 * can_hide_dependence,
     )
 
@@ -210,8 +219,8 @@ def null_test(nulls: Floats, variance: Floats, noise: Floats, flat: Flags | None
 def is_undetermined(terms: Floats, tests: Floats, constant: Floats | float = 1.0) -> Flags:
     """Whether the data leave the prediction at each row open.
 
-    ``terms`` (..., terms) holds the rows in the local basis, and broadcasts against ``tests`` (...,
-    2, 1 + terms) from ``null_test``.
+    ``terms`` (..., terms) holds the rows in the local basis, which is centred on a point near the
+    data. It broadcasts against ``tests`` (..., 2, 1 + terms) from ``null_test``.
     """
     mix, tolerance = tests[..., 0, :], tests[..., 1, :]
     product = constant * mix[..., 0] + np.einsum("...j,...j->...", terms, mix[..., 1:])

@@ -20,8 +20,10 @@ from .frames import Series
 from .lengths import Duration
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_FIRST, _LAST = -719_160 * DAY, 2_932_894 * DAY  # within the years that Python's datetime has
-_SLOTS_PER_DAY = 4  # a table of days may be this many times as long as the days that it serves
+# Instants just inside the years 1 to 9999, which are all that Python's datetime can hold.
+_FIRST, _LAST = -719_160 * DAY, 2_932_894 * DAY
+# A table of all days in a range replaces a sort if it has at most this many days for each time.
+_TABLE_DAYS_PER_TIME = 4
 _MOST_DAYS = 10**12  # longer than any data, and far from overflow
 
 
@@ -78,7 +80,8 @@ def _offset_near_a_change(
 ) -> Ints:
     """The offset of wall times that lie within a day of a change from ``before`` to ``after``.
 
-    A wall time that came twice, or never, takes ``own``: the offset of the row that counts back.
+    A change of the clocks repeats some wall times, or skips them. Such a time takes ``own``, which
+    is the offset at the instant from which the duration is counted back.
     """
     first, second = _offsets(wall - before, zone), _offsets(wall - after, zone)
     is_clear = (first == before) != (second == after)
@@ -98,17 +101,17 @@ def _wall_clock_back(wall: Ints, duration: Duration) -> Ints:
 
 
 def _days_in(months: int, until: Ints) -> Ints:
-    """The number of days in so many months before each of the days ``until``.
+    """Return how many days the last ``months`` months hold, before each of the days ``until``.
 
     A day that the earlier month lacks becomes its last: a month before 31 March is the end of
     February.
     """
     month = until.astype("M8[D]").astype("M8[M]")
-    own, first, following = (
+    own_start, earlier_start, next_start = (
         (month - np.timedelta64(back, "M")).astype("M8[D]").astype(np.int64)
         for back in (0, months, months - 1)
     )
-    start: Ints = np.minimum(first + (until - own), following - 1)
+    start: Ints = np.minimum(earlier_start + (until - own_start), next_start - 1)
     return until - start
 
 
@@ -134,7 +137,7 @@ def _each_once(function: Callable[[Ints], AnyArray], days: Ints) -> AnyArray:
     close together, and a sort otherwise.
     """
     first = int(days.min())
-    if int(days.max()) - first > _SLOTS_PER_DAY * len(days):
+    if int(days.max()) - first > _TABLE_DAYS_PER_TIME * len(days):
         distinct, places = np.unique(days, return_inverse=True)
     else:
         occurs = np.bincount(days := days - first) > 0

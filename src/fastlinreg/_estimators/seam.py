@@ -1,7 +1,12 @@
 """What an estimator that wraps least squares is given, and what it must declare.
 
-An estimator is given a ``Solve``, and has the signature of a ``Solve`` itself, so estimators can
-wrap each other. The innermost is ``_plan.solve``, which chooses the routes and the precision.
+The estimators are absorbed effects, instrumental variables and robust losses. Each is given a
+``Solve``, and has the signature of a ``Solve`` itself, so estimators can wrap each other. The
+innermost is ``_plan.solve``, which chooses the algorithm and the precision.
+
+A ``Solve`` takes the call's options (``Spec``), a *layout*, which holds the data and says which
+rows form each problem, and the keys of clusters or time (``Dependence``). It returns estimates for
+each *entry*, which is one target of one problem.
 
 Standard errors need no code in an estimator. ``solve`` computes every kind of covariance as a
 sandwich of two parts of the rows that it is given:
@@ -28,8 +33,9 @@ Solve = Callable[[Spec, RowLayout, Dependence | None], tuple[Spec, Estimates]]
 class Support(NamedTuple):
     """The options and layouts that an estimator accepts, and why it refuses the others.
 
-    Features are named as in ``Spec.features`` and ``Layout.traits``. A feature that is not listed
-    in ``features`` is refused, so an estimator never ignores an option that was added after it.
+    A *feature* here is no column, but an option or a kind of data that a call uses, named as in
+    ``Spec.features`` and ``Layout.traits``. A feature that is not listed in ``features`` is
+    refused, so an estimator never ignores an option that was added after it.
     """
 
     name: str  # the estimator, as the caller asks for it

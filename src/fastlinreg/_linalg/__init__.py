@@ -31,6 +31,7 @@ FLOAT64, DOUBLE_DOUBLE = 1, 2  # numbers of parts
 _TASK_ROWS, _TASK_COLUMNS, _LEAST_SHARED_PRODUCT = 128, 2048, 2**22
 # A task of a sparse product does at least this many multiplications, or reads this many values.
 _SPARSE_TASK_PRODUCTS, _SPARSE_TASK_VALUES = 2**15, 2**13
+_LEAST_SPARSE_TASK_ROWS = 8 * _TASK_ROWS  # sparse rows are cheap, so a task takes more of them
 # BLAS starts no threads for so few multiplications, so limiting its threads would only cost time.
 _SURELY_SERIAL_PRODUCT = 2**13
 
@@ -129,7 +130,7 @@ def multiply(a: Matrix, b: Matrix, threads: int | None, plus: Floats | None = No
         _parallel.slices(
             a.shape[0],
             max(
-                8 * _TASK_ROWS,
+                _LEAST_SPARSE_TASK_ROWS,
                 _SPARSE_TASK_PRODUCTS * a.shape[0] // (right[0, :1].size * a.nnz + 1),
             ),
         ),
@@ -150,7 +151,7 @@ def float64_product(a: Floats, b: Floats, out: Floats | None = None) -> Floats:
 
 
 def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
-    """Return a @ b in float64. Our threads share bands of rows, which the shape alone fixes."""
+    """Return a @ b in float64. The threads share bands of rows, cut by the shape alone."""
     if a.size * b.shape[1] < _LEAST_SHARED_PRODUCT:
         return float64_product(a, b)
     out = np.empty((len(a), b.shape[1]))
@@ -160,7 +161,7 @@ def _shared_product(a: Floats, b: Floats, threads: int | None) -> Floats:
 
 
 def square_times(root: Floats, b: Floats, threads: int | None) -> Floats:
-    """Return root.T @ root @ b for the triangle that ``inverse_root`` gives: x in G x = b."""
+    """Solve G x = b as root.T @ root @ b, where ``root`` is G's triangle from ``inverse_root``."""
 
     def of_band(rows: slice) -> Floats:  # each band is read from memory once, and used twice
         band = root[rows, : rows.stop]

@@ -25,11 +25,17 @@ def upgrade(version: int, kind: str, meta: dict[str, Any], arrays: dict[str, Any
 
 
 def _totals_from_1(meta: dict[str, Any], arrays: dict[str, AnyArray]) -> None:
-    """Upgrade the sums of an accumulator, whose layout totals_file.py describes."""
+    """Upgrade the sums of an accumulator, whose layout totals_file.py describes.
+
+    The sums lie in *shelves*. A shelf has one record for each problem and each *tile*, which is a
+    run of ``meta["tile"]`` targets.
+    """
     meta["target_rounding"] = EPS
     n_targets = math.prod(meta["target_shape"])
     for at in range(len(meta["shelves"])):
-        n_problems = len(arrays[f"shelf{at}/records"]) // max(-(-n_targets // meta["tile"]), 1)
+        n_tiles = max(-(-n_targets // meta["tile"]), 1)
+        n_problems = len(arrays[f"shelf{at}/records"]) // n_tiles
+        # An accumulator without keys has one problem, even if it has no record.
         arrays[f"shelf{at}/log_weights"] = np.full(
             (max(n_problems, not meta["keys"]), n_targets), np.nan
         )

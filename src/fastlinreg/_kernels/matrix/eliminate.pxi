@@ -11,7 +11,8 @@
 # collected in a *panel*, and the caller applies them in one matrix product.
 #
 # `vec` is a SIMD vector of LANES floats (../vec.pxi), and `num` is a vector of double-double
-# numbers (../double_double.pxi). The helpers are in all.pxi.
+# numbers (../double_double.pxi). all.pxi defines `read`, `write` and `repeated`, which load, store
+# and broadcast a `num`.
 
 cdef inline void exchange(double* a, double* b) noexcept nogil:
     a[0], b[0] = b[0], a[0]
@@ -74,7 +75,7 @@ cdef class Elimination:
                 self.collect_row()
                 self.finish_row()
                 self.step += 1
-                check_signals(&timer, 100 * self.n)
+                check_signals(&timer, 100 * self.n)  # a rough count of the step's operations
         return self.pending
 
     cdef Py_ssize_t best_pivot(self) noexcept nogil:

@@ -43,7 +43,7 @@ _LEAST_DIVISOR = 2.0**-400  # which bounds how many more half-lives are read
 
 def fit_sliding(spec: Spec, layout: WindowLayout, problems: Problems, out: Estimates) -> Problems:
     """Fit all windows from their summaries alone, and leave none to later routes."""
-    windows = _Windows(spec, layout, out)
+    windows = _WindowPasses(spec, layout, out)
     fit_with_ridge(windows.job, out, windows.fit_runs)
     return NONE
 
@@ -58,7 +58,7 @@ def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estim
         for number, one in enumerate(spec.candidates()):
             fit_decayed(one, layout, problems, out.of_candidate(number, spec))
         return NONE
-    windows = _Windows(spec, layout, out)
+    windows = _WindowPasses(spec, layout, out)
     # Sliding first counts the rows, of which only the recent ones are then read.
     plain = replace(spec, lasso=0.0, bounds=None, total=None, cov_type="classical", progress=False)
     fit_with_ridge(
@@ -74,7 +74,7 @@ def fit_decayed(spec: Spec, layout: WindowLayout, problems: Problems, out: Estim
     return NONE
 
 
-class _Windows:
+class _WindowPasses:
     """The state that the passes over one call's windows share."""
 
     def __init__(self, spec: Spec, layout: WindowLayout, out: Estimates) -> None:
