@@ -1,5 +1,4 @@
-"""What a kernel is to fit (`Model`), on which rows (`read_spans`), and into which arrays
-(`Output`).
+"""What a kernel fits (`Model`), on which rows (`read_spans`), and into which arrays (`Output`).
 
 Kernels run without the GIL and without bounds checks. So these classes check the size of every
 array once, keep the array alive, and store its address in a plain C struct. model.pxd defines the

@@ -1,7 +1,8 @@
 # Operations on `num` that read the same in both precisions.
 #
-# A `num` is a number in each lane, in the precision of the build: float64.pxi or double_double.pxi
-# defines it, with the basic operations. Kernels that are written on `num` compile to both.
+# A `num` has a number in each *lane* of a SIMD vector (vec.pxi), in the precision of the build.
+# float64.pxi or double_double.pxi defines it, with the basic operations. Kernels that are written
+# on `num` compile to both.
 
 cdef inline num constant(double a) noexcept nogil:
     """The same number in every lane."""

@@ -7,6 +7,9 @@ units, with the range of rows that each covers.
 
 A job holds the kernels' checked view of the data (``Rows``) and of the options (``Model``). The
 solvers in _solvers/lanes/ pass those, with some spans, to each kernel.
+
+The *lane kernels* (_kernels/lanes/) fit one unit in each lane of a SIMD vector. A *summary* holds
+the count, means and centred cross-products of a problem's rows.
 """
 
 import copy

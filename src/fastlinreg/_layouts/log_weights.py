@@ -4,8 +4,9 @@ The log-likelihood of weighted least squares contains sum(log w) / 2, and AIC an
 it. No solver needs that sum, so this module computes it in a pass of its own, after the fit. The
 result has one number for each *entry*: a problem with one of its targets.
 
-The rows of a stack are summed along an axis. Groups and windows are ranges of *positions*, where a
-position is a row's place after sorting by key and time.
+A *stack* holds its problems along the leading axes of an array, so its rows are summed along an
+axis. Groups and windows are ranges of *positions*, where a position is a row's place after sorting
+by key and time. Throughout, ``some`` picks problems, and a ``part`` is a slice of positions.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,8 @@ from .._kernels import build_of
 from .._spec import Spec
 
 _BLOCK_VALUES = 2**17  # in a block that stays in the cache
-_FEW = 4096  # up to this many weights, NumPy's logarithm is quicker than preparing the kernel
+# Up to this many weights, NumPy's logarithm is quicker than preparing the kernel.
+_FEW_WEIGHTS = 4096
 # With more targets, finding each one's missing rows would take several times as long as the fit.
 _MOST_TARGETS_UNASKED = 15
 
@@ -48,6 +50,8 @@ def sum_log_weights(
 ) -> Floats:
     """Return each entry's sum, over the rows that count for it.
 
+    ``ranges`` returns the fields of ``Ranges``. It is called only if the problems' rows differ.
+
     ``n_obs`` holds the entries' numbers of rows, if they are known. They can show that no row was
     dropped, which saves reading X and y. With dropped rows and many targets the result is NaN,
     unless the caller has asked for full inference with ``full_cov``.
@@ -55,15 +59,17 @@ def sum_log_weights(
     assert data.weights is not None
     order = None if groups is None else groups.order
     n_positions = data.n_rows if order is None else len(order)
-    own = None if groups is None or groups.shared else Ranges(*ranges())
-    n_rows = n_positions * data.n_problems if own is None else (own.stops - own.starts).sum()
+    extents = None if groups is None or groups.shared else Ranges(*ranges())
+    n_rows = (
+        n_positions * data.n_problems if extents is None else (extents.stops - extents.starts).sum()
+    )
     drop = spec.drop and (n_obs is None or n_obs.sum() != n_rows * data.n_targets)
     if drop and n_obs is not None and data.n_targets > _MOST_TARGETS_UNASKED and not spec.full_cov:
         return np.full(len(n_obs), np.nan)
-    logs = partial(_logs, data, order, drop)
+    logs = partial(_logs, data, order, drop=drop)
     row_values = data.n_features + data.n_targets if drop else data.weights.n_columns
     step = _BLOCK_VALUES // max(row_values, 1) + 1
-    if own is None:
+    if extents is None:
         # Weights that are broadcast over a stack give every problem the same sum.
         weights = data.weights
         alike = isinstance(weights, Array) and not any(weights.values.strides[: weights.row_axis])
@@ -71,25 +77,25 @@ def sum_log_weights(
         sums = np.zeros((data.n_problems, data.n_targets))
         sums += _of_stack(partial(logs, summed=True), count, n_positions, step, spec.threads)
         return sums.ravel()
-    n_problems = len(own.problems) if n_obs is None else len(n_obs) // max(data.n_targets, 1)
+    n_problems = len(extents.problems) if n_obs is None else len(n_obs) // max(data.n_targets, 1)
     sums, parts = np.zeros((n_problems, data.n_targets)), _parallel.slices(n_positions, step)
     if data.batch_shape:  # each problem has an order of its own
-        for at, start, stop in zip(*own, strict=True):
+        for at, start, stop in zip(*extents, strict=True):
             sums[at] = logs(slice(at, at + 1), slice(start, stop)).sum(axis=1)
-    elif drop or data.weights.n_columns > 1 or (own.starts[1:] < own.stops[:-1]).any():
-        _add_ranges(sums, logs, own, parts, spec.threads)
+    elif drop or data.weights.n_columns > 1 or (extents.starts[1:] < extents.stops[:-1]).any():
+        _add_ranges(sums, logs, extents, parts, spec.threads)
     else:
-        _add_groups(sums, data, order, own, parts, spec.threads)
+        _add_groups(sums, data, order, extents, parts, spec.threads)
     return sums.ravel()
 
 
 def _logs(
     data: Data,
     order: RowIndex | None,
-    drop: bool,
     some: slice,
     part: slice,
     *,
+    drop: bool,
     summed: bool = False,
 ) -> Floats:
     """Return logarithms of shape (problems, positions, 1 or targets), with 0 for unused rows.
@@ -98,7 +104,12 @@ def _logs(
     """
     assert data.weights is not None
     rows: Pick = part if order is None else order[part]
-    if summed and not drop and data.weights.n_columns == 1 and data.n_problems * data.n_rows > _FEW:
+    if (
+        summed
+        and not drop
+        and data.weights.n_columns == 1
+        and data.n_problems * data.n_rows > _FEW_WEIGHTS
+    ):
         return _summed(data, some, rows)[:, :, None]
     logs = data.weights.read(some, rows)
     if not 0 < logs.min(initial=1) <= logs.max(initial=1) < np.inf:

@@ -1,9 +1,12 @@
 """The precision fallback: solve in float64, and again in double-double where that falls short.
 
-The lane kernels are compiled in both precisions. The float64 build checks its own error bounds
-(_kernels/lanes/guards.pxi), and returns a byte for each unit that says what the unit still needs. A
-*unit* is one problem with some of its targets (job.py). Only the units that need more precision are
-solved again, so one hard problem does not slow the others.
+The lane kernels fit one small problem in each lane of a SIMD vector. They are compiled in float64
+and in double-double, where a number is a pair of floats and has about 32 digits.
+
+The float64 build checks its own error bounds (_kernels/lanes/guards.pxi), and returns a byte for
+each unit that says what the unit still needs. A *unit* is one problem with some of its targets
+(job.py). Only the units that need more precision are solved again, so one hard problem does not
+slow the others.
 """
 
 from collections.abc import Callable

@@ -72,7 +72,8 @@ def read_levels(
 
     if not fit._estimates.effects:
         raise ValueError("an average of fits with absorbed keys has no effects to predict with")
-    rows, found = RowContext(points.n_rows, points.index, True, fit._spec.threads), []
+    rows = RowContext(points.n_rows, points.index, drop=True, threads=fit._spec.threads)
+    found = []
     remedy = UNKNOWN_REMEDY if unknown == "raise" else None
     for levels in fit._labels.absorbed:
         own, columns = columns[: len(levels.names)], columns[len(levels.names) :]

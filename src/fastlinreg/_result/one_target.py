@@ -7,6 +7,8 @@ blocks for threads. prediction.py has the general route.
 The kernel takes X as (problems, rows, features). Groups and windows are *paired*: each row meets
 one problem of its own. They are passed as many problems of one row each, and for groups ``owners``
 gives the entry of the fit that each of those uses.
+
+An *entry* is one target of one problem, so here each problem has one entry.
 """
 
 import itertools

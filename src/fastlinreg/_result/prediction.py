@@ -12,6 +12,8 @@ with one row each.
 
 The subscripts of ``einsum`` are p for problems, t for targets, r for rows, n for terms, and j for
 the rows of a covariance root.
+
+An *entry* is one target of one problem.
 """
 
 import itertools

@@ -5,6 +5,9 @@
 # has changed. New members join at the end, so the coefficients that stay free gather at the front
 # and are factored once. There is no pivoting, since the lanes share one order. A column that
 # depends on earlier members is marked *null*, and gets a reciprocal pivot of 0.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 cdef extern from *:
     """

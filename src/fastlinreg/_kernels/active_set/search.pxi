@@ -9,6 +9,9 @@
 # piece. That usually ends in a few rounds, but it can cycle. So a lane turns *careful* after
 # GREEDY_ROUNDS, or when its free columns are dependent. A careful step stops at the first end of a
 # piece that it meets, and the objective can then only fall.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes.
 
 from libc.float cimport DBL_MAX
 

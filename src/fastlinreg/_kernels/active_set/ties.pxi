@@ -15,6 +15,9 @@
 #
 # With many hundreds of tied terms, projections take minutes. So such a problem first tries each
 # null vector alone, which usually proves the tie, and _solvers/ties.py finds the smallest solution.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 from libc.math cimport sin
 

@@ -8,6 +8,9 @@
 #
 # A lane that fails in float64 is solved again in double-double. One that fails there too gets the
 # status NOT_CONVERGED.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes.
 
 cdef extern from *:
     """

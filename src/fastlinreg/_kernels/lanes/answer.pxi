@@ -11,6 +11,10 @@
 #
 #     CELL_RESID_NORM ... CELL_TARGET_ORIGIN | params (k) | errors (k) | negligible (k) |
 #     local (slots) | origin (features) | null test (2 * slots) | root (k * slots)
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *slot* is the
+# constant or one term.
 
 from fastlinreg._estimates import NeedsOriginsError
 

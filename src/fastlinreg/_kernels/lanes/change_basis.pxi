@@ -1,4 +1,4 @@
-# Other columns for a polynomial whose penalty, or lack of an intercept, refers to its raw powers.
+# A change of basis for a polynomial whose penalty, or lack of an intercept, refers to raw powers.
 #
 # Far from zero, the fit is well conditioned only in the powers of x - origin, which the summary
 # holds. A ridge is well conditioned only in the powers of x, whose coefficients it penalises. This
@@ -12,6 +12,11 @@
 # The new columns are the rows of two square matrices in `Solver` (solve.pxi). `as_given` writes
 # each as a combination of the summary's columns, and `as_raw` as a combination of the raw terms.
 # Only the double-double build runs this file.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows. A *slot* is the constant or
+# one term.
 
 cdef extern from *:
     """
@@ -170,7 +175,7 @@ cdef int find_basis(Solver* solver) except -1 nogil:
     while solver.any_penalty and lane_bits(
         pivot_on_largest(solver, norms, solver.penalty_root, 1, slots - 1, least, is_open, &picked)
     ):
-        check_signals_if_large(solver, 3)
+        check_signals_if_large(solver, 3)  # a step makes about three passes over a square matrix
     return 0
 
 
@@ -218,7 +223,7 @@ cdef void enter_basis(Solver* solver) noexcept nogil:
 cdef void change_to_raw_basis(Solver* solver) noexcept nogil:
     """Take the raw terms themselves as the new columns.
 
-    A lasso and bounds single those terms out.
+    A lasso and bounds apply to the raw coefficients one by one, so no other basis would serve.
     """
     shift_terms(solver, solver.as_raw, solver.as_given, 1)
     enter_basis(solver)

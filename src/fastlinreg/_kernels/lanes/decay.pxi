@@ -2,14 +2,19 @@
 #
 # A half-life multiplies each row's weight by a decay d. An old row is less relevant, but no
 # noisier, so d is not a precision weight and the usual formulas would give far too narrow
-# intervals. Let D and W be the diagonal matrices of the decays and of the caller's weights. With A
-# = X'DWX and B = X'D^2WX,
+# intervals. Let D and W be the diagonal matrices of the decays and of the caller's weights. With
+# A = X'DWX and B = X'D^2WX,
 #
 #     sigma^2 = RSS / (sum(d) - trace(inv(A) B)),    cov = sigma^2 inv(A) B inv(A).
 #
 # A is the summary (summary.pxi) that the `Solver` (solve.pxi) has solved. B is the summary of the
 # same rows at half the half-life, called `recent` here. The results go to the array of sums that
 # residual_pass.pxi defines, so that answer.pxi treats them like any other sandwich.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows. A *slot* is the constant or
+# one term.
 
 cdef extern from *:
     """

@@ -9,6 +9,8 @@
 # rows. `products` holds, for each row of the design, its weight, its features and their products.
 # In this file alone a vector runs along such a row, and `read_downdate` transposes the results back
 # to one target in each lane.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES floats, and a *lane* is one place in it.
 
 cdef enum:
     STEP = 16  # rows that a panel product takes at a time

@@ -1,10 +1,10 @@
 # The dual solver of the lanes, for short problems with fewer rows (m) than terms (n).
 #
 # Let Z be the weighted terms and y a weighted target, both centred if there is an intercept. The
-# minimiser of |y - Z b|^2 + ridge |b|^2 is b = Z'a, where a solves the m x m system (ZZ' + ridge I)
-# a = y. Without a ridge, this b is the smallest of the exact fits. _solvers/lapack/dual.py does the
-# same for one large problem, and explains the bound on the error that is used here. The solver runs
-# in float64 only, and leaves any doubtful problem to other routes.
+# minimiser of |y - Z b|^2 + ridge |b|^2 is b = Z'a, where a solves the m x m system
+# (ZZ' + ridge I) a = y. Without a ridge, this b is the smallest of the exact fits.
+# _solvers/lapack/dual.py does the same for one large problem, and explains the bound on the error
+# that is used here. The solver runs in float64 only, and leaves any doubtful problem to others.
 #
 # Each `vec` (../vec.pxi) holds one value from each of several problems, one in each *lane*, and a
 # `mask` picks lanes. A whole problem fits in one `Block` (block.pxi), laid out [column][row], with

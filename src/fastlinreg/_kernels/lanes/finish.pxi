@@ -4,6 +4,10 @@
 # again if the errors need them (residual_pass.pxi), and fills the answer (answer.pxi). The caller
 # then stores that answer with `write_answer`. `finish` is inlined into each layout's loop, since
 # storing a million summaries between two kernels would cost more than solving them.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows.
 
 ctypedef struct Finisher:  # the memory that one thread needs to finish summaries
     const ModelView* model

@@ -9,6 +9,10 @@
 # RSS by about eps times `size`, the sum of the squares that cancel in it. Every function takes a
 # `Solver` (solve.pxi) that has just solved, and returns a mask of lanes. A *share* is a fraction of
 # a sum of squares.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows.
 
 cdef extern from *:
     """

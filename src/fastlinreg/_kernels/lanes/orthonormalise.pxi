@@ -5,6 +5,9 @@
 # pass evaluates those combinations on every row. Both passes run in double-double, so the basis is
 # orthonormal to the last bit of float64 even if the design is ill conditioned.
 # _solvers/lanes/targets.py wraps the results in a `Projection`.
+#
+# `vec` and `num` are the SIMD types of ../vec.pxi and ../num.pxi. A *slot* is the constant or one
+# term.
 
 def orthonormalise(
     Rows rows not None, Model model not None, span, double ridge, double[:, ::1] columns,

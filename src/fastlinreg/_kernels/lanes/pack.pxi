@@ -8,6 +8,9 @@
 # whole vectors and transpose squares of LANES by LANES values. Anything else goes through
 # `read_column` (rows.pyx), which converts one value at a time. A *run* is one lane's contiguous
 # stretch of memory.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes.
 
 cdef extern from *:
     """

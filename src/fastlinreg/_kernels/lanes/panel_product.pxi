@@ -10,6 +10,8 @@
 # The staged values are then multiplied by the table's columns, with the sums held in registers.
 # `Block` and `pack_column` (block.pxi, pack.pxi) read the targets that vectors cannot load
 # directly.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES floats, and a *lane* is one place in it.
 
 from libc.stdlib cimport llabs
 

@@ -7,6 +7,9 @@
 #
 # Only the double-double build decides a rank. The float64 build computes the same allowances, and
 # guards.pxi then hands any problem that comes near them on to double-double.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 from fastlinreg._kernels.model cimport NEAR_CONSTANT, NEAR_DEPENDENT, NEAR_ZERO
 

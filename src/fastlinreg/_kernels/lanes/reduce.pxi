@@ -9,6 +9,9 @@
 # In double-double, each column of a block is first scaled by a power of two, and a polynomial's
 # products are formed from the centred features. `summarize_problems` is the function that the entry
 # points call.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 cdef enum:
     LONG_ROWS = 4096  # from this many rows, one stream of memory beats one stream for each lane

@@ -13,6 +13,10 @@
 # Here a is e for HC0 and HC1, e / sqrt(1 - h) for HC2, and e / (1 - h) for HC3. The last is also
 # the leave-one-out error. The middle factor is the *meat*, and is kept in the orthonormal basis.
 # Clustered and Newey-West errors sum their meat in bartlett.pxi.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows.
 
 from fastlinreg._kernels.model cimport CLASSICAL, HAC, HC0, HC1, HC2, HC3, LEAVE_ONE_OUT
 

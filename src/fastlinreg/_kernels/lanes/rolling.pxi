@@ -14,6 +14,10 @@
 #
 # A `Track` holds the suffixes and the prefix of one kind of summary. Ordinary windows of a few
 # features take the quicker sums of plain_windows.pxi.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one run. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of some rows.
 
 from fastlinreg._kernels.runs cimport Run, Runs, window_start
 

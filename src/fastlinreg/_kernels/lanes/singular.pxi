@@ -16,6 +16,9 @@
 # Only the double-double build runs this file. Each lane has its own problem, and a lane without a
 # given dependence holds zeros in that null vector. `Solver`, slots, and `local` and `raw` vectors
 # are defined in solve.pxi.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 from libc.math cimport sin
 

@@ -5,6 +5,9 @@
 # `fill_target` and the guards) on a local copy of the model whose size and options are constants.
 # `with_up_to_8` (sizes.pxi) does so once for each size, and the compiler then unrolls everything
 # into registers. `finish` comes here whenever `is_small` holds, which is only in float64.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 cdef enum:
     SMALL_MEMORY = 6 * (MAX_SMALL + 2) * (MAX_SMALL + 2)  # vectors, for a summary and its solver

@@ -19,6 +19,10 @@
 # summary's columns, about their origins. A `raw` vector refers to the caller's terms, about zero.
 # Both are still in the summary's scaled units, and answer.pxi converts them. Some polynomials are
 # first rewritten over other columns (change_basis.pxi), and `local` then refers to those.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*
+# holds the count, means and centred cross-products of a problem's rows.
 
 from fastlinreg._kernels.model cimport SCALE_MAX, SCALE_RANGE, SCALE_STANDARD, UNSCALED
 

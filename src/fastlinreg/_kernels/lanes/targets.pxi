@@ -5,14 +5,17 @@
 # panel_product.pxi computes for a *panel* of targets at a time. There are two entry points.
 #
 # - `project_targets` takes complete targets. Its table is an orthonormal basis Q of the design
-#   (orthonormalise.pxi). With z = Q'y, the parameters are a fixed matrix times z, and RSS = y'y -
-#   z'z. This is as accurate and as quick for a singular or polynomial design as for any other.
+#   (orthonormalise.pxi). With z = Q'y, the parameters are a fixed matrix times z, and
+#   RSS = y'y - z'z. A singular or polynomial design is as accurate and as quick as any other.
 # - `fit_target_summaries` takes targets with gaps, weights of their own, a lasso or constraints.
 #   Its table holds the features and their products, from which each target gets a summary
 #   (summary.pxi) that is solved in the usual way.
 #
 # Both return a byte for each target that says whether it needs more precision.
 # _solvers/lanes/targets.py prepares the tables.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one target. A `mask`
+# picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
 
 cdef extern from *:
     """

@@ -9,6 +9,9 @@
 # Most entry points return a byte for each unit that says what the unit still needs: nothing, more
 # precision, or a pass over its residuals. Each checks its shapes, allocates from an `Arena`, and
 # then releases the GIL. `Rows`, `Model` and `Output` come from rows.pyx and model.pyx.
+#
+# A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one unit. A `mask`
+# picks lanes.
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
 

@@ -4,6 +4,8 @@
 # centres them as it packs, which makes a whole fit up to 1.7 times as fast. It takes GRAM_ROWS rows
 # at a time, packs them into panels, and adds the panels' products to the result. panels.pxi has
 # both steps and the layout. _data/source/passes.py is the caller.
+#
+# A `vec` (../vec.pxi) is a SIMD vector of LANES floats.
 
 def add_gram(
     const double[:, :] x,

@@ -4,6 +4,9 @@ The results lie in ``Estimates`` rate by rate: all entries at the first rate, th
 second. This module builds the objective of some entries, hands it to ``Descents``, and adds the
 figures that the steps cannot give. On summaries those come from a direct solve. On the rows, the
 rank and the kind of total sum of squares take further passes.
+
+An *entry* is one target of one problem. A *summary* holds the count, means and centred
+cross-products of a problem's rows.
 """
 
 from dataclasses import dataclass, field, replace

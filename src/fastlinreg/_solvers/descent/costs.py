@@ -6,6 +6,8 @@ J is found in the first of these ways that applies:
    residuals directly. This is the textbook's loop, in _kernels/results/fitted.pxi.
 2. If the data are wide or sparse, each set of parameters takes a pass over the rows.
 3. Otherwise the rows are summarised once, after which each cost takes about terms^2 operations.
+
+An *entry* is one target of one problem. Above, m is the number of rows.
 """
 
 import math

@@ -4,6 +4,9 @@ The raw powers of a timestamp are nearly collinear. A plain polynomial avoids th
 less its mean. A penalty, a missing intercept or the smallest of many solutions depends on the raw
 coefficients, however, and then needs a change of basis (``_kernels/lanes/change_basis.pxi``). Only
 the lane kernels have that, so they take these problems whatever their size.
+
+A *route* is one solver's way through a call. The *lane kernels* solve one problem in each lane of a
+SIMD vector, and usually take only small problems.
 """
 
 from dataclasses import replace

@@ -45,7 +45,9 @@ def fit_rows(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) 
     def fit_some(job: Job, output: Output, spans: Spans) -> None:
         if not spec.progress:
             return fit_spans(job, spans, output, _parallel.no_progress)
-        with _parallel.progress_bar(True, tasks.rows_in(job, spans), " rows") as advance:
+        with _parallel.progress_bar(
+            show=True, total=tasks.rows_in(job, spans), unit=" rows"
+        ) as advance:
             fit_spans(job, spans, output, advance)
 
     def fit_all(job: Job, output: Output) -> None:

@@ -4,7 +4,8 @@ The solvers of this package work in *scaled units*, in which every column is div
 two and lies about an origin near its mean. A vector of parameters has ``width`` *slots*: one for
 the constant, if any, and one for each term. An axis of *parts* has length 2 in double-double. A
 solver describes a fit in an ``Outcome``, and a ``Writer`` undoes the scaling and stores it in
-``Estimates``, which has one *entry* for each problem and target.
+``Estimates``, which has one *entry* for each problem and target. The *local basis* states the same
+fit about a point near the data, so that predictions keep their digits.
 """
 
 from collections.abc import Sequence
