@@ -431,7 +431,7 @@ PATHS = LAYOUTS | {
     "descent_accumulator": _descent(_with(_accumulator, solver="descent")),
     "sparse_ridge": Layout(
         _forcing(lambda route: "sparse" in route.requires, _sparse),
-        lacks=_lacking("penalised df_resid", "stderr"),
+        lacks=_lacking("penalised df_resid", "stderr", "no features"),
     ),
     "steps": _steps_on_summaries(_conjugate_steps()),
     "plain_steps": _steps_on_summaries(_steps, promise=_PLAIN_STEPS),

@@ -23,7 +23,7 @@ from ._core.status import FitWarning, Status
 from ._data.windows import span
 from ._result.fit import Fit
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "LEARNING_RATES",
