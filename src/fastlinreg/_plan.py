@@ -242,7 +242,9 @@ def _solve_with_origins_if_needed(
         from ._cov import dependent  # few calls need it, and imports are timed
 
         check(spec, layout.traits)
-        return dependent.estimate(spec, layout, dependence, _solve, _may_scatter(spec, layout))
+        return dependent.estimate(
+            spec, layout, dependence, _solve, scatter=_may_scatter(spec, layout)
+        )
     except NeedsOriginsError:
         assert not spec.origins
         return _solve_with_origins_if_needed(spec.changed(origins=True), layout, dependence)

@@ -9,6 +9,7 @@
     factors.py    small-sample factors
     rounding.py   variances that are 0 but for rounding
     shared.py     one classical covariance for many targets
+    contrasts.py  the covariance of sums of parameters, and their Wald statistic
     inference.py  p-values and intervals; tails.py speeds up the p-values
 
 Small problems get their covariance in the kernels, in _kernels/lanes/.

@@ -2,10 +2,13 @@
 
 All three allow the noise of different rows to be correlated. Each is a sandwich, whose meat sums
 the scores of the rows over *periods*: clusters, times, or single rows. The solvers compute that sum
-while they fit rows that come in order of period (see bartlett.py). This module sits between the
-plan and the solvers. It puts the rows in that order, chooses the lags, and applies the small-sample
-factor. Arrays have a value for each *entry*, which is one target of one problem. AR(1) errors
-also need the order of the rows, but are no such sandwich, and are handed on to ar1.py.
+while they fit rows that come in order of period (see bartlett.py). This module sits between
+_plan.py and the solvers. It puts the rows in that order, chooses the lags, and applies the
+small-sample factor. AR(1) errors also need the order of the rows, but are no such sandwich, and are
+handed on to ar1.py.
+
+A *layout* holds a call's data, and says which rows form each problem. Arrays have a value for each
+*entry*, which is one target of one problem.
 
 docs/errors.md has the formulas. They follow Liang and Zeger (1986, "Longitudinal data analysis
 using generalized linear models"), Newey and West (1987, "A simple, positive semi-definite,
@@ -34,7 +37,7 @@ SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
 
 
 def estimate(
-    spec: Spec, layout: RowLayout, keys: Dependence, solve: SolveWithLags, scatter: bool
+    spec: Spec, layout: RowLayout, keys: Dependence, solve: SolveWithLags, *, scatter: bool
 ) -> Estimates:
     """Fit every entry of the layout, with the errors that the keys call for.
 

@@ -52,7 +52,7 @@ class NamedFeatures(NamedTuple):
     arrays: list[AnyArray]
 
 
-class Columns(NamedTuple):
+class LabelledColumns(NamedTuple):
     """Columns that have been read as X is, with their labels. They can be passed on as an X."""
 
     operand: Operand
@@ -115,7 +115,7 @@ def read_data(
         return plain.data(), plain.labels()
 
     frame = read_frame(frame)
-    X = X if type(X) in (Columns, EncodedColumns) else resolve(X, frame, "X")
+    X = X if type(X) in (LabelledColumns, EncodedColumns) else resolve(X, frame, "X")
     try:
         features = _read_features(X, spec.time_unit, sparse=sparse)
     except NotNumbersError as error:
@@ -193,7 +193,7 @@ def read_design(
     return design, batch, n_rows
 
 
-def read_columns(value: Any, frame: Any, what: str, unit: str | None) -> Columns:
+def read_columns(value: Any, frame: Any, what: str, unit: str | None) -> LabelledColumns:
     """View the argument ``what``, which holds further columns of the design."""
     if is_sparse(value):
         raise TypeError(
@@ -201,7 +201,9 @@ def read_columns(value: Any, frame: Any, what: str, unit: str | None) -> Columns
         )
     given = _read_features(resolve(value, read_frame(frame), what), unit, sparse=False, what=what)
     operand, batch, n_rows, count = _as_design(given, what)
-    return Columns(operand, (*batch, n_rows, count), given.names, given.library, given.index)
+    return LabelledColumns(
+        operand, (*batch, n_rows, count), given.names, given.library, given.index
+    )
 
 
 def read_alone(
@@ -230,7 +232,7 @@ def _read_features(X: Any, unit: str | None, *, sparse: bool, what: str = "X") -
             return _read_fields(X, unit)
         if type(X) is EncodedColumns:
             return _read_encoded(X, unit)
-        if type(X) is Columns:
+        if type(X) is LabelledColumns:
             return _Argument(X.operand, X.shape, None, X.names, X.library, X.index)
         return _read(X, what, unit, sparse=sparse)
     except NotNumbersError as error:

@@ -117,7 +117,7 @@ class RowLayout(Layout):
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self.data.X, Rows(self.data, False))
+        return Reader(self.data.X, Rows(self.data, drop=False))
 
     def ranges(self) -> tuple[Ints, Ints, Ints]:
         """Return the problems that have rows, and the positions at which each starts and stops."""
@@ -155,7 +155,7 @@ def summarize(job: Job, spans: Spans) -> Summaries:
 
     def summarize_short(task: slice | Ints) -> None:
         part, out = spans.take(task), records[task]
-        needs = precisions[0].summarize_units(job.rows, model, part, out, True)
+        needs = precisions[0].summarize_units(job.rows, model, part, out, check=True)
         if MORE_PRECISION in needs:
             again = needing(needs, MORE_PRECISION)
             refined = out[again]

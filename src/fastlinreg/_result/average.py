@@ -1,7 +1,7 @@
 """Fama-MacBeth estimates: the mean of each parameter over a fit's first axis, with its error.
 
-Let b[t] be a parameter's estimate in period t, of T periods in which it is determined, and let s[t]
-= (b[t] - mean) / sqrt(T (T - 1)). With L lags, the variance of the mean is
+Let b[t] be a parameter's estimate in period t, of T periods in which it is determined. Its score is
+s[t] = (b[t] - mean) / sqrt(T (T - 1)). With L lags, the variance of the mean is
 
     sum over t and u of max(0, 1 - |t - u| / (L + 1)) * s[t] * s[u].
 

@@ -78,7 +78,7 @@ def by_key(fit: AnyFit, key: Any) -> AnyFit:
         raise TypeError(
             "get(key) is for fits by group and named targets; index this one by position: fit[i]"
         )
-    homes = find_names(names, [name_of(key)])[0] if names else []
+    target_places = find_names(names, [name_of(key)])[0] if names else []
     if keys is not None:
         try:
             found: Any = keys.find(key)
@@ -86,13 +86,13 @@ def by_key(fit: AnyFit, key: Any) -> AnyFit:
                 raise KeyError(f"no group has the key {quoted(key)}")
             return select_problems(fit, found)
         except KeyError:
-            if not homes:
+            if not target_places:
                 raise
-    if not homes:
+    if not target_places:
         raise KeyError(
             f"no target has the name {quoted(key)}; they are {quoted(list(names or ()))}"
         )
-    return select(fit, (..., homes[0]))
+    return select(fit, (..., target_places[0]))
 
 
 def last(fit: AnyFit) -> AnyFit:

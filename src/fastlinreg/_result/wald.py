@@ -8,6 +8,10 @@ freedom.
 Contrasts are evaluated in the fit's *local basis*, which states the same fit about a point near the
 data (see _core/terms.py), and from roots of the covariance. Both keep the digits that the caller's
 own parameters would lose on data far from zero.
+
+A *root* of a covariance is a matrix S with S'S equal to that covariance. A singular fit has a *null
+test* (see _core/rank.py), which tells whether the data determine a contrast. An *average* is a
+result of ``Fit.average``.
 """
 
 from collections.abc import Mapping
@@ -32,8 +36,9 @@ from .lost_errors import lost_errors
 from .naming import counted
 from .restrictions import parse_restrictions, position_of
 
-_BLOCK_VALUES = 2**18  # in the roots of one block of entries
-_ROUNDINGS = 16  # that a contrast of the parameters may have been through
+# Entries are tested in blocks whose roots hold about this many values, which bounds the memory.
+_BLOCK_VALUES = 2**18
+_ROUNDINGS = 16  # how often a contrast of the parameters may have been rounded
 _UNLIMITED_DF = 2**62  # the neutral value for a minimum over degrees of freedom
 _TINY = 1e-300  # keeps a row or column of zeros from being divided by 0
 
@@ -187,8 +192,8 @@ def _test_every_slope(fit: Figures) -> _Found:
         is_singular = estimates.status == Status.RANK_DEFICIENT
         # A singular fit's root covers its aliased parameters only for degree 1, and only in fits
         # that have a null test. Old files have none.
-        is_smallest = fit._terms.degree == 1 and estimates.null_test is not None
-        fvalue[is_singular & (not (is_smallest or fit._is_average))] = np.nan
+        root_covers_aliased = fit._terms.degree == 1 and estimates.null_test is not None
+        fvalue[is_singular & (not (root_covers_aliased or fit._is_average))] = np.nan
     if estimates.negligible is not None:  # as in Fit.tvalue
         fvalue[estimates.negligible[:, first:].all(axis=1)] = np.nan
     df_rows = df[:, None] if estimates.df_params is None else estimates.df_params[:, first:]
@@ -202,9 +207,10 @@ def _test_rows(fit: Figures, rows: Floats, values: Floats) -> _Found:
     one such row needs no covariance matrix.
     """
     estimates, is_single = fit._estimates, np.count_nonzero(rows, axis=1) == 1
-    own = np.abs(rows).argmax(axis=1)
-    weight, n_tested = rows[np.arange(len(rows)), own], np.full(len(values), len(rows))
-    estimate, stderr = estimates.params[:, own] * weight, estimates.stderr[:, own] * np.abs(weight)
+    named = np.abs(rows).argmax(axis=1)  # the parameter of each row that has only one
+    weight, n_tested = rows[np.arange(len(rows)), named], np.full(len(values), len(rows))
+    estimate = estimates.params[:, named] * weight
+    stderr = estimates.stderr[:, named] * np.abs(weight)
     if len(rows) == 1 and is_single[0]:
         fvalue = np.square((estimate - values) / stderr)[:, 0]
     else:

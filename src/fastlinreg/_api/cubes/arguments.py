@@ -27,7 +27,7 @@ _DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
 _GREGORIAN = (None, "standard", "gregorian", "proleptic_gregorian")  # None stands for NumPy's
 
 
-class Roles(NamedTuple):
+class DimRoles(NamedTuple):
     """The names of the dimensions in each role, in the order of the axes that ``fit`` gets."""
 
     batch: Dims  # along which the design differs
@@ -144,7 +144,7 @@ def _disagree(fault: str, other: str, size: int | None = None) -> ValueError:
     return ValueError(f"{fault} {where}; align them first, as with xarray.align or sel")
 
 
-def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: Any) -> Roles:
+def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: Any) -> DimRoles:
     """Give each dimension its role. Those in neither ``rows`` nor ``batch`` run over targets.
 
     Within a role the dimensions follow y's memory, so that the kernels read y in order.
@@ -153,7 +153,7 @@ def assign_roles(dims: Iterable[Hashable], rows: Dims, batch: set[Hashable], y: 
     if y is not None and isinstance(values := y.data, np.ndarray):
         strides = dict(zip(y.dims, map(abs, values.strides), strict=True))
         dims.sort(key=lambda dim: -strides.get(dim, np.inf))
-    return Roles(
+    return DimRoles(
         tuple(dim for dim in dims if dim in batch and dim not in rows),
         tuple(dim for dim in dims if dim in rows),
         tuple(dim for dim in dims if dim not in batch and dim not in rows),

@@ -1,8 +1,8 @@
 """Fitting and predicting on the plain arrays of a whole cube, or of one of Dask's blocks.
 
-Every array arrives with the axes (*batch, *rows, *targets) that ``Roles.arrange`` gave it, and with
-length 1 along those that it lacks. ``Fitting`` and ``Predicting`` broadcast the arrays, merge the
-row axes into one, and call the ordinary ``fit`` and ``Fit.predict``. Both hold only options, so
+Every array arrives with the axes (*batch, *rows, *targets) that ``DimRoles.arrange`` gave it, and
+with length 1 along those that it lacks. ``Fitting`` and ``Predicting`` broadcast the arrays, merge
+the row axes into one, and call the ordinary ``fit`` and ``Fit.predict``. Both hold only options, so
 that Dask can send them to its workers.
 
 A Dataset keeps no ``Fit``, so predicting rebuilds one from two variables: ``params``, and
@@ -28,7 +28,7 @@ from ..._result.axes import ProblemAxes
 from ..._result.fit import Fit
 from ..._spec import Spec
 from ..fit import fit
-from .arguments import Roles
+from .arguments import DimRoles
 from .effects import effect_figures
 
 PENALTIES = ("ridge", "lasso")
@@ -49,25 +49,25 @@ _SAME = 1e-9
 Figures = dict[str, AnyArray]
 
 
-def _split(roles: Roles, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, tuple[int, ...]]:
+def _split(roles: DimRoles, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, tuple[int, ...]]:
     """The shape of the batch, the number of rows and the shape of the targets."""
     first, stop = len(roles.batch), len(roles.batch) + len(roles.rows)
     return shape[:first], math.prod(shape[first:stop]), shape[stop:]
 
 
-def _like_y(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+def _like_y(roles: DimRoles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
     """Broadcast an array to the cube's ``shape``, and merge the row axes into one."""
     batch, n_rows, targets = _split(roles, shape)
     return np.broadcast_to(array, shape).reshape(*batch, n_rows, *targets)
 
 
-def _like_rows(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+def _like_rows(roles: DimRoles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
     """As ``_like_y``, to the shape (*batch, rows), for an array that all targets share."""
     n_axes = len(shape) - len(roles.targets)
     return _like_y(roles, array.reshape(array.shape[:n_axes]), shape[:n_axes])
 
 
-def _like_entries(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+def _like_entries(roles: DimRoles, array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
     """Broadcast an array that all rows share to (*batch, *targets), and then its own last axes."""
     batch, _, targets = _split(roles, shape)
     one_row = array.squeeze(tuple(range(len(batch), len(batch) + len(roles.rows))))
@@ -78,7 +78,7 @@ def _like_entries(roles: Roles, array: AnyArray, shape: tuple[int, ...]) -> AnyA
 class Fitting:
     """A call of ``fit``. Its methods take y, the features, and one array for each of ``slots``."""
 
-    roles: Roles
+    roles: DimRoles
     features: tuple[str, ...]
     slots: tuple[str, ...]  # the option that each further array belongs to
     options: dict[str, Any]
@@ -132,7 +132,7 @@ class Fitting:
 class Predicting:
     """A call of ``predict`` or ``residuals``."""
 
-    roles: Roles
+    roles: DimRoles
     features: tuple[str, ...]
     spec: Spec
     has_effects: bool  # they are added later, and are measured from the local basis

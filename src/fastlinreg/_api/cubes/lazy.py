@@ -27,7 +27,7 @@ from ..._spec import Spec, read_spec
 from .. import dask_tasks
 from ..row_options import KEYS
 from ..run import fit_totals
-from .arguments import Roles
+from .arguments import DimRoles
 from .blocks import Figures, Fitting, Predicting
 
 
@@ -91,7 +91,7 @@ def predict(call: Predicting, fitted: list[Any], arrays: list[Any]) -> Any:
     return da.blockwise(call, axes, *pairs, concatenate=True, meta=meta, token="predict")
 
 
-def _row_axes(roles: Roles) -> tuple[int, ...]:
+def _row_axes(roles: DimRoles) -> tuple[int, ...]:
     return tuple(map(roles.order.index, roles.rows))
 
 

@@ -36,7 +36,7 @@ from .contrasts import contrasts, independent_parts
 from .encoding import ABSORB_INSTEAD, CATEGORY, Block, Encoder, Formula, count_columns
 from .factors import FormulaFactor
 from .indicators import indicator_coding
-from .parsing import ParsedFormula, Term, parse
+from .parsing import FormulaTerm, ParsedFormula, parse
 from .transforms import callers_variables, replaces_transform
 from .values import FactorValues
 
@@ -136,7 +136,7 @@ def learn(
 def _with_instruments(
     formula: Formula,
     parsed: ParsedFormula,
-    blocks_of: Callable[[tuple[Term, ...]], tuple[Block, ...]],
+    blocks_of: Callable[[tuple[FormulaTerm, ...]], tuple[Block, ...]],
 ) -> Formula:
     """Add the endogenous features and the first stage to a formula of the exogenous features."""
     terms = parsed.features + parsed.endogenous + parsed.instruments
@@ -216,7 +216,7 @@ def _is_present(values: FactorValues, spec: Spec) -> Flags:
 
 
 def _blocks(
-    terms: tuple[Term, ...],
+    terms: tuple[FormulaTerm, ...],
     factors: tuple[FormulaFactor, ...],
     values: tuple[FactorValues, ...],
     spanning: frozenset[int],

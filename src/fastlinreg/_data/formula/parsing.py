@@ -46,7 +46,7 @@ class FactorText(NamedTuple):
     is_column: bool  # otherwise the text is a Python expression
 
 
-class Term(NamedTuple):
+class FormulaTerm(NamedTuple):
     """A product of factors and a number, as in ``2:price:day``."""
 
     factors: tuple[int, ...]  # places in ``ParsedFormula.factors``
@@ -64,11 +64,11 @@ class ParsedFormula(NamedTuple):
     """The terms of each section. The features are sorted by their number of factors."""
 
     factors: tuple[FactorText, ...]  # each distinct factor, in order of its first use
-    targets: tuple[Term, ...]
-    features: tuple[Term, ...]
-    keys: tuple[Term, ...]
-    endogenous: tuple[Term, ...]
-    instruments: tuple[Term, ...]
+    targets: tuple[FormulaTerm, ...]
+    features: tuple[FormulaTerm, ...]
+    keys: tuple[FormulaTerm, ...]
+    endogenous: tuple[FormulaTerm, ...]
+    instruments: tuple[FormulaTerm, ...]
     intercept: bool
     nestings: tuple[Nesting, ...]
     multipliers: frozenset[FactorText]  # the second arguments of ``i()``, which must be numbers
@@ -108,7 +108,7 @@ def parse(
         advice = "; write Python code inside I()" * isinstance(error, SyntaxError)
         raise ValueError(f"the formula {quoted(text)} does not parse: {reason}{advice}") from error
     places: dict[FactorText, int] = {}
-    terms: dict[Role, tuple[Term, ...]] = dict.fromkeys(get_args(Role), ())
+    terms: dict[Role, tuple[FormulaTerm, ...]] = dict.fromkeys(get_args(Role), ())
     intercept = False
     for role, section in sections.items():
         others = (other.names_read() for other in sections.values() if other is not section)
@@ -117,7 +117,9 @@ def parse(
             intercept = () in scales
         is_sorted = role not in ("targets", "keys")
         terms[role] = tuple(
-            Term(tuple(places.setdefault(one, len(places)) for one in factors), scales[factors])
+            FormulaTerm(
+                tuple(places.setdefault(one, len(places)) for one in factors), scales[factors]
+            )
             for factors in (sorted(scales, key=len) if is_sorted else scales)
             if factors
         )

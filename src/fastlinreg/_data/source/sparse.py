@@ -27,7 +27,7 @@ _LEAST_SHARED_VALUES = 2**17  # a pass over fewer values ends before a second th
 _PAIR_VALUES, _PAIR_VALUES_PER_COLUMN = 2**20, 32
 
 
-class _Block(NamedTuple):
+class _SparseBlock(NamedTuple):
     """Adjacent rows for one call of a kernel."""
 
     part: slice
@@ -172,7 +172,7 @@ class SparseColumns(Columns):
     ) -> list[Floats]:
         values, centre = self._centred_in_pass(centre)
 
-        def work(task: list[_Block]) -> Floats:
+        def work(task: list[_SparseBlock]) -> Floats:
             sums = np.zeros(self.count + 2)
             for part, starts, weights in task:
                 _parallel.poll()
@@ -212,7 +212,7 @@ class SparseColumns(Columns):
         return np.asarray(gradient / self.rows.total_weight)
 
     @cached_property
-    def tasks(self) -> list[list[_Block]]:
+    def tasks(self) -> list[list[_SparseBlock]]:
         """The blocks of rows in each task of a pass. Blocks hold equal numbers of values."""
         indptr, weights = self.matrix.indptr, self.rows.weights_of(ALL) / self.rows.total_weight
         # Each task must outweigh its own sums. An even number suits two threads.
@@ -221,7 +221,7 @@ class SparseColumns(Columns):
         size = self.n_values // n_blocks + 1
         cuts = np.searchsorted(indptr, np.arange(size, self.n_values, size))
         blocks = [
-            _Block(slice(top, end), indptr[top : end + 1], weights[top:end])
+            _SparseBlock(slice(top, end), indptr[top : end + 1], weights[top:end])
             for top, end in pairwise(np.unique([0, *cuts, len(self.rows)]).tolist())
         ]
         return [blocks[at] for at in _parallel.slices(len(blocks), -(-len(blocks) // MAX_TASKS))]

@@ -140,7 +140,7 @@ def _families(
     needed = [key.codes for key in keys]
     if dependence:
         needed += [one[0] for one in (*dependence.clusters, dependence.time) if one is not None]
-    rows = Selection(0, range(data.n_rows), spec.threads, Reader(data.X, Rows(data, False)))
+    rows = Selection(0, range(data.n_rows), spec.threads, Reader(data.X, Rows(data, drop=False)))
     has_keys = np.all([codes >= 0 for codes in needed], axis=0) if spec.drop else True
     return target_families(data, rows, drop=spec.drop, eligible=has_keys)
 

@@ -32,7 +32,7 @@ class Cut(NamedTuple):
     targets: slice
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """The rows of one cut, as arrays of shape (rows, columns), with NaN for missing values."""
 
     entries: Ints  # their numbers in the whole fit
@@ -69,7 +69,7 @@ class Blocks:
             cuts += [Cut(slice(first, stop), targets) for targets in slices(n_targets, step)]
         return cuts
 
-    def read(self, cut: Cut) -> Block:
+    def read(self, cut: Cut) -> RowBlock:
         """Copy the rows of one block."""
         data, groups = self.data, None
         starts, stops = self.starts[cut.problems], self.stops[cut.problems]
@@ -132,7 +132,7 @@ class Blocks:
 
         firsts = self.problems[cut.problems, None] * data.n_targets
         entries = (firsts + np.arange(cut.targets.start, cut.targets.stop)).ravel()
-        return Block(entries, offsets, x, y, weights, x_rest, y_rest, dependence, layout)
+        return RowBlock(entries, offsets, x, y, weights, x_rest, y_rest, dependence, layout)
 
     def _keys_at(self, problems: Pick, rows: Pick) -> Dependence | None:
         """Return the clusters and times of some rows of some problems."""

@@ -27,14 +27,14 @@ from ..._layouts.rows import RowLayout
 from ..._spec import DEFAULT_TUNINGS, Spec
 from ..seam import Solve
 from . import support
-from .blocks import Block, Blocks, Cut
+from .blocks import Blocks, Cut, RowBlock
 
 # A row is far at this many scales. Normal noise reaches that once in 2,000 rows, so seldom that
 # leaving out the far rows does not lower its estimated autocorrelation.
 _FAR = 3.5
 
 
-class Outcome(NamedTuple):
+class RobustFigures(NamedTuple):
     """What the kernel reports of each entry, in the kernel's order."""
 
     centre: Floats  # was subtracted from the pseudo-observations, so that they keep their digits
@@ -90,7 +90,7 @@ def _unsolved_like(part: Estimates, n_entries: int) -> Estimates:
     return out
 
 
-def _fit_block(spec: Spec, block: Block, target_rounding: float, solve: Solve) -> Estimates:
+def _fit_block(spec: Spec, block: RowBlock, target_rounding: float, solve: Solve) -> Estimates:
     """Fit the entries of one block."""
     plain = spec.changed(loss="squared", tuning=None, progress=False, origins=True)
     classical = plain.changed(cov_type="classical", lags=None, small_sample="min")
@@ -125,12 +125,12 @@ def _fit_block(spec: Spec, block: Block, target_rounding: float, solve: Solve) -
 
 def _iterate(
     spec: Spec,
-    block: Block,
+    block: RowBlock,
     first: Estimates,
     target_rounding: float,
     curvature: Floats | None,
     distances: Floats | None,
-) -> Outcome:
+) -> RobustFigures:
     """Run the kernel on the entries that ``first`` has solved. It overwrites ``block.y``."""
     assert first.noise is not None
     rows = block.layout(None)
@@ -146,12 +146,12 @@ def _iterate(
     )
     ranks = np.where(first.status <= Status.RANK_DEFICIENT.value, first.rank, np.int32(-1))
     is_faint = (first.noise != Suspicion.NONE) & (first.noise != Suspicion.NEAR_DEPENDENT)
-    figures = np.full((len(ranks), len(Outcome._fields)), np.nan)
+    figures = np.full((len(ranks), len(RobustFigures._fields)), np.nan)
     kernel.replace_targets(
         *(block.offsets, block.x, block.x_rest, block.y, block.y_rest, block.weights),
         *(ranks, is_faint.view(np.int8), curvature, distances, figures),
     )
-    return Outcome(*figures.T)
+    return RobustFigures(*figures.T)
 
 
 def _take_ar1_errors(out: Estimates, bulk: Estimates, terms: Terms) -> None:
@@ -170,7 +170,7 @@ def _take_ar1_errors(out: Estimates, bulk: Estimates, terms: Terms) -> None:
     scale_covariance(out, np.where(bulk.rank == out.rank, factor, np.nan))
 
 
-def _restate(spec: Spec, out: Estimates, first: Estimates, found: Outcome) -> None:
+def _restate(spec: Spec, out: Estimates, first: Estimates, found: RobustFigures) -> None:
     """Turn the fit of the pseudo-observations into the robust fit of y, in place."""
     assert out.local is not None
     assert out.target_origin is not None

@@ -13,8 +13,9 @@
 # is one product, which ../sizes.pxi unrolls for each size. Rounding errors are relative to u and
 # not to the point, and every stretch of steps starts from a fresh gradient.
 #
-# With centred columns the offset is 0. Two steps u <- Mu + f are then one step u <- M^2 u + (Mf +
-# f). Repeated squaring makes the cost of a stretch about the logarithm of its length.
+# With centred columns the offset is 0. Two steps u <- Mu + f are then one step
+# u <- M^2 u + (Mf + f). Repeated squaring makes the cost of a stretch about the logarithm of its
+# length.
 
 cdef extern from *:
     """

@@ -18,7 +18,7 @@ include "columns.pxi"
 include "median.pxi"
 include "iterate.pxi"
 
-cdef enum:  # the figures of each entry, in the order of `Outcome` in fit.py
+cdef enum:  # the figures of each entry, as in `RobustFigures` of _estimators/robust/fit.py
     CENTRE, SCALE, EXACT_LIMIT, RESID_NORM, ERROR_FACTOR, N_STEPS, CONVERGED, N_FIGURES
 
 # For a sandwich, a clipped row gets this weight in place of psi' = 0, so that it keeps its score.

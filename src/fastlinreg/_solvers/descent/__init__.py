@@ -24,8 +24,12 @@ routes.py           the entry points, which loop over the entries
 batch.py            ``gradient_descent``: the caller's steps, for each entry and rate
 least_squares.py    ``fit(solver="descent")``: conjugate gradients in place of a direct solve
 descents.py         runs the kernel, and decides whether each run has converged
+accuracy.py         the limits within which a run has reached the minimiser
+history.py          records J and the parameters after each step
 on_summaries.py     the objective and its gradient, from summaries
 on_rows.py          the same, from passes over the rows that entries.py prepares
+krylov.py           saves passes, by assembling gradients from earlier ones
+null_space.py       finds dependent columns by passes alone
 costs.py            ``cost``: J at the caller's parameters
 bounded.py          a large sparse fit, solved to the accuracy of a direct one
 paired.py           its descent, with a probe that bounds the error

@@ -7,6 +7,9 @@ when the cost has risen tenfold. A small gradient proves little on nearly depend
 short with a finer tolerance. Finally it converts the points to the caller's parameters.
 
 Points, levels and costs are in the units of standardisation.py.
+
+An *entry* is one target of one problem. A *summary* holds the count, means and centred
+cross-products of a problem's rows.
 """
 
 from collections.abc import Callable

@@ -95,10 +95,16 @@ def entries_of(
 
 
 def _measured_design(data: Data, spec: Spec, rows: Selection, *, local: bool) -> Design | None:
-    """Return None if there are no rows, or if their weights have no finite sum."""
+    """Return the design on these rows, with its columns measured.
+
+    ``local`` takes polynomial terms in (x - mean). The result is None if there are no rows, or if
+    their weights have no finite sum.
+    """
     if not len(rows) or not np.isfinite(rows.total_weight):
         return None
-    design = Design.of(data.X, rows, terms_of(data.n_features, spec.degree), spec.intercept, local)
+    design = Design.of(
+        data.X, rows, terms_of(data.n_features, spec.degree), spec.intercept, local=local
+    )
     design.columns.measure()
     return design
 

@@ -3,6 +3,8 @@
 ``max_iter`` may be far larger than the steps that runs take, so the history is not allocated in
 advance. Each set of runs widens its own array as it goes, and hands the array in when it ends.
 ``joined`` then makes one array of all the parts.
+
+An *entry* is one target of one problem.
 """
 
 import numpy as np

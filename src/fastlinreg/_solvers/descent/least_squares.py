@@ -7,6 +7,9 @@ caller's units, as in a direct solve.
 
 On summaries, the direct solution is at hand to check the result. On the rows there is none, and
 further descents do the checking: see on_rows.py and null_space.py.
+
+An *entry* is one target of one problem. A *summary* holds the count, means and centred
+cross-products of a problem's rows.
 """
 
 from dataclasses import replace

@@ -7,6 +7,8 @@ a point p is Gp - b, plus the penalty's share. _layouts/summaries.py describes h
 A summary also yields the exact solution, for less than the price of a few steps. Each chunk of
 entries is therefore solved directly first. That solution never guides the steps. It tells whether a
 run has converged, and supplies the rank and the standard errors.
+
+An *entry* is one target of one problem.
 """
 
 from typing import NamedTuple

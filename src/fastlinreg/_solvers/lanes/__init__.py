@@ -9,6 +9,7 @@ kernels, and repeat in double-double what float64 could not solve accurately.
   second_pass.py  its pass for robust and clustered errors, over long problems
   paths.py        lists of penalties, and cross-validation
   windows.py      rolling windows, whose summaries slide
+  expanding.py    HC0 and HC1 errors of long expanding windows
   stored.py       summaries without rows
   targets.py      many targets on one design
   by_key.py       few groups of many unsorted rows

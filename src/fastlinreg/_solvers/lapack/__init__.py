@@ -13,7 +13,8 @@ Float64 is tried first, with LAPACK and BLAS. Where its error cannot be bounded,
                   spectral.py scores a list of ridges for it
   dual.py         fewer rows than terms, in float64; if that is not enough, compressed.py turns
                   the problem into one that tall.py can take, and probes.py serves both
-  working_set.py  the lasso, and constraints
+  working_set.py  the lasso and constraints, as constrained.py states them; it solves each set of
+                  terms with gram_solver.py, or with column_solver.py if the set is too large
   writer.py       converts any solver's outcome to the caller's units
 
 These words recur. A *term* is a feature, or a product of features in a polynomial. A *design* is

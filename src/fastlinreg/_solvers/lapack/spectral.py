@@ -5,13 +5,13 @@ every ridge of a list, where ``tall.py`` would need a factorisation for each.
 
 Let X be the design, and P the penalty of the least ridge. Let R'R be the inverse of X'X + P, and
 let R P R' = Q diag(s) Q' be an eigendecomposition. The columns of Z = X R' Q are then orthogonal
-under every ridge. A ridge that is c times the least one shrinks them by the *filter* f = 1 / (1 +
-(c - 1) s). So its fitted values are Z diag(f) Z'y, and its leverages are Z**2 @ f. R is accurate
-whatever the units of the columns, and so this method is too, unlike one that uses the eigenvectors
-of X'X.
+under every ridge. A ridge that is c times the least one shrinks them by the *filter*
+f = 1 / (1 + (c - 1) s). So its fitted values are Z diag(f) Z'y, and its leverages are Z**2 @ f.
+R is accurate whatever the units of the columns, and so this method is too, unlike one that uses the
+eigenvectors of X'X.
 
-A *tile* is a set of targets, and a *candidate* is one ridge of the list. A row's *gap* is 1 -
-leverage.
+A *tile* is a set of targets, and a *candidate* is one ridge of the list. A row's *gap* is one minus
+its leverage.
 """
 
 from collections.abc import Sequence
