@@ -126,19 +126,19 @@ def _conjugate_gradients(
     is what x would hold along an eigenvalue of 0. It is infinite if the solve gave up.
     """
     x, residual, direction = np.zeros(len(right)), right.copy(), right
-    squares, slope, null_direction = right @ right, 0.0, 1.0
+    squares, slope, null_direction = float(right @ right), 0.0, 1.0
     for _ in range(_MAX_STEPS):
         if squares <= tolerance**2:
             return x, slope
         _parallel.poll()
         image = times(direction)
-        length = squares / (direction @ image)
+        length = float(squares / (direction @ image))
         slope += length * null_direction
         if not 0 < slope * _LEAST_EIGENVALUE < 1 or length < 0:
             break
         x += length * direction
         residual -= length * image
-        before, squares = squares, residual @ residual
+        before, squares = squares, float(residual @ residual)
         direction = residual + squares / before * direction
         null_direction = 1 + squares / before * null_direction
     return x, np.inf

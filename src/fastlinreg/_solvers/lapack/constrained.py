@@ -32,7 +32,7 @@ from ..._linalg import DOUBLE_DOUBLE, FLOAT64, Matrix, float64_product
 from ..._spec import Spec
 
 _MAX_PENALTY = 1e200  # a larger penalty has the same effect, and could overflow in the kernels
-_MAX_RAW_EXPONENT = 200  # within 2**±200, a column can be multiplied before it is scaled
+_MAX_RAW_EXPONENT = 200  # within 2**±200, a sparse column can be multiplied before it is scaled
 
 
 @dataclass
@@ -72,14 +72,15 @@ class ConstrainedDesign:
         lower, upper, self.total = constraints_of(spec.bounds, spec.total, n)
         self.lower, self.upper = np.array(lower), np.array(upper)
         self.roots = self.rows.roots(ALL, FLOAT64)[0]
-        # The terms are roots[:, None] * sparse * sparse_scale, if the design is sparse.
+        # Sparse terms are sparse_roots[:, None] * sparse * sparse_scale. The matrix is the caller's
+        # own, unless its values must be shifted or scaled before they are multiplied.
         self.sparse: Any = getattr(columns, "matrix", None)
         self.sparse_roots, self.sparse_scale = self.roots, columns.scale * ~self.flat
-        self.is_in_range = np.abs(columns.exponent).max(initial=0) <= _MAX_RAW_EXPONENT
-        is_plain = self.is_in_range and not (
-            columns.origin.any() or columns.operand.has_long_integers
-        )
-        if design.sparse and not is_plain:
+        if design.sparse and (
+            columns.origin.any()
+            or columns.operand.has_long_integers
+            or np.abs(columns.exponent).max(initial=0) > _MAX_RAW_EXPONENT
+        ):
             self.sparse = columns.block(ALL, FLOAT64).real.copy()
             self.sparse_roots, self.sparse_scale = np.ones(len(self.rows)), 1.0 * ~self.flat
 
@@ -205,9 +206,7 @@ class ConstrainedTarget:
     @cached_property
     def cross(self) -> Floats:
         """Each term's descent when all coefficients are zero."""
-        if self.design.sparse:
-            return np.asarray(self.descents(np.zeros((1, 0)), np.arange(0))[0][0])
-        return np.asarray(self.shared.products(self.shared.centred(self.y[0, :, 0])[None])[0])
+        return np.asarray(self.shared.products(self.shared.centred(self.y[0].T))[0])
 
     def descent_at_rest(self) -> Floats:
         """Return each term's descent when all coefficients are at rest."""
@@ -217,22 +216,12 @@ class ConstrainedTarget:
 
     def descents(self, coef: Floats, terms: Ints) -> tuple[Floats, Floats]:
         """Return every term's descent, and RSS, for each row of coefficients on these terms."""
-        shared, columns = self.shared, self.design.columns
-        if len(coef) > 1 or self.design.polynomial or not shared.is_in_range:
-            residuals = self.residuals(coef, terms)
-            return shared.products(residuals), np.square(residuals).sum(axis=1)
-        # One pass reads the caller's values in place, and takes both products.
-        scale, spread = columns.scale * ~shared.flat, np.zeros(len(self.rest))
-        spread[terms] = coef[0]
-        y = self.y[0, :, 0] / shared.roots - self.y_sum / shared.weight
-        gradient, mean_square = columns.gradient(spread * scale, y)
-        return -shared.weight * scale * gradient[None], np.array([shared.weight * mean_square])
+        residuals = self.residuals(coef, terms)
+        return self.shared.products(residuals), np.square(residuals).sum(axis=1)
 
     def residuals(self, coef: Floats, terms: Ints) -> Floats:
         """Return the weighted residuals for each row of coefficients on these terms."""
-        constants = self.constants(coef, terms) * self.design.constant
-        residuals = self.y[0].T - np.outer(constants, self.shared.roots)
-        return np.asarray(residuals - self.shared.combinations(coef, terms))
+        return self.shared.centred(self.y[0].T - self.shared.combinations(coef, terms))
 
     def double_double_rss(self, coef: Floats, terms: Ints) -> float:
         """Measure RSS for coefficients (terms, 2) whose float64 residuals cancel."""

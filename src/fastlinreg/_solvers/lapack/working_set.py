@@ -37,7 +37,7 @@ from .writer import Outcome, Writer
 _MARGIN = 1e-9  # a gradient outside the set must clear its limit by this share of the fit's size
 _FIRST_TERMS = 120  # in a first dense set; fewer would not make its Gram matrix cheaper than a pass
 _SPARE_TERMS = 24  # that join a set beyond those that are expected to be free
-_MOST_GROWTH = 3  # times its size, which a set gains at once
+_MOST_GROWTH = 3  # a set gains at most so many terms at once for each that is in use
 _MOST_PICKED = 0.85  # of the dense terms. All of them are then quicker, as they need no gathering.
 # A larger sparse set goes to the column solver. A path reuses its factor, so it pays for longer.
 _LARGEST_SET, _LARGEST_SET_ON_PATH = 600, 2500
@@ -249,7 +249,7 @@ class _TargetPath:
         ahead[self.terms] = -np.inf
         urgency = np.where(urgency >= -margin, np.maximum(urgency, 0) + ahead.max(initial=0), ahead)
         wanted = max(n_near, np.count_nonzero(ahead > 0)) * 5 // 4 + _SPARE_TERMS
-        # A set that is mostly idle was chosen badly, and the next choice would be no better.
+        # Among correlated terms, most that gain now would stop gaining once a few had joined.
         most = max(
             _MOST_GROWTH * int(np.count_nonzero(self.start)), len(self.terms) // 2, _FIRST_TERMS
         )
