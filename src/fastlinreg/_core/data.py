@@ -154,9 +154,7 @@ class Array(_Columns):
         return remainder_of(self._take(self.values, problems, rows, columns), self.rate)
 
     def _take(self, array: AnyArray, problems: Pick, rows: Pick, columns: Pick) -> AnyArray:
-        """Select a block (problems, rows, columns) from the values or the mask, copying only the
-        block.
-        """
+        """Select a block (problems, rows, columns) of the values or the mask, and copy no more."""
         batch = array.shape[: self.row_axis] or (1,)
         across = array.shape[self.row_axis + 1 :] or (1,)
         n_rows = array.shape[self.row_axis]
@@ -330,9 +328,7 @@ def in_place(operand: Operand) -> Floats | None:
 
 
 def suits_row_by_row(operand: Operand) -> bool:
-    """Whether reading X a row at a time is quick: each row is contiguous, or short enough for the
-    cache.
-    """
+    """Whether X is quick to read by rows: each is contiguous, or short enough for the cache."""
     if operand.n_columns <= _CACHED_COLUMNS:
         return True
     return isinstance(operand, Array) and operand.values.strides[-1] == operand.values.itemsize

@@ -1,5 +1,4 @@
-"""`Rows`: the kernels' view of the caller's X, y and weights, and a reader for every type they can
-hold.
+"""`Rows`: the kernels' view of the caller's X, y and weights, with a reader for every type.
 
 Nothing is copied before a fit. `Rows` takes a `Data` (_core/data.py), checks its shapes, and
 records the address, type and strides of every piece in plain C structs, which rows.pxd defines.
@@ -173,9 +172,7 @@ cdef void gather_chunks(
     const Source* table, Py_ssize_t column, const int32_t* rows, Py_ssize_t count, double* out,
     Py_ssize_t step,
 ) noexcept nogil:
-    """Read up to GATHERED scattered rows of a chunked column, by first copying them into one
-    stretch.
-    """
+    """Read up to GATHERED scattered rows of a chunked column, through a contiguous copy."""
     cdef const char* at[GATHERED]
     cdef longdouble values[GATHERED]
     cdef char nulls[GATHERED]
@@ -306,9 +303,7 @@ cdef const char* read_layout(
     array, int row_axis, Py_ssize_t n_batch, Py_ssize_t n_rows, Axes* batch, Axes* columns,
     Py_ssize_t* n_columns, Py_ssize_t* stride,
 ) except? NULL:
-    """Check the shape of an array (*batch, rows, *columns), describe its axes, and return its
-    address.
-    """
+    """Check and describe an array of shape (*batch, rows, *columns), and return its address."""
     cdef Py_buffer buffer
     PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
     try:

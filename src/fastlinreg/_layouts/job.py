@@ -53,6 +53,8 @@ class Spans(NamedTuple):
 
 
 ONLY_UNIT = Spans(range(1))
+# The limit on a tile's width follows the number of terms, within this range.
+_LEAST_TILE_LIMIT, _MOST_TILE_LIMIT = 4, 32
 
 
 @lru_cache(maxsize=64)
@@ -110,7 +112,7 @@ def _widest_tile(data: Data, spec: Spec, n_terms: int) -> int:
         return 1
     # A summary also holds the products of its targets with each other, which are never used. No
     # more targets than terms keeps that waste under half of the work.
-    n_tiles = -(-n_targets // max(4, min(n_terms, 32)))
+    n_tiles = -(-n_targets // max(_LEAST_TILE_LIMIT, min(n_terms, _MOST_TILE_LIMIT)))
     return -(-n_targets // n_tiles)
 
 

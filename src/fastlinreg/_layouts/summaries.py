@@ -170,8 +170,9 @@ class Summaries:
         return has_ill_conditioned_powers(mean, spread, self.terms.degree)
 
     def as_linear(self) -> "Summaries":
-        """The same summaries with every term, a product of x - origin, taken as a feature of its
-        own.
+        """Return the same summaries, with every term taken as a feature of its own.
+
+        The terms are products of x - origin.
         """
         n, records = self.terms.count, self.records.copy()
         rounding = np.append(self.rounding, np.full(n - len(self.rounding), EPS))

@@ -273,8 +273,9 @@ class Totals:
         return Shelf(keys, merged.records, logs)
 
     def _untiled(self) -> "Totals":
-        """The same totals with one target in each summary, a form in which any two totals can
-        merge.
+        """Return the same totals with one target in each summary.
+
+        Any two totals can merge in that form.
         """
         shelves = tuple(
             Shelf(keys, merging.one_for_each_target(self._summaries(records)).records, logs)

@@ -35,8 +35,9 @@ def solving_order(penalties: Floats) -> Ints:
 
 
 def mean_of_folds(roots: Floats, is_used: Flags) -> Floats:
-    """Return the root mean square of the used folds' errors, over the last axis,
-    without overflow.
+    """Return the root mean square of the used folds' errors, which lie along the last axis.
+
+    No square overflows on the way.
     """
     with np.errstate(all="ignore"):
         norm: Floats = np.hypot.reduce(np.where(is_used, roots, 0), axis=-1)

@@ -14,8 +14,9 @@ from .._spec import Spec
 
 
 def mark_undetermined(spec: Spec, out: Estimates, terms: Terms) -> None:
-    """Narrow the null tests to the aliased terms, and with ``singular="nan"`` blank those
-    parameters.
+    """Narrow the null tests to the aliased terms.
+
+    With ``singular="nan"``, also blank the parameters of those terms.
 
     The local basis keeps the smallest solution, from which determined rows are still predicted.
     """

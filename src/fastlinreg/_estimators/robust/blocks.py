@@ -4,6 +4,8 @@ A *block* is some problems with some of their targets. Its rows are copied as fl
 problem, so that the targets can be overwritten, and so that each of several overlapping windows has
 rows of its own. An *entry* is one target of one problem. The cuts depend on the shape of the data
 alone, so the results do not depend on the number of threads.
+
+A *layout* holds a call's data, and says which rows form each problem.
 """
 
 from collections.abc import Callable

@@ -6,6 +6,10 @@
 # here. The Newton step on the free and borderline coefficients is then the error of the point. The
 # trace of their inverse Gram matrix tells how much rounding can add to that error.
 #
+# That trace, for columns of unit norm, is the *inflation*. The *amplification* is the factor by
+# which a rounding error can grow in the coefficients. A *piece* is the interval between two kinks
+# or bounds of a coefficient, and a *total* is a constraint on the sum of the coefficients.
+#
 # A lane that fails in float64 is solved again in double-double. One that fails there too gets the
 # status NOT_CONVERGED.
 #
@@ -26,8 +30,7 @@ cdef extern from *:
 
 
 cdef inline vec want_borderline(ActiveSet* a, vec margin) noexcept nogil:
-    """Mark the free and the borderline coefficients as `wanted`, with their unmet gradients in
-    `step`.
+    """Mark free and borderline coefficients as `wanted`, and put their unmet gradients in `step`.
 
     A gradient may be wrong by `margin` times its rounding error. Return how many times larger that
     rounding is than usual, which a total or an inexact lasso can cause.

@@ -211,8 +211,9 @@ cdef void fill_local(
 cdef void fill_null_test(
     const Answer* answer, const Solver* solver, mask shifted, vec* out
 ) noexcept nogil:
-    """Fill the two vectors by which `rank.is_undetermined` tests a new row; zeros if none is
-    singular.
+    """Fill the two vectors by which `rank.is_undetermined` tests a new row.
+
+    They are zeros if no lane is singular.
     """
     cdef const ModelView* model = solver.model
     cdef const Summary* s = &solver.given
@@ -467,8 +468,9 @@ cdef inline void store_as(stored* out, vec values) noexcept nogil:
 cdef inline void scatter(
     double* out, const Py_ssize_t* entries, const vec* cells, Py_ssize_t count
 ) noexcept nogil:
-    """For each lane, write its `count` cells to row `entries[lane]` of `out`, unless that is
-    negative.
+    """Write each lane's `count` cells to row `entries[lane]` of `out`.
+
+    A lane whose entry is negative is skipped.
     """
     cdef vec square[LANES]
     cdef Py_ssize_t done = 0, width

@@ -1,5 +1,4 @@
-# The design's sums over the rows that a target has, as the sums over all rows less those over its
-# gaps.
+# The design's sums for a target with *gaps* (missing rows): the full sums, less those of the gaps.
 #
 # Many targets that each miss a few values each need their own X'X. Subtracting the products of the
 # missing rows is far quicker than adding those of the present rows. targets.pxi charges the

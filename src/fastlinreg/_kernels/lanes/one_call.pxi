@@ -18,8 +18,9 @@ cdef enum:
 cdef Py_ssize_t point_at(
     const RowsView* rows, Source* source, Py_ssize_t column, array, int row_axis
 ) except -1:
-    """Point a source, or one column of a table, at `array`. Return its rows, or 0 if its shape
-    differs.
+    """Point a source, or one column of a table, at `array`.
+
+    Return the array's number of rows, or 0 if its shape differs.
 
     The caller keeps the array alive and has checked its type, which the buffer does not tell
     cheaply.

@@ -100,8 +100,9 @@ cdef int make_panel_product(
 cdef void read_scattered(
     PanelProduct* panels, const Source* source, Py_ssize_t target, Py_ssize_t top, vec* out
 ) noexcept nogil:
-    """Read one step of a vector of columns of `source`, from row `top` on, whatever its type and
-    strides.
+    """Read one step of a vector of columns of `source`, from row `top` on.
+
+    The source may have any type and strides.
     """
     cdef Py_ssize_t columns[LANES]
     cdef Block* block = &panels.block

@@ -116,8 +116,9 @@ cdef inline void add_to_sums(
 cdef inline void sum_backwards(
     int size, const PlainWindows* plain, const Block* block, vec* suffixes
 ) noexcept nogil:
-    """Write the suffix that starts at each row of the block, from the suffix that follows the
-    block.
+    """Write the suffix that starts at each row of the block.
+
+    Each is built from the suffix that follows the block.
     """
     cdef Py_ssize_t row, n_sums = n_sums_of(size + 1)
     cdef vec sums[MOST_SUMS]
@@ -263,8 +264,9 @@ cdef inline void write_neighbours(
 cdef void hand_out_batch(
     Roller* roller, const UnitLanes* units, Py_ssize_t step, Py_ssize_t count
 ) noexcept nogil:
-    """Store a batch of answers: by `write_neighbours` while every lane allows it, then step by
-    step.
+    """Store a batch of answers.
+
+    `write_neighbours` stores them while every lane allows it, and the rest go step by step.
     """
     cdef Answer answer = roller.finisher.answer
     cdef const RowsView* rows = &roller.tracks[ROWS].rows

@@ -203,8 +203,9 @@ cdef int summarize_core_deviations(
 
 
 cdef inline int pick_suffixes(Roller* roller, Py_ssize_t step, int used) noexcept nogil:
-    """Give each track the suffix of the window that ends at this step. Return the lanes that have
-    one, as bits.
+    """Give each track the suffix of the window that ends at this step.
+
+    Return the lanes that have such a window, as bits.
 
     Usually all lanes need the suffix of the same index, which is then used in place. The lanes that
     stray from that index are copied in one by one.

@@ -13,9 +13,10 @@
 # 2. The vectors are orthogonalised by Gram-Schmidt, and a well-conditioned projection removes the
 #    rest.
 #
-# Only the double-double build runs this file. Each lane has its own problem, and a lane without a
-# given dependence holds zeros in that null vector. `Solver`, slots, and `local` and `raw` vectors
-# are defined in solve.pxi.
+# Only the double-double build runs this file. A lane without a given dependence holds zeros in that
+# null vector. `Solver` is defined in solve.pxi. A vector of parameters has a *slot* for the
+# constant and for each term. Its `local` form refers to the columns about their origins, and its
+# `raw` form to the caller's terms about zero.
 #
 # A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
 # picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double.
@@ -77,8 +78,9 @@ cdef void shorten(const Solver* solver, num* local, num* raw) noexcept nogil:
 
 
 cdef void shorten_solution(const Solver* solver, num* local, num* raw, vec size) noexcept nogil:
-    """Make a target's solution the smallest. `size` is the sum of the squares that cancel in its
-    RSS.
+    """Make a target's solution the smallest.
+
+    `size` is the sum of the squares that cancel in the target's RSS.
 
     The smallest coefficients of raw powers can be huge in the local basis, and would cancel in
     predictions. `local` then stays as it was, since both solutions agree wherever the data
@@ -187,8 +189,7 @@ cdef mask is_second_intercept(const Solver* solver, Py_ssize_t k, vec raw_consta
 cdef mask write_null(
     Solver* solver, Null null, Py_ssize_t k, mask lanes, vec noise, bint name_columns
 ) noexcept nogil:
-    """Copy the null vector of column k from `pivot_row` to `null`, without its insignificant
-    entries.
+    """Copy column k's null vector from `pivot_row` to `null`, without insignificant entries.
 
     An entry is insignificant if a squared length of `noise` could account for it. With
     `name_columns`, the slots that remain are marked as aliased. Return the lanes that lost an
@@ -266,8 +267,9 @@ cdef mask is_limit_reached(const Solver* solver) noexcept nogil:
 cdef void note_dependent(
     Solver* solver, Py_ssize_t k, mask lanes, vec pivot, vec explained
 ) noexcept nogil:
-    """Record dependent column k for `add_null`, before the elimination overwrites its products with
-    the later columns.
+    """Record dependent column k for `add_null`.
+
+    This must happen before the elimination overwrites its products with the later columns.
     """
     cdef Dependent* column = solver.dependent + solver.n_dependent
     cdef num* later = null_at(solver, solver.n_dependent, orthogonal=False).measure
@@ -282,8 +284,7 @@ cdef void note_dependent(
 
 
 cdef vec regress_on_later(Solver* solver, const Dependent* column, mask lanes) noexcept nogil:
-    """Subtract from `pivot_row` what the later columns explain of it, and return its squared
-    length.
+    """Remove from `pivot_row` what the later columns explain, and return its squared length.
 
     With few rows, a column can pass for a rounded copy of earlier ones by chance. The later columns
     then make its vector exactly null.
@@ -321,11 +322,13 @@ cdef void add_null(Solver* solver, const Dependent* column) noexcept nogil:
     floor *= arithmetic_noise(&solver.summary)
     if lane_bits(lanes & less(floor, pivot)):
         pivot = regress_on_later(solver, column, lanes & less(floor, pivot))
-    # The vector's errors are within a wide margin of its own length, and within its allowance.
+    # The vector's squared errors are within a wide margin (1000) of its own squared length, and
+    # within its allowance.
     noise = smaller(larger(splat(1000) * pivot, floor), explained)
     spoilt = write_null(solver, null, k, lanes, noise, name_columns=True)
     if lane_bits(spoilt):
         # Among nearly dependent columns, clearing some entries can leave a vector that is not null.
+        # If its length is then over ten times the errors, all entries are put back.
         spoilt &= less(splat(100) * noise, rounded(misfit(solver, null.local, -1)))
         if lane_bits(spoilt):
             write_null(solver, null, k, lanes, masked(~spoilt, noise), name_columns=False)

@@ -123,8 +123,9 @@ cdef inline void stage_again(
 cdef int sum_panel_meat(
     PanelMeat* meats, PanelProduct* panels, Py_ssize_t first, Py_ssize_t count, SignalTimer* timer
 ) except -1 nogil:
-    """Sum and factor the Newey-West meat of a panel that has just been projected, and so is in the
-    cache.
+    """Sum and factor the Newey-West meat of a panel.
+
+    The panel has just been projected, and so is still in the cache.
     """
     cdef vec values[STEP]
     cdef Py_ssize_t i, j, row, step, height, slots = panels.n_slots

@@ -354,8 +354,7 @@ def residual_sums(
     const double[:, ::1] record, span, double[:, :, ::1] cells=None, Py_ssize_t lags=0,
     Py_ssize_t stop=0,
 ):
-    """Return the sums of a second pass over one piece of a unit, given the record of the whole
-    unit.
+    """Return the sums of a second pass over one piece of a unit, given the whole unit's record.
 
     Clustered and HAC errors sum the rows' scores in a *cell* for each period, and come in three
     forms:

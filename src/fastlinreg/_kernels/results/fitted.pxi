@@ -1,6 +1,6 @@
 # Passes over the rows at known parameters, for one target.
 #
-# `predict` computes predictions, residuals or the ends of intervals, for _result/prediction.py.
+# `predict` computes predictions, residuals or the ends of intervals, for _result/one_target.py.
 # `squared_residuals` is the loop of the cost function, for _solvers/descent/costs.py:
 #
 #     RSS = sum over rows of (constant + x . coef - y)^2
@@ -15,7 +15,8 @@
 
 cdef enum:
     MAX_UNROLLED = 12  # features
-    MOST_WITH_MARGINS = 160  # features; beyond this, an interval's matrix overflows the L2 cache
+    # The most features for intervals. With more, the covariance's root overflows the L2 cache.
+    MOST_WITH_MARGINS = 160
     LONG_ROW = 36  # features; from here on, a vector runs along a row and not down a column
     ROOT_ROWS = 8  # rows of the covariance's root whose sums fit in registers
     AHEAD = 4096  # bytes to prefetch ahead; the CPU's own prefetching stops at the end of a page

@@ -4,6 +4,10 @@ Rare words that occur in the same texts are the usual case. The probe of paired.
 null vector, which is 0 outside the dependent columns. Those columns alone then go to the direct
 solver, with their own part of the fitted values as the target. That small fit applies the rank
 rule, and gives the smallest coefficients with the same fitted values.
+
+A *point* is a vector of standardised coefficients (standardisation.py). The *probe* is a second
+descent, which runs beside the fit's own from a random start. A *flat* column is one without any
+spread.
 """
 
 import numpy as np
@@ -19,7 +23,8 @@ from ..lapack.problems import fit_rows
 from .paired import LEAST_COMPONENT, PairedDescent, UnprovedError
 
 _INVOLVED = LEAST_COMPONENT / 30  # a probe ends with less than this in an independent column
-_MOST_INVOLVED = 0.5  # of the columns. With more, the small fit would save too little.
+# With more than this fraction of the columns involved, the small fit would save too little.
+_MOST_INVOLVED = 0.5
 _EXACT = 1e-14  # a pass cannot tell a smaller singular value from 0
 
 

@@ -71,9 +71,7 @@ def _splitters(
 def _fit_spans(
     job: Job, splitter: Splitter | None, spans: Spans, out: Estimates, advance: tasks.Advance
 ) -> None:
-    """Share these entries among the threads, each of which falls back to double-double
-    by itself.
-    """
+    """Share these entries among the threads. Each falls back to double-double by itself."""
     spec, count, n_folds = job.spec, len(spans.units), splitter.most if splitter else 0
     n_solves, size = (n_folds + 1) * spec.n_candidates, record_size(job.width)
     values = (2 * n_folds + 1) * size + 3 * n_solves

@@ -125,9 +125,7 @@ class Compressed:
         return Units(mantissa, exponent)
 
     def lift(self, slots: Floats, terms: AnyArray | None = None) -> Floats:
-        """Convert solutions in this basis to slots of the design: the constant and
-        these ``terms``.
-        """
+        """Convert solutions in this basis to the slots of the constant and of these ``terms``."""
         terms = np.arange(self.design.terms.count) if terms is None else terms
         out = np.zeros((DOUBLE_DOUBLE, slots.shape[1], self.constant + len(terms)))
         out[: len(slots), :, : self.constant] = slots[:, :, : self.constant]
@@ -151,8 +149,9 @@ class Compressed:
         return out
 
     def raw(self, slots: Floats, wanted: Pick = ALL) -> Floats:
-        """Return the ``wanted`` parameters in the caller's basis, lifting only the
-        terms they need.
+        """Return the ``wanted`` parameters in the caller's basis.
+
+        Only the terms that those parameters need are lifted.
         """
         design: Design = self.design
         needed = np.zeros(design.width, np.bool_)

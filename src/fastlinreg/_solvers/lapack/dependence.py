@@ -37,9 +37,7 @@ class DependentColumns:
         self.movable = self.shifted | (factor.takes_part[:, basis.constant :].sum(axis=1) > 1)
 
     def _raw_nulls(self) -> tuple[Floats, Floats]:
-        """Return the movable null vectors in the raw basis, and the noise in each of
-        their entries.
-        """
+        """Return the movable null vectors in the raw basis, and the noise in each element."""
         factor, raw = self.factor, self.basis.raw
         nulls = factor.nulls * factor.takes_part if self.shifted else factor.nulls
         noise = factor.null_errors(squared_norms(raw(factor.root)))
@@ -64,8 +62,9 @@ class DependentColumns:
         return left_open
 
     def smallest(self, slots: Floats) -> Floats:
-        """Move q solutions (parts, q, width), which are 0 in the null slots, to their
-        least norm.
+        """Move q solutions (parts, q, width) to their least norm.
+
+        The solutions must be 0 in the null slots.
         """
         if not self.movable.any():
             return slots
@@ -74,8 +73,9 @@ class DependentColumns:
 
     @cached_property
     def _moves(self) -> tuple[Map, Floats]:
-        """A function from solutions to the distance to go along each null vector, and
-        the vectors.
+        """Return a function and the null vectors.
+
+        The function takes solutions, and gives the distance to go along each null vector.
         """
         factor = self.factor
         nulls, own = factor.nulls[self.movable], factor.null_slots[self.movable]

@@ -52,9 +52,7 @@ _NEARLY_CONSTANT = 1e-9  # a column with less of its squares about its mean may 
 
 
 class Equations:
-    """The Gram matrix Z'Z of one basis, and the targets' moments, each computed when
-    first needed.
-    """
+    """The Gram matrix Z'Z of one basis, and the targets' moments, computed on first use."""
 
     floor = FLOOR
     has_rows = True  # on which residuals can be measured

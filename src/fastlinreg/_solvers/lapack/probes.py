@@ -47,9 +47,7 @@ class WideColumns:
         self.returned_within = float(np.clip(blur, _LEAST_MISS, _MOST_MISS))
 
     def missed(self, fitted: Floats) -> Floats:
-        """Return the probes' smallest fits (probes, width) less the probes: generic
-        null vectors.
-        """
+        """Return generic null vectors (probes, width): each probe's smallest fit less itself."""
         missed = fitted.copy()
         missed[:, self.design.constant :] -= self.probes
         return missed

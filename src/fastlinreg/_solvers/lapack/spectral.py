@@ -174,8 +174,9 @@ class _Screen:
         return float64_product(factors, np.square(errors, out=errors))
 
     def known(self, sums: Floats, gaps: Floats, slack: Floats) -> Floats:
-        """Return the reference's sums, infinity for sums that cannot be least, and NaN for the
-        rest.
+        """Return the sums that are known without scoring.
+
+        The reference has its own sums. Any that cannot be least are infinite, and the rest are NaN.
 
         ``gaps`` holds the extremes of each candidate's gaps, and ``slack`` bounds their errors.
         """

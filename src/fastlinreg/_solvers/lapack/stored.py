@@ -155,10 +155,10 @@ class _StoredEquations(Equations):
         self.floor *= 1 + summary.depth[0] / _USUAL_DEPTH
 
     def moments(self, targets: Columns | None, slots: Floats | None, parts: int) -> Moments:
-        """Return the products of the targets, or of their residuals, with the design and
-        themselves.
+        """Return the products of the targets with the design and with themselves.
 
-        For parameters b, these are Z'y - Z'Z b and y'y - b'(2 Z'y - Z'Z b), in double-double.
+        Given parameters b in ``slots``, the residuals take the targets' place. The products are
+        then Z'y - Z'Z b and y'y - b'(2 Z'y - Z'Z b), in double-double.
         """
         own = slice(1) if targets is self.ones else slice(self._slots.stop, None)
         of_targets = self._whole[:, own, self._slots]

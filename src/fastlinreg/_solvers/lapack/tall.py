@@ -109,8 +109,7 @@ def _score_ridges(
 
 
 def _penalty(ridge: float, units: Units, weight_exponent: int) -> tuple[Floats, AnyArray]:
-    """Return the penalty of each slot, and the powers of two that were taken out to keep it in
-    range.
+    """Return each slot's penalty, and the powers of two taken out to keep it in range.
 
     Where a penalty dwarfs its column, the coefficient is inversely proportional to the penalty. So
     the writer can divide the coefficient by the same power of two.

@@ -57,8 +57,9 @@ class Outcome:
 
 @dataclass
 class Writer:
-    """The destination of one design's outcomes. Target j is entry ``first + j`` of the
-    estimates.
+    """The destination of one design's outcomes.
+
+    Target j is entry ``first + j`` of the estimates.
     """
 
     estimates: Estimates
@@ -175,8 +176,9 @@ class RidgeTask(NamedTuple):
 
 
 def tasks_of(spec: Spec, tiles: Sequence[Columns], writer: Writer) -> list[RidgeTask]:
-    """Return the fits that the options ask for: one for each ridge of a path, or for
-    each in use.
+    """Return the fits that the options ask for.
+
+    There is one for each ridge of a path, or else one for each ridge in use.
     """
     if spec.path:
         return [
@@ -194,8 +196,9 @@ def tasks_of(spec: Spec, tiles: Sequence[Columns], writer: Writer) -> list[Ridge
 def tasks_by_ridge(
     ridges: list[Floats], tiles: Sequence[Columns], writer: Writer
 ) -> list[RidgeTask]:
-    """Group targets by their ridge. ``ridges`` has an array for each tile, with one for each
-    target.
+    """Group targets by their ridge.
+
+    ``ridges`` has an array for each tile, which holds the ridge of each target.
     """
     shares: dict[float, list[Columns]] = {}
     for tile, own in zip(tiles, ridges, strict=True):
