@@ -113,3 +113,18 @@ def test_shares_of_a_long_problem_add_up_on_any_threads(taken, n_keys, m, n):
     assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
     assert_allclose(fit.stderr, flr.fit(X[None], y[None], **options).stderr[0], rtol=1e-9)
     assert taken == [True, True, False]
+
+
+@pytest.mark.parametrize("n_keys", [1, 2])
+@pytest.mark.parametrize("case", ["plain", "no intercept", "singular", "dropped rows"])
+def test_a_few_targets_share_the_classical_fit(kernel, taken, monkeypatch, case, n_keys):
+    X, y, keys, options = panel(case)
+    other = 1e3 + X[:, 0] + np.random.default_rng(3).normal(size=len(y))
+    options |= {"cov_type": "cluster", "clusters": keys[:n_keys], "full_cov": True}
+    fit = quietly(flr.fit, X, np.column_stack([y, other]), **options)
+    monkeypatch.setattr(scores, "_LEAST_PRODUCTS", np.inf)
+    expected = quietly(flr.fit, X, np.column_stack([y, other]), **options)
+    assert taken == [True, False]
+    assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)
+    assert_allclose(fit.predict(X[:9]), expected.predict(X[:9]), rtol=1e-9)
+    assert_array_equal(fit.n_clusters, expected.n_clusters)

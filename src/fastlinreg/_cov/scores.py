@@ -2,9 +2,10 @@
 
 The solvers can sum the meat of a sandwich while they fit, but only for one key, and they turn each
 row into an orthonormal basis first. Two keys then take three fits and two sorts. For one problem
-with one target, this module does less. The classical fit supplies the residuals and the bread. One
-pass (_kernels/absorb/scores.pxi) then sums the *scores*, which are the centred rows times their
-weighted residuals, by each key and by the pairs of keys. Only those sums change their basis.
+with few targets, this module does less. The classical fit supplies the residuals and the bread. One
+pass for each target (_kernels/absorb/scores.pxi) then sums the *scores*, which are the centred rows
+times their weighted residuals, by each key and by the pairs of keys. Only those sums change their
+basis.
 
 The pass works in float64, and afterwards checks that its rounding was harmless. If it was not,
 dependent.py falls back on the solvers, which can use double-double.
@@ -26,6 +27,7 @@ from .._core.grouping import Groups
 from .._core.memory import zeros_on_lines
 from .._core.terms import terms_of
 from .._core.typing import Floats, RowIndex
+from .._data.columns import as_targets, pick_columns
 from .._data.keys.sorting import compacted, sort_integers
 from .._estimates import Estimates
 from .._kernels import build_of
@@ -40,6 +42,7 @@ from .rounding import root_of_meat, unless_rounding
 
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
 _LEAST_FEATURES_IF_LONG = 16
+_MOST_TARGETS = 3  # each takes a pass here, whereas the solvers serve many in one
 _LINE = 8  # doubles in a cache line, to which the rows of a table are padded
 _SMALL_TABLE = 2**18  # values. A larger table must have few clusters beside the rows:
 _MIN_ROWS_PER_CLUSTER = 4
@@ -87,11 +90,13 @@ def one_way_fits(
     data, n_rows = rows.data, len(rows.clusters[0])
     is_plain = spec.degree == 1 and not (spec.ridge or spec.is_constrained or spec.path)
     is_plain &= spec.solver == "normal" and not isinstance(data.X, Sparse)
-    is_lone = rows.shared and spec.full_cov and not (data.batch_shape or data.target_shape)
+    is_lone = rows.shared and spec.full_cov and not (data.batch_shape or data.target_shape[1:])
+    has_one_weight = data.weights is None or data.weights.n_columns == 1
+    is_lone &= 0 < data.n_targets <= _MOST_TARGETS and has_one_weight
     is_long = n_rows * (data.n_features + 2) ** 2 >= _LEAST_PRODUCTS
     # With one key, few features and many rows, the lanes sum the scores without a sort, and sooner.
     lanes_win = len(rows.clusters) == 1 and rows.scatter and n_rows > LONGEST_PIECE
-    lanes_win &= data.n_features < _LEAST_FEATURES_IF_LONG
+    lanes_win &= data.n_features < _LEAST_FEATURES_IF_LONG and data.n_targets == 1
     if lanes_win or not (is_plain and is_lone and is_long and data.X.exact_below):
         return None
     keys = [_numbered(codes, spec.threads) for codes in rows.clusters]
@@ -100,12 +105,21 @@ def one_way_fits(
         return None
     groups = None if rows.rows is None else Groups(np.array([0, n_rows]), rows.rows, shared=True)
     fit = solve(spec.changed(cov_type="classical"), RowLayout(data, groups), 0)
-    if not (fit.n_obs[0] > fit.rank[0] and 1 / _SAFE_SQUARES < fit.resid_norm[0] < np.inf):
-        return None
-    with np.errstate(all="ignore"), one_blas_thread():
-        scores = _Scores(spec, rows, fit)
-        meats = scores.by_one_key(*keys[0]) if len(keys) == 1 else scores.by_two_keys(keys)
-        return None if meats is None else scores.fits_with(meats)
+    fit, found = fit.unshared(terms_of(data.n_features, 1)), []
+    for at, norm in enumerate(fit.resid_norm):
+        if not (fit.n_obs[at] > fit.rank[at] and 1 / _SAFE_SQUARES < norm < np.inf):
+            return None
+        with np.errstate(all="ignore"), one_blas_thread():
+            scores = _Scores(spec, rows, fit, at)
+            meats = scores.by_one_key(*keys[0]) if len(keys) == 1 else scores.by_two_keys(keys)
+            if meats is None:
+                return None
+            found.append(scores.covariances(meats))
+    stacked = (np.stack(of_targets, axis=1) for of_targets in zip(*found, strict=True))
+    return [
+        replace(fit, stderr=errors, root=roots, n_clusters=counts)
+        for errors, roots, counts in zip(*stacked, strict=True)
+    ]
 
 
 def _table_width(n_features: int) -> int:
@@ -121,25 +135,29 @@ def _numbered(codes: RowIndex, threads: int | None) -> tuple[RowIndex, int]:
 
 
 class _Scores:
-    """Sums the scores of a classical fit.
+    """Sums the scores of the target ``at`` of a classical fit.
 
     ``bread`` (parameters, slots) turns a score into an orthonormal basis of the design: its square
     is the inverse of X'WX. ``squares`` collects each share's weighted sums of squares, of the slots
     and then of the residuals.
     """
 
-    def __init__(self, spec: Spec, rows: KeyedRows, fit: Estimates) -> None:
+    def __init__(self, spec: Spec, rows: KeyedRows, fit: Estimates, at: int) -> None:
         assert fit.root is not None
         assert fit.origin is not None
         assert fit.local is not None
         assert fit.target_origin is not None
-        self.fit, self.data, self.order, self.threads = fit, rows.data, rows.rows, spec.threads
-        self.kernels, self.source = build_of("absorb"), Rows(rows.data, spec.drop)
+        self.data, self.order, self.threads = rows.data, rows.rows, spec.threads
+        if rows.data.target_shape:
+            y = as_targets(pick_columns(rows.data.y, range(at, at + 1)))
+            self.data = replace(rows.data, y=y, target_shape=())
+        self.kernels, self.source = build_of("absorb"), Rows(self.data, spec.drop)
         self.slots, self.width = rows.data.n_features + 1, _table_width(rows.data.n_features)
-        self.sigma, self.target_origin = fit.sigma_of_classical(), float(fit.target_origin[0])
-        self.bread, self.origin = fit.root[0] / self.sigma, fit.origin[0]
+        self.sigma, self.target_origin = fit.sigma_of_classical()[at], float(fit.target_origin[at])
+        self.bread, self.origin = fit.root[at] / self.sigma, fit.origin[at]
+        self.unit_variances = np.square(fit.stderr[at] / self.sigma)
         self.padded = zeros_on_lines((2, self.width))  # the origin, and the parameters about it
-        self.padded[0, 1 : self.slots], self.padded[1, : self.slots] = self.origin, fit.local[0]
+        self.padded[0, 1 : self.slots], self.padded[1, : self.slots] = self.origin, fit.local[at]
         self.squares = zeros_on_lines((_MOST_SHARES, self.width))
 
     def by_one_key(self, codes: RowIndex, count: int) -> list[_Meat] | None:
@@ -197,19 +215,15 @@ class _Scores:
         pairs = _Meat(self.bread @ centred @ self.bread.T, sum(n_pairs))
         return [self._meat_of([by_outer]), self._meat_of(list(tables)), pairs]
 
-    def fits_with(self, meats: list[_Meat]) -> list[Estimates]:
-        """Return a copy of the classical fit for each meat, with the covariance of that meat."""
+    def covariances(self, meats: list[_Meat]) -> tuple[Floats, Floats, list[int]]:
+        """Return each meat's standard errors, root of the covariance, and number of clusters."""
         meat_roots = np.array([meat.root() for meat in meats])
         roots = meat_roots @ self.bread
         variances = np.square(self._in_parameters(roots)).sum(axis=1)
-        unit_variances = np.square(self.fit.stderr[0] / self.sigma)
         sigmas = self.sigma.repeat(len(meats))
-        errors = np.sqrt(unless_rounding(variances, unit_variances, sigmas**2, meat_roots))
-        errors[:, np.isnan(unit_variances)] = np.nan
-        return [
-            replace(self.fit, stderr=error[None], root=root[None], n_clusters=np.array([count]))
-            for error, root, (_, count, _) in zip(errors, roots, meats, strict=True)
-        ]
+        errors = np.sqrt(unless_rounding(variances, self.unit_variances, sigmas**2, meat_roots))
+        errors[:, np.isnan(self.unit_variances)] = np.nan
+        return errors, roots, [meat.n_clusters for meat in meats]
 
     def _in_parameters(self, of_slots: Floats) -> Floats:
         """Turn the last axis from the slots into the parameters that the caller sees."""

@@ -9,7 +9,6 @@ the instruments would count part of the effect of X. The problem is therefore fi
 redundant instruments set to 0. That second fit gives the F statistic and the fitted values.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import AnyArray, Flags, Floats
 from ..._cov.contrasts import ContrastCovariance
-from ..._data.columns import as_targets, join_columns, pick_columns
+from ..._data.columns import join_columns, pick_columns
 from ..._estimates import Estimates
 from ..._spec import Spec
 from .problems import Linear, Problems
@@ -44,17 +43,8 @@ def fit_first_stage(problems: Problems) -> FirstStage:
     full_cov = problems.spec.full_cov or n_instruments > 1 or problems.count == 1
 
     def fit(design: Operand) -> Estimates:
-        solve = partial(problems.solve, design, errors=True, full_cov=full_cov)
-        if count == 1 or problems.count != 1 or not problems.spec.has_dependent_rows:
-            return solve(problems.first.y).unshared(terms_of(design.n_columns, 1))
-        # One problem with one target has a far quicker way to its clustered errors.
-        parts = [
-            solve(as_targets(pick_columns(problems.D, range(at, at + 1)))) for at in range(count)
-        ]
-        joined = parts[0].take(np.zeros(count, np.int64))
-        for at, part in enumerate(parts):
-            joined.put(slice(at, at + 1), part)
-        return joined
+        fitted = problems.solve(design, problems.first.y, errors=True, full_cov=full_cov)
+        return fitted.unshared(terms_of(design.n_columns, 1))
 
     design, is_useful = problems.first.X, np.ones((problems.count, n_instruments), np.bool_)
     estimates = reduced = fit(design)
