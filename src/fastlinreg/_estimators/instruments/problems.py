@@ -178,6 +178,19 @@ class Problems:
             return np.asarray(weights.sum(axis=1))
         return np.bincount(self.owners + 1, weights[0], self.count + 1)[1:]
 
+    def fitted_values(self, functions: list[Linear]) -> Array:
+        """Return D^, from a function of [X Z] for each column of D.
+
+        The functions get slopes of 0 for D, so that the design is read as it lies, without a copy.
+        """
+        at, zeros = self.X.n_columns, np.zeros((self.count, self.D.n_columns))
+
+        def widened(array: Floats, cut: int) -> Floats:
+            return np.concatenate([array[:, :cut], zeros, array[:, cut:]], axis=1)
+
+        wide = [Linear(widened(f.local, at + 1), widened(f.origin, at), f.level) for f in functions]
+        return self.evaluate(self.data.X, wide)
+
     def evaluate(self, X: Operand, functions: list[Linear], y: Dense | None = None) -> Array:
         """Return a column for each function: its values at the rows of X, or y less those."""
         n_stacked, m, n = self.data.n_problems, self.data.n_rows, X.n_columns
@@ -207,7 +220,7 @@ class Problems:
                     x, observed, own, local, is_solved[entries], origin, level, written, None
                 )
 
-        step = _BLOCK_VALUES // n + 1
+        step = _BLOCK_VALUES // self.data.n_features + 1  # X may be a view of the whole rows
         blocks = product(
             _parallel.slices(n_stacked, step // max(m, 1) or 1), _parallel.slices(m, step)
         )
