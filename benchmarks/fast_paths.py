@@ -104,6 +104,27 @@ def cost_at_ones(X, y):
     return flr.cost(X, y, np.ones(X.shape[-1] + 1))
 
 
+def on_words(name, shape, switched_off, lasso, copies=0):
+    """A lasso on rows like those of a text. The first columns of X are there twice."""
+
+    def prepare():
+        from scipy import sparse
+
+        (m, n), rng, length = shape, np.random.default_rng(0), 20
+        words = (n ** rng.random(m * length)).astype(np.int32) - 1
+        X = sparse.csr_array((rng.random(len(words)), words, np.arange(m + 1) * length), shape)
+        X.sum_duplicates()
+        y = X @ rng.standard_normal(n) + rng.standard_normal(m)
+        return partial(flr.fit, sparse.hstack([X, X[:, :copies]], "csr"), y, lasso=lasso)
+
+    return FastPath(name, f"{dimensions(*shape)}, sparse", prepare, switched_off)
+
+
+def in_lasso(target, value):
+    return replaced(f"_solvers.lapack.{target}", value)
+
+
+WITHOUT_COLUMN_SOLVER = in_lasso("working_set._LARGEST_SET", math.inf)
 RIDGES = np.geomspace(0.1, 1e4, 30)
 MANY_TARGETS = without_route("many targets")
 PATHS = [
@@ -175,6 +196,18 @@ PATHS = [
         replaced("_solvers.lapack.problems._LEAST_POOLED_WORK", math.inf),
     ),
     on_workload("prepared-call", "one-100", without_route("bounded descent")),  # any switch does
+    on_words("lasso-by-columns", (10_000, 5_000), WITHOUT_COLUMN_SOLVER, 2e-4),
+    on_arrays("net-on-rows", (100, 4_000), WITHOUT_COLUMN_SOLVER, lasso=1e-3, ridge=100),
+    on_words(
+        "lasso-float64-sums", (50_000, 300), in_lasso("gram_solver._MOST_SPARSE_TERMS", 0), 2e-3
+    ),
+    on_words(
+        "lasso-copies",
+        (5_000, 500),
+        in_lasso("working_set._TargetPath.merge_copies", lambda path: False),
+        5e-4,
+        copies=3,
+    ),
     on_workload("bounded-descent", "sparse-ridge", without_route("bounded descent")),
     FastPath(
         "empty-columns",
