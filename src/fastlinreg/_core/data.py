@@ -73,7 +73,7 @@ def _numbers(pick: Pick, length: int) -> AnyArray:
     return np.arange(*pick.indices(length)) if isinstance(pick, slice) else pick
 
 
-class _Columns:
+class _OperandBase:
     """What every operand has: columns, each of which carries some rounding error.
 
     The rank rule (rank.py) reads ``rounding``. It follows from the type of each column, unless
@@ -102,7 +102,7 @@ class _Columns:
         return coarser
 
 
-class Array(_Columns):
+class Array(_OperandBase):
     """A real NumPy array of shape (*batch, rows, *columns), of any type and strides.
 
     Given a ``rate``, it holds dates or durations, in this machine's byte order.
@@ -197,7 +197,7 @@ class Chunk(NamedTuple):
         return remainder_of(self.values[rows], self.rate)
 
 
-class Table(_Columns):
+class Table(_OperandBase):
     """Columns of equal length, each of its own type and in one or more chunks."""
 
     __slots__ = ("columns", "n_rows")
@@ -250,7 +250,7 @@ class Table(_Columns):
         return block.T[None]
 
 
-class Fields(_Columns):
+class Fields(_OperandBase):
     """The features of a stack as an array (*batch, rows) each, of its own type and strides."""
 
     __slots__ = ("arrays",)
@@ -285,7 +285,7 @@ class Fields(_Columns):
         return np.concatenate(blocks, axis=-1) if blocks else read(self.arrays[0])[..., :0]
 
 
-class Sparse(_Columns):
+class Sparse(_OperandBase):
     """A SciPy CSR matrix without duplicate entries. Only X can be sparse."""
 
     __slots__ = ("matrix",)

@@ -13,7 +13,7 @@ The functions share these arguments:
 - ``targets`` gives blocks of y, and ``slots`` holds each target's coefficients in the basis.
 
 Matrices have a leading axis of *parts*: one for float64, or two for double-double, where a number
-is the sum of its parts (see _linalg.py).
+is the sum of its parts (see _linalg/).
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -4,6 +4,10 @@ Kernels run without the GIL and without bounds checks. So these classes check th
 array once, keep the array alive, and store its address in a plain C struct. model.pxd defines the
 structs and their words. `Model` also carries the constants of the rank rule from Python to the
 kernels, so that both languages use the same values.
+
+A *summary* holds the count, means and centred cross-products of some rows. An *entry* is one target
+of one problem. A *unit* is a problem with some of its targets, and a *span* is a unit with its
+range of rows.
 """
 
 cimport cython
@@ -46,7 +50,8 @@ cdef class Model:
 
     `tile` is the number of targets in a summary. `rounding` holds the rounding of each feature, and
     then that of the targets. `constraints` is (lower bounds, upper bounds, total) for a lasso or a
-    constrained fit.
+    constrained fit. With `ranges`, summaries keep each term's least and greatest value. `decays`
+    means that a half-life is in use. `scale` and `errors` are keys of SCALES and ERRORS.
     """
 
     def __cinit__(

@@ -15,7 +15,7 @@ from .._core.status import Status
 from .._core.terms import distinct_names
 from .effects import name_of_key
 from .figures import Figures
-from .report import Report, Table, latex_text
+from .report import Report, TextTable, latex_text
 
 _UNDEFINED = "n/a"
 _ALIASED = "aliased"
@@ -87,7 +87,7 @@ class Comparison:
         header = ["", *(padded(_Cell(title)) for title in self._titles)]
         body = [[name, *map(padded, cells)] for name, cells in rows]
         starts = np.cumsum([0, *map(len, self._sections[:-1])]).tolist()
-        return Report("", [], [Table(header, body, tuple(starts))], self._notes)
+        return Report("", [], [TextTable(header, body, tuple(starts))], self._notes)
 
 
 def _latex_cell(cell: _Cell) -> str:

@@ -30,7 +30,7 @@ _LATEX = str.maketrans(
 )
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Cells of text. The first column is aligned to the left, and the others to the right."""
 
     header: list[str]
@@ -43,7 +43,7 @@ class Report(NamedTuple):
 
     title: str
     facts: list[str]
-    tables: list[Table]
+    tables: list[TextTable]
     notes: list[str]
 
     def text(self) -> str:
@@ -109,7 +109,7 @@ def _aligned(column: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _text_table(table: Table) -> str:
+def _text_table(table: TextTable) -> str:
     """Pad each column to its widest cell."""
     names, *columns = zip(table.header, *table.rows, strict=True)
     rows = [list(map(_printable, row)) for row in zip(names, *map(_aligned, columns), strict=True)]
@@ -122,7 +122,7 @@ def _text_table(table: Table) -> str:
     return "\n".join(map(str.rstrip, lines))
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: TextTable) -> str:
     def tagged(tag: str, cells: list[str]) -> str:
         return "".join(f"<{tag}>{html.escape(cell.rstrip(' '))}</{tag}>" for cell in cells)
 

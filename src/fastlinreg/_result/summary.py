@@ -20,7 +20,7 @@ from .figures import Figures
 from .first_stage import describe_instruments, first_stage_figures, first_stage_notes
 from .lost_errors import explain_lost_errors
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
-from .report import Report, Table
+from .report import Report, TextTable
 from .selection import select
 
 _MOST_CANDIDATES = 20  # the most rows in the table of penalties or learning rates
@@ -203,7 +203,7 @@ def _status_counts(status: AnyArray) -> str:
     return ", ".join(f"{count:,} {name}" for count, name in counts if count) or "empty"
 
 
-def _coefficients(fit: Figures, level: float, n_shown: int) -> Table:
+def _coefficients(fit: Figures, level: float, n_shown: int) -> TextTable:
     """Tabulate the first parameters of a single fit, with their inference if there is any."""
     ends, tail = fit.conf_int(level), 50 * (1 - level)
     columns = [("estimate", fit.params, ".6g")]
@@ -220,10 +220,10 @@ def _coefficients(fit: Figures, level: float, n_shown: int) -> Table:
         header.append("")
         for row, aliased in zip(rows, fit._undetermined[0], strict=False):
             row.append("aliased" if aliased else "")
-    return Table(header, rows)
+    return TextTable(header, rows)
 
 
-def _spreads(fit: Figures, n_shown: int) -> Table:
+def _spreads(fit: Figures, n_shown: int) -> TextTable:
     """Tabulate the quartiles over a batch of its first parameters and its overall figures."""
     figures = [(name, determined_values(fit, at)) for at, name in enumerate(fit._names[:n_shown])]
     # A centred r2 cannot be compared with an uncentred one, so each kind has its own row.
@@ -256,10 +256,10 @@ def _spreads(fit: Figures, n_shown: int) -> Table:
         for at, row in enumerate(rows):
             count = np.count_nonzero(fit._undetermined[:, at]) if at < n_shown else 0
             row.append(f"{count:,}" if count else "")
-    return Table(header, rows)
+    return TextTable(header, rows)
 
 
-def _candidates(fit: Figures) -> Table:
+def _candidates(fit: Figures) -> TextTable:
     """Tabulate each penalty or learning rate, with medians over the problems of a batch."""
 
     def median(values: AnyArray) -> str:
@@ -282,4 +282,4 @@ def _candidates(fit: Figures) -> Table:
     ]
     if count > len(picked) and not fit._spec.path:
         rows.append(["..."] * 4)
-    return Table([*figures, "status"], rows)
+    return TextTable([*figures, "status"], rows)

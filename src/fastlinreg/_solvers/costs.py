@@ -45,6 +45,8 @@ _DOUBLE_DOUBLE_FACTOR = 10
 _DESIGN_SETUP = 8e5
 # The number of float64 values that the second-level cache holds beside other data.
 _CACHED_VALUES = 2**19
+# Summing rows by key, without a sort, pays from this many rows in each group and in all.
+_LEAST_ROWS_PER_KEY, _LEAST_UNSORTED_ROWS = 64, _CACHED_VALUES // 8
 
 # A descent summarises this many more terms in the time of one more pass over the rows.
 _TERMS_PER_PASS = 16
@@ -150,7 +152,8 @@ def sums_beat_sorting(spec: Spec, layout: RowLayout) -> bool:
     """Return True if the sums of all groups fit in the cache, and their rows are many more."""
     count, width = layout.n_problems, layout.n_features + layout.n_targets
     n_sums = count * (width + 2) * (width + 3) // 2
-    return n_sums <= _CACHED_VALUES and layout.data.n_rows >= max(64 * count, _CACHED_VALUES // 8)
+    least_rows = max(_LEAST_ROWS_PER_KEY * count, _LEAST_UNSORTED_ROWS)
+    return n_sums <= _CACHED_VALUES and layout.data.n_rows >= least_rows
 
 
 def passes_are_cheaper(spec: Spec, layout: Layout, passes: int) -> bool:

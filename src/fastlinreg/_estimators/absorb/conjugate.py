@@ -28,7 +28,9 @@ _MAX_REDUCTION = 1e-16
 # point, when its error has grown by _MAX_GROWTH after coming within _NEAR_FLOOR of its goal.
 # Further from the goal, such growth is normal on an ill-conditioned system.
 _MAX_GROWTH, _NEAR_FLOOR = 1e8, 1e9
-_TRIAL_SHARE = 7  # the pace is judged after one part in so many of the patience
+# The system's *patience* is the number of further steps that cost less than strengthening it. The
+# pace is judged only after patience / _TRIAL_DIVISOR steps.
+_TRIAL_DIVISOR = 7
 
 
 def dots(system: Schur, a: Floats, b: Floats) -> Floats:
@@ -100,7 +102,7 @@ def _is_slow(log_ratios: list[float], patience: int) -> bool:
     ``log_ratios`` holds the logarithm of the worst error over its goal, at each step so far.
     """
     steps = len(log_ratios) - 1
-    if steps < patience // _TRIAL_SHARE:
+    if steps < patience // _TRIAL_DIVISOR:
         return False
     recent = (steps + 1) // 2
     pace = (log_ratios[-1 - recent] - log_ratios[-1]) / recent

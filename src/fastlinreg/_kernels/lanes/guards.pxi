@@ -6,9 +6,10 @@
 #
 # The checks rest on one estimate. Cross-products that are off by a few eps move the standardised
 # coefficients by about eps times `inflation`, the sum of the variance inflation factors. They move
-# RSS by about eps times `size`, the sum of the squares that cancel in it. Every function takes a
+# RSS by about eps times `size`, the sum of the squares that cancel in it. Each check takes a
 # `Solver` (solve.pxi) that has just solved, and returns a mask of lanes. A *share* is a fraction of
-# a sum of squares.
+# a sum of squares. A column's *allowance* is the sum of squares that rounding could explain in it
+# (rank.pxi).
 #
 # A `vec` (../vec.pxi) has a float64 in each SIMD *lane*, and each lane serves one problem. A `mask`
 # picks lanes. A `num` (../num.pxi) is a `vec`, or a pair of them in double-double. A *summary*

@@ -279,16 +279,14 @@ class RowObjective:
                 errors, point = self._errors_against(point, point + step), point + step
         return point, False
 
-    def correction(
-        self, gradient: Floats, precond: Floats | None = None, tol: float = _CORRECTION_TOL
-    ) -> tuple[Floats, bool]:
-        """Solve H step = -gradient. ``tol`` is relative to the gradient, however small that is."""
+    def correction(self, gradient: Floats, precond: Floats | None = None) -> tuple[Floats, bool]:
+        """Solve H step = -gradient. The tolerance is relative, however small the gradient is."""
         size = np.abs(gradient).max(initial=0) or 1.0
 
         def remaining(step: Floats) -> Floats:
             return gradient / size + (self._hessian_product(step) if step.any() else 0)
 
-        step, found = self.conjugate(np.zeros(self.n_terms), precond, remaining, tol)
+        step, found = self.conjugate(np.zeros(self.n_terms), precond, remaining, _CORRECTION_TOL)
         return step * size, found
 
     def conjugate(
