@@ -12,8 +12,8 @@ import numpy as np
 
 from .typing import AnyArray, Floats, Ints, RowIndex
 
-# Probes are of size 1. Their sum is far under this at a row that the data determine, and is seldom
-# under it at any other row.
+# Each cell has a *probe* of about size 1 (see ``EffectTable``). A row's probes sum to far less than
+# this if the data determine its prediction, and seldom do so otherwise.
 PROBE_TOLERANCE = 1e-6
 
 

@@ -31,16 +31,19 @@ ALWAYS_SHORT = 4096  # a span with no more rows is never cut
 LONGEST_PIECE = 2**17  # a span with more rows always is
 _PIECE_STEP = 512  # the rows of a piece are a multiple of this: a whole block in every lane
 WAVE_BYTES = 2**22  # the size of the pieces' summaries that may wait to be merged
+_LEAST_WAVE = 16  # so many pieces are summarised together however large, to keep the threads busy
+_SQUARES_PER_READ = 32  # a row's cross-products cost width**2 over this, in reads of one number
+_SPAN_OVERHEAD = 8  # the fixed cost of a span, counted in rows
 
 
 def row_work(width: int) -> float:
     """Return the work of reading one row and adding its cross-products."""
-    return width + width * width / 32
+    return width + width * width / _SQUARES_PER_READ
 
 
 def solve_work(width: int) -> float:
     """Return the work of solving one summary and writing its results."""
-    return (8 + width) * row_work(width)
+    return (_SPAN_OVERHEAD + width) * row_work(width)
 
 
 def task_work(total: float) -> float:
@@ -87,11 +90,12 @@ def split(job: Job, spans: Spans) -> tuple[list[slice] | list[Ints], Ints]:
     if not count:
         return [], none
     longest = lengths.max()
-    if longest <= limit and longest <= 2 * lengths.mean() + 8:
+    if longest <= limit and longest <= 2 * lengths.mean() + _SPAN_OVERHEAD:
         return _cut(lengths, width), none
     # Lanes wait for their longest span, so spans of like length go together.
     short = np.flatnonzero(lengths <= limit)
-    short = short[np.argsort(np.log2(lengths[short] + 8).astype(np.int8), kind="stable")]
+    octaves = np.log2(lengths[short] + _SPAN_OVERHEAD).astype(np.int8)
+    short = short[np.argsort(octaves, kind="stable")]
     return [short[task] for task in _cut(lengths[short], width)], np.flatnonzero(lengths > limit)
 
 
@@ -126,7 +130,7 @@ def summarize_long(job: Job, spans: Spans, kernels: LaneKernels, advance: Advanc
     pieces, owners = pieces_of(job, spans)
     size = record_size(job.width)
     totals = np.empty((len(spans.units), size))
-    for wave in _parallel.slices(len(owners), max(WAVE_BYTES // (8 * size), 16)):
+    for wave in _parallel.slices(len(owners), max(WAVE_BYTES // (8 * size), _LEAST_WAVE)):
         records = _summarize_pieces(job, pieces.take(wave), kernels, advance)
         records, here = merge_by_owner(job, records, owners[wave], kernels)
         if wave.start and owners[wave.start - 1] == here[0]:
