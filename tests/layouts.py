@@ -286,6 +286,7 @@ class Layout(NamedTuple):
     promise: Promise = DIRECT
     copies: int = 1  # the number of repeats is a multiple of this
     every_kernel: bool = True  # False where other layouts run the same kernels
+    falls_back: bool = False  # to the direct solver, whose fit then has standard errors
 
     def repeats(self, y):
         return -(-self.least_rows // (len(y) * self.copies)) * self.copies
@@ -318,7 +319,8 @@ class Layout(NamedTuple):
             cond = _condition(X, exact, **options)
             assert cond >= promise.gives_up_from, f"NOT_CONVERGED at {cond=:.2g}"
         else:
-            assert_exact(fit, exact, promise, self.lacks)
+            is_direct = self.falls_back and fit.solver != "descent"
+            assert_exact(fit, exact, promise, self.lacks - {"stderr"} if is_direct else self.lacks)
 
 
 def _lacking(*names):
@@ -431,7 +433,8 @@ PATHS = LAYOUTS | {
     "descent_accumulator": _descent(_with(_accumulator, solver="descent")),
     "sparse_ridge": Layout(
         _forcing(lambda route: "sparse" in route.requires, _sparse),
-        lacks=_lacking("penalised df_resid", "stderr", "no features"),
+        lacks=_lacking("penalised df_resid", "stderr"),
+        falls_back=True,
     ),
     "steps": _steps_on_summaries(_conjugate_steps()),
     "plain_steps": _steps_on_summaries(_steps, promise=_PLAIN_STEPS),

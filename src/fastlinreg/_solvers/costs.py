@@ -92,6 +92,9 @@ def for_lanes(spec: Spec, layout: RowLayout, problems: Problems) -> Problems:
     solve_work = _LANE_SOLVE_FACTOR * n**3 / min(max(n_fits, 1), MAX_LANES)
     lane_work = repeats * (_LANE_GRAM_FACTOR * rows * (n + 4.0) ** 2 + solve_work)
     needs_double_double = (spec.degree > 1) | ((rows < n) & (not spec.ridge))
+    # Without an intercept, columns away from zero are nearly dependent. LAPACK refines their
+    # solution, while a lone problem in the lanes would start again in double-double.
+    needs_double_double |= not spec.intercept and n_fits < MAX_LANES
     lane_work[needs_double_double & (n > FEW_TERMS)] *= _DOUBLE_DOUBLE_FACTOR
 
     # The lanes fuse the work of these options into their own pass.
