@@ -32,7 +32,7 @@ from ._api.cubes.arguments import (
     with_numpy_times,
 )
 from ._api.cubes.blocks import OWN_DIMS, PENALTIES, Fitting, Predicting
-from ._api.row_options import KEYS, follows_the_problems, labels_the_rows
+from ._api.row_options import INSTRUMENTS, KEYS, follows_the_problems, labels_the_rows
 from ._core.checks import quoted
 from ._core.status import Status
 from ._core.terms import terms_of
@@ -74,9 +74,9 @@ def fit(
     missing : {"drop", "raise"}
         As for ``fastlinreg.fit``. A series without any data gets NaN, and no warning.
     **options
-        The other options of ``fastlinreg.fit``. ``absorb``, ``clusters``, ``time`` and labels for
-        ``cv`` are given as ``weights`` is. A DataArray as ``ridge`` or ``lasso`` holds a penalty
-        for each series.
+        The other options of ``fastlinreg.fit``, except instruments. ``absorb``, ``clusters``,
+        ``time`` and labels for ``cv`` are given as ``weights`` is. A DataArray as ``ridge`` or
+        ``lasso`` holds a penalty for each series.
 
     Returns
     -------
@@ -231,6 +231,11 @@ def _take_arrays(
     """
     if "data" in options:
         raise TypeError("data= is for frames; here, names are those of y's coordinates")
+    if any(options.get(option) is not None for option in INSTRUMENTS):
+        raise TypeError(
+            "fastlinreg.xarray takes no instruments, since its result has no first stage; pass "
+            "the arrays to fastlinreg.fit, or a Dataset's to_dataframe() to fit_groups"
+        )
     slots = [] if weights is None else [("weights", read_array(weights, y, "weights"))]
     for option in KEYS:
         if labels_the_rows(option, value := options.get(option)):

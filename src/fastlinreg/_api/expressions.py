@@ -45,7 +45,7 @@ from .._result.new_data import read_points
 from .._result.points import Points
 from .fit import fit
 from .groups import fit_groups
-from .row_options import follows_the_problems, labels_the_rows
+from .row_options import INSTRUMENTS, follows_the_problems, labels_the_rows
 
 _ARRAY_FUNCTIONS = "fastlinreg.fit_groups or fit_rolling"
 # The options that an expression cannot take, each with what to do instead.
@@ -53,6 +53,7 @@ _REFUSED = {
     "groups": "put the expression in group_by().agg or over",
     "data": "names are those of the frame that evaluates the expression",
     "path": f"an expression has one fit for each group or row; use {_ARRAY_FUNCTIONS}",
+    **dict.fromkeys(INSTRUMENTS, "pass the frame to fastlinreg.fit or fit_groups as data="),
 }
 # These two stand for the argument in the name of a field that holds a key of ``over``.
 _BY = "by"  # a key by which the batch groups its rows

@@ -11,6 +11,8 @@ from .._core.penalties import Each
 
 # The options that can give a label or a time for each row.
 KEYS = ("clusters", "time", "cv", "absorb")
+# These options hold further columns of the design. No adapter rearranges them, so all refuse them.
+INSTRUMENTS = ("endogenous", "instruments")
 
 
 def labels_the_rows(option: str, value: Any) -> bool:

@@ -17,7 +17,7 @@ from .._spec import Spec
 from .frames import read_frame, resolve
 from .keys.columns import KeyColumn
 from .keys.groups import RowContext, split_keys
-from .keys.order import order_in_time
+from .keys.order import check_dated_features, order_in_time
 from .labels import Labels
 
 _LAGS_ALWAYS_ALLOWED = 1000  # more lags than rows are harmless, until they take much memory
@@ -58,6 +58,7 @@ def read_dependence(
     rows = RowContext(data.n_rows, labels.index, spec.drop, spec.threads)
     if spec.follows_time and time is None:
         order_in_time(None, rows, groups=groups, for_lags=True)
+        check_dated_features(data, labels, groups)
     known = _absorbed_codes(clusters, labels, absorbed)
     return Dependence(
         tuple(
@@ -92,7 +93,8 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
     if spec.absorb and spec.cov_type == "ar1":
         raise ValueError(
             f"{kind} is not for absorb: it needs the effects as columns, to correlate their rows; "
-            "write the key as C(key) in a formula, or pass cov_type='hac' or 'cluster'"
+            "write the key as C(key) in a formula, or add its indicators to X, for all levels but "
+            "one. For a panel of many series, pass cov_type='cluster' or 'hac'"
         )
     if has_clusters and spec.cov_type == "ar1":
         raise ValueError(

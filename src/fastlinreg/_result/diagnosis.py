@@ -14,6 +14,7 @@ from .._core.checks import quoted
 from .._core.rank import Suspicion
 from .._core.status import Status
 from .._core.typing import AnyArray, Flags, Ints
+from .event_studies import event_studies
 from .figures import Figures
 from .first_stage import explain_unidentified, unidentified
 from .naming import counted, describe_entry, listing, penalty_names, term_name
@@ -158,7 +159,7 @@ def _remedy_for_dependence(fit: Figures, entries: Ints) -> str:
     if (estimates.rank[entries] >= estimates.n_obs[entries]).any():
         remedy = "Add rows or drop columns."
     elif aliased.all(axis=0).any() or not aliased.any():
-        remedy = "Drop a redundant column."
+        remedy = "Drop a redundant column." + _remedy_for_indicators(fit, aliased)
     else:  # no column is redundant everywhere, so dropping one would spoil the fits that need it
         example = ", as when a level of a category has no rows there" * fit._spec.has_categories
         remedy = (
@@ -166,6 +167,22 @@ def _remedy_for_dependence(fit: Figures, entries: Ints) -> str:
             " The model need not change: the coefficients outside Fit.aliased are right."
         )
     return " ".join([*remedies, remedy])
+
+
+def _remedy_for_indicators(fit: Figures, aliased: Flags) -> str:
+    """Advise a reference for a term of ``i()`` that has none, if all its columns are aliased.
+
+    ``aliased`` has the shape (entries, terms).
+    """
+    if fit._labels.formula is None:
+        return ""
+    is_aliased = np.asarray(aliased.all(axis=0))
+    terms = (term_name(fit, term) for term in np.flatnonzero(is_aliased)[:_COLUMNS_NAMED])
+    for name in dict.fromkeys(term.partition("::")[0] for term in terms if "::" in term):
+        for study in event_studies(fit, name):
+            if (study.columns >= 0).all() and is_aliased[study.columns - fit._spec.intercept].all():
+                return f" To drop a level of i({name}, ...), name it as the reference with ref=."
+    return ""
 
 
 def _noise_codes(fit: Figures, entries: Ints | list[int]) -> AnyArray:

@@ -52,7 +52,8 @@ def explain_unidentified(fit: Figures, entries: Flags) -> str:
     which = _quoted_where(names, fit._estimates.aliased[entries, -len(names) :])
     return (
         f"the instruments do not identify {which}{_where(fit, entries)}, so whatever depends on "
-        "that is NaN. Each endogenous column needs an instrument of its own that is correlated "
+        "that is NaN. Each endogenous column must vary beyond what the other columns and any "
+        "absorbed effects explain. It also needs an instrument of its own that is correlated "
         "with it, and that is no combination of the features, effects and other instruments."
     )
 

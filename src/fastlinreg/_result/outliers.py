@@ -26,6 +26,8 @@ def robust_weights(fit: Figures, points: Points, y: Any, weights: Any, data: Any
         raise ValueError("robust_weights is for a fit with loss='huber' or loss='bisquare'")
     if weights is None and estimates.log_weights is not None:
         raise ValueError("this fit has weights, which scale its residuals; pass them as weights=")
+    if weights is not None and estimates.log_weights is None:
+        raise ValueError("this fit has no weights, so its scale does not allow for any; omit them")
     precision = observed.read_new_weights(fit, points, "observation", weights, data)
     sizes = np.abs(observed.residuals(fit, points, y, data))
     scale = _for_each_row(fit, points, estimates.robust_scale)

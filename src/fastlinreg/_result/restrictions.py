@@ -30,6 +30,7 @@ from .naming import listing
 _SYMBOL_OR_END = re.compile(r"[-+*/=,()]|\Z")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*(?=[-+*/=,()]|\Z)")
 _IN_BACKTICKS = re.compile(r"`([^`]*)`")
+_BEFORE_LEVEL = re.compile(r"\[T\.|::")  # as in the names group[T.b] and year::2015
 _MAX_DEPTH = 50  # of brackets
 _NAMES_SHOWN = 8
 
@@ -43,7 +44,14 @@ def position_of(names: Sequence[str], name: str) -> int:
 
 def _unknown(names: Sequence[str], name: str) -> KeyError:
     known = listing([quoted(one) for one in names[:_NAMES_SHOWN]], len(names))
-    return KeyError(f"R names {quoted(name)}, but the parameters are {known}")
+    message = f"R names {quoted(name)}, but the parameters are {known}"
+    category, *level = _BEFORE_LEVEL.split(name, maxsplit=1)
+    own = [one for one in names if _BEFORE_LEVEL.split(one)[0] == category != one]
+    if own and level:
+        message += ". If that is the reference level, its effect is 0: write 0 in its place"
+    elif own:
+        message += f". To test all levels of {quoted(name)}, pass a list of their parameters"
+    return KeyError(message)
 
 
 def parse_restrictions(text: str, names: Sequence[str]) -> tuple[list[Floats], bool]:

@@ -1,8 +1,9 @@
 """The one rule for the order of time, which windows, HAC errors and Fama-MacBeth all follow.
 
 Times that the caller names decide the order, and are refused if they do not have a clear one.
-Without them, rows follow each other as they come, unless their pandas index has dates that
-contradict this. A *series* is the rows of one group, or all rows where there are no groups.
+Without them, rows follow each other as they come, unless dates contradict this: those of their
+pandas index or, for errors with lags, those among the features. A *series* is the rows of one
+group, or all rows where there are no groups.
 """
 
 import datetime as dt
@@ -11,12 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.checks import quoted
+from ..._core.data import Data
 from ..._core.grouping import Groups
 from ..._core.typing import AnyArray
 from ..frames import recognise
+from ..labels import Labels
 from ..missing import describe_row
 from .clock import Clock, read_clock
 from .groups import RowContext
+
+_LAGS_ADVICE = (
+    "lags would not count steps in time; pass the dates as time=. If the rows are of several "
+    "series, also use fit_groups, or cov_type='hac' and optionally clusters="
+)
+_KEEP_ORDER = "To keep the order of the rows, pass time=np.arange(len(y))"
 
 
 def order_in_time(
@@ -46,14 +56,41 @@ def order_in_time(
         and (not for_lags or index.is_unique)
     ):
         return None
-    clocks = [
+    if clocks := _clocks_of_index(index):
+        _check_index(index, clocks, groups or Groups(np.array([0, len(index)])), for_lags=for_lags)
+    return None
+
+
+def check_dated_features(data: Data, labels: Labels, groups: Groups | None) -> None:
+    """Raise if X has dates, and none of those features runs one way through each series.
+
+    This is for errors with lags that were given no times. A trend in shuffled rows would get the
+    errors of independent noise. A dated index has settled the order already, and then the dates in
+    X may be those of anything else.
+    """
+    dated = [at for at, kind in enumerate(labels.times) if kind == "M"]
+    if not dated or (labels.index is not None and _clocks_of_index(labels.index)):
+        return
+    groups = groups or Groups(np.array([0, data.n_rows]))
+    series = groups.group_of_positions()
+    for at in dated:
+        dates = groups.in_positions(data.X.read(columns=slice(at, at + 1))[..., 0].T)
+        steps = np.diff(dates, axis=0)[series[1:] == series[:-1]]  # (pairs of rows, problems)
+        if not ((steps < 0).any(axis=0) & (steps > 0).any(axis=0)).any():
+            return
+    name = labels.features[dated[0]] if labels.features else dated[0]
+    raise ValueError(
+        f"the dates of feature {quoted(name)} are out of order, so {_LAGS_ADVICE}. {_KEEP_ORDER}"
+    )
+
+
+def _clocks_of_index(index: Any) -> list[Clock]:
+    """Return a clock for each level of a pandas index that holds dates or durations."""
+    return [
         dated
         for at, labels in enumerate(getattr(index, "levels", [index]))
         if _begins_with_date(labels) and (dated := clock_of_dates(index.get_level_values(at)))
     ]
-    if clocks:
-        _check_index(index, clocks, groups or Groups(np.array([0, len(index)])), for_lags=for_lags)
-    return None
 
 
 def clock_of_dates(labels: Any) -> Clock | None:
@@ -95,15 +132,14 @@ def _check_index(index: Any, clocks: list[Clock], groups: Groups, *, for_lags: b
     def refuse(pairs: AnyArray, fault: str, advice: str) -> None:
         if pairs.any():
             place = describe_row(int(rows[pairs.argmax() + 1]), index)
-            raise ValueError(
-                f"the pandas index {fault} at {place}, so {advice} if the rows are of several "
-                "series. To keep the order of the rows, pass time=np.arange(len(y))"
-            )
+            raise ValueError(f"the pandas index {fault} at {place}, so {advice}. {_KEEP_ORDER}")
 
     if not for_lags:
-        advice = "windows would hold later rows; pass its dates as time=, and groups="
+        advice = (
+            "windows would hold later rows; pass its dates as time=, and groups= if the rows are "
+            "of several series"
+        )
         refuse(backward, "goes back in time", advice)
         return
-    advice = "lags would not count steps in time; pass its dates as time=, and optionally clusters="
-    refuse(backward & forward.any(), "goes back in time", advice)
-    refuse(tied, "repeats a date", advice)
+    refuse(backward & forward.any(), "goes back in time", _LAGS_ADVICE)
+    refuse(tied, "repeats a date", _LAGS_ADVICE)

@@ -19,7 +19,10 @@ _REASONS = {
         ("constrained", "constrained path", "bounds", "total"),
         "needs the active-set solver, which minimises only squares; leave one of them out",
     ),
-    "absorb": "removes means, which outliers spoil; write each key as C(key) in a formula",
+    "absorb": (
+        "removes means, which outliers spoil; write each key as C(key) in a formula, or add its "
+        "indicators to X, for all levels but one"
+    ),
     "halflife": "would need a median of residuals that fade with age; use a window instead",
     "sparse": "would be copied into a dense matrix; pass X.toarray()",
 }
