@@ -3,12 +3,12 @@
 import numpy as np
 
 import fastlinreg as flr
-from fastlinreg._result.report import Report, Table
+from fastlinreg._result.report import Report, TextTable
 
 
 def test_decimal_points_line_up():
     rows = [["a", "-138.4"], ["b", "0.1145"], ["c", "1,200"], ["d", "8.5e-18"], ["e", "nan"]]
-    assert Report("", [], [Table(["", "value"], rows)], []).text().splitlines() == [
+    assert Report("", [], [TextTable(["", "value"], rows)], []).text().splitlines() == [
         "         value",
         "a   -138.4",
         "b      0.1145",

@@ -35,19 +35,22 @@ from .gram_solver import Grams, GramSolver
 from .writer import Outcome, Writer
 
 _MARGIN = 1e-9  # a gradient outside the set must clear its limit by this share of the fit's size
-_FIRST_TERMS = 120  # in a first dense set; fewer would not make its Gram matrix cheaper than a pass
-_SPARE_TERMS = 24  # that join a set beyond those that are expected to be free
-_MOST_GROWTH = 3  # a set gains at most so many terms at once for each that is in use
-_MOST_PICKED = 0.85  # of the dense terms. All of them are then quicker, as they need no gathering.
+# The size of the first dense set. The Gram matrix of fewer terms would cost as much as a pass.
+_FIRST_TERMS = 120
+_SPARE_TERMS = 24  # a set takes this many terms beyond those that are expected to be free
+_MOST_GROWTH = 3  # a set gains at most this many terms at once for each term in use
+# A set that holds more than this share of the dense terms takes them all, and needs no gathering.
+_MOST_PICKED = 0.85
 # A larger sparse set goes to the column solver. A path reuses its factor, so it pays for longer.
 _LARGEST_SET, _LARGEST_SET_ON_PATH = 600, 2500
-_TERMS_PER_ROW = 3  # beyond so many terms in a set for each row, the rows' side is the quicker
+_TERMS_PER_ROW = 3  # with more terms than this in a set for each row, the rows' side is quicker
 _CHECKED_TOGETHER = 12  # the number of penalties that one pass checks
-_MOST_IDLE_TIES = 256  # terms that join a set only to share in a tie
-_MOST_PROJECTED = 256  # tied terms among which the kernels always find the smallest solution
-_MOST_TIE_WORK = 4e9  # multiplications in a step of explore_ties, which then takes seconds in all
-_MOST_SCREENED = 10_000  # terms whose Gram matrix is formed only to look for ties
-_LEAST_TIE_METRIC = 1e-4  # of a term, beside the largest: no column may sink into rounding
+_MOST_IDLE_TIES = 256  # at most this many terms join a set only to share in a tie
+_MOST_PROJECTED = 256  # among this many tied terms, the kernels always find the smallest solution
+_MOST_TIE_WORK = 4e9  # the most multiplications in a step of explore_ties, or a few seconds in all
+_MOST_SCREENED = 10_000  # the most terms whose Gram matrix is formed only to look for ties
+# In a tie, each term's unit is at least this share of the largest, so none is lost in rounding.
+_LEAST_TIE_METRIC = 1e-4
 
 
 class WorkingSets:
