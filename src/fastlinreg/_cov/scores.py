@@ -41,7 +41,7 @@ from .._spec import Spec
 from .rounding import root_of_meat, unless_rounding
 
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
-_LEAST_FEATURES_IF_LONG = 16
+_LEAST_FEATURES_IF_LONG = 16  # with fewer, the lanes sum the clusters of a long problem sooner
 _MOST_TARGETS = 3  # each takes a pass here, whereas the solvers serve many in one
 _LINE = 8  # doubles in a cache line, to which the rows of a table are padded
 _SMALL_TABLE = 2**18  # values. A larger table must have few clusters beside the rows:

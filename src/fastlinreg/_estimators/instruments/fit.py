@@ -1,7 +1,8 @@
 """The entry point of instruments: two-stage least squares, with or without absorbed effects.
 
-The package's docstring gives the method. With absorbed keys, all of X, D, Z and y are demeaned
-together, once. Both stages are fitted to the demeaned rows, and each then gets its own effects.
+The package's docstring gives the method. With absorbed keys, the exogenous features X, the
+endogenous features D, the instruments Z and the target y are demeaned together, once. Both stages
+are fitted to the demeaned rows, and each then gets its own effects.
 """
 
 from functools import partial

@@ -1,6 +1,7 @@
 """Two-stage least squares on rows that have no effects left to absorb.
 
-The package's docstring gives the method and defines the symbols. The estimates that come back are
+X holds the exogenous features, D the endogenous features and Z the instruments. V holds the
+residuals of D on [X Z]. The package's docstring gives the method. The estimates that come back are
 those of y on [X D], with the first stage's inside them.
 """
 
