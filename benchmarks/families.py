@@ -92,7 +92,7 @@ def compare_answers(draw, peer, ours, theirs):
     np.testing.assert_allclose(theirs, ours, peer.tolerance, floor, err_msg=what, strict=True)
 
 
-def time_draw(family, seed, number):
+def measure_draw(family, seed, number):
     draw = make_draw(family, seed, number)
     ours, seconds = answer_and_time(draw.ours)
     timed = []
@@ -108,7 +108,7 @@ def timings(family, seed, numbers, disagreements):
     """Yield the draws that count. Those whose answers differ are added to `disagreements`."""
     for number in numbers:
         try:
-            timing = time_draw(family, seed, number)
+            timing = measure_draw(family, seed, number)
         except AssertionError as error:
             disagreements.append(f"{family} #{number}: {error}")
             continue
