@@ -84,16 +84,6 @@ def descent_on_columns(X, y):
     return partial(flr.gradient_descent, np.asfortranarray(X), y, **options)
 
 
-def residuals_of_sorted_keys(m, count):
-    import polars as pl
-
-    import fastlinreg.polars as flp
-
-    X, y, keys = data.grouped(m, 1, count, shuffled=False).values()
-    frame = pl.DataFrame({"x": X[:, 0], "y": y, "key": keys}).cast({"key": pl.String})
-    return partial(frame.select, flp.residuals("x", "y", by="key"))
-
-
 def targets_in_a_frame(X, y):
     import polars as pl
 
@@ -176,12 +166,6 @@ PATHS = [
         " with gaps, absorbed",
         missing="drop",
         absorb=np.arange(360) % 12,
-    ),
-    FastPath(
-        "polars-adjacent-keys",
-        dimensions(450_000, 1) + ", 12 sorted keys",
-        partial(residuals_of_sorted_keys, 450_000, 12),
-        replaced("_api.expressions._sizes_if_adjacent", lambda key: None),
     ),
     FastPath(
         "polars-wide-frame",

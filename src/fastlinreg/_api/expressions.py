@@ -61,7 +61,6 @@ _HIDDEN = "over"  # a key that selectors must leave out
 _MATCHED = "*"  # follows the place in the name of a field that a selector matched
 # Besides integers, the types of key that fastlinreg groups exactly as Polars does.
 _PLAIN_KEYS = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime, pl.Duration)
-_FIRST_ROWS = 256  # enough to tell shuffled keys from sorted ones
 
 Compute = Callable[["GroupBatch"], pl.Series]
 
@@ -329,30 +328,14 @@ def _number_groups(keys: list[pl.Series]) -> RowIndex:
 
     As in Polars, null and NaN are keys like any other.
     """
-    if len(keys) == 1 and (sizes := _sizes_if_adjacent(keys[0])) is not None:
-        return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     columns = {}
     for at, key in enumerate(keys):
-        if key.has_nulls() or not _is_plain(key):  # each group's first row then stands for its key
+        is_plain = key.dtype.is_integer() or key.dtype in _PLAIN_KEYS
+        if key.has_nulls() or not is_plain:  # each group's first row then stands for its key
             numbered = key.to_frame("key").with_row_index("row")
             key = numbered.select(pl.col("row").first().over("key")).to_series()
         columns[str(at)] = Series(key, "polars", None)
     return encode_keys(columns, _BY, RowContext())[0]
-
-
-def _is_plain(key: pl.Series) -> bool:
-    return key.dtype.is_integer() or key.dtype in _PLAIN_KEYS
-
-
-def _sizes_if_adjacent(key: pl.Series) -> AnyArray | None:
-    """Return the size of each group if its rows are adjacent, which needs no hash of every row."""
-    if not _is_plain(key):
-        return None
-    for rows in key.head(_FIRST_ROWS), key:  # shuffled keys show at once
-        sizes, values = rows.rle().struct.unnest()
-        if len(sizes) > len(rows) / 2 or values.n_unique() < len(values):
-            return None
-    return sizes.to_numpy()
 
 
 class GroupBatch:
