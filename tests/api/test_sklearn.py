@@ -47,10 +47,7 @@ def test_scikit_learns_own_checks_pass(name):
 
 @pytest.mark.parametrize("name", sorted(set(ours.__all__) & set(linear_model.__all__)))
 def test_every_parameter_is_accepted(name):
-    # Before 1.9, scikit-learn also has n_alphas, on its way out.
-    theirs = [
-        p for p in inspect.signature(getattr(linear_model, name)).parameters if p != "n_alphas"
-    ]
+    theirs = list(inspect.signature(getattr(linear_model, name)).parameters)
     assert list(inspect.signature(getattr(ours, name)).parameters) == theirs
 
 
