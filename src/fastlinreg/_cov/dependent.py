@@ -126,6 +126,14 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
     """Fit with errors that are clustered by one key or by two."""
     ways = [[key] for key in rows.clusters] + [rows.clusters] * (len(rows.clusters) == 2)
     parts = one_way_fits(spec, rows, solve) or [solve(spec, rows.layout(way), 0) for way in ways]
+    return join_ways(spec, parts, rows.data.n_features)
+
+
+def join_ways(spec: Spec, parts: list[Estimates], n_features: int) -> Estimates:
+    """Return the clustered fit, given the fit by one key, or those by two keys and by their pairs.
+
+    The parts have no small-sample factor yet, and are overwritten.
+    """
     out = parts[0]
     if len(parts) == 1:
         scale_covariance(out, cluster_factor(spec, out, _n_periods(out)))
@@ -134,7 +142,7 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
         for part in parts:
             count = _n_periods(part) if spec.small_sample == "each" else fewest
             scale_covariance(part, cluster_factor(spec, part, np.where(fewest > 1, count, 0)))
-        two_way.combine(out, parts[1], parts[2], terms_of(rows.data.n_features, spec.degree))
+        two_way.combine(out, parts[1], parts[2], terms_of(n_features, spec.degree))
         out.n_clusters = fewest
     if out.root is not None:  # where every variance is rounding, so is that of any prediction
         out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK.value)] = np.nan

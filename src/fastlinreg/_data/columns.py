@@ -66,8 +66,10 @@ def _chunks_of(operand: Operand) -> list[list[Chunk]]:
     if isinstance(operand, Table):
         return operand.columns
     assert isinstance(operand, Array)
-    masks = [None] * operand.n_columns if operand.mask is None else operand.mask.T
-    return [[Chunk(*pair, rate=operand.rate)] for pair in zip(operand.values.T, masks, strict=True)]
+    shape = len(operand.values), operand.n_columns  # a y may lack the axis of columns
+    masks = [None] * shape[1] if operand.mask is None else operand.mask.reshape(shape).T
+    columns = zip(operand.values.reshape(shape).T, masks, strict=True)
+    return [[Chunk(*pair, rate=operand.rate)] for pair in columns]
 
 
 def _fields_of(operand: Operand) -> list[Array]:

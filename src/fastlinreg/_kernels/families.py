@@ -397,11 +397,22 @@ class Preconditioner(Protocol):
     def add_solution(self, first: int, count: int, residual: Floats, out: Floats) -> None: ...
 
 
+class Scorer(Protocol):
+    """Sums the scores of a range of one problem's rows, for a sandwich covariance."""
+
+    def sum_by_row(self, start: int, stop: int, meats: Floats | None) -> None: ...
+    def sum_by_key(self, start: int, codes: RowIndex, table: Floats) -> None: ...
+    def sum_by_pairs(
+        self, offsets: Ints, codes: RowIndex, by_run: Floats, table: Floats, meats: Floats
+    ) -> int: ...
+
+
 class AbsorbKernels(Protocol):
     """The kernels of ``absorb/``: demeaning by keys."""
 
     n_lanes: int
     Indicators: Callable[[Ints, Floats, RowIndex, int, RowIndex, int, Floats | None], Indicators]
+    Scorer: Callable[[Rows, RowIndex | None, Floats, Floats, Floats, Floats, Floats], Scorer]
     CompressedRows: Callable[[Ints, RowIndex, Floats], RowMatrix]
     GraphFactor: Callable[
         [RowMatrix, Floats, RowIndex, RowIndex, Floats, RowIndex, Floats], Preconditioner
@@ -410,30 +421,6 @@ class AbsorbKernels(Protocol):
     def copy_rows(
         self, source: Rows, rows: RowIndex, targets: RowIndex, places: RowIndex, out: Floats
     ) -> None: ...
-    def sum_scores(
-        self,
-        source: Rows,
-        order: RowIndex | None,
-        fit: Floats,
-        target_origin: float,
-        squares: Floats,
-        start: int,
-        codes: RowIndex,
-        table: Floats,
-    ) -> None: ...
-    def sum_scores_by_pairs(
-        self,
-        source: Rows,
-        order: RowIndex | None,
-        fit: Floats,
-        target_origin: float,
-        squares: Floats,
-        offsets: Ints,
-        codes: RowIndex,
-        by_run: Floats,
-        table: Floats,
-        meat: Floats,
-    ) -> int: ...
     def add_dots(
         self, a: Floats, b: Floats | None, weights: Floats | None, owners: RowIndex, out: Floats
     ) -> None: ...

@@ -16,6 +16,7 @@ one design of a stack, or one group. A call passes through these files:
 
     fit.py          the entry point, which also absorbs effects; support.py lists the options
     stages.py       the steps above, and the problems that the instruments do not identify
+    lone.py         a quicker way through both stages, for one well-conditioned problem
     first_stage.py  the first stage, its redundant instruments and its F statistic
     refinement.py   corrects the digits that an ill-conditioned problem has lost
     problems.py     the columns of a call, and the passes over its rows

@@ -53,7 +53,7 @@ def fit_first_stage(problems: Problems) -> FirstStage:
         Z = problems.as_operand(problems.Z.read() * problems.for_rows(is_useful))
         design = join_columns([problems.X, Z.with_rounding(np.maximum(problems.Z.rounding, EPS))])
         reduced = fit(design)
-    estimates.excluded_f = _wald_f(problems.spec, reduced, is_useful.repeat(count, axis=0))
+    estimates.excluded_f = wald_f(problems.spec, reduced, is_useful.repeat(count, axis=0))
 
     whole, slopes = Linear.of(reduced), slice(int(problems.spec.intercept), None)
     local = whole.local.copy()
@@ -91,7 +91,7 @@ def _adds_rank(problems: Problems, whole: Estimates) -> Flags:
     return adds
 
 
-def _wald_f(spec: Spec, fitted: Estimates, is_tested: Flags) -> Floats:
+def wald_f(spec: Spec, fitted: Estimates, is_tested: Flags) -> Floats:
     """Return each entry's F for the hypothesis that the flagged instruments have slopes of 0.
 
     F is 0 if nothing is tested, infinite for a perfect fit, and NaN unless the covariance of those

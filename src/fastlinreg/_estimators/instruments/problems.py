@@ -118,11 +118,20 @@ class Problems:
         With ``errors``, the fit has the call's own covariance. Otherwise it has the cheapest.
         ``may_hold_noise`` is as in ``Data``: False keeps every faint column.
         """
-        spec = self.spec.changed(origins=True, progress=False, **options)
+        spec = self.spec.changed(origins=True, progress=False)
         if not errors:
             spec = spec.changed(cov_type="classical", lags=None, small_sample="min", full_cov=False)
+        layout = RowLayout(self.regression(X, y, may_hold_noise=may_hold_noise), self.groups)
+        dependence = self.dependence if errors else None
+        self.ran, out = self._solve(spec.changed(**options), layout, dependence)
+        if self.data.weights is None:
+            out.log_weights = None
+        return out
+
+    def regression(self, X: Operand, y: Dense, *, may_hold_noise: bool = True) -> Data:
+        """Return the data for a regression of y on X, with the weights of the call."""
         count = y.n_columns
-        data = Data(
+        return Data(
             X,
             y,
             self.weights,
@@ -132,11 +141,6 @@ class Problems:
             X.n_columns,
             may_hold_noise and self.data.may_hold_noise,
         )
-        layout = RowLayout(data, self.groups)
-        self.ran, out = self._solve(spec, layout, self.dependence if errors else None)
-        if self.data.weights is None:
-            out.log_weights = None
-        return out
 
     def as_operand(self, values: Floats) -> Array:
         """Wrap an array (stacked problems, rows, columns)."""

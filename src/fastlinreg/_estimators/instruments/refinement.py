@@ -27,8 +27,11 @@ _MAX_MAGNIFICATION = 1e5
 
 def refine(problems: Problems, first: FirstStage, out: Estimates) -> None:
     """Correct the coefficients and the errors of the problems that need it, in place."""
-    is_hard = _is_hard(problems, first, out)
-    if not is_hard.any():
+    is_refined = is_hard(problems, first.estimates, out)
+    if first.design.has_long_integers:  # the first stage was evaluated without their last digits
+        is_rounded = (np.abs(first.functions[0].origin) >= first.design.exact_below).any(axis=1)
+        is_refined |= is_rounded & (out.status <= Status.RANK_DEFICIENT)
+    if not is_refined.any():
         return
     # D^ is taken about a centre, so that its distance from zero costs it no digits.
     centres = np.column_stack([own.level for own in first.functions]) * problems.spec.intercept
@@ -40,30 +43,27 @@ def refine(problems: Problems, first: FirstStage, out: Estimates) -> None:
         residuals = _exact_residuals(problems, observed, target, Linear.of(step))
         target = problems.as_operand(residuals[..., None])
         # Residuals show no effect of any feature, so they cannot tell which ones are noise.
-        step = problems.solve(design, target, errors=errors, may_hold_noise=False, full_cov=True)
+        step = problems.solve(design, target, errors=errors, may_hold_noise=False, full_cov=errors)
         Linear.of(step).origin[:, -centres.shape[1] :] += centres
-        is_hard &= (step.status == out.status) & (step.rank == out.rank)
-        _add_step(out, step, is_hard)
-    _take_errors(out, step, is_hard)
+        is_refined &= (step.status == out.status) & (step.rank == out.rank)
+        _add_step(out, step, is_refined)
+    _take_errors(out, step, is_refined)
 
 
-def _is_hard(problems: Problems, first: FirstStage, out: Estimates) -> Flags:
+def is_hard(problems: Problems, first: Estimates, out: Estimates) -> Flags:
     """Flag the solved problems that could magnify rounding errors by too much."""
-    fitted, own, count = first.estimates, Linear.of(out), problems.D.n_columns
+    own, count = Linear.of(out), problems.D.n_columns
     root_weight = np.sqrt(problems.total_weights(out.n_obs))
 
     # The distance of D from zero, over the spread of D^.
-    explained = fitted.resid_norm * np.sqrt(np.abs(1 / fitted.unexplained - 1))
-    distance = problems.largest(np.abs(Linear.of(fitted).level) / explained) * root_weight
+    explained = first.resid_norm * np.sqrt(np.abs(1 / first.unexplained - 1))
+    distance = problems.largest(np.abs(Linear.of(first).level) / explained) * root_weight
     # The size of the parts of y - V b, over the spread of the residuals.
     size = np.abs(own.level) + np.abs(own.local[:, -count:] * own.origin[:, -count:]).sum(axis=1)
     closeness = size * root_weight / out.resid_norm + out.unexplained**-0.5
-    inflation = np.maximum(np.maximum(out.inflation, problems.largest(fitted.inflation)), 1)
-    is_hard = ~(np.sqrt(inflation) * (1 + distance) + closeness < _MAX_MAGNIFICATION)
-    if first.design.has_long_integers:  # the first stage was evaluated without their last digits
-        origin = np.abs(first.functions[0].origin)
-        is_hard |= (origin >= first.design.exact_below).any(axis=1)
-    return np.asarray(is_hard & (out.status <= Status.RANK_DEFICIENT))
+    inflation = np.maximum(np.maximum(out.inflation, problems.largest(first.inflation)), 1)
+    is_easy = np.sqrt(inflation) * (1 + distance) + closeness < _MAX_MAGNIFICATION
+    return np.asarray(~is_easy & (out.status <= Status.RANK_DEFICIENT))
 
 
 def _exact_fitted_values(problems: Problems, first: FirstStage, centres: Floats) -> Operand:

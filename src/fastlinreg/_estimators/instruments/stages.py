@@ -17,6 +17,7 @@ from ..._layouts.rows import RowLayout
 from ..._spec import Spec
 from ..seam import Solve
 from .first_stage import FirstStage, fit_first_stage
+from .lone import solve_lone
 from .problems import Linear, Problems, Roles
 from .refinement import refine
 
@@ -27,6 +28,8 @@ def solve_two_stages(
     """Fit every problem of the layout. The spec comes back with the solver that ran."""
     problems = Problems(spec, layout, dependence, roles, solve)
     with np.errstate(all="ignore"):
+        if (out := solve_lone(problems)) is not None:
+            return problems.ran, out
         first = fit_first_stage(problems)
         out = _fit_second_stage(problems, first)
         share_failures(first.estimates, out)

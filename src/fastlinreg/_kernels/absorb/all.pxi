@@ -10,7 +10,7 @@
 #   checks.pxi  the checks of shapes and indexes, made before any unchecked loop
 #   rows.pxi    the passes over the rows
 #   tables.pxi  the arithmetic of conjugate gradients, and the preconditioner
-#   scores.pxi  the sums of scores by cluster, for _cov/scores.py, which take the same tables
+#   scores.pxi  the sums of scores by cluster, for _cov/score_pass.py, which take the same tables
 
 include "checks.pxi"
 
