@@ -15,8 +15,9 @@ figure, declare its field here, fill it in a solver, and give it a property in _
 
 import math
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -266,10 +267,17 @@ class Estimates:
             made.learning_rate = np.repeat(steps.rates or np.nan, entries // steps.n_rates)
         return made
 
+    def changed(self, **changes: Any) -> "Estimates":
+        """Return a shallow copy with other values in some fields. ``replace`` is far slower."""
+        copy = Estimates(*_get_fields(self))
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
+
     def arrays(self) -> dict[str, AnyArray]:
         """Return the declared arrays that are present, by name."""
-        found = {name: getattr(self, name) for name in DECLARATIONS}
-        return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
+        found = zip(DECLARATIONS, _get_declared(self), strict=True)
+        return {name: array for name, array in found if isinstance(array, np.ndarray)}
 
     @property
     def predicting_params(self) -> Floats:
@@ -290,7 +298,7 @@ class Estimates:
         effects = () if isinstance(entries, slice) else [one.take(entries) for one in self.effects]
         if self.first_stage is not None:
             taken["first_stage"] = self.first_stage.take(self._in_first_stage(entries))
-        return replace(self, effects=tuple(effects), given_rows_in_all=None, **taken)
+        return self.changed(effects=tuple(effects), given_rows_in_all=None, **taken)
 
     def _in_first_stage(self, entries: AnyArray | slice) -> Ints:
         """Return the entries of ``first_stage`` that belong to these entries."""
@@ -331,7 +339,7 @@ class Estimates:
         local = np.zeros((entries, n_terms + 1))
         local[:, n_terms + 1 - self.params.shape[1] :] = self.params
         origin = np.zeros((entries, n_features))
-        return replace(self, origin=origin, target_origin=np.zeros(entries), local=local)
+        return self.changed(origin=origin, target_origin=np.zeros(entries), local=local)
 
     def is_intercept_undetermined(self, entries: AnyArray, terms: Terms) -> Flags:
         """Apply the null test to the intercept, which is the prediction at x = 0."""
@@ -358,7 +366,7 @@ class Estimates:
             root = terms.shift(root, move[:, None]) * self.sigma_of_classical()[:, None, None]
             test[:, 0] = terms.shift(test[:, 0], move)
         test = test if own.null_test is None else own.null_test
-        return replace(own, root=root, null_test=test, shared=None, design=None)
+        return own.changed(root=root, null_test=test, shared=None, design=None)
 
     def mark_unsolved(self, entries: AnyArray | slice | int, status: int) -> None:
         """Leave these entries without a solution. Their ``n_obs`` is left to the caller."""
@@ -371,6 +379,7 @@ class Estimates:
 DECLARATIONS: dict[str, Declaration] = {
     one.name: one.metadata["array"] for one in fields(Estimates) if one.metadata
 }
+_get_fields, _get_declared = attrgetter(*Estimates.__slots__), attrgetter(*DECLARATIONS)
 _HISTORIES = ("cost_history", "params_history")
 _UNSOLVED_VALUES = {
     name: one.unsolved for name, one in DECLARATIONS.items() if one.unsolved is not None
@@ -410,7 +419,7 @@ class Packing:
     def __init__(self, like: Estimates) -> None:
         arrays = [(name, array.dtype, array.shape) for name, array in like.arrays().items()]
         self.dtype, self.n_params = np.dtype(arrays, align=True), like.params.size
-        self._values = [getattr(like, name) for name in like.__slots__]
+        self._values = list(_get_fields(like))
         self._places = [(like.__slots__.index(name), name) for name, _, _ in arrays]
 
     def unpack(self, record: bytearray) -> Estimates:

@@ -17,6 +17,7 @@ import numpy as np
 from .typing import AnyArray, Floats
 
 _CACHE_LINE_BYTES, _HUGE_PAGE_BYTES = 64, 2**21
+_LEAST_ALIGNED_BYTES = 1024  # aligning a smaller array takes longer than it can save
 # Python and NumPy alone take this much, so a smaller request need not look up any limit.
 _SURELY_FITS_BYTES = 2**25
 # glibc's largest threshold for mmap is 32 MiB, and a block must be below it to raise it.
@@ -86,7 +87,8 @@ def require_memory(n_bytes: int, what: str, remedy: str = "") -> None:
 
 def zeros_on_lines(shape: tuple[int, ...]) -> Floats:
     """Return zeros that start on a cache line, so that no SIMD vector straddles two lines."""
-    n_bytes = 8 * math.prod(shape)
+    if (n_bytes := 8 * math.prod(shape)) < _LEAST_ALIGNED_BYTES:
+        return np.zeros(shape)
     room = np.zeros(n_bytes + _CACHE_LINE_BYTES, np.uint8)
     return room[-room.ctypes.data % _CACHE_LINE_BYTES :][:n_bytes].view(np.float64).reshape(shape)
 

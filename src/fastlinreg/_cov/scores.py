@@ -14,7 +14,6 @@ rows: by a key, by the pairs of two keys, or each row by itself.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -188,19 +187,27 @@ class Scores:
         unit_variances = np.square(fit.stderr[0] / sigmas[0])
         # From the orthonormal basis to the parameters that the caller sees.
         to_params = terms_of(fit.origin.shape[1], 1).shift(unit_root, fit.origin[0])[:, -n_params:]
-        fits = []
-        for meat in self.meats:
-            roots = np.array([meat.root(residual, basis) for residual in entries])
-            variances = np.square(roots @ to_params).sum(axis=1)
-            if meat.sizes is not None:  # of the terms that each variance was summed from
-                sizes = meat.sizes[entries] @ np.abs(self.bread.T @ basis @ to_params)
-                if (sizes**2 > _MAX_CANCELLATION_OF_PRODUCTS * variances).any():
-                    return None
-            errors = np.sqrt(unless_rounding(variances, unit_variances, sigmas**2, roots))
-            errors[:, np.isnan(unit_variances)] = np.nan
-            counts = np.full(len(entries), meat.n_clusters)
-            fits.append(replace(fit, stderr=errors, root=roots @ unit_root, n_clusters=counts))
-        return fits
+        # These arrays have a row for each way and entry.
+        roots = np.array([meat.root(entry, basis) for meat in self.meats for entry in entries])
+        variances = np.square(roots @ to_params).sum(axis=1)
+        if (sizes := self.meats[-1].sizes) is not None:  # only the last way can have them
+            summands = sizes[entries] @ np.abs(self.bread.T @ basis @ to_params)
+            if (summands**2 > _MAX_CANCELLATION_OF_PRODUCTS * variances[-len(entries) :]).any():
+                return None
+        noise = np.concatenate([sigmas**2] * len(self.meats))
+        errors = np.sqrt(unless_rounding(variances, unit_variances, noise, roots))
+        errors[:, np.isnan(unit_variances)] = np.nan
+        roots = roots @ unit_root
+        return [
+            fit.changed(
+                stderr=errors[own],
+                root=roots[own],
+                n_clusters=np.full(len(entries), meat.n_clusters),
+            )
+            for meat, own in zip(
+                self.meats, _parallel.slices(len(roots), len(entries)), strict=True
+            )
+        ]
 
     def _meat_of_products(self, products: Products) -> _Meat:
         sizes = np.sqrt(products.matrices.diagonal(axis1=1, axis2=2))

@@ -87,7 +87,7 @@ def arrow_chunks(column: Any) -> list[Chunk]:
 
 def arrow_of(series: Series) -> Any:
     """Return the Arrow chunked array behind an Arrow or pandas column, or None if it has none."""
-    if series.library == "pandas":
+    if series.library == "pandas" and not isinstance(series.native.dtype, np.dtype):
         import pandas
 
         array = series.native.array

@@ -274,7 +274,7 @@ def _without_covariance(result: Fit, *, keep_basis: bool) -> Fit:
     """Return the same fit without its covariance, and if possible without its local basis."""
     estimates = replace(result._estimates, root=None)
     if not (keep_basis or estimates.status.any()):
-        estimates = replace(estimates, origin=None, target_origin=None, local=None, null_test=None)
+        estimates = estimates.changed(origin=None, target_origin=None, local=None, null_test=None)
     return Fit(estimates, result._axes, result._spec, result._terms, result._labels)
 
 

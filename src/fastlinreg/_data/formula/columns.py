@@ -33,7 +33,7 @@ _INT64_LIMIT = 2**63
 
 def holds_periods(series: Series) -> bool:
     """True for a pandas column of Periods, whether it has their dtype or holds them as objects."""
-    if series.library != "pandas":
+    if series.library != "pandas" or series.native.dtype.kind != "O":
         return False
     from pandas.api.types import infer_dtype
 

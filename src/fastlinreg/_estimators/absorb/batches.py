@@ -92,6 +92,11 @@ class DemeanedRows:
         weights = None if given.weights is None else np.ones(m)
         clusters = dependence.clusters if dependence and spec.cov_type == "cluster" else ()
         arranged, source = np.empty((len(clusters), 1, m), np.int32), Rows(given, spec.drop)
+        # The absorbed key, if any, that each key of clusters repeats. A panel has sorted its codes.
+        repeated = [
+            next((at for at, key in enumerate(keys) if np.array_equal(key.codes, codes[0])), None)
+            for codes in clusters
+        ]
 
         def demean(at: int) -> DemeanedBatch | None:
             """Demean one batch into its places. Return None if the batch has no rows."""
@@ -100,8 +105,12 @@ class DemeanedRows:
             if not len(panel.rows):
                 progress.report(1)
                 return None
-            for codes, out in zip(clusters, arranged, strict=True):
-                panel.arrange(codes[0], out[0, places])
+            sorted_clusters = list(arranged[:, 0, places])
+            for codes, key, out in zip(clusters, repeated, sorted_clusters, strict=True):
+                if key is None:
+                    panel.arrange(codes[0], out)
+                else:
+                    np.subtract(panel.codes[key], panel.nodes[key].start, out=out)
             with np.errstate(all="ignore"):
                 found = Demeaned(
                     panel, given, source, family.targets, values[places], progress.report
@@ -109,7 +118,7 @@ class DemeanedRows:
             if weights is not None:
                 weights[places], found.weights = found.weights, None
             progress.report(1)
-            ranks = absorbed_ranks(panel, found.probe, list(arranged[:, 0, places]))
+            ranks = absorbed_ranks(panel, found.probe, sorted_clusters, repeated)
             return DemeanedBatch(cuts[at], places, found, ranks)
 
         self.batches = [batch for batch in self._each(demean, lengths) if batch]

@@ -26,12 +26,12 @@ _MAX_PROBE_RANGE = 1e-8
 
 
 def absorbed_ranks(
-    panel: Panel, probe: Floats | None, clusters: list[RowIndex]
+    panel: Panel, probe: Floats | None, clusters: list[RowIndex], repeated: list[int | None]
 ) -> tuple[Ints, Ints]:
     """Return each problem's rank, and the part of it that counts in the factor of the errors.
 
     That part leaves out every key that is nested in one of the ``clusters``, whose codes are in
-    the panel's order.
+    the panel's order. For each of the clusters, ``repeated`` has the key that it equals, or None.
     """
     n_keys = len(panel.codes)
     regular, nested = np.zeros((2, n_keys, panel.n_problems), np.bool_)
@@ -42,7 +42,8 @@ def absorbed_ranks(
         first = probe[nodes][owners.searchsorted(owners)]
         differs[nodes] = ~(np.abs(probe[nodes] - first) < _MAX_PROBE_RANGE)
         regular[key] = panel.count(key, differs) == 0
-    pairs = [(key, codes) for key in range(n_keys) for codes in clusters]
+    nested[[key for key in repeated if key is not None]] = True
+    pairs = [(key, codes) for key in range(n_keys) if key not in repeated for codes in clusters]
     crossing = _parallel.run(
         lambda pair: levels.crossing(panel.codes[pair[0]], pair[1], panel.n_nodes),
         pairs,

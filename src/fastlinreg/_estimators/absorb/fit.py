@@ -6,7 +6,6 @@ and weights form a *family*, which is demeaned and fitted together; most calls h
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +57,7 @@ def fit_absorbed(
         for own in stacked_targets(layout, dependence, keys):
             ran, out = fit_absorbed(spec, own.layout, own.dependence, keys=own.keys, solve=solve)
             tables.append([own.renumbered(table) for table in out.effects])
-            parts.append((own.entries, replace(out, effects=())))
+            parts.append((own.entries, out.changed(effects=())))
     else:
         for ran, out, rows in demeaned_fits(spec, layout, dependence, keys, solve):  # noqa: B007
             tables.append(account_for_effects(spec, out, rows, keys))
@@ -157,7 +156,7 @@ def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) ->
     whole = None
     for entries, part in parts:
         part = part.unshared(terms_of(n_features, 1)) if spec.full_cov else part
-        part = replace(part, shared=None, design=None)
+        part = part.changed(shared=None, design=None)
         if whole is None:
             whole = part.take(np.zeros(sum(len(own) for own, _ in parts), np.int64))
         whole.put(entries, part)
@@ -186,7 +185,8 @@ def _correct_figures(spec: Spec, out: Estimates, rows: DemeanedRows) -> None:
     failed = rows.gathered(lambda batch: ~batch.demeaned.finite[:, targets], (count,)) > 0
     if not spec.drop:  # a missing value is an error, though its row would not count
         failed |= any(_has_nonfinite(rows.given, dropped) for dropped in rows.singletons)
-    out.mark_unsolved(failed.ravel(), Status.NONFINITE)
+    if failed.any():
+        out.mark_unsolved(failed.ravel(), Status.NONFINITE)
     solved = ~np.isnan(out.resid_norm)
     ranks = rows.gathered(lambda batch: np.transpose(batch.ranks), (2,)).astype(np.int64)
     levels = np.minimum(ranks.repeat(count, axis=0).T, out.n_obs - out.rank)

@@ -13,7 +13,6 @@ to stages.py, which has the rules for such cases.
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -176,7 +175,7 @@ def _with_errors(
         (fit,) = ways
         if spec.cov_type == "hc1":
             scale_covariance(fit, ratio(fit.n_obs, fit.n_obs - fit.rank))
-        return replace(fit, n_clusters=None)
+        return fit.changed(n_clusters=None)
 
     if spec.cov_type != "classical":
         of_first = scores.sandwiches(first)

@@ -8,7 +8,6 @@ thread, and takes three steps while it is in the cache:
 3. A least-squares fit of those gives the coefficients and, up to a factor, their errors.
 """
 
-from dataclasses import replace
 from threading import Lock
 from typing import NamedTuple
 
@@ -85,7 +84,7 @@ def _unsolved_like(part: Estimates, n_entries: int) -> Estimates:
         name: np.zeros((n_entries, *array.shape[1:]), array.dtype)
         for name, array in part.arrays().items()
     }
-    out = replace(part, **arrays)  # type: ignore[arg-type]
+    out = part.changed(**arrays)
     out.mark_unsolved(slice(None), Status.TOO_FEW_ROWS)
     return out
 
@@ -102,7 +101,7 @@ def _fit_block(spec: Spec, block: RowBlock, target_rounding: float, solve: Solve
         if factors is not None:
             weights = factors if weights is None else factors * weights
         out = solve(spec, block.layout(weights), dependence)[1]
-        return replace(out.unshared(terms) if spec.full_cov else out, shared=None, design=None)
+        return (out.unshared(terms) if spec.full_cov else out).changed(shared=None, design=None)
 
     first = fit(classical.changed(full_cov=False), None, None)
     # The bread of a sandwich weighs each row by psi', which is the curvature of the loss.
