@@ -90,6 +90,12 @@ def targets_in_a_frame(X, y):
     return partial(flr.fit, X, pl.DataFrame(y, orient="row"))
 
 
+def with_an_instrument(X, y):
+    """Return a fit in which the last column of X is the instrument for the one before it."""
+    X, D, Z = X[:, :-2], X[:, -2] + X[:, -1], X[:, -1]
+    return partial(flr.fit, X, y, endogenous=D, instruments=Z, cov_type="hc1")
+
+
 def cost_at_ones(X, y):
     return flr.cost(X, y, np.ones(X.shape[-1] + 1))
 
@@ -158,6 +164,12 @@ PATHS = [
         note=", two keys of clusters",
         cov_type="cluster",
         clusters=(np.arange(100_000) % 5_000, np.arange(100_000) % 23),
+    ),
+    FastPath(
+        "instruments-lone",
+        dimensions(300_000, 5) + ", one instrument, HC1",
+        lambda: with_an_instrument(**data.regression(300_000, 7)),
+        replaced("_estimators.instruments.lone._MOST_COLUMNS", 0),
     ),
     on_targets(
         "absorb-stacked-targets",

@@ -106,8 +106,9 @@ def test_units_whose_squares_leave_float64_keep_their_errors(unit):
 
 @pytest.mark.parametrize("n_keys", [1, 2])
 @pytest.mark.parametrize(("m", "n"), [(100_000, 3), (9_000, 70)])
-def test_shares_of_a_long_problem_add_up_on_any_threads(taken, n_keys, m, n):
-    X, y, keys, _ = panel("plain", m, n)
+@pytest.mark.parametrize("case", ["plain", "unique pairs"])  # whose first key is sorted
+def test_shares_of_a_long_problem_add_up_on_any_threads(taken, case, n_keys, m, n):
+    X, y, keys, _ = panel(case, m, n)
     options = {"cov_type": "cluster", "clusters": keys[:n_keys]}
     fit = flr.fit(X, y, **options)
     assert_same_bits(fit, flr.fit(X, y, threads=1, **options))
@@ -124,7 +125,7 @@ def test_a_few_targets_share_the_classical_fit(kernel, taken, monkeypatch, case,
     fit = quietly(flr.fit, X, np.column_stack([y, other]), **options)
     monkeypatch.setattr(scores, "_LEAST_PRODUCTS", np.inf)
     expected = quietly(flr.fit, X, np.column_stack([y, other]), **options)
-    assert taken == [True, False]
+    assert taken == [case != "dropped rows", False]  # in which the targets differ in their rows
     assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)
     assert_allclose(fit.predict(X[:9]), expected.predict(X[:9]), rtol=1e-9)
     assert_array_equal(fit.n_clusters, expected.n_clusters)

@@ -90,7 +90,7 @@ def one_way_fits(
         return None
     groups = None if rows.rows is None else Groups(np.array([0, n_rows]), rows.rows, shared=True)
     fit = solve(spec.changed(cov_type="classical"), RowLayout(data, groups), 0)
-    fit = fit.unshared(terms_of(data.n_features, 1))
+    fit = about_one_origin(fit)
     if not can_score(fit):
         return None
     with np.errstate(all="ignore"), one_blas_thread():
@@ -98,12 +98,25 @@ def one_way_fits(
         return scores.sandwiches(fit) if scores.is_accurate() else None
 
 
-def can_score(fit: Estimates) -> bool:
-    """Tell whether all targets of a classical fit have residuals, one origin and one rank."""
+def about_one_origin(fit: Estimates) -> Estimates:
+    """Return a fit of one design with a covariance for each target, all in one local basis."""
+    terms = terms_of(fit.aliased.shape[1], 1)
+    fit = fit.unshared(terms)
     assert fit.origin is not None
+    assert fit.local is not None
+    assert fit.root is not None
+    with np.errstate(all="ignore"):
+        if (move := fit.origin - fit.origin[0]).any():  # the targets' means of X differ by rounding
+            fit.local, fit.root = terms.shift(fit.local, move), terms.shift(fit.root, move[:, None])
+            fit.origin[:] = fit.origin[0]
+    return fit
+
+
+def can_score(fit: Estimates) -> bool:
+    """Tell whether all targets of a classical fit have residuals, and the same dependences."""
     has_residuals = (fit.n_obs > fit.rank) & (fit.resid_norm > 1 / _SAFE_SQUARES)
-    is_usable = has_residuals & (fit.resid_norm < np.inf) & (fit.aliased == fit.aliased[0]).all()
-    return bool(is_usable.all() and (fit.origin == fit.origin[0]).all())
+    is_usable = has_residuals & (fit.resid_norm < np.inf)
+    return bool(is_usable.all() and (fit.aliased == fit.aliased[0]).all())
 
 
 def residuals_of(fit: Estimates) -> Residuals:

@@ -25,7 +25,7 @@ from ..._core.typing import Floats
 from ..._cov.dependent import join_ways
 from ..._cov.factors import ratio, scale_covariance
 from ..._cov.score_pass import numbered_keys
-from ..._cov.scores import Scores, bread_of, can_score, residuals_of
+from ..._cov.scores import Scores, about_one_origin, bread_of, can_score, residuals_of
 from ..._data.columns import as_targets, join_columns
 from ..._estimates import Estimates
 from ..._layouts.periods import keyed_rows
@@ -73,7 +73,7 @@ def solve_lone(problems: Problems) -> Estimates | None:
     both = problems.regression(problems.first.X, as_targets(join_columns([problems.D, data.y])))
     if (keys := numbered_keys(clusters, both, spec.threads)) is None:
         return None
-    reduced = problems.solve(both.X, both.y, full_cov=True).unshared(terms_of(both.n_features, 1))
+    reduced = about_one_origin(problems.solve(both.X, both.y, full_cov=True))
     # Without an intercept, R squared depends on whether the columns span the constant.
     spans_constant = reduced.spans_constant is not None and reduced.spans_constant.any()
     if spans_constant or (reduced.status != Status.OK).any() or not can_score(reduced):
