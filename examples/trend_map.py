@@ -44,7 +44,8 @@ def main(folder):
     features = {"time": "time", "sin": np.sin(angle), "cos": np.cos(angle)}
 
     def trend_of(**options):
-        fit = flx.fit(features, sst, dim="time", time_unit="decade", **options)
+        # A place with few clear months would get p-values that are too small.
+        fit = flx.fit(features, sst, dim="time", time_unit="decade", min_rows=40, **options)
         return fit.sel(term="time", drop=True)
 
     # The bisquare ignores the missed clouds, where Huber's loss would only limit their pull. The

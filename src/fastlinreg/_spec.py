@@ -91,6 +91,9 @@ def _read_tuning(value: Any, name: str) -> float | None:
 
 # With these constants, each robust loss is 95% as efficient as least squares under normal noise.
 DEFAULT_TUNINGS = {"huber": 1.345, "bisquare": 4.685}
+# A robust fit can pass near half of a few rows, which shrinks its scale and so its errors. With
+# fewer rows for each parameter than these, a 5% test would reject 9% to 33% of true nulls.
+LEAST_ROWS_FOR_ERRORS = {"huber": 3, "bisquare": 4}
 
 
 @dataclass(frozen=True)

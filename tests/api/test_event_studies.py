@@ -98,6 +98,16 @@ def test_the_plot_has_each_estimate_at_its_level_and_the_reference_at_zero():
     assert ax.get_xlabel() == "t"
 
 
+@pytest.mark.parametrize("dtype", [int, float])
+def test_the_marker_of_the_untreated_is_no_period(dtype):
+    df = panel().assign(since=lambda df: df.t.where(df.treated == 1, -1000).astype(dtype))
+    fit = flr.fit("y ~ i(since, ref=[-1, -1000]) | unit + t", data=df)
+    ax = fit.plot_coef("since", ax=Figure().subplots())
+    assert_array_equal(ax.lines[1].get_xydata(), [[-1, 0]])
+    assert -3 < ax.get_xlim()[0] < -2
+    assert_allclose(fit.test("since::0 = since::-2").estimate, fit.params[1] - fit.params[0])
+
+
 def test_the_plot_of_two_terms_of_text_levels_and_of_a_batch():
     df = panel().assign(word=lambda df: "$" + df.t.astype(str), half=np.arange(240) // 120)
     fit = flr.fit("y ~ i(word, x, ref='$0') + i(word, treated, ref='$0')", data=df)

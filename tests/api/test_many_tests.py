@@ -29,6 +29,14 @@ def test_each_family_is_adjusted_without_its_nans(method, axis):
     assert_array_equal(p, before)
 
 
+def test_several_axes_make_one_family():
+    xr = pytest.importorskip("xarray")
+    p = xr.DataArray(np.random.default_rng(0).random((4, 2, 5)) ** 4, dims=["lat", "term", "lon"])
+    expected = np.stack([flr.adjust_pvalues(p.values[:, term]) for term in range(2)], axis=1)
+    assert_array_equal(flr.adjust_pvalues(p, axis=("lon", "lat")), expected)
+    assert_array_equal(flr.adjust_pvalues(p.values, axis=[0, -1]), expected)
+
+
 def test_labels_and_nulls_are_kept():
     pd, pl, xr = map(pytest.importorskip, ["pandas", "polars", "xarray"])
     p, expected = [0.01, None, 0.04], [0.02, np.nan, 0.04]

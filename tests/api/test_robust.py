@@ -177,6 +177,21 @@ def test_intervals_cover_under_heavy_tails(loss, df):
     assert ((covered > 0.93) & (covered < 0.97)).all()
 
 
+@pytest.mark.parametrize(("loss", "least"), [("huber", 12), ("bisquare", 16)])
+@pytest.mark.parametrize("cov_type", ["classical", "ar1"])
+def test_a_few_rows_of_noise_make_no_discoveries(loss, least, cov_type):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2_000, least, 3)), rng.normal(size=(2_000, least))
+    for m in (6, least - 1):  # with 6 rows, any line through 4 of them has a scale of 0
+        fit = quietly(flr.fit, X[:, :m], y[:, :m], loss=loss, cov_type=cov_type, full_cov=True)
+        assert np.isfinite(fit.params).all()
+        assert np.isnan(fit.pvalue).all()
+        assert np.isnan(fit.test().pvalue).all()
+        assert f"needs {least // 4} rows for each" in " ".join(fit.summary().split())
+    enough = quietly(flr.fit, X, y, loss=loss, cov_type=cov_type)
+    assert 0.02 < np.mean(enough.pvalue[:, 1] < 0.05) < 0.1
+
+
 @each_loss
 @pytest.mark.parametrize(("m", "rho"), [(30, 0), (360, 0.7)])
 def test_outliers_do_not_hide_the_persistence_of_the_noise(loss, m, rho):

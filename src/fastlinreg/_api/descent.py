@@ -69,7 +69,7 @@ def gradient_descent(
     tol : float
         Stop when no coordinate of the gradient is larger, in standardised units and relative
         to the spread of y, and the cost has reached its minimum. 0 runs exactly
-        ``max_iter`` steps, and warns only of problems that have no result.
+        ``max_iter`` steps unless the run diverges, and warns only of problems that have no result.
     cost_tol : float, optional
         Also stop, as converged, when a step lowers J by no more than this. A small rate
         passes this test far from the solution.

@@ -1,12 +1,13 @@
 """``adjust_pvalues``: p-values corrected for the number of tests that were made.
 
-A *family* is the set of tests that are corrected together: all of the p-values, or those along one
-axis. SciPy computes the corrections for false discoveries, but it takes neither NaN nor labels.
+A *family* is the set of tests that are corrected together: all of the p-values, or those along some
+axes. SciPy computes the corrections for false discoveries, but it takes neither NaN nor labels.
 This module adds both.
 """
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from .._core.typing import Floats
 from .._data.arrays import real_array
 
 
-def adjust_pvalues(p: Any, method: str = "bh", axis: int | str | None = None) -> Any:
+def adjust_pvalues(
+    p: Any, method: str = "bh", axis: int | str | Sequence[int | str] | None = None
+) -> Any:
     """Correct p-values for the number of tests.
 
     Of a million tests without any effect, 50,000 have a p-value under 0.05. Compare the adjusted
@@ -31,8 +34,8 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: int | str | None = None) ->
         discoveries, for tests that are independent or positively dependent. "by"
         (Benjamini-Yekutieli) does so under any dependence, and finds less. "bonferroni" limits the
         chance of any false discovery.
-    axis : int or str, optional
-        The axis along which tests are corrected together, or the name of a DataArray's dimension.
+    axis : int, str or a tuple of them, optional
+        The axes along which tests are corrected together. A DataArray's may be given by name.
         By default all the p-values are corrected together.
 
     Returns
@@ -54,19 +57,21 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: int | str | None = None) ->
     method = read_choice(method, "method", ("bh", "by", "bonferroni"))
     is_cube = _is_instance(p, "xarray", "DataArray")
     is_pandas = _is_instance(p, "pandas", "Series") or _is_instance(p, "pandas", "DataFrame")
-    if isinstance(axis, str):
-        if not is_cube:
-            raise ValueError(f"axis is {quoted(axis)}, but only a DataArray has named axes")
-        axis = p.get_axis_num(axis)
+    axes: list[Any] = list(axis) if isinstance(axis, list | tuple) else [axis]
+    if not is_cube and any(isinstance(one, str) for one in axes):
+        raise ValueError(f"axis is {quoted(axis)}, but only a DataArray has named axes")
+    axes = [p.get_axis_num(one) if isinstance(one, str) else one for one in axes]
     given, mask = real_array(p.to_numpy(float, na_value=np.nan) if is_pandas else p, "p")
     values = np.where(False if mask is None else mask, np.nan, given.astype(np.float64, copy=False))
     if (outside := values[(values < 0) | (values > 1)]).size:
         raise ValueError(f"p must hold p-values, from 0 to 1, but holds {outside[0]:g}")
 
-    along = values.ravel() if axis is None else np.moveaxis(values, axis, -1)
-    families = along.reshape(math.prod(along.shape[:-1]), along.shape[-1])
-    adjusted = _adjust_rows(families, method).reshape(along.shape)
-    adjusted = adjusted.reshape(values.shape) if axis is None else np.moveaxis(adjusted, -1, axis)
+    axes = list(range(values.ndim)) if axis is None else axes
+    last = range(values.ndim - len(axes), values.ndim)
+    along = np.moveaxis(values, axes, last)
+    shape = math.prod(along.shape[: last.start]), math.prod(along.shape[last.start :])
+    adjusted = _adjust_rows(along.reshape(shape), method).reshape(along.shape)
+    adjusted = np.moveaxis(adjusted, last, axes)
 
     if is_cube:
         return p.copy(data=adjusted)

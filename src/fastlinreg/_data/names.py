@@ -22,6 +22,7 @@ from .._core.checks import quoted, shortened
 
 _MOST_LISTED = 12  # labels in a message
 _OPTIONAL_SPACE = re.compile(r"(?<!\w) | (?!\w)")  # any space that does not separate two words
+_WHOLE_LEVEL = re.compile(r"((?:::|\[(?:T\.)?)-?\d+)\.0(?!\d)")  # as in t::3.0 and C(t)[T.3.0]
 
 
 class Name(str):
@@ -100,12 +101,12 @@ def find_parameter(names: Sequence[str], wanted: str) -> int | None:
     """Return the position of a name among a fit's ``names``, or None if it has no clear match.
 
     A formula tidies its terms, so that ``I(x**2)`` is named ``I(x ** 2)``. Either spelling finds
-    that term. An exact match comes first.
+    that term. Likewise ``t::3`` finds ``t::3.0``, a level of floats. An exact match comes first.
     """
     if wanted in names:
         return names.index(wanted)
-    wanted = without_spacing(wanted)
-    places = [at for at, name in enumerate(names) if without_spacing(name) == wanted]
+    *spelled, wanted = (_WHOLE_LEVEL.sub(r"\1", without_spacing(one)) for one in (*names, wanted))
+    places = [at for at, name in enumerate(spelled) if name == wanted]
     return places[0] if len(places) == 1 else None
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from .._core.typing import AnyArray, Ints
 from .figures import Figures
 
+_REACH = 2  # a reference is a period within this many times the range of the estimated levels
+
 
 class EventStudy(NamedTuple):
     """One term of ``i()``."""
@@ -19,6 +21,18 @@ class EventStudy(NamedTuple):
     label: str  # the other factors of the term, such as "treated"
     levels: AnyArray
     columns: Ints  # each level's position in ``Fit.params``, or -1 for a reference
+
+    def without_markers(self) -> "EventStudy":
+        """Leave out the references that lie far from all other levels, which must be numbers.
+
+        Such a reference is no period. It marks some rows, as -1000 often marks the untreated.
+        """
+        places = self.levels.astype(np.float64)
+        if len(places) < 2 or not len(estimated := places[self.columns >= 0]):
+            return self
+        reach = _REACH * max(np.ptp(estimated), np.diff(np.sort(places)).min())
+        is_near = (places >= estimated.min() - reach) & (places <= estimated.max() + reach)
+        return self._replace(levels=self.levels[is_near], columns=self.columns[is_near])
 
 
 def event_studies(fit: Figures, name: str) -> list[EventStudy]:

@@ -223,9 +223,10 @@ def _draw_event_studies(
     """Draw estimates and intervals against the levels of ``name``. A reference is a ring at 0."""
     ends, own_figure = fit.conf_int(level), ax is None
     ax, lines, aliased = given_or_new(ax), [], 0
-    for number, (label, levels, columns) in enumerate(studies):
+    for number, study in enumerate(studies):
         # Numbers keep their distances. Other levels are evenly spaced, under their names.
-        is_numeric = levels.dtype.kind in "iuf" and bool(np.isfinite(levels).all())
+        is_numeric = study.levels.dtype.kind in "iuf" and bool(np.isfinite(study.levels).all())
+        label, levels, columns = study.without_markers() if is_numeric else study
         places = levels.astype(np.float64) if is_numeric else np.arange(len(levels))
         step = np.diff(np.sort(places)).min() if len(places) > 1 else 1
         x = places + _DODGE * step * (number - (len(studies) - 1) / 2) / len(studies)

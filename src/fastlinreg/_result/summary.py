@@ -18,7 +18,7 @@ from .dropped_rows import describe_dropped_rows
 from .effects import levels_in_use, name_of_key
 from .figures import Figures
 from .first_stage import describe_instruments, first_stage_figures, first_stage_notes
-from .lost_errors import explain_lost_errors
+from .lost_errors import explain_lost_errors, explain_short_robust_fits
 from .naming import batch_noun, candidate_noun, counted, optional_figures, penalty_names
 from .report import Report, TextTable
 from .selection import select
@@ -47,7 +47,7 @@ def summarize(fit: Figures, level: float, max_rows: int | None) -> Report:
         if np.isnan(fit.params).any():
             notes.append("A parameter is NaN where none of the fits determines it.")
     notes += unresolved_residuals(fit) + _why_no_errors(fit) + explain_lost_errors(fit)
-    notes += first_stage_notes(fit)
+    notes += explain_short_robust_fits(fit) + first_stage_notes(fit)
     if n_shown < len(fit._names):
         notes.insert(0, f"{len(fit._names) - n_shown:,} more parameters are in Fit.params.")
     if fit.shape:
@@ -179,6 +179,8 @@ def _errors(fit: Figures) -> str:
 
 def _statistics(fit: Figures) -> str:
     """Return the line of a single fit's overall figures."""
+    if not fit._solved[0]:  # such as a descent that diverged, whose rank is unknown
+        return f"n_obs {fit.n_obs:,}"
     r2 = f"{fit.r2:.6g}" + " (uncentred)" * bool(fit._uncentred[0])
     r2 += "" if fit.r2_within is None else f", r2_within {fit.r2_within:.6g}"
     if fit._is_average:  # it has no residuals or design of its own

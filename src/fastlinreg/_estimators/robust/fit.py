@@ -23,7 +23,7 @@ from ..._cov.factors import scale_covariance
 from ..._estimates import Estimates
 from ..._kernels import build_of
 from ..._layouts.rows import RowLayout
-from ..._spec import DEFAULT_TUNINGS, Spec
+from ..._spec import DEFAULT_TUNINGS, LEAST_ROWS_FOR_ERRORS, Spec
 from ..seam import Solve
 from . import support
 from .blocks import Blocks, Cut, RowBlock
@@ -174,7 +174,10 @@ def _restate(spec: Spec, out: Estimates, first: Estimates, found: RobustFigures)
     assert out.local is not None
     assert out.target_origin is not None
     assert first.negligible is not None
-    scale_covariance(out, found.error_factor**2)
+    # An exact line needs fewer rows, but more must lie on it than any line can be drawn through.
+    is_exact = (found.scale == 0) & (out.n_obs // 2 >= out.rank)
+    has_errors = is_exact | (out.n_obs >= LEAST_ROWS_FOR_ERRORS[spec.loss] * out.rank)
+    scale_covariance(out, np.where(has_errors, found.error_factor**2, np.nan))
     if spec.intercept:
         out.params[:, 0] += found.centre
         out.local[:, 0] += out.target_origin
@@ -182,7 +185,7 @@ def _restate(spec: Spec, out: Estimates, first: Estimates, found: RobustFigures)
     # On an exact line, a parameter is negligible if the rounding of the rows could have caused it.
     noise = found.exact_limit * np.sqrt(first.n_obs) / first.sigma_of_classical()
     is_rounding = np.abs(out.params) <= noise[:, None] * first.stderr
-    out.negligible = (is_rounding | first.negligible) & (found.scale == 0)[:, None]
+    out.negligible = (is_rounding | first.negligible) & is_exact[:, None]
     # The first fit gives the total sum of squares, unless it is perfect. Then so is this one.
     growth = np.where(first.resid_norm > 0, found.resid_norm / first.resid_norm, 1)
     out.unexplained, out.resid_norm = first.unexplained * growth**2, found.resid_norm
