@@ -138,6 +138,11 @@ PATHS = [
         ", full_cov",
         full_cov=True,
     ),
+    on_targets(
+        "targets-float64-basis",
+        (4_000, 80, 300),
+        replaced("_solvers.lanes.targets._LEAST_DEAR_TERMS", math.inf),
+    ),
     on_workload("wide-in-lanes", "stack-wide", without_route("wide in the lanes")),
     on_workload("sums-by-key", "slope-by-key", without_route("sums by key")),
     on_arrays(
@@ -165,6 +170,13 @@ PATHS = [
         cov_type="cluster",
         clusters=(np.arange(100_000) % 5_000, np.arange(100_000) % 23),
     ),
+    on_arrays(
+        "robust-scores",
+        (100_000, 80),
+        replaced("_cov.scores._ROBUST_FEATURES", ()),
+        note=", HC1",
+        cov_type="hc1",
+    ),
     FastPath(
         "instruments-lone",
         dimensions(300_000, 5) + ", one instrument, HC1",
@@ -176,6 +188,14 @@ PATHS = [
         (360, 1, 500, 0.1),
         replaced("_estimators.absorb.stacked._FAMILY_VALUES", 0),
         " with gaps, absorbed",
+        missing="drop",
+        absorb=np.arange(360) % 60,
+    ),
+    on_targets(
+        "absorb-indicators",
+        (360, 1, 5_000, 0.1),
+        replaced("_estimators.absorb.indicators._MOST_COLUMNS", 0),
+        " with gaps, 12 levels",
         missing="drop",
         absorb=np.arange(360) % 12,
     ),

@@ -221,7 +221,8 @@ def _solve_with_covariance(spec: Spec, layout: Layout, dependence: Dependence | 
         if out.shared is not None:  # the route had the covariance at hand
             return out
         designs = _solve(
-            spec.changed(full_cov=True, progress=False), shared.with_one_target(layout)
+            spec.changed(full_cov=True, progress=False),
+            RowLayout(shared.with_one_target(layout.data)),
         )
         if shared.share(out, designs) or not spec.full_cov:
             return out
@@ -236,6 +237,11 @@ def _solve_with_origins_if_needed(
     Predictions from such data would cancel, unless the fit is also kept about an origin near it.
     """
     try:
+        if spec.cov_type in ("hc0", "hc1") and isinstance(layout, RowLayout):
+            from ._cov import scores  # few calls need it, and imports are timed
+
+            if not routes.override and (out := scores.robust_fit(spec, layout, _solve)):
+                return out
         if dependence is None:
             return _solve(spec, layout)
         assert isinstance(layout, RowLayout)

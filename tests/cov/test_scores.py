@@ -129,3 +129,27 @@ def test_a_few_targets_share_the_classical_fit(kernel, taken, monkeypatch, case,
     assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)
     assert_allclose(fit.predict(X[:9]), expected.predict(X[:9]), rtol=1e-9)
     assert_array_equal(fit.n_clusters, expected.n_clusters)
+
+
+@pytest.mark.parametrize("cov_type", ["hc0", "hc1"])
+@pytest.mark.parametrize(
+    "case", ["plain", "no intercept", "absorbed", "singular", "dropped rows", "one treated row"]
+)
+def test_robust_errors_of_many_features_agree_with_the_solvers(kernel, monkeypatch, case, cov_type):
+    X, y, _, options = panel(case, n=50)
+    options.pop("small_sample", None)
+    if case == "no intercept":
+        X = X - 3
+    elif case == "one treated row":  # which has no residual
+        X[:, 0] = np.arange(len(X)) == 7
+    answers, robust_fit = [], scores.robust_fit
+    monkeypatch.setattr(
+        scores, "robust_fit", lambda *a: answers.append(robust_fit(*a)) or answers[-1]
+    )
+    fit = quietly(flr.fit, X, y, cov_type=cov_type, **options)
+    monkeypatch.setattr(scores, "_ROBUST_FEATURES", ())
+    expected = quietly(flr.fit, X, y, cov_type=cov_type, **options)
+    assert [answer is not None for answer in answers] == [True, False]
+    assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)
+    assert_allclose(fit.cov, expected.cov, atol=1e-9 * np.nan_to_num(expected.cov).max())
+    assert fit.n_clusters is None

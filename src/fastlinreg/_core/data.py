@@ -158,7 +158,9 @@ class Array(_OperandBase):
         batch = array.shape[: self.row_axis] or (1,)
         across = array.shape[self.row_axis + 1 :] or (1,)
         n_rows = array.shape[self.row_axis]
-        array = array.reshape(*batch, n_rows, *across)  # only adds axes, so never a copy
+        if array.flags.c_contiguous:
+            batch, across = (math.prod(batch),), (math.prod(across),)
+        array = array.reshape(*batch, n_rows, *across)  # never a copy
         picks = (problems, rows, columns)
         if array.ndim == 3 and sum(not isinstance(pick, slice) for pick in picks) <= 1:
             return array[picks]

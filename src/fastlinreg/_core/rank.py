@@ -113,7 +113,7 @@ def constant_share(rounding: Floats, penalised: bool = False) -> Floats:
     """
     share: Floats = np.where(rounding >= EPS, _COMPUTED, _TRACE) ** 2
     if penalised:
-        rounding = np.where(np.isin(rounding, _ROUNDING_OF_NOISE), rounding, 0.0)
+        rounding = np.where(_marks_noise(rounding), rounding, 0.0)
     return np.maximum(share, noise_share(rounding))
 
 
@@ -131,6 +131,10 @@ class Suspicion(IntEnum):
 _ROUNDING_OF_NOISE = np.array([2, 2 * NEAR_CONSTANT]) / _ROUNDINGS
 
 
+def _marks_noise(rounding: Floats) -> Flags:
+    return np.asarray((rounding == _ROUNDING_OF_NOISE[0]) | (rounding == _ROUNDING_OF_NOISE[1]))
+
+
 class SuspectLimits(NamedTuple):
     """The limits within which each feature is suspect. A limit of 0 exempts the feature."""
 
@@ -141,7 +145,7 @@ class SuspectLimits(NamedTuple):
 
 def suspect_limits(rounding: Floats) -> SuspectLimits:
     """Return the limits for each feature. Integers and dates are exact, and so never suspect."""
-    is_float = (rounding >= EPS) & ~np.isin(rounding, _ROUNDING_OF_NOISE)
+    is_float = (rounding >= EPS) & ~_marks_noise(rounding)
     generous = _GENEROUS_ROUNDINGS * np.minimum(rounding, _EPS32) * is_float
     # In float64, MAX_CONDITION is more generous already. The powers of a lone feature are exempt.
     can_hide_dependence = (generous * MAX_CONDITION > 1) & (len(rounding) > 1)

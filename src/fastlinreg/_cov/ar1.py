@@ -117,7 +117,7 @@ def _fit_classical(
         if out.shared is not None:
             return out
         of_designs = classical.changed(full_cov=True, progress=False)
-        designs = solve(of_designs, shared.with_one_target(layout), 0)
+        designs = solve(of_designs, RowLayout(shared.with_one_target(layout.data)), 0)
         if not (np.any(out.noise) or np.any(designs.noise)):  # no fit dropped a feature of its own
             out.shared = shared.of_designs(designs)
             return out

@@ -16,8 +16,6 @@ heteroskedasticity and autocorrelation consistent covariance matrix"), and Drisc
 "Consistent covariance matrix estimation with spatially dependent panel data").
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._core.grouping import Dependence
@@ -30,10 +28,7 @@ from .._layouts.rows import RowLayout
 from .._spec import Spec
 from . import ar1, two_way
 from .factors import cluster_factor, ratio, scale_covariance
-from .scores import one_way_fits
-
-# Fits a layout with the given lags, one for all entries or one for each. It applies no factor.
-SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
+from .scores import SolveWithLags, one_way_fits
 
 
 def estimate(
@@ -126,10 +121,10 @@ def _clustered(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> Estimates:
     """Fit with errors that are clustered by one key or by two."""
     ways = [[key] for key in rows.clusters] + [rows.clusters] * (len(rows.clusters) == 2)
     parts = one_way_fits(spec, rows, solve) or [solve(spec, rows.layout(way), 0) for way in ways]
-    return join_ways(spec, parts, rows.data.n_features)
+    return join_ways(spec, parts)
 
 
-def join_ways(spec: Spec, parts: list[Estimates], n_features: int) -> Estimates:
+def join_ways(spec: Spec, parts: list[Estimates]) -> Estimates:
     """Return the clustered fit, given the fit by one key, or those by two keys and by their pairs.
 
     The parts have no small-sample factor yet, and are overwritten.
@@ -142,7 +137,7 @@ def join_ways(spec: Spec, parts: list[Estimates], n_features: int) -> Estimates:
         for part in parts:
             count = _n_periods(part) if spec.small_sample == "each" else fewest
             scale_covariance(part, cluster_factor(spec, part, np.where(fewest > 1, count, 0)))
-        two_way.combine(out, parts[1], parts[2], terms_of(n_features, spec.degree))
+        two_way.combine(out, parts[1], parts[2], spec.degree)
         out.n_clusters = fewest
     if out.root is not None:  # where every variance is rounding, so is that of any prediction
         out.root[np.isnan(out.stderr).all(axis=1) & (out.status == Status.OK.value)] = np.nan

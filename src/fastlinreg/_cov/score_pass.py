@@ -47,7 +47,7 @@ class Key(NamedTuple):
     """A key of clusters: the row of the table for each position, and the number of those rows."""
 
     codes: RowIndex
-    count: int
+    n_codes: int
 
     def is_sorted(self) -> bool:
         return bool((self.codes[1:] >= self.codes[:-1]).all())
@@ -65,9 +65,9 @@ def numbered_keys(clusters: list[RowIndex], data: Data, threads: int | None) -> 
     keys = []
     for codes in clusters:
         key = Key(np.ascontiguousarray(codes), int(codes.max(initial=0)) + 1)
-        if _ROWS_PER_CODE * key.count > len(codes) > 0:
-            key = Key(*compacted([codes], range(key.count), threads))
-        if key.count > max(_SMALL_TABLE // _width(data), len(codes) // _MIN_ROWS_PER_CLUSTER):
+        if _ROWS_PER_CODE * key.n_codes > len(codes) > 0:
+            key = Key(*compacted([codes], range(key.n_codes), threads))
+        if key.n_codes > max(_SMALL_TABLE // _width(data), len(codes) // _MIN_ROWS_PER_CLUSTER):
             return None
         keys.append(key)
     return keys
@@ -107,13 +107,13 @@ class ScorePass:
 
     def by_one_key(self, key: Key) -> list[Floats]:
         """Sum the scores by cluster. The rows need no sorting."""
-        cuts, common = self._cuts(key.count), None
+        cuts, common = self._cuts(key.n_codes), None
         if len(cuts) > 2 and key.is_sorted():  # then no two shares need the same row of a table
             starts = key.codes.searchsorted(key.codes[self._cuts()[:-1]])
-            cuts, common = [*starts.tolist(), self.n_rows], self._table(key.count)
+            cuts, common = [*starts.tolist(), self.n_rows], self._table(key.n_codes)
 
         def of_share(scorer: Scorer, at: int) -> Floats:
-            table = self._table(key.count) if common is None else common
+            table = self._table(key.n_codes) if common is None else common
             scorer.sum_by_key(cuts[at], key.codes[cuts[at] : cuts[at + 1]], table)
             return table
 
@@ -126,7 +126,7 @@ class ScorePass:
         The rows are read in order of the *outer* key: one that is sorted already, or else the one
         with more clusters. Each of its runs of rows is summed by the *inner* key.
         """
-        outer, (inner, count) = sorted(keys, key=lambda key: (not key.is_sorted(), -key.count))
+        outer, (inner, count) = sorted(keys, key=lambda key: (not key.is_sorted(), -key.n_codes))
         runs = sort_integers([outer.codes], self.threads)[0]
         if runs.order is not None:
             inner = inner.take(runs.order)

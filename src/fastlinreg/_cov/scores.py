@@ -22,7 +22,7 @@ from .. import _parallel
 from .._core.data import Data, Sparse
 from .._core.grouping import Groups
 from .._core.terms import terms_of
-from .._core.typing import Floats, RowIndex
+from .._core.typing import Floats, Ints, RowIndex
 from .._estimates import Estimates
 from .._layouts.periods import KeyedRows
 from .._layouts.rows import RowLayout
@@ -30,9 +30,15 @@ from .._layouts.tasks import LONGEST_PIECE
 from .._linalg import float64_product
 from .._linalg.blas_threads import one_blas_thread
 from .._spec import Spec
+from .factors import ratio, scale_covariance
 from .rounding import root_of_meat, unless_rounding
 from .score_pass import Key, Products, Residuals, ScorePass, numbered_keys
 
+# Fits a layout with the given lags, one for all entries or one for each. It applies no factor.
+SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
+
+# For HC errors, the pass beats the solvers with so many features, and so many rows for each.
+_ROBUST_FEATURES, _LEAST_ROWS_PER_FEATURE = range(48, 257), 40
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
 _LEAST_FEATURES_IF_LONG = 16  # with fewer, the lanes sum the clusters of a long problem sooner
 _MOST_TARGETS = 3  # each has columns of its own in the tables, whereas the solvers need no table
@@ -66,35 +72,55 @@ class _Meat(NamedTuple):
         return root
 
 
-def one_way_fits(
-    spec: Spec, rows: KeyedRows, solve: Callable[[Spec, RowLayout, int], Estimates]
-) -> list[Estimates] | None:
+def one_way_fits(spec: Spec, rows: KeyedRows, solve: SolveWithLags) -> list[Estimates] | None:
     """Return the fit clustered by each key and, for two keys, by their pairs, without any factor.
 
     The result is None if the call does not suit this method, or needs more precision.
     """
     data, n_rows = rows.data, len(rows.clusters[0])
-    is_plain = spec.degree == 1 and not (spec.ridge or spec.is_constrained or spec.path)
-    is_plain &= spec.solver == "normal" and not isinstance(data.X, Sparse)
-    is_lone = rows.shared and spec.full_cov and not (data.batch_shape or data.target_shape[1:])
-    has_one_weight = data.weights is None or data.weights.n_columns == 1
-    # Targets with missing values may differ in their rows.
-    is_lone &= 0 < data.n_targets <= (1 if spec.drop else _MOST_TARGETS) and has_one_weight
     is_long = n_rows * (data.n_features + 2) ** 2 >= _LEAST_PRODUCTS
     # With one key, few features and many rows, the lanes sum the scores without a sort, and sooner.
     lanes_win = len(rows.clusters) == 1 and rows.scatter and n_rows > LONGEST_PIECE
     lanes_win &= data.n_features < _LEAST_FEATURES_IF_LONG and data.n_targets == 1
-    if lanes_win or not (is_plain and is_lone and is_long and data.X.exact_below):
+    if lanes_win or not (rows.shared and is_long and _suits(spec, data)):
         return None
     if (keys := numbered_keys(rows.clusters, data, spec.threads)) is None:
         return None
-    groups = None if rows.rows is None else Groups(np.array([0, n_rows]), rows.rows, shared=True)
+    return _fits(spec, data, rows.rows, keys, solve)
+
+
+def robust_fit(spec: Spec, layout: RowLayout, solve: SolveWithLags) -> Estimates | None:
+    """Return the fit with HC0 or HC1 errors, or None if the solvers should find those."""
+    data = layout.data
+    is_tall = data.n_rows >= _LEAST_ROWS_PER_FEATURE * data.n_features
+    if data.n_features in _ROBUST_FEATURES and is_tall and not layout.groups and _suits(spec, data):
+        fits = _fits(spec, data, None, [], solve)
+        return fits[0] if fits else None
+    return None
+
+
+def _suits(spec: Spec, data: Data) -> bool:
+    """Tell whether the call is plain least squares on one dense design, with few targets."""
+    is_plain = spec.degree == 1 and not (spec.ridge or spec.is_constrained or spec.path)
+    is_plain &= spec.solver == "normal" and not isinstance(data.X, Sparse)
+    is_lone = spec.full_cov and not (data.batch_shape or data.target_shape[1:])
+    has_one_weight = data.weights is None or data.weights.n_columns == 1
+    # Targets with missing values may differ in their rows.
+    are_few = 0 < data.n_targets <= (1 if spec.drop else _MOST_TARGETS)
+    return bool(is_plain and is_lone and has_one_weight and are_few and data.X.exact_below)
+
+
+def _fits(
+    spec: Spec, data: Data, order: RowIndex | None, keys: list[Key], solve: SolveWithLags
+) -> list[Estimates] | None:
+    """Fit the rows that ``order`` lists, and return the fit with the errors of each way."""
+    groups = None if order is None else Groups(np.array([0, len(order)]), order, shared=True)
     fit = solve(spec.changed(cov_type="classical"), RowLayout(data, groups), 0)
     fit = about_one_origin(fit)
     if not can_score(fit):
         return None
     with np.errstate(all="ignore"), one_blas_thread():
-        scores = Scores(spec, data, rows.rows, keys, fit, residuals_of(fit))
+        scores = Scores(spec, data, order, keys, fit, residuals_of(fit))
         return scores.sandwiches(fit) if scores.is_accurate() else None
 
 
@@ -153,6 +179,7 @@ class Scores:
         residuals: Residuals,
     ) -> None:
         self.data, self.residuals, self.threads = data, residuals, spec.threads
+        self.cov_type = spec.cov_type
         self.bread, sums = bread_of(fit), ScorePass(data, order, residuals, spec.threads)
         self.meats: list[_Meat] = []
         if len(keys) == 2:
@@ -187,7 +214,7 @@ class Scores:
     def sandwiches(
         self, fit: Estimates, first: int = 0, basis: Floats | None = None
     ) -> list[Estimates] | None:
-        """Give a classical fit the errors of each way, without any factor.
+        """Give a classical fit the errors of each way. Clustered ones still lack their factor.
 
         The entries of ``fit`` have the residuals from ``first`` on. Its design is that of the pass,
         or else a part of that design's span: the one that the orthonormal columns of ``basis`` give
@@ -211,6 +238,11 @@ class Scores:
         errors = np.sqrt(unless_rounding(variances, unit_variances, noise, roots))
         errors[:, np.isnan(unit_variances)] = np.nan
         roots = roots @ unit_root
+        if self.cov_type != "cluster":
+            robust = fit.changed(stderr=errors, root=roots)
+            if self.cov_type == "hc1":
+                scale_covariance(robust, ratio(fit.n_obs, fit.n_obs - fit.rank))
+            return [robust]
         return [
             fit.changed(
                 stderr=errors[own],

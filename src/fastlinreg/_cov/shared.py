@@ -9,20 +9,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.data import Array
+from .._core.data import Array, Data
 from .._core.status import Status
+from .._core.typing import Floats
 from .._estimates import Estimates, SharedCovariance
-from .._layouts.rows import RowLayout
 
 _CYCLE = 4099  # rows after which the made-up target repeats; a prime, so that no season shares it
 
 
-def with_one_target(layout: RowLayout) -> RowLayout:
+def with_one_target(data: Data) -> Data:
     """Return the same designs with one irregular target, so that no fit has a sigma of 0."""
-    data = layout.data
     cycle = np.sin(np.arange(1.0, min(data.n_rows, _CYCLE) + 1) ** 2)
     y = np.broadcast_to(np.resize(cycle, data.n_rows), (*data.batch_shape, data.n_rows))
-    return RowLayout(replace(data, y=Array(y, len(data.batch_shape)), target_shape=()))
+    return replace(data, y=Array(y, len(data.batch_shape)), target_shape=())
+
+
+def keep(estimates: Estimates, root: Floats, origin: Floats) -> None:
+    """Give all entries the covariance of their one regular design, which a solver has at hand.
+
+    That spares the second fit. ``root`` is for a sigma of 1, in the local basis about ``origin``.
+    """
+    if not np.any(estimates.noise):  # else some targets may be fitted again without a feature
+        null_test = np.zeros((1, 2, root.shape[1]))
+        estimates.shared = SharedCovariance(
+            np.ascontiguousarray(root[None]), origin[None], null_test
+        )
+        estimates.design = np.zeros(len(estimates.status), np.int64)
 
 
 def of_designs(designs: Estimates) -> SharedCovariance:

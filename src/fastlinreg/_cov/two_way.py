@@ -12,7 +12,7 @@ would be singular in float64.
 
 import numpy as np
 
-from .._core.terms import Terms
+from .._core.terms import terms_of
 from .._core.typing import Floats
 from .._estimates import Estimates
 
@@ -30,7 +30,7 @@ def error_of_difference(positive: Floats, negative: Floats) -> Floats:
         return positive * np.sqrt(np.where(share > MIN_SHARE_LEFT, share, np.nan))
 
 
-def combine(first: Estimates, second: Estimates, pairs: Estimates, terms: Terms) -> None:
+def combine(first: Estimates, second: Estimates, pairs: Estimates, degree: int) -> None:
     """Give ``first`` the two-way covariance of three fits, each already scaled by its factor."""
     # A one-way variance that is 0 but for rounding is NaN, and here it adds 0.
     errors = np.array([first.stderr, second.stderr, pairs.stderr])
@@ -46,6 +46,7 @@ def combine(first: Estimates, second: Estimates, pairs: Estimates, terms: Terms)
         assert part.root is not None
         assert part.origin is not None
         assert first.origin is not None
+        terms = terms_of(first.origin.shape[1], degree)
         return terms.shift(part.root, (part.origin - first.origin)[:, None])
 
     with np.errstate(all="ignore"):

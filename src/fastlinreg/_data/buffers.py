@@ -210,8 +210,11 @@ def single_block(frame: Frame) -> AnyArray | None:
     native, picked = frame.native, list(frame.picked)
     if frame.library != "pandas" or not picked or not len(native):
         return None
-    if len(picked) < _FEW_COLUMNS and len(native) < _FEW_ROWS:
-        return None
+    if len(picked) < _FEW_COLUMNS:
+        # A block helps a few long columns only if it keeps the values of each row together.
+        column = PANDAS.column(native, picked[0])
+        if len(native) < _FEW_ROWS or (is_plain(column) and column.flags.c_contiguous):
+            return None
     columns = slice(picked[0], picked[-1] + 1)
     if picked != list(range(columns.start, columns.stop)):
         return None

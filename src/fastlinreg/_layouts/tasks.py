@@ -58,7 +58,7 @@ def is_one_task(job: Job, count: int, n_rows: int) -> bool:
 
 def piece_rows(n_rows: float, width: int) -> int:
     """Return the most rows of a short span or of a piece, in data of ``n_rows`` rows."""
-    least = max(ALWAYS_SHORT, 128 * width)  # so that merging costs little beside the rows
+    least = max(ALWAYS_SHORT, 32 * width)  # so that merging costs little beside the rows
     return int(
         min(max(task_work(n_rows * row_work(width)) / row_work(width), least), LONGEST_PIECE)
     )

@@ -18,6 +18,8 @@ from .blas_threads import blas_threads_for
 Result = TypeVar("Result")
 _BAND_ROWS = 128  # of a triangle; a band of them stays in the cache
 _LEAST_SHARED_BANDS = 5  # fewer take less time than waking a thread
+_LEAST_HALVED, _MOST_HALVED = 64, 640  # the orders of the triangles that are inverted by halves
+_IS_LOWER = np.tri(_BAND_ROWS, dtype=np.bool_)
 
 
 def over_bands(work: Callable[[slice], Result], order: int, threads: int | None) -> list[Result]:
@@ -39,7 +41,8 @@ def inverse_root(gram: Floats, diagonal: Floats, threads: int | None = None) -> 
 
     def copy_band(rows: slice) -> None:
         root[rows, : rows.start] = gram[rows, : rows.start]
-        root[rows, rows] = np.tril(gram[rows, rows])
+        size = rows.stop - rows.start
+        np.copyto(root[rows, rows], gram[rows, rows], where=_IS_LOWER[:size, :size])
 
     over_bands(copy_band, len(root), threads)
     np.fill_diagonal(root, diagonal)
@@ -48,13 +51,36 @@ def inverse_root(gram: Floats, diagonal: Floats, threads: int | None = None) -> 
     upper = root.T  # the same memory, in Fortran's order
     with blas_threads_for(len(root)):
         if _parallel.in_task() and (dpotrf := _without_gil("dpotrf", b"U")):
-            dtrtri = _without_gil("dtrtri", b"U", b"N")
-            failed = dpotrf(upper) or (dtrtri and dtrtri(upper))
+            failed = dpotrf(upper)
         else:
             failed = lapack.dpotrf(upper, clean=False, overwrite_a=True)[1]
-            failed = failed or lapack.dtrtri(upper, overwrite_c=True)[1]
+        if not failed:
+            _invert_triangle(root)
     # Some builds of LAPACK accept a pivot that is NaN or infinite.
     return None if failed or not (root.diagonal() > 0).all() else root
+
+
+@np.errstate(all="ignore")
+def _invert_triangle(lower: Floats) -> None:
+    """Invert a lower triangle without zeros on its diagonal, in place.
+
+    OpenBLAS's ``dtrtri`` takes moderate orders one column at a time. Those are twice as quick by
+    halves, which leaves most of the work to matrix products.
+    """
+    from scipy.linalg import lapack
+
+    if len(lower) <= _LEAST_HALVED:
+        lower[:] = lapack.dtrtri(lower.T)[0].T
+    elif len(lower) <= _MOST_HALVED:
+        half = len(lower) // 2
+        first, second, corner = lower[:half, :half], lower[half:, half:], lower[half:, :half]
+        _invert_triangle(first)
+        _invert_triangle(second)
+        np.matmul(second, -(corner @ first), out=corner)
+    elif _parallel.in_task() and (dtrtri := _without_gil("dtrtri", b"U", b"N")):
+        dtrtri(lower.T)
+    else:
+        lapack.dtrtri(lower.T, overwrite_c=True)
 
 
 @cache

@@ -137,7 +137,8 @@ def summaries_fill_the_lanes(spec: Spec, layout: PieceLayout) -> bool:
 def targets_repay_setup(spec: Spec, layout: RowLayout) -> bool:
     """Return True if each design has enough targets to repay the work of preparing it."""
     m, n, count = layout.data.n_rows, n_terms(spec, layout), layout.n_targets
-    if count < 2 * max(MAX_LANES, 0 if spec.is_constrained else n):
+    for_each_term = 0 if spec.is_constrained else 1 if targets.may_use_float64(spec) else 2
+    if count < max(2 * MAX_LANES, for_each_term * n):
         return False
     # Designs are prepared one at a time, whereas the general route would give each a lane. With
     # missing values, that route would summarise the design again for each target.

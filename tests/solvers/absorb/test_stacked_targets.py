@@ -1,4 +1,4 @@
-"""Targets with their own gaps, fitted as the groups of a long table, get the fits of each alone."""
+"""Targets with their own gaps get the fits of each alone, as groups or beside indicators."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlinreg as flr
 from fastlinreg._estimators.absorb import fit as absorb
-from fastlinreg._estimators.absorb import stacked
+from fastlinreg._estimators.absorb import indicators, stacked
 
 ROWS, TARGETS = 60, 9
 _rng = np.random.default_rng(0)
@@ -44,6 +44,7 @@ def test_stacked_targets_get_the_fits_of_their_families(monkeypatch, name, in_fr
 
     monkeypatch.setattr(stacked, "_STACKED_VALUES", 4 * 4 * ROWS)
     monkeypatch.setattr(absorb, "stacked_targets", counted)
+    monkeypatch.setattr(indicators, "_MOST_COLUMNS", 0)
     fit = quietly(function, X, Y, **options)
     assert len(tables) == 3
     monkeypatch.setattr(absorb, "repays_stacking", lambda spec, data: False)
@@ -54,4 +55,45 @@ def test_stacked_targets_get_the_fits_of_their_families(monkeypatch, name, in_fr
         assert_allclose(getattr(fit, figure), getattr(expected, figure), 1e-8, err_msg=figure)
     keys = {key: options[key] for key in ("absorb", "groups") if key in options}
     predicted = [one.predict(X, unknown="nan", **keys) for one in (fit, expected)]
+    assert_allclose(*predicted, atol=1e-8)
+
+
+@pytest.mark.parametrize("weights", [None, "shared", "own"])
+@pytest.mark.parametrize("features", ["one", "three", "timestamps"])
+def test_indicators_give_the_fit_with_absorbed_effects(kernel, monkeypatch, features, weights):
+    rng, m, count = np.random.default_rng(2), 120, 40
+    month = np.arange(m) % 6
+    X = rng.normal(size=(m, 1 if features == "one" else 3)) + month[:, None]
+    Y = rng.normal(size=(m, count)) + X.sum(axis=1)[:, None] + 5 * np.sin(month)[:, None]
+    Y[:, 1] = 2 * X[:, 0] + month  # a perfect fit
+    Y[:, 2] = month**2  # the levels leave nothing
+    Y[rng.random(Y.shape) < 0.2] = Y[:, 3] = np.nan
+    Y[month == 0, 4] = Y[np.flatnonzero(month == 2)[1:], 5] = np.nan  # no row, and a single row
+    Y[2, 5], Y[:9, 6] = 1, np.inf
+    if features == "timestamps":
+        X = (1e3 * X).astype(np.int64) + 1_700_000_000_123_456_789
+        Y[:, 1] = (X[:, 0] - X[0, 0]) + month
+    shapes = {"shared": m, "own": Y.shape}
+    options = {"absorb": month, "missing": "drop"}
+    options |= {"weights": rng.integers(4, size=shapes[weights])} if weights else {}
+    taken = []
+
+    def watched(*arguments):
+        found = indicators.fit_with_indicators(*arguments)
+        taken.extend(found[2])
+        return found
+
+    monkeypatch.setattr(absorb, "fit_with_indicators", watched)
+    fit = quietly(flr.fit, X, Y, **options)
+    assert taken == [0, 3, *range(7, count)]
+    monkeypatch.setattr(absorb, "repays_stacking", lambda spec, data: False)
+    expected = quietly(flr.fit, X, Y, **options)
+    for figure in ["status", "n_obs", "rank", "df_resid", "n_singletons", "aliased"]:
+        assert_array_equal(getattr(fit, figure), getattr(expected, figure), figure)
+    for figure in ["params", "stderr", "pvalue", "r2", "r2_within", "adj_r2", "cond", "loglik"]:
+        found, right = (getattr(one, figure)[taken] for one in (fit, expected))
+        assert_allclose(found, right, 1e-8, err_msg=figure)
+    assert_allclose(fit.test().pvalue[taken], expected.test().pvalue[taken], 1e-7)
+    assert_allclose(fit.effects["key"].values, expected.effects["key"].values, 1e-8, 1e-8)
+    predicted = [one.predict(X, absorb=month, unknown="nan") for one in (fit, expected)]
     assert_allclose(*predicted, atol=1e-8)

@@ -35,6 +35,7 @@ from .sorting import (
 _MINUS_ONE = 2**64 - 1  # as the kernels take it, which subtract modulo 2**64
 _BLOCK_ROWS = 2**16  # so that temporary arrays stay in the cache
 _ROWS_TO_SHOW_A_LEVEL = 64
+_BITS_PER_ROW = 16
 
 
 class Origin(NamedTuple):
@@ -86,9 +87,12 @@ class KeyColumn:
 
     def codes(self, threads: int | None) -> RowIndex:
         """Codes that ascend with the keys, -1 where missing, for callers that need no levels."""
-        if self.levels is not None or not (span := self._dense_range(threads)):
+        # Ranking takes a bit for each value of the range, which may therefore be a longer one.
+        can_rank = self.arrays[0].dtype == np.int64
+        per_row = _BITS_PER_ROW if can_rank else 1
+        if self.levels is not None or not (span := self._dense_range(threads, per_row)):
             return self.encode(threads)[0]
-        if is_sparse_span(len(span), len(self)) and self.arrays[0].dtype == np.int64:
+        if can_rank and (len(span) > len(self) or is_sparse_span(len(span), len(self))):
             return self._masked(compacted(self.arrays, span, threads)[0])
         return self._masked(offsets_in(self.arrays, span, threads))
 
@@ -99,8 +103,8 @@ class KeyColumn:
             return codes, levels
         return renumbered(codes, np.cumsum(occurs) - 1), levels[occurs]
 
-    def _dense_range(self, threads: int | None) -> range | None:
-        return dense_range(self.arrays, threads) if is_plain_integer(self.arrays) else None
+    def _dense_range(self, threads: int | None, per_row: int = 1) -> range | None:
+        return dense_range(self.arrays, threads, per_row) if is_plain_integer(self.arrays) else None
 
     def _masked(self, codes: RowIndex) -> RowIndex:
         if (nulls := self.nulls()) is not None:

@@ -63,29 +63,33 @@ def is_plain_integer(chunks: list[AnyArray]) -> bool:
     return all(c.dtype.kind in "iu" and c.dtype.isnative and c.flags.aligned for c in chunks)
 
 
-def dense_range(chunks: list[AnyArray], threads: int | None) -> range | None:
-    """The range from the least integer to the greatest, or None if it is too long for a table."""
+def dense_range(chunks: list[AnyArray], threads: int | None, per_row: int = 1) -> range | None:
+    """The range from the least integer to the greatest, or None if it is too long for a table.
+
+    The table may have about ``per_row`` slots for each row.
+    """
 
     def extremes(share: list[Piece]) -> list[int]:
         # Block by block, so that the second reduction reads from the cache.
         blocks = [values[part] for _, values in share for part in slices(len(values), _CACHED_ROWS)]
         return [int(end) for block in blocks for end in (block.min(), block.max())]
 
-    if _sampled_range(chunks) is None:
+    if _sampled_range(chunks, per_row) is None:
         return None
     ends = [end for found in run(extremes, cut(chunks, threads), threads) for end in found]
-    return _if_dense(min(ends), max(ends), chunks)
+    return _if_dense(min(ends), max(ends), chunks, per_row)
 
 
-def _if_dense(low: int, high: int, chunks: list[AnyArray]) -> range | None:
-    return range(low, high + 1) if high - low < sum(map(len, chunks)) + _SPARE_SLOTS else None
+def _if_dense(low: int, high: int, chunks: list[AnyArray], per_row: int) -> range | None:
+    most = min(per_row * sum(map(len, chunks)) + _SPARE_SLOTS, 2**31)
+    return range(low, high + 1) if high - low < most else None
 
 
-def _sampled_range(chunks: list[AnyArray]) -> range | None:
+def _sampled_range(chunks: list[AnyArray], per_row: int = 1) -> range | None:
     """As ``dense_range``, for evenly spaced rows only. The other rows may lie outside it."""
     step = sum(map(len, chunks)) // _SAMPLE | 1
     sample = np.concatenate([chunk[::step] for chunk in chunks])
-    return _if_dense(int(sample.min()), int(sample.max()), chunks) if len(sample) else None
+    return _if_dense(int(sample.min()), int(sample.max()), chunks, per_row) if len(sample) else None
 
 
 def offsets_in(chunks: list[AnyArray], span: range, threads: int | None) -> RowIndex:

@@ -194,7 +194,7 @@ def float64_gram(
     gram = np.empty((FLOAT64, constant + count, constant + count))
     gram[0, :constant] = 0
     gram[0, constant:, constant:] = total[:count, :count]
-    slots = np.r_[start : start + constant, :count]
+    slots = np.append(np.arange(start, start + constant), np.arange(count))
     if constant:
         gram[0, :, 0] = total[start, slots]
     elif picked is ALL:

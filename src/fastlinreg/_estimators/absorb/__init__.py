@@ -8,7 +8,8 @@ column's weighted least-squares fit on D. Applying M is called *demeaning*. D is
 A call passes through these files in order:
 
     fit.py                 the entry point; support.py lists the options that it accepts
-    stacked.py             turns many short targets with their own gaps into groups
+    indicators.py          fits many targets with their own gaps beside the columns of a few levels
+    stacked.py             turns other such targets into groups, if they are short
     batches.py             cuts the problems into batches, and collects their demeaned rows
     panel.py               drops singletons, sorts a batch's rows and numbers its levels
     demean.py              demeans the columns and bounds their error; fills.py guards it

@@ -25,6 +25,7 @@ from ..._spec import Spec
 from ..seam import Solve
 from .batches import DemeanedRows
 from .effects import effects_of
+from .indicators import fit_with_indicators, suits_indicators
 from .refits import solve_demeaned
 from .stacked import repays_stacking, stacked_targets
 from .support import SUPPORT
@@ -54,7 +55,14 @@ def fit_absorbed(
     tables: list[Sequence[EffectTable]] = []
     SUPPORT.check(spec, layout)
     if repays_stacking(spec, layout.data):
-        for own in stacked_targets(layout, dependence, keys):
+        left = np.arange(layout.n_targets)
+        if suits_indicators(spec, layout, keys):
+            plain = _without_absorb(spec).changed(missing=spec.missing)
+            ran, out, targets = fit_with_indicators(plain, layout.data, keys[0], solve)
+            tables.append(out.effects)
+            parts.append((targets, out.changed(effects=())))
+            left = np.delete(left, targets)
+        for own in stacked_targets(layout, dependence, keys, left):
             ran, out = fit_absorbed(spec, own.layout, own.dependence, keys=own.keys, solve=solve)
             tables.append([own.renumbered(table) for table in out.effects])
             parts.append((own.entries, out.changed(effects=())))
@@ -155,6 +163,8 @@ def _joined(spec: Spec, parts: list[tuple[Ints, Estimates]], n_features: int) ->
     """Join the families' estimates. Each part comes with its entries in the whole fit."""
     whole = None
     for entries, part in parts:
+        if not len(entries):
+            continue
         part = part.unshared(terms_of(n_features, 1)) if spec.full_cov else part
         part = part.changed(shared=None, design=None)
         if whole is None:

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import ALL, Array, Chunk, Data, Dense, Operand, Table
+from ..._core.data import ALL, Array, Chunk, Data, Dense, Operand, Pick, Table
 from ..._core.effects import EffectTable, KeyCodes
 from ..._core.grouping import Dependence, Groups
 from ..._core.typing import AnyArray, Ints, RowIndex
 from ..._data.keys.columns import KeyColumn
+from ..._data.source.dense import compact
 from ..._layouts.periods import groups_of_ranges
 from ..._layouts.rows import RowLayout
 from ..._spec import Spec
@@ -66,13 +67,13 @@ def repays_stacking(spec: Spec, data: Data) -> bool:
 
 
 def stacked_targets(
-    layout: RowLayout, dependence: Dependence | None, keys: tuple[KeyCodes, ...]
+    layout: RowLayout, dependence: Dependence | None, keys: tuple[KeyCodes, ...], wanted: Ints
 ) -> Iterator[StackedTargets]:
-    """Yield long tables that together hold every target."""
+    """Yield long tables that together hold the ``wanted`` targets."""
     data, m = layout.data, layout.data.n_rows
     groups = layout.groups or Groups(np.array([0, m]))
-    for some in _parallel.slices(data.n_targets, _STACKED_VALUES // (m * (data.n_features + 2))):
-        count = some.stop - some.start
+    for part in _parallel.slices(len(wanted), _STACKED_VALUES // (m * (data.n_features + 2))):
+        some, count = compact(wanted[part]), part.stop - part.start
         # The groups run through the targets of each problem in turn, as the entries do.
         problems = np.arange(layout.n_problems).repeat(count)
         own = groups_of_ranges(groups, *groups.bounds(problems))
@@ -81,7 +82,7 @@ def stacked_targets(
         targets = np.tile(np.arange(count), layout.n_problems)
         columns = targets.repeat(np.diff(own.offsets))
 
-        def long(operand: Dense, some: slice = some, at: AnyArray = columns * m + rows) -> Array:
+        def long(operand: Dense, some: Pick = some, at: AnyArray = columns * m + rows) -> Array:
             return Array(operand.read(ALL, ALL, some)[0].T.ravel()[at], 0)
 
         weights = data.weights
@@ -103,7 +104,7 @@ def stacked_targets(
                 None if dependence.time is None else dependence.time[:, rows],
             ),
             tuple(key._replace(codes=key.codes[rows]) for key in keys),
-            problems * data.n_targets + some.start + targets,
+            problems * data.n_targets + wanted[part][targets],
         )
 
 

@@ -23,7 +23,6 @@ from ..._core.status import Status
 from ..._core.terms import terms_of
 from ..._core.typing import Floats
 from ..._cov.dependent import join_ways
-from ..._cov.factors import ratio, scale_covariance
 from ..._cov.score_pass import numbered_keys
 from ..._cov.scores import Scores, about_one_origin, bread_of, can_score, residuals_of
 from ..._data.columns import as_targets, join_columns
@@ -168,21 +167,15 @@ def _with_errors(
 ) -> Estimates | None:
     """Give both stages the call's kind of errors, and put the first stage inside the second."""
     spec = problems.spec
-
-    def finished(ways: list[Estimates]) -> Estimates:
-        if spec.cov_type == "cluster":
-            return join_ways(spec, ways, ways[0].aliased.shape[1])
-        (fit,) = ways
-        if spec.cov_type == "hc1":
-            scale_covariance(fit, ratio(fit.n_obs, fit.n_obs - fit.rank))
-        return fit.changed(n_clusters=None)
-
     if spec.cov_type != "classical":
         of_first = scores.sandwiches(first)
         of_second = scores.sandwiches(out, len(first.status), basis)
         if of_first is None or of_second is None:
             return None
-        first, out = finished(of_first), finished(of_second)
+        first, out = (
+            join_ways(spec, ways) if spec.cov_type == "cluster" else ways[0]
+            for ways in (of_first, of_second)
+        )
     first.excluded_f = wald_f(spec, first, np.ones((len(first.status), problems.Z.n_columns), bool))
     out.first_stage = first
     return out

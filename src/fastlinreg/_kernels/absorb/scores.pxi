@@ -67,6 +67,29 @@ cdef inline vec dots_of_rows(const double* rows, const double* b, Py_ssize_t wid
     return total
 
 
+cdef inline void add_tile(
+    double* meat, Py_ssize_t width, const double* cells, Py_ssize_t stride, Py_ssize_t count,
+    Py_ssize_t top, Py_ssize_t left, int n_vectors,
+) noexcept nogil:
+    """Do the work of add_products() for TERMS_AT_ONCE rows and up to three vectors of the meat."""
+    cdef vec sums[TERMS_AT_ONCE * 3]
+    cdef Py_ssize_t i
+    cdef int j, v
+    for j in range(TERMS_AT_ONCE):
+        for v in range(n_vectors):
+            sums[3 * j + v] = splat(0)
+    for i in range(count):
+        for j in range(TERMS_AT_ONCE):
+            for v in range(n_vectors):
+                sums[3 * j + v] = fmadd(
+                    splat(cells[i * stride + top + j]), load(cells + i * stride + left + v * LANES),
+                    sums[3 * j + v],
+                )
+    for j in range(TERMS_AT_ONCE):
+        for v in range(n_vectors):
+            add_to(meat + (top + j) * width + left + v * LANES, sums[3 * j + v])
+
+
 cdef void add_products(
     double* meat, const double* cells, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t slots,
     Py_ssize_t width,
@@ -76,24 +99,21 @@ cdef void add_products(
     `cells` has `count` rows, which lie `stride` apart, and `meat` has `width` columns. Rows up to
     the next multiple of TERMS_AT_ONCE are written too, as are some places above the diagonal.
     """
-    cdef vec sums[TERMS_AT_ONCE]
-    cdef Py_ssize_t part, group, top, v, i
-    cdef int j
+    cdef Py_ssize_t part, group, top, v, needed, height
+    cdef const double* first
     for part in range((count + CELLS_AT_ONCE - 1) // CELLS_AT_ONCE):
+        first = cells + part * CELLS_AT_ONCE * stride
+        height = min(count - part * CELLS_AT_ONCE, <Py_ssize_t>CELLS_AT_ONCE)
         for group in range((slots + TERMS_AT_ONCE - 1) // TERMS_AT_ONCE):
-            top = group * TERMS_AT_ONCE
-            for v in range(vectors_for(top + TERMS_AT_ONCE)):
-                for j in range(TERMS_AT_ONCE):
-                    sums[j] = splat(0)
-                for i in range(part * CELLS_AT_ONCE, min((part + 1) * CELLS_AT_ONCE, count)):
-                    for j in range(TERMS_AT_ONCE):
-                        sums[j] = fmadd(
-                            splat(cells[i * stride + top + j]),
-                            load(cells + i * stride + v * LANES),
-                            sums[j],
-                        )
-                for j in range(TERMS_AT_ONCE):
-                    add_to(meat + (top + j) * width + v * LANES, sums[j])
+            top, v = group * TERMS_AT_ONCE, 0
+            needed = vectors_for(top + TERMS_AT_ONCE)
+            while v + 3 <= needed:
+                add_tile(meat, width, first, stride, height, top, v * LANES, 3)
+                v += 3
+            if v + 2 == needed:
+                add_tile(meat, width, first, stride, height, top, v * LANES, 2)
+            elif v < needed:
+                add_tile(meat, width, first, stride, height, top, v * LANES, 1)
 
 
 @cython.final

@@ -1,9 +1,10 @@
 # The orthonormal basis of one design, on which targets.pxi projects many targets.
 #
-# The design is summarised and solved like any problem, with a target of zeros. Elimination
+# The design is summarised and solved like any problem, with a made-up target. Elimination
 # (solve.pxi) yields combinations of the columns that are orthonormal under the weights. A second
-# pass evaluates those combinations on every row. Both passes run in double-double, so the basis is
-# orthonormal to the last bit of float64 even if the design is ill conditioned.
+# pass evaluates those combinations on every row. In double-double, the basis is orthonormal to the
+# last bit of float64 even if the design is ill conditioned. In float64 it misses by about eps times
+# the design's `inflation`, so that build takes only well-conditioned designs.
 # _solvers/lanes/targets.py wraps the results in a `Projection`.
 #
 # `vec` and `num` are the SIMD types of ../vec.pxi and ../num.pxi. A *slot* is the constant or one
@@ -23,8 +24,6 @@ def orthonormalise(
     The result is (rows, rank, trace of the hat matrix, inflation, is singular, is far from zero,
     spans the constant). It is None if the targets must be fitted in another way.
     """
-    if not DOUBLE_DOUBLE:
-        raise TypeError("a basis needs double-double")
     cdef Arena arena = Arena()
     cdef const ModelView* view = &model.view
     cdef UnitLanes units
@@ -35,12 +34,12 @@ def orthonormalise(
     cdef Summary summary
     cdef SignalTimer timer = SignalTimer(0)
     cdef Py_ssize_t j, k, row, count, done = 0, slots = view.n_terms + 1
-    cdef const num* column
     cdef const num* local
     cdef vec unit, lift, largest
     cdef bint has_suspects = False
     cdef mask far
     cdef num* spare = <num*>arena.take(slots * sizeof(num))
+    cdef num* basis = <num*>arena.take(slots * STRIDE * sizeof(num))  # on the rows of one block
     cdef int lane
     make_units(&units, span, view, &rows.view, rows.view.y.n_columns, NULL)
     if (
@@ -58,22 +57,22 @@ def orthonormalise(
         take_units(&units, &rows.view, 0)
         summarize_problems(&reducer, &units.lanes, 1, &summary, &timer)
         solve(&solver, &summary, splat(ridge), keep_basis=True)
+        if not (DOUBLE_DOUBLE or lane_bits(is_mergeable(&solver)) & 1):
+            with gil:
+                return None
         lift = square_root(summary.weight_scale[0])
         spread_over_lanes(&parts, &units.lanes, 0, 0, units.lanes.length[0])
         while done < parts.length[0]:
             count = min(parts.length[0] - done, BLOCK_ROWS)
             pack(&reducer.block, &parts, done, count)
             centre_for(&reducer, &solver, residuals.ignored)
+            apply_triangle(basis, solver.local_basis, False, reducer.slots, slots, count)
             for k in range(slots + 1):
-                column = reducer.slots
-                if k < slots:
-                    column = residuals.residual
-                    combine(
-                        residuals.residual, solver.local_basis + k * slots, reducer.slots,
-                        k + 1, count,
-                    )
                 for row in range(count):
-                    unit = rounded(column[row]) / (splat(1) if k < slots else lift)
+                    if k < slots:
+                        unit = rounded(basis[k * STRIDE + row])
+                    else:
+                        unit = rounded(reducer.slots[row]) / lift
                     for lane in range(LANES):
                         if done + row < parts.length[lane]:
                             columns[k, parts.start[lane] + done + row] = lanes_of(&unit)[lane]
@@ -94,7 +93,7 @@ def orthonormalise(
                 elif j and ridge:
                     unit = square_root(solver.penalty[j - 1])
                 maps[2, j, k] = first_lane(rounded(solver.raw_basis[k * slots + j]) * unit)
-            aliased[k] = lane_bits(solver.aliased[k]) & 1
+            aliased[k] = DOUBLE_DOUBLE and lane_bits(solver.aliased[k]) & 1
         for j in range(view.n_features):
             has_suspects |= first_lane(suspicion(&solver, j, largest)) != 0
             origin[j] = first_lane(

@@ -191,6 +191,7 @@ def project_targets(
     cdef double n_obs = basis.n_obs, rank = basis.rank, inflation = basis.inflation
     cdef double status = basis.status, least_weak = basis.least_weak_share, weight = basis.weight
     cdef double noise_share = view.noise_share[view.n_features]
+    cdef double least_rss = MIN_FLOAT64_RSS * basis.rounding_growth
     cdef bint are_integers = view.rounding[view.n_features] == 0
     cdef Py_ssize_t k = view.n_terms + view.intercept, slots = view.n_terms + 1
     cdef Py_ssize_t j, done, count, first = targets.start, stop = targets.stop, start = first
@@ -263,7 +264,7 @@ def project_targets(
                 if not output.view.local:
                     safe &= less(uncentred * splat(view.far_share), tss)
                 if penalised or rank < n_obs:
-                    safe &= less(squares * splat(MIN_FLOAT64_RSS), rss)
+                    safe &= less(squares * splat(least_rss), rss)
                     safe &= less(uncentred * splat(noise_share), rss)
                 else:
                     rss = splat(0)

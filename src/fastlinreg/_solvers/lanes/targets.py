@@ -4,8 +4,8 @@ What remains for each target is its product with a *table* of columns that are m
 That is one matrix product over all targets, which the kernels of ``_kernels/lanes/targets.pxi`` do
 in *panels* of targets. There are two methods:
 
-- If all targets have the same rows, the table is an orthonormal basis of the design, computed in
-  double-double. A target's products z with the basis give its parameters by one small linear map.
+- If all targets have the same rows, the table is an orthonormal basis of the design. A target's
+  products z with the basis give its parameters by one small linear map.
 - If targets have *gaps* (missing values, or weights of their own), a lasso or constraints, the
   table holds the terms and their products. Each target then gets its own *summary* of means and
   cross-products, which is solved in a SIMD lane.
@@ -16,17 +16,20 @@ route (``spans.py``). A ``Job`` holds the call's data and options in the kernels
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from ... import _parallel
-from ..._core.data import Array, Operand
+from ..._core.data import Operand
 from ..._core.memory import zeros_on_lines
 from ..._core.status import Status
 from ..._core.typing import Flags, Floats, Ints
+from ..._cov import shared
 from ..._data.usable import rows_that_count
-from ..._estimates import Estimates, NeedsOriginsError, SharedCovariance
+from ..._estimates import Estimates, NeedsOriginsError
 from ..._kernels import build_of
 from ..._kernels.model import Output
 from ..._layouts import tasks
@@ -46,6 +49,10 @@ _SAMPLED_TARGETS, _SAMPLED_ROWS = 16, 1024  # enough to tell how common missing 
 _SHORT_SUM = 500  # beyond this many rows, the squared error of a sum grows with its length
 # If a design amplifies rounding, z's weakest part must hold this share of a target's squares.
 _LEAST_WEAK_SHARE = 1e-9
+# A basis in double-double is *dear* if it would take a good part of the call: from so many terms,
+# and with fewer than so many targets for each term.
+_LEAST_DEAR_TERMS, _TARGETS_PER_DEAR_TERM = 8, 100
+_MOST_LEFT_BY_FLOAT64 = 4  # more targets would take the general route longer than a better basis
 
 # A kernel fits a range of targets, and returns a byte for each that is 0 if its fit stands.
 Kernel = Callable[[range], bytearray]
@@ -75,6 +82,7 @@ class Projection:
     inflation: float
     status: int
     least_weak_share: float  # of a target's squares, that the weakest part must hold
+    rounding_growth: float  # the basis is orthonormal to about so many roundings of float64
 
 
 def fit_targets(spec: Spec, layout: RowLayout, problems: Problems, out: Estimates) -> Problems:
@@ -114,8 +122,10 @@ def _fit_targets(
         if has_gaps(job, problem) or job.spec.is_constrained:
             kernel = None if job.spec.has_dependent_rows else _summarized(single, output, problem)
             left = _fit_panels(single, kernel, advance)
-        elif not job.spec.full_cov and (basis := _orthonormalise(single, problem, estimates)):
-            left = _fit_panels(single, _projection(single, output, problem, basis), advance)
+        elif not job.spec.full_cov and (
+            found := _project(single, output, problem, estimates, advance)
+        ):
+            basis, left = found
             if basis.status == Status.RANK_DEFICIENT:
                 estimates.aliased[entries] = basis.aliased
                 estimates.aliased[entries][left] = False
@@ -134,17 +144,13 @@ def _keep_covariance(spec: Spec, basis: Projection, estimates: Estimates) -> Non
     """
     if basis.status or not spec.intercept or spec.ridge or spec.cov_type != "classical":
         return
-    if np.any(estimates.noise):  # some targets may be fitted again without a feature
-        return
     if (
         spec.drop
         and (estimates.n_obs[estimates.status <= Status.RANK_DEFICIENT] != basis.n_obs).any()
     ):
         return
     slots = basis.maps.shape[1]
-    root = np.ascontiguousarray(basis.maps[slots : 2 * slots].T[None])
-    estimates.shared = SharedCovariance(root, basis.origin[None], np.zeros((1, 2, slots)))
-    estimates.design = np.zeros(len(estimates.status), np.int64)
+    shared.keep(estimates, basis.maps[slots : 2 * slots].T, basis.origin)
 
 
 def _fit_left_over(
@@ -231,8 +237,8 @@ def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
         return None
     X = data.X.read(one)[0]
     weights = _padded(1, data.n_rows)[0]
-    shared = data.weights is not None and data.weights.n_columns == 1
-    weights[: len(X)] = data.weights.read(one)[0, :, 0] if shared and data.weights else 1
+    is_common = data.weights is not None and data.weights.n_columns == 1
+    weights[: len(X)] = data.weights.read(one)[0, :, 0] if is_common and data.weights else 1
     counts = rows_that_count(drop=job.spec.drop, weights=weights[: len(X), None], X=X)
     weights[np.flatnonzero(~counts)] = 0
     present = np.flatnonzero(weights)
@@ -247,7 +253,7 @@ def _summarized(job: Job, output: Output, problem: int) -> Kernel | None:
     if not (np.isfinite(columns).all() and np.isfinite(origin).all()):
         return None
     products = design = None
-    own_weights = data.weights is not None and not shared
+    own_weights = data.weights is not None and not is_common
     if complete:
         with np.errstate(all="ignore"):
             weights = np.sqrt(weights)
@@ -272,21 +278,42 @@ def _by_rows(columns: Floats, weights: Floats) -> Floats:
     return rows
 
 
-def _projection(job: Job, output: Output, problem: int, basis: Projection) -> Kernel:
-    """Return a kernel that projects targets on the basis."""
-    kernel = build_of("float64").project_targets
-    return lambda targets: kernel(job.rows, job.model, output, problem, targets, basis)
+def may_use_float64(spec: Spec) -> bool:
+    """Return True if a well-conditioned design's basis does not need double-double."""
+    return spec.intercept and spec.degree == 1 and not spec.ridge
 
 
-def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection | None:
-    """Return the orthonormal basis of one design, or None if the general route must take it."""
+def _project(
+    job: Job, output: Output, problem: int, estimates: Estimates, advance: tasks.Advance
+) -> tuple[Projection, Ints] | None:
+    """Project the targets on a basis of their design. Return the basis, and the targets left over.
+
+    A basis in float64 is several times as quick, but cannot resolve the residuals of close fits.
+    """
+    spec, n_targets = job.spec, job.data.n_targets
+    is_dear = _LEAST_DEAR_TERMS <= job.terms.count > n_targets / _TARGETS_PER_DEAR_TERM
+    project = partial(build_of("float64").project_targets, job.rows, job.model, output, problem)
+    tries_float64 = is_dear and may_use_float64(spec)
+    if tries_float64 and (basis := _orthonormalise(job, problem, estimates, "float64")):
+        left = _fit_panels(job, lambda some: project(some, basis), _parallel.no_progress)
+        if len(left) <= _MOST_LEFT_BY_FLOAT64:
+            advance(job.data.n_rows * (n_targets - len(left)))
+            return basis, left
+    if exact := _orthonormalise(job, problem, estimates, "double_double"):
+        return exact, _fit_panels(job, lambda some: project(some, exact), advance)
+    return None
+
+
+def _orthonormalise(
+    job: Job, problem: int, estimates: Estimates, precision: Literal["float64", "double_double"]
+) -> Projection | None:
+    """Return the orthonormal basis of one design, or None if this precision cannot give it."""
     data, spec, slots = job.data, job.spec, job.terms.count + 1
-    no_target = Array(np.broadcast_to(0.0, (*data.batch_shape, data.n_rows)), len(data.batch_shape))
-    design = Job(replace(data, y=no_target, target_shape=()), spec)
+    design = Job(shared.with_one_target(data), spec)
     columns, maps = _padded(slots + 1, data.n_rows), np.empty((3, slots, slots))
     origin, aliased = np.empty(data.n_features), np.empty(slots, np.bool_)
     span = Spans(range(problem, problem + 1))
-    found = build_of("double_double").orthonormalise(
+    found = build_of(precision).orthonormalise(
         design.rows,
         design.model,
         span,
@@ -335,6 +362,7 @@ def _orthonormalise(job: Job, problem: int, estimates: Estimates) -> Projection 
         np.inf if singular else inflation,
         Status.RANK_DEFICIENT if singular else Status.OK,
         share,
+        1 + inflation if precision == "float64" else 1,
     )
 
 

@@ -48,6 +48,7 @@ RSS_SHARE = 3e-8
 _PERFECT = 2.0**-200  # an RSS of this share is only the rounding of double-double residuals
 _MAX_PASSES = 8  # each gains at least 8 digits, so even a perfect fit ends sooner
 _NULL_MARGIN = 1000  # a null vector may be in error by this many times what it leaves of the data
+_CLEAR_GAP = 100 * rank.SPAN_CAP  # terms that miss this share of a constant cannot span it
 _NEARLY_CONSTANT = 1e-9  # a column with less of its squares about its mean may be a constant
 
 
@@ -192,9 +193,16 @@ def spans_constant(equations: Equations, factor: GramInverse) -> bool:
 
     ``factor`` must have no penalty.
     """
+    design = equations.basis
+    if (
+        isinstance(design, Design) and design.sums is not None
+    ):  # one solve usually shows a clear gap
+        explained = np.square(row_sums(factor.root[0], design.sums)).sum()
+        if 1 - explained / design.rows.total_weight > max(_CLEAR_GAP, _NULL_MARGIN * factor.error):
+            return False
     ones = equations.ones
     cross, (total,) = equations.moments(ones, None, FLOAT64)
-    if isinstance(design := equations.basis, Design) and type(design.columns) is Columns:
+    if isinstance(design, Design) and type(design.columns) is Columns:
         is_flat = cross[0, 0] ** 2 > (1 - _NEARLY_CONSTANT) * total * equations.squares
         if is_flat.any() and not is_flat.all():  # a column of ones is the usual case
             (flat := design.columns.take(is_flat)).measure()

@@ -23,7 +23,7 @@ from ..._core.data import EPS
 from ..._core.perfect_fits import is_unresolved
 from ..._core.rank import FAR_FROM_ZERO, noise_share
 from ..._core.typing import AnyArray, Flags, Floats
-from ..._cov import sandwich
+from ..._cov import sandwich, shared
 from ..._cov.rounding import unless_rounding
 from ..._data.source.dense import Columns, compact
 from ..._data.source.design import Units
@@ -39,6 +39,7 @@ from .probes import left_open
 from .writer import Outcome, RidgeTask, Writer, tasks_by_ridge, tasks_of
 
 _MAX_PENALTY = 400  # as a power of two; a larger penalty could overflow in the factorisation
+_MOST_SHARED = 2000  # slots; the plan keeps a larger covariance only on request
 _ENDLESS_EXCESS = 10_000  # any float divided by this power of two is exactly 0
 # 1 - leverage must be this many times a float64 factor's error, so that it keeps 7 digits.
 _LEVERAGE_MARGIN = 1e7
@@ -67,6 +68,7 @@ def fit_tall(equations: Equations, tiles: Sequence[Columns], writer: Writer, spe
         else:
             for targets in own_tiles:
                 model.fit(targets, has_constant)
+        model.offer_covariance(sum(tile.count for tile in tiles))
 
 
 def _score_ridges(
@@ -254,6 +256,16 @@ class _FactoredDesign:
             self._add_errors(outcome, targets, found.slots)
             self._mark_negligible(outcome, targets, found)
         self.writer.write(targets, outcome)
+
+    def offer_covariance(self, n_fitted: int) -> None:
+        """Let the targets share the design's covariance, if the call has no other entries."""
+        out, design, spec = self.writer.estimates, self.writer.design, self.spec
+        is_whole = out.root is None and 1 < n_fitted == len(out.status) and self.equations.has_rows
+        is_plain = spec.cov_type == "classical" and spec.degree == 1 and not spec.ridge
+        is_regular = design.constant and self.df and self.rank == design.width <= _MOST_SHARED
+        if is_whole and is_plain and is_regular:
+            root = np.ldexp(self._local_root, -design.exponent - design.rows.exponent)
+            shared.keep(out, root, np.ldexp(design.local_origin, design.features.exponent))
 
     def _size(self, found: RefinedSolution) -> Floats:
         """Return the sums of squares that cancel in each RSS (see ``_core/perfect_fits.py``)."""
