@@ -60,8 +60,11 @@ def kind_of(series: Series) -> str:
             return "numbers"  # such as decimals among floats
         return _OBJECTS.get(inferred, "categories")
     else:
-        is_number, is_time = (series.native.dtype.kind in kinds for kinds in ("biufc", "mM"))
-        is_time |= holds_periods(series)
+        kind = series.native.dtype.kind
+        is_number, is_time = (
+            kind in "biufc",
+            kind in "mM" or (kind == "O" and holds_periods(series)),
+        )
     return "numbers" if is_number else "times" if is_time else "categories"
 
 

@@ -190,9 +190,8 @@ class DemeanedRows:
     ) -> Floats:
         """Collect an array (problems, *shape) from the batches. Batches without rows give 0."""
         out = np.zeros((self.n_problems, *shape))
-        with np.errstate(all="ignore"):
-            for batch in self.batches:
-                out[batch.problems] = read(batch)
+        for batch in self.batches:
+            out[batch.problems] = read(batch)
         return out
 
 

@@ -358,4 +358,6 @@ def _unit_for(largest: Floats) -> Floats:
         & (largest > 0)
         & ((largest > _SAFE_RANGE) | (largest < 1 / _SAFE_RANGE))
     )
+    if not is_far.any():
+        return np.ones(largest.shape)
     return np.where(is_far, np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000)), 1.0)

@@ -19,7 +19,7 @@ from ..._core.typing import AnyArray, Flags, Ints, RowIndex
 from ..._data.keys.columns import KeyColumn
 from ..._kernels import grouping, levels
 
-MIN_THREADED_ROWS = 2**16  # with fewer rows, handing work to a thread costs more than it saves
+MIN_THREADED_ROWS = 2**15  # with fewer rows, handing work to a thread costs more than it saves
 _MAX_LEVELS_PER_ROW = 4  # up to which a table of all levels is cheaper than encoding those in use
 
 

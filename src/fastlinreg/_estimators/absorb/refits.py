@@ -32,7 +32,8 @@ def solve_demeaned(spec: Spec, rows: DemeanedRows, solve: Solve) -> tuple[Spec, 
     if spec.ridge or n < 2:
         return ran, out
     # (problems, features): the share of each demeaned column's squares that may be rounding.
-    shares = rows.gathered(lambda batch: batch.demeaned.noise_share[:, :n], (n,))
+    with np.errstate(all="ignore"):
+        shares = rows.gathered(lambda batch: batch.demeaned.noise_share[:, :n], (n,))
     largest, inflation = shares.max(axis=1), out.inflation.reshape(-1, data.n_targets).max(axis=1)
     if (first := out.first_stage) is not None and len(inflation):  # it has the instruments
         inflation = np.maximum(inflation, first.inflation.reshape(len(inflation), -1).max(axis=1))

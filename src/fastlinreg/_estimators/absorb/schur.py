@@ -78,7 +78,8 @@ class Schur:
             m // MIN_THREADED_ROWS + 1,
             _MAX_SHARES,
         )
-        marks = np.linspace(0, m, 2 ** int(count).bit_length() // 2 + 1)
+        count = 2 ** int(count).bit_length() // 2
+        marks = [at * m // count for at in range(count + 1)]
         self.shares = list(pairwise(panel.offsets.searchsorted(marks).tolist()))
         self.inverse_diagonal = 1 / self.totals[: self.size, None]
         self.matrix: Any = None  # S in SciPy's compressed rows, once formed

@@ -11,8 +11,8 @@ The residuals of the second stage are e + V b, so its standard errors are wrong.
 therefore run again with the target y - V b. That fit has the same coefficients and the residuals e,
 so every covariance of ``solve`` comes out right (see ../seam.py).
 
-The design of a call holds the columns [X D Z], in that order, and y is one target. A *problem* is
-one design of a stack, or one group. A call passes through these files:
+The design of a call comes as [X D Z], and is at once rearranged to [X Z D]. y is one target. A
+*problem* is one design of a stack, or one group. A call passes through these files:
 
     fit.py          the entry point, which also absorbs effects; support.py lists the options
     stages.py       the steps above, and the problems that the instruments do not identify

@@ -37,7 +37,8 @@ def fit_instrumented(
     ``keys`` are the absorbed keys, if any. The spec comes back with the solver that ran.
     """
     check_support(spec, layout)
-    roles = Roles.of(layout.n_features, n_endogenous, n_instruments)
+    data, roles = Roles.arranged(layout.data, n_endogenous, n_instruments)
+    layout = RowLayout(data, layout.groups)
     two_stages = partial(solve_two_stages, roles=roles, solve=solve)
     if keys:
         ran, out = _fit_with_effects(spec, layout, dependence, roles, keys, two_stages)

@@ -29,26 +29,36 @@ _BLOCK_VALUES = 2**17  # in one task for a thread, so that a copy of them stays 
 
 
 class Roles(NamedTuple):
-    """Which columns of a call's design are X, D and Z."""
+    """Which columns of a design are X, D and Z."""
 
     exogenous: range
     endogenous: range
     instruments: range
 
     @classmethod
-    def of(cls, n_columns: int, n_endogenous: int, n_instruments: int) -> "Roles":
-        n_features = n_columns - n_instruments
-        n_exogenous = n_features - n_endogenous
-        return cls(range(n_exogenous), range(n_exogenous, n_features), range(n_features, n_columns))
+    def arranged(cls, data: Data, n_endogenous: int, n_instruments: int) -> tuple[Data, "Roles"]:
+        """Turn the design [X D Z] of a call into [X Z D], and return it with its roles.
+
+        A copy of those rows, such as demeaning makes, then has the columns of [X Z] side by side.
+        """
+        n = data.n_features
+        n_exogenous = n - n_instruments - n_endogenous
+        given = (
+            range(n_exogenous),
+            range(n - n_instruments, n),
+            range(n_exogenous, n - n_instruments),
+        )
+        roles = cls(given[0], range(n - n_endogenous, n), range(n_exogenous, n - n_endogenous))
+        return replace(data, X=join_columns([pick_columns(data.X, own) for own in given])), roles
 
     def structural(self, data: Data) -> Data:
         """Return the regression of y on [X D], which is the model that the caller asked for."""
-        X = pick_columns(data.X, range(self.endogenous.stop))
+        X = join_columns([pick_columns(data.X, own) for own in (self.exogenous, self.endogenous)])
         return replace(data, X=X, n_features=X.n_columns)
 
     def first_stage(self, data: Data) -> Data:
         """Return the regression of D on [X Z]. A single column of D has no axis of targets."""
-        X = join_columns([pick_columns(data.X, own) for own in (self.exogenous, self.instruments)])
+        X = pick_columns(data.X, range(self.instruments.stop))
         y, count = as_targets(pick_columns(data.X, self.endogenous)), len(self.endogenous)
         return replace(data, X=X, y=y, target_shape=(count,) * (count > 1), n_features=X.n_columns)
 
@@ -181,19 +191,6 @@ class Problems:
         if self.owners is None:
             return np.asarray(weights.sum(axis=1))
         return np.bincount(self.owners + 1, weights[0], self.count + 1)[1:]
-
-    def fitted_values(self, functions: list[Linear]) -> Array:
-        """Return D^, from a function of [X Z] for each column of D.
-
-        The functions get slopes of 0 for D, so that the design is read as it lies, without a copy.
-        """
-        at, zeros = self.X.n_columns, np.zeros((self.count, self.D.n_columns))
-
-        def widened(array: Floats, cut: int) -> Floats:
-            return np.concatenate([array[:, :cut], zeros, array[:, cut:]], axis=1)
-
-        wide = [Linear(widened(f.local, at + 1), widened(f.origin, at), f.level) for f in functions]
-        return self.evaluate(self.data.X, wide)
 
     def evaluate(self, X: Operand, functions: list[Linear], y: Dense | None = None) -> Array:
         """Return a column for each function: its values at the rows of X, or y less those."""

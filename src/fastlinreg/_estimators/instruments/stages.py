@@ -54,7 +54,7 @@ def solve_two_stages(
 def _fit_second_stage(problems: Problems, first: FirstStage) -> Estimates:
     """Regress y on [X D^], with the residuals and the errors that the observed D gives."""
     y, count = problems.data.y, problems.D.n_columns
-    fitted = problems.fitted_values(first.functions)
+    fitted = problems.evaluate(problems.first.X, first.functions)
     design = problems.second_design(fitted)
     plain = problems.solve(design, y)
 
