@@ -63,6 +63,15 @@ def assert_exact(fit, *data, **options):
         assert_allclose(fit.cov / unit, cov / unit, atol=1e-8)
 
 
+def assert_agrees_with_a_filter(fit, Z, y):
+    """Check the errors for the fit's own rho, on series too long for rational numbers."""
+    Z = np.where(np.isnan(y)[:, None], 0, Z)
+    forward = Z.T @ lfilter([1], [1, -fit.rho], Z, axis=0)
+    bread = np.linalg.inv(Z.T @ Z)
+    cov = bread @ (forward + forward.T - Z.T @ Z) @ bread
+    assert_allclose(fit.stderr, fit.sigma * np.sqrt(np.diag(cov)), rtol=1e-9)
+
+
 def assert_same(fit, other):
     assert_allclose(fit.stderr, other.stderr, rtol=1e-9)
     assert_allclose(fit.rho, other.rho, atol=1e-10)
@@ -153,11 +162,19 @@ def test_the_pieces_of_a_long_series_add_up(kernel, rho, share_missing):
     fit = flr.fit(Z[:, 1], Y, missing="drop" if share_missing else "raise", **AR1)
     uncut = flr.fit(Z[:, 1], np.tile(Y, 20), missing="drop", **AR1)
     assert_same(fit, uncut[:2])
-    Z[np.isnan(Y[:, 1])] = 0
-    forward = Z.T @ lfilter([1], [1, -fit.rho[1]], Z, axis=0)
-    bread = np.linalg.inv(Z.T @ Z)
-    cov = bread @ (forward + forward.T - Z.T @ Z) @ bread
-    assert_allclose(fit.stderr[1], fit.sigma[1] * np.sqrt(np.diag(cov)), rtol=1e-9)
+    assert_agrees_with_a_filter(fit[1], Z, Y[:, 1])
+
+
+@pytest.mark.parametrize("m", [61, 403, 2_003])  # the last is too long to be held in the cache
+@pytest.mark.parametrize("share_missing", [0, 0.1])
+def test_many_terms_on_any_number_of_rows(kernel, m, share_missing):
+    rng = np.random.default_rng(8)
+    Z, Y = np.column_stack([np.ones(m), persistent(rng, 0.5, m, 12)]), persistent(rng, 0.7, m, 41)
+    Y[rng.random(Y.shape) < share_missing] = np.nan
+    targets = flr.fit(Z[:, 1:], Y, missing="drop", **AR1)
+    assert_same(flr.fit(np.tile(Z[:, 1:], (41, 1, 1)), Y.T, missing="drop", **AR1), targets)
+    for target in (0, 17, 40):
+        assert_agrees_with_a_filter(targets[target], Z, Y[:, target])
 
 
 @pytest.mark.parametrize("options", [{}, {"singular": "nan"}, {"solver": "lapack"}])

@@ -28,9 +28,11 @@ cdef enum:  # the places of the sums of one series; a *pair* is two neighbouring
 
 cdef enum:
     # A series that fits in this many vectors is read once, and held in the second cache.
-    HELD_VECTORS = 2048
+    HELD_VECTORS = 12288
     # A longer series is read for each stage, in blocks that stay in the first cache.
     BLOCK_VECTORS = 256
+    # The rows of one step with many slots. At most MAX_SMALL, so that `scratch` holds their states.
+    ROWS_AT_ONCE = 8
     ENTRIES_AHEAD = 32  # how far ahead the classical fits are prefetched
 
 cdef double MAX_RHO = 0.99  # at 1 the noise would be a random walk, which has no variance
@@ -180,41 +182,70 @@ cdef inline void add_lag_sums(Py_ssize_t k, Ar1* a, vec* sums, bint is_complete)
 
 
 cdef inline void add_states(
-    Py_ssize_t k, const Ar1* a, vec* state, vec* total, bint is_complete
+    Py_ssize_t k, const Ar1* a, Py_ssize_t row, int count, vec* states, vec* total, bint is_complete
 ) noexcept nogil:
-    """Run the recursion over the block, and add s s' to the lower triangle of `total`."""
-    cdef const vec* root = a.root
-    cdef const vec* x = a.x
-    cdef vec q, scale, rho = a.rho
-    cdef Py_ssize_t row, i, j
-    for row in range(a.lanes.height):
+    """Run the recursion over `count` rows, and add each s s' to the lower triangle of `total`.
+
+    `states` (k, count) receives s for each row. Its last column must hold the s that came before.
+    """
+    cdef const vec* x = a.x + row * (k - 1)
+    cdef vec q[ROWS_AT_ONCE]
+    cdef vec value, scale
+    cdef Py_ssize_t i, j
+    cdef int r
+    for r in range(count):
         if a.lanes.is_last:
-            prefetch_row(&a.next_y, (a.lanes.height + row) >> 1, 1)
+            prefetch_row(&a.next_y, (a.lanes.height + row + r) >> 1, 1)
         if not a.holds_terms:
-            prefetch_row(&a.next_x, row, k - 1)
-        scale = a.scale[row]
-        for i in range(k):
-            q = root[i * k]
-            for j in range(1, k):
-                q = fmadd(root[i * k + j], x[row * (k - 1) + j - 1], q)
-            q = q if is_complete else masked(less(splat(0), scale), q * scale)
-            state[i] = fmadd(rho, state[i], q)
-            for j in range(i + 1):
-                total[i * k + j] = fmadd(state[i], state[j], total[i * k + j])
+            prefetch_row(&a.next_x, row + r, k - 1)
+    for i in range(k):
+        for r in range(count):
+            q[r] = a.root[i * k]
+        for j in range(1, k):
+            for r in range(count):
+                q[r] = fmadd(a.root[i * k + j], x[r * (k - 1) + j - 1], q[r])
+        value = states[i * count + count - 1]
+        for r in range(count):
+            if not is_complete:
+                scale = a.scale[row + r]
+                q[r] = masked(less(splat(0), scale), q[r] * scale)
+            states[i * count + r] = q[r] = value = fmadd(a.rho, value, q[r])
+        for j in range(i + 1):
+            value = total[i * k + j]
+            for r in range(count):
+                value = fmadd(q[r], states[j * count + r], value)
+            total[i * k + j] = value
 
 
 cdef inline void add_states_in_registers(Py_ssize_t k, Ar1* a) noexcept nogil:
-    """`add_states` for few slots, on copies that the compiler can keep in registers."""
+    """Add the block's states for few slots, on copies that the compiler can keep in registers."""
     cdef vec state[MAX_SMALL]
     cdef vec total[MAX_SMALL * MAX_SMALL]
+    cdef Py_ssize_t row
     copy_vectors(state, a.state, k)
     copy_vectors(total, a.sums + N_LAG_SUMS, k * k)
     if a.is_complete:
-        add_states(k, a, state, total, is_complete=True)
+        for row in range(a.lanes.height):
+            add_states(k, a, row, 1, state, total, is_complete=True)
     else:
-        add_states(k, a, state, total, is_complete=False)
+        for row in range(a.lanes.height):
+            add_states(k, a, row, 1, state, total, is_complete=False)
     copy_vectors(a.state, state, k)
     copy_vectors(a.sums + N_LAG_SUMS, total, k * k)
+
+
+cdef void add_states_of_many_slots(Ar1* a) noexcept nogil:
+    """Add the block's states several rows at a time, so that each value of B and M serves all."""
+    cdef Py_ssize_t i, row, k = a.k, whole = a.lanes.height // ROWS_AT_ONCE
+    cdef vec* total = a.sums + N_LAG_SUMS
+    for i in range(k):
+        a.scratch[(i + 1) * ROWS_AT_ONCE - 1] = a.state[i]
+    for row in range(whole):
+        add_states(k, a, row * ROWS_AT_ONCE, ROWS_AT_ONCE, a.scratch, total, a.is_complete)
+    for i in range(k):
+        a.state[i] = a.scratch[(i + 1) * ROWS_AT_ONCE - 1]
+    for row in range(whole * ROWS_AT_ONCE, a.lanes.height):
+        add_states(k, a, row, 1, a.state, total, a.is_complete)
 
 
 cdef void find_residuals(Ar1* a, vec* sums) noexcept nogil:
@@ -426,7 +457,7 @@ cdef int sum_meat(Ar1* a, bint holds_rows) except -1 nogil:
                     a.scale[i] = masked(less(splat(i), counts), splat(1))
         with_up_to_8(k, add_states_in_registers, a)
         if k > MAX_SMALL:
-            add_states(k, a, a.state, meat, a.is_complete)
+            add_states_of_many_slots(a)
         done += a.block_rows
         check_signals(&a.timer, k * k * a.lanes.height)
     for i in range(k):
