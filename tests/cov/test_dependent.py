@@ -163,6 +163,30 @@ def test_exact_sums_in_every_layout(kernel, name, kind):
             assert_allclose(fit.cov / unit, cov / unit, atol=1e-6, err_msg=layout.__name__)
 
 
+@pytest.mark.parametrize("layout", [flr.fit, in_stack, in_targets, in_groups, by_lapack])
+@pytest.mark.parametrize("seed", range(6))
+def test_few_clusters_and_one_extreme_value(kernel, layout, seed):
+    """The meat is singular, and the extreme value makes an earlier pivot tiny as well."""
+    rng, clusters = np.random.default_rng(seed), np.arange(ROWS) % 3
+    X = rng.normal(size=(ROWS, 4))
+    y, X[5, 0] = X[:, 1:].sum(axis=1) + rng.normal(size=ROWS), 9_999_999
+    fit = quietly(layout, X, y, cov_type="cluster", clusters=clusters)
+    cov, _ = exact_cov(X, y, "cluster", clusters=clusters)
+    assert_allclose(fit.stderr, np.sqrt(cov.diagonal()), rtol=1e-8)
+
+
+def test_no_problem_of_a_large_stack_with_few_clusters_loses_digits(kernel):
+    """Among so many singular meats, some have a tiny pivot by chance."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100_000, 12, 4)), rng.normal(size=(100_000, 12))
+    fit = flr.fit(X, y, cov_type="cluster", clusters=np.arange(12) // 4, small_sample="none")
+    design = np.dstack([np.ones(y.shape), X])
+    pseudo = np.linalg.solve(design.mT @ design, design.mT)
+    scores = pseudo * (y - (design @ (pseudo @ y[..., None]))[..., 0])[:, None]
+    expected = np.linalg.norm(scores.reshape(-1, 5, 3, 4).sum(axis=3), axis=2)
+    assert_allclose(fit.stderr, expected, rtol=1e-7)
+
+
 @given(st.integers(0, 2**32 - 1), st.sampled_from(list(KINDS)))
 def test_groups_of_any_size_in_any_order(seed, kind):
     rng = np.random.default_rng(seed)

@@ -147,7 +147,7 @@ def test_robust_errors_of_many_features_agree_with_the_solvers(kernel, monkeypat
         scores, "robust_fit", lambda *a: answers.append(robust_fit(*a)) or answers[-1]
     )
     fit = quietly(flr.fit, X, y, cov_type=cov_type, **options)
-    monkeypatch.setattr(scores, "_ROBUST_FEATURES", ())
+    monkeypatch.setattr(scores, "_FEATURES_FOR_HC", ())
     expected = quietly(flr.fit, X, y, cov_type=cov_type, **options)
     assert [answer is not None for answer in answers] == [True, False]
     assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)

@@ -12,6 +12,7 @@
 # 3. solve, rank, change_basis and singular solve the normal equation, and guards checks its
 #    accuracy.
 # 4. residual_pass, bartlett and decay read the rows again, where the standard errors need them.
+#    meat_factor factors the sums that they make.
 # 5. answer writes the result. finish ties steps 3 to 5 together.
 #
 # The remaining files are the entry points that Python calls, one for each way of laying out
@@ -35,6 +36,7 @@ include "constrained.pxi"
 include "bartlett.pxi"
 include "residual_pass.pxi"
 include "decay.pxi"
+include "meat_factor.pxi"
 include "answer.pxi"
 include "small.pxi"
 include "finish.pxi"

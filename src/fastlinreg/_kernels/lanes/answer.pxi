@@ -44,14 +44,12 @@ cdef enum:
 
 cdef extern from *:
     """
-    /* A pivot of the meat that falls to this share of its diagonal has cancelled. */
-    #define SPENT_MEAT 1e-14
     /* An RSS measured on the rows that is under this share of its size is an exact 0. */
     #define ZERO_RSS 1e-54
     /* A parameter under this part of what rounding could explain is our own error on an exact 0. */
     #define ZERO_PARAMETER 1e-12
     """
-    const double SPENT_MEAT, ZERO_RSS, ZERO_PARAMETER
+    const double ZERO_RSS, ZERO_PARAMETER
 
 ctypedef fused stored:
     double
@@ -68,6 +66,7 @@ ctypedef struct Answer:
     Py_ssize_t at_negligible, at_local, at_origin, at_null_test, at_root
     vec* cells
     num* spare  # room for a vector of slots
+    vec* spare_meat  # room for a triangle of slots, if the errors are a sandwich
 
 
 cdef int make_answer(
@@ -100,6 +99,7 @@ cdef int make_answer(
     answer.at_root = answer.at_null_test + 2 * slots
     answer.n_cells = answer.at_root + (k * slots if output.root else 0)
     answer.spare = <num*>arena.take(2 * slots * sizeof(num))
+    answer.spare_meat = <vec*>arena.take(has_sandwich(model) * triangle(slots) * sizeof(vec))
     answer.cells = <vec*>arena.take(model.tile * answer.n_cells * sizeof(vec))
     for k in range(model.tile):
         answer.cells[k * answer.n_cells + CELL_N_CELLS] = splat(0)
@@ -149,38 +149,18 @@ cdef inline void fill_params(
         out[slot - first] = blend(solved, in_user_units(solver, value, slot, y_unit), splat(NAN))
 
 
-cdef void factor_meat(vec* meat, Py_ssize_t slots) noexcept nogil:
-    """Replace a positive semidefinite lower triangle by its Cholesky factor.
-
-    A pivot that has cancelled gives a column of zeros.
-    """
-    cdef Py_ssize_t i, j, k
-    cdef vec left, pivot
-    for i in range(slots):
-        for j in range(i + 1):
-            left = meat[triangle(i) + j]
-            for k in range(j):
-                left -= meat[triangle(i) + k] * meat[triangle(j) + k]
-            pivot = meat[triangle(j) + j]
-            if j < i:
-                meat[triangle(i) + j] = masked(less(splat(0), pivot), left / pivot)
-            else:
-                meat[triangle(i) + j] = masked(
-                    less(pivot * splat(SPENT_MEAT), left), square_root(left)
-                )
-
-
-cdef void variances_from_meat(const Solver* solver, vec* meat, vec* out) noexcept nogil:
-    """Write the variance of each raw parameter to `out`, and leave `meat` factored."""
+cdef void variances_from_meat(const Solver* solver, const vec* factor, vec* out) noexcept nogil:
+    """Write the variance of each raw parameter to `out`, from the Cholesky factor of the meat."""
     cdef Py_ssize_t i, j, k, slots = solver.n_slots
     cdef num part
-    factor_meat(meat, slots)
     for j in range(slots):
         out[j] = splat(0)
         for i in range(slots):
             part = constant(0)
             for k in range(i, slots):
-                part = mul_add(widen(meat[triangle(k) + i]), solver.raw_basis[k * slots + j], part)
+                part = mul_add(
+                    widen(factor[triangle(k) + i]), solver.raw_basis[k * slots + j], part
+                )
             out[j] = fmadd(rounded(part), rounded(part), out[j])
 
 
@@ -259,7 +239,7 @@ cdef void fill_root(
             out[j] = splat(NAN)
         return
     if meat and solver.model.errors != HAC:
-        factor_meat(meat, slots)
+        factor_meat(meat, slots, answer.spare_meat)
     for i in range(1 - solver.model.intercept, slots):
         row = solver.local_basis + i * slots
         if meat:
@@ -405,6 +385,7 @@ cdef inline void fill_target(
     if sandwich:
         variance = sums + SUM_VARIANCES
         if model.errors == HAC:  # its small-sample factor is applied later
+            factor_meat(sums + SUM_VARIANCES + slots, slots, answer.spare_meat)
             variances_from_meat(solver, sums + SUM_VARIANCES + slots, sums + SUM_VARIANCES)
             cells[CELL_N_CELLS] = sums[SUM_CELLS]
         if is_robust(model):

@@ -64,6 +64,7 @@ cdef inline vec map_row(const double* row, const vec* z, Py_ssize_t count) noexc
 ctypedef struct PanelMeat:  # Newey-West sums for each vector of a panel's targets
     Bartlett* bartlett
     num* orthonormal
+    vec* spare  # room for one meat
 
 
 cdef int make_panel_meat(
@@ -74,6 +75,7 @@ cdef int make_panel_meat(
     cdef Py_ssize_t i
     meats.bartlett = <Bartlett*>arena.take(TARGET_PANEL // LANES * sizeof(Bartlett))
     meats.orthonormal = <num*>arena.take(slots * STRIDE * sizeof(num))
+    meats.spare = <vec*>arena.take(triangle(slots) * sizeof(vec))
     for i in range(TARGET_PANEL // LANES):
         make_bartlett(meats.bartlett + i, slots, lags, arena)
         meats.bartlett[i].meat = <vec*>arena.take(triangle(slots) * sizeof(vec))
@@ -152,7 +154,7 @@ cdef int sum_panel_meat(
         check_signals(timer, n_vectors * STEP * slots * slots)
     for i in range(n_vectors):
         end_bartlett(meats.bartlett + i, NULL, NULL)
-        factor_meat(meats.bartlett[i].meat, slots)
+        factor_meat(meats.bartlett[i].meat, slots, meats.spare)
     return 0
 
 
