@@ -58,6 +58,39 @@ def test_stacked_targets_get_the_fits_of_their_families(monkeypatch, name, in_fr
     assert_allclose(*predicted, atol=1e-8)
 
 
+def nearly_singular(name, month, rng):
+    steps = np.arange(len(month))[:, None]
+    by_month, noise = np.linspace(-1, 1.3, 12)[month], rng.normal(size=len(month))
+    return {
+        "cubic in three decades": (1990 + steps / 12) ** np.arange(1, 4),
+        "cubic in one decade": (2010 + steps / 36) ** np.arange(1, 4),
+        "cubic in one year": (2020 + steps / 365) ** np.arange(1, 4),
+        "rounding within levels": (1000 + 0.05 * by_month) * (1 + 3.5e-15 * noise),
+        "float32 within levels": np.float32([0.1 * by_month + 1e-6 * noise, steps[:, 0]]).T,
+    }[name]
+
+
+@pytest.mark.parametrize("weights", [None, np.full(360, 1e9)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("cubic in three decades", "cubic in one decade", "cubic in one year"),
+        *("rounding within levels", "float32 within levels"),
+    ],
+)
+def test_nearly_singular_features_fare_alike_among_many_targets(name, weights):
+    rng, month = np.random.default_rng(0), np.arange(360) % 12
+    X, Y = nearly_singular(name, month, rng), rng.normal(size=(360, 40))
+    Y[rng.random(Y.shape) < 0.1] = np.nan
+    options = {"absorb": month, "missing": "drop", "weights": weights}
+    fit = quietly(flr.fit, X, Y, **options)
+    for target in (7, 39):
+        alone = quietly(flr.fit, X, Y[:, target], **options)
+        assert fit.status[target] == alone.status
+        assert_allclose(fit.r2_within[target], alone.r2_within, 1e-7)
+        assert_allclose(fit.stderr[target], alone.stderr, 1e-6)
+
+
 @pytest.mark.parametrize("weights", [None, "shared", "own"])
 @pytest.mark.parametrize("features", ["one", "three", "timestamps"])
 def test_indicators_give_the_fit_with_absorbed_effects(kernel, monkeypatch, features, weights):
