@@ -141,7 +141,7 @@ PATHS = [
     on_targets(
         "targets-float64-basis",
         (4_000, 80, 300),
-        replaced("_solvers.lanes.targets._LEAST_DEAR_TERMS", math.inf),
+        replaced("_solvers.lanes.targets._LEAST_TERMS_FOR_FLOAT64", math.inf),
     ),
     on_workload("wide-in-lanes", "stack-wide", without_route("wide in the lanes")),
     on_workload("sums-by-key", "slope-by-key", without_route("sums by key")),
@@ -173,7 +173,7 @@ PATHS = [
     on_arrays(
         "robust-scores",
         (100_000, 80),
-        replaced("_cov.scores._ROBUST_FEATURES", ()),
+        replaced("_cov.scores._FEATURES_FOR_HC", ()),
         note=", HC1",
         cov_type="hc1",
     ),

@@ -27,8 +27,8 @@ from .._kernels.rows import Rows
 Result = TypeVar("Result")
 
 _LINE = 8  # doubles in a cache line, to which the scores are padded
-_SMALL_TABLE = 2**18  # values for each residual. A larger table needs this many rows per cluster:
-_MIN_ROWS_PER_CLUSTER = 4
+_SMALL_TABLE = 2**18  # a table with no more values for each residual is always cheap enough
+_MIN_ROWS_PER_CLUSTER = 4  # for any larger table
 _ROWS_PER_CODE = 32  # with fewer rows for each possible code, unused codes are removed first
 _MOST_SHARES, _LEAST_SHARE_VALUES = 16, 2**18
 _SHARE_ROWS_PER_CLUSTER = 8  # so that adding up the shares' tables costs little beside the pass
@@ -89,8 +89,8 @@ class ScorePass:
     ) -> None:
         self.source, self.order, self.threads = Rows(data, drop=False), order, threads
         self.n_rows = data.n_rows if order is None else len(order)
-        self.slots, self.width, self.count = data.n_features + 1, _width(data), data.n_targets
-        padded = zeros_on_lines((1 + self.count, self.width))
+        self.slots, self.width, self.n_residuals = data.n_features + 1, _width(data), data.n_targets
+        padded = zeros_on_lines((1 + self.n_residuals, self.width))
         padded[0, 1 : self.slots], padded[1:, : self.slots] = residuals.origin, residuals.local
         self.residuals = residuals._replace(origin=padded[0], local=padded[1:])
 
@@ -121,22 +121,22 @@ class ScorePass:
         return self._by_residual(tables if common is None else [common])
 
     def by_two_keys(self, keys: list[Key]) -> tuple[list[Floats], list[Floats], Products]:
-        """Sum the scores by both keys, in either order, and then by their pairs.
+        """Sum the scores by the outer key, by the inner key, and by their pairs.
 
         The rows are read in order of the *outer* key: one that is sorted already, or else the one
         with more clusters. Each of its runs of rows is summed by the *inner* key.
         """
-        outer, (inner, count) = sorted(keys, key=lambda key: (not key.is_sorted(), -key.n_codes))
+        outer, (inner, n_inner) = sorted(keys, key=lambda key: (not key.is_sorted(), -key.n_codes))
         runs = sort_integers([outer.codes], self.threads)[0]
         if runs.order is not None:
             inner = inner.take(runs.order)
             self.order = runs.order if self.order is None else self.order.take(runs.order)
-        cuts = runs.offsets.searchsorted(self._cuts(count)).tolist()  # which now count runs
+        cuts = runs.offsets.searchsorted(self._cuts(n_inner)).tolist()  # which now count runs
         shares, meats = list(pairwise(cuts)), self._meats(cuts)
         by_outer = self._table(len(runs.offsets) - 1)
 
         def of_share(scorer: Scorer, at: int) -> tuple[Floats, int]:
-            (first, last), table = shares[at], self._table(count)
+            (first, last), table = shares[at], self._table(n_inner)
             offsets = runs.offsets[first : last + 1]
             codes = inner[offsets[0] : offsets[-1]]
             return table, scorer.sum_by_pairs(
@@ -150,16 +150,16 @@ class ScorePass:
     def _cuts(self, n_clusters: int = 1) -> list[int]:
         """Return the positions at which the shares start, and the end of the last."""
         for_tables = max(self.n_rows // (_SHARE_ROWS_PER_CLUSTER * n_clusters), 2)
-        for_work = self.n_rows * self.count * self.width // _LEAST_SHARE_VALUES + 1
+        for_work = self.n_rows * self.n_residuals * self.width // _LEAST_SHARE_VALUES + 1
         # A power of two divides evenly among threads.
-        count = 2 ** min(for_tables, for_work, _MOST_SHARES).bit_length() // 2
-        return [at * self.n_rows // count for at in range(count + 1)]
+        n_shares = 2 ** min(for_tables, for_work, _MOST_SHARES).bit_length() // 2
+        return [at * self.n_rows // n_shares for at in range(n_shares + 1)]
 
     def _run(self, work: Callable[[Scorer, int], Result], cuts: list[int]) -> list[Result]:
         """Call ``work`` with a scorer and the number of each share, and add up the squares."""
 
         def of_share(at: int) -> tuple[Result, Floats]:
-            squares = np.zeros(self.width + self.count)
+            squares = np.zeros(self.width + self.n_residuals)
             scorer = build_of("absorb").Scorer(self.source, self.order, *self.residuals, squares)
             return work(scorer, at), squares
 
@@ -170,15 +170,17 @@ class ScorePass:
 
     def _table(self, n_clusters: int) -> Floats:
         """Return a table of zeros for the kernels, which take its last two axes as one."""
-        return zeros_on_lines((n_clusters, self.count * self.width))
+        return zeros_on_lines((n_clusters, self.n_residuals * self.width))
 
     def _by_residual(self, tables: list[Floats]) -> list[Floats]:
-        return [table.reshape(-1, self.count, self.width) for table in tables]
+        return [table.reshape(-1, self.n_residuals, self.width) for table in tables]
 
     def _meats(self, cuts: list[int]) -> Floats:
-        return zeros_on_lines((len(cuts) - 1, self.count * self.width, self.width))
+        return zeros_on_lines((len(cuts) - 1, self.n_residuals * self.width, self.width))
 
     def _products(self, meats: Floats, n_cells: int) -> Products:
         """Add up the shares' lower triangles, and mirror them."""
-        lower = meats.sum(axis=0).reshape(self.count, self.width, -1)[:, : self.slots, : self.slots]
+        lower = meats.sum(axis=0).reshape(self.n_residuals, self.width, -1)[
+            :, : self.slots, : self.slots
+        ]
         return Products(np.where(np.tri(self.slots, dtype=np.bool_), lower, lower.mT), n_cells)

@@ -38,15 +38,15 @@ from .score_pass import Key, Products, Residuals, ScorePass, numbered_keys
 SolveWithLags = Callable[[Spec, RowLayout, Ints | int], Estimates]
 
 # For HC errors, the pass beats the solvers with so many features, and so many rows for each.
-_ROBUST_FEATURES, _LEAST_ROWS_PER_FEATURE = range(48, 257), 40
+_FEATURES_FOR_HC, _LEAST_ROWS_PER_FEATURE = range(48, 257), 40
 _LEAST_PRODUCTS = 5e4  # rows times squared columns, from which the pass repays its Python
 _LEAST_FEATURES_IF_LONG = 16  # with fewer, the lanes sum the clusters of a long problem sooner
 _MOST_TARGETS = 3  # each has columns of its own in the tables, whereas the solvers need no table
 _CLUSTERS_IN_TASK = 2**12
 
-# A sum of squares may be this many times that of the sum it cancels to. The residuals, and the
-# scores in the orthonormal basis, then keep twelve digits.
-MAX_CANCELLATION = 1e8
+# The squares of a sum's terms may add up to this many times the square of the sum. The residuals,
+# and the scores in the orthonormal basis, then keep twelve digits.
+_MAX_CANCELLATION = 1e8
 # The scores of rows and of pairs are multiplied out before they change their basis, which doubles
 # the digits that cancel. The first limit is for the design, and the second for each variance.
 _MAX_INFLATION_OF_PRODUCTS, _MAX_CANCELLATION_OF_PRODUCTS = 1e4, 1e5
@@ -93,7 +93,7 @@ def robust_fit(spec: Spec, layout: RowLayout, solve: SolveWithLags) -> Estimates
     """Return the fit with HC0 or HC1 errors, or None if the solvers should find those."""
     data = layout.data
     is_tall = data.n_rows >= _LEAST_ROWS_PER_FEATURE * data.n_features
-    if data.n_features in _ROBUST_FEATURES and is_tall and not layout.groups and _suits(spec, data):
+    if data.n_features in _FEATURES_FOR_HC and is_tall and not layout.groups and _suits(spec, data):
         fits = _fits(spec, data, None, [], solve)
         return fits[0] if fits else None
     return None
@@ -207,21 +207,23 @@ class Scores:
         # This is the sum of the variance inflation factors, in a problem of full rank.
         inflation = np.square(self.bread).sum(axis=0) @ squares
         has_products = any(meat.sizes is not None for meat in self.meats)
-        is_stable = inflation < (_MAX_INFLATION_OF_PRODUCTS if has_products else MAX_CANCELLATION)
-        is_stable &= (np.square(local) @ squares < MAX_CANCELLATION * self.rss).all()
+        is_stable = inflation < (_MAX_INFLATION_OF_PRODUCTS if has_products else _MAX_CANCELLATION)
+        is_stable &= (np.square(local) @ squares < _MAX_CANCELLATION * self.rss).all()
         return bool(is_in_range and is_stable and not is_rounded)
 
     def sandwiches(
-        self, fit: Estimates, first: int = 0, basis: Floats | None = None
+        self, fit: Estimates, first_residual: int = 0, basis: Floats | None = None
     ) -> list[Estimates] | None:
         """Give a classical fit the errors of each way. Clustered ones still lack their factor.
 
-        The entries of ``fit`` have the residuals from ``first`` on. Its design is that of the pass,
-        or else a part of that design's span: the one that the orthonormal columns of ``basis`` give
-        in the basis of the bread. The result is None if some variance has lost too many digits.
+        The entries of ``fit`` have the residuals from ``first_residual`` on. The design of ``fit``
+        is that of the pass, unless ``basis`` is given. The orthonormal columns of ``basis`` then
+        span that design, in the coordinates of the bread. The result is None if some variance has
+        lost too many digits.
         """
         assert fit.origin is not None
-        n_params, entries = fit.params.shape[1], range(first, first + len(fit.params))
+        n_entries, n_params = fit.params.shape
+        entries = range(first_residual, first_residual + n_entries)
         basis = np.eye(n_params) if basis is None else basis
         sigmas, unit_root = fit.sigma_of_classical(), bread_of(fit)
         unit_variances = np.square(fit.stderr[0] / sigmas[0])
@@ -271,8 +273,8 @@ class Scores:
             matrices = np.array([float64_product(own.T, own) for own in scores])
             has_rows = table[:, 0, slots] > 0
             count = int(np.count_nonzero(has_rows))
-            listed = np.array(scores)[:, has_rows] if count <= n_params else None
-            return _Meat(matrices, count, listed)
+            few_scores = np.array(scores)[:, has_rows] if count <= n_params else None
+            return _Meat(matrices, count, few_scores)
 
         parts = _parallel.slices(len(tables[0]), _CLUSTERS_IN_TASK)
         meats = _parallel.run(of_part, parts, self.threads)

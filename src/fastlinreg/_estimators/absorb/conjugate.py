@@ -22,7 +22,7 @@ from ..._kernels import build_of
 from .schur import Schur
 
 MAX_STEPS = 20_000
-# An error that has fallen by more than this factor is rounding, which no further step can remove.
+# A squared error that has fallen by this factor is rounding, which no further step can remove.
 _MAX_REDUCTION = 1e-26
 # If rounding sets in sooner, the steps diverge along null vectors. So a column stops, at its best
 # point, when its error has grown by _MAX_GROWTH after coming within _NEAR_FLOOR of its goal.

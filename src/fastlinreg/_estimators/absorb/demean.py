@@ -27,7 +27,7 @@ from .panel import Panel
 from .schur import Schur
 
 _GOAL = 1e-12  # a demeaned column's relative error; under what the rank rule can see
-_MAX_ROUNDS = 8  # a round gains up to 8 digits, so two or three are usual
+_MAX_ROUNDS = 8  # one round is usual where the levels are well connected, and three elsewhere
 # A column that shrinks by more than this factor has lost digits, and is read again.
 _MAX_CANCELLATION = 1e3
 # A column that shrinks by more than this factor may hold fill values, and is searched for them.

@@ -39,7 +39,7 @@ _MOST_COLUMNS = 128  # with more, the solvers multiply the scores sooner than th
 # The stages' variance inflation factors, multiplied together, bound how much the coefficients
 # magnify a rounding error. Under this limit they keep ten digits.
 _MAX_INFLATION = 1e6
-_LEAST_UNEXPLAINED = 1e-6  # RSS / TSS; the residuals then keep seven of those digits
+_LEAST_UNEXPLAINED = 1e-6  # RSS / TSS; with more, the residuals lose under three digits
 # The rounding of [X D^] must stay under this share of what would make the rank rule drop a column.
 _RANK_MARGIN = 1e-2
 
@@ -69,10 +69,11 @@ def solve_lone(problems: Problems) -> Estimates | None:
     if problems.dependence:
         ((_, rows),) = keyed_rows(RowLayout(data), problems.dependence, spec.threads, scatter=False)
         order, clusters = rows.rows, rows.clusters
-    both = problems.regression(problems.first.X, as_targets(join_columns([problems.D, data.y])))
-    if (keys := numbered_keys(clusters, both, spec.threads)) is None:
+    targets = as_targets(join_columns([problems.D, data.y]))
+    regression = problems.regression(problems.first.X, targets)
+    if (keys := numbered_keys(clusters, regression, spec.threads)) is None:
         return None
-    reduced = about_one_origin(problems.solve(both.X, both.y, full_cov=True))
+    reduced = about_one_origin(problems.solve(regression.X, regression.y, full_cov=True))
     # Without an intercept, R squared depends on whether the columns span the constant.
     spans_constant = reduced.spans_constant is not None and reduced.spans_constant.any()
     if spans_constant or (reduced.status != Status.OK).any() or not can_score(reduced):
@@ -83,11 +84,13 @@ def solve_lone(problems: Problems) -> Estimates | None:
         if not _is_well_conditioned(problems, reduced, second):
             return None
         residuals = residuals_of(reduced)
+        # With a for the coefficients of [1 X], the structural residual is e = y - [1 X] a - D b.
+        # The pass is given e in place of the reduced form's residual of y.
         n_slots = problems.X.n_columns + 1  # of the constant and X
         local = residuals.local.copy()
         local[-1, :n_slots], local[-1, n_slots:] = second.local[:n_slots], 0
-        residuals.mix[-1, :-1] = -second.local[n_slots:]  # the last residual is now e
-        scores = Scores(spec, both, order, keys, reduced, residuals._replace(local=local))
+        residuals.mix[-1, :-1] = -second.local[n_slots:]
+        scores = Scores(spec, regression, order, keys, reduced, residuals._replace(local=local))
         first = reduced.take(slice(problems.D.n_columns))
         out = _classical_estimates(problems, reduced, second, scores.rss[-1])
         has_residuals = scores.is_accurate() and out.unexplained[0] > _LEAST_UNEXPLAINED
@@ -101,33 +104,39 @@ def _second_stage(problems: Problems, reduced: Estimates) -> _SecondStage:
     origin, target_origin, local, _ = residuals_of(reduced)
     intercept, n_exogenous = int(problems.spec.intercept), problems.X.n_columns
     parameters = slice(1 - intercept, None)  # among the slots
-    of_slots = np.linalg.inv(bread_of(reduced)[:, parameters]).T
-    fitted = of_slots @ local[:, parameters].T  # D^, and then the fitted values of y
-    design = np.column_stack([of_slots[:, : intercept + n_exogenous], fitted[:, :-1]])
+    coordinates = np.linalg.inv(bread_of(reduced)[:, parameters]).T  # of each slot
+    fitted = coordinates @ local[:, parameters].T  # D^, and then the fitted values of y
+    design = np.column_stack([coordinates[:, : intercept + n_exogenous], fitted[:, :-1]])
     basis, triangle = np.linalg.qr(design)
     unit_root = np.linalg.inv(triangle).T
-    found = fitted[:, -1] @ basis @ unit_root
+    local = fitted[:, -1] @ basis @ unit_root
     origin = np.append(origin[:n_exogenous], target_origin[:-1])
     if not intercept:  # the local basis has a constant all the same
-        found = np.append(found @ origin - target_origin[-1], found)
+        local = np.append(local @ origin - target_origin[-1], local)
         unit_root = np.column_stack([unit_root @ origin, unit_root])
     squares = np.square(triangle[intercept:, intercept:]).sum(axis=0)
-    return _SecondStage(origin, found, unit_root, basis, squares)
+    return _SecondStage(origin, local, unit_root, basis, squares)
 
 
 def _is_well_conditioned(problems: Problems, reduced: Estimates, second: _SecondStage) -> bool:
     """Tell whether float64 is enough, and the rank rule would keep every column of [X D^]."""
     n_exogenous, variances = problems.X.n_columns, second.unit_variances
     # D^ carries the rounding of all of D, so a weak first stage counts as inflation.
-    observed = second.squares + np.append(np.zeros(n_exogenous), reduced.resid_norm[:-1] ** 2)
-    if not observed @ variances * max(reduced.inflation[0], 1) < _MAX_INFLATION:
+    full_squares = second.squares.copy()  # of [X D]
+    full_squares[n_exogenous:] += reduced.resid_norm[:-1] ** 2
+    if not full_squares @ variances * max(reduced.inflation[0], 1) < _MAX_INFLATION:
         return False
     weight = problems.total_weights(reduced.n_obs[:1])[0]
     rounding = np.append(problems.X.rounding, problems.D.rounding.clip(EPS))
-    allowed = rank.allowance(rounding, second.squares, observed + weight * second.origin**2)
-    centred = second.squares - (not problems.spec.intercept) * weight * second.origin**2
+    allowed = rank.allowance(rounding, second.squares, full_squares + weight * second.origin**2)
+    centred = second.squares
+    if not problems.spec.intercept:
+        centred = centred - weight * second.origin**2
     suspects = rank.suspicion(
-        rounding, np.sqrt(centred.clip(0) / weight), second.origin, inflation=observed * variances
+        rounding,
+        np.sqrt(centred.clip(0) / weight),
+        second.origin,
+        inflation=full_squares * variances,
     )
     return bool(allowed.combined @ variances < _RANK_MARGIN and not suspects.any())
 

@@ -163,7 +163,7 @@ cdef class Scorer:
 
     cdef void read_block(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         """Read `count` positions into the block, and pad it to whole vectors with unused rows."""
-        cdef Block b = self.block  # a copy, which no store can touch
+        cdef Block b = self.block  # a local copy, so that stores cannot alias its fields
         cdef const RowsView* rows = &self.source.view
         cdef const int32_t* order = NULL if self.order is None else &self.order[0]
         cdef Py_ssize_t i, j, v, t, padded = vectors_for(count) * LANES

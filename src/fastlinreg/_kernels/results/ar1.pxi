@@ -235,7 +235,7 @@ cdef inline void add_states_in_registers(Py_ssize_t k, Ar1* a) noexcept nogil:
 
 
 cdef void add_states_of_many_slots(Ar1* a) noexcept nogil:
-    """Add the block's states several rows at a time, so that each value of B and M serves all."""
+    """Add the block's states several rows at a time, to load B and M once for those rows."""
     cdef Py_ssize_t i, row, k = a.k, whole = a.lanes.height // ROWS_AT_ONCE
     cdef vec* total = a.sums + N_LAG_SUMS
     for i in range(k):

@@ -49,10 +49,11 @@ _SAMPLED_TARGETS, _SAMPLED_ROWS = 16, 1024  # enough to tell how common missing 
 _SHORT_SUM = 500  # beyond this many rows, the squared error of a sum grows with its length
 # If a design amplifies rounding, z's weakest part must hold this share of a target's squares.
 _LEAST_WEAK_SHARE = 1e-9
-# A basis in double-double is *dear* if it would take a good part of the call: from so many terms,
-# and with fewer than so many targets for each term.
-_LEAST_DEAR_TERMS, _TARGETS_PER_DEAR_TERM = 8, 100
-_MOST_LEFT_BY_FLOAT64 = 4  # more targets would take the general route longer than a better basis
+# A basis in double-double takes a good part of a call that has many terms, and few targets for each
+# term. Such a call tries a basis in float64 first.
+_LEAST_TERMS_FOR_FLOAT64, _MOST_TARGETS_PER_TERM = 8, 100
+# If that basis fails more targets than this, a better basis is quicker than the general route.
+_MOST_FAILED_TARGETS = 4
 
 # A kernel fits a range of targets, and returns a byte for each that is 0 if its fit stands.
 Kernel = Callable[[range], bytearray]
@@ -291,12 +292,13 @@ def _project(
     A basis in float64 is several times as quick, but cannot resolve the residuals of close fits.
     """
     spec, n_targets = job.spec, job.data.n_targets
-    is_dear = _LEAST_DEAR_TERMS <= job.terms.count > n_targets / _TARGETS_PER_DEAR_TERM
+    has_many_terms = job.terms.count >= _LEAST_TERMS_FOR_FLOAT64
+    has_few_targets = n_targets < _MOST_TARGETS_PER_TERM * job.terms.count
     project = partial(build_of("float64").project_targets, job.rows, job.model, output, problem)
-    tries_float64 = is_dear and may_use_float64(spec)
+    tries_float64 = has_many_terms and has_few_targets and may_use_float64(spec)
     if tries_float64 and (basis := _orthonormalise(job, problem, estimates, "float64")):
         left = _fit_panels(job, lambda some: project(some, basis), _parallel.no_progress)
-        if len(left) <= _MOST_LEFT_BY_FLOAT64:
+        if len(left) <= _MOST_FAILED_TARGETS:
             advance(job.data.n_rows * (n_targets - len(left)))
             return basis, left
     if exact := _orthonormalise(job, problem, estimates, "double_double"):
