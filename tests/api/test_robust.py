@@ -235,8 +235,35 @@ def test_a_line_through_over_half_of_the_rows_is_the_answer(loss, n_off, line):
     assert_allclose(fit.params, line, atol=1e-13)
     assert fit.sigma == 0
     assert_array_equal(fit.robust_weights(x, y), np.arange(40) >= n_off)
-    assert_array_equal(np.isnan(fit.pvalue), np.equal(line, 0))
+    assert_array_equal(np.isnan(fit.pvalue), np.equal(line, 0) | (n_off > 0))
     assert "over half of the rows" in fit.summary()
+
+
+@each_loss
+@pytest.mark.parametrize("cov_type", ["classical", "ar1"])
+def test_tied_values_give_no_false_certainty(loss, cov_type):
+    """Three of eight against five of eight is no evidence, although ten rows lie on one line."""
+    group, y = np.repeat([0, 1], 8), np.repeat([0, 1, 0], [5, 8, 3])
+    fit = flr.fit(group, y, loss=loss, cov_type=cov_type)
+    assert not (fit.pvalue < 0.05).any()
+    assert not fit.test("x0 = 0").pvalue < 0.05
+
+
+@each_loss
+def test_counts_without_an_effect_are_seldom_significant(loss):
+    counts = np.random.default_rng(0).poisson(0.7, (16, 2000))
+    fit = flr.fit(np.repeat([0, 1], 8), counts, loss=loss)
+    assert (fit.sigma == 0).mean() > 0.1
+    assert (fit.pvalue[:, 1] < 1e-6).mean() < 0.01
+
+
+def test_a_scale_of_zero_is_not_blamed_on_gaps_in_time():
+    month = np.arange(360) % 12
+    X = np.c_[np.arange(360), np.eye(12)[month, 1:]]
+    y = np.where(month < 7, -1.8, np.random.default_rng(0).normal(5, 1, 360))
+    summary = flr.fit(X, y, loss="huber", cov_type="ar1").summary()
+    assert "over half of the rows" in summary
+    assert "neighbours" not in summary
 
 
 @pytest.mark.parametrize("outlier", [50, 1e30])

@@ -25,8 +25,10 @@ def lost_errors(fit: Figures) -> Flags:
     if fit._spec.cov_type == "classical" or fit._spec.ridge or fit._is_average or not lost.any():
         return np.zeros_like(lost)
     has_errors = (estimates.status <= Status.RANK_DEFICIENT) & (fit._df > 0) & (fit._df_test > 0)
-    # Unresolved residuals, and too few rows for a robust loss, have their own explanations.
+    # Unresolved residuals, too few rows and a robust scale of 0 have their own explanations.
     has_errors &= ~(np.isnan(estimates.resid_norm) | _lacks_rows_for_loss(fit))
+    if estimates.robust_scale is not None:
+        has_errors &= estimates.robust_scale != 0
     return lost & has_errors[:, None] & ~fit._undetermined
 
 

@@ -98,7 +98,8 @@ def _why_no_errors(fit: Figures) -> list[str]:
     if estimates.robust_scale is not None and (estimates.robust_scale == 0).any():
         return [
             "Where sigma is 0, over half of the rows lie exactly on the line. The standard errors "
-            "are then 0, or NaN if those rows alone do not determine the line."
+            "are then NaN, unless all rows lie on it. For counts and other tied values, use least "
+            "squares."
         ]
     if fit.solver != "descent" or fit._spec.ridge or fit._is_average:
         return []

@@ -174,18 +174,21 @@ def _restate(spec: Spec, out: Estimates, first: Estimates, found: RobustFigures)
     assert out.local is not None
     assert out.target_origin is not None
     assert first.negligible is not None
-    # An exact line needs fewer rows, but more must lie on it than any line can be drawn through.
-    is_exact = (found.scale == 0) & (out.n_obs // 2 >= out.rank)
-    has_errors = is_exact | (out.n_obs >= LEAST_ROWS_FOR_ERRORS[spec.loss] * out.rank)
+    # A scale of 0 means "no noise" only if all rows lie on the line. Counts and other tied values
+    # often put over half of the rows on a line by chance, and errors of 0 would give p = 0.
+    is_exact = found.scale == 0
+    is_perfect = is_exact & (found.resid_norm <= found.exact_limit * np.sqrt(out.n_obs))
+    has_rows = out.n_obs >= LEAST_ROWS_FOR_ERRORS[spec.loss] * out.rank
+    has_errors = np.where(is_exact, is_perfect, has_rows)
     scale_covariance(out, np.where(has_errors, found.error_factor**2, np.nan))
     if spec.intercept:
         out.params[:, 0] += found.centre
         out.local[:, 0] += out.target_origin
         out.target_origin = found.centre
-    # On an exact line, a parameter is negligible if the rounding of the rows could have caused it.
+    # In a perfect fit, a parameter is negligible if the rounding of the rows could have caused it.
     noise = found.exact_limit * np.sqrt(first.n_obs) / first.sigma_of_classical()
     is_rounding = np.abs(out.params) <= noise[:, None] * first.stderr
-    out.negligible = (is_rounding | first.negligible) & is_exact[:, None]
+    out.negligible = (is_rounding | first.negligible) & is_perfect[:, None]
     # The first fit gives the total sum of squares, unless it is perfect. Then so is this one.
     growth = np.where(first.resid_norm > 0, found.resid_norm / first.resid_norm, 1)
     out.unexplained, out.resid_norm = first.unexplained * growth**2, found.resid_norm

@@ -275,7 +275,7 @@ cdef class Reweighter:
         converged = converged and is_resolved(p)
         cdef double scale = 0 if p.is_exact else p.median / NORMAL_QUARTILE
         if p.is_exact or not converged:
-            figures[ERROR_FACTOR] = 0 if converged and p.is_determined else NAN
+            figures[ERROR_FACTOR] = 0 if converged else NAN
             for i in range(p.length):
                 p.psi[i], p.weights[i] = splat(0), splat(1)
         else:

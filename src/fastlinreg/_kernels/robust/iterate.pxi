@@ -61,7 +61,6 @@ ctypedef struct Problem:
     double stored_rounding  # of a typical value of y
     double huber_tuning
     bint is_exact
-    bint is_determined  # whether the rows on an exact line determine every coefficient
     Py_ssize_t n_steps
     SignalTimer timer
 
@@ -178,8 +177,8 @@ cdef int accept_if_exact(Problem* p, double stored_rounding) except -1 nogil:
     """If the median residual is only rounding, finish with a fit of the rows on the line."""
     cdef double limit = max(residual_rounding(p), stored_rounding)
     if p.median <= limit and is_resolved(p):
-        p.is_exact, p.is_determined = True, trimmed_step(p, EXACT_ROW * limit)
-        if not p.is_determined:
+        p.is_exact = True
+        if not trimmed_step(p, EXACT_ROW * limit):  # those rows leave a coefficient undetermined
             fit_other_rows(p)
     return p.is_exact
 
