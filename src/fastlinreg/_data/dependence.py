@@ -93,8 +93,8 @@ def check_kind(has_clusters: bool, has_time: bool, spec: Spec) -> None:
     if spec.absorb and spec.cov_type == "ar1":
         raise ValueError(
             f"{kind} is not for absorb: it needs the effects as columns, to correlate their rows; "
-            "write the key as C(key) in a formula, or add its indicators to X, for all levels but "
-            "one. For a panel of many series, pass cov_type='cluster' or 'hac'"
+            "add the key's indicators to X, for all levels but one, as C(key) does in a formula. "
+            "For a panel of many series, pass cov_type='cluster' or 'hac'"
         )
     if has_clusters and spec.cov_type == "ar1":
         raise ValueError(

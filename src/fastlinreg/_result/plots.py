@@ -102,7 +102,8 @@ def plot_cost(fit: Figures, ax: "Axes | None", log: bool | None = None) -> "Axes
         ax.set_xlim(0, 1.3 * history.shape[1])
     else:
         ax.locator_params(axis="x", integer=True)
-        ax.set_xlim(left=0)
+        if fit._solved.all():  # otherwise the y axis would hide a run that diverges at once
+            ax.set_xlim(left=0)
     ax.set(xlabel="step", ylabel="cost J")
     if len(problems) < n_problems:
         ax.set_title(f"{len(problems)} of {n_problems:,} problems")

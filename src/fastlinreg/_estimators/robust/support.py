@@ -20,8 +20,8 @@ _REASONS = {
         "needs the active-set solver, which minimises only squares; leave one of them out",
     ),
     "absorb": (
-        "removes means, which outliers spoil; write each key as C(key) in a formula, or add its "
-        "indicators to X, for all levels but one"
+        "removes means, which outliers spoil; add each key's indicators to X, for all levels but "
+        "one, as C(key) does in a formula"
     ),
     "halflife": "would need a median of residuals that fade with age; use a window instead",
     "sparse": "would be copied into a dense matrix; pass X.toarray()",
