@@ -87,7 +87,7 @@ def test_robust_weights_refuse_weights_that_the_fit_lacked():
 
 @pytest.mark.parametrize("option", [{"loss": "huber"}, {"cov_type": "ar1"}])
 def test_indicators_are_advised_in_place_of_absorbed_keys(option):
-    with pytest.raises(ValueError, match="add its indicators to X, for all levels but one"):
+    with pytest.raises(ValueError, match="key's indicators to X, for all levels but one"):
         flr.fit(["x"], "y", absorb="site", data=TABLE, **option)
     X = np.column_stack([TABLE["x"], TABLE["site"] == 1, TABLE["site"] == 2])
     expected = flr.fit("y ~ x + C(site)", data=TABLE, **option)
